@@ -1,0 +1,1 @@
+"""The built-in specialists, in the format that users write, and its loader."""

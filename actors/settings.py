@@ -1,0 +1,123 @@
+"""The user's settings: flags beat `IVRALO_*` variables, which beat `<home>/config.toml`."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import Factory, evolve, field, frozen
+
+from ivralo.actors.structuring import Mismatch, between, structure
+from ivralo.runtime.errors import UsageProblem
+from ivralo.runtime.models.messages import Endpoint
+
+
+@frozen
+class Limits:
+    # Trio cannot unwind hundreds of nested nurseries, hence the cap on depth.
+    max_depth: int = field(default=3, validator=between(0, 32))
+    max_instances: int = field(default=8, validator=between(0))
+    max_tokens: int = field(default=2_000_000, validator=between(1))
+    max_streams: int = field(default=8, validator=between(1))
+    max_workers: int = field(default=8, validator=between(1))
+
+
+@frozen
+class LogSource:
+    path: str | None = None
+    command: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if (self.path is None) == (self.command is None):
+            raise Mismatch('give either a path or { command = "..." }')
+
+
+@frozen
+class Web:
+    search_url: str | None = None
+    allow_hosts: tuple[str, ...] = ()
+
+
+@frozen
+class GitHub:
+    api_url: str = "https://api.github.com"
+
+
+@frozen
+class Google:
+    api_url: str | None = None
+    """One address in place of all of Google's, for an emulator."""
+
+
+@frozen
+class Settings:
+    model: str | None = None
+    base_url: str | None = None
+    context_window: int | None = field(default=None, validator=between(2048))
+    allow_tools: tuple[str, ...] = ()
+    confine: bool = True
+    limits: Limits = Factory(Limits)
+    models: dict[str, str] = Factory(dict)
+    """A model for a specialist's id, or for an alias such as `sonnet`."""
+    logs: dict[str, LogSource] = Factory(dict)
+    web: Web = Factory(Web)
+    github: GitHub = Factory(GitHub)
+    google: Google = Factory(Google)
+
+    def endpoint(self, model: str) -> Endpoint:
+        """The address and key belong to the provider of `self.model`, so that no other's key is ever sent there."""
+        if provider_of(model) != provider_of(self.model or model):
+            return Endpoint()
+        return Endpoint(self.base_url, os.environ.get("IVRALO_API_KEY") or None, self.context_window)
+
+
+def provider_of(model: str) -> str:
+    return model.partition(":")[0]
+
+
+def find_home() -> Path:
+    """`<home>`, created if need be, and readable by its owner alone."""
+    if named := os.environ.get("IVRALO_HOME"):
+        home = Path(named).expanduser().resolve()
+    else:
+        import platformdirs
+
+        home = platformdirs.user_data_path("ivralo").resolve()
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if home.stat().st_mode & 0o077:
+            home.chmod(0o700)
+    except OSError as error:
+        raise UsageProblem(f"cannot use {home}: {error.strerror}. Set IVRALO_HOME to a folder of your own") from None
+    return home
+
+
+def load_settings(home: Path, model: str | None = None) -> Settings:
+    settings = _read(home / "config.toml")
+    if model := model or os.environ.get("IVRALO_MODEL"):
+        if settings.model and provider_of(settings.model) != provider_of(model):
+            settings = evolve(settings, base_url=None, context_window=None)
+        settings = evolve(settings, model=model)
+    return evolve(settings, base_url=os.environ.get("IVRALO_BASE_URL") or settings.base_url)
+
+
+def _read(path: Path) -> Settings:
+    try:
+        return structure(_with_log_tables(tomllib.loads(path.read_text("utf-8-sig"))), Settings)
+    except FileNotFoundError:
+        return Settings()
+    except OSError as error:
+        raise UsageProblem(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageProblem(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageProblem(f"{path} is not valid TOML: {error}. Correct that line; text needs quotes") from None
+    except Mismatch as error:
+        raise UsageProblem(f"{path}: {error}") from None
+
+
+def _with_log_tables(table: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(logs := table.get("logs"), dict):
+        return table
+    return {**table, "logs": {name: {"path": log} if isinstance(log, str) else log for name, log in logs.items()}}

@@ -1,0 +1,102 @@
+"""What a tool is: a frozen attrs class of arguments, the grants that it needs, an effect and a function.
+
+A tool never checks permission. It describes the call in an `Intent`, the gate decides, and only then is `run` called.
+Either method raises `Problem` to give the model an error.
+"""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import attrs
+from attrs import frozen
+
+from ivralo.actors.events import Kind, Source, Taint
+
+if TYPE_CHECKING:
+    from ivralo.actors.agent import Agent
+
+
+class Effect(Enum):
+    NONE = auto()
+    """Changes nothing and reads no file of the checkout."""
+    READ = auto()
+    SEARCH = auto()
+    """Sends the model's words to a search engine."""
+    FETCH = auto()
+    OPEN = auto()
+    """Sets another agent to work."""
+    EDIT = auto()
+    RUN = auto()
+    GIT = auto()
+    MCP = auto()
+    SEND = auto()
+
+
+@frozen
+class Intent:
+    """What the gate, and the person behind it, must know of a call."""
+
+    detail: str = ""
+    """The diff, command or message, in full."""
+    syntax: str = "text"
+    command: str | None = None
+    """A shell command, for patterns to match."""
+    address: str | None = None
+    """The address to fetch."""
+    private: str = ""
+    """Why a read is not the agent's by right, such as `/etc/hosts is outside the checkout`."""
+    lift: frozenset[str] = frozenset()
+    """Account reads that the user must lend."""
+    instances: int = 0
+    """How many instances it opens."""
+
+
+@frozen
+class Outcome:
+    text: str
+    """For the model; at most `agent.room` characters, with a note on how to read what was left out."""
+    summary: str
+    """One short line for the report, with no text of a file, page or mail in it."""
+    failed: bool = False
+    diff: str = ""
+    outside: str = ""
+    """The part of `text` that a web page or an account wrote, with nothing of the model's arguments in it."""
+    taint: Taint = frozenset()
+    source: str | None = None
+    """The run whose report this is."""
+
+
+class Tool:
+    """The subclass's docstring is its description for the model. Keep it short: every request carries it."""
+
+    __slots__ = ()
+
+    name: ClassVar[str]
+    grants: ClassVar[frozenset[str]] = frozenset()
+    """The agent must hold them all."""
+    effect: ClassVar[Effect]
+    carriers: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder", "colleague"})
+    reads: ClassVar[Source | None] = None
+    """The outside text that any result of it may hold, an error included."""
+
+    @classmethod
+    def offered(cls, agent: Agent) -> bool:
+        """Whether it is of any use to an agent that holds it."""
+        return True
+
+    def subject(self) -> str:
+        """The main arguments, for the transcript and the report."""
+        return ""
+
+    async def intent(self, agent: Agent) -> Intent:
+        return Intent()
+
+    async def run(self, agent: Agent) -> Outcome:
+        raise NotImplementedError
+
+
+def argument(about: str = "", default: Any = attrs.NOTHING) -> Any:
+    """A field with a description. Its type is str, int, float, bool, a Literal, `tuple[str, ...]`, or one `| None`."""
+    return attrs.field(default=default, metadata={"about": about})

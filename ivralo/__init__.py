@@ -1,0 +1,1 @@
+"""ivralo as a library."""

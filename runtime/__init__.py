@@ -1,0 +1,1 @@
+"""Mechanisms. Nothing here knows of specialists, grants or screens."""

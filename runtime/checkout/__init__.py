@@ -1,0 +1,1 @@
+"""Files, history, worktrees, snapshots and patches."""

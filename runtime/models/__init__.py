@@ -1,0 +1,1 @@
+"""Language models: messages, one file a provider, retries and the embedded engine."""

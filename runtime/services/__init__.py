@@ -1,0 +1,1 @@
+"""Clients of the web, GitHub, Google and MCP servers."""
