@@ -1,0 +1,154 @@
+"""Our own calls of the git command. They run no hook, pager or prompt, and take every path literally."""
+
+import os
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from subprocess import PIPE
+
+import trio
+from attrs import frozen
+
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.resources import open_nursery
+
+_OPTIONS = (
+    *("--no-pager", "--no-optional-locks"),
+    *("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false"),
+    *("-c", "color.ui=never", "-c", "log.showSignature=false", "-c", "gc.auto=0", "-c", "maintenance.auto=false"),
+)
+# Git sets these for its hooks and aliases. Inherited from one, they would turn our calls to another repository.
+_AMBIENT = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_NAMESPACE"),
+    *("GIT_GRAFT_FILE", "GIT_SHALLOW_FILE", "GIT_CONFIG_PARAMETERS", "GIT_EXTERNAL_DIFF", "GIT_DIFF_OPTS"),
+    *("GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS"),
+)
+_FIXED = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_EDITOR": "true", "LC_ALL": "C"}
+_ERROR_BYTES = 8192
+
+
+class GitError(Problem):
+    """Git exited with an error. The message is git's own."""
+
+
+@frozen
+class Output:
+    code: int
+    data: bytes
+    error: str
+    cut: bool = False
+    """There was more than the limit, and git was stopped."""
+
+    @property
+    def line(self) -> str:
+        """A one-line answer, such as an id or a path."""
+        return os.fsdecode(self.data).removesuffix("\n")
+
+    @property
+    def names(self) -> list[str]:
+        """The fields of a `-z` answer."""
+        return os.fsdecode(self.data).split("\0")[:-1]
+
+
+@frozen
+class Git:
+    folder: Path
+    """Where git runs."""
+    git_dir: Path | None = None
+    """When given, no `.git` in the folder is consulted."""
+    work_tree: Path | None = None
+    """Goes with `git_dir`. By default it is the worktree that `git_dir` records, or else `folder`."""
+    index: Path | None = None
+
+    async def run(
+        self,
+        *arguments: str | Path,
+        stdin: bytes = b"",
+        check: bool = True,
+        limit: int | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Output:
+        """Put `--` before paths, and `--end-of-options` before revisions that someone else wrote.
+
+        Raises `GitError` on failure if `check`. Cancelling ends git and whatever it started.
+        """
+        data, error, cut = bytearray(), bytearray(), False
+        environment = {**self._environment(), **(env or {})}
+        async with open_program(["git", *_OPTIONS, *arguments], self.folder, environment, stdin, error) as process:
+            assert process.stdout
+            async for chunk in process.stdout:
+                data += chunk
+                if cut := limit is not None and len(data) > limit:
+                    del data[limit:]
+                    break
+            code = 0 if cut else await process.wait()
+        message = error.decode(errors="replace").strip()
+        if check and code:
+            raise GitError(f"git {arguments[0]}: {message.removeprefix('fatal: ') or f'exit code {code}'}")
+        return Output(code, bytes(data), message, cut)
+
+    def _environment(self) -> dict[str, str]:
+        environment = {name: value for name, value in os.environ.items() if name not in _AMBIENT} | _FIXED
+        if self.git_dir:
+            environment["GIT_DIR"] = str(self.git_dir)
+            environment["GIT_WORK_TREE"] = str(self.work_tree or _recorded_worktree(self.git_dir) or self.folder)
+        if self.index:
+            environment["GIT_INDEX_FILE"] = str(self.index)
+        return environment
+
+
+def _recorded_worktree(git_dir: Path) -> Path | None:
+    try:
+        return (git_dir / os.fsdecode((git_dir / "gitdir").read_bytes()).rstrip("\n")).resolve().parent
+    except FileNotFoundError:
+        return None
+
+
+@asynccontextmanager
+async def open_program(
+    command: Sequence[str | Path], folder: Path, environment: Mapping[str, str], stdin: bytes, error: bytearray
+) -> AsyncIterator[trio.Process]:
+    """A running program whose output the caller reads. The end of its error output gathers in `error`."""
+    try:
+        # A session of its own keeps it from prompting on the terminal, and lets us end its children with it.
+        process = await trio.lowlevel.open_process(
+            command, cwd=folder, env=environment, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
+        )
+    except FileNotFoundError as missing:
+        if missing.filename == command[0]:
+            raise Problem(f"{command[0]} is not installed, or not on PATH: install it") from None
+        raise Problem(f"{folder} no longer exists") from None
+    except ValueError:
+        raise Problem("an argument holds a NUL or a broken character: leave it out") from None
+    assert process.stdin and process.stdout and process.stderr
+    async with process.stdin, process.stdout, process.stderr, open_nursery() as nursery:
+        nursery.start_soon(_feed, process.stdin, stdin)
+        nursery.start_soon(_gather, process.stderr, error)
+        try:
+            yield process
+        finally:
+            await _end(process)
+
+
+async def _feed(stream: trio.abc.SendStream, data: bytes) -> None:
+    async with stream:
+        with suppress(trio.BrokenResourceError):
+            await stream.send_all(data)
+
+
+async def _gather(stream: trio.abc.ReceiveStream, tail: bytearray) -> None:
+    async for chunk in stream:
+        tail += chunk
+        del tail[:-_ERROR_BYTES]
+
+
+async def _end(process: trio.Process) -> None:
+    # Asked first, git removes its lock files.
+    for request in (signal.SIGTERM, signal.SIGKILL):
+        if process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, request)
+            with trio.move_on_after(2, shield=True):
+                await process.wait()
