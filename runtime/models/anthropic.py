@@ -1,0 +1,165 @@
+"""Anthropic's Messages API, with prompt caching, and thinking blocks returned as they came."""
+
+import json
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from itertools import groupby
+from pathlib import Path
+
+from attrs import evolve
+
+from ivralo.runtime.models.address import find_address, find_key
+from ivralo.runtime.models.assembly import Assembler, Draft, count, json_text, string
+from ivralo.runtime.models.history import interleave
+from ivralo.runtime.models.messages import (
+    Assistant,
+    Endpoint,
+    Json,
+    Message,
+    Model,
+    ModelError,
+    Progress,
+    Request,
+    Result,
+    Usage,
+    User,
+)
+from ivralo.runtime.models.streaming import StreamingModel
+
+MAX_OUTPUT = 32_000
+"""The API insists on a limit. This is the highest that all current models take."""
+CACHED = {"cache_control": {"type": "ephemeral"}}
+INPUTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+@asynccontextmanager
+async def open_model(
+    name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
+) -> AsyncIterator[Model]:
+    yield check(name, endpoint)
+
+
+def check(name: str, endpoint: Endpoint) -> Model:
+    address = find_address(endpoint.base_url, "ANTHROPIC_BASE_URL", "https://api.anthropic.com")
+    key = find_key(endpoint.api_key, "ANTHROPIC_API_KEY", required=address.host == "api.anthropic.com")
+    address = evolve(address, path=address.path.removesuffix("/v1"))
+    return AnthropicModel(f"anthropic:{name}", name, address, key, endpoint.window)
+
+
+class AnthropicAssembler(Assembler):
+    may_be_empty = True
+    """Claude sometimes ends its turn without a word once its calls have done the work."""
+
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._blocks: dict[int, tuple[Json, defaultdict[str, list[str]]]] = {}
+        """By index: how each block began, and the pieces of each of its fields."""
+        self._counts: dict[str, int] = {}
+
+    def take(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._take_delta(event["delta"], self._blocks[event["index"]][1])
+            case "content_block_start":
+                self._open(event["index"], event["content_block"])
+            case "message_start":
+                self._take_usage(event["message"].get("usage"))
+            case "message_delta":
+                self._take_usage(event.get("usage"))
+                if (reason := event["delta"].get("stop_reason")) == "refusal":
+                    raise ModelError("the model declined to go on. Reword the request, or choose another model")
+                self.cut |= reason in ("max_tokens", "model_context_window_exceeded")
+                self.whole |= bool(reason)
+            case "message_stop":
+                self.whole = self.done = True
+
+    def _open(self, index: int, block: Json) -> None:
+        pieces: defaultdict[str, list[str]] = defaultdict(list)
+        self._blocks[index] = block, pieces
+        if block["type"] == "tool_use":
+            if block.get("input"):
+                pieces["partial_json"].append(json_text(block["input"]))
+            self.drafts.append(Draft(string(block.get("id")), string(block["name"]), pieces["partial_json"]))
+        else:
+            self._take_delta(block, pieces)
+
+    def _take_delta(self, delta: Json, pieces: defaultdict[str, list[str]]) -> None:
+        for field in "text", "partial_json", "thinking", "signature":
+            if piece := delta.get(field):
+                pieces[field].append(string(piece))
+                if field == "text":
+                    self.text.append(piece)
+
+    def _take_usage(self, usage: Json | None) -> None:
+        """The counts are running totals, and a later event may leave some out."""
+        if usage:
+            self._counts |= {name: tokens for name, value in usage.items() if (tokens := count(value))}
+            self.usage = Usage(sum(self._counts.get(name, 0) for name in INPUTS), self._counts.get("output_tokens", 0))
+
+    def payload(self) -> Json | None:
+        layout: list[Json | None] = []
+        for block, pieces in self._blocks.values():
+            match block["type"]:
+                case "tool_use":
+                    layout.append(None)
+                case "text":
+                    layout += _text("".join(pieces["text"]))
+                case "thinking" if pieces["signature"] or not self.cut:
+                    layout.append(block | {field: "".join(pieces[field]) for field in ("thinking", "signature")})
+                case "redacted_thinking":
+                    layout.append(block)
+        return {"blocks": layout} if any(block and block["type"] != "text" for block in layout) else None
+
+
+class AnthropicModel(StreamingModel):
+    route = "/v1/messages"
+    assembler = AnthropicAssembler
+
+    def headers(self) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": self.api_key} if self.api_key else {})
+
+    def body(self, request: Request) -> Json:
+        """Neither thinking nor temperature is set: each generation of models refuses another value."""
+        turns: list[Json] = [
+            {"role": "assistant" if spoken else "user", "content": [block for each in run for block in _blocks(each)]}
+            for spoken, run in groupby(request.messages, lambda message: isinstance(message, Assistant))
+        ]
+        # One mark writes this request to the cache. The other is where the last request's mark was, which the
+        # server would not find by itself behind more than 20 blocks, as after many calls at once.
+        for turn in [turn for turn in turns if turn["role"] == "user"][-2:]:
+            turn["content"][-1] |= CACHED
+        limit = min(MAX_OUTPUT, self.window // 4) if self.window else MAX_OUTPUT
+        body = {"model": self.wire_name, "max_tokens": limit, "messages": turns, "stream": True}
+        if system := _text(request.system):
+            body["system"] = [system[0] | CACHED]
+        if request.tools:
+            body["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in request.tools
+            ]
+            if not request.may_call:
+                body["tool_choice"] = {"type": "none"}
+        return body
+
+
+def _blocks(message: Message) -> list[Json]:
+    match message:
+        case User():
+            return _text(message.text)
+        case Result():
+            content = message.text if message.text.strip() else "(no output)"
+            return [
+                {"type": "tool_result", "tool_use_id": message.call, "content": content, "is_error": message.failed}
+            ]
+        case Assistant():
+            calls = [
+                {"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)}
+                for call in message.calls
+            ]
+            return list(interleave((message.payload or {}).get("blocks") or _text(message.text), calls))
+
+
+def _text(text: str) -> list[Json]:
+    """A blank block is refused."""
+    return [{"type": "text", "text": text}] if text.strip() else []

@@ -1,0 +1,154 @@
+"""Builds a reply from a stream's bytes. There is no I/O here; each provider says only what its events mean."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import Factory, define
+
+from ivralo.runtime.models.failures import failure
+from ivralo.runtime.models.history import canonical, claim_id
+from ivralo.runtime.models.messages import Assistant, Call, Json, ModelError, Reply, Transient, Usage
+
+MAX_EVENT = 16 * 2**20
+MAX_STREAM = 256 * 2**20
+"""Every token comes wrapped in some 300 bytes, so the longest real replies take about 40 MiB."""
+
+_MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_decode = json.JSONDecoder(strict=False).decode
+
+
+@define
+class Draft:
+    """A call that is still arriving."""
+
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = Factory(list)
+    payload: Json | None = None
+
+
+class Assembler(ABC):
+    """Reads server-sent events or JSON lines. Whatever it is fed, it raises nothing but `ModelError`."""
+
+    may_be_empty = False
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+        self.text: list[str] = []
+        self.drafts: list[Draft] = []
+        self.usage: Usage | None = None
+        self.cut = False
+        self.whole = False
+        """The server has said why the reply ended."""
+        self.done = False
+        """Nothing more will come."""
+        self._size = 0
+        self._unfinished = bytearray()
+        self._kind = ""
+
+    @abstractmethod
+    def take(self, event: Json) -> None:
+        """Note one event. It may assume the event's shape: a wrong one is reported as the server's fault."""
+
+    @abstractmethod
+    def payload(self) -> Json | None:
+        """What must go back to this model along with the reply."""
+
+    def feed(self, data: bytes) -> str:
+        """Take the next bytes, split anywhere, and return the text that they add to the answer."""
+        self._size += len(data)
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if self._size > MAX_STREAM or len(self._unfinished) > MAX_EVENT:
+            limits = f"{MAX_STREAM >> 20} MiB, or {MAX_EVENT >> 20} MiB in one event"
+            raise ModelError(f"the reply is larger than {limits}. Check the server")
+        if not end:
+            self._unfinished += data
+            return ""
+        lines = (bytes(self._unfinished) + data[:end]).splitlines()
+        self._unfinished[:] = data[end:]
+        known = len(self.text)
+        try:
+            for line in lines:
+                if line and not self.done:
+                    self._take_line(line.decode("utf-8", "replace"))
+        except _MISSHAPEN as error:
+            raise _misshapen(error) from None
+        return well_formed("".join(self.text[known:]))
+
+    def _take_line(self, line: str) -> None:
+        line = line.removeprefix("\ufeff")
+        if line.startswith("data:"):
+            self._take_data(line[5:].strip())
+        elif line.startswith("{"):
+            self._take_data(line)
+        elif line.startswith("event:"):
+            self._kind = line[6:].strip()
+
+    def _take_data(self, data: str) -> None:
+        if not data:
+            return
+        kind, self._kind = self._kind, ""
+        if data == "[DONE]":
+            self.done = self.whole = True
+            return
+        try:
+            event = _decode(data)
+        except ValueError:
+            raise (failure(data) if kind == "error" else Transient("the stream held a broken event")) from None
+        if kind == "error" or event.get("error") or event.get("type") == "error" or event.get("object") == "error":
+            raise failure(event)
+        self.take(event)
+
+    def finish(self) -> Reply:
+        """The reply, once the stream has ended. One that broke off yields nothing, so its calls never run."""
+        if not self.whole:
+            raise Transient("the stream ended before the reply did")
+        try:
+            # Some servers close the JSON of a call that was cut, so even one that parses cannot be trusted.
+            calls = _calls(
+                [d for d in self.drafts[:-1] if canonical("".join(d.arguments))] if self.cut else self.drafts
+            )
+            message = Assistant(well_formed("".join(self.text)), calls, self.model, self.payload())
+        except _MISSHAPEN as error:
+            raise _misshapen(error) from None
+        if not (calls or message.text.strip() or self.cut or self.may_be_empty):
+            fix = "If the conversation has outgrown its window, set context_window; otherwise ask again"
+            raise ModelError(f"the reply was empty. {fix}")
+        return Reply(message, self.usage, self.cut)
+
+
+def _calls(drafts: Sequence[Draft]) -> tuple[Call, ...]:
+    taken: set[str] = set()
+    return tuple(
+        Call(claim_id(well_formed(draft.id), taken), well_formed(draft.name), arguments.strip() or "{}", draft.payload)
+        for draft in drafts
+        if (arguments := well_formed("".join(draft.arguments))) or draft.name
+    )
+
+
+def _misshapen(error: Exception) -> ModelError:
+    return ModelError(f"the reply is not in this provider's format ({error!r}). Check the provider and base_url")
+
+
+def string(value: Any) -> str:
+    """A field that holds text or nothing."""
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"{type(value).__name__} in place of text")
+    return value or ""
+
+
+def json_text(value: Any) -> str:
+    """Arguments, which come as text from most servers and as an object from some."""
+    return string(value) if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def count(value: Any) -> int:
+    """A number of tokens. Nonsense counts as none, as it must neither lose the reply nor refund the budget."""
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else 0
+
+
+def well_formed(text: str) -> str:
+    """Joins the halves of a character that came in two events, and replaces a half that stands alone."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,0 +1,119 @@
+"""Reads a Chat Completions stream, with every server's way of splitting calls and reasoning into pieces."""
+
+from itertools import groupby
+from typing import Any
+
+from ivralo.runtime.models.assembly import Assembler, Draft, count, json_text, string
+from ivralo.runtime.models.failures import failure
+from ivralo.runtime.models.history import canonical
+from ivralo.runtime.models.messages import Json, ModelError, Reply, Transient, Usage
+
+
+class ChatAssembler(Assembler):
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._reasoning: dict[str, list[str]] = {}
+        self._details: list[Json] = []
+        self._by_id: dict[str, tuple[Draft, Any]] = {}
+        self._by_index: dict[Any, Draft] = {}
+        self._signature: Json | None = None
+
+    def take(self, event: Json) -> None:
+        usage = event.get("usage")
+        if choices := event.get("choices"):
+            choice = choices[0]
+            usage = usage or choice.get("usage")
+            if delta := choice.get("delta") or choice.get("message"):
+                if content := delta.get("content") or delta.get("refusal"):
+                    self.text.append(content if type(content) is str else _text_of_parts(content))
+                if len(delta) > 1 or not content:
+                    self._take_rest(delta)
+                    if delta.get("tool_calls"):
+                        self.whole = False  # A finish reason that came before this was not the end.
+            if reason := choice.get("finish_reason"):
+                self._take_ending(reason, choice)
+        if usage:
+            self.usage = Usage(count(usage.get("prompt_tokens")), count(usage.get("completion_tokens")))
+
+    def _take_ending(self, reason: str, choice: Json) -> None:
+        if reason in ("error", "insufficient_system_resource", "abort"):
+            raise failure(choice) if choice.get("error") else Transient(f"the server broke off its reply ({reason})")
+        if reason == "content_filter":
+            raise ModelError("the provider's content filter stopped the reply. Reword the request")
+        self.cut |= reason in ("length", "model_length")
+        # Some proxies give a reason with every piece, so one that comes with half a call is no proof of an end.
+        delta = choice.get("delta") or {}
+        self.whole = self.cut or not delta.get("tool_calls") or _is_closed(self.drafts[-1])
+
+    def _take_rest(self, delta: Json) -> None:
+        for field in "reasoning_content", "reasoning":
+            if isinstance(piece := delta.get(field), str):
+                self._reasoning.setdefault(field, []).append(piece)
+        self._details += delta.get("reasoning_details") or ()
+        self._signature = delta.get("extra_content") or self._signature
+        for piece in delta.get("tool_calls") or ():
+            function = piece.get("function") or {}
+            name, arguments = string(function.get("name")), json_text(function.get("arguments"))
+            draft = self._draft_for(string(piece.get("id")), piece.get("index"), name, arguments)
+            draft.name = draft.name or name
+            if arguments:
+                draft.arguments.append(arguments)
+            if signature := piece.get("extra_content"):
+                draft.payload = {"extra_content": signature}
+
+    def _draft_for(self, id: str, index: Any, name: str, arguments: str) -> Draft:
+        """The call that a piece belongs to. Servers omit ids and indexes, and repeat both across calls."""
+        if id in self._by_id:
+            draft, first_index = self._by_id[id]
+            found = draft if index in (None, first_index) else self._by_index.get(index)
+        elif id:
+            found = None
+        elif index is not None:
+            found = self._by_index.get(index)
+        else:
+            found = self.drafts[-1] if self.drafts else None
+        if found and name and found.name:
+            restarts = arguments.startswith("{") or (not id and index is None)
+            if name != found.name or (restarts and _is_closed(found)):
+                found = None
+        if found is None:
+            found = self._by_index[index] = Draft(id)
+            self.drafts.append(found)
+            if id:
+                self._by_id[id] = found, index
+        return found
+
+    def payload(self) -> Json | None:
+        # Some hosts fill both fields with the same text. An empty one still goes back: DeepSeek wants the key.
+        texts = {field: "".join(pieces) for field, pieces in self._reasoning.items()}
+        payload: Json = dict([max(texts.items(), key=lambda item: len(item[1]))]) if texts else {}
+        if self._details:
+            payload["reasoning_details"] = _merge_details(self._details)
+        if self._signature:
+            payload["extra_content"] = self._signature
+        return payload or None
+
+    def finish(self) -> Reply:
+        if self._signature and self.drafts and not self.drafts[0].payload:
+            self.drafts[0].payload, self._signature = {"extra_content": self._signature}, None
+        return super().finish()
+
+
+def _is_closed(draft: Draft) -> bool:
+    return bool(draft.arguments and draft.arguments[-1].rstrip().endswith("}") and canonical("".join(draft.arguments)))
+
+
+def _text_of_parts(parts: list[Json]) -> str:
+    return "".join(part["text"] for part in parts if part.get("type") == "text")
+
+
+def _merge_details(pieces: list[Json]) -> list[Json]:
+    """Join the streamed pieces of each block of reasoning. Encrypted blocks come whole."""
+    merged = []
+    for (kind, _), group in groupby(pieces, lambda piece: (piece.get("type"), piece.get("index"))):
+        run = list(group)
+        if field := {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(kind)):
+            whole = {key: value for piece in run for key, value in piece.items() if value not in (None, "")}
+            run = [whole | {field: "".join(string(piece.get(field)) for piece in run)}]
+        merged += run
+    return merged

@@ -1,0 +1,148 @@
+"""One agent's kept-alive connection to a model server: direct or through the user's proxy, plain or with TLS."""
+
+import os
+import ssl
+from base64 import b64encode
+from collections.abc import Mapping
+from functools import cache
+from urllib.parse import unquote, urlsplit
+
+import trio
+from attrs import Factory, define
+
+from ivralo.runtime.models.address import Address
+from ivralo.runtime.models.http import Response, exchange
+from ivralo.runtime.models.messages import ModelError
+from ivralo.runtime.models.retry import Unreachable
+
+CONNECT_SECONDS = 10
+KEPT_SECONDS = 50
+"""Gateways forget an idle connection after about a minute, often without a word."""
+
+
+@define
+class Link:
+    socket: trio.socket.SocketType
+    stream: trio.abc.Stream
+    prefix: str = ""
+    """What a proxy that forwards plain requests needs before each path. `headers` are for it too."""
+    headers: dict[str, str] = Factory(dict)
+
+
+class Client:
+    """Connects when first used. After each `send`, call `release`."""
+
+    def __init__(self, address: Address, headers: Mapping[str, str]) -> None:
+        self._address = address
+        self._headers = {"Host": address.authority, "User-Agent": "ivralo", "Accept-Encoding": "identity", **headers}
+        self._link: Link | None = None
+        self._response: Response | None = None
+        self._stale_at = 0.0
+
+    async def send(self, method: str, route: str, body: bytes = b"") -> Response:
+        # An idle socket has something to read only if the server has hung up.
+        if self._link and (trio.current_time() > self._stale_at or self._link.socket.is_readable()):
+            self.close()
+        link = self._link = self._link or await open_link(self._address)
+        headers = self._headers | link.headers | {"Content-Type": "application/json", "Content-Length": str(len(body))}
+        self._response = await exchange(
+            link.stream, f"{method} {link.prefix}{self._address.target(route)}", headers, body
+        )
+        return self._response
+
+    def release(self) -> None:
+        """Keep the connection if its response was read to the end. Closing it is what stops the server's work."""
+        if self._response and self._response.reusable:
+            self._stale_at = trio.current_time() + KEPT_SECONDS
+        else:
+            self.close()
+        self._response = None
+
+    def close(self) -> None:
+        if self._link:
+            self._link.socket.close()
+            self._link = None
+
+
+async def open_link(address: Address) -> Link:
+    proxy, credentials = _proxy_for(address)
+    first = proxy or address
+    where = address.authority + (f" through the proxy {proxy.authority}" if proxy else "")
+    try:
+        with trio.fail_after(CONNECT_SECONDS):
+            tcp = await trio.open_tcp_stream(first.host, first.port)
+            try:
+                link = Link(tcp.socket, await _secured(tcp, first))
+                if proxy:
+                    await _pass_proxy(link, address, credentials)
+                return link
+            except BaseException:
+                tcp.socket.close()
+                raise
+    except trio.TooSlowError:
+        cause = f"no answer in {CONNECT_SECONDS} s"
+    except (OSError, trio.BrokenResourceError) as error:
+        cause = _cause(error)
+        if isinstance(error.__cause__, ssl.SSLCertVerificationError):
+            fix = "To trust a private authority, set SSL_CERT_FILE"
+            raise ModelError(f"cannot trust {where}: {error.__cause__.verify_message}. {fix}") from None
+    raise Unreachable(f"cannot reach {where}: {cause}. Check that the server is running and that its address is right")
+
+
+async def _pass_proxy(link: Link, address: Address, credentials: dict[str, str]) -> None:
+    if not address.secure:
+        link.prefix, link.headers = f"http://{address.authority}", credentials
+        return
+    far = address.host_and_port
+    response = await exchange(link.stream, f"CONNECT {far}", {"Host": far, **credentials})
+    if response.status >= 300:
+        kind = Unreachable if response.status >= 500 else ModelError
+        raise kind(f"the proxy answered {response.status} for {far}: check HTTPS_PROXY, or list the host in NO_PROXY")
+    link.stream = await _secured(link.stream, address)
+
+
+async def _secured(stream: trio.abc.Stream, address: Address) -> trio.abc.Stream:
+    if not address.secure:
+        return stream
+    secured = trio.SSLStream(stream, _tls_context(), server_hostname=address.host, https_compatible=True)
+    await secured.do_handshake()
+    return secured
+
+
+@cache
+def _tls_context() -> ssl.SSLContext:
+    if os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
+        return ssl.create_default_context()
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _proxy_for(address: Address) -> tuple[Address | None, dict[str, str]]:
+    if address.loopback:
+        return None, {}
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    url = proxies.get("https" if address.secure else "http") or proxies.get("all")
+    if not url or proxy_bypass(address.host_and_port):
+        return None, {}
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        proxy = Address.of(parts)
+    except ValueError:
+        fix = f"set HTTPS_PROXY and HTTP_PROXY to one, or list {address.host} in NO_PROXY"
+        raise ModelError(f"the proxy is not an http or https address: {fix}") from None
+    if not parts.username:
+        return proxy, {}
+    login = unquote(f"{parts.username}:{parts.password or ''}")
+    return proxy, {"Proxy-Authorization": f"Basic {b64encode(login.encode()).decode()}"}
+
+
+def _cause(error: BaseException) -> str:
+    """The system's own words, from under Trio's wrapping."""
+    while inner := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__:
+        error = inner
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({error.reason})"
+    return (getattr(error, "strerror", None) or str(error)).rpartition(": ")[2]

@@ -1,0 +1,68 @@
+"""Makes any history, whoever wrote it, one that a strict server accepts."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Result, User
+
+_PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+
+
+def repair(messages: Sequence[Message], model: str) -> list[Message]:
+    """The history with plain, unique call ids, arguments that parse, no blank message and only `model`'s payloads.
+
+    A message's repair never depends on later calls, so a growing history keeps its cached prefix.
+    """
+    repaired: list[Message] = []
+    taken: set[str] = set()
+    renamed: dict[str, str] = {}
+    for message in messages:
+        if isinstance(message, Result):
+            repaired.append(Result(renamed.get(message.call, message.call), message.text, message.failed))
+        elif isinstance(message, User):
+            if repaired and isinstance(last := repaired[-1], User):  # Many chat templates insist that roles alternate.
+                repaired[-1] = User(f"{last.text}\n\n{message.text}")
+            elif message.text.strip():
+                repaired.append(message)
+        elif message.calls or message.text.strip():
+            own = message.model == model
+            renamed = {
+                call.id: claim_id(call.id if _PLAIN_ID.fullmatch(call.id) else "", taken) for call in message.calls
+            }
+            calls = tuple(_repair_call(call, renamed[call.id], own) for call in message.calls)
+            repaired.append(Assistant(message.text, calls, message.model, message.payload if own else None))
+    return repaired
+
+
+def _repair_call(call: Call, id: str, own: bool) -> Call:
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
+    return Call(id, name, canonical(call.arguments) or "{}", call.payload if own else None)
+
+
+def canonical(arguments: str) -> str | None:
+    """The arguments as strict JSON, or None if they are not an object."""
+    try:
+        value = json.loads(arguments, strict=False)
+        return json.dumps(value, ensure_ascii=False, allow_nan=False) if isinstance(value, dict) else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def claim_id(wanted: str, taken: set[str]) -> str:
+    """`wanted` if it is free, else a new id of nine letters and digits, the one form that every server takes."""
+    number = len(taken)
+    while not wanted or wanted in taken:
+        number += 1
+        wanted = f"call{number:05}"
+    taken.add(wanted)
+    return wanted
+
+
+def interleave(layout: Sequence[Json | None], calls: Sequence[Json]) -> Iterator[Json]:
+    """A reply's parts in the order that they came. Each None in `layout` is the place of the next call."""
+    remaining = iter(calls)
+    for part in layout:
+        if found := part or next(remaining, None):
+            yield found
+    yield from remaining
