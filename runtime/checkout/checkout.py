@@ -34,8 +34,9 @@ class Checkout:
         if len(path) > _LONGEST_PATH:
             raise Problem(f"a path has at most {_LONGEST_PATH} characters: give only the file's name")
         try:
-            given = self._moved(self.root / os.path.expanduser(path))
-            return Path(os.path.realpath(self._moved(Path(os.path.realpath(given)))))
+            place = Path(os.path.realpath(self._moved(self.root / os.path.expanduser(path))))
+            # A link may lead back into the workspace.
+            return place if (moved := self._moved(place)) == place else Path(os.path.realpath(moved))
         except ValueError:
             raise Problem(f"{path!r} is not a valid path") from None
 

@@ -145,10 +145,17 @@ async def _gather(stream: trio.abc.ReceiveStream, tail: bytearray) -> None:
 
 
 async def _end(process: trio.Process) -> None:
-    # Asked first, git removes its lock files.
-    for request in (signal.SIGTERM, signal.SIGKILL):
-        if process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, request)
-            with trio.move_on_after(2, shield=True):
-                await process.wait()
+    if process.returncode is None:
+        # Asked first, git removes its lock files.
+        _signal_group(process, signal.SIGTERM)
+        with trio.move_on_after(1, shield=True):
+            await process.wait()
+    # A child that it left behind would hold our pipes open.
+    _signal_group(process, signal.SIGKILL)
+    with trio.CancelScope(shield=True):
+        await process.wait()
+
+
+def _signal_group(process: trio.Process, request: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, request)

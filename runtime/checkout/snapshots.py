@@ -8,13 +8,13 @@ import io
 import os
 import shutil
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from attrs import frozen
 
+from ivralo.runtime.checkout.opening import open_folder
 from ivralo.runtime.errors import Problem
 
 _CHUNK = 1 << 20
@@ -40,20 +40,23 @@ class Snapshots:
         with _open(path, mode) as source:
             return self.store(source, mode)
 
-    def store(self, source: BinaryIO, mode: int) -> str:
-        """The version with this content and `st_mode`."""
+    def store(self, source: BinaryIO, mode: int | None = None) -> str:
+        """The version with this content and `st_mode`; by default, the mode that a new file gets."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        digest = hashlib.sha256()
-        with _scratch(self.folder) as scratch:
+        digest, scratch = hashlib.sha256(), self.folder / _scratch_name()
+        try:
             with scratch.open("xb") as copy:
                 while chunk := source.read(_CHUNK):
                     digest.update(chunk)
                     copy.write(chunk)
+            mode = mode or scratch.stat().st_mode
             scratch.replace(self.folder / digest.hexdigest())
+        finally:
+            scratch.unlink(missing_ok=True)
         return f"{mode:o}-{digest.hexdigest()}"
 
     def restore(self, path: Path, version: str | None, within: Path | None = None) -> None:
-        """Make `path` that version in one step. A link there is replaced, not followed.
+        """Make `path` that version in one step. A link there is replaced, and one among its folders is an error.
 
         None removes the file, and the folders that this leaves empty, up to `within` or else the current folder.
         """
@@ -61,18 +64,23 @@ class Snapshots:
             _remove(path, within or Path.cwd())
             return
         mode, stored = self._locate(version)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with _scratch(path.parent) as scratch:
-            if stat.S_ISLNK(mode):
-                os.symlink(stored.read_bytes(), scratch)
-            else:
-                with stored.open("rb") as source, open(scratch, "xb", opener=_private) as copy:
-                    shutil.copyfileobj(source, copy, _CHUNK)
-                    copy.flush()
-                    _keep_owner(path, copy.fileno())
-                    os.fchmod(copy.fileno(), stat.S_IMODE(mode))
-                    os.fsync(copy.fileno())
-            scratch.replace(path)
+        scratch = _scratch_name()
+        with open_folder(path.parent, create=True) as folder:
+            try:
+                if stat.S_ISLNK(mode):
+                    os.symlink(stored.read_bytes(), scratch, dir_fd=folder)
+                else:
+                    created = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+                    with open(created, "wb") as copy, stored.open("rb") as source:
+                        shutil.copyfileobj(source, copy, _CHUNK)
+                        copy.flush()
+                        _keep_owner(path, created)
+                        os.fchmod(created, stat.S_IMODE(mode))
+                        os.fsync(created)
+                os.replace(scratch, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(scratch, dir_fd=folder)
 
     def diff(self, name: str, before: str | None, after: str | None) -> str:
         """A unified diff between two stored versions; empty if they are the same."""
@@ -111,29 +119,21 @@ def _open(path: Path, mode: int) -> BinaryIO:
     return io.BytesIO(os.fsencode(os.readlink(path))) if stat.S_ISLNK(mode) else path.open("rb")
 
 
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
 def _keep_owner(path: Path, descriptor: int) -> None:
     with suppress(OSError):
         present = path.lstat()
         os.fchown(descriptor, present.st_uid, present.st_gid)
 
 
-@contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
-    scratch = folder / f".ivralo-{os.urandom(8).hex()}"
-    try:
-        yield scratch
-    finally:
-        scratch.unlink(missing_ok=True)
+def _scratch_name() -> str:
+    return f".ivralo-{os.urandom(8).hex()}"
 
 
 def _remove(path: Path, within: Path) -> None:
     if _mode_of(path) is None:
         return
-    path.unlink()
+    with open_folder(path.parent) as parent:
+        os.unlink(path.name, dir_fd=parent)
     with suppress(OSError):
         for folder in path.parents:
             if within.is_relative_to(folder):

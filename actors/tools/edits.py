@@ -1,0 +1,125 @@
+"""Changing files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+from attrs import frozen
+
+from ivralo.actors.events import FileChange, FilesChanged
+from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
+from ivralo.actors.tools.places import Pinning, require_existing
+from ivralo.runtime.checkout.secrets import is_secret
+from ivralo.runtime.checkout.text import cut, in_thread
+from ivralo.runtime.errors import Problem, Refusal
+
+if TYPE_CHECKING:
+    from ivralo.actors.agent import Agent
+    from ivralo.runtime.checkout.editing import Original
+
+_ECHOED_DIFF = 1500
+
+
+@frozen
+class _Plan:
+    place: Path
+    original: Original | None
+    known: bool
+    """Whether the agent has seen the whole file as it is."""
+    data: bytes
+    diff: str
+
+
+class _Editing(Pinning):
+    grants = frozenset({"code.edit"})
+    effect = Effect.EDIT
+    path: str
+
+    def subject(self) -> str:
+        return self.path
+
+    async def changed(self, agent: Agent, place: Path, data: bytes | None, known: bool) -> bytes:
+        """The file's new content, given its present one."""
+        raise NotImplementedError
+
+    async def intent(self, agent: Agent) -> Intent:
+        return Intent((await self._plan(agent)).diff, "diff")
+
+    async def run(self, agent: Agent) -> Outcome:
+        from ivralo.runtime.checkout.editing import save
+        from ivralo.runtime.checkout.reading import digest_of
+
+        plan = await self._plan(agent)
+        name = agent.checkout.name(plan.place)
+        if not plan.diff:
+            return Outcome(f"{name} already has that content, so nothing changed.", "unchanged")
+        before, after = await trio.to_thread.run_sync(save, agent.world.snapshots, plan.place, plan.original, plan.data)
+        agent.emit(FilesChanged(agent.run, (FileChange(name, before, after),), agent.in_workspace))
+        if plan.known:
+            agent.known_files[plan.place] = digest_of(plan.data)
+        hunks = plan.diff.split("\n", 2)[-1]
+        added, removed = (f"\n{hunks}".count(f"\n{sign}") for sign in "+-")
+        # The model sees what a loose quote really did.
+        echo = cut(f"Changed {name}:\n{hunks}", min(_ECHOED_DIFF, agent.room), "read_file shows it.")
+        return Outcome(echo if plan.original else f"Created {name}.", f"+{added} -{removed}", diff=plan.diff)
+
+    async def _plan(self, agent: Agent) -> _Plan:
+        from ivralo.runtime.checkout.diffs import unified_diff
+        from ivralo.runtime.checkout.editing import load
+        from ivralo.runtime.checkout.reading import digest_of
+
+        place = self.pin(agent.checkout.writable(self.path))
+        name = agent.checkout.name(place)
+        if self.path.endswith("/"):
+            raise Problem(f"{self.path} names a folder: give the path of a file, and its folders are made as needed")
+        original = await in_thread(load, place, name)
+        present = original.data if original else None
+        known = not present or agent.known_files.get(place) == digest_of(present)
+        # A diff, or even the answer to whether a quote matches, would give its content away.
+        if not known and await is_secret(agent.checkout, place):
+            raise Refusal(f"{name} is an untracked secrets file: it can be changed only after read_file has shown it")
+        data = await self.changed(agent, place, present, known)
+        return _Plan(place, original, known, data, await in_thread(unified_diff, name, present, data))
+
+
+@frozen
+class EditFile(_Editing, Tool):
+    """Replace one piece of text in a file."""
+
+    name = "edit_file"
+
+    path: str
+    old: str = argument("text copied from the file")
+    new: str = argument("what to put in its place")
+
+    async def changed(self, agent: Agent, place: Path, data: bytes | None, known: bool) -> bytes:
+        from ivralo.runtime.checkout.editing import replaced
+
+        if self.old:
+            await require_existing(agent, place)
+        elif data:
+            raise Problem("`old` is empty. To add text, give a line next to it as `old`, and both as `new`")
+        result = await in_thread(replaced, data or b"", self.old, self.new)
+        if result == data:
+            raise Problem("that would change nothing: `old` is the text as it is now, and `new` as it should be")
+        return result
+
+
+@frozen
+class WriteFile(_Editing, Tool):
+    """Create a file, or replace all of one that you have read."""
+
+    name = "write_file"
+
+    path: str
+    content: str
+
+    async def changed(self, agent: Agent, place: Path, data: bytes | None, known: bool) -> bytes:
+        from ivralo.runtime.checkout.editing import replaced
+
+        if not known:
+            name = agent.checkout.name(place)
+            raise Refusal(f"you have not read all of {name} as it now is. Call read_file first, or use edit_file")
+        return await in_thread(replaced, data or b"", None, self.content)

@@ -1,0 +1,131 @@
+"""Reading, listing and searching files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from attrs import frozen
+
+from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
+from ivralo.actors.tools.places import Pinning, readable, require_existing, why_private
+from ivralo.runtime.checkout.text import in_thread, require_text
+from ivralo.runtime.errors import Problem
+
+if TYPE_CHECKING:
+    from ivralo.actors.agent import Agent
+    from ivralo.runtime.checkout.reading import Page
+
+_MOST_LINES = 2000
+
+
+class _Reading(Pinning):
+    grants = frozenset({"code.read"})
+    effect = Effect.READ
+    path: str
+
+    async def intent(self, agent: Agent) -> Intent:
+        return Intent(private=await why_private(agent, self.pin(readable(agent, self.path))))
+
+    async def place(self, agent: Agent) -> Path:
+        place = self.pin(readable(agent, self.path))
+        await require_existing(agent, place)
+        return place
+
+
+@frozen
+class ReadFile(_Reading, Tool):
+    """Read a text file, with line numbers."""
+
+    name = "read_file"
+
+    path: str
+    offset: int = argument("first line", 1)
+    limit: int = argument("number of lines", _MOST_LINES)
+
+    def subject(self) -> str:
+        return self.path + (f" from line {self.offset}" if self.offset > 1 else "")
+
+    async def run(self, agent: Agent) -> Outcome:
+        from ivralo.runtime.checkout.reading import read_page
+
+        if self.offset < 0 or self.limit < 0:
+            raise Problem("offset and limit cannot be negative: lines count from 1")
+        place = await self.place(agent)
+        name = agent.checkout.name(place)
+        try:
+            page = await in_thread(read_page, place, name, self.offset or 1, self.limit or _MOST_LINES, agent.room)
+        except IsADirectoryError:
+            raise Problem(f"{name} is a folder: use list_files") from None
+        _remember(agent.known_files, place, page)
+        return Outcome(page.text, page.summary)
+
+
+def _remember(known: dict[Path, str], place: Path, page: Page) -> None:
+    """Note the digest of a file that was read whole, or `DIGEST:N` when its first N lines were."""
+    digest, partly, lines = known.get(place, "").partition(":")
+    if digest == page.digest and not partly:
+        return
+    seen = int(lines) if digest == page.digest else 0
+    joins = page.first <= seen + 1
+    known[place] = page.digest if joins and page.at_end else f"{page.digest}:{max(seen, page.last) if joins else seen}"
+
+
+@frozen
+class ListFiles(_Reading, Tool):
+    """List the files in a folder and its subfolders."""
+
+    name = "list_files"
+
+    path: str = "."
+    glob: str = argument("such as *.py", "")
+
+    def subject(self) -> str:
+        return f"{self.path} {self.glob}".strip()
+
+    async def run(self, agent: Agent) -> Outcome:
+        from ivralo.runtime.checkout.listing import find_files, show_listing
+
+        place = await self.place(agent)
+        if not place.is_dir():
+            return Outcome(f"{agent.checkout.name(place)} is a file: use read_file.", "1 file")
+        files = await find_files(agent.checkout, place, even_if_ignored=True)
+        shown = await in_thread(show_listing, files, _prefix(agent, place), self.glob, agent.room)
+        return Outcome(shown.text, shown.summary)
+
+
+@frozen
+class SearchFiles(_Reading, Tool):
+    """Find the lines of files that match a regular expression."""
+
+    name = "search_files"
+
+    pattern: str
+    path: str = "."
+
+    def subject(self) -> str:
+        return self.pattern if self.path in ("", ".") else f"{self.pattern} in {self.path}"
+
+    async def run(self, agent: Agent) -> Outcome:
+        from ivralo.runtime.checkout.listing import find_files
+        from ivralo.runtime.checkout.opening import open_file
+        from ivralo.runtime.checkout.searching import search
+
+        if not self.pattern:
+            raise Problem("the pattern is empty: give the text to find, or use list_files")
+        place = await self.place(agent)
+        note = ""
+        if place.is_dir():
+            found = await find_files(agent.checkout, place)
+            folder, files = place, found.tracked
+            note = "\n[The folder has too many files, and some were not searched.]" if found.cut else ""
+        else:
+            with open_file(place) as file:
+                require_text(file.read(8192), agent.checkout.name(place))
+            folder, files = place.parent, {place.name: True}
+        shown = await in_thread(search, self.pattern, folder, files, _prefix(agent, folder), agent.room)
+        return Outcome(shown.text + note, shown.summary)
+
+
+def _prefix(agent: Agent, folder: Path) -> str:
+    return "" if folder == agent.checkout.root else agent.checkout.name(folder).rstrip("/") + "/"

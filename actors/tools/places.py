@@ -1,0 +1,57 @@
+"""What the tools that take a path share."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ivralo.runtime.checkout.secrets import is_secret
+from ivralo.runtime.errors import Refusal
+
+if TYPE_CHECKING:
+    from ivralo.actors.agent import Agent
+
+
+class Pinning:
+    """Lets a call remember where its path led, so that a link changed during a dialog cannot redirect it."""
+
+    def pin(self, place: Path) -> Path:
+        if vars(self).setdefault("pinned", place) != place:
+            raise Refusal("a link on that path changed while the call waited. Make the call again")
+        return place
+
+
+def readable(agent: Agent, path: str) -> Path:
+    """The place that a read of `path` means."""
+    place = agent.checkout.resolve(path)
+    # A skill that is not committed is missing from a coder's worktree.
+    if os.path.isabs(path) and not os.path.exists(place) and _in_skill(agent, real := Path(os.path.realpath(path))):
+        return real
+    return place
+
+
+def is_shared(agent: Agent, place: Path) -> bool:
+    return agent.checkout.holds(place) or _in_skill(agent, place)
+
+
+async def why_private(agent: Agent, place: Path) -> str:
+    """Why reading `place` is not the agent's by right; empty if it is."""
+    if not is_shared(agent, place):
+        return (
+            f"{place} is {'in the data folder of ivralo' if agent.checkout.in_home(place) else 'outside the checkout'}"
+        )
+    if await is_secret(agent.checkout, place):
+        return f"{agent.checkout.name(place)} is an untracked secrets file"
+    return ""
+
+
+async def require_existing(agent: Agent, place: Path) -> None:
+    if not os.path.lexists(place):
+        from ivralo.runtime.checkout.listing import missing
+
+        raise await missing(agent.checkout, place)
+
+
+def _in_skill(agent: Agent, place: Path) -> bool:
+    return any(place.is_relative_to(folder) for folder in agent.world.skill_folders)

@@ -1,0 +1,99 @@
+"""Where log lines come from: rotated files, the journal, and the user's own commands."""
+
+import math
+import os
+import re
+import tempfile
+from datetime import datetime
+from pathlib import Path
+
+import trio
+
+from ivralo.runtime.checkout.checkout import Checkout
+from ivralo.runtime.checkout.git import open_program
+from ivralo.runtime.checkout.logs import LogReader
+from ivralo.runtime.checkout.secrets import looks_secret
+from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, counted, excerpt, fitting, in_thread
+from ivralo.runtime.errors import Problem
+
+_SECONDS = 30
+_OUTPUT_BYTES = 256 << 20
+_JOURNAL_ENTRIES = 100_000
+
+
+def rotations(place: Path) -> list[Path]:
+    """The log and its rotated copies, such as `app.log.2.gz` or `app.log-20250301`, newest first."""
+    copy = re.compile(rf"{re.escape(place.name)}(?:[.-]([0-9][0-9_T-]*))?(?:\.gz|\.bz2|\.xz)?")
+    older = []
+    for name in os.listdir(place.parent) if place.parent.is_dir() and os.access(place.parent, os.R_OK) else ():
+        other = place.parent / name
+        found = copy.fullmatch(name)
+        if found and other != place and other.is_file() and not other.is_symlink() and not looks_secret(other):
+            digits = re.sub(r"\D", "", found[1] or "0")
+            # A count grows with age, and a date shrinks.
+            older.append((int(digits) if len(digits) < 6 else -int(digits), other))
+    return [place] * place.exists() + [other for _, other in sorted(older)]
+
+
+def list_folder(place: Path, name: str, room: int) -> Shown:
+    entries = [(entry.stat(follow_symlinks=False), entry.name + "/" * entry.is_dir()) for entry in os.scandir(place)]
+    rows = (
+        f"{name}/{entry} {status.st_size:,} bytes, {datetime.fromtimestamp(status.st_mtime):%Y-%m-%d %H:%M}"
+        for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime)[:200]
+    )
+    shown = fitting(rows, room - NOTE_ROOM)
+    note = [f"[Left out: {len(entries) - len(shown)} older ones.]"] if len(shown) < len(entries) else []
+    text = "\n".join(["That is a folder. Give one of these as source:", *shown, *note])
+    return Shown(text, counted(len(entries), "file"))
+
+
+async def find_logs(checkout: Checkout) -> list[str]:
+    """A few `.log` files near the top of the checkout, ignored or not."""
+
+    def look() -> list[str]:
+        found: list[str] = []
+        for folder, folders, names in os.walk(checkout.root):
+            trio.from_thread.check_cancelled()
+            if checkout.holds(place := Path(folder)):
+                found += [checkout.name(place / name) for name in sorted(names) if name.endswith(".log")]
+            deep = len(place.parts) - len(checkout.root.parts) >= 2
+            folders[:] = [] if deep else sorted(name for name in folders if name[0] != "." and name != "node_modules")
+        return fitting(found, 600)
+
+    return await in_thread(look)
+
+
+def journal(unit: str, since: float, until: float) -> list[str]:
+    return [
+        *("journalctl", "--no-pager", "--output=short-iso", f"--lines={_JOURNAL_ENTRIES}"),
+        *([f"--unit={unit}"] if unit else []),
+        *([f"--since=@{max(math.floor(since), 0)}"] if math.isfinite(since) else []),
+        *([f"--until=@{max(math.ceil(until), 0)}"] if math.isfinite(until) else []),
+    ]
+
+
+async def read_program(command: list[str], folder: Path, name: str, reader: LogReader) -> Shown:
+    """Filter what a program prints. One that never ends is stopped, and what it printed counts."""
+    error, notes, code, lines = bytearray(), [], None, 0
+    with tempfile.TemporaryFile() as output:
+        with trio.move_on_after(_SECONDS):
+            async with open_program(command, folder, dict(os.environ), b"", error) as process:
+                assert process.stdout
+                async for chunk in process.stdout:
+                    await trio.to_thread.run_sync(output.write, chunk)
+                    lines += chunk.count(b"\n")
+                    if output.tell() > _OUTPUT_BYTES:
+                        break
+                else:
+                    code = await process.wait()
+        complaint = excerpt(" ".join(error.decode(errors="replace").split()), 300)
+        if code and not output.tell():
+            raise Problem(f"the log source {name} failed with exit code {code}: {complaint}")
+        if code is None:
+            notes.append(f"[It was stopped at the limit of {_SECONDS} s or {_OUTPUT_BYTES >> 20} MB of output.]")
+        elif code or complaint:
+            notes.append(f"[It exited with {code}. {complaint}]")
+        if command[0] == "journalctl" and lines >= _JOURNAL_ENTRIES:
+            notes.append(f"[Only {_JOURNAL_ENTRIES:,} entries were read. Give a unit, or since and until.]")
+        output.flush()
+        return await trio.to_thread.run_sync(reader.read_output, output, name, notes)

@@ -1,0 +1,66 @@
+"""A model's regular expression, matched line by line within bounds of time and memory."""
+
+import math
+import re
+from collections.abc import Iterator
+
+import regex
+import trio
+
+from ivralo.runtime.errors import Problem
+
+_LONGEST = 2000
+_LARGEST_EXPANSION = 100_000
+_LINE_SECONDS = 2.0
+_BLOCK_SECONDS = 0.05
+
+
+class LinePattern:
+    """Ignores case unless it has a capital. If it is no valid expression, it is plain text and `note` says so."""
+
+    def __init__(self, source: str) -> None:
+        _require_modest(source)
+        flags = regex.MULTILINE | (0 if any(map(str.isupper, re.sub(r"\\.", "", source))) else regex.IGNORECASE)
+        self.note = ""
+        try:
+            self._compiled = regex.compile(source, flags)
+        except (regex.error, RecursionError, ValueError, KeyError):
+            self._compiled = regex.compile(regex.escape(source), flags)
+            self.note = "[The pattern is not a valid regular expression, so it was taken as plain text.]"
+        # These can fail in a block of lines although they match one of its lines alone.
+        self._skims = not re.search(r"\\[AZzG]|\(\?(<?!|>|\w*-)|[*+?}]\+", source)
+
+    def may_match(self, block: str) -> bool:
+        try:
+            return not self._skims or bool(self._compiled.search(block, timeout=_BLOCK_SECONDS, concurrent=True))
+        except TimeoutError:
+            return True
+
+    def column(self, line: str) -> int | None:
+        """Where it first matches."""
+        trio.from_thread.check_cancelled()
+        try:
+            match = self._compiled.search(line, timeout=_LINE_SECONDS, concurrent=True)
+        except (TimeoutError, MemoryError):
+            raise Problem(
+                "the pattern takes too long to match. Simplify it: avoid repeats like (a+)+ or .*.*"
+            ) from None
+        return match.start() if match else None
+
+    def matches(self, block: str) -> Iterator[tuple[int, str, int]]:
+        """The index, text and column of each matching line."""
+        if self.may_match(block):
+            for index, line in enumerate(block.removesuffix("\n").split("\n")):
+                if (column := self.column(line)) is not None:
+                    yield index, line, column
+
+
+def _require_modest(source: str) -> None:
+    """The engine writes counted repeats out in full when it compiles, where no timeout applies."""
+    if len(source) > _LONGEST:
+        raise Problem(f"a pattern has at most {_LONGEST} characters: search for a short part of it")
+    bare = re.sub(r"\\.", "x", re.sub(r"\s", "", source))
+    size = len(bare) + sum(int(count) for count in re.findall(r"(?<!\))\{([0-9]+)", bare))
+    repeats = math.prod(max(int(count or 2), 1) for count in re.findall(r"\)(?:\{([0-9]+)|\+)", bare))
+    if size * repeats > _LARGEST_EXPANSION or re.search(r"\(\?(R|[+-]?\d|&|P[>&])", bare):
+        raise Problem("the pattern recurses or repeats too much. Simplify it: use + or * in place of large counts")

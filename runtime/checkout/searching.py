@@ -1,0 +1,75 @@
+"""Lines that match a pattern, over many files."""
+
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import trio
+
+from ivralo.runtime.checkout.opening import open_file
+from ivralo.runtime.checkout.patterns import LinePattern
+from ivralo.runtime.checkout.secrets import looks_secret
+from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, blocks, counted, excerpt, require_text
+from ivralo.runtime.errors import Problem
+
+_MOST_MATCHES = 200
+_WIDTH = 300
+_SECONDS = 30
+
+
+def search(source: str, folder: Path, files: Mapping[str, bool], prefix: str, room: int) -> Shown:
+    """`files` maps each path from `folder` to whether it may be shown even if it looks like a secret."""
+    pattern = LinePattern(source)
+    rows: list[str] = []
+    found: set[str] = set()
+    skipped: list[str] = []
+    notes = [pattern.note] if pattern.note else []
+    room -= 2 * NOTE_ROOM
+    try:
+        for name, number, text in _matches(pattern, folder, files, skipped):
+            row = f"{prefix}{name}:{number}: {text}"
+            if (room := room - len(row) - 1) < 0 or len(rows) == _MOST_MATCHES:
+                notes.append("[More matches are left out. Narrow the pattern or the path.]")
+                break
+            rows.append(row)
+            found.add(name)
+    except TimeoutError:
+        notes.append(f"[Stopped after {_SECONDS} s, with the rest not searched. Narrow the path.]")
+    if skipped:
+        notes.append(f"[Not searched, as binary, UTF-16, secret or unreadable: {counted(len(skipped), 'file')}.]")
+    if not rows:
+        searched = counted(len(files) - len(skipped), "file")
+        nothing = f"No matches in {searched}. An ignored file is searched only when it is the path."
+        return Shown("\n".join([nothing, *notes]), "no matches")
+    summary = f"{counted(len(rows), 'match', 'matches')} in {counted(len(found), 'file')}"
+    return Shown("\n".join(rows + notes), summary)
+
+
+def _matches(
+    pattern: LinePattern, folder: Path, files: Mapping[str, bool], skipped: list[str]
+) -> Iterator[tuple[str, int, str]]:
+    deadline = time.monotonic() + _SECONDS
+    for name in sorted(files):
+        trio.from_thread.check_cancelled()
+        if not _is_searchable(folder / name, files[name]):
+            skipped.append(name)
+            continue
+        with open_file(folder / name) as file:
+            start, last = 1, 0
+            for block in blocks(file):
+                for index, line, column in pattern.matches(block):
+                    if start + index > last:
+                        last = start + index
+                        yield name, last, excerpt(line, _WIDTH, column)
+                start += block.count("\n")
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+
+
+def _is_searchable(place: Path, cleared: bool) -> bool:
+    try:
+        with open_file(place) as file:
+            require_text(file.read(8192), place.name)
+    except (OSError, Problem):
+        return False
+    return cleared or not looks_secret(place)

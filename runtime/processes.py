@@ -1,0 +1,44 @@
+"""The machine's processes, for an investigator."""
+
+import re
+import time
+from datetime import datetime
+
+import psutil
+
+from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, counted, excerpt, fitting
+
+_FIELDS = ["pid", "ppid", "username", "status", "create_time", "cpu_times", "memory_info", "name", "cmdline"]
+_SECRET_WORD = r"(?:passw|secret|token|key|auth|credential)[\w-]{0,30}"
+_SECRET_FLAG = re.compile(rf"-[\w-]{{0,40}}{_SECRET_WORD}", re.IGNORECASE)
+_SECRET_VALUE = re.compile(
+    rf"""({_SECRET_WORD}(?:["']?[=:]\s*(?:(?:bearer|basic|token)\s+)?|\s+)|://[^/\s:@]*:(?=\S*@))[^\s@]+""",
+    re.IGNORECASE,
+)
+
+
+def list_processes(room: int) -> Shown:
+    """The busiest first. CPU is the average over a process's life."""
+    now, rows = time.time(), []
+    for process in psutil.process_iter(_FIELDS):
+        facts = process.info
+        started = facts["create_time"] or now
+        cpu = 100 * sum((facts["cpu_times"] or ())[:2]) / max(now - started, 1)
+        megabytes = facts["memory_info"].rss >> 20 if facts["memory_info"] else 0
+        row = (
+            f"{facts['pid']} {facts['ppid']} {facts['username']} {facts['status']} {cpu:.0f}% {megabytes}MB "
+            f"{datetime.fromtimestamp(started):%Y-%m-%dT%H:%M} {_masked(facts['cmdline'] or []) or facts['name']}"
+        )
+        rows.append((round(cpu), megabytes, row))
+    shown = fitting((row for *_, row in sorted(rows, reverse=True)), room - NOTE_ROOM)
+    note = [f"[Left out: {len(rows) - len(shown)} that use less.]"] if len(shown) < len(rows) else []
+    text = "\n".join(["pid parent user state cpu memory started command", *shown, *note])
+    return Shown(text, counted(len(rows), "process", "processes"))
+
+
+def _masked(arguments: list[str]) -> str:
+    words = [
+        "***" if _SECRET_FLAG.fullmatch(before) else _SECRET_VALUE.sub(r"\1***", word[:1000])
+        for before, word in zip(["", *arguments], arguments[:100], strict=False)
+    ]
+    return excerpt(" ".join(" ".join(words).split()), 200)
