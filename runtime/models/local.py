@@ -1,0 +1,113 @@
+"""The provider `local`: a small model that runs on this computer, in a child process."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import IO, NoReturn
+
+import trio
+from attrs import field, frozen
+
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.models.messages import Endpoint, Json, Model, Progress
+from ivralo.runtime.models.weights import find_weights
+from ivralo.runtime.resources import open_nursery
+
+WINDOW = 16_384
+LIMITS = "free and private, but slow on a CPU, and fit for reading and small edits only"
+
+
+@frozen
+class Engine:
+    base_url: str
+    """Ends in `/v1`, under which it serves `chat/completions`, `messages` and `responses`."""
+    api_key: str = field(repr=False)
+    window: int
+
+
+def describe(home: Path) -> str:
+    """What choosing `local` means, in one line."""
+    if weights := find_weights("", home):
+        return f"already downloaded ({weights.name}, {weights.stat().st_size / 1e9:.1f} GB); {LIMITS}"
+    return f"downloads 2.5 GB once (6.2 GB if the hub offers only the second choice); {LIMITS}"
+
+
+@asynccontextmanager
+async def open_model(
+    name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
+) -> AsyncIterator[Model]:
+    from ivralo.runtime.models.chat import ChatModel
+
+    async with open_engine(name, endpoint, home, progress) as engine:
+        full_name = f"local:{name}" if name else "local"
+        yield ChatModel(full_name, "local", engine.base_url, engine.api_key, engine.window)
+
+
+@asynccontextmanager
+async def open_engine(
+    name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
+) -> AsyncIterator[Engine]:
+    """Download the model if need be, and serve it. Should the engine die, the block ends with a `Problem`.
+
+    `name` is empty for the default, else `OWNER/REPOSITORY[:QUANTISATION]` or a GGUF file.
+    """
+    await trio.to_thread.run_sync(find_weights, name, home)  # A wrong name is a usage error, so raise it here.
+    key = secrets.token_urlsafe(32)
+    settings = {"name": name, "home": str(home), "key": key, "window": endpoint.window or WINDOW}
+    with tempfile.TemporaryFile() as log:
+        async with _open_process(log) as process, open_nursery() as nursery:
+            assert process.stdin
+            await process.stdin.send_all(json.dumps(settings).encode() + b"\n")
+            ready = await _wait_ready(process, log, progress)
+            nursery.start_soon(_wait_failed, process, log)
+            yield Engine(api_key=key, **ready)
+            nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _open_process(log: IO[bytes]) -> AsyncIterator[trio.Process]:
+    process = await trio.lowlevel.open_process(
+        [sys.executable, "-P", "-m", "ivralo.runtime.models.engine"],  # -P: import nothing from the workspace.
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=log,
+        start_new_session=True,  # Ctrl+C is for ivralo to handle.
+    )
+    try:
+        yield process
+    finally:
+        process.kill()  # Whatever it was writing is safe to cut off.
+        with trio.CancelScope(shield=True):
+            await process.wait()
+            assert process.stdio
+            await process.stdio.aclose()
+
+
+async def _wait_ready(process: trio.Process, log: IO[bytes], progress: Callable[[Progress], None]) -> Json:
+    assert process.stdout
+    rest = b""
+    async for data in process.stdout:
+        *lines, rest = (rest + data).split(b"\n")
+        for line in lines:
+            match json.loads(line):
+                case {"progress": step}:
+                    progress(Progress(**step))
+                case {"problem": message}:
+                    raise Problem(message)
+                case {"ready": ready}:
+                    return dict(ready)
+    await _wait_failed(process, log)
+
+
+async def _wait_failed(process: trio.Process, log: IO[bytes]) -> NoReturn:
+    status = await process.wait()
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 300))
+    last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    cause = "it was killed, perhaps for lack of memory" if status == -9 else last_words or f"exit status {status}"
+    raise Problem(f"the local model's engine stopped: {cause}")

@@ -1,0 +1,47 @@
+"""Which weights a name stands for, and where they are kept."""
+
+import re
+from pathlib import Path
+
+from attrs import frozen
+
+from ivralo.runtime.errors import UsageProblem
+
+CONVERTED = ".converted.gguf"
+
+
+@frozen
+class Source:
+    """A model on the hub."""
+
+    repository: str
+    quantisation: str = ""
+
+    def path(self, home: Path, suffix: str) -> Path:
+        stem = self.repository.replace("/", "--") + (f"@{self.quantisation}" if self.quantisation else "")
+        return home / "models" / (stem + suffix)
+
+    def find(self, home: Path) -> Path | None:
+        """The finished weights. They get their name in one step, so a file that is found is whole."""
+        return next((path for suffix in (".gguf", CONVERTED) if (path := self.path(home, suffix)).is_file()), None)
+
+
+DEFAULTS = (Source("Qwen/Qwen3-4B-GGUF"), Source("HuggingFaceTB/SmolLM3-3B"))
+"""Best first. The next is tried when the hub does not offer one."""
+
+
+def find_weights(name: str, home: Path) -> Path | None:
+    """The file that `local:NAME` runs, or None if it has yet to be downloaded."""
+    if name.lower().endswith(".gguf"):
+        if not (file := Path(name).expanduser()).is_file():
+            raise UsageProblem(f"there is no model file {file}")
+        return file
+    return next(filter(None, (source.find(home) for source in sources(name))), None)
+
+
+def sources(name: str) -> tuple[Source, ...]:
+    if not name:
+        return DEFAULTS
+    if match := re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?::(\w+))?", name, re.ASCII):
+        return (Source(match[1], (match[2] or "").upper()),)
+    raise UsageProblem(f"local:{name} names no model; use local, local:OWNER/REPOSITORY[:Q8_0] or local:FILE.gguf")
