@@ -6,13 +6,13 @@ from datetime import datetime
 
 import psutil
 
-from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, counted, excerpt, fitting
+from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, excerpt, fitting
 
 _FIELDS = ["pid", "ppid", "username", "status", "create_time", "cpu_times", "memory_info", "name", "cmdline"]
 _SECRET_WORD = r"(?:passw|secret|token|key|auth|credential)[\w-]{0,30}"
 _SECRET_FLAG = re.compile(rf"-[\w-]{{0,40}}{_SECRET_WORD}", re.IGNORECASE)
 _SECRET_VALUE = re.compile(
-    rf"""({_SECRET_WORD}(?:["']?[=:]\s*(?:(?:bearer|basic|token)\s+)?|\s+)|://[^/\s:@]*:(?=\S*@))[^\s@]+""",
+    rf"""({_SECRET_WORD}(?:["']?[=:]\s*(?:(?:bearer|basic|token)\s+)?|\s+)|(://)[^/\s:@]*:)(?(2)\S+(?=@)|\S+)""",
     re.IGNORECASE,
 )
 
@@ -33,7 +33,7 @@ def list_processes(room: int) -> Shown:
     shown = fitting((row for *_, row in sorted(rows, reverse=True)), room - NOTE_ROOM)
     note = [f"[Left out: {len(rows) - len(shown)} that use less.]"] if len(shown) < len(rows) else []
     text = "\n".join(["pid parent user state cpu memory started command", *shown, *note])
-    return Shown(text, counted(len(rows), "process", "processes"))
+    return Shown(text, f"{len(rows):,} running")
 
 
 def _masked(arguments: list[str]) -> str:

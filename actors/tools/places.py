@@ -38,9 +38,12 @@ def is_shared(agent: Agent, place: Path) -> bool:
 async def why_private(agent: Agent, place: Path) -> str:
     """Why reading `place` is not the agent's by right; empty if it is."""
     if not is_shared(agent, place):
-        return (
-            f"{place} is {'in the data folder of ivralo' if agent.checkout.in_home(place) else 'outside the checkout'}"
-        )
+        if agent.checkout.in_home(place):
+            return f"{place} is ivralo's own data"
+        # Models often put a slash or an invented folder before a relative path.
+        tails = (Path(*place.parts[start:]) for start in range(1, len(place.parts)))
+        meant = next((tail for tail in tails if os.path.lexists(agent.checkout.root / tail)), None)
+        return f"{place} is outside the checkout" + (f", whose own file is named {meant}" if meant else "")
     if await is_secret(agent.checkout, place):
         return f"{agent.checkout.name(place)} is an untracked secrets file"
     return ""

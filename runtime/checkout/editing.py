@@ -4,7 +4,8 @@ import codecs
 import io
 import os
 import re
-from itertools import islice
+from itertools import compress, count, islice
+from operator import ne
 from pathlib import Path
 
 from attrs import frozen
@@ -70,9 +71,14 @@ def replaced(data: bytes, old: str | None, new: str) -> bytes:
 def _narrowed(seen: str, change: Replacement) -> Replacement:
     """Without what it leaves the same at either end, so that those bytes are not touched."""
     old, new = seen[change.start : change.end], change.text
-    head = len(os.path.commonprefix([old, new]))
-    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = _alike(old, new)
+    tail = _alike(old[head:][::-1], new[head:][::-1])
     return Replacement(change.start + head, change.end - tail, new[head : len(new) - tail])
+
+
+def _alike(one: str, other: str) -> int:
+    """How many characters they share at the start."""
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
 
 
 def _raw_offset(raw: str, seen: str, offset: int) -> int:

@@ -11,8 +11,9 @@ from attrs import frozen
 from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.checkout.git import GitError
 from ivralo.runtime.checkout.secrets import has_secret_name, is_tracked
-from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, counted, cut, excerpt, fitting
+from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, cut, excerpt, fitting
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.text import count
 
 _PATCH = (
     *("--patch", "--find-renames", "--relative", "--no-color", "--no-ext-diff", "--no-textconv"),
@@ -35,7 +36,7 @@ class History:
         arguments = ("--short", "--branch", "--ignore-submodules=dirty", "--untracked-files=normal")
         branch, *changes = (await self._text("status", *arguments, "--", *self.paths, limit=4 << 20)).splitlines()
         text = "\n".join([f"Branch: {branch.removeprefix('## ')}", *(changes or ["No uncommitted changes."])])
-        return Shown(self._cut(text), counted(len(changes), "change") if changes else "clean")
+        return Shown(self._cut(text), count(len(changes), "change") if changes else "clean")
 
     async def diff(self, ref: str) -> Shown:
         revisions = await self._revisions(ref)
@@ -62,7 +63,7 @@ class History:
         patches = (await self._patch("log", "--format=%n%x00commit %h %s", "-5", "-U2", *walk)).split("\n\0")[1:]
         if recent := fitting(patches, min(_PATCH_ROOM, self.room - len(text) - NOTE_ROOM)):
             text += "\n\nThe newest changes (view=show gives any other):\n" + "\n".join(recent).rstrip()
-        return Shown(text, counted(len(rows), "commit"))
+        return Shown(text, count(len(rows), "commit"))
 
     async def show(self, ref: str) -> Shown:
         commit = await self._commit(ref)
@@ -88,7 +89,7 @@ class History:
         rows = fitting((excerpt(line, 300) for line in lines), self.room - NOTE_ROOM)
         more = len(rows) < len(lines) or len(text) > self.room
         note = [f"[More lines may follow. Go on with path={self.paths[0]}:{first + len(rows)}]"] if more else []
-        return Shown("\n".join(rows + note), counted(len(rows), "line"))
+        return Shown("\n".join(rows + note), count(len(rows), "line"))
 
     def _one_file(self) -> str:
         if not self.paths or (self.checkout.root / self.paths[0]).is_dir():

@@ -14,8 +14,9 @@ from attrs import Factory, define
 
 from ivralo.runtime.checkout.checkout import Checkout, names_git
 from ivralo.runtime.checkout.git import Git, Output
-from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, counted, fitting, in_thread
+from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, fitting, in_thread
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.text import count
 
 _LIST = ("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
 _CLUTTER = [f"--exclude={name}/" for name in ("node_modules", ".venv", "__pycache__", ".hg", ".svn")]
@@ -103,7 +104,7 @@ def show_listing(files: Files, prefix: str, glob: str, room: int) -> Shown:
             break
         rows = deeper
     lines = fitting((prefix + row for row in rows[:_MOST_ROWS]), room - NOTE_ROOM)
-    summary = ("over " if files.cut else "") + counted(len(names), "file")
+    summary = ("over " if files.cut else "") + count(len(names), "file")
     if files.cut or len(lines) < len(rows) or rows != names:
         lines.append(f"[{summary} in all. To see the rest, give a subfolder or a glob.]")
     return Shown("\n".join(lines) or f"No files{' match' if glob else ''}. Ignored files are not listed.", summary)
@@ -112,7 +113,7 @@ def show_listing(files: Files, prefix: str, glob: str, room: int) -> Shown:
 def _folded(names: list[str], depth: int) -> list[str]:
     trio.from_thread.check_cancelled()
     groups = Counter("/".join(name.split("/")[:depth]) + "/" * (name.count("/") >= depth) for name in names)
-    return [f"{name} ({counted(size, 'file')})" if name.endswith("/") else name for name, size in groups.items()]
+    return [f"{name} ({count(size, 'file')})" if name.endswith("/") else name for name, size in groups.items()]
 
 
 def _glob_patterns(glob: str) -> list[list[str]]:

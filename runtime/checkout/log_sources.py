@@ -13,8 +13,9 @@ from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.checkout.git import open_program
 from ivralo.runtime.checkout.logs import LogReader
 from ivralo.runtime.checkout.secrets import looks_secret
-from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, counted, excerpt, fitting, in_thread
+from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, excerpt, fitting, in_thread
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.text import count
 
 _SECONDS = 30
 _OUTPUT_BYTES = 256 << 20
@@ -44,7 +45,7 @@ def list_folder(place: Path, name: str, room: int) -> Shown:
     shown = fitting(rows, room - NOTE_ROOM)
     note = [f"[Left out: {len(entries) - len(shown)} older ones.]"] if len(shown) < len(entries) else []
     text = "\n".join(["That is a folder. Give one of these as source:", *shown, *note])
-    return Shown(text, counted(len(entries), "file"))
+    return Shown(text, count(len(entries), "file"))
 
 
 async def find_logs(checkout: Checkout) -> list[str]:

@@ -15,8 +15,9 @@ from typing import Any, BinaryIO
 
 from ivralo.runtime.checkout.opening import open_file
 from ivralo.runtime.checkout.patterns import LinePattern
-from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, blocks, counted, excerpt, fitting, require_text
+from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, blocks, excerpt, fitting, require_text
 from ivralo.runtime.checkout.timestamps import time_of
+from ivralo.runtime.text import count
 
 _UNPACKERS: dict[str, Callable[[BinaryIO], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEGMENT = 4 << 20
@@ -137,10 +138,8 @@ class LogReader:
             lines.append("[Earlier lines are left out. Give a pattern or until to see them.]")
         elif left := self._total - len(rows):
             first = f" The first is: {excerpt(self._earliest, 200)}" if self._whole else ""
-            lines.append(f"[Left out: {counted(left, 'earlier line')}. Give a pattern or until to see them.{first}]")
+            lines.append(f"[Left out: {count(left, 'earlier line')}. Give a pattern or until to see them.{first}]")
         for index, (name, line) in enumerate(rows):
             lines += [line] if index and rows[index - 1][0] == name else [f"{name}:", line]
-        summary = counted(len(rows), "line") + (
-            f" of {self._total:,}" if self._whole and self._total > len(rows) else ""
-        )
+        summary = count(len(rows), "line") + (f" of {self._total:,}" if self._whole and self._total > len(rows) else "")
         return Shown("\n".join((lines or ["No lines match."]) + notes), summary)

@@ -1,6 +1,5 @@
 """Finding the place that a quote means, although a model may get its spacing wrong. All text here ends lines in LF."""
 
-import os
 import re
 from itertools import accumulate
 
@@ -117,7 +116,7 @@ def _moved(indent: str, known: dict[str, str]) -> str | None:
         return indent.replace("    ", "\t")
     base = min(known, key=len)
     shifted_alike = all(meant == known[base] + given[len(base) :] for given, meant in known.items())
-    if not shifted_alike or os.path.commonprefix([indent, base]) not in (indent, base):
+    if not shifted_alike or not (indent.startswith(base) or base.startswith(indent)):
         return None
     width = len(known[base]) + len(indent) - len(base)
     result = (known[base] + indent[len(base) :])[:width]

@@ -8,8 +8,9 @@ from typing import BinaryIO
 from attrs import frozen
 
 from ivralo.runtime.checkout.opening import open_file
-from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, blocks, counted, require_text
+from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, blocks, require_text
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.text import count
 
 LARGEST_EDIT = 16 << 20
 
@@ -43,7 +44,7 @@ def read_page(place: Path, name: str, first: int, limit: int, room: int) -> Page
         return Page(f"{text[: room - NOTE_ROOM]}\n[{note}]", f"part of line {first}", first, first - 1, False, digest)
     if not at_end:
         text += f"\n[More lines follow. Go on with offset={last + 1}.]"
-    summary = counted(last, "line") if first == 1 and at_end else f"lines {first}-{last}"
+    summary = count(last, "line") if first == 1 and at_end else f"lines {first}-{last}"
     return Page(text or "[The file is empty.]", summary, first, last, at_end, digest)
 
 
@@ -63,5 +64,5 @@ def _numbered_lines(file: BinaryIO, name: str, first: int, limit: int, room: int
                 shown.append(row)
         passed += ends
     if not shown and first > 1:
-        raise Problem(f"{name} has only {counted(passed + unfinished, 'line')}: give a smaller offset")
+        raise Problem(f"{name} has only {count(passed + unfinished, 'line')}: give a smaller offset")
     return shown, True

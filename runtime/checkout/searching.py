@@ -9,8 +9,9 @@ import trio
 from ivralo.runtime.checkout.opening import open_file
 from ivralo.runtime.checkout.patterns import LinePattern
 from ivralo.runtime.checkout.secrets import looks_secret
-from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, blocks, counted, excerpt, require_text
+from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, blocks, excerpt, require_text
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.text import count
 
 _MOST_MATCHES = 200
 _WIDTH = 300
@@ -36,12 +37,12 @@ def search(source: str, folder: Path, files: Mapping[str, bool], prefix: str, ro
     except TimeoutError:
         notes.append(f"[Stopped after {_SECONDS} s, with the rest not searched. Narrow the path.]")
     if skipped:
-        notes.append(f"[Not searched, as binary, UTF-16, secret or unreadable: {counted(len(skipped), 'file')}.]")
+        notes.append(f"[Not searched, as binary, UTF-16, secret or unreadable: {count(len(skipped), 'file')}.]")
     if not rows:
-        searched = counted(len(files) - len(skipped), "file")
+        searched = count(len(files) - len(skipped), "file")
         nothing = f"No matches in {searched}. An ignored file is searched only when it is the path."
         return Shown("\n".join([nothing, *notes]), "no matches")
-    summary = f"{counted(len(rows), 'match', 'matches')} in {counted(len(found), 'file')}"
+    summary = f"{count(len(rows), 'line')} in {count(len(found), 'file')}"
     return Shown("\n".join(rows + notes), summary)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, TypeVar
 
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
 from ivralo.runtime.errors import Problem
 
@@ -18,9 +18,14 @@ _LONGEST_PIECE = 1 << 20
 _OVERLAP = 1024
 
 
+def _encodable(text: str) -> str:
+    # A file's name need not be UTF-8.
+    return text.encode(errors="replace").decode()
+
+
 @frozen
 class Shown:
-    text: str
+    text: str = field(converter=_encodable)
     summary: str
 
 
@@ -73,7 +78,3 @@ def excerpt(line: str, width: int, around: int = 0) -> str:
         return line
     start = max(0, min(around - width // 3, len(line) - width))
     return f"{'…' if start else ''}{line[start : start + width]}{'…' if start + width < len(line) else ''}"
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
