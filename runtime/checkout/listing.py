@@ -12,7 +12,7 @@ from pathlib import Path
 import trio
 from attrs import Factory, define
 
-from ivralo.runtime.checkout.checkout import Checkout, names_git
+from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.checkout.git import Git, Output
 from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, fitting, in_thread
 from ivralo.runtime.errors import Problem
@@ -73,22 +73,22 @@ def _empty_repository() -> Iterator[Path]:
 def _gather(checkout: Checkout, folder: Path, prefix: str, output: Output, files: Files) -> list[str]:
     """Adds the entries that exist to `files`, and gives those that are repositories of their own."""
     nested = []
-    hide_home = not checkout.in_home(folder)
+    # Plain strings, because Path objects would take most of the time in a large tree.
+    base = os.path.join(folder, "")
+    home = None if checkout.in_home(folder) else f"{checkout.home}/".casefold()
     for entry in output.names:
         trio.from_thread.check_cancelled()
         name = prefix + entry[2:].rstrip("/")
-        place = folder / name
-        if entry[2:] == "./" or names_git(place.relative_to(checkout.root) if checkout.holds(place) else place):
-            continue
-        if hide_home and checkout.in_home(place):
+        folded = f"{base}{name}/".casefold()
+        if entry[2:] == "./" or "/.git/" in folded or (home and folded.startswith(home)):
             continue
         try:
-            mode = place.lstat().st_mode
+            mode = os.lstat(base + name).st_mode
         except OSError:
             continue
         if not stat.S_ISDIR(mode):
             files.tracked[name] = entry[0] != "?"
-        elif (place / ".git").exists() and place.resolve() == place:
+        elif (folder / name / ".git").exists() and (folder / name).resolve() == folder / name:
             nested.append(name)
     return nested
 
@@ -118,7 +118,8 @@ def _folded(names: list[str], depth: int) -> list[str]:
 
 def _glob_patterns(glob: str) -> list[list[str]]:
     """One list of segments for each choice among `{a,b}`. Without a slash, a glob matches at any depth."""
-    pending, patterns = [glob.removeprefix("./")], []
+    pending = [glob.removeprefix("./")]
+    patterns: list[list[str]] = []
     while pending:
         if len(glob) > 1000 or len(pending) + len(patterns) > 256:
             raise Problem("that glob is too long or has too many choices: give a simpler one, such as *.py")

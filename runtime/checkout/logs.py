@@ -25,6 +25,7 @@ _LOOK_BACK = 1 << 16
 _MOST_LINES = 200
 _WIDTH = 1000
 _SECONDS = 30
+_DAY = 86400
 
 
 class LogReader:
@@ -62,8 +63,9 @@ class LogReader:
         written = datetime.fromtimestamp(status.st_mtime)
         file.seek(0)
         if unpack:
-            with unpack(file) as unpacked:
-                if self._wants_more():
+            # Its lines are no newer than the file, give or take a time zone.
+            if status.st_mtime + _DAY >= self._since and self._wants_more():
+                with unpack(file) as unpacked:
                     self._scan(blocks(unpacked), name, written, None)
             return
         # A log that was truncated while open starts with a run of NULs.

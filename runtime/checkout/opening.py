@@ -5,8 +5,8 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from ivralo.runtime.errors import Problem
 
@@ -28,7 +28,7 @@ def open_folder(place: Path, create: bool = False) -> Iterator[int]:
         os.close(descriptor)
 
 
-def open_file(place: Path) -> BinaryIO:
+def open_file(place: Path) -> BufferedReader:
     """A regular file. Anything else raises at once: opening a pipe or a device could wait for ever."""
     with open_folder(place.parent) as folder:
         mode = os.stat(place.name or ".", dir_fd=folder, follow_symlinks=False).st_mode

@@ -35,7 +35,7 @@ def read_page(place: Path, name: str, first: int, limit: int, room: int) -> Page
         # The digest comes first, so a change in between leaves the reader with a stale one, never a newer one.
         file.seek(0)
         small = os.fstat(file.fileno()).st_size <= LARGEST_EDIT
-        digest = hashlib.file_digest(file, "sha256").hexdigest() if small else ""  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, "sha256").hexdigest() if small else ""
         file.seek(0)
         lines, at_end = _numbered_lines(file, name, first, limit, room - NOTE_ROOM)
     text, last = "\n".join(lines), first + len(lines) - 1

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import trio
 
 from ivralo.runtime.checkout.opening import open_file
 from ivralo.runtime.checkout.patterns import LinePattern
-from ivralo.runtime.checkout.secrets import looks_secret
+from ivralo.runtime.checkout.secrets import holds_secret
 from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, blocks, excerpt, require_text
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import count
@@ -52,10 +53,17 @@ def _matches(
     deadline = time.monotonic() + _SECONDS
     for name in sorted(files):
         trio.from_thread.check_cancelled()
-        if not _is_searchable(folder / name, files[name]):
-            skipped.append(name)
-            continue
-        with open_file(folder / name) as file:
+        with ExitStack() as stack:
+            try:
+                file = stack.enter_context(open_file(place := folder / name))
+                require_text(head := file.read(8192), name)
+                searchable = files[name] or not holds_secret(place, head)
+            except (OSError, Problem):
+                searchable = False
+            if not searchable:
+                skipped.append(name)
+                continue
+            file.seek(0)
             start, last = 1, 0
             for block in blocks(file):
                 for index, line, column in pattern.matches(block):
@@ -65,12 +73,3 @@ def _matches(
                 start += block.count("\n")
                 if time.monotonic() > deadline:
                     raise TimeoutError
-
-
-def _is_searchable(place: Path, cleared: bool) -> bool:
-    try:
-        with open_file(place) as file:
-            require_text(file.read(8192), place.name)
-    except (OSError, Problem):
-        return False
-    return cleared or not looks_secret(place)

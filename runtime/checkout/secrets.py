@@ -25,11 +25,15 @@ def has_secret_name(path: PurePath) -> bool:
     return bool(_NAMES.search(str(path))) and not path.name.lower().endswith(_HARMLESS)
 
 
-def looks_secret(place: Path) -> bool:
+def holds_secret(place: Path, head: bytes) -> bool:
     """By its name, or by a private key near its start."""
+    return has_secret_name(place) or bool(_PRIVATE_KEY.search(head, 0, 4096))
+
+
+def looks_secret(place: Path) -> bool:
     try:
         with open_file(place) as file:
-            return has_secret_name(place) or bool(_PRIVATE_KEY.search(file.read(4096)))
+            return holds_secret(place, file.read(4096))
     except (OSError, Problem):
         return False
 

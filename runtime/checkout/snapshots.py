@@ -26,7 +26,7 @@ def version_of(path: Path) -> str | None:
     if (mode := _mode_of(path)) is None:
         return None
     with _open(path, mode) as source:
-        return f"{mode:o}-{hashlib.file_digest(source, 'sha256').hexdigest()}"  # type: ignore[arg-type]
+        return f"{mode:o}-{hashlib.file_digest(source, 'sha256').hexdigest()}"
 
 
 @frozen
@@ -115,7 +115,7 @@ def _mode_of(path: Path) -> int | None:
     return mode
 
 
-def _open(path: Path, mode: int) -> BinaryIO:
+def _open(path: Path, mode: int) -> io.BytesIO | io.BufferedReader:
     return io.BytesIO(os.fsencode(os.readlink(path))) if stat.S_ISLNK(mode) else path.open("rb")
 
 
