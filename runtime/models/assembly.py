@@ -2,13 +2,14 @@
 
 import json
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from typing import Any
 
 from attrs import Factory, define
 
 from ivralo.runtime.models.failures import failure
-from ivralo.runtime.models.history import canonical, claim_id
+from ivralo.runtime.models.history import canonical, claim_id, portable, well_formed
 from ivralo.runtime.models.messages import Assistant, Call, Json, ModelError, Reply, Transient, Usage
 
 MAX_EVENT = 16 * 2**20
@@ -16,7 +17,7 @@ MAX_STREAM = 256 * 2**20
 """Every token comes wrapped in some 300 bytes, so the longest real replies take about 40 MiB."""
 
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
-_decode = json.JSONDecoder(strict=False).decode
+_decode_start = json.JSONDecoder(strict=False).raw_decode
 
 
 @define
@@ -46,7 +47,8 @@ class Assembler(ABC):
         """Nothing more will come."""
         self._size = 0
         self._unfinished = bytearray()
-        self._kind = ""
+        self._held = bytearray()
+        self._failing = False
 
     @abstractmethod
     def take(self, event: Json) -> None:
@@ -57,12 +59,14 @@ class Assembler(ABC):
         """What must go back to this model along with the reply."""
 
     def feed(self, data: bytes) -> str:
-        """Take the next bytes, split anywhere, and return the text that they add to the answer."""
+        """Take the next bytes, split anywhere, or none at the end. Returns the text that they add to the answer."""
         self._size += len(data)
-        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        if self._size > MAX_STREAM or len(self._unfinished) > MAX_EVENT:
+        if self._size > MAX_STREAM or len(self._unfinished) + len(self._held) > MAX_EVENT:
             limits = f"{MAX_STREAM >> 20} MiB, or {MAX_EVENT >> 20} MiB in one event"
             raise ModelError(f"the reply is larger than {limits}. Check the server")
+        data = data or b"\n\n"
+        # A last CR may be half of a CRLF.
+        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         if not end:
             self._unfinished += data
             return ""
@@ -71,33 +75,47 @@ class Assembler(ABC):
         known = len(self.text)
         try:
             for line in lines:
-                if line and not self.done:
-                    self._take_line(line.decode("utf-8", "replace"))
+                if (line or self._held) and not self.done:
+                    self._take_line(line)
         except _MISSHAPEN as error:
             raise _misshapen(error) from None
         return well_formed("".join(self.text[known:]))
 
-    def _take_line(self, line: str) -> None:
-        line = line.removeprefix("\ufeff")
-        if line.startswith("data:"):
-            self._take_data(line[5:].strip())
-        elif line.startswith("{"):
-            self._take_data(line)
-        elif line.startswith("event:"):
-            self._kind = line[6:].strip()
+    def _take_line(self, line: bytes) -> None:
+        """Most events are one line of JSON, and are taken at once. Any other is held until a blank line."""
+        line = line.removeprefix(BOM_UTF8)
+        if self._held:
+            if not line:
+                self._take_held()
+            elif not line.startswith((b":", b"event:", b"id:")):
+                self._held += b"\n" + line.removeprefix(b"data:")
+        elif line.startswith((b"data:", b"{")):
+            data = line.removeprefix(b"data:").strip()
+            try:
+                event = _decode(data)
+            except ValueError:
+                if data == b"[DONE]":
+                    self.done = self.whole = True
+                else:
+                    self._held += data
+            else:
+                self._take_event(event)
+        elif line.startswith(b"event:"):
+            self._failing = line[6:].strip() == b"error"
 
-    def _take_data(self, data: str) -> None:
-        if not data:
-            return
-        kind, self._kind = self._kind, ""
-        if data == "[DONE]":
-            self.done = self.whole = True
-            return
+    def _take_held(self) -> None:
+        data = bytes(self._held).strip()
+        self._held.clear()
         try:
             event = _decode(data)
         except ValueError:
-            raise (failure(data) if kind == "error" else Transient("the stream held a broken event")) from None
-        if kind == "error" or event.get("error") or event.get("type") == "error" or event.get("object") == "error":
+            if self._failing:
+                raise failure(data.decode(errors="replace")) from None
+            raise Transient("the stream held a broken event") from None
+        self._take_event(event)
+
+    def _take_event(self, event: Json) -> None:
+        if self._failing or event.get("error") or event.get("type") == "error" or event.get("object") == "error":
             raise failure(event)
         self.take(event)
 
@@ -110,7 +128,7 @@ class Assembler(ABC):
             calls = _calls(
                 [d for d in self.drafts[:-1] if canonical("".join(d.arguments))] if self.cut else self.drafts
             )
-            message = Assistant(well_formed("".join(self.text)), calls, self.model, self.payload())
+            message = Assistant(well_formed("".join(self.text)), calls, self.model, portable(self.payload()))
         except _MISSHAPEN as error:
             raise _misshapen(error) from None
         if not (calls or message.text.strip() or self.cut or self.may_be_empty):
@@ -119,10 +137,24 @@ class Assembler(ABC):
         return Reply(message, self.usage, self.cut)
 
 
+def _decode(data: bytes) -> Any:
+    """`json.loads` for stripped bytes, at half its cost."""
+    text = data.decode("utf-8", "replace")
+    value, end = _decode_start(text)
+    if end < len(text):
+        raise ValueError("more follows")
+    return value
+
+
 def _calls(drafts: Sequence[Draft]) -> tuple[Call, ...]:
     taken: set[str] = set()
     return tuple(
-        Call(claim_id(well_formed(draft.id), taken), well_formed(draft.name), arguments.strip() or "{}", draft.payload)
+        Call(
+            claim_id(well_formed(draft.id), taken),
+            well_formed(draft.name),
+            arguments.strip() or "{}",
+            portable(draft.payload),
+        )
         for draft in drafts
         if (arguments := well_formed("".join(draft.arguments))) or draft.name
     )
@@ -147,8 +179,3 @@ def json_text(value: Any) -> str:
 def count(value: Any) -> int:
     """A number of tokens. Nonsense counts as none, as it must neither lose the reply nor refund the budget."""
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else 0
-
-
-def well_formed(text: str) -> str:
-    """Joins the halves of a character that came in two events, and replaces a half that stands alone."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import sys
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import cache
@@ -111,7 +112,9 @@ async def _secured(stream: trio.abc.Stream, address: Address) -> trio.abc.Stream
 
 @cache
 def _tls_context() -> ssl.SSLContext:
-    if os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
+    # On Linux truststore finds the same file as OpenSSL does, but reads it anew for every connection.
+    found = sys.platform == "linux" and ssl.get_default_verify_paths().cafile
+    if found or os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
         return ssl.create_default_context()
     import truststore
 

@@ -56,6 +56,8 @@ def failure(document: Any, status: int | None = None, headers: Mapping[str, str]
         return ModelError(
             f"the key was refused: {said}. Set IVRALO_API_KEY, or the provider's variable, to a valid one"
         )
+    if "requires more system memory" in words:
+        return ModelError(f"{said}. Lower context_window, or choose a smaller model")
     passing = status is None or status in (402, 408, 409, 429) or (status >= 500 and status != 501)
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
         return Transient(f"{'rate limit' if status == 429 else 'server error'}: {said}", wait)

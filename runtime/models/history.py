@@ -1,11 +1,14 @@
 """Makes any history, whoever wrote it, one that a strict server accepts."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Result, User
 
+MAX_DEPTH = 64
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
@@ -44,9 +47,25 @@ def canonical(arguments: str) -> str | None:
     """The arguments as strict JSON, or None if they are not an object."""
     try:
         value = json.loads(arguments, strict=False)
-        return json.dumps(value, ensure_ascii=False, allow_nan=False) if isinstance(value, dict) else None
+        return json.dumps(portable(value), ensure_ascii=False) if isinstance(value, dict) else None
     except (ValueError, RecursionError):
         return None
+
+
+def portable(value: Any, depth: int = 0) -> Any:
+    """A JSON value that any store or server takes. Raises ValueError if it is too deep or holds NaN or infinity."""
+    if depth > MAX_DEPTH or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError("not portable JSON")
+    if isinstance(value, dict):
+        return {well_formed(key): portable(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list):
+        return [portable(each, depth + 1) for each in value]
+    return well_formed(value) if isinstance(value, str) else value
+
+
+def well_formed(text: str) -> str:
+    """Joins the halves of a character that came in two events, and replaces a half that stands alone."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def claim_id(wanted: str, taken: set[str]) -> str:

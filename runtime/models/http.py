@@ -22,6 +22,8 @@ class Response:
         self.ended = False
         self.reusable = False
         self._stream = stream
+        self._framing = 0
+        """Bytes received since the last of the body."""
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
         self._parser = httptools.HttpResponseParser(self)
@@ -38,11 +40,10 @@ class Response:
             self.ended, self.reusable = True, self._parser.should_keep_alive()
 
     async def read_head(self) -> None:
-        size = 0
         while not self.status:
-            if self.ended or size > MAX_HEAD:
+            if self.ended:
                 raise trio.BrokenResourceError("no response")
-            size += await self._receive()
+            await self._receive()
 
     async def read(self) -> bytes:
         """All of the body that has arrived since the last call, or nothing at its end."""
@@ -58,14 +59,16 @@ class Response:
             body += data
         return bytes(body[:size])
 
-    async def _receive(self) -> int:
+    async def _receive(self) -> None:
         if not (data := await self._stream.receive_some(65536)):
             self.ended = True
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             raise trio.BrokenResourceError("the answer is not valid HTTP") from None
-        return len(data)
+        self._framing = 0 if self._pieces else self._framing + len(data)
+        if self._framing > MAX_HEAD:
+            raise trio.BrokenResourceError("the answer's headers do not end")
 
 
 async def exchange(stream: trio.abc.Stream, line: str, headers: Mapping[str, str], body: bytes = b"") -> Response:

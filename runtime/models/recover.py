@@ -7,8 +7,8 @@ from typing import Any
 
 from attrs import evolve
 
-from ivralo.runtime.models.assembly import json_text, well_formed
-from ivralo.runtime.models.history import claim_id
+from ivralo.runtime.models.assembly import json_text
+from ivralo.runtime.models.history import claim_id, well_formed
 from ivralo.runtime.models.messages import Call, Reply, Request
 
 _WRAPPING = re.compile(

@@ -33,9 +33,14 @@ class Backoff:
         failures = 0
         while True:
             await self.wait(notify)
+            started = trio.current_time()
             try:
                 result = await attempt()
             except Transient as error:
+                self._reached |= not isinstance(error, Unreachable)
+                # A server that has never answered is far more likely misnamed or off than restarting.
+                if not self._reached and (failures or trio.current_time() > started + 1):
+                    raise ModelError(str(error)) from None
                 self._pause(error, failures)
                 failures += 1
             else:
@@ -49,10 +54,6 @@ class Backoff:
             await trio.sleep_until(self._until)
 
     def _pause(self, error: Transient, failures: int) -> None:
-        self._reached |= not isinstance(error, Unreachable)
-        # A server that has never answered is far more likely misnamed or off than restarting.
-        if not self._reached and failures:
-            raise ModelError(str(error)) from None
         if failures == len(PAUSES):
             raise ModelError(f"{error} (gave up after {failures + 1} attempts)") from None
         seconds = error.retry_after or PAUSES[failures]

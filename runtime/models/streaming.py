@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager, closing, suppress
 import trio
 
 from ivralo.runtime.models.address import Address
-from ivralo.runtime.models.assembly import Assembler, well_formed
+from ivralo.runtime.models.assembly import Assembler
 from ivralo.runtime.models.client import Client
 from ivralo.runtime.models.failures import refusal
-from ivralo.runtime.models.history import repair
+from ivralo.runtime.models.history import repair, well_formed
 from ivralo.runtime.models.http import Response
 from ivralo.runtime.models.messages import Connection, Json, ModelError, Reply, Request, Transient
 from ivralo.runtime.models.recover import recover_calls
@@ -80,7 +80,7 @@ class _Connection:
                 on_text("")
                 while not assembler.done:
                     data = await response.read()
-                    if text := assembler.feed(data or b"\n"):
+                    if text := assembler.feed(data):
                         on_text(text)
                     if not data:
                         break
