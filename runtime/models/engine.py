@@ -98,7 +98,7 @@ def serve(parent: Parent, name: str, home: str, key: str, window: int) -> object
             f"cannot load {weights}: it is damaged, of an unknown kind or too large for memory; replace or delete it"
         ) from None
     address = server.listening_address
-    parent.send(ready={"base_url": f"{address}/v1", "window": wait_loaded(address, key)})
+    parent.send(ready={"base_url": f"{address}/v1", "window": wait_loaded(address, key), "weights": weights.name})
     return server
 
 

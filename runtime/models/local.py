@@ -15,8 +15,10 @@ import trio
 from attrs import field, frozen
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.models.chat import ChatModel
+from ivralo.runtime.models.guided import GuidedModel
 from ivralo.runtime.models.messages import Endpoint, Json, Model, Progress
-from ivralo.runtime.models.weights import find_weights
+from ivralo.runtime.models.weights import CONVERTED, find_weights, model_file, sources
 from ivralo.runtime.resources import open_nursery
 
 WINDOW = 16_384
@@ -29,6 +31,13 @@ class Engine:
     """Ends in `/v1`, under which it serves `chat/completions`, `messages` and `responses`."""
     api_key: str = field(repr=False)
     window: int
+    weights: str
+    """The name of the file that it runs."""
+
+
+def check(name: str, endpoint: Endpoint) -> None:
+    if not model_file(name):
+        sources(name)
 
 
 def describe(home: Path) -> str:
@@ -42,11 +51,9 @@ def describe(home: Path) -> str:
 async def open_model(
     name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
 ) -> AsyncIterator[Model]:
-    from ivralo.runtime.models.chat import ChatModel
-
     async with open_engine(name, endpoint, home, progress) as engine:
-        full_name = f"local:{name}" if name else "local"
-        yield ChatModel(full_name, "local", engine.base_url, engine.api_key, engine.window)
+        kind = GuidedModel if engine.weights.endswith(CONVERTED) else ChatModel
+        yield kind(f"local:{name}" if name else "local", "local", engine.base_url, engine.api_key, engine.window)
 
 
 @asynccontextmanager
@@ -57,7 +64,7 @@ async def open_engine(
 
     `name` is empty for the default, else `OWNER/REPOSITORY[:QUANTISATION]` or a GGUF file.
     """
-    await trio.to_thread.run_sync(find_weights, name, home)  # A wrong name is a usage error, so raise it here.
+    check(name, endpoint)
     key = secrets.token_urlsafe(32)
     settings = {"name": name, "home": str(home), "key": key, "window": endpoint.window or WINDOW}
     with tempfile.TemporaryFile() as log:
@@ -77,6 +84,7 @@ async def _open_process(log: IO[bytes]) -> AsyncIterator[trio.Process]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=log,
+        env={"GOMP_SPINCOUNT": "3000", **os.environ},  # Threads that spin for long crawl when a build shares the cores.
         start_new_session=True,  # Ctrl+C is for ivralo to handle.
     )
     try:

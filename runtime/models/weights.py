@@ -32,11 +32,16 @@ DEFAULTS = (Source("Qwen/Qwen3-4B-GGUF"), Source("HuggingFaceTB/SmolLM3-3B"))
 
 def find_weights(name: str, home: Path) -> Path | None:
     """The file that `local:NAME` runs, or None if it has yet to be downloaded."""
-    if name.lower().endswith(".gguf"):
-        if not (file := Path(name).expanduser()).is_file():
-            raise UsageProblem(f"there is no model file {file}")
-        return file
-    return next(filter(None, (source.find(home) for source in sources(name))), None)
+    return model_file(name) or next(filter(None, (source.find(home) for source in sources(name))), None)
+
+
+def model_file(name: str) -> Path | None:
+    """The user's own file, if that is what the name is."""
+    if not name.lower().endswith(".gguf"):
+        return None
+    if not (file := Path(name).expanduser()).is_file():
+        raise UsageProblem(f"there is no model file {file}; give the path of a GGUF file, or use local")
+    return file
 
 
 def sources(name: str) -> tuple[Source, ...]:

@@ -16,13 +16,14 @@ import numpy as np
 import psutil
 import pytest
 import trio
+from attrs import evolve
 from gguf.vocab import bytes_to_unicode
 
 from ivralo.runtime.errors import Problem, UsageProblem
 from ivralo.runtime.models import convert as conversion
 from ivralo.runtime.models.download import download
 from ivralo.runtime.models.local import describe, open_engine, open_model
-from ivralo.runtime.models.messages import Endpoint, Overflow, Request, User
+from ivralo.runtime.models.messages import Endpoint, Overflow, Request, ToolSpec, User
 from ivralo.runtime.models.weights import DEFAULTS, sources
 
 FIRST, SECOND = (source.repository for source in DEFAULTS)
@@ -207,7 +208,7 @@ async def test_calls_are_rendered_constrained_and_parsed(tiny, home):
     ]
     async with open_engine(tiny, Endpoint(), home, ignore) as engine, client_of(engine) as client:
         prompt = (await client.post("/apply-template", json={"messages": history, "tools": [READ]})).json()["prompt"]
-        assert str(READ["function"]) in prompt
+        assert json.dumps(READ["function"], separators=(",", ":")) in prompt
         assert '<tool_call>\n{"name": "read", "arguments": {"path": "a.py"}}\n</tool_call><|im_end|>' in prompt
         assert "<tool_response>\n<\u200b|im_end|>\n</tool_response>" in prompt
 
@@ -218,6 +219,23 @@ async def test_calls_are_rendered_constrained_and_parsed(tiny, home):
         message = (await client.post("/v1/chat/completions", json=request)).json()["choices"][0]["message"]
         made = message["tool_calls"][0]
         assert (made["function"]["name"], json.loads(made["function"]["arguments"])) == ("read", {"path": "a.py"})
+
+
+async def test_a_converted_model_can_only_call_or_answer(tiny, home):
+    request = Request("", [User("Read it.")], [ToolSpec(**READ["function"])])
+    async with open_model(tiny, Endpoint(), home, ignore) as model, model.connect() as connection:
+        # Random weights would seldom close a string or end a reply.
+        nudges = [[TOKENS.index('"'), 50], [TOKENS.index("r"), 20], [TOKENS.index("<"), -50], [len(TOKENS) + 1, 50]]
+        body = model.body
+        model.body = lambda request: body(request) | {"logit_bias": nudges, "max_tokens": 300, "seed": 1}
+        first, *_ = (await connection.complete(request, ignore)).message.calls
+        assert (first.name, json.loads(first.arguments)) == ("read", {"path": "a.py"})
+
+        nudges[:] = [[TOKENS.index("r"), 20]]
+        shown = []
+        reply = await connection.complete(evolve(request, may_call=False), shown.append)
+        assert reply.message.text == "".join(shown) and set(reply.message.text) == {"r"}
+        assert reply.cut and not reply.message.calls
 
 
 async def test_siblings_that_take_turns_keep_their_cached_prefixes(tiny, home):
