@@ -108,9 +108,12 @@ def _recorded_worktree(git_dir: Path) -> Path | None:
 
 @asynccontextmanager
 async def open_program(
-    command: Sequence[str | Path], folder: Path, environment: Mapping[str, str], stdin: bytes, error: bytearray
+    command: Sequence[str | Path], folder: Path, environment: Mapping[str, str], stdin: bytes | None, error: bytearray
 ) -> AsyncIterator[trio.Process]:
-    """A running program whose output the caller reads. The end of its error output gathers in `error`."""
+    """A running program whose output the caller reads. The end of its error output gathers in `error`.
+
+    With no `stdin`, its input stays open.
+    """
     try:
         # A session of its own keeps it from prompting on the terminal, and lets us end its children with it.
         process = await trio.lowlevel.open_process(
@@ -124,7 +127,8 @@ async def open_program(
         raise Problem("an argument holds a NUL or a broken character: leave it out") from None
     assert process.stdin and process.stdout and process.stderr
     async with process.stdin, process.stdout, process.stderr, open_nursery() as nursery:
-        nursery.start_soon(_feed, process.stdin, stdin)
+        if stdin is not None:
+            nursery.start_soon(_feed, process.stdin, stdin)
         nursery.start_soon(_gather, process.stderr, error)
         try:
             yield process

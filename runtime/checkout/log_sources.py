@@ -20,6 +20,9 @@ from ivralo.runtime.text import count
 _SECONDS = 30
 _OUTPUT_BYTES = 256 << 20
 _JOURNAL_ENTRIES = 100_000
+_MODEL_KEYS = ("IVRALO_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+# Its input closes even when we are killed, and this then ends the program's process group.
+_TETHER = ("/bin/sh", "-c", 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" 3<&-', "sh")
 
 
 def rotations(place: Path) -> list[Path]:
@@ -76,9 +79,10 @@ def journal(unit: str, since: float, until: float) -> list[str]:
 async def read_program(command: list[str], folder: Path, name: str, reader: LogReader) -> Shown:
     """Filter what a program prints. One that never ends is stopped, and what it printed counts."""
     error, notes, code, lines = bytearray(), [], None, 0
+    environment = {name: value for name, value in os.environ.items() if name not in _MODEL_KEYS}
     with tempfile.TemporaryFile() as output:
         with trio.move_on_after(_SECONDS):
-            async with open_program(command, folder, dict(os.environ), b"", error) as process:
+            async with open_program([*_TETHER, *command], folder, environment, None, error) as process:
                 assert process.stdout
                 async for chunk in process.stdout:
                     await trio.to_thread.run_sync(output.write, chunk)

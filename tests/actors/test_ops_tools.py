@@ -1,9 +1,11 @@
 import gzip
 import os
+import select
 import subprocess
 import sys
 from datetime import datetime, timedelta
 
+import psutil
 import pytest
 
 from tests.support.calling import calls, one
@@ -97,8 +99,6 @@ async def test_a_bad_time_shows_good_ones(workspace):
 
 
 async def test_processes_are_listed_without_their_secrets(workspace, monkeypatch):
-    import psutil
-
     secrets = ["--api-key", "hidden", "TOKEN=hidden", "postgres://me:hidden@db", "Authorization: Bearer hidden"]
     with subprocess.Popen([sys.executable, "-c", "input()", *secrets], stdin=subprocess.PIPE) as child:
         every = psutil.process_iter
@@ -106,3 +106,20 @@ async def test_processes_are_listed_without_their_secrets(workspace, monkeypatch
         text = (await one(workspace, "list_processes")).text
         child.communicate(b"\n")
     assert f"{child.pid} {os.getpid()}" in text and "postgres://me:***@db" in text and "hidden" not in text
+
+
+async def test_a_command_gets_no_model_key(workspace, home, monkeypatch):
+    monkeypatch.setenv("IVRALO_API_KEY", "hidden")
+    (home / "config.toml").write_text('[logs]\nkey = { command = "echo key=$IVRALO_API_KEY" }')
+    assert (await one(workspace, "read_log", source="key")).text == "key:\nkey="
+
+
+def test_a_command_ends_when_ivralo_is_killed(tmp_path):
+    os.mkfifo(tmp_path / "alive")
+    program = (
+        "import trio; from ivralo.runtime.checkout.log_sources import read_program;"
+        "trio.run(read_program, ['sh', '-c', 'exec sleep 60 > alive'], '.', 'quiet', None)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path) as owner, open(tmp_path / "alive") as alive:
+        owner.kill()
+        assert select.select([alive], [], [], 20)[0] and alive.read() == ""
