@@ -14,6 +14,7 @@ Origin = Literal["user", "brief", "tell", "note"]
 """Who wrote a user message: the person, an opener (first message, later message), or ivralo."""
 Source = Literal["web", "account"]
 Taint = frozenset[Source]
+QuestionKind = Literal["edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo"]
 
 
 @frozen
@@ -104,6 +105,13 @@ class Told(Event):
 
 
 @frozen
+class Delivered(Event):
+    """A model accepted a request that held the oldest `tells` of those still undelivered."""
+
+    tells: int
+
+
+@frozen
 class FileChange:
     path: str
     """Relative to the checkout."""
@@ -114,7 +122,7 @@ class FileChange:
 
 @frozen
 class FilesChanged(Event):
-    """An edit, or a patch of this run, was written."""
+    """An edit of this run, or a patch of one that it opened, was written to its checkout."""
 
     changes: tuple[FileChange, ...]
     in_workspace: bool
@@ -168,6 +176,17 @@ class Reported(Event):
     tokens: int
     seconds: float
     undelivered: tuple[str, ...] = ()
+    taint: Taint = frozenset()
+    kept: str | None = None
+    """The path of its worktree, if that was kept."""
+
+
+@frozen
+class Closed(Event):
+    """An instance is no longer open."""
+
+    fate: str
+    """`collected`, `closed by ...` or `ended with ...`."""
 
 
 @frozen
@@ -180,7 +199,7 @@ class Instance:
     label: str
     status: Status | Literal["working"]
     fate: str
-    """For people: `working`, `report ready`, `collected`, `stopped by the user`..."""
+    """For people: `working`, `report ready`, or how it was closed."""
     kept: str | None = None
     """The path of its worktree, if that was kept."""
 
@@ -251,7 +270,7 @@ class Notice(Passing):
 @frozen
 class Question:
     id: int
-    kind: Literal["edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo"]
+    kind: QuestionKind
     heading: str
     """Who asks, for whom."""
     brief: str

@@ -7,12 +7,15 @@ Either method raises `Problem` to give the model an error.
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import attrs
 from attrs import frozen
 
 from ivralo.actors.events import Kind, Source, Taint
+from ivralo.actors.structuring import structure
+from ivralo.actors.tools.schema import describe
+from ivralo.runtime.models.messages import Json, ToolSpec
 
 if TYPE_CHECKING:
     from ivralo.actors.agent import Agent
@@ -49,8 +52,7 @@ class Intent:
     """Why a read is not the agent's by right, such as `/etc/hosts is outside the checkout`."""
     lift: frozenset[str] = frozenset()
     """Account reads that the user must lend."""
-    instances: int = 0
-    """How many instances it opens."""
+    opens_instance: bool = False
 
 
 @frozen
@@ -78,6 +80,8 @@ class Tool:
     """The agent must hold them all."""
     effect: ClassVar[Effect]
     carriers: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder", "colleague"})
+    nests: ClassVar[bool] = False
+    """Held only above the deepest level."""
     reads: ClassVar[Source | None] = None
     """The outside text that any result of it may hold, an error included."""
 
@@ -85,6 +89,14 @@ class Tool:
     def offered(cls, agent: Agent) -> bool:
         """Whether it is of any use to an agent that holds it."""
         return True
+
+    @classmethod
+    def spec(cls, agent: Agent) -> ToolSpec:
+        return describe(cls)
+
+    @classmethod
+    def parse(cls, arguments: Json) -> Self:
+        return structure({key: value for key, value in arguments.items() if value is not None}, cls, forgiving=True)
 
     def subject(self) -> str:
         """The main arguments, for the transcript and the report."""

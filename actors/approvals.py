@@ -1,0 +1,100 @@
+"""Standing approvals, and whether they cover a call. Everything here is pure."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from attrs import frozen
+
+from ivralo.actors.events import QuestionKind
+from ivralo.runtime.errors import UsageProblem
+
+
+@frozen
+class Need:
+    """Something that only a person, or a standing approval, can allow."""
+
+    kind: QuestionKind
+    tool: str | None
+    """The name under which a standing approval covers it. None: it asks every time."""
+    title: str
+    detail: str = ""
+    syntax: str = "text"
+    command: str | None = None
+    confined: bool = False
+    """Whether it can touch nothing but a worktree."""
+    files: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@frozen
+class Asker:
+    run: str
+    lineage: tuple[str, ...]
+    """Its run and those of the coders above it."""
+    read_web: bool
+
+
+@frozen
+class Standing:
+    tool: str | None
+    """None: whatever is confined to `worktree`."""
+    pattern: str | None = None
+    confined_only: bool = False
+    worktree: str | None = None
+    """The run of the coder whose worktree, with its children's, it is limited to."""
+    despite_web: str | None = None
+    """The run in whose dialog it was given, if that said that the run had read the web."""
+
+
+def covered(need: Need, asker: Asker, standings: Sequence[Standing]) -> bool:
+    if need.tool is None:
+        return False
+    fitting = [
+        standing
+        for standing in standings
+        if standing.tool in (need.tool, None)
+        and (need.confined or not standing.confined_only)
+        and (standing.worktree is None or standing.worktree in asker.lineage)
+        and (not asker.read_web or standing.despite_web == asker.run)
+    ]
+    if any(standing.pattern is None for standing in fitting):
+        return True
+    if not fitting or need.command is None:
+        return False
+    from ivralo.actors.patterns import matches
+
+    return matches([standing.pattern for standing in fitting if standing.pattern], need.command)
+
+
+def offers(need: Need, asker: Asker) -> dict[str, tuple[str, list[Standing]]]:
+    """The keys beyond yes and no: what each means, and the standing approvals that it gives."""
+    web = asker.run if asker.read_web else None
+    found: dict[str, tuple[str, list[Standing]]] = {}
+    if need.command is not None:
+        from ivralo.actors.patterns import prefix_patterns
+
+        if patterns := prefix_patterns(need.command):
+            given = [Standing(need.tool, pattern, need.confined, despite_web=web) for pattern in patterns]
+            found["a"] = f"yes to {', '.join(patterns)} for the session", given
+    elif need.tool and need.kind in ("edit", "patch", "git", "mcp"):
+        what = "all edits" if need.tool == "edit_file" else need.tool
+        found["a"] = f"yes to {what} for the session", [Standing(need.tool, despite_web=web)]
+    if need.confined:
+        found["w"] = "yes to all in this worktree", [Standing(None, None, True, asker.run, web)]
+    return found
+
+
+def approval_name(tool: str) -> str:
+    return "edit_file" if tool == "write_file" else tool
+
+
+def parse_standing(rule: str, where: str, tools: Collection[str]) -> Standing:
+    """From `edit_file` or `run_command(uv run pytest *)`."""
+    parts = re.fullmatch(r"([\w-]+)(?:\((.*\S.*)\))?", rule.strip(), re.DOTALL)
+    if not parts or not (parts[1] in tools or parts[1].startswith("mcp__")):
+        raise UsageProblem(
+            f"{where}: no tool is called {rule!r}. Use run_command(PATTERN) or one of: {', '.join(tools)}"
+        )
+    if parts[2] and parts[1] != "run_command":
+        raise UsageProblem(f"{where}: only run_command takes a pattern; write {parts[1]} alone")
+    return Standing(approval_name(parts[1]), parts[2] and parts[2].strip())

@@ -1,0 +1,164 @@
+"""Carrying out the calls of one reply. Each gets exactly one result, however it ends."""
+
+import json
+from collections.abc import Sequence
+from contextvars import ContextVar
+
+import trio
+from attrs import Factory, define
+
+from ivralo.actors.agent import Agent
+from ivralo.actors.events import CallEnded, CallStarted, CallStatus
+from ivralo.actors.gate import Unattended, admit, check_held
+from ivralo.actors.taint import addresses_in
+from ivralo.actors.tools.base import Effect, Outcome, Tool
+from ivralo.runtime.errors import Problem, Refusal, explain, sole
+from ivralo.runtime.models.messages import Call
+from ivralo.runtime.text import clip, one_line
+
+_EXCLUSIVE = (Effect.EDIT, Effect.RUN, Effect.GIT)
+
+
+@define
+class Step:
+    """A call on its way."""
+
+    call: Call
+    tool: Tool | Problem
+    batch: list["Step"]
+    """All the calls of its reply."""
+    placed: trio.Event = Factory(trio.Event)
+    """Set when the next call may start."""
+    ended: trio.Event = Factory(trio.Event)
+
+    @property
+    def effect(self) -> Effect:
+        return self.tool.effect if isinstance(self.tool, Tool) else Effect.NONE
+
+
+current_step: ContextVar[Step] = ContextVar("current_step")
+"""For the tools that set another agent to work: they need their call's id, and let the next call start early."""
+
+
+async def run_calls(agent: Agent, calls: Sequence[Call]) -> None:
+    """Start them in order. A change waits for the reads before it and holds up the rest; an opening holds up the
+    rest until it has its handle."""
+    most = agent.preset.call_limit
+    left = len(calls) if most is None else most - len(agent.record.task.calls)
+    steps: list[Step] = []
+    for index, call in enumerate(calls):
+        tool = _parse(agent, call) if index < left else Refusal(f"the call_limit of {most} is reached")
+        steps.append(Step(call, tool, steps))
+    reads: list[Step] = []
+    try:
+        async with trio.open_nursery() as nursery:
+            for step in steps:
+                while step.effect in _EXCLUSIVE and reads:
+                    await reads.pop().ended.wait()
+                nursery.start_soon(_run_step, agent, step, _begin(agent, step))
+                if step.effect is Effect.READ:
+                    reads.append(step)
+                elif step.effect in (*_EXCLUSIVE, Effect.OPEN) or (isinstance(step.tool, Tool) and step.tool.nests):
+                    await step.placed.wait()
+    finally:
+        answer_the_rest(agent, "the work was stopped before this call began")
+
+
+def answer_the_rest(agent: Agent, why: str) -> None:
+    for call in agent.record.unanswered:
+        agent.emit(CallEnded(agent.run, call.id, one_line(call.name, 64), "", "stopped", why, f"Stopped: {why}."))
+
+
+async def carry_out(agent: Agent, tool: Tool) -> Outcome:
+    await admit(agent, tool)
+    return await perform(agent, tool)
+
+
+async def perform(agent: Agent, tool: Tool) -> Outcome:
+    """Run a call that is already allowed."""
+    if tool.effect not in _EXCLUSIVE:
+        return await tool.run(agent)
+    agent.wait_on(tool.name)
+    async with agent.checkout.lock:
+        # An edit that was begun is finished and recorded, so that /undo knows of it.
+        with trio.CancelScope(shield=tool.effect is Effect.EDIT):
+            outcome = await tool.run(agent)
+    return outcome
+
+
+def _parse(agent: Agent, call: Call) -> Tool | Problem:
+    offered = {spec.name: spec for spec in agent.opening.tools} if agent.opening else {}
+    if (tool := agent.world.library.tools.get(call.name)) is None:
+        return Problem(f"no tool is called {call.name!r:.70}. Use one of: {', '.join(offered)}")
+    try:
+        try:
+            arguments = json.loads(call.arguments.strip() or "{}", strict=False)
+        except (ValueError, RecursionError) as error:
+            raise Problem(f"the arguments are not valid JSON ({error})") from None
+        if not isinstance(arguments, dict):
+            raise Problem("the arguments must be a JSON object")
+        return tool.parse(arguments)
+    except Problem as problem:
+        try:
+            check_held(agent, tool)
+        except Refusal as refusal:
+            return refusal
+        return Problem(f"{problem}. Call {call.name}({', '.join(tool.spec(agent).parameters.get('properties', ()))})")
+
+
+def _begin(agent: Agent, step: Step) -> CallStarted:
+    subject = one_line(step.tool.subject()) if isinstance(step.tool, Tool) else ""
+    started = CallStarted(agent.run, step.call.id, one_line(step.call.name, 64), subject)
+    agent.emit(started)
+    return started
+
+
+async def _run_step(agent: Agent, step: Step, started: CallStarted) -> None:
+    current_step.set(step)
+    status: CallStatus = "stopped"
+    outcome = Outcome("Stopped before it finished. It may have taken effect in part.", "it did not finish")
+    would_change = ""
+    try:
+        if isinstance(step.tool, Problem):
+            raise step.tool
+        await trio.lowlevel.checkpoint_if_cancelled()
+        await admit(agent, step.tool)
+        if step.effect not in (*_EXCLUSIVE, Effect.OPEN):
+            step.placed.set()
+        if step.tool.reads:
+            agent.absorb(frozenset({step.tool.reads}))
+        outcome = await perform(agent, step.tool)
+        status = "error" if outcome.failed else "ok"
+    except* Exception as errors:
+        error, message = sole(errors), explain(errors)
+        status = "refused" if isinstance(error, Refusal) else "error"
+        outcome = Outcome(f"{status.capitalize()}: {message}", message.partition("\n")[0])
+        would_change = error.would_change if isinstance(error, Unattended) else ""
+    finally:
+        # No checkpoint since the tool returned: a report that it collected cannot be lost on the way.
+        _end(agent, started, status, outcome, would_change)
+        step.placed.set()
+        step.ended.set()
+
+
+def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcome, would_change: str) -> None:
+    agent.absorb(outcome.taint)
+    links = addresses_in(outcome.outside)
+    agent.world.known_addresses.update(links)
+    # Tools cut their own output, and better; this is for an error or a tool that did not.
+    text = outcome.text if outcome.source else clip(outcome.text, agent.room + 1000, "ask for a smaller part")
+    agent.emit(
+        CallEnded(
+            agent.run,
+            started.call,
+            started.tool,
+            started.subject,
+            status,
+            one_line(outcome.summary, 200),
+            text,
+            outcome.diff,
+            would_change,
+            outcome.source,
+            links,
+        )
+    )

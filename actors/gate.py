@@ -1,0 +1,112 @@
+"""The one gate between a call and its effect: grant, taint, limits, approval, in that order."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ivralo.actors.approvals import Asker, Need, approval_name, covered
+from ivralo.actors.events import Kind, QuestionKind
+from ivralo.actors.grants import Grants
+from ivralo.actors.taint import check_taint, could_leak
+from ivralo.actors.tools.base import Effect, Intent, Tool
+from ivralo.runtime.errors import Refusal
+
+if TYPE_CHECKING:
+    from ivralo.actors.agent import Agent
+
+_CHANGES: dict[Effect, QuestionKind] = {
+    Effect.EDIT: "edit",
+    Effect.RUN: "command",
+    Effect.GIT: "git",
+    Effect.MCP: "mcp",
+    Effect.SEND: "send",
+}
+
+
+class Unattended(Refusal):
+    """Refused only because nobody was there to ask."""
+
+    def __init__(self, message: str, would_change: str) -> None:
+        super().__init__(message)
+        self.would_change = would_change
+
+
+def why_not_held(tool: type[Tool], grants: Grants, kind: Kind, depth: int, max_depth: int) -> str:
+    """Empty if the agent holds the tool. This decides both what is offered and what is carried out."""
+    if missing := tool.grants - grants:
+        return "no " + ", ".join(sorted(missing))
+    if kind not in tool.carriers:
+        return f"{tool.name} is not given to {'the main agent' if kind == 'main' else kind + 's'}"
+    if tool.nests and depth >= max_depth:
+        return f"you are at depth {depth}, and limits.max_depth = {max_depth}"
+    return ""
+
+
+def check_held(agent: Agent, tool: type[Tool]) -> None:
+    if reason := why_not_held(tool, agent.grants, agent.kind, agent.depth, agent.world.settings.limits.max_depth):
+        raise Refusal(reason)
+
+
+async def admit(agent: Agent, tool: Tool) -> None:
+    """Return only if the call may be carried out."""
+    check_held(agent, type(tool))
+    check_taint(tool.effect, agent.judged, agent.kind)
+    if tool.effect is Effect.OPEN and agent.budget.spent:
+        raise Refusal(agent.budget.spent)
+    intent = await tool.intent(agent)
+    if intent.opens_instance:
+        agent.budget.check_instance()
+    if intent.private and agent.kind != "main":
+        raise Refusal(intent.private)
+    if need := _need(agent, tool, intent):
+        await approve(agent, need)
+
+
+async def approve(agent: Agent, need: Need) -> None:
+    """Return once a standing approval or the user allows it; raise `Refusal` otherwise."""
+    world = agent.world
+    # A patch is judged by all that its coder has read; a call, by what was known when the model wrote it.
+    taint = agent.record.taint if need.kind == "patch" else agent.judged
+    asker = Asker(agent.run, tuple(one.run for one in agent.lineage()), "web" in taint)
+    may_use_standing = world.attended or agent.kind in ("main", "member", "coder")
+    if may_use_standing and covered(need, asker, world.dialogs.standings):
+        return
+    if not world.attended:
+        raise _unattended(need, asker, may_use_standing)
+    agent.wait_on("your answer")
+    answer = await world.dialogs.ask(need, asker, agent.heading(), agent.record.task.brief)
+    if not answer.yes:
+        raise Refusal("the user said no" + (f": {answer.reason}" if answer.reason else ""))
+
+
+def _need(agent: Agent, tool: Tool, intent: Intent) -> Need | None:
+    title = f"{tool.name} {tool.subject()}".rstrip()
+    if intent.lift:
+        return Need("lift", None, f"Lend {', '.join(sorted(intent.lift))} to {tool.subject()}", intent.detail)
+    if kind := _CHANGES.get(tool.effect):
+        in_worktree = not agent.in_workspace
+        confined = in_worktree and (kind == "edit" or (kind == "command" and agent.world.settings.confine))
+        loose = in_worktree and kind == "command" and not confined
+        warnings = ("Runs unconfined, because the settings say confine = false.",) if loose else ()
+        name = None if kind == "send" else approval_name(tool.name)
+        return Need(kind, name, title, intent.detail, intent.syntax, intent.command, confined, warnings=warnings)
+    if intent.private:
+        return Need("read", tool.name, title, intent.private)
+    if could_leak(tool.effect, intent, agent.judged, agent.world.known_addresses):
+        warning = "The model wrote this after reading outside text, and it could carry private data out."
+        return Need("fetch", tool.name, title, intent.address or intent.detail, warnings=(warning,))
+    return None
+
+
+def _unattended(need: Need, asker: Asker, may_use_standing: bool) -> Unattended:
+    if need.tool is None:
+        why = "this always needs the user's yes, and nobody is here to give it"
+    elif not may_use_standing:
+        why = "nobody is here to approve it, so you only read. Do not retry: the report shows what you would change"
+    elif asker.read_web:
+        why = "nobody is here to approve it, and --allow lapsed when this run read the web"
+    else:
+        why = f"nobody is here to approve it; the user can pass --allow {need.tool}"
+    if need.kind in _CHANGES.values():
+        return Unattended(why, need.detail or need.title)
+    return Unattended(f"{need.detail if need.kind == 'read' else need.title}: {why}", "")

@@ -1,0 +1,84 @@
+"""How any agent begins and ends."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from ivralo.actors.agent import Agent, Tell
+from ivralo.actors.budget import Budget
+from ivralo.actors.events import Kind, Replied, Reported, RunStarted
+from ivralo.actors.grants import Narrowed
+from ivralo.actors.presets.preset import Preset
+from ivralo.actors.report import Ending, write_report
+from ivralo.runtime.actor import Actor, Crash, Stop
+from ivralo.runtime.errors import explain
+from ivralo.runtime.models.messages import Assistant
+from ivralo.runtime.resources import Resources, open_nursery
+
+
+def introduce(
+    parent: Agent, preset: Preset, held: Narrowed, kind: Kind, label: str, handle: int | None = None
+) -> Agent:
+    """A new run, stored and announced."""
+    world = parent.world
+    grants, without, lifted = (tuple(sorted(part)) for part in (held.grants, held.without, held.lifted))
+    who = RunStarted(
+        world.archive.new_run(world.session), kind, preset.id, label, parent.run, handle, grants, without, lifted
+    )
+    agent = adopt(parent, preset, who, parent.budget)
+    agent.emit(who)
+    return agent
+
+
+def adopt(parent: Agent, preset: Preset, who: RunStarted, budget: Budget) -> Agent:
+    world = parent.world
+    agent = Agent(world, who, preset, frozenset(who.grants), parent, parent.checkout, budget, Actor(parent.actor))
+    parent.children[who.run] = world.agents[who.run] = agent
+    return agent
+
+
+def forget(agent: Agent) -> None:
+    del agent.world.agents[agent.run]
+    if agent.parent:
+        del agent.parent.children[agent.run]
+
+
+@asynccontextmanager
+async def family(agent: Agent) -> AsyncIterator[None]:
+    """The nursery of its children, connections and processes. When the block is left, all of them have ended."""
+    try:
+        async with open_nursery() as agent.nursery:
+            agent.resources = Resources(agent.nursery)
+            agent.ready.set()
+            try:
+                yield
+            finally:
+                agent.listening = False
+                for child in agent.children.values():
+                    child.actor.stop(Stop(f"the end of {agent.name}"))
+                agent.nursery.cancel_scope.cancel()
+    finally:
+        for handle in agent.handles.uncollected.values():
+            handle.close("ended with " + (agent.name if agent.parent else "the session"), agent.world.emit)
+
+
+def conclude(agent: Agent, how: Ending | Stop | Crash, began: float, *, ends: bool) -> Reported:
+    """End the agent's task with its report. `ends` says that its instances ended with it."""
+    agent.task, agent.listening = None, False
+    agent.actor.mailbox.take(Tell)
+    if draft := "".join(agent.draft).strip():
+        agent.emit(Replied(agent.run, Assistant(draft)))
+    agent.draft.clear()
+    if isinstance(how, Crash):
+        how = Ending("failed", explain(how.error))
+    elif isinstance(how, Stop):
+        fault = agent.world.fault
+        how = Ending("failed", str(fault)) if fault else Ending("stopped", f"stopped by {how.by}")
+    left = [
+        handle.who.label + (f" (worktree kept: {handle.kept})" if handle.kept else "")
+        for handle in (agent.handles.uncollected.values() if ends else ())
+    ]
+    report = write_report(agent.who, agent.record, how, trio.current_time() - began, agent.checkout.workspace, left)
+    agent.emit(report)
+    return report

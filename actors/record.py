@@ -1,0 +1,89 @@
+"""What a run's events add up to. A live agent and a resumed one are built by this same fold."""
+
+from attrs import Factory, define
+
+from ivralo.actors import events as e
+from ivralo.runtime.models.messages import Call, Message, Result, Usage, User
+
+
+@define
+class TaskRecord:
+    """What a report is made of."""
+
+    brief: str = ""
+    pinned: list[str] = Factory(list)
+    """The first message and every tell, which compaction keeps whole."""
+    attachments: str = ""
+    answer: str = ""
+    calls: list[e.CallEnded] = Factory(list)
+    tokens: int = 0
+    changed: dict[str, None] = Factory(dict)
+    remarks: dict[str, None] = Factory(dict)
+    unread: list[str] = Factory(list)
+    worktree: str | None = None
+    settled: e.WorktreeSettled | None = None
+
+
+@define
+class Record:
+    history: list[Message] = Factory(list)
+    taint: e.Taint = frozenset()
+    task: TaskRecord = Factory(TaskRecord)
+    usage: Usage | None = None
+    """Of the latest request since the last compaction."""
+    measured: int = 0
+    """How many messages of the history `usage` covers."""
+    _batch: dict[str, Call | Result] = Factory(dict)
+
+    @property
+    def unanswered(self) -> list[Call]:
+        return [call for call in self._batch.values() if isinstance(call, Call)]
+
+    def apply(self, event: e.Event) -> None:
+        task = self.task
+        match event:
+            case e.CallEnded():
+                task.calls.append(event)
+                self._answer(Result(event.call, event.text, event.status != "ok"))
+            case e.Replied(message=message, usage=usage):
+                self.history.append(message)
+                self._batch = {call.id: call for call in message.calls}
+                self.usage, self.measured = usage, len(self.history)
+                task.answer = message.text.strip() or task.answer
+                task.tokens += total(usage)
+            case e.Heard(text=text, origin=origin):
+                self.history.append(User(text))
+                if origin == "brief":
+                    task.attachments = text.replace(task.brief, "", 1)
+                if origin != "note":
+                    task.pinned.append(text)
+            case e.TaskStarted():
+                self.task = TaskRecord(event.brief)
+            case e.Told():
+                task.unread.append(event.text)
+            case e.Delivered():
+                del task.unread[: event.tells]
+            case e.Tainted():
+                self.taint |= {event.source}
+            case e.FilesChanged():
+                task.changed.update(dict.fromkeys(change.path for change in event.changes))
+            case e.Remarked():
+                task.remarks[event.text] = None
+            case e.WorktreeCut():
+                task.worktree = event.path
+            case e.WorktreeSettled():
+                task.settled = event
+            case e.Compacted():
+                self.history, self.usage, self.measured = list(event.history), None, 0
+                task.tokens += total(event.usage)
+
+    def _answer(self, result: Result) -> None:
+        # Results join the history together and in the order of the calls, so it is valid whenever it is read.
+        self._batch[result.call] = result
+        if all(isinstance(entry, Result) for entry in reversed(self._batch.values())):
+            self.history.extend(entry for entry in self._batch.values() if isinstance(entry, Result))
+            self._batch = {}
+
+
+def total(usage: Usage | None) -> int:
+    return usage.input + usage.output if usage else 0

@@ -1,0 +1,90 @@
+"""Agents that keep their conversation through the session: the main agent and members.
+
+Each assignment is a cancel scope inside the actor. Its instances are in the actor's nursery, so they outlive it.
+"""
+
+import functools
+
+import trio
+from attrs import evolve
+
+from ivralo.actors import grants
+from ivralo.actors.agent import Agent, Assignment
+from ivralo.actors.events import TaskStarted
+from ivralo.actors.library import load_library
+from ivralo.actors.life import conclude, family, forget, introduce
+from ivralo.actors.loop import converse
+from ivralo.actors.presets.preset import Preset
+from ivralo.actors.report import Ending
+
+MAIN = Preset(
+    "main",
+    "main agent",
+    "",
+    grants.MAIN,
+    frozenset(),
+    None,
+    "You are ivralo, a coding agent in the user's repository. Use your tools to look before you answer, and say only "
+    "what they showed. Do most work yourself. Open an instance when the user asks for one, or for long research, a "
+    "review, or several jobs at once; it sees only your brief.",
+)
+
+
+def settle_in(agent: Agent, nursery: trio.Nursery) -> None:
+    agent.actor.spawn(nursery, functools.partial(_serve, agent), lambda _: forget(agent))
+
+
+def member_of(main: Agent, preset: Preset) -> Agent:
+    for child in main.children.values():
+        if child.kind == "member" and child.preset.id == preset.id:
+            return child
+    member = introduce(main, preset, grants.Narrowed(preset.grants, frozenset()), "member", preset.name)
+    settle_in(member, main.nursery)
+    return member
+
+
+async def equip(main: Agent) -> None:
+    """Done at the first need rather than at launch, because trusting an MCP file takes a dialog."""
+    world = main.world
+    if not world.library.tools:
+        world.library = await load_library(main)
+        main.grants = grants.MAIN | world.library.mcp_grants
+        main.who = evolve(main.who, grants=tuple(sorted(main.grants)))
+        if world.resumed:
+            from ivralo.actors.resume import restore_members
+
+            restore_members(main)
+
+
+async def _serve(agent: Agent) -> None:
+    async with family(agent):
+        while True:
+            assignment = await agent.actor.mailbox.receive(Assignment)
+            if agent.task is not assignment.task:
+                begin(agent, assignment)
+            ending = functools.partial(conclude, agent, began=trio.current_time(), ends=False)
+            await assignment.task.run(functools.partial(_work, agent, assignment), ending)
+            if agent.handles.uncollected and (await assignment.task.collect()).status == "stopped":
+                waiting = ", ".join(handle.who.label for handle in agent.handles.uncollected.values())
+                agent.notes.append(f"Your last task was interrupted. instance_report still works for: {waiting}.")
+
+
+def assign(agent: Agent, assignment: Assignment) -> None:
+    """An idle agent is at work from this moment, so that a tell which follows at once is read."""
+    mailbox = agent.actor.mailbox
+    if agent.task is None and not mailbox.holds(Assignment):
+        begin(agent, assignment)
+    mailbox.post(assignment)
+
+
+def begin(agent: Agent, assignment: Assignment) -> None:
+    agent.task, agent.budget, agent.listening = assignment.task, assignment.budget, True
+    agent.emit(TaskStarted(agent.run, assignment.brief, assignment.call))
+    agent.hear_notes()
+    agent.hear(assignment.brief, "user" if agent.kind == "main" else "brief", assignment.taint)
+
+
+async def _work(agent: Agent, assignment: Assignment) -> Ending:
+    if agent.kind == "main":
+        await equip(agent)
+    return await converse(agent, ends=assignment.last)

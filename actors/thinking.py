@@ -1,0 +1,89 @@
+"""One step of an agent: read the mail, make room if need be, and get the model's reply."""
+
+from attrs import evolve
+
+from ivralo.actors.agent import MOST_ROOM, USER, Agent, Tell
+from ivralo.actors.compaction import compact, near_window
+from ivralo.actors.events import Delivered, Replied, Streamed
+from ivralo.actors.prompt import offered_tools, system_prompt
+from ivralo.actors.requests import send
+from ivralo.runtime.models.messages import Model, Overflow, Reply, Request
+from ivralo.runtime.models.sizes import size
+
+MOST_OVERFLOWS = 3
+
+
+async def model_of(agent: Agent) -> Model:
+    model = await agent.world.models.get(agent.preset)
+    # One character of a result for each token of the window: about a quarter of it.
+    agent.room = min(MOST_ROOM, agent.world.models.window(model) or MOST_ROOM)
+    return model
+
+
+def next_request(agent: Agent) -> Request:
+    if agent.opening is None:
+        tools = offered_tools(agent)
+        agent.opening = Request(system_prompt(agent, tools), (), tuple(tool.spec(agent) for tool in tools))
+    return evolve(agent.opening, messages=tuple(agent.record.history))
+
+
+async def think(agent: Agent, *, last: bool = False) -> Reply:
+    """After a `last` request the agent calls nothing and reads no more mail."""
+    overflows = 0
+    while True:
+        model = await model_of(agent)
+        if near_window(agent, next_request(agent), agent.world.models.window(model)):
+            await compact(agent, model, next_request(agent))
+        try:
+            return await _reply(agent, model, last)
+        except Overflow as overflow:
+            overflows += 1
+            request = next_request(agent)
+            stated = overflow.window if overflows == 1 else None
+            if overflows > MOST_OVERFLOWS or not await compact(agent, model, request, stated or size(request) * 3 // 4):
+                raise
+
+
+async def _reply(agent: Agent, model: Model, last: bool) -> Reply:
+    record, tells = agent.record, 0
+
+    def build() -> Request:
+        # Called with the stream slot in hand, so that a tell that came during the wait is in this request.
+        nonlocal tells
+        agent.draft.clear()
+        _read_mail(agent)
+        agent.listening = agent.listening and not last
+        agent.judged, tells = record.taint, len(record.task.unread)
+        return evolve(next_request(agent), may_call=not last)
+
+    def on_text(text: str) -> None:
+        nonlocal tells
+        if tells:
+            agent.emit(Delivered(agent.run, tells))
+            tells = 0
+        if text:
+            agent.draft.append(text)
+            agent.world.emit(Streamed(agent.run, text))
+
+    reply = await send(agent, model, build, on_text, sent_before=_sent_before(agent))
+    on_text("")
+    agent.draft.clear()
+    message = evolve(reply.message, calls=()) if last else reply.message
+    agent.emit(Replied(agent.run, message, reply.usage))
+    return reply
+
+
+def _sent_before(agent: Agent) -> int:
+    record = agent.record
+    if record.usage or not record.measured:
+        return record.usage.input if record.usage else 0
+    return size(evolve(next_request(agent), messages=record.history[: record.measured - 1]))
+
+
+def _read_mail(agent: Agent) -> None:
+    if ready := agent.handles.take_unannounced():
+        agent.notes.append(f"Report ready, for instance_report: {', '.join(handle.who.label for handle in ready)}.")
+    agent.hear_notes()
+    for tell in agent.actor.mailbox.take(Tell):
+        text = tell.text if agent.kind == "main" else f"Message from {tell.by}: {tell.text}"
+        agent.hear(text, "user" if tell.by == USER else "tell", tell.taint)

@@ -1,0 +1,42 @@
+"""A tool's JSON schema, read off its class."""
+
+import functools
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+import attrs
+
+from ivralo.runtime.models.messages import Json, ToolSpec
+
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+
+
+@functools.cache
+def describe(tool: Any) -> ToolSpec:
+    fields = attrs.fields(attrs.resolve_types(tool))
+    properties = {field.name: _schema(field.type) for field in fields}
+    for field in fields:
+        if about := field.metadata.get("about"):
+            properties[field.name]["description"] = about
+    required = [field.name for field in fields if field.default is attrs.NOTHING]
+    parameters = {"type": "object", "properties": properties} | ({"required": required} if required else {})
+    return ToolSpec(tool.name, " ".join(tool.__doc__.split()), parameters)
+
+
+def with_choices(spec: ToolSpec, argument: str, choices: list[str]) -> ToolSpec:
+    properties = spec.parameters["properties"]
+    properties = properties | {argument: properties[argument] | {"enum": choices}}
+    return attrs.evolve(spec, parameters=spec.parameters | {"properties": properties})
+
+
+def _schema(kind: Any) -> Json:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return {"type": "string", "enum": list(arguments)}
+    if origin is tuple:
+        return {"type": "array", "items": _schema(arguments[0])}
+    if origin in (UnionType, Union):
+        # Flat schemas suit small models; of `int | str`, the text form can say both.
+        options = [option for option in arguments if option is not NoneType]
+        return _schema(str if str in options else options[0])
+    return {"type": _TYPES[kind]}

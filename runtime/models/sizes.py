@@ -1,0 +1,22 @@
+"""Rough token counts, for where a server has given none."""
+
+import json
+
+from ivralo.runtime.models.messages import Assistant, Message, Request
+
+BYTES_PER_TOKEN = 3.5
+
+
+def text_size(text: str) -> int:
+    # Bytes, because a character outside ASCII costs about a token.
+    return int((len(text) if text.isascii() else len(text.encode(errors="replace"))) / BYTES_PER_TOKEN)
+
+
+def message_size(message: Message) -> int:
+    calls = message.calls if isinstance(message, Assistant) else ()
+    return 8 + text_size(message.text) + sum(16 + text_size(call.arguments) for call in calls)
+
+
+def size(request: Request) -> int:
+    tools = sum(16 + text_size(tool.description + json.dumps(tool.parameters)) for tool in request.tools)
+    return text_size(request.system) + tools + sum(map(message_size, request.messages))

@@ -1,0 +1,72 @@
+"""The `ivralo` command. Each subcommand is a file in `commands`, imported only when it is used."""
+
+import importlib
+import os
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ivralo.runtime.errors import Problem, UsageProblem, explain, sole
+from ivralo.ui import commands
+from ivralo.ui.options import session_options
+from ivralo.ui.text import visible
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if not ctx.resilient_parsing and args[0] not in (names := self.list_commands(ctx)) and args[0][:1] != "-":
+            raise UsageProblem(f'no command is called {args[0]!r:.60}. Use ivralo ask "PROMPT", or: {", ".join(names)}')
+        return super().resolve_command(ctx, args)
+
+
+@click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--continue", "latest", is_flag=True, help="Go on with this workspace's latest session.")
+@click.option("--resume", metavar="ID", help="Go on with this session.")
+@session_options
+@click.version_option(package_name="ivralo")
+@click.pass_context
+def cli(
+    context: click.Context, latest: bool, resume: str | None, model: str | None, allow: tuple[str, ...], folder: Path
+) -> None:
+    """A coding agent for the terminal. With no command, it starts an interactive session."""
+    if context.invoked_subcommand is None:
+        from ivralo.ui.terminal.app import run_terminal
+
+        context.exit(run_terminal(folder, model, allow, resume or ("latest" if latest else None)))
+    # `ivralo --model X ask ...` means the same as `ivralo ask --model X ...`.
+    given = {"model": model, "allow": allow, "folder": folder, "latest": latest}
+    context.default_map = {context.invoked_subcommand: given | {"start": given, "add": given}}
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    try:
+        sys.exit(cli.main(prog_name="ivralo", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(130)
+    except (Problem, OSError, ExceptionGroup) as caught:
+        cause = sole(caught)
+        if isinstance(cause, BrokenPipeError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        elif isinstance(cause, Problem | OSError):
+            print(f"ivralo: {visible(explain(cause))}", file=sys.stderr)
+        else:
+            raise
+        sys.exit(2 if isinstance(cause, UsageProblem) else 1)

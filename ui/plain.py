@@ -1,0 +1,103 @@
+"""An unattended turn as lines: progress for people on stderr, or JSON Lines on stdout."""
+
+import json
+import re
+import sys
+from contextlib import suppress
+from typing import TextIO
+
+from ivralo.actors import events as e
+from ivralo.actors.archive import to_json
+from ivralo.actors.report import call_line
+from ivralo.runtime.models.messages import Json
+from ivralo.runtime.text import one_line
+from ivralo.ui.text import summary_lines, visible
+
+BAR = 24
+
+
+class ProgressLines:
+    def __init__(self) -> None:
+        self._labels: dict[str, str] = {}
+        self._step: tuple[str, int] | None = None
+        self._bar_is_open = False
+        self._retry = ""
+
+    def __call__(self, event: e.Event) -> None:
+        if isinstance(event, e.Streamed | e.Waiting):
+            return
+        label = self._labels.get(event.run)
+        prefix = f"{label} › " if label else ""
+        match event:
+            case e.RunStarted(parent=str()):
+                self._labels[event.run] = event.label
+            case e.TaskStarted() if label:
+                self._say(f"{label} opened: {one_line(event.brief)}")
+            case e.CallEnded():
+                self._say(prefix + call_line(event), *(f"    {line}" for line in event.would_change.splitlines()))
+            case e.Replied() if event.message.calls and event.message.text.strip() and not label:
+                self._say(event.message.text.strip())
+            case e.Reported() if label:
+                self._say(event.text.partition("\n")[0] + (f" · {event.reason}" if event.reason else ""))
+            case e.Compacted():
+                self._say(f"{prefix}compacted its history")
+            case e.Retrying() if (line := f"{event.reason}; trying again in {event.seconds:.0f} s") != self._retry:
+                self._retry = line
+                self._say(line)
+            case e.Notice() | e.Remarked():
+                self._say(prefix + event.text)
+            case e.Preparing():
+                self._progress(event)
+            case e.TurnEnded() if event.status != "failed" or event.summary.tokens or event.summary.ended:
+                self._say(*summary_lines(event.summary))
+
+    def _progress(self, event: e.Preparing) -> None:
+        share = min(1.0, event.done / event.total) if event.total else 0.0
+        live = sys.stderr.isatty()
+        step, before = (event.step, int(share * (100 if live else 10))), self._step
+        if step == before:
+            return
+        self._step, filled = step, round(share * BAR)
+        line = event.step + (f" [{'█' * filled}{'·' * (BAR - filled)}] {share:4.0%}" if event.total else "")
+        if live:
+            start = "\n" if self._bar_is_open and before and before[0] != event.step else "\r"
+            _write(sys.stderr, f"{start}{visible(line)}")
+            self._bar_is_open = True
+        else:
+            self._say(line)
+
+    def _say(self, *lines: str) -> None:
+        _write(sys.stderr, "\n" * self._bar_is_open + visible("\n".join(lines)) + "\n")
+        self._bar_is_open = False
+
+
+def print_event(event: e.Event) -> None:
+    if not isinstance(event, e.Streamed | e.Waiting | e.TurnEnded):
+        print_json({"type": re.sub(r"(?<!^)(?=[A-Z])", "_", type(event).__name__).lower(), **to_json(event)})
+
+
+def result(ended: e.TurnEnded) -> Json:
+    summary = ended.summary
+    instances = sorted((*summary.ended, *summary.open), key=lambda instance: instance.handle)
+    return {
+        "type": "result",
+        "answer": ended.answer,
+        "session": ended.run,
+        "status": ended.status,
+        "reason": ended.reason,
+        "tokens": summary.tokens,
+        "instances": [{"handle": one.handle, "specialist": one.specialist, "status": one.status} for one in instances],
+        "changed": summary.changed,
+        "refused": summary.refused,
+    }
+
+
+def print_json(value: Json) -> None:
+    _write(sys.stdout, json.dumps(value) + "\n")
+
+
+def _write(stream: TextIO, text: str) -> None:
+    # A reader that went away must not break the work, which is still stored.
+    with suppress(OSError):
+        stream.write(text)
+        stream.flush()
