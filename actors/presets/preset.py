@@ -18,3 +18,13 @@ class Preset:
     source: str = "built-in"
     """The file that it came from."""
     from_repository: bool = False
+    denied_tools: frozenset[str] = frozenset()
+    partial_grants: frozenset[str] = frozenset()
+    """Grants of which it may use only `named_tools`."""
+    named_tools: frozenset[str] = frozenset()
+    left_out: tuple[str, ...] = ()
+    """What its file asks for and it does not get."""
+
+    def withholds(self, tool: str, needs: frozenset[str]) -> bool:
+        """Whether its file rules out a tool that its grants alone would allow."""
+        return tool in self.denied_tools or (bool(needs & self.partial_grants) and tool not in self.named_tools)
