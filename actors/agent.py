@@ -23,6 +23,7 @@ from ivralo.runtime.resources import Resources
 
 if TYPE_CHECKING:
     from ivralo.actors.world import World
+    from ivralo.runtime.checkout.worktrees import Worktree
 
 USER = "the user"
 MOST_ROOM = 30_000
@@ -77,7 +78,7 @@ class Agent:
     room: int = MOST_ROOM
     """The characters that one result may take."""
     known_files: dict[Path, str] = Factory(dict)
-    worktree: Any = None
+    worktree: Worktree | None = None
     ready: trio.Event = Factory(trio.Event)
     """Set once `nursery` and `resources` exist."""
     nursery: trio.Nursery = field(init=False)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import trio
 
@@ -20,6 +21,7 @@ from ivralo.actors.resident import MAIN, assign, equip, settle_in
 from ivralo.actors.settings import Settings, find_home, load_settings
 from ivralo.actors.summary import Tally
 from ivralo.actors.thinking import model_of, next_request
+from ivralo.actors.tools.base import Outcome
 from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.actors.world import World
 from ivralo.runtime.actor import Actor, Stop, Task
@@ -27,6 +29,9 @@ from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.errors import Problem, UsageProblem
 from ivralo.runtime.models.messages import Model
 from ivralo.runtime.resources import open_nursery, open_resources
+
+if TYPE_CHECKING:
+    from ivralo.actors.why import Chain
 
 MOST_PROMPT = 4_000_000
 HANDOFF = (
@@ -171,6 +176,35 @@ class Session:
             model = await model_of(self.main)
             window = self.world.models.window(model)
             return (await summarise(self.main, model, HANDOFF, self.main.record.history, window)).message.text.strip()
+
+    async def shell(self, command: str) -> Outcome:
+        """Run the user's own command. The main agent is shown it in the next turn."""
+        from ivralo.actors.shell import run_shell
+
+        with self._alone():
+            return await run_shell(self.main, command)
+
+    async def undo(self) -> str:
+        """Take back the edits and patches of the latest turn that still has some."""
+        from ivralo.actors.undo import undo
+
+        with self._alone():
+            return await undo(self.main)
+
+    async def changeset(self, action: Literal["show", "open", "accept", "discard"]) -> str:
+        from ivralo.actors.undo import changeset
+
+        with self._alone():
+            return await changeset(self.main, action)
+
+    def why(self, claim: str) -> Chain:
+        from ivralo.actors.why import trace
+
+        return trace(self.world.archive, self.id, claim)
+
+    def history(self, run: str | None = None) -> list[e.Event]:
+        """The stored events of a run; by default, of the main agent's."""
+        return self.world.archive.events(run or self.id)
 
     @contextmanager
     def _alone(self) -> Iterator[None]:

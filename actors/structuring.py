@@ -72,15 +72,19 @@ def _converter(forgiving: bool) -> cattrs.Converter:
     for kind in _WORDS:
         converter.register_structure_hook(kind, plain)
     converter.register_structure_hook(int | str, lambda value, _: value if type(value) is int else plain(value, str))
-    converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, choice)
-    converter.register_structure_hook_func(lambda kind: get_origin(kind) is tuple, items)
+    converter.register_structure_hook_func(_is_a(Literal), choice)
+    converter.register_structure_hook_func(_is_a(tuple), items)
     converter.register_structure_hook_factory(
         attrs.has, lambda cls: tables_only(converter.gen_structure_attrs_fromdict(cls))
     )
     converter.register_structure_hook_factory(
-        lambda kind: get_origin(kind) is dict, lambda kind: tables_only(converter.gen_structure_mapping(kind))
+        _is_a(dict), lambda kind: tables_only(converter.gen_structure_mapping(kind))
     )
     return converter
+
+
+def _is_a(generic: object) -> Callable[[Any], bool]:
+    return lambda kind: get_origin(kind) is generic
 
 
 def _expected(wanted: str, value: object) -> Mismatch:

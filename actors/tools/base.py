@@ -7,7 +7,7 @@ Either method raises `Problem` to give the model an error.
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import attrs
 from attrs import frozen
@@ -92,7 +92,7 @@ class Tool:
 
     @classmethod
     def spec(cls, agent: Agent) -> ToolSpec:
-        return describe(cls)
+        return describe(cast(Any, cls))
 
     @classmethod
     def parse(cls, arguments: Json) -> Self:

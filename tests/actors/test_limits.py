@@ -1,0 +1,122 @@
+import pytest
+import trio
+
+from ivralo.actors import events as e
+from tests.support.scripted import all_results, call, hang, last_result, open_instance, scripted_session
+
+pytestmark = pytest.mark.usefixtures("autojump_clock")
+
+IDLE = call("instance_report", handle="any")
+
+
+def set_limits(home, **limits):
+    (home / "config.toml").write_text("[limits]\n" + "".join(f"{key} = {value}\n" for key, value in limits.items()))
+
+
+def refusals(session):
+    return [ended.text for ended in session.all(e.CallEnded) if ended.status == "refused"]
+
+
+async def test_agents_that_each_open_five_more_stay_inside_the_limits(workspace):
+    async with scripted_session(workspace, {"Spread": [[open_instance("Spread")] * 5, "Done."]}) as session:
+        ended = await session.turn("Spread")
+    assert [one.status for one in ended.summary.ended] == ["done"] * 8
+    assert len(refusals(session)) == 9 * 5 - 8
+    assert all("limits.max_instances = 8" in text or "limits.max_depth = 3" in text for text in refusals(session))
+
+
+async def test_the_deepest_instance_is_not_offered_the_instance_tools_and_cannot_use_them(workspace, home):
+    set_limits(home, max_depth=2)
+    async with scripted_session(workspace, {"Dig": [open_instance("Dig"), "Done."]}) as session:
+        ended = await session.turn("Dig")
+    assert len(ended.summary.ended) == 2
+    assert ["run_instance" in seen.tools for seen in session.model.seen[:3]] == [True, True, False]
+    assert refusals(session) == ["Refused: you are at depth 2, and limits.max_depth = 2"]
+
+
+async def test_the_greatest_depth_unwinds(workspace, home):
+    set_limits(home, max_depth=32, max_instances=99)
+    async with (
+        scripted_session(workspace, {"Dig": [open_instance("Dig"), hang]}) as session,
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(session.turn, "Dig")
+        await session.until(lambda: refusals(session))
+        assert len(await session.stop("all")) == 32
+        session.interrupt()
+
+
+@pytest.mark.parametrize("streams", [1, 3])
+async def test_few_streams_cannot_deadlock_a_deep_tree(workspace, home, streams):
+    set_limits(home, max_streams=streams, max_instances=14)
+
+    async def spread(seen):
+        await trio.sleep(1)
+        return [open_instance("Spread")] * 2
+
+    async with scripted_session(workspace, {"Spread": [spread, "Done."]}) as session:
+        ended = await session.turn("Spread")
+    assert [one.status for one in ended.summary.ended] == ["done"] * 14
+    assert session.model.most_streams == streams
+
+
+async def test_an_instance_is_charged_to_the_turn_in_which_its_tree_began(workspace, home):
+    set_limits(home, max_instances=1)
+    second_turn = trio.Event()
+
+    async def later(seen):
+        await second_turn.wait()
+        return open_instance("Leaf")
+
+    def begin_second(seen):
+        second_turn.set()
+        return call("instance_report", handle=1)
+
+    script = {
+        "First": [open_instance("Kept", wait=False), "Opened."],
+        "Kept": [later, last_result],
+        "Second": [begin_second, open_instance("Leaf"), "Done."],
+        "Leaf": ["Leaf done."],
+    }
+    async with scripted_session(workspace, script) as session:
+        await session.turn("First")
+        await session.turn("Second")
+    assert "limits.max_instances = 1" in session.report(1).answer
+    assert session.report(2).answer == "Leaf done."
+
+
+async def test_the_call_limit_gives_one_last_request_that_may_not_call(workspace):
+    def look(seen):
+        return [IDLE] * 7 if seen.request.may_call else "What I had so far."
+
+    async with scripted_session(workspace, {"Begin": [open_instance("Look"), "Done."], "Look": [look]}) as session:
+        await session.turn("Begin")
+    report = session.report(1)
+    assert (report.status, report.answer, report.calls, report.refused) == ("limit", "What I had so far.", 42, 2)
+    assert [seen.request.may_call for seen in session.model.requests("Look")] == [True] * 6 + [False]
+
+
+async def test_a_model_that_ignores_the_last_request_calls_nothing_more(workspace):
+    async with scripted_session(workspace, {"Begin": [open_instance("Look"), "Done."], "Look": [IDLE]}) as session:
+        await session.turn("Begin")
+    assert (session.report(1).status, session.report(1).calls) == ("limit", 40)
+
+
+async def test_the_token_limit_ends_the_whole_tree_and_counts_input_once(workspace, home):
+    set_limits(home, max_tokens=300)
+    script = {"Begin": [open_instance("Look"), IDLE], "Look": [IDLE], "Again": ["A new budget."]}
+    async with scripted_session(workspace, script) as session:
+        ended = await session.turn("Begin")
+        assert (await session.turn("Again")).status == "done"
+    assert (ended.status, session.report(1).status) == ("limit", "limit")
+    assert "limits.max_tokens = 300" in ended.reason
+    # Each run's 100 tokens of input count once, and each reply adds 10.
+    assert session.report(1).calls == 9
+
+
+async def test_no_instance_is_opened_once_the_tokens_are_spent(workspace, home):
+    set_limits(home, max_tokens=100)
+    async with scripted_session(workspace, {"Begin": [open_instance("Look"), all_results]}) as session:
+        ended = await session.turn("Begin")
+    assert "Refused: this turn has used up limits.max_tokens = 100" in ended.answer
+    assert not ended.summary.ended

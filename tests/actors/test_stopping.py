@@ -1,0 +1,175 @@
+"""Structured concurrency: what a stop reaches, and the one report that it leaves."""
+
+import pytest
+import trio
+
+from ivralo.actors import events as e
+from ivralo.runtime.models.messages import ModelError
+from tests.support.scripted import all_results, call, hang, last_result, open_instance, scripted_session
+
+pytestmark = pytest.mark.usefixtures("autojump_clock")
+
+NODES = ["a", "b", "aa", "ab", "ba", "bb", "aaa", "aab", "aba", "abb", "baa", "bab", "bba", "bbb"]
+
+
+def tree_script():
+    """Each node opens two more, down to depth 3, and then streams for ever."""
+    script = {f"<{node}>": [hang] for node in NODES}
+    for node in ["", *NODES[:6]]:
+        script[f"<{node}>"] = [
+            [open_instance(f"<{node}{side}>", wait=False) for side in "ab"],
+            hang if node else "Opened.",
+        ]
+    return script
+
+
+async def grow_tree(session):
+    await session.turn("<>")
+    await session.until(lambda: len(session.all(e.TaskStarted)) == 1 + len(NODES))
+    while session.model.streams < len(NODES):
+        await trio.sleep(1)
+    return {event.brief.strip("<>"): event.run for event in session.all(e.TaskStarted)[1:]}
+
+
+@pytest.fixture
+def roomy(home):
+    (home / "config.toml").write_text("[limits]\nmax_instances = 100\nmax_streams = 100\n")
+
+
+@pytest.mark.parametrize("target", NODES)
+async def test_stopping_a_node_ends_exactly_its_subtree(workspace, roomy, target):
+    async with scripted_session(workspace, tree_script()) as session:
+        runs = await grow_tree(session)
+        subtree = {run for node, run in runs.items() if node.startswith(target)}
+        handle = next(one.handle for one in session.instances() if one.run == runs[target])
+
+        await session.stop(handle)
+
+        reports = [report for report in session.all(e.Reported) if report.run != session.id]
+        assert sorted(report.run for report in reports) == sorted(subtree)
+        assert reports[-1].run == runs[target]
+        assert {(report.status, report.reason) for report in reports} == {("stopped", "stopped by the user")}
+        assert {one.run for one in session.instances()} == set(runs.values()) - subtree
+        assert session.model.streams == len(NODES) - len(subtree)
+
+
+async def test_the_end_of_the_session_ends_the_whole_tree(workspace, roomy):
+    async with scripted_session(workspace, tree_script()) as session:
+        runs = await grow_tree(session)
+        summary = await session.end()
+        assert sorted(one.run for one in summary.ended) == sorted(runs.values())
+        assert (summary.open, session.model.streams, session.model.connections) == ((), 0, 0)
+
+
+async def test_a_stop_during_a_stream_keeps_what_was_said_before(workspace):
+    script = {
+        "Begin": [open_instance("Look", wait=False), "Opened."],
+        "Look": [call("instance_report", handle="any"), hang],
+        "Close": [call("close_instance", handle=1), last_result],
+    }
+    async with scripted_session(workspace, script) as session:
+        await session.turn("Begin")
+        await session.until(lambda: len(session.all(e.CallEnded)) == 2)
+        answer = (await session.turn("Close")).answer
+    assert answer == session.report(1).text
+    assert " · stopped · 1 call, 0 refused · 110 tokens · " in answer
+    assert "instance_report any → none left" in answer
+    assert answer.endswith("Ended: stopped by the main agent")
+
+
+async def test_a_stop_during_a_wait_stops_the_child_that_was_waited_for(workspace):
+    script = {
+        "Begin": [open_instance("Outer", wait=False), "Opened."],
+        "Outer": [open_instance("Inner")],
+        "Inner": [hang],
+    }
+    async with scripted_session(workspace, script) as session:
+        await session.turn("Begin")
+        await session.until(lambda: len(session.instances()) == 2)
+        await session.stop(1)
+    assert session.report(2).status == session.report(1).status == "stopped"
+    assert "Inner → stopped: it did not finish" in session.report(1).text
+    assert "Never collected: Incident Investigator instance 2" in session.report(1).text
+
+
+async def test_a_stop_before_the_first_step_still_gives_a_report(workspace):
+    script = {
+        "Begin": [[open_instance("Look", wait=False), call("close_instance", handle=1)], last_result],
+        "Look": [hang],
+    }
+    async with scripted_session(workspace, script) as session:
+        assert " · stopped · 0 calls" in (await session.turn("Begin")).answer
+
+
+async def test_a_failure_spares_its_siblings_and_its_opener(workspace):
+    def refuse(seen):
+        raise ModelError("the key is wrong")
+
+    def crash(seen):
+        raise ZeroDivisionError("oops")
+
+    async def slow(seen):
+        await trio.sleep(60)
+        return "Fine."
+
+    briefs = {"Refuse": [refuse], "Crash": [crash], "Slow": [slow]}
+    async with scripted_session(
+        workspace, {"Begin": [list(map(open_instance, briefs)), all_results], **briefs}
+    ) as session:
+        ended = await session.turn("Begin")
+    assert ended.status == "done"
+    assert [one.status for one in ended.summary.ended] == ["failed", "failed", "done"]
+    assert "Ended: the key is wrong" in ended.answer
+    assert "ZeroDivisionError" in session.report(2).reason
+
+
+async def test_an_interrupted_turn_keeps_its_instances_for_the_next(workspace):
+    release = trio.Event()
+
+    async def held(seen):
+        await release.wait()
+        return "Found it."
+
+    script = {
+        "Begin": [open_instance("Look")],
+        "Look": [held],
+        "Again": [call("instance_report", handle="1"), last_result],
+    }
+    async with scripted_session(workspace, script) as session, trio.open_nursery() as nursery:
+        nursery.start_soon(session.turn, "Begin")
+        await session.until(session.instances)
+        session.interrupt()
+        (ended,) = await session.until(lambda: session.all(e.TurnEnded))
+        assert (ended.status, [one.fate for one in ended.summary.open]) == ("stopped", ["working"])
+        release.set()
+        assert "> Found it." in (await session.turn("Again")).answer
+
+
+@pytest.mark.parametrize("ticks", range(12))
+async def test_a_report_that_races_with_an_interrupt_can_still_be_collected(workspace, ticks):
+    async def interrupt_soon():
+        for _ in range(ticks):
+            await trio.lowlevel.checkpoint()
+        session.interrupt()
+
+    def answer(seen):
+        nursery.start_soon(interrupt_soon)
+        return "Found it."
+
+    script = {"Begin": [open_instance("Look"), hang], "Look": [answer]}
+    script["Again"] = [call("instance_report", handle=1), last_result]
+    async with scripted_session(workspace, script) as session, trio.open_nursery() as nursery:
+        assert (await session.turn("Begin")).status == "stopped"
+        assert (await session.turn("Again")).answer == session.report(1).text
+    assert session.report(1).status == "done"
+
+
+async def test_a_waiting_dialog_is_withdrawn_when_its_asker_stops(workspace):
+    script = {"Begin": [call("write_file", path="new.txt", content="x")]}
+    async with scripted_session(workspace, script, attended=True) as session, trio.open_nursery() as nursery:
+        nursery.start_soon(session.turn, "Begin")
+        (question,) = await session.until(session.questions)
+        session.interrupt()
+        await session.until(lambda: session.all(e.TurnEnded))
+        assert (session.questions(), session.answer(question.id, "y")) == ([], False)
+    assert not (workspace / "new.txt").exists()
