@@ -1,24 +1,23 @@
 """Runs and their events in SQLite, safe for several processes at once."""
 
-import secrets
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Literal
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.store.migrations import VERSION, migrate, version_of
 
-SCHEMA = """
-CREATE TABLE IF NOT EXISTS sessions (
-    id TEXT PRIMARY KEY, workspace TEXT NOT NULL, title TEXT NOT NULL, used REAL NOT NULL);
-CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, session TEXT NOT NULL);
-CREATE INDEX IF NOT EXISTS runs_by_session ON runs (session);
-CREATE TABLE IF NOT EXISTS events (
-    id INTEGER PRIMARY KEY, run TEXT NOT NULL, kind TEXT NOT NULL, at REAL NOT NULL, body TEXT NOT NULL);
-CREATE INDEX IF NOT EXISTS events_by_run ON events (run, kind);
-PRAGMA user_version = 1;
-"""
+Shelf = Literal["jobs", "schedules"]
+"""A table of JSON documents, by id."""
+
+_CHECKED_WHOLE = 1 << 19
+"""Bytes. Of a larger store, opening checks only the pages that writing starts from, so that launch stays quick."""
+_NEWEST_PAGES = "SELECT (SELECT max(id) FROM events), (SELECT max(rowid) FROM runs), (SELECT max(rowid) FROM sessions)"
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, None)
 
 
 class StoreProblem(Problem):
@@ -30,55 +29,132 @@ class Store:
         self.path = path
         with self._errors():
             self._db = sqlite3.connect(path, isolation_level=None, timeout=30)
-            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + SCHEMA)
+            try:
+                self._prepare()
+            except BaseException:
+                self._db.close()
+                raise
 
     def close(self) -> None:
         self._db.close()
 
+    def query(self, statement: str, *values: object) -> list[Any]:
+        try:
+            return self._db.execute(statement, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._problem(error) from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Keep it short: every other process waits for it."""
+        with self._errors(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
     def new_run(self, session: str | None) -> str:
-        with self._errors():
-            while True:
-                run = secrets.token_hex(3)
-                if self._db.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (run, session or run)).rowcount:
-                    return run
+        while True:
+            run = new_id()
+            if self.query("INSERT OR IGNORE INTO runs VALUES (?, ?) RETURNING id", run, session or run):
+                return run
 
     def touch(self, session: str, workspace: str, title: str) -> None:
-        with self._errors():
-            self._db.execute(
-                "INSERT INTO sessions VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET used = excluded.used",
-                (session, workspace, title, time.time()),
-            )
+        self.query(
+            "INSERT INTO sessions VALUES (?, ?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET used = excluded.used, workspace = excluded.workspace",
+            session,
+            workspace,
+            title,
+            time.time(),
+        )
 
-    def latest(self, workspace: str) -> str | None:
-        with self._errors():
-            query = "SELECT id FROM sessions WHERE workspace = ? ORDER BY used DESC"
-            return next((row[0] for row in self._db.execute(query, (workspace,))), None)
+    def sessions(self) -> list[tuple[str, str, str, float]]:
+        """Id, workspace, title and time of last use; the latest first."""
+        return self.query("SELECT id, workspace, title, used FROM sessions ORDER BY used DESC")
 
     def append(self, run: str, kind: str, body: str) -> None:
-        with self._errors():
-            self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", (run, kind, time.time(), body))
+        self.query("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", run, kind, time.time(), body)
 
     def runs(self, session: str) -> list[str]:
-        with self._errors():
-            return [
-                row[0] for row in self._db.execute("SELECT id FROM runs WHERE session = ? ORDER BY rowid", (session,))
-            ]
+        return [row[0] for row in self.query("SELECT id FROM runs WHERE session = ? ORDER BY rowid", session)]
 
-    def events(self, run: str, kinds: Sequence[str] = ()) -> list[tuple[str, str]]:
+    def runs_like(self, prefix: str, most: int) -> list[tuple[str, str]]:
+        """Id and session of runs that have an event."""
+        return self.query(
+            "SELECT id, session FROM runs WHERE id BETWEEN ?1 AND ?1 || '~' "
+            "AND EXISTS (SELECT 1 FROM events WHERE run = runs.id) LIMIT ?2",
+            prefix,
+            most,
+        )
+
+    def events(self, run: str, kinds: Sequence[str] = ()) -> list[tuple[int, str, str]]:
+        """Number, kind and body. Numbers give the order of all events in the store."""
         only = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
-        with self._errors():
-            return self._db.execute(
-                f"SELECT kind, body FROM events WHERE run = ? {only} ORDER BY id", (run, *kinds)
-            ).fetchall()
+        return self.query(f"SELECT id, kind, body FROM events WHERE run = ? {only} ORDER BY id", run, *kinds)
+
+    def event(self, number: int) -> tuple[str, str]:
+        kind, body = self.query("SELECT kind, body FROM events WHERE id = ?", number)[0]
+        return kind, body
 
     def seconds_in_last(self, run: str, kind: str) -> float:
-        query = "SELECT max(at) - max(CASE WHEN kind = ? THEN at END) FROM events WHERE run = ?"
-        with self._errors():
-            return float(self._db.execute(query, (kind, run)).fetchone()[0] or 0)
+        statement = "SELECT max(at) - max(CASE WHEN kind = ? THEN at END) FROM events WHERE run = ?"
+        return float(self.query(statement, kind, run)[0][0] or 0)
+
+    def add(self, shelf: Shelf, id: str, body: str) -> bool:
+        """False if the id is taken."""
+        return bool(self.query(f"INSERT OR IGNORE INTO {shelf} VALUES (?, ?) RETURNING id", id, body))
+
+    def replace(self, shelf: Shelf, id: str, body: str) -> bool:
+        """False if it has been removed."""
+        return bool(self.query(f"UPDATE {shelf} SET body = ? WHERE id = ? RETURNING id", body, id))
+
+    def remove(self, shelf: Shelf, id: str) -> None:
+        self.query(f"DELETE FROM {shelf} WHERE id = ?", id)
+
+    def documents(self, shelf: Shelf, prefix: str = "") -> list[str]:
+        """The newest first."""
+        statement = f"SELECT body FROM {shelf} WHERE id BETWEEN ?1 AND ?1 || '~' ORDER BY rowid DESC"
+        return [row[0] for row in self.query(statement, prefix)]
+
+    def damaged(self, how: object) -> StoreProblem:
+        return StoreProblem(
+            f"the store {self.path} is damaged ({how}). ivralo does not repair or replace it: "
+            "restore it from a backup, or move it away to start an empty one"
+        )
+
+    def _prepare(self) -> None:
+        """Nothing is written before the file is known to be a sound store of ours."""
+        if (version := version_of(self._db)) > VERSION:
+            raise StoreProblem(
+                f"the store {self.path} is from a newer ivralo (format {version}; this one reads up to {VERSION}) "
+                "and was left untouched: upgrade ivralo, or set IVRALO_HOME to another folder"
+            )
+        if version and self.path.stat().st_size <= _CHECKED_WHOLE:
+            if (verdict := self.query("PRAGMA quick_check(1)")[0][0]) != "ok":
+                raise self.damaged(verdict.splitlines()[-1])
+        elif version:
+            self.query(_NEWEST_PAGES)
+        self.query("PRAGMA synchronous = NORMAL")
+        if version < VERSION:
+            migrate(self._db, self.path)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
-            raise StoreProblem(f"cannot use the store {self.path}: {error}") from None
+            raise self._problem(error) from None
+
+    def _problem(self, error: sqlite3.Error) -> StoreProblem:
+        code = error.sqlite_errorcode & 0xFF if hasattr(error, "sqlite_errorcode") else None
+        if code in _DAMAGE and not isinstance(error, sqlite3.ProgrammingError):
+            return self.damaged(error)
+        advice = {
+            sqlite3.SQLITE_FULL: ". The disk is full: free some space, then go on",
+            sqlite3.SQLITE_IOERR: ". The disk may be full or over its quota: free some space, then go on",
+            sqlite3.SQLITE_BUSY: ". Another program holds it: close that one, then go on",
+        }
+        return StoreProblem(f"cannot use the store {self.path}: {error}{advice.get(code or 0, '')}")
+
+
+def new_id() -> str:
+    return os.urandom(3).hex()

@@ -1,0 +1,102 @@
+"""A claim as the terms that a text must hold to match it. Claims and texts are spelled alike first."""
+
+import re
+from collections.abc import Sequence
+
+from attrs import frozen
+
+from ivralo.actors.vocabulary import FILLER, NEGATIONS, OPPOSITES, SYNONYMS
+from ivralo.runtime.store.search import any_of, search_texts
+
+_SPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        # A line's number must not pass for a number in the line.
+        (r"^(\d+)\t|\b[Ll]ines? (\d+)\b", r" line\1\2 "),
+        (r"(\.[a-z]{1,4}):(\d+)\b", r"\1 line\2 "),
+        (r"(\d):(?=\d{3})", r"\1 "),
+        (r"n['’]t\b", " not"),
+        (r"(\d)[,_](?=\d{3}\b)", r"\1"),
+        (r"(\d)T(?=\d\d:)", r"\1 "),
+        (r"\bv(?=\d)", ""),
+        (r"\b(\d{1,5})(?=(?i:[kmgt]i?b?|m?s|sec|min|[hdxz]|st|nd|rd|th)\b)", r"\1 "),
+        (r"([\u3040-\u9fff])", r" \1 "),
+    ]
+]
+_DOTTED = re.compile(r"\b\d+(?:[.:-]\d+)+")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_HUMPED = re.compile(r"\b[A-Za-z][a-z]*+[A-Z]\w*")
+_WORD = re.compile(r"[^\W_]+")
+_TERM = re.compile(r"[^\W_]+(?:(?:[_./@]+|-(?=\d))[^\W_]+)*")
+_HASH = re.compile(r"(?=.*\d)[0-9a-f]{7,}")
+
+
+@frozen
+class Term:
+    word: str
+    query: str
+    exact: bool
+    """A name, number, path or negation, for which no paraphrase can stand."""
+    dependent: bool
+    """A number or negation, which counts only in a line that holds another term: alone, it is about something else."""
+    opposite: str
+    """A query for what would contradict it."""
+
+
+def terms_of(claim: str) -> list[Term]:
+    words = _TERM.findall(_spelled(claim))
+    groups = search_texts(words, [any_of(group) for group in SYNONYMS.values()])
+    negated = any(word.lower() in NEGATIONS for word in words)
+    # In a title or a shout, capitals mark no name.
+    names = any(word.islower() for word in words)
+    terms: dict[str, Term] = {}
+    for index, word in enumerate(words):
+        group = next((head for head, found in zip(SYNONYMS, groups, strict=True) if index in found), "")
+        if word.lower() in NEGATIONS:
+            query = any_of([*NEGATIONS, *SYNONYMS["disable"], *SYNONYMS["fail"][:2], "0"])
+            terms["not"] = Term(word, query, True, True, any_of([]))
+        elif word.lower() not in FILLER:
+            term = _term(word, group if word.isalnum() and not _HUMP.search(word) else "", names and index > 0, negated)
+            terms.setdefault(term.query.lower(), term)
+    return list(terms.values())
+
+
+def terms_in(texts: Sequence[str], terms: Sequence[Term]) -> list[tuple[set[int], set[int]]]:
+    """For each text, the indexes of the terms that it holds, and of those that it contradicts."""
+    queries = [term.query for term in terms] + [term.opposite for term in terms]
+    found: list[tuple[set[int], set[int]]] = [(set(), set()) for _ in texts]
+    for index, matching in enumerate(search_texts(map(_searchable, texts), queries)):
+        for text in matching:
+            found[text][index // len(terms)].add(index % len(terms))
+    return found
+
+
+def words_in(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+def _term(word: str, group: str, may_be_name: bool, negated: bool) -> Term:
+    number = bool(re.fullmatch(r"[\dx]*\d", word)) or (group.isdigit() and word.lower() not in ("one", "once"))
+    name = may_be_name and word[0].isupper() and not group
+    exact = number or name or not word.isalpha() or bool(_HUMP.search(word))
+    alike = dict.fromkeys(SYNONYMS.get(group) or [word, _HUMP.sub(" ", word)])
+    if number and word[0].isdigit():
+        alike[f"{word}x0"] = None
+    # 02:14 is the start of 02:14:07, and a short hash of a long one.
+    prefixes = [f"{word}x"] if number and "x" in word else [word] if _HASH.fullmatch(word) else []
+    denials = [*(f"{negation} {one}" for negation in NEGATIONS for one in alike), f"{word} false"]
+    against = [] if negated else [*denials, *SYNONYMS.get(OPPOSITES.get(group, ""), [])]
+    shown = re.sub(r"^line(?=\d)", "line ", word)
+    return Term(shown, any_of(alike, prefixes), exact, number, any_of(against))
+
+
+def _spelled(text: str) -> str:
+    for pattern, replacement in _SPELLINGS:
+        text = pattern.sub(replacement, text)
+    # As one word, so that 30 is not found in 02:30:00.
+    return _DOTTED.sub(lambda found: "x".join(part.lstrip("0") or "0" for part in re.split("[.:-]", found[0])), text)
+
+
+def _searchable(text: str) -> str:
+    text = _spelled(text)
+    return " ".join([_HUMP.sub(" ", text), *humped]) if (humped := _HUMPED.findall(text)) else text

@@ -1,0 +1,142 @@
+"""The few lines that, between them, say what a claim says."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from attrs import evolve, frozen
+
+from ivralo.actors.claims import Term, terms_in, words_in
+from ivralo.actors.sources import Source
+
+ENOUGH = 0.6
+"""The share of a claim's terms that one line must hold. The rest may be paraphrase."""
+PER_LINE = 0.05
+"""Each further line raises that share, since words from several lines may have nothing to do with each other."""
+MOST_LINES = 4
+NEAR = 6
+_STARTS = 12
+_CANDIDATES = 400
+_PIECE = 400
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
+_RECORD = re.compile(r"(\d+\t)?+(\W?([A-Z][a-z]{2} +)?\d|[0-9a-f]{7}|\S+:\d+:)")
+"""A line that opens with a time, a hash or a place stands alone, as in a log: its neighbour is about something else."""
+
+
+@frozen(eq=False)
+class Line:
+    source: Source
+    index: int
+    text: str
+    held: frozenset[int]
+    """The indexes of the terms in it."""
+    placed: frozenset[int]
+    """Those in the name of the place where it was read."""
+
+
+@frozen
+class Match:
+    lines: tuple[Line, ...]
+    missing: frozenset[int]
+    enough: bool
+
+
+def best_match(
+    terms: Sequence[Term], sources: Sequence[Source], written: Iterable[tuple[int, str]], claimants: set[str]
+) -> Match:
+    """Of equal matches, the one in a run that made the claim comes first, then the earliest."""
+    lines = _lines(terms, sources)
+    lines.sort(key=lambda line: (-len(line.held | line.placed), line.source.run not in claimants, line.source.number))
+    lines = _without_echoes(lines[:_CANDIDATES], terms, list(written))
+    if any(0 in line.held for line in lines):
+        # The first term is the claim's subject. If some line knows it, lines without it speak of another one.
+        terms = [evolve(terms[0], exact=True), *terms[1:]]
+    matches = [_grow(start, lines, terms) for start in lines[:_STARTS]]
+    nothing = Match((), frozenset(range(len(terms))), False)
+    return max(matches, key=lambda match: (match.enough, -len(match.missing), -len(match.lines)), default=nothing)
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence for line in text.splitlines() for sentence in _SENTENCE_END.split(line)]
+
+
+def _pieces(text: str) -> list[str]:
+    """Its lines. A paragraph on one line counts as its sentences."""
+    return [
+        part[start : start + _PIECE]
+        for line in text.splitlines()
+        for part in (sentences(line) if len(line) > _PIECE else [line])
+        for start in range(0, len(part), _PIECE * 3 // 4 if len(part) > _PIECE else _PIECE)
+    ]
+
+
+def _lines(terms: Sequence[Term], sources: Sequence[Source]) -> list[Line]:
+    dependent = {index for index, term in enumerate(terms) if term.dependent}
+    places = terms_in([source.place for source in sources], terms)
+    texts = [
+        (source, frozenset(placed), index, text)
+        for source, (placed, _) in zip(sources, places, strict=True)
+        for index, text in enumerate(_pieces(source.text))
+    ]
+    lines = []
+    for (source, placed, index, text), (held, denied) in zip(
+        texts, terms_in([text for *_, text in texts], terms), strict=True
+    ):
+        stands = held - dependent or len(held) == len(terms)
+        if stands and not _contradicts(held | placed, denied, terms):
+            lines.append(Line(source, index, text, frozenset(held), placed))
+    return lines
+
+
+def _contradicts(held: set[int], denied: set[int], terms: Sequence[Term]) -> bool:
+    """It is about much the same thing, and says the opposite."""
+    return bool(denied) and (bool(held & denied) or len(held - denied) * 2 >= len(terms) - len(denied))
+
+
+def _without_echoes(lines: list[Line], terms: Sequence[Term], written: list[tuple[int, str]]) -> list[Line]:
+    """An echo is mostly the words of a line that an agent wrote earlier, and adds none of the claim's to them."""
+    found = terms_in([text for _, text in written], terms)
+    own = [(when, held, set(words_in(text))) for (when, text), (held, _) in zip(written, found, strict=True) if held]
+
+    def is_echo(line: Line) -> bool:
+        words = [word for word in words_in(line.text) if not word.isdigit()]
+        return any(
+            when < line.source.number and line.held <= held and sum(word in mine for word in words) * 2 >= len(words)
+            for when, held, mine in own
+        )
+
+    return [line for line in lines if not is_echo(line)]
+
+
+def _grow(start: Line, lines: list[Line], terms: Sequence[Term]) -> Match:
+    chosen, missing = [start], frozenset(range(len(terms))) - start.held - start.placed
+    best = Match((start,), missing, _is_enough(chosen, missing, terms))
+    while missing and len(chosen) < MOST_LINES:
+        if not (fitting := [line for line in lines if line.held & missing and _belongs(line, chosen)]):
+            break
+        chosen.append(line := max(fitting, key=lambda line: len(line.held & missing)))
+        missing -= line.held | line.placed
+        if (enough := _is_enough(chosen, missing, terms)) or not best.enough:
+            best = Match(tuple(sorted(chosen, key=lambda one: (one.source.number, one.index))), missing, enough)
+    return best
+
+
+def _belongs(line: Line, others: list[Line]) -> bool:
+    """A single word is found anywhere, so it counts only within one passage."""
+    if not others or len(line.held.difference(*(other.held for other in others))) > 1:
+        return True
+    return any(
+        other.source is line.source
+        and abs(other.index - line.index) <= NEAR
+        and not (_RECORD.match(line.text) and _RECORD.match(other.text))
+        for other in others
+    )
+
+
+def _is_enough(chosen: list[Line], missing: frozenset[int], terms: Sequence[Term]) -> bool:
+    in_lines = {term for line in chosen for term in line.held}
+    return (
+        all(_belongs(line, [other for other in chosen if other is not line]) for line in chosen)
+        and not any(terms[term].exact for term in missing)
+        and 1 - len(missing) / len(terms) >= ENOUGH + PER_LINE * (len(chosen) - 1) - 1e-9
+        and len(in_lines) * 3 >= len(terms)
+    )

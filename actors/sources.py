@@ -1,0 +1,135 @@
+"""What a session was shown by the world, kept apart from what its agents wrote themselves."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from attrs import Factory, define, frozen
+
+from ivralo.actors import events as e
+from ivralo.actors.archive import Archive
+from ivralo.actors.citations import UNREAD
+from ivralo.actors.claims import Term
+from ivralo.actors.report import call_line
+from ivralo.runtime.models.messages import Call, Json
+from ivralo.runtime.store.search import search_events
+
+MOST_CHARACTERS = 400_000
+"""Of the results that hold most of a claim's words, so much is read line by line."""
+
+_TALK = {"run_instance", "instance_report", "tell_instance", "close_instance", "delegate", "ask_member"}
+_ONLY_LOOK = {"read_file", "list_files", "search_files", "git_inspect", "read_log", "list_processes", "load_skill"}
+"""Their arguments choose what is shown, and are neither shown back nor written anywhere."""
+_COMMANDS = {"run_command", "run_python", "command_output"}
+_PLACES = ("path", "source", "url", "repo", "number", "ref")
+_ATTACHMENT = re.compile(r"^--- (.+) ---\n", re.MULTILINE)
+
+
+@frozen
+class Source:
+    number: int
+    run: str
+    call: str
+    """As a report lists it."""
+    place: str
+    """Where it was read, which its lines need not repeat."""
+    text: str
+
+
+@define
+class Run:
+    who: e.RunStarted
+    replies: list[tuple[int, e.Replied]] = Factory(list)
+    briefs: list[tuple[int, str]] = Factory(list)
+    """Its briefs and tells; for the main agent, what the user typed."""
+
+
+def load_runs(archive: Archive, session: str) -> dict[str, Run]:
+    runs: dict[str, Run] = {}
+    for name in archive.runs(session):
+        for number, event in archive.numbered(name, e.RunStarted, e.TaskStarted, e.Told, e.Replied):
+            match event:
+                case e.RunStarted():
+                    runs[name] = Run(event)
+                case e.Replied():
+                    runs[name].replies.append((number, event))
+                case e.TaskStarted(brief=text) | e.Told(text=text):
+                    runs[name].briefs.append((number, text))
+    return runs
+
+
+def find_sources(archive: Archive, session: str, runs: dict[str, Run], terms: Sequence[Term]) -> list[Source]:
+    def sources(number: int) -> list[Source]:
+        event = archive.event(number)
+        return list(_sources(number, event, runs[event.run])) if event.run in runs else []
+
+    def text_of(number: int) -> str:
+        return "\n".join(f"{source.place}\n{source.text}" for source in sources(number))
+
+    found = search_events(archive.store, session, ["CallEnded", "Heard"], text_of, [term.query for term in terms])
+    common = Counter(term for held in found.values() for term in held)
+    rarity = {term: math.log(1 + len(found) / count) for term, count in common.items()}
+    chosen: list[Source] = []
+    room = MOST_CHARACTERS
+    for number in sorted(found, key=lambda number: (sum(rarity[term] for term in found[number]), number), reverse=True):
+        chosen += (more := sources(number))
+        if (room := room - 100 - sum(len(source.text) for source in more)) < 0:
+            break
+    return chosen
+
+
+def own_words(runs: dict[str, Run]) -> Iterator[tuple[int, str]]:
+    """Each line that an agent put in a call, and when. It may come back in that result, or in a file read later."""
+    for run in runs.values():
+        for number, reply in run.replies:
+            for call in reply.message.calls:
+                if call.name not in _TALK | _ONLY_LOOK:
+                    yield from ((number, line) for line in _written(_arguments(call)))
+
+
+def _written(arguments: Json) -> set[str]:
+    # An edit's `old` had to be in the file already.
+    found = str(arguments.get("old", "")).splitlines()
+    texts = [text for key, value in arguments.items() if key != "path" for text in _texts(value)]
+    return {line for text in texts for line in re.split(r"\n|\\n", text)}.difference(found)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _sources(number: int, event: e.Event, run: Run) -> Iterator[Source]:
+    if isinstance(event, e.Heard) and event.origin == "brief":
+        brief = max((one for one in run.briefs if one[0] < number and event.text.startswith(one[1])), default=None)
+        parts = _ATTACHMENT.split(event.text[len(brief[1]) :] if brief else "")
+        for path, text in zip(parts[1::2], parts[2::2], strict=True):
+            shown = re.split(rf"\n\n(?:\[ivralo\] |{re.escape(UNREAD)})", text)[0]
+            yield Source(number, event.run, f"{path}, given with the brief", path, shown)
+    elif isinstance(event, e.CallEnded) and event.tool not in _TALK and not event.source:
+        # A command that fails has still run. Any other error is only ivralo's word on the arguments.
+        if event.status == "ok" or (event.status == "error" and event.tool in _COMMANDS):
+            yield Source(number, event.run, call_line(event), _place(number, event, run), event.text)
+
+
+def _place(number: int, event: e.CallEnded, run: Run) -> str:
+    calls = next((reply.message.calls for at, reply in reversed(run.replies) if at < number), ())
+    arguments = next((_arguments(call) for call in calls if call.id == event.call), {})
+    if event.tool == "run_command":
+        # The program and what it ran on, but no text that the agent was free to make up.
+        return " ".join(re.split(r"""["'#;&|]|\b(?:echo|printf)\b""", str(arguments.get("command")))[0].split()[:5])
+    kind = {"git_inspect": "git commit", "read_log": "log", "read_file": "file", "search_files": "file"}
+    return " ".join([kind.get(event.tool, ""), *(str(arguments[key]) for key in _PLACES if arguments.get(key))])
+
+
+def _arguments(call: Call) -> Json:
+    try:
+        arguments = json.loads(call.arguments, strict=False)
+    except (ValueError, RecursionError):
+        return {}
+    return arguments if isinstance(arguments, dict) else {}

@@ -1,0 +1,53 @@
+"""Named locks between processes. The system lets go of one when its holder dies, however it dies."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_TRIES = 5
+
+
+@contextmanager
+def holding(path: Path) -> Iterator[int | None]:
+    """The lock's descriptor, or None if another holds it."""
+    if (descriptor := acquire(path)) is None:
+        yield None
+        return
+    try:
+        yield descriptor
+    finally:
+        release(path, descriptor)
+
+
+def acquire(path: Path) -> int | None:
+    """The lock lasts as long as any copy of the descriptor, so it can be handed to a child."""
+    path.parent.mkdir(exist_ok=True)
+    for _ in range(_TRIES):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.002)  # `is_held` takes it for an instant.
+        else:
+            if os.fstat(descriptor).st_nlink:  # Else its last holder has just removed it.
+                return descriptor
+        os.close(descriptor)
+    return None
+
+
+def release(path: Path, descriptor: int) -> None:
+    with suppress(OSError):
+        path.unlink()
+    os.close(descriptor)
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

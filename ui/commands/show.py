@@ -1,0 +1,72 @@
+"""`ivralo show`: one run, whole."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+import click
+
+from ivralo.actors import events as e
+from ivralo.actors.archive import Archive
+from ivralo.actors.report import call_line
+from ivralo.actors.settings import find_home
+from ivralo.runtime.models.messages import Call
+from ivralo.ui.listing import event_json
+from ivralo.ui.text import visible
+
+_HEARD = {"user": "User", "brief": "Brief", "tell": "Tell", "note": "Note"}
+
+
+@click.command("show")
+@click.argument("id")
+@click.option("--json", "as_json", is_flag=True, help="Print its events as JSON.")
+def command(id: str, as_json: bool) -> None:
+    """Print a session or any other run: brief, tells, calls and results."""
+    with closing(Archive(find_home())) as archive:
+        run, session = archive.find_run(id)
+        events: list[e.Event] = archive.events(run)
+        opened = [
+            who for one in archive.runs(session) for who in archive.events(one, e.RunStarted) if who.parent == run
+        ]
+    if as_json:
+        listed = [event_json(event) for event in events]
+        print(json.dumps({"run": run, "session": session, "opened": [who.run for who in opened], "events": listed}))
+        return
+    for line in (*_lines(events), *(f"Opened: {who.label} · run {who.run}" for who in opened)):
+        print(visible(line))
+
+
+def _lines(events: Iterable[e.Event]) -> Iterator[str]:
+    waiting: dict[str, Call] = {}
+    for event in events:
+        match event:
+            case e.RunStarted():
+                yield f"{event.label} · run {event.run}" + (f" · opened by run {event.parent}" if event.parent else "")
+                yield f"Grants: {', '.join(event.grants) or 'none'}"
+            case e.Heard():
+                yield from _block(_HEARD[event.origin], event.text)
+            case e.Told():
+                yield from _block(f"Posted by {event.by}", event.text)
+            case e.Replied():
+                waiting = {call.id: call for call in event.message.calls}
+                yield from _block("Said", event.message.text)
+            case e.CallEnded():
+                yield f"\nCall: {call_line(event)}"
+                yield from _indented(call.arguments if (call := waiting.pop(event.call, None)) else "", "  ")
+                yield from _indented(event.text, "  │ ")
+            case e.Compacted():
+                yield "\nIts history was compacted here."
+            case e.Reported():
+                yield from _block("Report", event.text)
+            case e.Closed():
+                yield f"\nHandle: {event.fate}"
+    for call in waiting.values():
+        yield from _block(f"Call without a result: {call.name}", call.arguments or "{}")
+
+
+def _block(title: str, text: str) -> list[str]:
+    return [f"\n{title}:", *_indented(text, "  ")] if text.strip() else []
+
+
+def _indented(text: str, margin: str) -> list[str]:
+    return [margin + line for line in visible(text).rstrip("\n").split("\n")] if text else []

@@ -1,0 +1,32 @@
+"""Tables, times and JSON, for the commands that print what is stored."""
+
+import re
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+
+from ivralo.actors.archive import to_json
+from ivralo.actors.events import Event
+from ivralo.runtime.models.messages import Json
+from ivralo.ui.text import visible
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+    if not rows:
+        print(if_empty, file=sys.stderr)
+        return
+    cells = [[visible(cell).replace("\n", " ") for cell in row] for row in ([one.upper() for one in header], *rows)]
+    widths = [min(40, max(map(len, column))) for column in zip(*cells, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+def local_time(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M}"
+
+
+def iso_time(moment: float) -> str:
+    return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")
+
+
+def event_json(event: Event) -> Json:
+    return {"type": re.sub(r"(?<!^)(?=[A-Z])", "_", type(event).__name__).lower(), **to_json(event)}
