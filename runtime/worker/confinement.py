@@ -1,0 +1,136 @@
+"""Opening a worker for a worktree, confined by the operating system."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import trio
+
+from ivralo.runtime.checkout.checkout import Checkout
+from ivralo.runtime.checkout.worktrees import Worktree
+from ivralo.runtime.errors import Refusal
+from ivralo.runtime.text import one_line
+from ivralo.runtime.worker import bubblewrap, places, seatbelt
+from ivralo.runtime.worker.environment import confined_environment, user_environment
+from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_worker
+
+_WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
+# Bytecode that the project does not ignore would end up in the patch.
+_TIDY = {"PYTHONDONTWRITEBYTECODE": "1"}
+
+
+async def check_confinement() -> str:
+    """Empty if coders' commands can be confined here; otherwise the cause and the fix."""
+    try:
+        if sys.platform == "darwin":
+            launch = Launch(Path("/"), confined_environment(), around_programs=(seatbelt.PROGRAM, "-p", seatbelt.BASE))
+        else:
+            launch = Launch(Path("/"), confined_environment(), (_bubblewrap(), *bubblewrap.ISOLATION))
+        async with open_worker(launch) as worker:
+            await _try_out(worker)
+    except CannotStart as failure:
+        return _explain(failure)
+    except Refusal as refusal:
+        return str(refusal)
+    return ""
+
+
+@asynccontextmanager
+async def open_confined(checkout: Checkout, worktree: Worktree) -> AsyncIterator[Worker]:
+    """One sandbox serves all of a coder's programs, so they share its loopback and its throwaway files."""
+    async with AsyncExitStack() as stack:
+        (checkout.home / "scratch").mkdir(exist_ok=True)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=checkout.home / "scratch")))
+        try:
+            if sys.platform == "darwin":
+                worker = await _open_seatbelt(stack, checkout, worktree, folder)
+            else:
+                worker = await _open_bubblewrap(stack, checkout, worktree, folder)
+        except CannotStart as failure:
+            raise Refusal(_explain(failure)) from None
+        yield worker
+
+
+@asynccontextmanager
+async def open_unconfined(checkout: Checkout, worktree: Worktree) -> AsyncIterator[Worker]:
+    shortfalls = [
+        "Unconfined: the commands ran with the user's own rights, because the settings say confine = false.",
+        *_unmapped(worktree, await places.dependency_folders(worktree.top)),
+    ]
+    async with open_worker(Launch(checkout.root, user_environment() | _TIDY, shortfalls=shortfalls)) as worker:
+        yield worker
+
+
+async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree, folder: Path) -> Worker:
+    program = _bubblewrap()
+    environment = confined_environment() | _TIDY | {"HOME": str(places.real("~")), "TMPDIR": "/tmp"}
+    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "TMP", "TEMP"):
+        environment.pop(name, None)
+    dependencies = await places.dependency_folders(worktree.top)
+    needed = await bubblewrap.git_files(worktree, folder)
+    inside = worktree.top / checkout.root.relative_to(worktree.path)
+
+    async def start(overlays: bool, *shortfalls: str) -> Worker:
+        arguments = await trio.to_thread.run_sync(
+            bubblewrap.sandbox, worktree, checkout.home, environment, dependencies, folder, needed, overlays
+        )
+        launch = Launch(inside, environment, (program, *arguments), shortfalls=shortfalls)
+        return await stack.enter_async_context(open_worker(launch))
+
+    try:
+        return await start(True)
+    except CannotStart as failure:
+        what = f"{_names(worktree, dependencies)} and package caches" if dependencies else "package caches"
+        why = f"throwaway copies need bubblewrap 0.11 and Linux 5.11 ({one_line(str(failure))})"
+        return await start(False, f"Read-only: {what}, because {why}.")
+
+
+async def _open_seatbelt(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree, folder: Path) -> Worker:
+    environment = confined_environment() | _TIDY | {"TMPDIR": str(folder), "GIT_CONFIG_GLOBAL": "/dev/null"}
+    prefix = await trio.to_thread.run_sync(seatbelt.sandbox, worktree, checkout.home, environment, folder)
+    shortfalls = [
+        "No loopback: on macOS, confined commands cannot open any port.",
+        *_unmapped(worktree, await places.dependency_folders(worktree.top)),
+    ]
+    worker = await stack.enter_async_context(open_worker(Launch(checkout.root, environment, (), prefix, shortfalls)))
+    await _try_out(worker)
+    return worker
+
+
+async def _try_out(worker: Worker) -> None:
+    job = worker.start(["true"], 10)
+    if (await job.wait()).code:
+        raise CannotStart(one_line(job.output.take(1000, ""), 300))
+
+
+def _bubblewrap() -> str:
+    if sys.platform == "linux" and (program := shutil.which("bwrap")):
+        return program
+    raise Refusal(
+        "a coder's commands must be confined, and bubblewrap is not installed. Install the system's package, "
+        f"as with `sudo apt install bubblewrap`. {_WAY_OUT}"
+    )
+
+
+def _explain(failure: CannotStart) -> str:
+    fix = (
+        "Start ivralo outside any other sandbox"
+        if sys.platform == "darwin"
+        else "Let bwrap create user namespaces (on Ubuntu, with the AppArmor profile bwrap-userns-restrict)"
+    )
+    return f"a coder's commands must be confined, and that cannot start here ({failure}). {fix}. {_WAY_OUT}"
+
+
+def _unmapped(worktree: Worktree, dependencies: list[Path]) -> list[str]:
+    missing = f"; the worktree lacks {_names(worktree, dependencies)}" if dependencies else ""
+    return [
+        f"Not mapped: in commands, {worktree.top} does not mean the worktree{missing}. "
+        "A test that reaches the code through that path, as an editable install does, does not test the change."
+    ]
+
+
+def _names(worktree: Worktree, folders: list[Path]) -> str:
+    return one_line(", ".join(str(folder.relative_to(worktree.top)) for folder in folders), 300)

@@ -1,0 +1,106 @@
+"""What a confined program needs of the user's machine, and what it must not find there."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ivralo.runtime.checkout.git import Git
+
+_DEPENDENCIES = re.compile(
+    r"(^|/)(node_modules|bower_components|\.?venv|\.tox|\.nox|\.pixi|__pypackages__|[^/]+\.egg-info|vendor"
+    r"|vendor/bundle|deps|Pods|\.yarn/(cache|unplugged)|\.pnpm-store)$"
+)
+_PRIVATE_FOLDERS = ("/home", "/root", "/Users", "/mnt", "/media", "/Volumes")
+_CACHES = (
+    *(".npm/_cacache", ".npm/_npx", ".yarn/berry/cache", ".bun/install", ".local/share/pnpm", ".cargo/registry"),
+    *(".cargo/git", "go/pkg/mod", ".m2/repository", ".m2/wrapper", ".gradle/caches", ".gradle/wrapper"),
+    *(".nuget/packages", ".ivy2/cache", ".hex/packages", ".local/share/virtualenvs", ".local/share/hatch"),
+    *(f".cache/{name}" for name in ("pip", "uv", "pypoetry", "pre-commit", "go-build", "yarn", "node", "pnpm")),
+    *(f".cache/{name}" for name in ("deno", "ms-playwright", "Cypress", "puppeteer", "composer", "coursier")),
+)
+_CACHE_VARIABLES = ("UV_CACHE_DIR", "PIP_CACHE_DIR", "GOCACHE", "GOMODCACHE", "YARN_CACHE_FOLDER", "VIRTUAL_ENV")
+_TOOLS = (
+    *(".pyenv", ".nvm", ".volta", ".asdf", ".tool-versions", ".rbenv", ".rvm", ".gem/ruby", ".sdkman", ".rustup"),
+    *(".virtualenvs", ".conda/envs", ".local/lib", ".local/pipx", ".nix-profile", ".config/git/ignore"),
+    *(f".local/share/{name}" for name in ("uv/python", "uv/tools", "pipx", "pypoetry", "mise", "fnm")),
+)
+_TOOL_VARIABLES = ("JAVA_HOME", "GOROOT", "RUSTUP_HOME", "CONDA_PREFIX", "PYENV_ROOT")
+_INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "include", "pkg/tool", "release")
+_KEYS = (
+    *("~/.ssh", "~/.gnupg", "~/.aws", "~/.kube", "~/.docker", "~/.config/gh", "~/.config/gcloud", "~/.netrc"),
+    *("~/.git-credentials", "~/.npmrc", "~/.pypirc", "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh"),
+    "/etc/ssl/private",
+)
+_KEY_VARIABLES = (
+    *("SSH_AUTH_SOCK", "GNUPGHOME", "KUBECONFIG", "GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE"),
+    *("DOCKER_CONFIG", "GH_CONFIG_DIR", "NETRC", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XAUTHORITY"),
+)
+
+
+def real(path: str | Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+async def dependency_folders(top: Path) -> list[Path]:
+    """The ignored folders of a work tree that hold installed packages."""
+    listing = await Git(top).run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    names = [name.rstrip("/") for name in listing.names if name.endswith("/") or _DEPENDENCIES.search(name)]
+    return [
+        top / name
+        for name in names
+        if (_DEPENDENCIES.search(name) and os.path.isdir(top / name))
+        or any(os.path.exists(top / name / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+    ]
+
+
+def private_folders() -> list[Path]:
+    """Hidden whole, so that a key in a place nobody thought of is hidden too."""
+    return [place for place in map(real, ("~", *_PRIVATE_FOLDERS)) if os.path.isdir(place) and place != place.parent]
+
+
+def keys() -> list[Path]:
+    """For where they lie outside the private folders."""
+    return [real(path) for path in (*_KEYS, *_named(os.environ, _KEY_VARIABLES))]
+
+
+def caches(environment: Mapping[str, str]) -> list[Path]:
+    return [*(real("~") / name for name in _CACHES), *_named(environment, _CACHE_VARIABLES)]
+
+
+def tools(environment: Mapping[str, str], dependencies: list[Path]) -> Iterator[Path]:
+    """Installed programs: those on PATH, ivralo's Python, and the Python behind each virtual environment."""
+    yield from (real("~") / name for name in _TOOLS)
+    yield from _named(environment, _TOOL_VARIABLES)
+    yield Path(sys.base_prefix)
+    folders = list(_named(environment, ("PATH",)))
+    pythons = [sys.executable, shutil.which("python3"), *(folder / "bin/python" for folder in dependencies)]
+    for link in map(Path, filter(None, pythons)):
+        # Each link on the way must be there, not only the last.
+        for _ in range(8):
+            if not os.path.islink(link):
+                break
+            link = Path(os.path.normpath(link.parent / os.readlink(link)))
+            folders.append(link.parent)
+    for folder in folders:
+        yield folder
+        for prefix in {folder.parent, real(folder).parent} - {real("~"), real("~/.local")}:
+            if any(os.path.exists(prefix / mark) for mark in _INSTALLATION_MARKS):
+                yield prefix
+
+
+def sockets() -> Iterator[Path]:
+    """Those that something listens on. A read-only mount does not stop a connection."""
+    with suppress(OSError), open("/proc/net/unix", "rb") as table:
+        names = {line.rstrip(b"\n").split(None, 7)[-1] for line in table}
+        yield from (real(os.fsdecode(name)) for name in names if name.startswith(b"/"))
+
+
+def _named(environment: Mapping[str, str], variables: tuple[str, ...]) -> Iterator[Path]:
+    for variable in variables:
+        yield from (
+            Path(os.path.normpath(path)) for path in environment.get(variable, "").split(":") if path[:1] == "/"
+        )

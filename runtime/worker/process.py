@@ -1,0 +1,240 @@
+"""ivralo's side of a worker process."""
+
+import codecs
+import itertools
+import marshal
+import math
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from subprocess import PIPE
+
+import trio
+from attrs import Factory, frozen
+
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.resources import open_nursery
+from ivralo.runtime.worker import supervisor as wire
+from ivralo.runtime.worker.output import Output
+
+PYTHON = os.path.realpath(sys.executable)
+LONGEST_ARGUMENT = 100_000
+# The worker's code comes through its input, so that no sandbox has to show where ivralo is installed.
+_BOOT = "import marshal, sys; exec(marshal.load(sys.stdin.buffer))"
+_PATIENCE = 5
+
+
+class CannotStart(Problem):
+    """The worker, or what wraps it, failed before it was ready."""
+
+
+@frozen
+class Launch:
+    """Where and how an agent's programs run."""
+
+    folder: Path
+    environment: Mapping[str, str]
+    around_worker: Sequence[str] = ()
+    around_programs: Sequence[str] = ()
+    shortfalls: Sequence[str] = ()
+    """What was promised of this place and is not so."""
+
+
+@frozen
+class Exit:
+    code: int
+    why: str = ""
+    """`timeout`, `output`, `stopped` or `lost`, if it did not end by itself."""
+
+
+class Job:
+    def __init__(self, number: int, post: Callable[[bytes, int, int, bytes], None]) -> None:
+        self.number, self._post = number, post
+        self.pid = 0
+        self.output = Output()
+        self.on_text: Callable[[str], None] | None = None
+        self.exit: Exit | None = None
+        self.answer: Exit | None = None
+        """Of a program that is fed: how the latest request went."""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._changed = trio.Event()
+
+    def feed(self, data: bytes, seconds: float) -> None:
+        self.answer = None
+        self._post(wire.FEED, self.number, math.ceil(seconds * 1000), data)
+
+    async def wait(self, on_text: Callable[[str], None] | None = None) -> Exit:
+        """For its answer or its end. Cancelling ends it, with all that it started."""
+        self.on_text = on_text
+        try:
+            while not (result := self.answer or self.exit):
+                await self.changed()
+            return result
+        except trio.Cancelled:
+            await self.stop()
+            raise
+        finally:
+            self.on_text = None
+
+    async def stop(self) -> None:
+        self._post(wire.STOP, self.number, 0, b"")
+        with trio.move_on_after(_PATIENCE, shield=True):
+            while not self.exit:
+                await self.changed()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+    def receive(self, kind: bytes, number: int, data: bytes) -> None:
+        if kind == wire.STARTED:
+            self.pid = number
+        elif kind == wire.OUTPUT:
+            self._print(self._decoder.decode(data), number)
+        else:
+            self._print(self._decoder.decode(b"", final=True), 0)
+            if kind == wire.ANSWERED:
+                self.answer = Exit(number)
+            else:
+                self.exit = Exit(number, data.decode())
+        self._changed.set()
+        self._changed = trio.Event()
+
+    def _print(self, text: str, skipped: int) -> None:
+        self.output.add(text, skipped)
+        if self.on_text and text:
+            self.on_text(f"\n[…]\n{text}" if skipped else text)
+
+
+@frozen
+class Worker:
+    launch: Launch
+    _outbox: trio.MemorySendChannel[bytes]
+    jobs: dict[int, Job] = Factory(dict)
+    _numbers: "itertools.count[int]" = Factory(lambda: itertools.count(1))
+
+    def start(
+        self, program: Sequence[str], seconds: float = 0, *, fed: bool = False, extra: Mapping[str, str] | None = None
+    ) -> Job:
+        """It gets no input and no terminal. With `seconds` 0 it may run for ever. `extra` adds variables."""
+        for argument in program:
+            check_argument(argument)
+        launch, job = self.launch, Job(next(self._numbers), self._post)
+        environment = {**launch.environment, "PWD": str(launch.folder), **(extra or {})}
+        request = marshal.dumps(([*launch.around_programs, *program], str(launch.folder), environment, fed))
+        self.jobs[job.number] = job
+        self._post(wire.START, job.number, math.ceil(seconds * 1000), request)
+        return job
+
+    def release(self, job: Job) -> None:
+        """Drop whatever it still prints."""
+        self.jobs.pop(job.number, None)
+
+    def _post(self, kind: bytes, job: int, number: int, data: bytes) -> None:
+        try:
+            self._outbox.send_nowait(wire.HEADER.pack(kind, job, number, len(data)) + data)
+        except (trio.ClosedResourceError, trio.BrokenResourceError):
+            if kind != wire.STOP and job in self.jobs:
+                self.jobs[job].receive(wire.ENDED, 1, b"lost")
+
+
+def check_argument(text: str) -> None:
+    try:
+        data = os.fsencode(text)
+    except UnicodeEncodeError:
+        data = b"\0"
+    if b"\0" in data:
+        raise Problem("it holds a NUL or a broken character: leave that out")
+    if len(data) > LONGEST_ARGUMENT:
+        raise Problem(f"it is over {LONGEST_ARGUMENT:,} bytes long: put the text in a file and name that")
+
+
+@asynccontextmanager
+async def open_worker(launch: Launch) -> AsyncIterator[Worker]:
+    """When the block is left, nothing that its programs started is running. Raises `Problem` if the worker dies."""
+    command = [*launch.around_worker, PYTHON, "-I", "-S", "-c", _BOOT]
+    outbox, requests = trio.open_memory_channel[bytes](math.inf)
+    worker, ready = Worker(launch, outbox), trio.Event()
+    outbox.send_nowait(marshal.dumps(SourceFileLoader(wire.__name__, wire.__file__).get_code(wire.__name__)))
+    try:
+        # In a session of its own, it survives whatever is aimed at ivralo's process group, and then cleans up.
+        process = await trio.lowlevel.open_process(
+            command, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd="/", env=launch.environment, start_new_session=True
+        )
+    except OSError as error:
+        raise CannotStart(f"{command[0]}: {error.strerror}") from None
+    pipes = trio.CancelScope(shield=True)
+    async with open_nursery() as nursery:
+        nursery.start_soon(_converse, worker, process, requests, ready, pipes)
+        try:
+            await ready.wait()
+            yield worker
+        finally:
+            outbox.close()
+            pipes.deadline = trio.current_time() + _PATIENCE
+
+
+async def _converse(
+    worker: Worker,
+    process: trio.Process,
+    requests: trio.MemoryReceiveChannel[bytes],
+    ready: trio.Event,
+    pipes: trio.CancelScope,
+) -> None:
+    assert process.stdin and process.stdout and process.stderr
+    complaint = b""
+    async with process.stdin, process.stdout, process.stderr:
+        with pipes, requests:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_write, requests, process.stdin)
+                await _read(process.stdout, worker, ready)
+                nursery.cancel_scope.cancel()
+            complaint = bytes(await process.stderr.receive_some())
+            await process.wait()
+        with trio.CancelScope(shield=True):
+            process.kill()
+            await process.wait()
+            lost = [job for job in worker.jobs.values() if not job.exit]
+            if process.returncode and lost and not worker.launch.around_worker:
+                await trio.to_thread.run_sync(_end_orphans, [job.pid for job in lost if job.pid])
+        for job in lost:
+            job.receive(wire.ENDED, 1, b"lost")
+    if pipes.deadline == math.inf:
+        said = " ".join(complaint.decode(errors="replace").split())[-500:]
+        raise (Problem if ready.is_set() else CannotStart)(said or "the worker process was killed")
+
+
+async def _write(requests: trio.MemoryReceiveChannel[bytes], stream: trio.abc.SendStream) -> None:
+    async with stream:
+        with suppress(trio.BrokenResourceError):
+            async for request in requests:
+                await stream.send_all(request)
+
+
+async def _read(stream: trio.abc.ReceiveStream, worker: Worker, ready: trio.Event) -> None:
+    buffer = bytearray()
+    async for chunk in stream:
+        buffer += chunk
+        while len(buffer) >= wire.HEADER.size:
+            kind, number, value, length = wire.HEADER.unpack_from(buffer)
+            if len(buffer) < (end := wire.HEADER.size + length):
+                break
+            if job := worker.jobs.get(number):
+                job.receive(kind, value, bytes(buffer[wire.HEADER.size : end]))
+            del buffer[:end]
+            ready.set()
+
+
+def _end_orphans(keepers: list[int]) -> None:
+    """For when the worker itself was killed, and could not."""
+    import psutil
+
+    for pid in keepers:
+        with suppress(psutil.Error):
+            keeper = psutil.Process(pid)
+            keeper.suspend()
+            for process in [*keeper.children(recursive=True), keeper]:
+                with suppress(psutil.Error):
+                    process.kill()
