@@ -17,6 +17,7 @@ _OPTIONS = (
     *("--no-pager", "--no-optional-locks"),
     *("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false"),
     *("-c", "color.ui=never", "-c", "log.showSignature=false", "-c", "gc.auto=0", "-c", "maintenance.auto=false"),
+    *("-c", "core.splitIndex=false", "-c", "core.safecrlf=false", "-c", "core.ignoreStat=false"),
 )
 # Git sets these for its hooks and aliases. Inherited from one, they would turn our calls to another repository.
 _AMBIENT = (

@@ -55,16 +55,17 @@ class Snapshots:
             scratch.unlink(missing_ok=True)
         return f"{mode:o}-{digest.hexdigest()}"
 
-    def restore(self, path: Path, version: str | None, within: Path | None = None) -> None:
+    def restore(self, path: Path, version: str | None, within: Path | None = None, scratch: str = "") -> None:
         """Make `path` that version in one step. A link there is replaced, and one among its folders is an error.
 
         None removes the file, and the folders that this leaves empty, up to `within` or else the current folder.
+        `scratch` names the file that is written beside it first, for a caller that must find that after a kill.
         """
         if version is None:
             _remove(path, within or Path.cwd())
             return
         mode, stored = self._locate(version)
-        scratch = _scratch_name()
+        scratch = scratch or _scratch_name()
         with open_folder(path.parent, create=True) as folder:
             try:
                 if stat.S_ISLNK(mode):

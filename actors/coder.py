@@ -1,0 +1,204 @@
+"""A coder's worktree, from the plan to the patch. Instances, nested coders and parallel coders all go this way."""
+
+import functools
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Literal
+
+import trio
+from attrs import frozen
+
+from ivralo.actors import gate
+from ivralo.actors.agent import Agent
+from ivralo.actors.approvals import Need
+from ivralo.actors.events import FilesChanged, Remarked, Status, WorktreeCut, WorktreeSettled
+from ivralo.actors.kept import recover_worktrees as recover_worktrees
+from ivralo.actors.landing import Landing, edits_in, land, uncarried
+from ivralo.actors.naming import listed, readable
+from ivralo.runtime.checkout import worktrees
+from ivralo.runtime.checkout.checkout import Checkout
+from ivralo.runtime.checkout.git import Git
+from ivralo.runtime.checkout.locks import claimed
+from ivralo.runtime.checkout.patches import Patch, gather
+from ivralo.runtime.checkout.repository import Repository, find_repository, operation_in_progress, uncommitted
+from ivralo.runtime.checkout.rewriting import rewriting
+from ivralo.runtime.checkout.trees import commit, is_private, staged
+from ivralo.runtime.checkout.worktrees import Worktree, from_workspace
+from ivralo.runtime.errors import Problem, Refusal, explain
+from ivralo.runtime.text import count
+
+_MOST_REMARKS = 20
+
+
+@frozen
+class Plan:
+    repository: Repository
+    kind: Literal["instance", "coder"]
+    base: str
+    present: bool
+    """Whether `base` holds the opener's present files, and not just HEAD."""
+    lacking: str
+    """The opener's files that the worktree will not have as they are."""
+
+    @property
+    def note(self) -> str:
+        """For the opener."""
+        return f"Its worktree lacks {self.lacking}." if self.lacking else ""
+
+
+async def plan_worktree(opener: Agent, kind: Literal["instance", "coder"]) -> Plan:
+    """Fix what the coder starts from now, before the opener's next edit."""
+    world = opener.world
+    if world.changeset_open:
+        raise Refusal(
+            "a changeset is open, so no coder is opened. Make the edits yourself, or ask the user to close it with "
+            "/changeset accept or /changeset discard"
+        )
+    repository = await find_repository(world.checkout.root)
+    prefix = os.path.relpath(world.checkout.root, repository.top)
+    if kind == "instance" and opener.in_workspace:
+        names = [from_workspace(name, prefix) for name in await uncommitted(repository)]
+        return Plan(repository, kind, repository.head, False, _titled("the uncommitted changes to", names))
+    source, parent = (_whole(opener.worktree), opener.worktree.base) if opener.worktree else (repository.git, None)
+    private = functools.partial(is_private, world.home, source.folder)
+    async with rewriting(world.snapshots, world.home), staged(source, private) as now:
+        base = await commit(source, now.tree, parent or repository.head, "Start a coder from the present files")
+    names = [from_workspace(name, prefix) for name in now.repositories + now.left_out]
+    return Plan(repository, kind, base, True, _titled("these untracked secrets, large files or repositories:", names))
+
+
+@asynccontextmanager
+async def in_worktree(agent: Agent, plan: Plan) -> AsyncIterator[str]:
+    """Gives the note for the coder's first message. However the block ends, the worktree is kept or removed."""
+    world, workspace = agent.world, agent.world.checkout.root
+    worktree = Worktree.new(world.home, plan.repository, workspace, plan.kind, plan.base, agent.run)
+    with claimed(worktree.claim(world.home), worktree.to_json()):
+        await _cut(agent, worktree)
+        try:
+            agent.worktree = worktree
+            agent.checkout = Checkout(worktree.path / worktree.prefix, workspace, world.home, git_dir=worktree.git_dir)
+            agent.emit(WorktreeCut(agent.run, str(worktree.path)))
+            if plan.lacking:
+                _remark(agent, f"Its worktree lacked {plan.lacking}")
+            yield _introduction(plan, worktree)
+        finally:
+            with trio.CancelScope(shield=True):
+                await _settle(agent, worktree)
+
+
+async def hand_back(agent: Agent, status: Status) -> None:
+    """Offer the patch to the opener. What becomes of it is told in the report, and never fails the coder."""
+    world, opener, worktree = agent.world, agent.parent, agent.worktree
+    assert opener and worktree
+    if status not in ("done", "limit") or not worktree.is_whole:
+        return
+
+    def written(landing: Landing) -> None:
+        if landing.changes:
+            opener.emit(FilesChanged(opener.run, landing.changes, opener.in_workspace))
+        _remark(agent, *landing.remarks)
+        kept = str(worktree.path) if landing.remarks or patch.uncarried else None
+        landed = tuple(change.path for change in landing.changes)
+        # `_settle` announces it, once the worktree has really been kept or removed.
+        agent.record.task.settled = WorktreeSettled(agent.run, landed, landing.conflicts, kept)
+
+    try:
+        patch = await gather(worktree, edits_in(world.archive, worktree))
+        _remark(agent, *uncarried(patch))
+        if not patch.names:
+            return
+        target = _whole(opener.worktree) if opener.worktree else (await find_repository(worktree.top)).git
+        if opener.in_workspace:
+            await gate.approve(agent, await _need(patch, target, status))
+        agent.wait_on("its turn to merge")
+        async with opener.checkout.lock:
+            await land(patch, target, world.snapshots, world.home, written)
+    except (Problem, OSError) as error:
+        _remark(agent, f"Patch not applied: {explain(error)}")
+
+
+async def _cut(agent: Agent, worktree: Worktree) -> None:
+    world = agent.world
+    try:
+        agent.wait_on("a free worker")
+        async with world.workers:
+            agent.wait_on("its worktree")
+            await worktrees.cut(worktree, world.home)
+    except BaseException as error:
+        with trio.CancelScope(shield=True):
+            await worktrees.remove(worktree, world.home)
+            worktree.claim(world.home).unlink()
+        if isinstance(error, Problem | OSError):
+            raise Problem(f"its worktree could not be made: {explain(error)}") from None
+        raise
+
+
+async def _settle(agent: Agent, worktree: Worktree) -> None:
+    world, settled = agent.world, agent.record.task.settled
+    try:
+        if settled is None:
+            settled = WorktreeSettled(
+                agent.run, kept=str(worktree.path) if await _holds_work(agent, worktree) else None
+            )
+        await (worktrees.keep(worktree) if settled.kept else worktrees.remove(worktree, world.home))
+        worktree.claim(world.home).unlink(missing_ok=True)
+    except (Problem, OSError) as error:
+        settled = settled or WorktreeSettled(agent.run, kept=str(worktree.path) if worktree.path.exists() else None)
+        _remark(agent, f"Its worktree could not be tidied, which the next start tries again: {explain(error)}")
+    agent.emit(settled)
+
+
+async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
+    world, edits = agent.world, edits_in(agent.world.archive, worktree)
+    if not worktree.is_whole:
+        _remark(agent, "Its worktree was deleted while it worked: its edits were restored, but not what commands wrote")
+        await worktrees.rebuild(worktree, world.home, world.snapshots, edits)
+    patch = await gather(worktree, edits)
+    _remark(agent, *uncarried(patch))
+    if patch.names:
+        _remark(agent, f"Its patch changes {count(len(patch.names), 'file')}: ivralo worktrees apply {worktree.name}")
+    return bool(patch.names or patch.uncarried)
+
+
+async def _need(patch: Patch, target: Git, status: Status) -> Need:
+    doubts = ["The coder reached a limit, so its work may be unfinished."] if status == "limit" else []
+    if any(name.startswith("../") for name in patch.files):
+        doubts.append("It changes files outside the workspace.")
+    warnings = [*doubts, *uncarried(patch)[:_MOST_REMARKS]]
+    if operation := operation_in_progress(target.git_dir):
+        warnings.append(f"A {operation} is in progress in the workspace.")
+    title, diff = f"Apply its patch to {count(len(patch.names), 'file')}", await patch.diff(target)
+    tool = None if doubts else "edit_file"
+    return Need("patch", tool, title, diff, "diff", files=patch.files, warnings=tuple(warnings))
+
+
+def _introduction(plan: Plan, worktree: Worktree) -> str:
+    source = "your opener's present files" if plan.present else "HEAD"
+    parts = [
+        f"You work in a worktree of your own, cut from {source}. Your changes go back as one patch: do not commit."
+    ]
+    if plan.lacking:
+        parts.append(f"It lacks {plan.lacking}.")
+    elif not plan.present:
+        parts.append("Uncommitted changes are not in it; there are none now.")
+    if (worktree.path / ".gitmodules").exists():
+        parts.append("Submodules are not checked out in it, and no patch can change them.")
+    return " ".join(parts)
+
+
+def _whole(worktree: Worktree) -> Git:
+    if not worktree.is_whole:
+        raise Problem(f"the opener's worktree {worktree.path} was deleted")
+    return worktree.git
+
+
+def _titled(title: str, names: Sequence[str]) -> str:
+    return f"{title} {listed(names)}" if names else ""
+
+
+def _remark(agent: Agent, *lines: str) -> None:
+    more = [f"And {len(lines) - _MOST_REMARKS:,} more of that kind"] if len(lines) > _MOST_REMARKS else []
+    for line in map(readable, [*lines[:_MOST_REMARKS], *more]):
+        if line not in agent.record.task.remarks:
+            agent.emit(Remarked(agent.run, line))

@@ -1,0 +1,134 @@
+"""Merging a patch three-way into a work tree's files as they are now. Git merges in memory, and `rewrite` writes."""
+
+import functools
+import stat
+from collections.abc import Collection, Iterator
+from itertools import islice, takewhile
+from pathlib import Path
+
+import trio
+from attrs import evolve, frozen
+
+from ivralo.runtime.checkout.git import Git, GitError
+from ivralo.runtime.checkout.patches import Patch
+from ivralo.runtime.checkout.rewriting import Change, Overtaken, is_reachable, obstacles
+from ivralo.runtime.checkout.snapshots import Snapshots
+from ivralo.runtime.checkout.trees import (
+    ABSENT,
+    SUBMODULE,
+    Entry,
+    Staged,
+    commit,
+    differences,
+    is_private,
+    joined,
+    point,
+    staged,
+)
+from ivralo.runtime.errors import Problem
+
+_MARKED = "CONFLICT (contents)"
+
+
+@frozen
+class Merge:
+    changes: list[Change]
+    conflicts: tuple[str, ...]
+    """Paths from the top."""
+    unmarked: tuple[str, ...]
+    """In words, the conflicts that no markers show."""
+
+
+async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> Merge:
+    """Writes nothing to the target. Raises `Problem` if the patch cannot be written there whole."""
+    worktree, top = patch.worktree, target.folder
+    async with staged(target, functools.partial(is_private, home, top)) as now:
+        tree, conflicts, messages = await _merge_trees(patch, now)
+        # Markers in what a filter stores, such as an LFS pointer, would replace the real content.
+        filtered = await _filtered(now.git, conflicts)
+        entries = [
+            entry
+            for entry in await differences(now.git, "diff-tree", "-r", now.tree, tree)
+            if SUBMODULE not in (entry.old, entry.new) and not (entry.name in filtered and entry.old == entry.new)
+        ]
+        await _check_out(patch, now, tree, [entry.name for entry in entries if entry.new != ABSENT])
+        changes = await trio.to_thread.run_sync(_changes, entries, top, now.scratch / "files", snapshots, home)
+        names = {entry.name for entry in entries}
+        # Only now is it certain that the versions just taken are those that were merged.
+        for entry in await differences(now.git, "diff-files", "--ignore-submodules"):
+            if entry.name in names:
+                raise Overtaken(f"{worktree.shown(entry.name)} was changed at that very moment")
+    explained = {name for paths, _ in messages for name in paths}
+    unmarked = [text for _, text in messages] + [
+        f"both sides changed {worktree.shown(name)}, which cannot hold markers, so it stays as it was"
+        for name in conflicts
+        if name not in names and name not in explained
+    ]
+    return Merge(changes, conflicts, tuple(unmarked))
+
+
+async def _merge_trees(patch: Patch, now: Staged) -> tuple[str, tuple[str, ...], list[tuple[list[str], str]]]:
+    """The merged tree, its conflicts, and git's words for those that are not about content, with their paths."""
+    # The markers are labelled with these refs, which belong to the coder's worktree and go with it.
+    git = evolve(now.git, git_dir=patch.worktree.git_dir)
+    for ref, tree in (("YOURS", now.tree), ("PATCH", patch.tree)):
+        await point(git, ref, await commit(git, tree, patch.worktree.base, ref))
+    # Without an index: the target's may be split, and its other half is not in this git directory.
+    git = evolve(git, index=now.scratch / "none")
+    output = await git.run("merge-tree", "--write-tree", "-z", "--name-only", "YOURS", "PATCH", check=False)
+    if output.code > 1 or not output.data:
+        raise GitError(f"git merge-tree: {output.error}")
+    fields = iter(output.names)
+    return next(fields), tuple(takewhile(bool, fields)), list(_messages(fields))
+
+
+def _messages(fields: Iterator[str]) -> Iterator[tuple[list[str], str]]:
+    for number in takewhile(str.isdecimal, fields):
+        paths, kind, text = list(islice(fields, int(number))), next(fields), next(fields)
+        if kind.startswith("CONFLICT") and kind != _MARKED:
+            yield paths, text.strip().removeprefix("warning: ")
+
+
+async def _filtered(git: Git, names: Collection[str]) -> set[str]:
+    if not names:
+        return set()
+    fields = (await git.run("check-attr", "-z", "--stdin", "filter", stdin=joined(names))).names
+    return {name for name, value in zip(fields[::3], fields[2::3], strict=True) if not value.startswith("uns")}
+
+
+async def _check_out(patch: Patch, now: Staged, tree: str, names: list[str]) -> None:
+    """Write the merged files to the scratch folder, through the user's filters and line-end settings."""
+    new_attributes = any(Path(name).name == ".gitattributes" for name in patch.names)
+    git = evolve(patch.worktree.git if new_attributes else now.git, index=now.scratch / "merged")
+    await git.run("read-tree", "--no-sparse-checkout", tree)
+    await git.run("checkout-index", f"--prefix={now.scratch}/files/", "-z", "--stdin", stdin=joined(names))
+
+
+def _changes(entries: list[Entry], top: Path, merged: Path, snapshots: Snapshots, home: Path) -> list[Change]:
+    changes = []
+    for entry in entries:
+        trio.from_thread.check_cancelled()
+        place = top / entry.name
+        if f"{place}/".casefold().startswith(f"{home}/".casefold()) and not top.is_relative_to(home):
+            raise Problem(f"{place} is ivralo's own data, which no patch may write")
+        before = snapshots.take(place) if is_reachable(place) else None
+        after = snapshots.take(merged / entry.name) if entry.new != ABSENT else None
+        if before and after:
+            after = _with_permissions_of(before, after, entry)
+        if before and entry.old == ABSENT and before != after:
+            raise Problem(f"it would overwrite {place}, which git ignores or does not track. Move that file away")
+        if before != after:
+            changes.append(Change(place, before, after))
+    for place, obstacle in obstacles(changes).items():
+        raise Problem(f"{obstacle}, which git ignores or does not track, is in the way of {place}. Move it away")
+    return changes
+
+
+def _with_permissions_of(before: str, after: str, entry: Entry) -> str:
+    """Git knows only whether a file is executable, and a private file must stay private."""
+    mode, (new_mode, digest) = int(before.partition("-")[0], 8), after.split("-")
+    if not (stat.S_ISREG(mode) and stat.S_ISREG(int(new_mode, 8))):
+        return after
+    if entry.old != entry.new:
+        mode = mode | (mode & 0o444) >> 2 if int(new_mode, 8) & stat.S_IXUSR else mode & ~0o111
+    return f"{mode:o}-{digest}"

@@ -1,0 +1,60 @@
+"""`ivralo worktrees`: list coders' worktrees, or apply a kept one."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import click
+import trio
+
+from ivralo.actors import kept
+from ivralo.actors.archive import Archive
+from ivralo.actors.events import TaskStarted
+from ivralo.actors.settings import find_home
+from ivralo.runtime.text import count, one_line
+from ivralo.ui.text import visible
+
+
+@click.group("worktrees", invoke_without_command=True)
+@click.pass_context
+def command(context: click.Context) -> None:
+    """List coders' worktrees, or apply a kept one."""
+    if context.invoked_subcommand is None:
+        from ivralo.runtime.checkout.worktrees import find_worktrees
+
+        home = find_home()
+        with closing(Archive(home)) as archive:
+            _recover(home, archive)
+            found = find_worktrees(home)
+            for worktree in found:
+                state = "in use" if kept.is_in_use(worktree, home) else "kept"
+                brief = "".join(event.brief for event in archive.events(worktree.run, TaskStarted))
+                print(visible(f"{worktree.name}  {state}  {one_line(brief, 80)}"))
+                print(visible(f"  for {worktree.top / worktree.prefix}\n  at  {worktree.path}"))
+        print(
+            "ivralo worktrees apply NAME merges one; git worktree remove PATH drops it." if found else "No worktrees."
+        )
+
+
+@command.command("apply")
+@click.argument("name")
+def apply(name: str) -> int:
+    """Merge a kept worktree's change into the workspace that it was cut from. Exits with 1 on a conflict."""
+    home = find_home()
+    with closing(Archive(home)) as archive:
+        _recover(home, archive)
+        worktree, landing = trio.run(kept.apply, home, archive, name.strip())
+    lines = [
+        f"Applied {worktree.name} to {worktree.top / worktree.prefix}: {count(len(landing.changes), 'file')} changed",
+        *(f"  {change.path}" for change in landing.changes),
+        *([f"Conflicts: {', '.join(landing.conflicts)}"] if landing.conflicts else []),
+        *landing.remarks,
+        f"Worktree kept: {worktree.path}" if landing.remarks else "The worktree is removed.",
+    ]
+    print(visible("\n".join(lines)))
+    return 1 if landing.conflicts else 0
+
+
+def _recover(home: Path, archive: Archive) -> None:
+    for text in trio.run(kept.recover, home, archive):
+        print(visible(text), file=sys.stderr)
