@@ -97,4 +97,12 @@ def parse_standing(rule: str, where: str, tools: Collection[str]) -> Standing:
         )
     if parts[2] and parts[1] != "run_command":
         raise UsageProblem(f"{where}: only run_command takes a pattern; write {parts[1]} alone")
+    if parts[2]:
+        from ivralo.actors.patterns import is_pattern
+
+        if not is_pattern(parts[2]):
+            raise UsageProblem(
+                f"{where}: {rule!r} can never match: a pattern is one simple command, with no ;, &&, |, $ or "
+                "redirection. Give each command its own entry"
+            )
     return Standing(approval_name(parts[1]), parts[2] and parts[2].strip())

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ivralo.actors.approvals import Asker, Need, approval_name, covered
-from ivralo.actors.events import Kind, QuestionKind
-from ivralo.actors.grants import Grants
+from ivralo.actors.events import QuestionKind
 from ivralo.actors.taint import check_taint, could_leak
 from ivralo.actors.tools.base import Effect, Intent, Tool
 from ivralo.runtime.errors import Refusal
@@ -31,19 +30,22 @@ class Unattended(Refusal):
         self.would_change = would_change
 
 
-def why_not_held(tool: type[Tool], grants: Grants, kind: Kind, depth: int, max_depth: int) -> str:
+def why_not_held(agent: Agent, tool: type[Tool]) -> str:
     """Empty if the agent holds the tool. This decides both what is offered and what is carried out."""
-    if missing := tool.grants - grants:
+    if missing := tool.grants - agent.grants:
         return "no " + ", ".join(sorted(missing))
-    if kind not in tool.carriers:
-        return f"{tool.name} is not given to {'the main agent' if kind == 'main' else kind + 's'}"
-    if tool.nests and depth >= max_depth:
-        return f"you are at depth {depth}, and limits.max_depth = {max_depth}"
+    if agent.kind not in tool.carriers:
+        return f"{tool.name} is not given to {'the main agent' if agent.kind == 'main' else agent.kind + 's'}"
+    if tool.nests and agent.depth >= (most := agent.world.settings.limits.max_depth):
+        return f"you are at depth {agent.depth}, and limits.max_depth = {most}"
+    for above in agent.lineage():
+        if above.preset.withholds(tool.name, tool.grants):
+            return f"the {above.preset.name}'s file rules out {tool.name}"
     return ""
 
 
 def check_held(agent: Agent, tool: type[Tool]) -> None:
-    if reason := why_not_held(tool, agent.grants, agent.kind, agent.depth, agent.world.settings.limits.max_depth):
+    if reason := why_not_held(agent, tool):
         raise Refusal(reason)
 
 

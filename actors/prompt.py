@@ -6,9 +6,8 @@ from ivralo.actors.tools.base import Tool
 
 
 def offered_tools(agent: Agent) -> list[type[Tool]]:
-    grants, kind, depth, max_depth = agent.grants, agent.kind, agent.depth, agent.world.settings.limits.max_depth
     tools = agent.world.library.tools.values()
-    return [tool for tool in tools if not why_not_held(tool, grants, kind, depth, max_depth) and tool.offered(agent)]
+    return [tool for tool in tools if not why_not_held(agent, tool) and tool.offered(agent)]
 
 
 def system_prompt(agent: Agent, tools: list[type[Tool]]) -> str:

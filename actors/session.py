@@ -282,8 +282,8 @@ async def open_session(
 
 
 async def _recover(main: Agent, resumed: bool) -> None:
-    if (main.world.home / "worktrees").exists():
-        from ivralo.actors.coder import recover_worktrees
+    if any((main.world.home / "pending").glob("*")):
+        from ivralo.actors.kept import recover_worktrees
 
         await recover_worktrees(main.world)
     if resumed:

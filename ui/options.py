@@ -18,7 +18,27 @@ folder_option = click.option(
 )
 
 
+def _models(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    from ivralo.runtime.models.providers import names
+
+    return [name if name == "local" else f"{name}:" for name in names() if name.startswith(typed)]
+
+
+def _tools(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    from ivralo.actors.tools.base import Effect
+    from ivralo.actors.tools.catalog import built_in_tools
+
+    changing = (Effect.EDIT, Effect.RUN, Effect.GIT)
+    return [name for name, tool in built_in_tools().items() if tool.effect in changing and name.startswith(typed)]
+
+
+_model_option = click.option(
+    "--model", metavar="PROVIDER:NAME", shell_complete=_models, help="Such as local, ollama:qwen3 or chat:NAME."
+)
+_allow_option = click.option(
+    "--allow", metavar="TOOL", multiple=True, shell_complete=_tools, help="Approve a tool, or run_command(PATTERN)."
+)
+
+
 def session_options(command: F) -> F:
-    model = click.option("--model", metavar="PROVIDER:NAME", help="Such as local, ollama:qwen3 or chat:NAME.")
-    allow = click.option("--allow", metavar="TOOL", multiple=True, help="Approve a tool, or run_command(PATTERN).")
-    return model(allow(folder_option(command)))
+    return _model_option(_allow_option(folder_option(command)))

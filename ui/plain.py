@@ -1,16 +1,15 @@
 """An unattended turn as lines: progress for people on stderr, or JSON Lines on stdout."""
 
 import json
-import re
 import sys
 from contextlib import suppress
 from typing import TextIO
 
 from ivralo.actors import events as e
-from ivralo.actors.archive import to_json
 from ivralo.actors.report import call_line
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
+from ivralo.ui.listing import event_json
 from ivralo.ui.text import summary_lines, visible
 
 BAR = 24
@@ -73,7 +72,7 @@ class ProgressLines:
 
 def print_event(event: e.Event) -> None:
     if not isinstance(event, e.Streamed | e.Waiting | e.TurnEnded):
-        print_json({"type": re.sub(r"(?<!^)(?=[A-Z])", "_", type(event).__name__).lower(), **to_json(event)})
+        print_json(event_json(event))
 
 
 def result(ended: e.TurnEnded) -> Json:

@@ -4,8 +4,6 @@ import trio
 from ivralo.actors import events as e
 from tests.support.scripted import all_results, call, hang, last_result, open_instance, scripted_session
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
-
 IDLE = call("instance_report", handle="any")
 
 
@@ -17,7 +15,7 @@ def refusals(session):
     return [ended.text for ended in session.all(e.CallEnded) if ended.status == "refused"]
 
 
-async def test_agents_that_each_open_five_more_stay_inside_the_limits(workspace):
+async def test_agents_that_each_open_five_more_stay_inside_the_limits(workspace, autojump_clock):
     async with scripted_session(workspace, {"Spread": [[open_instance("Spread")] * 5, "Done."]}) as session:
         ended = await session.turn("Spread")
     assert [one.status for one in ended.summary.ended] == ["done"] * 8
@@ -25,7 +23,9 @@ async def test_agents_that_each_open_five_more_stay_inside_the_limits(workspace)
     assert all("limits.max_instances = 8" in text or "limits.max_depth = 3" in text for text in refusals(session))
 
 
-async def test_the_deepest_instance_is_not_offered_the_instance_tools_and_cannot_use_them(workspace, home):
+async def test_the_deepest_instance_is_not_offered_the_instance_tools_and_cannot_use_them(
+    workspace, autojump_clock, home
+):
     set_limits(home, max_depth=2)
     async with scripted_session(workspace, {"Dig": [open_instance("Dig"), "Done."]}) as session:
         ended = await session.turn("Dig")
@@ -34,7 +34,7 @@ async def test_the_deepest_instance_is_not_offered_the_instance_tools_and_cannot
     assert refusals(session) == ["Refused: you are at depth 2, and limits.max_depth = 2"]
 
 
-async def test_the_greatest_depth_unwinds(workspace, home):
+async def test_the_greatest_depth_unwinds(workspace, autojump_clock, home):
     set_limits(home, max_depth=32, max_instances=99)
     async with (
         scripted_session(workspace, {"Dig": [open_instance("Dig"), hang]}) as session,
@@ -47,7 +47,7 @@ async def test_the_greatest_depth_unwinds(workspace, home):
 
 
 @pytest.mark.parametrize("streams", [1, 3])
-async def test_few_streams_cannot_deadlock_a_deep_tree(workspace, home, streams):
+async def test_few_streams_cannot_deadlock_a_deep_tree(workspace, autojump_clock, home, streams):
     set_limits(home, max_streams=streams, max_instances=14)
 
     async def spread(seen):
@@ -60,7 +60,7 @@ async def test_few_streams_cannot_deadlock_a_deep_tree(workspace, home, streams)
     assert session.model.most_streams == streams
 
 
-async def test_an_instance_is_charged_to_the_turn_in_which_its_tree_began(workspace, home):
+async def test_an_instance_is_charged_to_the_turn_in_which_its_tree_began(workspace, autojump_clock, home):
     set_limits(home, max_instances=1)
     second_turn = trio.Event()
 
@@ -85,7 +85,7 @@ async def test_an_instance_is_charged_to_the_turn_in_which_its_tree_began(worksp
     assert session.report(2).answer == "Leaf done."
 
 
-async def test_the_call_limit_gives_one_last_request_that_may_not_call(workspace):
+async def test_the_call_limit_gives_one_last_request_that_may_not_call(workspace, autojump_clock):
     def look(seen):
         return [IDLE] * 7 if seen.request.may_call else "What I had so far."
 
@@ -96,13 +96,13 @@ async def test_the_call_limit_gives_one_last_request_that_may_not_call(workspace
     assert [seen.request.may_call for seen in session.model.requests("Look")] == [True] * 6 + [False]
 
 
-async def test_a_model_that_ignores_the_last_request_calls_nothing_more(workspace):
+async def test_a_model_that_ignores_the_last_request_calls_nothing_more(workspace, autojump_clock):
     async with scripted_session(workspace, {"Begin": [open_instance("Look"), "Done."], "Look": [IDLE]}) as session:
         await session.turn("Begin")
     assert (session.report(1).status, session.report(1).calls) == ("limit", 40)
 
 
-async def test_the_token_limit_ends_the_whole_tree_and_counts_input_once(workspace, home):
+async def test_the_token_limit_ends_the_whole_tree_and_counts_input_once(workspace, autojump_clock, home):
     set_limits(home, max_tokens=300)
     script = {"Begin": [open_instance("Look"), IDLE], "Look": [IDLE], "Again": ["A new budget."]}
     async with scripted_session(workspace, script) as session:
@@ -114,7 +114,7 @@ async def test_the_token_limit_ends_the_whole_tree_and_counts_input_once(workspa
     assert session.report(1).calls == 9
 
 
-async def test_no_instance_is_opened_once_the_tokens_are_spent(workspace, home):
+async def test_no_instance_is_opened_once_the_tokens_are_spent(workspace, autojump_clock, home):
     set_limits(home, max_tokens=100)
     async with scripted_session(workspace, {"Begin": [open_instance("Look"), all_results]}) as session:
         ended = await session.turn("Begin")

@@ -7,8 +7,6 @@ from ivralo.actors import events as e
 from ivralo.runtime.models.messages import ModelError
 from tests.support.scripted import all_results, call, hang, last_result, open_instance, scripted_session
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
-
 NODES = ["a", "b", "aa", "ab", "ba", "bb", "aaa", "aab", "aba", "abb", "baa", "bab", "bba", "bbb"]
 
 
@@ -37,7 +35,7 @@ def roomy(home):
 
 
 @pytest.mark.parametrize("target", NODES)
-async def test_stopping_a_node_ends_exactly_its_subtree(workspace, roomy, target):
+async def test_stopping_a_node_ends_exactly_its_subtree(workspace, autojump_clock, roomy, target):
     async with scripted_session(workspace, tree_script()) as session:
         runs = await grow_tree(session)
         subtree = {run for node, run in runs.items() if node.startswith(target)}
@@ -53,7 +51,7 @@ async def test_stopping_a_node_ends_exactly_its_subtree(workspace, roomy, target
         assert session.model.streams == len(NODES) - len(subtree)
 
 
-async def test_the_end_of_the_session_ends_the_whole_tree(workspace, roomy):
+async def test_the_end_of_the_session_ends_the_whole_tree(workspace, autojump_clock, roomy):
     async with scripted_session(workspace, tree_script()) as session:
         runs = await grow_tree(session)
         summary = await session.end()
@@ -61,7 +59,7 @@ async def test_the_end_of_the_session_ends_the_whole_tree(workspace, roomy):
         assert (summary.open, session.model.streams, session.model.connections) == ((), 0, 0)
 
 
-async def test_a_stop_during_a_stream_keeps_what_was_said_before(workspace):
+async def test_a_stop_during_a_stream_keeps_what_was_said_before(workspace, autojump_clock):
     script = {
         "Begin": [open_instance("Look", wait=False), "Opened."],
         "Look": [call("instance_report", handle="any"), hang],
@@ -77,7 +75,7 @@ async def test_a_stop_during_a_stream_keeps_what_was_said_before(workspace):
     assert answer.endswith("Ended: stopped by the main agent")
 
 
-async def test_a_stop_during_a_wait_stops_the_child_that_was_waited_for(workspace):
+async def test_a_stop_during_a_wait_stops_the_child_that_was_waited_for(workspace, autojump_clock):
     script = {
         "Begin": [open_instance("Outer", wait=False), "Opened."],
         "Outer": [open_instance("Inner")],
@@ -92,7 +90,7 @@ async def test_a_stop_during_a_wait_stops_the_child_that_was_waited_for(workspac
     assert "Never collected: Incident Investigator instance 2" in session.report(1).text
 
 
-async def test_a_stop_before_the_first_step_still_gives_a_report(workspace):
+async def test_a_stop_before_the_first_step_still_gives_a_report(workspace, autojump_clock):
     script = {
         "Begin": [[open_instance("Look", wait=False), call("close_instance", handle=1)], last_result],
         "Look": [hang],
@@ -101,7 +99,7 @@ async def test_a_stop_before_the_first_step_still_gives_a_report(workspace):
         assert " · stopped · 0 calls" in (await session.turn("Begin")).answer
 
 
-async def test_a_failure_spares_its_siblings_and_its_opener(workspace):
+async def test_a_failure_spares_its_siblings_and_its_opener(workspace, autojump_clock):
     def refuse(seen):
         raise ModelError("the key is wrong")
 
@@ -123,7 +121,7 @@ async def test_a_failure_spares_its_siblings_and_its_opener(workspace):
     assert "ZeroDivisionError" in session.report(2).reason
 
 
-async def test_an_interrupted_turn_keeps_its_instances_for_the_next(workspace):
+async def test_an_interrupted_turn_keeps_its_instances_for_the_next(workspace, autojump_clock):
     release = trio.Event()
 
     async def held(seen):
@@ -146,7 +144,7 @@ async def test_an_interrupted_turn_keeps_its_instances_for_the_next(workspace):
 
 
 @pytest.mark.parametrize("ticks", range(12))
-async def test_a_report_that_races_with_an_interrupt_can_still_be_collected(workspace, ticks):
+async def test_a_report_that_races_with_an_interrupt_can_still_be_collected(workspace, autojump_clock, ticks):
     async def interrupt_soon():
         for _ in range(ticks):
             await trio.lowlevel.checkpoint()
@@ -164,7 +162,7 @@ async def test_a_report_that_races_with_an_interrupt_can_still_be_collected(work
     assert session.report(1).status == "done"
 
 
-async def test_a_waiting_dialog_is_withdrawn_when_its_asker_stops(workspace):
+async def test_a_waiting_dialog_is_withdrawn_when_its_asker_stops(workspace, autojump_clock):
     script = {"Begin": [call("write_file", path="new.txt", content="x")]}
     async with scripted_session(workspace, script, attended=True) as session, trio.open_nursery() as nursery:
         nursery.start_soon(session.turn, "Begin")

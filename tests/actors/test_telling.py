@@ -1,15 +1,12 @@
 """A tell is read, refused or listed. It is never lost."""
 
-import pytest
 import trio
 
 from ivralo.actors import events as e
 from tests.support.scripted import all_results, call, hang, last_result, open_instance, scripted_session
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 
-
-async def test_a_tell_during_the_last_answer_is_read(workspace):
+async def test_a_tell_during_the_last_answer_is_read(workspace, autojump_clock):
     async def slow(seen):
         await trio.sleep(10)
         return "First answer."
@@ -29,7 +26,7 @@ async def test_a_tell_during_the_last_answer_is_read(workspace):
     assert session.report(1).undelivered == ()
 
 
-async def test_a_tell_that_races_with_the_last_answer_is_read_or_refused(workspace):
+async def test_a_tell_that_races_with_the_last_answer_is_read_or_refused(workspace, autojump_clock):
     async def race(ticks):
         accepted = []
 
@@ -52,7 +49,7 @@ async def test_a_tell_that_races_with_the_last_answer_is_read_or_refused(workspa
     assert {await race(ticks) for ticks in range(10)} == {(True, "Aware."), (False, "Unaware.")}
 
 
-async def test_a_tell_after_the_report_is_answered_already_finished(workspace):
+async def test_a_tell_after_the_report_is_answered_already_finished(workspace, autojump_clock):
     script = {
         "Begin": [open_instance("Look"), call("tell_instance", handle=1, text="More"), last_result],
         "Look": ["Done."],
@@ -61,7 +58,7 @@ async def test_a_tell_after_the_report_is_answered_already_finished(workspace):
         assert "already finished" in (await session.turn("Begin")).answer
 
 
-async def test_a_tell_wakes_an_instance_that_waits_on_a_report(workspace):
+async def test_a_tell_wakes_an_instance_that_waits_on_a_report(workspace, autojump_clock):
     script = {
         "Begin": [open_instance("Outer", wait=False), "Opened."],
         "Hurry": [all_results],
@@ -76,7 +73,7 @@ async def test_a_tell_wakes_an_instance_that_waits_on_a_report(workspace):
     assert "instance 2: still working" in session.report(1).answer
 
 
-async def test_a_tell_overtaken_by_a_stop_is_listed(workspace):
+async def test_a_tell_overtaken_by_a_stop_is_listed(workspace, autojump_clock):
     script = {"Begin": [open_instance("Look", wait=False), "Opened."], "Look": [hang]}
     async with scripted_session(workspace, script) as session:
         await session.turn("Begin")
@@ -86,7 +83,7 @@ async def test_a_tell_overtaken_by_a_stop_is_listed(workspace):
     assert "\nUndelivered: Never read\n" in session.report(1).text
 
 
-async def test_typing_steers_the_main_agent_at_its_next_step(workspace):
+async def test_typing_steers_the_main_agent_at_its_next_step(workspace, autojump_clock):
     def step(seen):
         assert session.steer("Use tabs")
         return call("instance_report", handle="any")
@@ -96,7 +93,7 @@ async def test_typing_steers_the_main_agent_at_its_next_step(workspace):
         assert not session.steer("No turn is running")
 
 
-async def test_steering_that_the_model_never_got_is_given_back(workspace):
+async def test_steering_that_the_model_never_got_is_given_back(workspace, autojump_clock):
     async def step(seen):
         session.steer("Typed in vain")
         session.interrupt()

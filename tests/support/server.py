@@ -70,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(length := int(self.headers["content-length"]))
         if len(raw) < length:
             return
-        seen, step = find_step(self.server.script, _request(json.loads(raw)))
+        seen, step = find_step(self.server.script, parse_request(json.loads(raw)))
         self.server.seen.append(seen)
         step = step(seen) if callable(step) else step
         status, body = step if isinstance(step, tuple) else (200, None)
@@ -101,7 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _request(body):
+def parse_request(body):
     system, messages = "", []
     for message in body["messages"]:
         text = message.get("content") or ""
