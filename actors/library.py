@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attrs import Factory, frozen
 
+from ivralo.actors.events import Notice
 from ivralo.actors.presets.loading import built_in_presets
 from ivralo.actors.presets.preset import Preset
 from ivralo.actors.tools.base import Tool
 from ivralo.actors.tools.catalog import built_in_tools
+from ivralo.actors.user_files import find_places
+from ivralo.runtime.checkout.text import in_thread
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.text import clip
+from ivralo.runtime.front_matter import plain
 
 if TYPE_CHECKING:
     from ivralo.actors.agent import Agent
+    from ivralo.actors.skills import Skill
 
-MOST_INSTRUCTIONS = 32_000
+MOST_NOTICES = 20
 
 
 @frozen(eq=False)
@@ -27,30 +30,41 @@ class Library:
     tools: dict[str, type[Tool]] = Factory(dict)
     mcp_grants: frozenset[str] = frozenset()
     instructions: str = ""
-    shelf: str = ""
-    """The skills' names and descriptions, as a part of the system prompt."""
-    skill_folders: tuple[Path, ...] = ()
+    skills: dict[str, Skill] = Factory(dict)
+
+    @property
+    def shelf(self) -> str:
+        """The skills' names and descriptions, as a part of the system prompt."""
+        lines = "".join(f"\n- {skill.name}: {skill.description}" for skill in self.skills.values())
+        return lines and f"Skills. When one fits the job, call load_skill first:{lines}"
+
+    @property
+    def skill_folders(self) -> tuple[Path, ...]:
+        return tuple(skill.folder for skill in self.skills.values())
 
     def specialist(self, name: str) -> Preset:
         for preset in self.presets.values():
-            if _plain(name) in (_plain(preset.id), _plain(preset.name)):
+            if plain(name) in (plain(preset.id), plain(preset.name)):
                 return preset
         raise Problem(f"no specialist is called {name!r:.60}. Use one of: {', '.join(self.presets)}")
 
 
 async def load_library(main: Agent) -> Library:
     """Called once, as the first turn begins, so that prompts and tool lists never change within a run."""
-    instructions = _instructions(main.checkout.root)
-    return Library(built_in_presets(), built_in_tools(), instructions=instructions)
+    world = main.world
+    if not (places := find_places(world.checkout.workspace, world.home)):
+        return Library(built_in_presets(), built_in_tools())
+    from ivralo.actors.extensions import read_extensions
 
+    found = await in_thread(read_extensions, places)
+    for complaint in found.complaints[:MOST_NOTICES]:
+        world.emit(Notice(main.run, complaint))
+    if len(found.complaints) > MOST_NOTICES:
+        world.emit(Notice(main.run, f"ivralo specialists lists all {len(found.complaints):,} files that failed."))
+    served: dict[str, type[Tool]] = {}
+    if found.server_files:
+        from ivralo.actors.mcp_tools import start_servers
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
-
-
-def _instructions(workspace: Path) -> str:
-    for path in (workspace / "AGENTS.md", workspace / "CLAUDE.md"):
-        if path.is_file() and path.resolve().is_relative_to(workspace):
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                return clip(file.read(MOST_INSTRUCTIONS * 2), MOST_INSTRUCTIONS)
-    return ""
+        served = await start_servers(main, found.server_files)
+    grants = frozenset(grant for tool in served.values() for grant in tool.grants)
+    return Library(found.presets, built_in_tools() | served, grants, found.instructions, found.skills)

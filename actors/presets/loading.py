@@ -1,21 +1,126 @@
-"""Reading presets."""
+"""Reading presets: the built-in ones, the user's and a repository's."""
 
 import functools
+import re
 from pathlib import Path
 
-import yaml
+from attrs import evolve
 
+from ivralo.actors.grants import MAIN, READS, Grants
 from ivralo.actors.presets.preset import Preset
+from ivralo.actors.presets.tool_names import LONGEST_NAME, allowed, denied
+from ivralo.actors.user_files import Complain, Place, loading
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.front_matter import Document, parse, plain
+from ivralo.runtime.text import one_line
+
+CALL_LIMIT = 40
+LONGEST_PURPOSE = 300
+
+_ALLOWING = ("grants", "grant", "tools", "tool", "allowedtools")
+_DENYING = ("disallowedtools", "disallowedtool", "deniedtools", "excludetools")
 
 
 @functools.cache
 def built_in_presets() -> dict[str, Preset]:
-    presets = {}
-    for path in sorted(Path(__file__).parent.glob("*.md")):
-        _, front, prompt = path.read_text("utf-8").split("---\n", 2)
-        keys = yaml.safe_load(front)
-        grants, job = frozenset(keys["grants"]), frozenset(keys["job"])
-        presets[keys["name"]] = Preset(
-            keys["name"], keys["title"], keys["description"], grants, job, keys["call_limit"], prompt.strip()
-        )
+    paths = sorted(Path(__file__).parent.glob("*.md"))
+    presets = (read_preset(path.read_text("utf-8"), path.stem, frozenset()) for path in paths)
+    return {preset.id: preset for preset in presets}
+
+
+def load_presets(folders: list[Place], servers: Grants, complain: Complain) -> dict[str, Preset]:
+    """The user's own may replace a built-in one. Otherwise the first to take a name keeps it."""
+    presets = dict(built_in_presets())
+    built_in = {plain(one): one for one in presets}
+    owners = {"main": "the main agent", "mainagent": "the main agent"}
+    seen: set[Path] = set()
+    for place in (file for folder in folders for file in folder.walk(_preset_files, complain, leaves=False)):
+        for name in built_in if place.repository else ():
+            owners.setdefault(name, "a built-in specialist")
+        # A file that fails keeps its name from others, which may hold more than it would have.
+        names = set() if place.repository else {plain(place.path.stem)}
+        with loading(place, complain):
+            if (real := place.real()) in seen:
+                continue
+            seen.add(real)
+            preset = _placed(read_preset(place.read(), place.path.stem, servers), place, servers)
+            names = {plain(preset.id), plain(preset.name)}
+            if owner := next((owners[name] for name in sorted(names) if name in owners), None):
+                names.clear()
+                raise Problem(f"the name {preset.id!r} is taken by {owner}: choose another")
+            presets[preset.id] = preset
+        for name in names:
+            owners.setdefault(name, str(place.path))
+            if name in built_in and presets.get(built_in[name]) is built_in_presets()[built_in[name]]:
+                del presets[built_in[name]]
     return presets
+
+
+def read_preset(text: str, stem: str, servers: Grants) -> Preset:
+    document = parse(text)
+    if not document.entries:
+        raise Problem("it has no front matter: start it with a line of ---, then name, description and tools")
+    id = _name(document.word("name") or stem)
+    title = _name(document.word("title") or re.sub(r"(?:^|[-_ ])(.)", lambda start: f" {start[1].upper()}", id).strip())
+    wished, refused = _tool_lists(document)
+    given, taken = allowed(wished, servers), denied(refused, servers)
+    partial = set(given.tools.values()) - given.grants
+    grants = frozenset((given.grants | partial) - taken.grants)
+    if document.flag("readonly") or document.word("permissionmode").casefold() == "plan":
+        grants &= READS
+    job = allowed(document.names("job") or (), servers)
+    if job.unknown:
+        raise Problem(f"job names {job.unknown[0]!r:.60}, which is no grant here: use some of its own grants")
+    return Preset(
+        id,
+        title,
+        one_line(document.prose("description") or document.body, LONGEST_PURPOSE),
+        grants,
+        frozenset(job.grants) or grants,
+        _call_limit(document.word("calllimit")),
+        document.body or f"You are the {title}.",
+        document.word("model") or None,
+        denied_tools=frozenset(taken.tools),
+        partial_grants=frozenset(partial),
+        named_tools=frozenset(given.tools),
+        left_out=tuple(given.unknown),
+    )
+
+
+def _tool_lists(document: Document) -> tuple[list[str], list[str]]:
+    """With no list at all, or a table that only switches tools off, a preset starts from everything."""
+    lists = [names for key in _ALLOWING if (names := document.names(key)) is not None]
+    if len(lists) > 1:
+        raise Problem("it lists its tools under two keys: keep either grants or tools")
+    switches = lists[0] if lists else {"*": True}
+    wished = [name for name, on in switches.items() if on] or ["*"] * bool(switches)
+    refused = [name for name, on in switches.items() if not on]
+    return wished, refused + [name for key in _DENYING for name in document.names(key) or ()]
+
+
+def _placed(preset: Preset, place: Place, servers: Grants) -> Preset:
+    beyond = preset.grants - MAIN - servers if place.repository else frozenset()
+    return evolve(
+        preset,
+        grants=preset.grants - beyond,
+        left_out=(*preset.left_out, *sorted(beyond)),
+        source=str(place.path),
+        from_repository=place.repository is not None,
+    )
+
+
+def _preset_files(names: list[str]) -> list[str]:
+    return [name for name in names if name.casefold().endswith(".md") and name.casefold() != "readme.md"]
+
+
+def _name(name: str) -> str:
+    # It heads dialogs and reports, so it must not be able to pass for a part of them.
+    if len(name) > LONGEST_NAME or not plain(name) or not re.fullmatch(r"[\w .&+/()'-]+", name):
+        raise Problem(f"{name!r:.70} cannot be a name: use up to {LONGEST_NAME} letters, digits, spaces and hyphens")
+    return name
+
+
+def _call_limit(word: str) -> int:
+    if word and not re.fullmatch(r"[1-9][0-9]{0,5}", word):
+        raise Problem(f"call_limit must be a whole number from 1 up, not {word!r:.40}")
+    return int(word or CALL_LIMIT)

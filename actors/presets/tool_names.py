@@ -1,0 +1,123 @@
+"""What the names in a preset's tool lists mean. No name ever gives more than it says."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from attrs import Factory, define
+
+from ivralo.actors.grants import ALL, GIT_WRITES, MAIN, Grants
+
+LONGEST_NAME = 64
+
+_SPELLINGS = {
+    "code.read": "read grep glob ls view notebookread search codebase read_file read_many_files list_files "
+    "list_directory search_files search_file_content grep_search git_inspect",
+    "code.edit": "edit write multiedit notebookedit notebookeditcell editfiles replace edit_file write_file",
+    "code.run": "bash shell execute runcommands run_shell_command run_command run_python",
+    "ops.read": "read_log list_processes",
+    "web.read": "webfetch websearch web fetch web_fetch web_search google_web_search",
+    "git.commit": "git_commit",
+    "git.push": "git_push",
+    "github.read": "github_search github_read",
+    "google.read": "mail_search mail_read calendar_list drive_search drive_read",
+}
+_GRANTS = {name: grant for grant, names in _SPELLINGS.items() for name in names.split()} | {one: one for one in ALL}
+_EVERYTHING = ("*", "all", "all tools", "inherit")
+_OPENING = ("run_instance", "ask_member")
+_UNGRANTED = {"task": _OPENING, "agent": _OPENING, "skill": ("load_skill",)}
+"""Tools that need no grant, and so can only be denied by name."""
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def mcp_tool_name(server: str, tool: str, *, distinct: bool = False) -> str:
+    """A name that every provider takes."""
+    name = safe_name(f"mcp__{server}__{tool}")
+    if len(name) <= LONGEST_NAME and not distinct:
+        return name
+    digest = hashlib.sha256(ascii((server, tool) if distinct else name).encode()).hexdigest()
+    return f"{name[: LONGEST_NAME - 9]}_{digest[:8]}"
+
+
+@define
+class Meaning:
+    grants: set[str] = Factory(set)
+    tools: dict[str, str] = Factory(dict)
+    """Single tools, each with its grant if it is a server's."""
+    unknown: list[str] = Factory(list)
+
+
+def allowed(items: Iterable[str], servers: Grants) -> Meaning:
+    """`servers` are the `mcp.SERVER` grants that exist."""
+    meaning = Meaning()
+    for item in items:
+        words = _words(item)
+        # `Read Grep` is two names, but `Bash ls *` is a command.
+        if len(words) > 1 and not all(word[0].isupper() or _is_name(word) for word in words):
+            words = [item]
+        for word in words:
+            if not _add(meaning, re.sub(r"\(\*\)$", "", word), servers):
+                meaning.unknown.append(word)
+    return meaning
+
+
+def denied(items: Iterable[str], servers: Grants) -> Meaning:
+    """Denying a part of a grant, as `Bash(rm *)` does, denies all of it, since no part can be cut out."""
+    meaning = Meaning()
+    for word in (word for item in items for word in _words(item)):
+        name = re.split(r"[^\w.*-]", word)[0]
+        if name.casefold() in _EVERYTHING:
+            meaning.grants |= ALL
+        if "*" in name and name.startswith("mcp__"):
+            start = name.partition("*")[0].casefold()
+            prefixes = {grant: f"mcp__{grant[4:]}__".casefold() for grant in servers}
+            meaning.grants |= {one for one, own in prefixes.items() if own.startswith(start) or start.startswith(own)}
+        elif not _add(meaning, name, servers):
+            meaning.tools |= dict.fromkeys(_UNGRANTED.get(name.casefold(), (name,)), "")
+    if "code.run" in meaning.grants:
+        meaning.grants |= GIT_WRITES  # Other agents commit and push through their shell.
+    return meaning
+
+
+def _words(item: str) -> list[str]:
+    """A restriction stays with its tool, whatever it holds."""
+    words, depth = [""], 0
+    for mark in re.sub(r" \(", "(", " ".join(item.split())):
+        depth += (mark == "(") - (mark == ")")
+        if mark == " " and not depth:
+            words.append("")
+        else:
+            words[-1] += mark
+    return [word for word in words if word]
+
+
+def _is_name(word: str) -> bool:
+    return word in ALL or word.startswith(("mcp__", "mcp.")) or ("_" in word and word in _GRANTS)
+
+
+def _add(meaning: Meaning, name: str, servers: Grants) -> bool:
+    folded = name.casefold()
+    if folded in _EVERYTHING:
+        meaning.grants |= MAIN | servers
+    elif folded in ("mcp__*", "mcp.*"):
+        meaning.grants |= servers
+    elif folded in _GRANTS:
+        meaning.grants.add(_GRANTS[folded])
+    else:
+        return any(_add_server(meaning, name, grant) for grant in sorted(servers, key=lambda one: (-len(one), one)))
+    return True
+
+
+def _add_server(meaning: Meaning, name: str, grant: str) -> bool:
+    server = grant.removeprefix("mcp.")
+    prefix = f"mcp__{server}__"
+    if name.casefold() in (grant.casefold(), prefix[:-2].casefold(), f"{prefix}*".casefold()):
+        meaning.grants.add(grant)
+    elif name.casefold().startswith(prefix.casefold()) and re.fullmatch(r"[\w.-]+", tool := name[len(prefix) :]):
+        meaning.tools[mcp_tool_name(server, tool)] = grant
+    else:
+        return False
+    return True

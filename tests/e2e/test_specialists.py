@@ -1,0 +1,71 @@
+import os
+import re
+import subprocess
+import threading
+import time
+
+from tests.support.extensions import Ledger, declare, markdown
+from tests.support.repository import write_files
+from tests.support.scripted import call
+from tests.support.server import IVRALO, run_ivralo, serve
+
+HEAVY = {"yaml", "mcp", "pydantic", "httpx2", "trafilatura", "ddgs", "keyring", "google", "rich", "pygit2"}
+
+
+def test_specialists_lists_grants_sources_and_failures_and_starts_nothing(workspace, home):
+    files = {
+        ".claude/agents/reviewer.md": markdown("description: Reviews\x1b[2J.\ntools: Read, Bash(ls *), google.read"),
+        ".claude/agents/broken.md": "No front matter.",
+        ".agents/skills/lint/SKILL.md": markdown("description: Checks style."),
+    }
+    write_files(workspace, files)
+    declare(workspace / ".mcp.json", notes={"command": "touch", "args": ["started"]})
+    done = run_ivralo("specialists", "-C", workspace, cwd=home)
+    assert (done.returncode, done.stderr) == (0, "")
+    for part in [
+        "  grants: code.read, web.read\n  source: built-in\n",
+        "reviewer (Reviewer): Reviews\\x1b[2J.\n  grants: code.read\n  nothing granted for: Bash(ls *), google.read\n",
+        f"  source: {workspace}/.claude/agents/reviewer.md\n",
+        "  lint: Checks style.\n",
+        "(not trusted yet):\n  mcp.notes: stdio\n",
+        f"Failed:\n  {workspace}/.claude/agents/broken.md was not loaded: it has no front matter",
+    ]:
+        assert part in done.stdout
+    assert not (workspace / "started").exists()
+
+
+def test_a_plain_ask_imports_no_heavy_library(workspace):
+    files = {"AGENTS.md": "Use tabs.", ".claude/skills/lint/SKILL.md": markdown("description: Checks style.")}
+    write_files(workspace, files)
+    declare(workspace / ".mcp.json", notes={"command": "true"})
+    with serve({"Begin": ["Done."]}):
+        done = run_ivralo("ask", "Begin", cwd=workspace, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = set(re.findall(r"^import time:.*\| +(\w+)", done.stderr, re.MULTILINE))
+    assert done.stdout == "Done.\n" and "trio" in imported
+    assert imported & HEAVY == set()
+    assert ".mcp.json were skipped: it is not trusted" in done.stderr
+
+
+def test_no_server_outlives_a_killed_ivralo(workspace, home, tmp_path):
+    ledger, called = Ledger(tmp_path), threading.Event()
+    declare(home / "mcp.json", notes=ledger.entry())
+
+    def wait(seen):
+        called.set()
+        return server.hang(seen)
+
+    command = [IVRALO, "ask", "Begin", "--allow", "mcp__notes__start_daemon"]
+    with (
+        serve({"Begin": [call("mcp__notes__start_daemon"), wait]}) as server,
+        subprocess.Popen(command, cwd=workspace, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as ivralo,
+    ):
+        try:
+            assert called.wait(120)
+            assert len(ledger.alive) == 2
+        finally:
+            ivralo.kill()
+        assert "Traceback" not in ivralo.stderr.read()
+    deadline = time.monotonic() + 30
+    while ledger.alive and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert ledger.alive == []

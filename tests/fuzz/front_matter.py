@@ -1,0 +1,58 @@
+"""Fuzzes users' files: `pip install atheris`, then `python -m tests.fuzz.front_matter -max_total_time=60`.
+
+Any text gives a `Problem` or a preset that can be stored and shown. A preset that lists its tools never holds more,
+whatever stands around that line, and line ends change nothing.
+"""
+
+import sys
+
+import atheris
+
+with atheris.instrument_imports(include=["ivralo"]):
+    from ivralo.actors.presets.loading import read_preset
+    from ivralo.runtime.errors import Problem
+
+PIECES = [
+    *("\n", "\n  ", "\n- ", "\n  - ", "\n\t", ": ", ", ", " ", " #", "---", "\n---\n", "\n...\n"),
+    *("[", "]", "{", "}", "(", ")", "'", '"', "|", ">-", "&a ", "*a", "<<: ", "? ", "!!set ", "\\ud800", "\\U7fffffff"),
+    *(f"\n{key}: " for key in ("name", "title", "description", "model", "job", "call_limit", "readonly", "color")),
+    *("\ntools: ", "\ndisallowedTools: ", "Read", "Bash(ls *)", "mcp__db__get", "true", "false", "\x85", "\u2028"),
+]
+SERVERS = frozenset({"mcp.db"})
+
+
+def noise(source):
+    def piece():
+        if source.ConsumeIntInRange(0, 5) == 5:
+            return source.ConsumeUnicodeNoSurrogates(source.ConsumeIntInRange(1, 6)).replace("\r", "")
+        return source.PickValueInList(PIECES)
+
+    return "".join(piece() for _ in range(source.ConsumeIntInRange(0, 12)))
+
+
+def read(text):
+    try:
+        preset = read_preset(text.encode(errors="replace").decode(), "file", SERVERS)
+    except Problem as problem:
+        str(problem).encode()
+        return None
+    assert preset.id.isprintable() and preset.name.isprintable() and "\n" not in preset.purpose
+    "".join([preset.purpose, preset.prompt, preset.model or "", *preset.left_out]).encode()
+    return preset
+
+
+def test_one(data):
+    source = atheris.FuzzedDataProvider(data)
+    before, after = noise(source), noise(source)
+    text = f"---\nname: x{before}\n---\n{after}"
+    assert read(text) == read(text.replace("\n", "\r\n"))
+    indent = source.PickValueInList(["", " ", "\t"])
+    if preset := read(f"---\ndescription: {before}\n{indent}tools: Read, Bash(ls *)\ncolor: {after}\n---\n"):
+        assert preset.grants <= {"code.read"}, (before, after)
+    if preset := read(f"---\ndescription: {before}\n{indent}disallowedTools: Bash\ncolor: {after}\n---\n"):
+        assert "code.run" not in preset.grants, (before, after)
+
+
+if __name__ == "__main__":
+    atheris.Setup([*sys.argv, "-max_len=100", "-len_control=0"], test_one)
+    atheris.Fuzz()

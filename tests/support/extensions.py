@@ -1,0 +1,55 @@
+"""Users' files, and the test's own MCP server."""
+
+import json
+import sys
+from pathlib import Path
+
+import psutil
+
+from ivralo.actors import events as e
+from ivralo.actors.extensions import read_extensions
+from ivralo.actors.user_files import find_places
+
+SERVER = str(Path(__file__).with_name("mcp_server.py"))
+
+
+def markdown(front, body="Do the job."):
+    return f"---\n{front}\n---\n{body}\n"
+
+
+def found(workspace, home):
+    return read_extensions(find_places(workspace, home))
+
+
+def notices(session):
+    return "\n".join(notice.text for notice in session.all(e.Notice))
+
+
+def declare(path, **servers):
+    path.write_text(json.dumps({"mcpServers": servers}))
+
+
+class Ledger:
+    """The processes of the test's MCP server."""
+
+    def __init__(self, folder):
+        self.path = folder / "ledger"
+        self.path.touch()
+
+    def entry(self, **more):
+        return {"command": sys.executable, "args": [SERVER, str(self.path)], "startup_timeout_sec": 120, **more}
+
+    @property
+    def started(self):
+        return [int(line) for line in self.path.read_text().split()]
+
+    @property
+    def alive(self):
+        return [pid for pid in self.started if is_alive(pid)]
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
