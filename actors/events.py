@@ -197,7 +197,7 @@ class Instance:
     run: str
     specialist: str
     label: str
-    status: Status | Literal["working"]
+    status: Literal[Status, "working"]
     fate: str
     """For people: `working`, `report ready`, or how it was closed."""
     kept: str | None = None

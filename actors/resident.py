@@ -38,7 +38,8 @@ def member_of(main: Agent, preset: Preset) -> Agent:
     for child in main.children.values():
         if child.kind == "member" and child.preset.id == preset.id:
             return child
-    member = introduce(main, preset, grants.Narrowed(preset.grants, frozenset()), "member", preset.name)
+    held = grants.Narrowed(preset.grants, frozenset(), preset.grants & grants.ACCOUNT_READS)
+    member = introduce(main, preset, held, "member", preset.name)
     settle_in(member, main.nursery)
     return member
 
