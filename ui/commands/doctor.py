@@ -1,0 +1,144 @@
+"""`ivralo doctor`: what works here, and how to fix the rest. It pays for nothing and downloads nothing."""
+
+import difflib
+import functools
+import re
+import shutil
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+import click
+import trio
+
+from ivralo.actors.approvals import parse_standing
+from ivralo.actors.archive import Archive
+from ivralo.actors.settings import Settings, find_home, load_settings, provider_of
+from ivralo.actors.tools.catalog import built_in_tools
+from ivralo.runtime.checkout.git import Git
+from ivralo.runtime.errors import Problem, explain
+from ivralo.runtime.models import local, providers
+from ivralo.runtime.models.streaming import StreamingModel
+from ivralo.runtime.models.weights import find_weights, model_file
+from ivralo.runtime.worker.confinement import check_confinement
+from ivralo.ui.options import folder_option
+from ivralo.ui.terminal.choice import served_models
+from ivralo.ui.text import visible
+
+OLDEST_GIT = (2, 38)
+PATIENCE = 15
+
+Finding = tuple[Literal["ok", "note", "FIX"], str]
+"""A check may also raise the `Problem` that is to be fixed."""
+
+
+@click.command("doctor")
+@click.option("--model", metavar="PROVIDER:NAME", help="Check this model, in place of the one that is set.")
+@folder_option
+def command(model: str | None, folder: Path) -> int:
+    """Check the settings, model, git, store and confinement, and say how to fix each."""
+    return trio.run(_examine, find_home(), folder, model)
+
+
+async def _examine(home: Path, folder: Path, model: str | None) -> int:
+    checks: list[tuple[str, Callable[[], Awaitable[Finding]]]] = [("settings", lambda: _settings(home))]
+    try:
+        settings = load_settings(home, model)
+    except Problem:
+        settings = Settings(model=model)
+        checks += [] if model else [("model", _unknown)]
+    else:
+        checks += [] if settings.model else [("model", _no_model)]
+    for name in dict.fromkeys(filter(None, [settings.model, *settings.models.values()])):
+        checks.append(("model", functools.partial(_model, home, settings, name)))
+    checks += [("git", lambda: _git(folder)), ("store", lambda: _store(home))]
+    checks.append(("confinement", lambda: _confinement(settings)))
+    marks = []
+    for name, check in checks:
+        try:
+            mark, text = await check()
+        except (Problem, OSError) as error:
+            mark, text = "FIX", explain(error)
+        marks.append(mark)
+        print(f"{mark:<5} {name:<12} " + visible(text).replace("\n", "\n" + " " * 19), flush=True)
+    return int("FIX" in marks)
+
+
+async def _settings(home: Path) -> Finding:
+    path = home / "config.toml"
+    for rule in load_settings(home).allow_tools:
+        parse_standing(rule, f"{path}: allow_tools", built_in_tools())
+    return "ok", str(path) if path.exists() else f"the defaults apply, as there is no {path}"
+
+
+async def _unknown() -> Finding:
+    return "note", "not checked until the settings load"
+
+
+async def _no_model() -> Finding:
+    return "FIX", "no model is set. Run ivralo to choose one, or pass --model local or --model PROVIDER:NAME"
+
+
+async def _model(home: Path, settings: Settings, name: str) -> Finding:
+    endpoint, (provider, _, wire_name) = settings.endpoint(name), name.partition(":")
+    providers.check(name, endpoint)
+    if provider == "local":
+        if weights := model_file(wire_name) or find_weights(wire_name, home):
+            return "ok", f"{name} runs {weights}"
+        return "note", f"{name} is not here yet: " + (
+            local.describe(home) if not wire_name else "its first use gets it"
+        )
+    with trio.move_on_after(PATIENCE):
+        async with providers.open_model(name, endpoint, home, lambda _: None) as model:
+            assert isinstance(model, StreamingModel)
+            return _judge(name, model.address.authority, await served_models(model))
+    return "FIX", f"{name}: its server gave no answer in {PATIENCE} s. Check that it is running, and base_url"
+
+
+def _judge(name: str, server: str, served: list[str] | None) -> Finding:
+    wire_name = name.partition(":")[2]
+    if served is None:
+        return "note", f"{name}: {server} answers but lists no models, so only a request can check the name and key"
+    if {wire_name, f"{wire_name}:latest"} & set(served):
+        return "ok", f"{name} is served by {server}"
+    if provider_of(name) == "ollama":
+        return "FIX", f"{name} is not in the Ollama at {server}. Run: ollama pull {wire_name}"
+    # Many servers take an alias, or any name at all.
+    nearest = ", ".join(difflib.get_close_matches(wire_name, served, 3, 0)) or "none"
+    return (
+        "note",
+        f"{name}: {server} answers, but does not list that name. If requests fail, use one such as: {nearest}",
+    )
+
+
+async def _git(folder: Path) -> Finding:
+    if not shutil.which("git"):
+        return "FIX", "git is not on the PATH. Install it with your system's package manager"
+    git = Git(folder)
+    version = (await git.run("version")).line
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+        return "FIX", f"{version} cannot merge a coder's patch. Install git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later"
+    found = await git.run("rev-parse", "--git-dir", check=False)
+    if "not a git repository" in found.error:
+        return "note", f"{version}; {folder} is in no repository, so no coder can work here. Run git init, and commit"
+    if found.code:
+        return "FIX", found.error
+    if (await git.run("rev-parse", "--verify", "-q", "HEAD", check=False)).code:
+        return "note", f"{version}; the repository has no commit, so no coder can work here. Make one"
+    return "ok", f"{version}, in a repository with a commit"
+
+
+async def _store(home: Path) -> Finding:
+    with closing(Archive(home)) as archive, archive.store.transaction():
+        if (verdict := archive.store.query("PRAGMA quick_check(1)")[0][0]) != "ok":
+            raise archive.store.damaged(" ".join(verdict.split()))
+        return "ok", str(archive.store.path)
+
+
+async def _confinement(settings: Settings) -> Finding:
+    if not settings.confine:
+        return "note", "coders' commands run unconfined. To confine them, remove confine = false from the settings"
+    if cause := await check_confinement():
+        return "FIX", cause
+    return "ok", "a confined command ran"

@@ -1,0 +1,83 @@
+"""The interactive session. Trio runs in the main thread, and prompt_toolkit in a second one."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ivralo.actors.settings import find_home, load_settings
+from ivralo.runtime.errors import UsageProblem
+from ivralo.ui.terminal.post import Post
+
+if TYPE_CHECKING:
+    from ivralo.ui.terminal.driver import Driver
+    from ivralo.ui.terminal.view import View
+
+SWITCH_SECONDS = 0.001
+"""The screen's thread waits this long for a busy Trio thread after each system call."""
+
+
+def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume: str | None) -> int:
+    home = find_home()
+    settings = load_settings(home, model)
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+        return _without_terminal(folder, model, allow, resume, settings.model is not None)
+    import asyncio
+
+    from prompt_toolkit.input import create_input
+
+    from ivralo.ui.terminal.output import Output
+    from ivralo.ui.terminal.screen import Screen
+
+    view: Post[View] = Post()
+    driver: Post[Driver] = Post()
+    screen = Screen(create_input(), Output(sys.stdout), home / "history", view, driver)
+    screen.view.transcript.greet(folder)
+    failures: list[BaseException] = []
+
+    def draw() -> None:
+        try:
+            asyncio.run(screen.run())
+        except BaseException as error:
+            failures.append(error)
+        finally:
+            driver(lambda driver: driver.quit())
+
+    # A signal that the caller ignores, as nohup does, stays ignored. The others wait until Trio can take them, so that
+    # none ends the process with the terminal in raw mode.
+    ending = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    signals = [signal.SIGWINCH, *(one for one in ending if signal.getsignal(one) is not signal.SIG_IGN)]
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    sys.setswitchinterval(SWITCH_SECONDS)
+    thread = threading.Thread(target=draw, name="screen")
+    thread.start()
+    try:
+        screen.ready.wait(1)
+        # The prompt takes typing while the rest is imported.
+        from ivralo.ui.terminal.driver import Launch, drive
+
+        launch = Launch(folder, home, settings, model, allow, resume)
+        code = drive(launch, view, driver, signals, lambda: view(lambda _: screen.resize()))
+    finally:
+        view(lambda view: view.close())
+        thread.join()
+    if failures:
+        raise failures[0]
+    return code
+
+
+def _without_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume: str | None, chosen: bool) -> int:
+    """Piped input is a prompt, as for `ivralo ask`."""
+    if chosen and sys.stdin and not sys.stdin.isatty() and resume in (None, "latest"):
+        from ivralo.ui.commands.ask import command
+
+        assert command.callback
+        code: int = command.callback("", False, bool(resume), model, allow, folder)
+        return code
+    unset, flag = ("", "") if chosen else ("no model is set, and ", " --model local")
+    raise UsageProblem(
+        f"{'' if chosen else 'no model is set, and '}the interactive session needs a terminal that can move its cursor, "
+        f'on both input and output. In scripts and pipes, use: ivralo ask{flag} "PROMPT"'
+    )

@@ -1,0 +1,302 @@
+"""Trio's side of the terminal: it holds the session, carries out what the user asks, and posts what happens."""
+
+import functools
+import importlib
+import signal
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+import trio
+from attrs import evolve, frozen
+
+from ivralo.actors import events as e
+from ivralo.actors.session import Session, open_session
+from ivralo.actors.settings import Settings
+from ivralo.runtime.errors import Problem, explain
+from ivralo.runtime.resources import open_nursery
+from ivralo.ui.terminal import slash
+from ivralo.ui.terminal.lines import BAD, DIM, PLAIN
+from ivralo.ui.terminal.post import Post
+from ivralo.ui.terminal.view import View
+from ivralo.ui.text import instance_line
+
+
+@frozen
+class Launch:
+    folder: Path
+    home: Path
+    settings: Settings
+    model: str | None
+    allow: tuple[str, ...]
+    resume: str | None
+
+
+class Driver:
+    """The public methods are the screen's orders. None of them blocks or raises."""
+
+    def __init__(self, launch: Launch, view: Post[View]) -> None:
+        self.launch, self.view = launch, view
+        self._session: Session | None = None
+        self._nursery: trio.Nursery
+        self._over = trio.Event()
+        """Ends the session, or the first choice of a model."""
+        self._quitting = False
+        self._exit_code = 0
+        self._switched: str | None = None
+        self._job: trio.CancelScope | None = None
+        self._messages: list[str] = []
+        """They wait for the session, or for a job that cannot be steered."""
+        self._commands: list[str] = []
+        self._known: set[str] = set()
+        self._used = self._replied = False
+
+    @property
+    def session(self) -> Session:
+        if self._session is None:
+            raise Problem("no model is chosen yet: /model shows the choices")
+        return self._session
+
+    async def run(self, orders: Post["Driver"], signals: Sequence[signal.Signals], resized: Callable[[], None]) -> int:
+        with trio.open_signal_receiver(*signals) as received:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+            async with open_nursery() as outer:
+
+                async def take_signals() -> None:
+                    async for number in received:
+                        if number == signal.SIGWINCH:
+                            resized()
+                        else:
+                            self.quit(128 + number)
+
+                self._nursery = outer
+                outer.start_soon(take_signals)
+                orders.connect(self, trio.lowlevel.current_trio_token().run_sync_soon)
+                try:
+                    if self.launch.settings.model is None:
+                        self.command("/model")
+                        await self._over.wait()
+                    while not self._quitting:
+                        await self._hold_session(outer)
+                finally:
+                    self._quitting = True
+                    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+                outer.cancel_scope.cancel()
+        return self._exit_code
+
+    def send(self, text: str) -> None:
+        if self._session and not self._over.is_set() and not self._messages and self._session.steer(text):
+            return
+        self._messages.append(text)
+        if self.launch.settings.model is None:
+            self.command("/model")
+        self._go_on()
+
+    def command(self, line: str) -> None:
+        if self.launch.settings.model and (self._session is None or self._over.is_set()):
+            self._commands.append(line)
+        else:
+            self.spawn(functools.partial(slash.carry_out, self, line))
+
+    def interrupt(self, asked: bool) -> None:
+        if self._job:
+            self._job.cancel()
+        waiting, self._messages = self._messages, []
+        self.view(lambda view: view.give_back(waiting))
+        if not asked:
+            self.view(lambda view: view.ask_about_instances())
+
+    def answer(self, question: int, key: str, reason: str) -> None:
+        if self._session:
+            self._session.answer(question, key, reason)
+
+    def tell(self, run: str, text: str) -> None:
+        if not (self._session and self._session.tell_run(run, text)):
+            self.warn("it has already finished, and did not get your message")
+            self.view(lambda view: view.offer_again(text))
+
+    def stop(self, run: str | None) -> None:
+        """Stop a run, or every instance that is working. Reports that are ready stay so."""
+
+        async def stop_all() -> None:
+            session, ended = self.session, dict[int, e.Instance]()
+
+            async def stop_one(run: str) -> None:
+                ended.update({one.handle: one for one in await session.stop_run(run)})
+
+            async with open_nursery() as nursery:
+                for one in [run] if run else [one.run for one in session.instances() if one.status == "working"]:
+                    nursery.start_soon(stop_one, one)
+            self.say_ended([ended[handle] for handle in sorted(ended)])
+
+        self.spawn(stop_all)
+
+    def read(self, run: str) -> None:
+        async def read() -> None:
+            events = self.session.history(run)
+            self.view(lambda view: view.open_transcript(run, events))
+
+        self.spawn(read)
+
+    def list_files(self) -> None:
+        async def find() -> None:
+            from ivralo.runtime.checkout.listing import find_files
+
+            checkout = self.session.world.checkout
+            files = list((await find_files(checkout, checkout.root)).tracked)
+            self.view(lambda view: view.set_files(files))
+
+        self.spawn(find)
+
+    def use_model(self, model: str) -> None:
+        async def use() -> None:
+            from ivralo.ui.terminal.choice import save_first_choice
+
+            if self._session:
+                self._session.set_model(model)
+                self._switched = model
+                self.say(f"The model is now {model}, until you leave.", DIM)
+            else:
+                self.say(save_first_choice(self.launch.home, self.launch.settings, model), DIM)
+                self.launch = evolve(self.launch, model=model, settings=evolve(self.launch.settings, model=model))
+                self._over.set()
+            self.view(lambda view: view.set_model(model))
+
+        self.spawn(use)
+
+    def restart(self, brief: str = "") -> None:
+        self.interrupt(asked=True)
+        self._messages = [brief] if brief else []
+        self._over.set()
+
+    def quit(self, code: int = 0) -> None:
+        self._quitting, self._exit_code = True, self._exit_code or code
+        self._over.set()
+
+    def say(self, text: str, style: str = PLAIN) -> None:
+        self.view(lambda view: view.transcript.say(text, style))
+
+    def warn(self, text: str) -> None:
+        self.view(lambda view: view.transcript.warn(text, BAD))
+
+    def say_ended(self, instances: Sequence[e.Instance]) -> None:
+        kept = [f"Worktree kept: {one.kept}" for one in instances if one.kept]
+        if instances:
+            self.say("\n".join([*(f"Ended: {instance_line(one)}" for one in instances), *kept]), DIM)
+
+    def spawn(self, work: Callable[[], Awaitable[None]]) -> None:
+        if not self._quitting:
+            self._nursery.start_soon(self._guarded, work)
+
+    def begin(self, label: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Start the one job that has the session to itself, and that Esc stops."""
+        if self._job:
+            raise Problem("wait for the work in progress, or stop it with Esc")
+        scope = self._job = trio.CancelScope()
+
+        async def job() -> None:
+            try:
+                with scope:
+                    await self._guarded(work)
+                if scope.cancelled_caught and label != "Working":
+                    self.view(lambda view: view.transcript.warn("stopped by the user"))
+            finally:
+                self._job = None
+                self.view(lambda view: view.set_job(""))
+            self._go_on()
+
+        self.view(lambda view: view.set_job(label))
+        self._nursery.start_soon(job)
+
+    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except* Exception as errors:
+            self.warn(explain(errors))
+
+    async def _hold_session(self, outer: trio.Nursery) -> None:
+        launch, self._over = self.launch, trio.Event()
+        options = {"model": launch.model, "allow": launch.allow, "resume": launch.resume}
+        async with open_session(launch.folder, attended=True, **options) as session:  # type: ignore[arg-type]
+            # The settings' address and key belong to the model that it was opened with, so a switch is made anew.
+            if self._switched:
+                session.set_model(self._switched)
+            self.launch, self._known, self._used = evolve(launch, resume=None), {session.id}, bool(launch.resume)
+            past, model = session.history() if launch.resume else [], session.model
+            self.view(lambda view: view.begin(session.id, past))
+            self.view(lambda view: view.set_model(model))
+            for instance in session.instances():
+                self._recall(session, instance.run)
+                self.say(f"Open: {instance_line(instance)}", DIM)
+            with session.listen(functools.partial(self._forward, session)):
+                async with open_nursery() as self._nursery:
+                    self._session, commands, self._commands = session, self._commands, []
+                    for line in commands:
+                        self.command(line)
+                    self._go_on()
+                    await self._over.wait()
+                    self._nursery.cancel_scope.cancel()
+                    self._session, self._nursery = None, outer
+                summary = await session.end()
+        if summary.ended or summary.kept or summary.tokens:
+            self.view(lambda view: view.transcript.summarise(summary))
+        if self._used:
+            self.say(f"To go on with that session: ivralo --resume {session.id}", DIM)
+        if not self._quitting:
+            self.view(lambda view: view.transcript.divide("new session"))
+
+    def _go_on(self) -> None:
+        if self._messages and self._session and not self._job and not self._over.is_set():
+            self.begin("Working", functools.partial(self._turn, self._session, self._messages.pop(0)))
+
+    async def _turn(self, session: Session, text: str) -> None:
+        self._replied = False
+        if not self._used:
+            self.spawn(lambda: trio.to_thread.run_sync(_load_markdown))
+        try:
+            ended = await session.turn(text)
+        except Problem:
+            self.view(lambda view: view.give_back([text]))
+            raise
+        if ended.status == "failed" and not self._replied:
+            self.view(lambda view: view.offer_again(text))
+
+    def _forward(self, session: Session, event: e.Event) -> None:
+        main = event.run == session.id
+        if isinstance(event, e.Streamed) and not main:
+            return
+        if event.run not in self._known and not isinstance(event, e.RunStarted):
+            self._recall(session, event.run, event)
+        self._known.add(event.run)
+        self.view(lambda view: view.apply(event))
+        if isinstance(event, e.TurnEnded):
+            self.view(lambda view: view.give_back(event.undelivered))
+        elif main and isinstance(event, e.TaskStarted):
+            self._used = True
+        elif main and isinstance(event, e.Replied | e.Compacted):
+            self._replied = True
+            self.spawn(self._measure_window)
+
+    def _recall(self, session: Session, run: str, coming: e.Event | None = None) -> None:
+        """Tell the screen of a run from before the session was resumed."""
+        self._known.add(run)
+        try:
+            past = session.history(run)
+        except Problem:
+            return
+        self.view(lambda view: view.recall(past[:-1] if past[-1:] == [coming] else past))
+
+    async def _measure_window(self) -> None:
+        if self._session:
+            window = await self._session.window()
+            self.view(lambda view: view.set_window(window))
+
+
+def drive(
+    launch: Launch, view: Post[View], orders: Post[Driver], signals: list[signal.Signals], resized: Callable[[], None]
+) -> int:
+    """Until the user leaves. `signals` are blocked before and after. Returns the exit code."""
+    return trio.run(Driver(launch, view).run, orders, signals, resized)
+
+
+def _load_markdown() -> None:
+    importlib.import_module("ivralo.ui.terminal.markdown")

@@ -1,0 +1,53 @@
+"""Choosing a model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from attrs import frozen
+
+from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, PLAIN, Line, around, hints, pad, rule, wrap
+
+if TYPE_CHECKING:
+    from ivralo.ui.terminal.view import View
+
+
+@frozen
+class Option:
+    model: str
+    """One that is empty or ends in a colon is for the user to complete."""
+    about: str
+
+
+class ModelMenu:
+    keys = hints(("↑↓", "choose"), ("Enter", "use it"), ("e", "edit its name"), ("Esc", "close"))
+
+    def __init__(self, view: View, title: str, options: Sequence[Option]) -> None:
+        self._view, self._title, self._options = view, title, options
+        self._chosen = 0
+
+    def press(self, key: str) -> None:
+        if key.isdecimal() and 0 < int(key) <= len(self._options):
+            self._chosen = int(key) - 1
+        self._chosen = (self._chosen + {"up": -1, "down": 1}.get(key, 0)) % len(self._options)
+        model = self._options[self._chosen].model
+        if key == "e" or (key == "enter" and model[-1:] in ":"):
+            self._view.ask_text("Model, as PROVIDER:NAME", self._use, model)
+        elif key == "enter":
+            self._use(model)
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        names = [option.model + "…" * (option.model[-1:] in ":") for option in self._options]
+        size = min(width // 2, max(map(len, names)))
+        lines, chosen = list[Line](), 0
+        for index, (name, option) in enumerate(zip(names, self._options, strict=True)):
+            style = f"{ACCENT} {BOLD}" if index == self._chosen else PLAIN
+            chosen = len(lines) if index == self._chosen else chosen
+            start = [(style, "› " if style else "  "), (DIM, f"{index + 1} "), *pad([(style, name)], size + 2)]
+            lines += wrap([(DIM, option.about)], width, start)
+        shown = around(chosen, len(lines), max(1, height - 1))
+        return [rule(width, [(BOLD, self._title)]), *(lines[index] for index in shown)]
+
+    def _use(self, model: str) -> None:
+        self._view.driver(lambda driver: driver.use_model(model.strip()))

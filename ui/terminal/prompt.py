@@ -1,0 +1,104 @@
+"""What the user is typing: its history, long pastes and suggestions."""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.document import Document
+from prompt_toolkit.history import FileHistory
+
+from ivralo.runtime.text import count
+from ivralo.ui.terminal.completion import Suggestion
+
+SHOWN_LINES, SHOWN_CHARACTERS = 12, 2000
+"""A longer paste stands in the prompt as one mark."""
+REMEMBERED = 20_000
+"""Characters. A longer message stays out of the history's file."""
+
+_MARK = re.compile(r"\[paste \d+: [^\]\n]{1,60}\]")
+
+
+class _History(FileHistory):
+    """Never worth an error."""
+
+    def __init__(self, path: Path, expand: Callable[[str], str]) -> None:
+        super().__init__(path)
+        self._expand = expand
+
+    def load_history_strings(self) -> Iterable[str]:
+        with suppress(OSError):
+            return super().load_history_strings()
+        return []
+
+    def store_string(self, string: str) -> None:
+        with suppress(OSError, UnicodeError):
+            if len(string := self._expand(string)) <= REMEMBERED:
+                super().store_string(string)
+
+
+class Prompt:
+    def __init__(self, history: Path, suggest: Callable[[str], list[Suggestion]]) -> None:
+        self.buffer = Buffer(history=_History(history, self.expand), multiline=True)
+        self.chosen: int | None = None
+        """The suggestion that the user has moved to."""
+        self._suggest = suggest
+        self._pastes: dict[str, str] = {}
+        self._suggesting = False
+        self.buffer.on_text_changed += self._changed
+        self.buffer.on_text_insert += self._inserted
+
+    @property
+    def suggestions(self) -> list[Suggestion]:
+        return self._suggest(self.buffer.document.text_before_cursor) if self._suggesting else []
+
+    def dismiss(self) -> None:
+        self._suggesting = False
+
+    def move(self, step: int) -> None:
+        self.chosen = ((self.chosen or 0) + step) % len(self.suggestions)
+
+    def complete(self) -> None:
+        self._suggesting = True
+        if found := self.suggestions:
+            suggestion = found[(self.chosen or 0) % len(found)]
+            self.buffer.delete_before_cursor(suggestion.replaces)
+            self.buffer.insert_text(suggestion.text + ("" if suggestion.text.endswith("/") else " "))
+
+    def paste(self, text: str) -> None:
+        self.buffer.insert_text(self.shortened(text))
+        self.dismiss()
+
+    def expand(self, text: str) -> str:
+        return _MARK.sub(lambda mark: self._pastes.get(mark[0], mark[0]), text)
+
+    def take(self) -> str:
+        """Empty the prompt, and keep its text in the history."""
+        text = self.buffer.text
+        self.buffer.reset(append_to_history=True)
+        self.dismiss()
+        return text
+
+    def set(self, text: str, cursor: int | None = None) -> None:
+        self.buffer.document = Document(text, cursor)
+        self.dismiss()
+
+    def give_back(self, text: str) -> None:
+        """Put `text` ahead of whatever has been typed since."""
+        self.set("\n".join(filter(None, [self.shortened(text), self.buffer.text])))
+
+    def shortened(self, text: str) -> str:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        if (lines := text.count("\n") + (not text.endswith("\n"))) <= SHOWN_LINES and len(text) <= SHOWN_CHARACTERS:
+            return text
+        mark = f"[paste {len(self._pastes) + 1}: {count(lines, 'line')}, {len(text):,} characters]"
+        self._pastes[mark] = text
+        return mark
+
+    def _changed(self, _: Buffer) -> None:
+        self.chosen = None
+
+    def _inserted(self, _: Buffer) -> None:
+        # Only typing suggests, so that a command recalled from the history leaves the arrow keys alone.
+        self._suggesting = True

@@ -1,0 +1,221 @@
+"""prompt_toolkit's side: the layout, and when a frame is drawn."""
+
+import asyncio
+import functools
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prompt_toolkit.application import Application
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.input import Input
+from prompt_toolkit.layout import containers as c
+from prompt_toolkit.layout.controls import BufferControl, SearchBufferControl, UIContent, UIControl
+from prompt_toolkit.layout.layout import Layout
+from prompt_toolkit.layout.processors import AfterInput, BeforeInput, HighlightIncrementalSearchProcessor, TabsProcessor
+from prompt_toolkit.styles import Style
+
+from ivralo.ui.terminal.frame import Frame, compose, placeholder
+from ivralo.ui.terminal.keys import key_bindings
+from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, Line, width_of
+from ivralo.ui.terminal.output import Output, rewraps
+from ivralo.ui.terminal.post import Post
+from ivralo.ui.terminal.view import View
+from ivralo.ui.text import visible
+
+if TYPE_CHECKING:
+    from ivralo.ui.terminal.driver import Driver
+
+FRAME = 0.06
+"""Seconds between the frames that events cause. A key draws one at once."""
+TICK = 0.2
+PRINTING = 0.015
+"""Seconds of a frame that may go to the scrollback, so that a flood of text never holds up a key."""
+ESCAPE = 0.025
+
+_STYLE = Style.from_dict(
+    {"incsearch.current": "reverse", "incsearch": "", "control-character": DIM, "tab": "noinherit"}
+)
+
+
+class _Rows(UIControl):
+    def __init__(self, rows: Callable[[], list[Line]]) -> None:
+        self.rows = rows
+
+    def create_content(self, width: int, height: int) -> UIContent:
+        rows = self.rows()
+        return UIContent(lambda index: list(rows[index]), len(rows))
+
+
+class Screen:
+    def __init__(self, input: Input, output: Output, history: Path, post: Post[View], driver: "Post[Driver]") -> None:
+        self._output, self._post = output, post
+        # The last column stays empty: terminals disagree on what follows a character there.
+        self.view = view = View(driver, history, lambda: max(10, output.size.columns - 1))
+        self._frame = Frame([], [])
+        self._timer: asyncio.TimerHandle | None = None
+        self._drawn_at = 0.0
+        self.ready = threading.Event()
+        """Set once the prompt is on the screen."""
+        self._typing_rows = 1
+        self._search = SearchBufferControl(Buffer(), [BeforeInput("search history: ", DIM)], ignore_case=True)
+        hint = AfterInput(lambda: "" if view.prompt.buffer.text else placeholder(view), DIM)
+        self._prompt = self._editor(view.prompt.buffer, [hint], search_buffer_control=self._search, preview_search=True)
+        self._field = self._editor(view.field_buffer, [])
+        searching = Condition(lambda: self._app.layout.is_searching)
+        parts = [
+            _window(lambda: self._frame.above),
+            c.ConditionalContainer(self._prompt, Condition(lambda: self._editing is self._prompt)),
+            c.ConditionalContainer(self._field, Condition(lambda: self._editing is self._field)),
+            c.ConditionalContainer(c.Window(self._search, height=1), searching),
+            _window(lambda: self._frame.below),
+        ]
+        self._app: Application[None] = Application(
+            Layout(c.HSplit(parts, align=c.VerticalAlign.TOP, window_too_small=c.Window()), self._prompt),
+            _STYLE,
+            include_default_pygments_style=False,
+            key_bindings=key_bindings(view),
+            erase_when_done=True,
+            max_render_postpone_time=None,
+            terminal_size_polling_interval=None,
+            before_render=self._before,
+            after_render=self._after,
+            input=input,
+            output=output,
+        )
+        self._app.ttimeoutlen = self._app.timeoutlen = ESCAPE
+        self._app.key_processor.after_key_press += lambda _: self._focus()
+
+    async def run(self) -> None:
+        """Until the view is closed or the input ends. The terminal is then as it was found."""
+        loop = asyncio.get_running_loop()
+
+        def run_soon(deliver: Callable[[], None]) -> None:
+            loop.call_soon_threadsafe(self._receive, deliver)
+
+        def fail(_: object, context: dict[str, Any]) -> None:
+            self._output.holding = False
+            if self._app.future and not self._app.future.done():
+                self._app.exit(exception=context.get("exception") or RuntimeError(context["message"]))
+
+        loop.set_exception_handler(fail)
+        try:
+            await self._app.run_async(lambda: self._post.connect(self.view, run_soon), set_exception_handler=False)
+        except EOFError:
+            pass
+        finally:
+            self._output.holding = False
+            self._output.flush()
+
+    def resize(self) -> None:
+        output, layout = self._output, self._app.renderer.last_rendered_screen
+        output.measure()
+        if layout is None:
+            return
+        output.holding = True
+        if rewraps():
+            columns, cursor = output.size.columns, layout.get_cursor_position(self._app.layout.current_window)
+            rows = self._frame.above[: cursor.y]
+            output.cursor_up(sum(max(0, width_of(row) - 1) // columns for row in rows) + cursor.x // columns)
+        self._app.renderer.erase()
+        self._app.invalidate()
+
+    @property
+    def _editing(self) -> c.Window | None:
+        return self._field if self.view.field else None if self.view.layers else self._prompt
+
+    def _editor(self, buffer: Buffer, processors: list[Any], **search: Any) -> c.Window:
+        def mark(line: int, wraps: int) -> StyleAndTextTuples:
+            return [(DIM if self._answering() else f"{ACCENT} {BOLD}", "  " if line or wraps else "› ")]
+
+        shown = [HighlightIncrementalSearchProcessor(), TabsProcessor(char1=" ", char2=" "), *processors]
+        return c.Window(
+            BufferControl(buffer, shown, include_default_input_processors=False, **search),
+            height=lambda: self._typing_rows,
+            wrap_lines=True,
+            get_line_prefix=mark,
+            always_hide_cursor=Condition(self._answering),
+        )
+
+    def _answering(self) -> bool:
+        return self.view.dialogs.listening and not self.view.field
+
+    def _focus(self) -> None:
+        if not self._app.layout.is_searching:
+            self._app.layout.focus(self._editing or self._prompt)
+
+    def _receive(self, deliver: Callable[[], None]) -> None:
+        deliver()
+        self._draw_in(self._drawn_at + FRAME - time.monotonic())
+
+    def _draw_in(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        if self._timer and self._timer.when() > loop.time() + seconds:
+            self._timer.cancel()
+            self._timer = None
+        self._timer = self._timer or loop.call_later(seconds, self._wake)
+
+    def _wake(self) -> None:
+        self._timer = None
+        if self.view.closing and not self.view.transcript.unprinted and not self._app.is_done:
+            self._app.exit()
+        self._app.invalidate()
+
+    def _before(self, _: object) -> None:
+        view, output = self.view, self._output
+        output.holding = True
+        self._focus()
+        self._print()
+        if view.bell:
+            view.bell = False
+            output.write_raw("\a")
+        # Shorter than the screen, or rows would scroll away that can never be erased.
+        height = max(3, output.size.rows - 2)
+        self._typing_rows = 0
+        if window := self._editing:
+            most = max(1, height - 5 if view.before_handoff is not None else height // 3)
+            wanted = window.content.preferred_height(output.size.columns, most, True, window.get_line_prefix)
+            self._typing_rows = min(most, wanted or 1)
+        self._frame = compose(view, view.width(), height - self._typing_rows - self._app.layout.is_searching)
+
+    def _after(self, _: object) -> None:
+        view = self.view
+        self._output.holding = False
+        self._output.flush()
+        self.ready.set()
+        self._drawn_at = now = time.monotonic()
+        waits = [view.flashed[1] - now, view.dialogs.wait if view.dialogs.card else 0]
+        if view.transcript.unprinted or view.closing:
+            waits.append(0.001)
+        elif view.layers and view.team.working:
+            waits.append(1)
+        elif (view.status.job or view.team.working) and not view.dialogs.card:
+            waits.append(TICK)
+        if soonest := min((wait for wait in waits if wait > 0), default=0):
+            self._draw_in(soonest)
+
+    def _print(self) -> None:
+        """Write finished lines where the live region was. It is drawn again below them, in the same frame."""
+        unprinted, output, deadline = self.view.transcript.unprinted, self._output, time.monotonic() + PRINTING
+        if unprinted:
+            self._app.renderer.erase()
+        while unprinted and time.monotonic() < deadline:
+            if (line := next(unprinted[0], None)) is None:
+                unprinted.popleft()
+                continue
+            for style, text in line:
+                output.set_attributes(_attributes(style), output.get_default_color_depth())
+                output.write(visible(text))
+            output.reset_attributes()
+            output.write_raw("\r\n")
+
+
+def _window(rows: Callable[[], list[Line]]) -> c.Window:
+    return c.Window(_Rows(rows), height=lambda: len(rows()))
+
+
+_attributes = functools.cache(_STYLE.get_attrs_for_style_str)

@@ -1,0 +1,149 @@
+"""Slash commands, and `!COMMAND`."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import trio
+
+from ivralo.runtime.errors import Problem
+from ivralo.ui.terminal.completion import COMMANDS
+from ivralo.ui.terminal.lines import DIM
+from ivralo.ui.terminal.menu import ModelMenu
+from ivralo.ui.text import instance_line
+
+if TYPE_CHECKING:
+    from ivralo.ui.terminal.driver import Driver
+
+_SYNONYMS = {"/quit": "/exit", "/clear": "/new"}
+
+
+async def carry_out(driver: Driver, line: str) -> None:
+    if line.startswith("!"):
+        return _shell(driver, line[1:].strip())
+    name, rest = _split(line)
+    name = _SYNONYMS.get(name.lower(), name.lower())
+    if name not in COMMANDS:
+        nearest = difflib.get_close_matches(name[:40], COMMANDS, 1, 0.5)
+        advice = f"Did you mean {nearest[0]}?" if nearest else "/help lists them."
+        raise Problem(f"no command is called {name:.40}. {advice}")
+    if name in _WITH_WORDS:
+        return await _WITH_WORDS[name](driver, rest)
+    if rest:
+        raise Problem(f"{name} takes nothing after it")
+    return _BARE[name](driver)
+
+
+async def _instances(driver: Driver, words: str) -> None:
+    session, (action, rest) = driver.session, _split(words)
+    handle, text = _split(rest)
+    match action.lower(), handle.lower(), text:
+        case "", _, _:
+            driver.say("\n".join(map(instance_line, session.instances())) or "No instance is open.")
+        case "stop", "all", "" if not session.instances():
+            driver.say("No instance is open.")
+        case "stop", handle, "" if handle:
+            driver.say_ended(await session.stop(handle))
+        case "tell", handle, text if text:
+            if not session.tell(handle, text):
+                raise Problem(f"instance {handle} has already finished, and did not get it")
+        case _:
+            raise Problem("use /instances, /instances stop N, /instances stop all or /instances tell N TEXT")
+
+
+async def _why(driver: Driver, claim: str) -> None:
+    from ivralo.ui.chain import chain_lines
+
+    if not claim:
+        raise Problem("give the claim to follow, as in /why deploy 41 broke the job")
+    lines = chain_lines(driver.session.why(claim))
+    driver.view(lambda view: view.transcript.outline(lines))
+
+
+async def _changeset(driver: Driver, word: str) -> None:
+    session, action = driver.session, word.lower() or "show"
+
+    async def work() -> None:
+        text = await session.changeset(action)  # type: ignore[arg-type]
+        if action == "show":
+            driver.view(lambda view: view.show_diff(text))
+        else:
+            driver.say(text)
+
+    if action not in ("show", "open", "accept", "discard"):
+        raise Problem("use /changeset, /changeset open, /changeset accept or /changeset discard")
+    driver.begin("Reading the changeset", work)
+
+
+async def _model(driver: Driver, model: str) -> None:
+    from ivralo.ui.terminal.choice import find_options
+
+    if model:
+        return driver.use_model(model)
+    launch = driver.launch
+    current = driver.session.model if launch.settings.model else None
+    options = await find_options(launch.home, launch.settings, current)
+    title = f"The model is {current}" if current else "Choose a model; it is saved for next time"
+    return driver.view(lambda view: view.open(ModelMenu(view, title, options)))
+
+
+def _shell(driver: Driver, command: str) -> None:
+    session = driver.session
+
+    async def work() -> None:
+        try:
+            outcome = await session.shell(command)
+        except trio.Cancelled:
+            driver.view(lambda view: view.transcript.output(view.team.main.printed, failed=True))
+            raise
+        driver.view(lambda view: view.transcript.output(outcome.text, outcome.failed))
+
+    if not command:
+        raise Problem("give a command after the !, as in !git status")
+    driver.begin("Running your command", work)
+
+
+def _undo(driver: Driver) -> None:
+    async def work() -> None:
+        driver.say(await driver.session.undo())
+
+    driver.begin("Undoing", work)
+
+
+def _compact(driver: Driver) -> None:
+    async def work() -> None:
+        if not await driver.session.compact():
+            driver.say("There is nothing to compact yet.", DIM)
+
+    driver.begin("Compacting", work)
+
+
+def _handoff(driver: Driver) -> None:
+    async def work() -> None:
+        brief = await driver.session.draft_handoff()
+        driver.view(lambda view: view.edit_brief(brief))
+
+    driver.begin("Drafting a brief", work)
+
+
+def _split(text: str) -> tuple[str, str]:
+    first, rest, *_ = [*text.split(maxsplit=1), "", ""]
+    return first, rest
+
+
+_WITH_WORDS: dict[str, Callable[[Driver, str], Awaitable[None]]] = {
+    "/instances": _instances,
+    "/why": _why,
+    "/changeset": _changeset,
+    "/model": _model,
+}
+_BARE: dict[str, Callable[[Driver], None]] = {
+    "/undo": _undo,
+    "/handoff": _handoff,
+    "/compact": _compact,
+    "/new": lambda driver: driver.restart(),
+    "/help": lambda driver: driver.view(lambda view: view.transcript.help()),
+    "/exit": lambda driver: driver.quit(),
+}

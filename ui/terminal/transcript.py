@@ -1,0 +1,157 @@
+"""What stays in the terminal's scrollback."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from ivralo.actors import events as e
+from ivralo.runtime.text import clip
+from ivralo.ui.terminal.answer import Answer
+from ivralo.ui.terminal.completion import COMMANDS, KEYS
+from ivralo.ui.terminal.highlight import detail_lines
+from ivralo.ui.terminal.lines import ACCENT, BAD, BLANK, BOLD, DIM, INDENT, PLAIN, WARN, Line, fit, wrap
+from ivralo.ui.terminal.steps import fold_line, name, prefix, status_style, step_line
+from ivralo.ui.terminal.team import Run, Step
+from ivralo.ui.text import summary_lines
+
+DIFF_ROWS = 24
+OUTPUT_ROWS = 4
+ECHOED = 2000
+BRANCH: Line = [(DIM, "  └ ")]
+
+
+class Transcript:
+    def __init__(self, width: Callable[[], int]) -> None:
+        self._width = width
+        self.unprinted: deque[Iterator[Line]] = deque()
+        self.answer: Answer | None = None
+        self._last = ""
+
+    @property
+    def in_answer(self) -> bool:
+        return self._last == "answer" and self.answer is not None and self.answer.started
+
+    def put(self, kind: str, lines: Iterable[Line]) -> None:
+        """A blank line comes between things of different kinds."""
+        if kind != self._last:
+            self.unprinted.append(iter([BLANK]))
+        self._last = kind
+        self.unprinted.append(iter(lines))
+
+    def say(self, text: str, style: str = PLAIN, kind: str = "note") -> None:
+        self.put(kind, wrap([(style, text)], self._width()))
+
+    def warn(self, text: str, style: str = WARN) -> None:
+        self.put("note", wrap([(style, clip(text, 4000))], self._width(), [(style, "! ")]))
+
+    def echo(self, text: str) -> None:
+        self._last = ""
+        shown = clip("\n".join(_ends(text.split("\n"), 30)), ECHOED)
+        self.put("user", wrap([(BOLD, shown)], self._width(), [(f"{ACCENT} {BOLD}", "› ")]))
+
+    def show(self, event: e.Event, run: Run, step: Step | None) -> None:
+        main = run.who.kind == "main"
+        match event:
+            case e.Streamed() if main:
+                self._answer().add(event.text)
+            case e.Replied() if main:
+                if self.answer is None:
+                    self._answer().add(event.message.text)
+                self._end_answer()
+            case e.Retrying() if main:
+                if self.answer and self.answer.started:
+                    self.warn("that reply broke off, and does not count")
+                self.answer = None
+            case e.Heard(origin="user") if main:
+                self.echo(event.text)
+            case e.Told(by="the user") if not main:
+                self.put(
+                    "note", wrap([(DIM, "Told "), name(run), (PLAIN, f": {clip(event.text, ECHOED)}")], self._width())
+                )
+            case e.TaskStarted() if step and run.resident:
+                self._step(step, ACCENT)
+            case e.CallEnded() if step and run.resident and (not step.child or step.child.who.kind == "colleague"):
+                self._step(step, status_style(event.status))
+                self.put("step", self._result(event))
+            case e.Reported() if not main and run.who.kind != "colleague" and (step is None or step.by.resident):
+                self._fold(run, step, event)
+            case e.Compacted() if run.resident:
+                self.put("step", [fit([(DIM, "● "), *prefix(run), (DIM, "compacted the conversation")], self._width())])
+            case e.Notice():
+                self.warn(event.text)
+            case e.Remarked() if run.resident:
+                self.warn(event.text)
+            case e.TurnEnded():
+                self._end_answer()
+                if event.status != "done":
+                    reason = event.reason if event.status == "stopped" else f"{event.status}: {event.reason}"
+                    self.warn(reason, BAD if event.status == "failed" else WARN)
+                self.summarise(event.summary)
+
+    def summarise(self, summary: e.Summary) -> None:
+        self.say("\n".join(summary_lines(summary)), DIM, "summary")
+
+    def greet(self, folder: Path) -> None:
+        place = f"~/{folder.relative_to(Path.home())}" if Path.home() in folder.parents else str(folder)
+        self._last = "greeting"
+        self.put("greeting", wrap([(f"{ACCENT} {BOLD}", "ivralo"), (DIM, f" in {place} · /help")], self._width()))
+
+    def divide(self, title: str) -> None:
+        self.put("divider", [fit([(DIM, f"── {title} ──")], self._width())])
+
+    def help(self) -> None:
+        for kind, table in (("commands", COMMANDS), ("keys", KEYS)):
+            for key, does in table.items():
+                self.put(kind, wrap([(PLAIN, does)], self._width(), [(ACCENT, f"  {key:<13}")]))
+
+    def outline(self, rows: Iterable[str]) -> None:
+        """A row that is too long goes on at its own indent."""
+        for row in rows:
+            margin = [(PLAIN, " " * min(2 + len(row) - len(row.lstrip(" ")), self._width() // 2))]
+            self.put("note", wrap([(PLAIN, row.lstrip(" "))], self._width(), margin))
+
+    def output(self, text: str, failed: bool) -> None:
+        margin = [(BAD if failed else DIM, "  │ ")]
+        self.put("note", wrap([(PLAIN, text.rstrip("\n"))], self._width(), margin, margin, exact=True))
+
+    def _answer(self) -> Answer:
+        if self.answer is None:
+            self._last = "" if self._last == "answer" else self._last
+            self.answer = Answer(self._width, lambda lines: self.put("answer", lines))
+        return self.answer
+
+    def _end_answer(self) -> None:
+        if self.answer:
+            self.answer.finish()
+        self.answer = None
+
+    def _step(self, step: Step, style: str) -> None:
+        self.put("step", [step_line(step, [(style, "● ")], self._width())])
+
+    def _fold(self, run: Run, step: Step | None, report: e.Reported) -> None:
+        if step and not run.resident:
+            self._step(step, status_style(report.status))
+        self.put("step", [fit([*BRANCH, *fold_line(run, report)], self._width())])
+        notes = [report.reason] if report.status in ("failed", "limit") else []
+        for note in notes + [line for line in report.text.split("\n") if line.startswith(("Conflicts:", "Worktree k"))]:
+            self.put("step", wrap([(WARN, clip(note, 1000))], self._width(), [*INDENT, *INDENT]))
+
+    def _result(self, call: e.CallEnded) -> Iterator[Line]:
+        width = self._width()
+        if call.diff:
+            rows = detail_lines(call.diff, "diff", width, names=False)
+            yield from islice(rows, DIFF_ROWS)
+            if next(rows, None):
+                yield [(DIM, "     … Ctrl+O shows the rest")]
+        elif call.tool in ("run_command", "run_python") and call.status in ("ok", "error"):
+            yield from output_lines(call.text, width)
+
+
+def output_lines(text: str, width: int) -> list[Line]:
+    rows = [row for row in text[-4000:].splitlines() if row.strip()]
+    return [fit([(DIM, f"  │ {row}")], width) for row in rows[-OUTPUT_ROWS:]]
+
+
+def _ends(rows: list[str], most: int) -> list[str]:
+    return rows if len(rows) <= most else [*rows[: most - 6], f"[{len(rows) - most + 1:,} more lines]", *rows[-5:]]

@@ -1,0 +1,224 @@
+"""Everything on the screen, and what the session's events do to it. It belongs to the screen's thread."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from attrs import frozen
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.document import Document
+
+from ivralo.actors import events as e
+from ivralo.runtime.text import count
+from ivralo.ui.terminal.activity import Status
+from ivralo.ui.terminal.browser import Browser
+from ivralo.ui.terminal.completion import Suggestion, is_command, suggest
+from ivralo.ui.terminal.dialog import OWN, Card, Dialogs
+from ivralo.ui.terminal.highlight import detail_lines
+from ivralo.ui.terminal.lines import ACCENT, DIM, Line
+from ivralo.ui.terminal.menu import ModelMenu
+from ivralo.ui.terminal.post import Post
+from ivralo.ui.terminal.prompt import Prompt
+from ivralo.ui.terminal.team import Run, Team
+from ivralo.ui.terminal.transcript import Transcript
+from ivralo.ui.text import visible
+
+if TYPE_CHECKING:
+    from ivralo.ui.terminal.driver import Driver
+
+LONG_JOB = 10
+"""Seconds of work after which its end rings the bell."""
+FLASH = 2
+REDRAWN_TURNS = 20
+
+
+class Layer(Protocol):
+    """It stands in for the prompt, and has the keys until it is closed."""
+
+    @property
+    def keys(self) -> Line: ...
+
+    def press(self, key: str) -> None: ...
+
+    def lines(self, width: int, height: int) -> list[Line]: ...
+
+
+@frozen
+class Field:
+    """One line that is asked for."""
+
+    label: str
+    take: Callable[[str], None]
+    card: Card | None = None
+    """The question that it belongs to."""
+
+
+class View:
+    def __init__(self, driver: Post[Driver], history: Path, width: Callable[[], int]) -> None:
+        self.driver = driver
+        self.width = width
+        self.team = Team("")
+        self.status = Status()
+        self.transcript = Transcript(width)
+        self.prompt = Prompt(history, self._suggest)
+        self.dialogs = Dialogs(lambda: not self.prompt.buffer.text)
+        self.layers: list[Layer] = []
+        self.field: Field | None = None
+        self.field_buffer = Buffer(multiline=False)
+        self.before_handoff: str | None = None
+        """While a brief is being edited: what was in the prompt before."""
+        self.model = ""
+        self.window: tuple[int, int | None] = 0, None
+        self.files: Sequence[str] = ()
+        self.flashed = "", 0.0
+        self.bell = False
+        self.closing = False
+
+    def begin(self, session: str, past: Sequence[e.Event]) -> None:
+        """A session is open. `past` is what its main agent has done before."""
+        self.team, self.window = Team(session), (0, None)
+        self.layers.clear()
+        self.transcript.answer = None
+        turns = [index for index, event in enumerate(past) if isinstance(event, e.TaskStarted)]
+        start = turns[-REDRAWN_TURNS] if len(turns) > REDRAWN_TURNS else 0
+        if start:
+            earlier = count(len(turns) - REDRAWN_TURNS, "earlier turn")
+            self.transcript.say(f"{earlier}: Ctrl+O opens them, and ivralo show {session} prints them.", DIM)
+        self.recall(past[:start])
+        for event in past[start:]:
+            self.transcript.show(event, self.team.main, self.team.apply(event))
+
+    def recall(self, events: Sequence[e.Event]) -> None:
+        for event in events:
+            self.team.apply(event)
+
+    def apply(self, event: e.Event) -> None:
+        step = self.team.apply(event)
+        run = self.team.runs.get(event.run, self.team.main)
+        self.status.apply(event)
+        self.transcript.show(event, run, step)
+        match event:
+            case e.Asked(question=question):
+                self.bell = True
+                self.dialogs.add(
+                    Card(question, lambda key, why: self.driver(lambda d: d.answer(question.id, key, why)))
+                )
+            case e.Settled():
+                self.dialogs.withdraw(event.question)
+                self._drop_stale_field()
+            case e.Heard(origin="user") if run is self.team.main and event.text in self.status.unread:
+                self.status.unread.remove(event.text)
+            case e.Reported():
+                self.dialogs.withdraw(-1)
+                awaited = run.fate or self.team.main.working or run.who.parent != self.team.main.who.run
+                if run.who.kind == "instance" and not awaited:
+                    self.bell = True
+                    self.transcript.say(f"Report ready: {run.who.label}. The agent can collect it next turn.", ACCENT)
+
+    def set_job(self, job: str) -> None:
+        self.bell |= bool(self.status.job) and time.monotonic() - self.status.began > LONG_JOB
+        self.status.job, self.status.began, self.status.preparing = job, time.monotonic(), None
+        self.team.main.printed = ""
+
+    def set_model(self, model: str) -> None:
+        self.model = model
+        self.layers = [layer for layer in self.layers if not isinstance(layer, ModelMenu)]
+
+    def set_window(self, window: tuple[int, int | None]) -> None:
+        self.window = window
+
+    def set_files(self, files: Sequence[str]) -> None:
+        self.files = files
+
+    def show_diff(self, text: str) -> None:
+        self.transcript.put("note", detail_lines(text, "diff", self.width()))
+
+    def give_back(self, texts: Sequence[str]) -> None:
+        """Return to the prompt what the model never got."""
+        for text in reversed(texts):
+            self.prompt.give_back(text)
+            if text in self.status.unread:
+                self.status.unread.remove(text)
+
+    def offer_again(self, text: str) -> None:
+        if not self.prompt.buffer.text:
+            self.prompt.give_back(text)
+
+    def edit_brief(self, brief: str) -> None:
+        self.before_handoff = self.prompt.buffer.text
+        self.prompt.set(visible(brief), 0)
+        self.dialogs.hold()
+
+    def end_brief(self) -> None:
+        self.prompt.set(self.before_handoff or "")
+        self.before_handoff = None
+
+    def submit(self) -> None:
+        if not self.prompt.buffer.text.strip():
+            return
+        typed = self.prompt.take().strip()
+        text = self.prompt.expand(typed)
+        self.dialogs.withdraw(OWN)
+        if self.before_handoff is not None:
+            self.end_brief()
+            self.driver(lambda driver: driver.restart(text))
+        elif is_command(typed):
+            self.transcript.echo(text)
+            self.driver(lambda driver: driver.command(text))
+        else:
+            self.status.unread.append(text)
+            self.driver(lambda driver: driver.send(text))
+
+    def interrupt(self) -> None:
+        # Asked from here, the question need not wait for a busy Trio thread. Only that knows of the newest instances.
+        asked = self.ask_about_instances()
+        self.driver(lambda driver: driver.interrupt(asked))
+
+    def ask_about_instances(self) -> bool:
+        if running := self.team.running_instances():
+            are = "is" if len(running) == 1 else "are"
+            self.ask_to_stop(running, f"{count(len(running), 'instance')} {are} still running", everything=True)
+        return bool(running)
+
+    def ask_to_stop(self, runs: Sequence[Run], heading: str, *, everything: bool = False) -> None:
+        def answer(key: str, _: str) -> None:
+            if key == "s":
+                self.driver(lambda driver: driver.stop(None if everything else runs[0].who.run))
+
+        names = ", ".join(run.who.label for run in runs[:4]) + (f" and {len(runs) - 4} more" if len(runs) > 4 else "")
+        them = "them" if len(runs) > 1 else "it"
+        keys = {"s": f"stop {them}", "k": f"keep {them}" + (", to collect in a later turn" if everything else "")}
+        question = e.Question(OWN, "undo", heading, "", names, "", "text", keys)
+        self.dialogs.add(Card(question, answer, lambda: not any(run.working for run in runs)))
+
+    def ask_text(self, label: str, take: Callable[[str], None], text: str = "", card: Card | None = None) -> None:
+        self.field = Field(label, take, card)
+        self.field_buffer.reset(Document(text))
+
+    def open(self, layer: Layer) -> None:
+        self.layers = [layer]
+
+    def browse(self, run: str) -> None:
+        self.driver(lambda driver: driver.read(run))
+
+    def open_transcript(self, run: str, events: Sequence[e.Event]) -> None:
+        self.layers.append(Browser(self, run, events))
+
+    def flash(self, text: str) -> None:
+        self.flashed = text, time.monotonic() + FLASH
+
+    def close(self) -> None:
+        self.closing = True
+
+    def _drop_stale_field(self) -> None:
+        if self.field and self.field.card and self.field.card not in self.dialogs.cards:
+            self.field = None
+            self.prompt.give_back(self.field_buffer.text)
+            self.flash("That question is no longer open")
+
+    def _suggest(self, typed: str) -> list[Suggestion]:
+        instances = (run for run in self.team.runs.values() if run.who.handle and not run.fate)
+        return suggest(typed, {str(run.who.handle): run.who.label for run in instances}, self.files)
