@@ -54,6 +54,7 @@ class Word:
     written: str
     literal: bool
     """Whether the program is sure to get `text` as one argument."""
+    assigns: bool
 
 
 def parts_of(command: str) -> list[list[Word]] | None:
@@ -70,8 +71,9 @@ def parts_of(command: str) -> list[list[Word]] | None:
             text = re.sub(_QUOTED, _unquote, written)
             if _SUBSTITUTION.search(text) or (not parts[-1] and _KEYWORD.fullmatch(written)):
                 return None
-            assigns = _ASSIGNMENT.match(written) and not any(word.literal for word in parts[-1])
-            parts[-1].append(Word(text, written, not (assigns or _EXPANSION.search(re.sub(_QUOTED, "", written)))))
+            assigns = bool(_ASSIGNMENT.match(written)) and (not parts[-1] or parts[-1][-1].assigns)
+            expands = _EXPANSION.search(re.sub(_QUOTED, "", written))
+            parts[-1].append(Word(text, written, not (assigns or expands), assigns))
         elif token["link"] and parts[-1]:
             link = token["link"]
             parts.append([])
@@ -123,10 +125,10 @@ def _fits(pattern: list[Word], part: list[Word]) -> bool:
 
 
 def _fits_word(wanted: Word, word: Word) -> bool:
-    if not word.literal:
-        return wanted.written == word.written != "*"
     if "*" not in re.sub(_QUOTED, "", wanted.written):
-        return wanted.text == word.text
+        return wanted.text == word.text if wanted.literal and word.literal else wanted.written == word.written
+    if not word.literal or wanted.assigns:
+        return False
     # `scripts/*` must not lead out of that folder.
     climbs = wanted.text != "*" and ".." in word.text.split("/")
     return not climbs and fnmatchcase(word.text, re.sub(r"[?\[]", r"[\g<0>]", wanted.text))

@@ -115,7 +115,7 @@ class GitPush(_Shown, Tool):
 
     async def run(self, agent: Agent) -> Outcome:
         from ivralo.actors.commands import run_program
-        from ivralo.runtime.checkout.publishing import plan_push
+        from ivralo.runtime.checkout.publishing import plan_push, without_logins
         from ivralo.runtime.worker.environment import GITHUB_KEYS
 
         plan = self.same_as_shown(await plan_push(agent.checkout.git, self.remote, self.branch))
@@ -123,4 +123,5 @@ class GitPush(_Shown, Tool):
         # The user's credential helper may need these.
         keys = {name: os.environ[name] for name in GITHUB_KEYS if name in os.environ}
         outcome = await run_program(agent, ["git", "push", "--", plan.remote, f"{ref}:{ref}"], _SECONDS, extra=keys)
-        return outcome if outcome.failed else evolve(outcome, summary=f"pushed {plan.branch} to {plan.remote}")
+        summary = outcome.summary if outcome.failed else f"pushed {plan.branch} to {plan.remote}"
+        return Outcome(without_logins(outcome.text), summary, outcome.failed)

@@ -6,23 +6,25 @@ import re
 import tempfile
 from datetime import datetime
 from pathlib import Path
+from typing import BinaryIO
 
 import trio
 
 from ivralo.runtime.checkout.checkout import Checkout
-from ivralo.runtime.checkout.git import open_program
 from ivralo.runtime.checkout.logs import LogReader
 from ivralo.runtime.checkout.secrets import looks_secret
 from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, excerpt, fitting, in_thread
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import count
+from ivralo.runtime.worker.environment import GITHUB_KEYS, user_environment
+from ivralo.runtime.worker.process import Launch, open_worker
 
 _SECONDS = 30
 _OUTPUT_BYTES = 256 << 20
 _JOURNAL_ENTRIES = 100_000
-_MODEL_KEYS = ("IVRALO_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY")
-# Its input closes even when we are killed, and this then ends the program's process group.
-_TETHER = ("/bin/sh", "-c", 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" 3<&-', "sh")
+_NOT_FOUND = 127
+# The file loses its name at once, so that no log is left on disk if ivralo is killed.
+_INTO_FILE = ("/bin/sh", "-c", 'exec >"$0"; rm -f "$0"; exec "$@"')
 
 
 def rotations(place: Path) -> list[Path]:
@@ -78,27 +80,30 @@ def journal(unit: str, since: float, until: float) -> list[str]:
 
 async def read_program(command: list[str], folder: Path, name: str, reader: LogReader) -> Shown:
     """Filter what a program prints. One that never ends is stopped, and what it printed counts."""
-    error, notes, code, lines = bytearray(), [], None, 0
-    environment = {name: value for name, value in os.environ.items() if name not in _MODEL_KEYS}
-    with tempfile.TemporaryFile() as output:
-        with trio.move_on_after(_SECONDS):
-            async with open_program([*_TETHER, *command], folder, environment, None, error) as process:
-                assert process.stdout
-                async for chunk in process.stdout:
-                    await trio.to_thread.run_sync(output.write, chunk)
-                    lines += chunk.count(b"\n")
-                    if output.tell() > _OUTPUT_BYTES:
-                        break
-                else:
-                    code = await process.wait()
-        complaint = excerpt(" ".join(error.decode(errors="replace").split()), 300)
-        if code and not output.tell():
+    notes = []
+    with tempfile.TemporaryDirectory() as scratch, open(Path(scratch, "output"), "w+b") as output:
+        # The user's own command, such as `gh run list`, may need their GitHub token.
+        async with open_worker(Launch(folder, user_environment(keep=GITHUB_KEYS))) as worker:
+            job = worker.start([*_INTO_FILE, output.name, *command], _SECONDS)
+            while not job.exit and os.fstat(output.fileno()).st_size <= _OUTPUT_BYTES:
+                with trio.move_on_after(0.02):
+                    await job.changed()
+            code = job.exit.code if job.exit and not job.exit.why else None
+        complaint = excerpt(" ".join(job.output.take(1000, "").split()), 300)
+        if code == _NOT_FOUND and command[0] == "journalctl":
+            raise Problem("journalctl is not installed, or not on PATH: give a log file as source")
+        if code and not output.seek(0, os.SEEK_END):
             raise Problem(f"the log source {name} failed with exit code {code}: {complaint}")
         if code is None:
             notes.append(f"[It was stopped at the limit of {_SECONDS} s or {_OUTPUT_BYTES >> 20} MB of output.]")
         elif code or complaint:
             notes.append(f"[It exited with {code}. {complaint}]")
-        if command[0] == "journalctl" and lines >= _JOURNAL_ENTRIES:
+        if command[0] == "journalctl" and await trio.to_thread.run_sync(_count_lines, output) >= _JOURNAL_ENTRIES:
             notes.append(f"[Only {_JOURNAL_ENTRIES:,} entries were read. Give a unit, or since and until.]")
-        output.flush()
+        output.seek(0, os.SEEK_END)
         return await trio.to_thread.run_sync(reader.read_output, output, name, notes)
+
+
+def _count_lines(file: BinaryIO) -> int:
+    file.seek(0)
+    return sum(1 for _ in file)

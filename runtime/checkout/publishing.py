@@ -91,9 +91,14 @@ async def plan_push(git: Git, remote: str, branch: str) -> Push:
     span = (tip.line, "--not", there.line or f"--remotes={remote}", "--")
     total = int((await git.run("rev-list", "--count", *span)).line)
     log = await git.run("log", f"-{_SHOWN_COMMITS}", "--format=%h %s", *span)
-    where = ", ".join(re.sub(r"(?<=://)[^/]*@", "", address) for address in addresses)
+    where = without_logins(", ".join(addresses))
     title = f"{branch} at {tip.line[:12]} to {remote} ({where}), with {count(total, 'commit')} new since the last fetch"
     return Push(remote, branch, f"{title}\n{log.data.decode(errors='replace')}")
+
+
+def without_logins(text: str) -> str:
+    """A remote's address may hold a token."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def joined(names: Sequence[str]) -> bytes:

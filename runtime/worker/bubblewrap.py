@@ -84,7 +84,8 @@ def sandbox(
     top, user, mounts = worktree.top, real("~"), Mounts(overlays)
     hidden = [*filter(os.path.isdir, map(real, _SCRATCH)), *places.private_folders()]
     for place in hidden:
-        mounts.put(place, "--tmpfs")
+        if not place.is_relative_to(top):
+            mounts.put(place, "--tmpfs")
 
     def may_show(place: Path) -> bool:
         uncovers = any(folder.is_relative_to(real(place)) for folder in (*hidden, top))

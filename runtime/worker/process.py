@@ -122,8 +122,8 @@ class Worker:
         for argument in program:
             check_argument(argument)
         launch, job = self.launch, Job(next(self._numbers), self._post)
-        environment = {**launch.environment, "PWD": str(launch.folder), **(extra or {})}
-        request = marshal.dumps(([*launch.around_programs, *program], str(launch.folder), environment, fed))
+        environment = {**launch.environment, "PWD": os.path.abspath(launch.folder), **(extra or {})}
+        request = marshal.dumps(([*launch.around_programs, *program], environment["PWD"], environment, fed))
         self.jobs[job.number] = job
         self._post(wire.START, job.number, math.ceil(seconds * 1000), request)
         return job

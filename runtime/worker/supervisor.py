@@ -226,17 +226,16 @@ def _obey(jobs: dict[int, Job]) -> None:
 
 
 def _reap(jobs: dict[int, Job]) -> None:
-    while True:
-        try:
-            pid, status = os.waitpid(-1, os.WNOHANG)
-        except ChildProcessError:
-            return
-        if not pid:
-            return
-        for job in jobs.values():
-            if job.running and job.pid == pid:
-                job.running, code = False, os.waitstatus_to_exitcode(status)
-                job.conclude(ENDED, code if code >= 0 else 128 - code)
+    codes = {}
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        pass
+    for job in jobs.values():
+        if job.running and (code := codes.get(job.pid)) is not None:
+            job.running = False
+            job.conclude(ENDED, code if code >= 0 else 128 - code)
 
 
 def _is_over(job: Job) -> bool:
