@@ -13,7 +13,6 @@ from ivralo.actors import gate
 from ivralo.actors.agent import Agent
 from ivralo.actors.approvals import Need
 from ivralo.actors.events import FilesChanged, Remarked, Status, WorktreeCut, WorktreeSettled
-from ivralo.actors.kept import recover_worktrees as recover_worktrees
 from ivralo.actors.landing import Landing, edits_in, land, uncarried
 from ivralo.actors.naming import listed, readable
 from ivralo.runtime.checkout import worktrees
@@ -29,6 +28,7 @@ from ivralo.runtime.errors import Problem, Refusal, explain
 from ivralo.runtime.text import count
 
 _MOST_REMARKS = 20
+_TIDY_SECONDS = 120
 
 
 @frozen
@@ -83,8 +83,7 @@ async def in_worktree(agent: Agent, plan: Plan) -> AsyncIterator[str]:
                 _remark(agent, f"Its worktree lacked {plan.lacking}")
             yield _introduction(plan, worktree)
         finally:
-            with trio.CancelScope(shield=True):
-                await _settle(agent, worktree)
+            await _settle(agent, worktree)
 
 
 async def hand_back(agent: Agent, status: Status) -> None:
@@ -135,17 +134,17 @@ async def _cut(agent: Agent, worktree: Worktree) -> None:
 
 
 async def _settle(agent: Agent, worktree: Worktree) -> None:
-    world, settled = agent.world, agent.record.task.settled
+    world, settled, place = agent.world, agent.record.task.settled, str(worktree.path)
     try:
-        if settled is None:
-            settled = WorktreeSettled(
-                agent.run, kept=str(worktree.path) if await _holds_work(agent, worktree) else None
-            )
-        await (worktrees.keep(worktree) if settled.kept else worktrees.remove(worktree, world.home))
+        with trio.fail_after(_TIDY_SECONDS, shield=True):
+            if settled is None:
+                settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
+            await (worktrees.keep(worktree) if settled.kept else worktrees.remove(worktree, world.home))
         worktree.claim(world.home).unlink(missing_ok=True)
-    except (Problem, OSError) as error:
-        settled = settled or WorktreeSettled(agent.run, kept=str(worktree.path) if worktree.path.exists() else None)
-        _remark(agent, f"Its worktree could not be tidied, which the next start tries again: {explain(error)}")
+    except (Problem, OSError, trio.TooSlowError) as error:
+        cause = f"it took over {_TIDY_SECONDS} s" if isinstance(error, trio.TooSlowError) else explain(error)
+        settled = settled or WorktreeSettled(agent.run, kept=place if worktree.path.exists() else None)
+        _remark(agent, f"Its worktree could not be tidied, which the next start tries again: {cause}")
     agent.emit(settled)
 
 
@@ -157,7 +156,7 @@ async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
     patch = await gather(worktree, edits)
     _remark(agent, *uncarried(patch))
     if patch.names:
-        _remark(agent, f"Its patch changes {count(len(patch.names), 'file')}: ivralo worktrees apply {worktree.name}")
+        _remark(agent, f"The user can still take its patch with: ivralo worktrees apply {worktree.name}")
     return bool(patch.names or patch.uncarried)
 
 

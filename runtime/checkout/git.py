@@ -28,6 +28,8 @@ _AMBIENT = (
 )
 _FIXED = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_EDITOR": "true", "LC_ALL": "C"}
 _ERROR_BYTES = 8192
+OWN_SETTINGS = "ivralo.config"
+"""A file in a worktree's git directory, with settings for our calls alone."""
 
 
 class GitError(Problem):
@@ -77,7 +79,9 @@ class Git:
         """
         data, error, cut = bytearray(), bytearray(), False
         environment = {**self._environment(), **(env or {})}
-        async with open_program(["git", *_OPTIONS, *arguments], self.folder, environment, stdin, error) as process:
+        own = ("-c", f"include.path={self.git_dir.absolute() / OWN_SETTINGS}") if self.git_dir else ()
+        command = ("git", *_OPTIONS, *own, *arguments)
+        async with open_program(command, self.folder, environment, stdin, error) as process:
             assert process.stdout
             async for chunk in process.stdout:
                 data += chunk

@@ -69,12 +69,11 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
 
 async def _merge_trees(patch: Patch, now: Staged) -> tuple[str, tuple[str, ...], list[tuple[list[str], str]]]:
     """The merged tree, its conflicts, and git's words for those that are not about content, with their paths."""
+    # Merge drivers run in the user's work tree, never among a coder's files.
+    git = Git(patch.worktree.top, patch.worktree.git_dir, patch.worktree.top)
     # The markers are labelled with these refs, which belong to the coder's worktree and go with it.
-    git = evolve(now.git, git_dir=patch.worktree.git_dir)
     for ref, tree in (("YOURS", now.tree), ("PATCH", patch.tree)):
         await point(git, ref, await commit(git, tree, patch.worktree.base, ref))
-    # Without an index: the target's may be split, and its other half is not in this git directory.
-    git = evolve(git, index=now.scratch / "none")
     output = await git.run("merge-tree", "--write-tree", "-z", "--name-only", "YOURS", "PATCH", check=False)
     if output.code > 1 or not output.data:
         raise GitError(f"git merge-tree: {output.error}")

@@ -85,13 +85,16 @@ async def test_a_nested_repository_is_told_and_kept_without_blocking_removal(wor
     assert_kept(workspace, home, report)
 
 
-async def test_clean_and_smudge_filters_apply_both_ways(workspace):
+@pytest.mark.parametrize("answer", ["y", "n"])
+async def test_filters_apply_both_ways_and_never_run_what_the_coder_wrote(tmp_path, answer):
+    workspace = make_repository(tmp_path / "it's 100%f", {"swap.sh": "tr a-z n-za-m", ".gitignore": "swap.sh"})
     for step in ("clean", "smudge"):
-        git(workspace, "config", f"filter.swap.{step}", "tr a-z n-za-m")
-    commit(workspace, {".gitattributes": "*.txt filter=swap\n", "list.txt": LINES})
-    write_files(workspace, {"list.txt": TOP})
-    await patch(workspace, {"list.txt": FOOT})
-    assert (workspace / "list.txt").read_text() == BOTH
+        git(workspace, "config", f"filter.swap.{step}", "sh swap.sh")
+    commit(workspace, {".gitattributes": "*.txt filter=swap\n", "list.txt": LINES + "end\n"})
+    write_files(workspace, {"list.txt": TOP + "end\n"})
+    await patch(workspace, {"list.txt": FOOT + "end\n", "swap.sh": f"touch {tmp_path}/ran; cat"}, answers=answer)
+    assert (workspace / "list.txt").read_text() == (BOTH if answer == "y" else TOP) + "end\n"
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")

@@ -1,0 +1,98 @@
+import itertools
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import trio
+
+from ivralo.actors import events as e
+from ivralo.actors import kept
+from ivralo.actors.archive import Archive
+from tests.support.coding import assert_removed, coder, files_of, git_state, run_coder, worktrees, write
+from tests.support.repository import git, make_repository, write_files
+from tests.support.scripted import all_results, call, hang, scripted_session
+from tests.support.server import IVRALO, run_ivralo, serve
+
+
+async def test_a_kill_at_any_point_of_an_integration_loses_neither_sides_work(tmp_path, monkeypatch):
+    template = make_repository(
+        tmp_path / "template", {"list": "1\n2\n3\n4\n5\n6\n", "swap": "a file\n", "old": "old\n"}
+    )
+    write_files(template, {"list": "one\n2\n3\n4\n5\n6\n", "mine": "mine\n"})
+    mine, state, seen = files_of(template), git_state(template), set()
+    both = {"list": "one\n2\n3\n4\n5\nsix\n", "mine": "mine\n", "swap/inner": "a folder now\n", "new/file": "new\n"}
+    both = {name: (text.encode(), False) for name, text in both.items()}
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    command, pipe = [sys.executable, "-m", "tests.support.killing"], subprocess.PIPE
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], stdin=pipe, stdout=pipe, text=True) as killer:
+        for point in itertools.count():
+            workspace, home = shutil.copytree(template, tmp_path / f"workspace{point}"), tmp_path / f"home{point}"
+            print(json.dumps([str(workspace), str(home), point]), file=killer.stdin, flush=True)
+            if (code := int(killer.stdout.readline())) == 0:
+                break
+            assert code == -signal.SIGKILL
+            seen.add("untouched" if files_of(workspace) == mine else "whole" if files_of(workspace) == both else "half")
+            monkeypatch.setenv("IVRALO_HOME", str(home))
+            async with scripted_session(workspace, {}):
+                assert files_of(workspace) in (mine, both)
+            for path in worktrees(home):
+                assert git(path, "status", "--porcelain") == ""
+                with closing(Archive(home)) as archive:
+                    await kept.apply(home, archive, path.name)
+            assert files_of(workspace) == both and git_state(workspace) == state
+            assert_removed(workspace, home)
+    assert seen == {"untouched", "half", "whole"}
+
+
+def test_worktrees_of_a_killed_ivralo_become_removable_and_can_be_applied(workspace, home):
+    tasks = [call("delegate", member="code-engineer", task=task) for task in ("Left", "Right")]
+    script = {"Begin": [tasks, all_results]}
+    with serve(script) as server:
+        arrived = threading.Barrier(3, timeout=60)
+        for task in ("Left", "Right"):
+            script[task] = [write(task, task), lambda seen: (arrived.wait(), server.hang(seen))[1]]
+        command, quiet = [IVRALO, "ask", "Begin", "--allow", "edit_file"], subprocess.DEVNULL
+        with subprocess.Popen(command, cwd=workspace, stdin=quiet, stderr=quiet) as process:
+            try:
+                arrived.wait()
+                first, second = worktrees(home)
+                refused = run_ivralo("worktrees", "apply", first.name, cwd=workspace)
+            finally:
+                process.kill()
+    assert refused.returncode == 1 and "still working" in refused.stderr
+    listing = run_ivralo("worktrees", cwd=workspace)
+    assert f"{first.name}  kept" in listing.stdout and str(second) in listing.stdout and "Left" in listing.stdout
+    git(workspace, "worktree", "remove", first)
+    applied = run_ivralo("worktrees", "apply", second.name, cwd=workspace)
+    assert applied.returncode == 0 and "1 file changed" in applied.stdout and not worktrees(home)
+    (landed,) = {"Left", "Right"} & set(files_of(workspace))
+    (other,) = {"Left", "Right"} - {landed}
+    assert git(workspace, "show", f"refs/ivralo/kept/{first.name}:{other}") == other
+    unknown = run_ivralo("worktrees", "apply", second.name, cwd=workspace)
+    assert unknown.returncode == 2 and "no worktree is called" in unknown.stderr
+
+
+async def test_apply_takes_later_edits_of_the_worktree_and_tells_conflicts(workspace, home):
+    await run_coder(workspace, lambda worktree: write_files(worktree, {"README.md": "# Theirs\n"}), answers="n")
+    (path,) = worktrees(home)
+    write_files(path, {"by-hand": "x"})
+    write_files(workspace, {"README.md": "# Mine\n"})
+    applied = run_ivralo("worktrees", "apply", path, cwd=home)
+    assert applied.returncode == 1 and "Conflicts: README.md" in applied.stdout
+    assert "<<<<<<<" in (workspace / "README.md").read_text() and (workspace / "by-hand").exists()
+    assert_removed(workspace, home)
+
+
+async def test_a_start_leaves_a_live_coders_worktree_alone(workspace, home):
+    script = {"Begin": [coder(wait=False), "."], "Code": [write("a", "a"), hang]}
+    async with scripted_session(workspace, script, answers="y") as session:
+        await session.turn("Begin")
+        await session.until(lambda: session.all(e.FilesChanged))
+        listing = await trio.to_thread.run_sync(lambda: run_ivralo("worktrees", cwd=workspace))
+        (path,) = worktrees(home)
+        assert f"{path.name}  in use" in listing.stdout and git(path, "status", "--porcelain") == "?? a"
