@@ -1,0 +1,16 @@
+from pathlib import Path
+
+import pytest
+
+from ivralo.actors.settings import find_home
+
+REAL_HOME = find_home()
+"""Found before any test changes the environment."""
+
+
+@pytest.fixture(autouse=True)
+def weights(home):
+    """The test's home shares the developer's downloaded models, and nothing else."""
+    REAL_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (REAL_HOME / "models").mkdir(exist_ok=True)
+    Path(home, "models").symlink_to(REAL_HOME / "models")
