@@ -84,10 +84,18 @@ def _term(word: str, group: str, may_be_name: bool, negated: bool) -> Term:
         alike[f"{word}x0"] = None
     # 02:14 is the start of 02:14:07, and a short hash of a long one.
     prefixes = [f"{word}x"] if number and "x" in word else [word] if _HASH.fullmatch(word) else []
-    denials = [*(f"{negation} {one}" for negation in NEGATIONS for one in alike), f"{word} false"]
-    against = [] if negated else [*denials, *SYNONYMS.get(OPPOSITES.get(group, ""), [])]
-    shown = re.sub(r"^line(?=\d)", "line ", word)
-    return Term(shown, any_of(alike, prefixes), exact, number, any_of(against))
+    query, shown = any_of(alike, prefixes), re.sub(r"^line(?=\d)", "line ", word)
+    return Term(shown, query, exact, number, any_of([]) if negated or number else _against(list(alike), group))
+
+
+def _against(alike: list[str], group: str) -> str:
+    def denials(words: list[str]) -> list[str]:
+        return [f"{no} {word}" for no in (*NEGATIONS, "0") for word in words] + [f"{word} false" for word in words]
+
+    opposites = SYNONYMS.get(OPPOSITES.get(group, ""), [])
+    # "3 passed, 1 failed" is a failure, and no success.
+    unless = denials(opposites) if group == "pass" else alike
+    return f"{any_of(denials(alike))} OR (({any_of(opposites)}) NOT ({any_of(unless)}))"
 
 
 def _spelled(text: str) -> str:

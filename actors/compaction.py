@@ -1,15 +1,16 @@
 """Making room in a model's window. Only the history shrinks: the stored run stays whole."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from attrs import evolve
 
 from ivralo.actors.agent import Agent
-from ivralo.actors.events import Compacted
+from ivralo.actors.events import Compacted, TaskStarted
 from ivralo.actors.requests import send
 from ivralo.runtime.models.messages import Assistant, Message, Model, Overflow, Reply, Request, Result, User
-from ivralo.runtime.models.sizes import BYTES_PER_TOKEN, message_size, size, text_size
-from ivralo.runtime.text import clip
+from ivralo.runtime.models.sizes import message_size, size, text_size
+from ivralo.runtime.text import clip, one_line
 
 FULL = 0.8
 ASSUMED_WINDOW = 100_000
@@ -17,6 +18,7 @@ SUMMARY = (
     "Summarise the conversation below for the agent who will carry on with it. Keep what was asked, what was found "
     "(with exact names, paths and numbers), what was done and what is left. Be brief."
 )
+_OPENING = "[ivralo] Earlier steps were replaced by this summary:"
 
 
 def window_used(agent: Agent, request: Request) -> int:
@@ -43,10 +45,12 @@ async def compact(agent: Agent, model: Model, request: Request, window: int | No
         return False
     agent.wait_on("compaction")
     reply = await summarise(agent, model, SUMMARY, earlier, window)
-    summary = clip(reply.message.text, max(400, int(room // 4 * BYTES_PER_TOKEN)))
-    note = f"[ivralo] Earlier steps were replaced by this summary:\n{summary}"
-    if handles := agent.handles.uncollected.values():
-        note += "\nNot yet collected: " + ", ".join(f"{one.who.label} ({one.view().fate})" for one in handles)
+    share = max(120, room // 4)
+    # A model that gives no summary must not cost the agent all that it found.
+    note = f"{_OPENING}\n{_within(reply.message.text.strip(), share) or _transcript(earlier, share)}"
+    for handle in agent.handles.uncollected.values():
+        brief = "".join(task.brief for task in agent.world.archive.events(handle.who.run, TaskStarted))
+        note += f"\nNot yet collected: {handle.who.label} ({handle.view().fate}): {one_line(brief, 60)}"
     kept = [message for message in pinned if message not in latest]
     agent.emit(Compacted(agent.run, (*kept, User(note), *latest), reply.usage))
     return True
@@ -58,7 +62,7 @@ async def summarise(agent: Agent, model: Model, task: str, messages: Sequence[Me
     while True:
         request = Request(task, [User(_transcript(messages, room))], may_call=False)
         try:
-            return await send(agent, model, lambda request=request: request)  # type: ignore[misc]
+            return await send(agent, model, partial(evolve, request))
         except Overflow:
             if (room := min(room, size(request)) // 2) < 200:
                 raise
@@ -83,8 +87,11 @@ def _split(messages: Sequence[Message], pinned: list[User], room: int) -> tuple[
 
 def _transcript(messages: Sequence[Message], room: int) -> str:
     parts = [_spoken(message) for message in messages]
-    share = max(50, _fair_share([text_size(part) for part in parts], room))
-    return _within("\n\n".join(_within(part, share) for part in parts), room)
+    # An earlier summary is not cut like a result, or each compaction would lose a part of all before it.
+    whole = {part for part in parts if part.startswith(f"User: {_OPENING}")}
+    sizes = [text_size(part) + 20 for part in parts if part not in whole]
+    share = max(50, _fair_share(sizes, room - sum(map(text_size, whole))) - 20)
+    return _within("\n\n".join(part if part in whole else _within(part, share) for part in parts), room)
 
 
 def _spoken(message: Message) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from attrs import evolve, frozen
 
 from ivralo.actors.claims import Term, terms_in, words_in
-from ivralo.actors.sources import Source
+from ivralo.actors.sources import Source, Written
 
 ENOUGH = 0.6
 """The share of a claim's terms that one line must hold. The rest may be paraphrase."""
@@ -31,6 +31,11 @@ class Line:
     """The indexes of the terms in it."""
     placed: frozenset[int]
     """Those in the name of the place where it was read."""
+    denied: frozenset[int]
+
+    @property
+    def known(self) -> frozenset[int]:
+        return self.held | self.placed
 
 
 @frozen
@@ -41,15 +46,16 @@ class Match:
 
 
 def best_match(
-    terms: Sequence[Term], sources: Sequence[Source], written: Iterable[tuple[int, str]], claimants: set[str]
+    terms: Sequence[Term], sources: Sequence[Source], written: Iterable[Written], claimants: set[str]
 ) -> Match:
     """Of equal matches, the one in a run that made the claim comes first, then the earliest."""
     lines = _lines(terms, sources)
-    lines.sort(key=lambda line: (-len(line.held | line.placed), line.source.run not in claimants, line.source.number))
-    lines = _without_echoes(lines[:_CANDIDATES], terms, list(written))
     if any(0 in line.held for line in lines):
         # The first term is the claim's subject. If some line knows it, lines without it speak of another one.
         terms = [evolve(terms[0], exact=True), *terms[1:]]
+    lines = _speaking_for(lines, terms)
+    lines.sort(key=lambda line: (-len(line.known), line.source.run not in claimants, line.source.number))
+    lines = _without_echoes(lines[:_CANDIDATES], terms, list(written))
     matches = [_grow(start, lines, terms) for start in lines[:_STARTS]]
     nothing = Match((), frozenset(range(len(terms))), False)
     return max(matches, key=lambda match: (match.enough, -len(match.missing), -len(match.lines)), default=nothing)
@@ -70,51 +76,56 @@ def _pieces(text: str) -> list[str]:
 
 
 def _lines(terms: Sequence[Term], sources: Sequence[Source]) -> list[Line]:
-    dependent = {index for index, term in enumerate(terms) if term.dependent}
     places = terms_in([source.place for source in sources], terms)
     texts = [
-        (source, frozenset(placed), index, text)
+        (source, placed, index, text)
         for source, (placed, _) in zip(sources, places, strict=True)
         for index, text in enumerate(_pieces(source.text))
     ]
-    lines = []
-    for (source, placed, index, text), (held, denied) in zip(
-        texts, terms_in([text for *_, text in texts], terms), strict=True
-    ):
-        stands = held - dependent or len(held) == len(terms)
-        if stands and not _contradicts(held | placed, denied, terms):
-            lines.append(Line(source, index, text, frozenset(held), placed))
-    return lines
+    found = terms_in([text for *_, text in texts], terms)
+    return [
+        Line(source, index, text, frozenset(held), frozenset(placed), frozenset(denied))
+        for (source, placed, index, text), (held, denied) in zip(texts, found, strict=True)
+        if held
+    ]
 
 
-def _contradicts(held: set[int], denied: set[int], terms: Sequence[Term]) -> bool:
-    """It is about much the same thing, and says the opposite."""
-    return bool(denied) and (bool(held & denied) or len(held - denied) * 2 >= len(terms) - len(denied))
+def _speaking_for(lines: list[Line], terms: Sequence[Term]) -> list[Line]:
+    """Without those that are about much the same thing and say the opposite, or that their own result denies."""
+    dependent = {index for index, term in enumerate(terms) if term.dependent}
+    denials = {(line.source.number, line.known) for line in lines if line.held & line.denied}
+    return [
+        line
+        for line in lines
+        if (line.held - dependent or len(line.held) == len(terms))
+        and (not line.denied or len(line.known - line.denied) * 2 < len(terms) - len(line.denied))
+        and (line.source.number, line.known) not in denials
+    ]
 
 
-def _without_echoes(lines: list[Line], terms: Sequence[Term], written: list[tuple[int, str]]) -> list[Line]:
+def _without_echoes(lines: list[Line], terms: Sequence[Term], written: list[Written]) -> list[Line]:
     """An echo is mostly the words of a line that an agent wrote earlier, and adds none of the claim's to them."""
-    found = terms_in([text for _, text in written], terms)
-    own = [(when, held, set(words_in(text))) for (when, text), (held, _) in zip(written, found, strict=True) if held]
+    found = terms_in([one.text for one in written], terms)
+    own = [(one, held, set(words_in(one.text))) for one, (held, _) in zip(written, found, strict=True) if held]
 
     def is_echo(line: Line) -> bool:
         words = [word for word in words_in(line.text) if not word.isdigit()]
         return any(
-            when < line.source.number and line.held <= held and sum(word in mine for word in words) * 2 >= len(words)
-            for when, held, mine in own
+            line.held <= held and one.can_reach(line.source) and sum(word in mine for word in words) * 2 >= len(words)
+            for one, held, mine in own
         )
 
     return [line for line in lines if not is_echo(line)]
 
 
 def _grow(start: Line, lines: list[Line], terms: Sequence[Term]) -> Match:
-    chosen, missing = [start], frozenset(range(len(terms))) - start.held - start.placed
+    chosen, missing = [start], frozenset(range(len(terms))) - start.known
     best = Match((start,), missing, _is_enough(chosen, missing, terms))
     while missing and len(chosen) < MOST_LINES:
         if not (fitting := [line for line in lines if line.held & missing and _belongs(line, chosen)]):
             break
         chosen.append(line := max(fitting, key=lambda line: len(line.held & missing)))
-        missing -= line.held | line.placed
+        missing -= line.known
         if (enough := _is_enough(chosen, missing, terms)) or not best.enough:
             best = Match(tuple(sorted(chosen, key=lambda one: (one.source.number, one.index))), missing, enough)
     return best

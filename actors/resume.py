@@ -1,25 +1,30 @@
 """Rebuilding a session from the store, whether it was closed or killed."""
 
+from pathlib import Path
+
 from attrs import evolve, frozen
 
 from ivralo.actors import events as e
-from ivralo.actors.agent import Agent
-from ivralo.actors.archive import Archive
+from ivralo.actors.agent import MOST_ROOM, Agent
 from ivralo.actors.handles import Handle
 from ivralo.actors.life import adopt
 from ivralo.actors.record import Record
-from ivralo.actors.report import Ending, write_report
+from ivralo.actors.report import Ending, fit_report, write_report
 from ivralo.actors.resident import settle_in
 from ivralo.actors.taint import addresses_in
 from ivralo.actors.world import World
+from ivralo.runtime.models.messages import Call
 from ivralo.runtime.text import one_line
 
 KILLED = "ivralo ended abruptly while it worked"
+_RESIDENTS = ("main", "member")
 
 
 @frozen
 class _Run:
     who: e.RunStarted
+    asked: tuple[int, str | None]
+    """When its last task began, and the call that asked for it."""
     report: e.Reported | None
     fate: str | None
 
@@ -28,10 +33,16 @@ def restore(main: Agent) -> None:
     """Give every unfinished task its report, then give the main agent its history and its handles."""
     world = main.world
     world.resumed = True
-    runs = [run for name in world.archive.runs(world.session) if (run := _finish(world, name))]
-    residents = {run.who.run for run in runs if run.who.kind in ("main", "member")}
+    runs: list[_Run] = []
+    children: dict[str | None, list[_Run]] = {}
+    # The youngest first, so that an opener's report can tell of its children's.
+    for name in reversed(world.archive.runs(world.session)):
+        if run := _finish(world, name, children.get(name, [])[::-1]):
+            runs.append(run)
+            children.setdefault(run.who.parent, []).append(run)
+    residents = {run.who.run for run in runs if run.who.kind in _RESIDENTS}
     world.coders = sum(run.who.kind == "coder" for run in runs)
-    for run in runs:
+    for run in reversed(runs):
         if run.who.handle is not None and run.report:
             handle = Handle(run.who.handle, run.who, None, run.report.status, run.report.kept, fate=run.fate)
             world.handles[handle.number] = handle
@@ -43,18 +54,17 @@ def restore(main: Agent) -> None:
 def restore_members(main: Agent) -> None:
     """Later than the rest, since it takes the presets. A member holds what its preset grants today."""
     world = main.world
-    for run in world.archive.runs(world.session):
-        for who in world.archive.events(run, e.RunStarted):
-            assert isinstance(who, e.RunStarted)
-            if who.kind == "member" and (preset := world.library.presets.get(who.specialist)):
-                member = adopt(main, preset, evolve(who, grants=tuple(sorted(preset.grants))), main.budget)
-                _recall(member)
-                settle_in(member, main.nursery)
+    for who in world.archive.session_events(world.session, e.RunStarted):
+        if who.kind == "member" and (preset := world.library.presets.get(who.specialist)):
+            member = adopt(main, preset, evolve(who, grants=tuple(sorted(preset.grants))), main.budget)
+            _recall(member)
+            settle_in(member, main.nursery)
 
 
 def _recall(agent: Agent) -> None:
     world, collected = agent.world, set()
-    for event in world.archive.events(agent.run):
+    events: list[e.Event] = world.archive.events(agent.run)
+    for event in events:
         agent.record.apply(event)
         if isinstance(event, e.CallEnded):
             collected.add(event.source)
@@ -65,35 +75,72 @@ def _recall(agent: Agent) -> None:
     for handle in world.handles.values():
         if handle.who.parent == agent.run:
             agent.handles.add(handle)
-            if handle.fate or handle.who.run in collected:
+            if handle.fate == "collected" and handle.who.run not in collected:
+                handle.fate = None  # The kill came before the report was in its opener's history.
+            if handle.fate:
                 agent.handles.collected(handle)
             else:
                 agent.handles.mark_ready(handle)
 
 
-def _finish(world: World, run: str) -> _Run | None:
-    outline = world.archive.events(run, e.RunStarted, e.TaskStarted, e.Reported, e.Closed)
-    if not outline or not isinstance(who := outline[0], e.RunStarted):
+def _finish(world: World, name: str, children: list[_Run]) -> _Run | None:
+    who, asked, report, fate = None, (0, None), None, None
+    for number, event in world.archive.numbered(name, e.RunStarted, e.TaskStarted, e.Reported, e.Closed):
+        match event:
+            case e.RunStarted():
+                who = event
+            case e.TaskStarted():
+                asked, report = (number, event.call), None
+            case e.Reported():
+                report = event
+            case e.Closed():
+                fate = event.fate
+    if who is None:
         return None
-    fate = next((event.fate for event in outline if isinstance(event, e.Closed)), None)
-    last = next((event for event in reversed(outline) if not isinstance(event, e.Closed)), who)
-    if isinstance(last, e.Reported):
-        return _Run(who, last, fate)
-    if last is who and who.kind in ("main", "member"):
-        return _Run(who, None, fate)
-    record, seconds = _replay(world.archive, run), world.archive.seconds_in_last_task(run)
-    for call in record.unanswered:
-        text = f"Stopped: {KILLED}. The call may have taken effect in part."
-        ended = e.CallEnded(run, call.id, one_line(call.name, 64), "", "stopped", "it did not finish", text)
-        record.apply(ended)
-        world.emit(ended)
-    report = write_report(who, record, Ending("failed", KILLED), seconds, world.checkout.workspace)
-    world.emit(report)
-    return _Run(who, report, fate)
+    if report is None and (asked[0] or who.kind not in _RESIDENTS):
+        report = _report_failure(world, who, children)
+    return _Run(who, asked, report, fate)
 
 
-def _replay(archive: Archive, run: str) -> Record:
-    record = Record()
-    for event in archive.events(run):
+def _report_failure(world: World, who: e.RunStarted, children: list[_Run]) -> e.Reported:
+    record, replied, seconds = Record(), 0, world.archive.seconds_in_last_task(who.run)
+    events: list[tuple[int, e.Event]] = world.archive.numbered(who.run)
+    subjects: dict[str, str] = {}
+    for number, event in events:
         record.apply(event)
-    return record
+        if isinstance(event, e.Replied):
+            replied, subjects = number, {}
+        elif isinstance(event, e.CallStarted):
+            subjects[event.call] = event.subject
+
+    def emit(event: e.Event) -> None:
+        record.apply(event)
+        world.emit(event)
+
+    # A call's id is unique only within its reply.
+    workers = {child.asked[1]: child for child in children if child.asked[0] > replied}
+    for call in record.unanswered:
+        worker = workers.get(call.id)
+        report = worker.report if worker and worker.who.handle is None else None
+        for source in sorted(report.taint - record.taint) if report else ():
+            emit(e.Tainted(who.run, source))
+        emit(_cut_short(who.run, call, subjects.get(call.id, ""), worker, report))
+    if record.task.worktree and not record.task.settled and not Path(record.task.worktree).exists():
+        emit(e.WorktreeSettled(who.run))
+    left = [
+        child.who.label + (f" (worktree kept: {child.report.kept})" if child.report and child.report.kept else "")
+        for child in children
+        if child.who.handle is not None and child.fate != "collected" and who.kind not in _RESIDENTS
+    ]
+    emit(ending := write_report(who, record, Ending("failed", KILLED), seconds, world.checkout.workspace, left))
+    return ending
+
+
+def _cut_short(run: str, call: Call, subject: str, worker: _Run | None, report: e.Reported | None) -> e.CallEnded:
+    """Work without a handle can be collected by no later call, so its `report` is the result of this one."""
+    tool = one_line(call.name, 64)
+    if worker and report:
+        summary, text = f"{worker.who.label} {report.status}", fit_report(report, MOST_ROOM)
+        return e.CallEnded(run, call.id, tool, subject, "ok", summary, text, source=report.run)
+    rest = f"instance_report gives the report of {worker.who.label}" if worker else "It may have taken effect in part"
+    return e.CallEnded(run, call.id, tool, subject, "stopped", "it did not finish", f"Stopped: {KILLED}. {rest}.")

@@ -22,12 +22,14 @@ MOST_CHARACTERS = 400_000
 _TALK = {"run_instance", "instance_report", "tell_instance", "close_instance", "delegate", "ask_member"}
 _ONLY_LOOK = {"read_file", "list_files", "search_files", "git_inspect", "read_log", "list_processes", "load_skill"}
 """Their arguments choose what is shown, and are neither shown back nor written anywhere."""
+_QUERIES = {"web_search", "web_fetch", "github_search", "mail_search", "drive_search"}
+"""Their arguments can come back only in their own results."""
 _COMMANDS = {"run_command", "run_python", "command_output"}
 _PLACES = ("path", "source", "url", "repo", "number", "ref")
 _ATTACHMENT = re.compile(r"^--- (.+) ---\n", re.MULTILINE)
 
 
-@frozen
+@frozen(eq=False)
 class Source:
     number: int
     run: str
@@ -36,6 +38,19 @@ class Source:
     place: str
     """Where it was read, which its lines need not repeat."""
     text: str
+
+
+@frozen
+class Written:
+    """A line that an agent put in a call. It may come back in the result, or in a file or page that is read later."""
+
+    text: str
+    when: int
+    only_in: str | None
+    until: float
+
+    def can_reach(self, source: Source) -> bool:
+        return self.when < source.number < self.until and self.only_in in (None, source.run)
 
 
 @define
@@ -80,13 +95,14 @@ def find_sources(archive: Archive, session: str, runs: dict[str, Run], terms: Se
     return chosen
 
 
-def own_words(runs: dict[str, Run]) -> Iterator[tuple[int, str]]:
-    """Each line that an agent put in a call, and when. It may come back in that result, or in a file read later."""
-    for run in runs.values():
-        for number, reply in run.replies:
+def own_words(runs: dict[str, Run]) -> Iterator[Written]:
+    for name, run in runs.items():
+        ends = [*(number for number, _ in run.replies[1:]), math.inf]
+        for (number, reply), following in zip(run.replies, ends, strict=False):
             for call in reply.message.calls:
                 if call.name not in _TALK | _ONLY_LOOK:
-                    yield from ((number, line) for line in _written(_arguments(call)))
+                    reach = (name, following) if call.name in _QUERIES else (None, math.inf)
+                    yield from (Written(line, number, *reach) for line in _written(_arguments(call)))
 
 
 def _written(arguments: Json) -> set[str]:
@@ -111,10 +127,13 @@ def _sources(number: int, event: e.Event, run: Run) -> Iterator[Source]:
         for path, text in zip(parts[1::2], parts[2::2], strict=True):
             shown = re.split(rf"\n\n(?:\[ivralo\] |{re.escape(UNREAD)})", text)[0]
             yield Source(number, event.run, f"{path}, given with the brief", path, shown)
-    elif isinstance(event, e.CallEnded) and event.tool not in _TALK and not event.source:
-        # A command that fails has still run. Any other error is only ivralo's word on the arguments.
-        if event.status == "ok" or (event.status == "error" and event.tool in _COMMANDS):
-            yield Source(number, event.run, call_line(event), _place(number, event, run), event.text)
+    elif isinstance(event, e.CallEnded) and event.tool not in _TALK and not event.source and _ran(event):
+        yield Source(number, event.run, call_line(event), _place(number, event, run), event.text)
+
+
+def _ran(call: e.CallEnded) -> bool:
+    # A command that fails has still run. Any other error is only ivralo's word on the arguments.
+    return call.status == "ok" or (call.status == "error" and call.tool in _COMMANDS)
 
 
 def _place(number: int, event: e.CallEnded, run: Run) -> str:

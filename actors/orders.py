@@ -1,0 +1,78 @@
+"""Taking the order for a job, and carrying it out."""
+
+import os
+import signal
+from contextlib import closing
+from pathlib import Path
+
+import trio
+from attrs import evolve
+
+from ivralo.actors.archive import Archive
+from ivralo.actors.events import TurnEnded
+from ivralo.actors.jobs import KEY_FILE, Job, Order, find_job, job_lock, save_job
+from ivralo.actors.session import MOST_PROMPT, open_session
+from ivralo.actors.settings import find_home, load_settings, provider_of
+from ivralo.runtime.errors import Problem, UsageProblem, explain
+from ivralo.runtime.resources import open_nursery
+
+_VARIABLES = {
+    "chat": ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    "openai": ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+    "ollama": ("OLLAMA_HOST",),
+}
+
+
+def take_order(prompt: str, folder: Path, model: str | None, allow: tuple[str, ...]) -> Order:
+    """What is wrong with the settings or flags is refused now, while someone is there to read it."""
+    if not prompt.strip():
+        raise UsageProblem("the prompt is empty: say what you want done")
+    if len(prompt) > MOST_PROMPT:
+        raise UsageProblem(f"the prompt is over {MOST_PROMPT:,} characters: put the text in a file and name that")
+
+    async def check() -> None:
+        async with open_session(folder, model=model, allow=allow):
+            pass
+
+    trio.run(check)
+    order = Order(prompt, str(folder), model or os.environ.get("IVRALO_MODEL") or None, allow)
+    return evolve(order, addresses=tuple(name for name in variables_used(order) if not name.endswith("_KEY")))
+
+
+def variables_used(order: Order) -> list[str]:
+    """The names of those in this environment that its model takes."""
+    usual = _VARIABLES.get(provider_of(load_settings(find_home(), order.model).model or ""))
+    return [name for name in ("IVRALO_BASE_URL", "IVRALO_API_KEY", *usual) if os.environ.get(name)] if usual else []
+
+
+def run_job(id: str) -> None:
+    with closing(Archive(find_home())) as archive:
+        try:
+            ended = trio.run(_turn, archive, find_job(archive, id))
+            status, reason = ended.status, ended.reason
+        except Exception as error:
+            status, reason = "failed", explain(error)
+        save_job(archive, evolve(find_job(archive, id), status=status, reason=reason))
+        job_lock(archive, id).unlink(missing_ok=True)
+
+
+async def _turn(archive: Archive, job: Job) -> TurnEnded:
+    order = job.order
+    # Without its address, a provider would send the workspace's code to its default one.
+    if order.addresses and not load_settings(archive.home, order.model).base_url:
+        for name in set(order.addresses).difference(variables_used(order)):
+            raise Problem(f"{name} is not set, as it was when this was ordered: put it in {archive.home / KEY_FILE}")
+    async with open_session(order.workspace, model=order.model, allow=order.allow) as session:
+        save_job(archive, evolve(job, session=session.id))
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async with open_nursery() as nursery:
+
+                async def interrupt_on_signal() -> None:
+                    async for _ in signals:
+                        session.interrupt()
+
+                nursery.start_soon(interrupt_on_signal)
+                ended = await session.turn(order.prompt, last=True)
+                nursery.cancel_scope.cancel()
+    return ended

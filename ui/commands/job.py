@@ -1,0 +1,117 @@
+"""`ivralo job`: unattended turns that outlive the terminal."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from ivralo.actors import jobs
+from ivralo.actors.archive import Archive
+from ivralo.actors.jobs import Job, Work
+from ivralo.actors.settings import find_home
+from ivralo.runtime.models.messages import Json
+from ivralo.runtime.text import one_line
+from ivralo.ui.listing import iso_time, local_time, print_table
+from ivralo.ui.options import session_options
+from ivralo.ui.text import summary_lines, visible
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group("job")
+def command() -> None:
+    """Run unattended turns in the background."""
+
+
+@command.command()
+@click.argument("prompt")
+@session_options
+def start(prompt: str, model: str | None, allow: tuple[str, ...], folder: Path) -> None:
+    """Start a job, and print its id."""
+    from ivralo.actors.orders import take_order
+
+    order = take_order(prompt, folder, model, allow)
+    with closing(Archive(find_home())) as archive:
+        print(jobs.start_job(archive, order).id)
+
+
+@command.command("list")
+@json_option
+def list_all(as_json: bool) -> None:
+    """List the jobs, the newest first."""
+    with closing(Archive(find_home())) as archive:
+        found = jobs.list_jobs(archive)
+    if as_json:
+        print(json.dumps([_facts(job) for job in found]))
+        return
+    rows = [
+        (job.id, job.status, local_time(job.started), job.schedule or "-", one_line(job.order.prompt)) for job in found
+    ]
+    print_table(("id", "status", "started", "schedule", "prompt"), rows, "There is no job yet.")
+
+
+@command.command()
+@click.argument("id")
+@json_option
+def show(id: str, as_json: bool) -> None:
+    """Print a job's status, its answer and what it would have changed."""
+    with closing(Archive(find_home())) as archive:
+        job = jobs.find_job(archive, id)
+        work = jobs.work_of(archive, job)
+    if as_json:
+        refused = [
+            {"run": call.run, "tool": call.tool, "subject": call.subject, "change": call.would_change}
+            for call in work.would_have_changed
+        ]
+        print(json.dumps(_facts(job) | {"answer": work.answer, "changed": work.changed, "would_have_changed": refused}))
+    else:
+        print(visible("\n".join(_lines(job, work))))
+
+
+@command.command()
+@click.argument("id")
+def stop(id: str) -> None:
+    """Stop a job and all that it started."""
+    with closing(Archive(find_home())) as archive:
+        if (job := jobs.find_job(archive, id)).status != "running":
+            print(f"Job {job.id} had already ended: {job.status}.", file=sys.stderr)
+        else:
+            print(f"Job {job.id}: {jobs.stop_job(archive, job).status}.")
+
+
+def _facts(job: Job) -> Json:
+    return {
+        "id": job.id,
+        "status": job.status,
+        "reason": job.reason,
+        "prompt": job.order.prompt,
+        "workspace": job.order.workspace,
+        "started": iso_time(job.started),
+        "schedule": job.schedule,
+        "session": job.session,
+    }
+
+
+def _lines(job: Job, work: Work) -> Iterator[str]:
+    yield f"Job {job.id} · {job.status} · started {local_time(job.started)}"
+    facts = {
+        "Prompt": one_line(job.order.prompt, 1000),
+        "Workspace": job.order.workspace,
+        "Schedule": job.schedule,
+        "Session": job.session,
+        "Reason": job.reason,
+    }
+    yield from (f"{title}: {fact}" for title, fact in facts.items() if fact)
+    yield from (f"> {line}".rstrip() for line in work.answer.splitlines())
+    if work.would_have_changed:
+        yield "Would have changed:"
+    for call in work.would_have_changed:
+        yield f"  {call.tool} {call.subject}".rstrip()
+        yield from (f"    {line}" for line in call.would_change.splitlines() if line != call.subject)
+    if work.summary:
+        yield from summary_lines(work.summary)
+    elif work.changed:
+        yield f"Changed: {', '.join(work.changed)}"
