@@ -34,6 +34,7 @@ class Tell:
     text: str
     by: str
     taint: e.Taint = frozenset()
+    origin: e.Origin = "tell"
 
 
 @frozen

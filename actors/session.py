@@ -122,7 +122,7 @@ class Session:
 
     def tell_run(self, run: str, text: str) -> bool:
         agent = self.world.agents.get(run)
-        return bool(agent and agent.tell(Tell(text, USER)))
+        return bool(agent and agent.tell(Tell(text, USER, origin="user")))
 
     async def stop(self, handle: int | str) -> list[e.Instance]:
         """Stop an instance and all that it opened, or `"all"`. Returns those that ended."""

@@ -2,7 +2,7 @@
 
 from attrs import evolve
 
-from ivralo.actors.agent import MOST_ROOM, USER, Agent, Tell
+from ivralo.actors.agent import MOST_ROOM, Agent, Tell
 from ivralo.actors.compaction import compact, near_window
 from ivralo.actors.events import Delivered, Replied, Streamed
 from ivralo.actors.prompt import offered_tools, system_prompt
@@ -86,4 +86,4 @@ def _read_mail(agent: Agent) -> None:
     agent.hear_notes()
     for tell in agent.actor.mailbox.take(Tell):
         text = tell.text if agent.kind == "main" else f"Message from {tell.by}: {tell.text}"
-        agent.hear(text, "user" if tell.by == USER else "tell", tell.taint)
+        agent.hear(text, tell.origin, tell.taint)

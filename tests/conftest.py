@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support.outside import described, github, google, site  # noqa: F401
 from tests.support.repository import make_repository
 
 KEPT_VARIABLES = ("PATH", "TMPDIR", "PYTEST_", "HF_HUB_", "SSL_CERT_", "PIP_", "REQUESTS_CA_BUNDLE", "IVRALO_TEST_")
