@@ -31,21 +31,27 @@ class Mounts:
     def __init__(self, overlays: bool) -> None:
         self._overlays = overlays
         self._mounts: dict[Path, tuple[str, ...]] = {}
-        self._covered: dict[Path, bool] = {}
+        self._covered: dict[str, bool] = {}
 
     def is_covered(self, place: Path) -> bool:
         """Whether the machine's own file at this place is out of sight."""
-        return next((self._covered[above] for above in (place, *place.parents) if above in self._covered), False)
+        name = str(place)
+        while name and name not in self._covered:
+            name = name.rpartition("/")[0]
+        return self._covered.get(name, False)
 
     def put(self, place: Path, *how: str | Path) -> None:
-        self._mounts[place], self._covered[place] = tuple(map(str, how)), real(place) not in how
+        self._mounts[place], self._covered[str(place)] = tuple(map(str, how)), real(place) not in how
 
     def hide(self, place: Path) -> None:
         if os.path.exists(place) and not self.is_covered(place):
             self.put(place, *(["--tmpfs"] if os.path.isdir(place) else ["--ro-bind", os.devnull]))
 
     def copy(self, place: Path, source: Path) -> None:
-        self.put(place, *(["--overlay-src", source, "--tmp-overlay"] if self._overlays else ["--ro-bind", source]))
+        if self._overlays:
+            self.put(place, "--overlay-src", source, "--tmp-overlay")
+        else:
+            self.put(place, "--ro-bind", source)
 
     def arguments(self) -> list[str]:
         return [word for place in sorted(self._mounts) for word in (*self._mounts[place], str(place))]
@@ -87,14 +93,15 @@ def sandbox(
         if not place.is_relative_to(top):
             mounts.put(place, "--tmpfs")
 
+    would_uncover = {above for folder in (*hidden, top) for above in (folder, *folder.parents)}
+
     def may_show(place: Path) -> bool:
-        uncovers = any(folder.is_relative_to(real(place)) for folder in (*hidden, top))
-        return os.path.exists(place) and not uncovers and not real(place).is_relative_to(home)
+        return (source := real(place)) not in would_uncover and not source.is_relative_to(home)
 
     # A link that leads out of the workspace, as `.venv` may, leaves its target's path in scripts.
     needed = [*needed, *map(real, dependencies), *places.tools(environment, dependencies)]
-    for place in sorted({name for path in needed for name in (path, real(path))}):
-        if may_show(place) and mounts.is_covered(place) and not place.is_relative_to(top):
+    for place in sorted({name for path in filter(os.path.exists, set(needed)) for name in (path, real(path))}):
+        if mounts.is_covered(place) and may_show(place) and not place.is_relative_to(top):
             mounts.put(place, "--ro-bind", real(place))
     for cache in filter(os.path.isdir, places.caches(environment)):
         for place in {cache if mounts.is_covered(cache) else real(cache), real(cache)}:
@@ -103,7 +110,7 @@ def sandbox(
 
     mounts.put(top, "--bind", worktree.path)
     for place in dependencies:
-        if may_show(place) and _is_free(worktree.path / place.relative_to(top)):
+        if may_show(place) and has_room(worktree, place):
             mounts.copy(place, real(place))
     for place in (home, worktree.common_dir, *sorted(places.keys()), *places.sockets()):
         mounts.hide(place)
@@ -123,8 +130,9 @@ def sandbox(
     return [*ISOLATION, *mounts.arguments(), "--remount-ro", str(_GIT)]
 
 
-def _is_free(place: Path) -> bool:
+def has_room(worktree: Worktree, dependency: Path) -> bool:
     """Bubblewrap makes a missing mount point, and must follow no link that a coder planted."""
+    place = worktree.path / dependency.relative_to(worktree.top)
     if real(place) != place or not place.parent.is_dir():
         return False
     return not place.exists() or (place.is_dir() and not any(place.iterdir()))

@@ -20,6 +20,8 @@ from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_work
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
 # Bytecode that the project does not ignore would end up in the patch.
 _TIDY = {"PYTHONDONTWRITEBYTECODE": "1"}
+# Package managers then use their caches, or fail at once.
+_OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true", "CARGO_NET_OFFLINE": "true", "PIP_RETRIES": "0"}
 
 
 async def check_confinement() -> str:
@@ -42,13 +44,8 @@ async def check_confinement() -> str:
 async def open_confined(checkout: Checkout, worktree: Worktree) -> AsyncIterator[Worker]:
     """One sandbox serves all of a coder's programs, so they share its loopback and its throwaway files."""
     async with AsyncExitStack() as stack:
-        (checkout.home / "scratch").mkdir(exist_ok=True)
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=checkout.home / "scratch")))
         try:
-            if sys.platform == "darwin":
-                worker = await _open_seatbelt(stack, checkout, worktree, folder)
-            else:
-                worker = await _open_bubblewrap(stack, checkout, worktree, folder)
+            worker = await (_open_seatbelt if sys.platform == "darwin" else _open_bubblewrap)(stack, checkout, worktree)
         except CannotStart as failure:
             raise Refusal(_explain(failure)) from None
         yield worker
@@ -64,21 +61,27 @@ async def open_unconfined(checkout: Checkout, worktree: Worktree) -> AsyncIterat
         yield worker
 
 
-async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree, folder: Path) -> Worker:
-    program = _bubblewrap()
-    environment = confined_environment() | _TIDY | {"HOME": str(places.real("~")), "TMPDIR": "/tmp"}
+async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree) -> Worker:
+    program, dependencies = _bubblewrap(), await places.dependency_folders(worktree.top)
+    environment = confined_environment() | _TIDY | _OFFLINE | {"HOME": str(places.real("~")), "TMPDIR": "/tmp"}
     for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "TMP", "TEMP"):
         environment.pop(name, None)
-    dependencies = await places.dependency_folders(worktree.top)
-    needed = await bubblewrap.git_files(worktree, folder)
+    if any(folder.name == ".venv" for folder in dependencies):
+        # The worktree's files are newer, so `uv run` would reinstall the project, which may take the network.
+        environment["UV_NO_SYNC"] = "1"
     inside = worktree.top / checkout.root.relative_to(worktree.path)
+    absent = [folder for folder in dependencies if not bubblewrap.has_room(worktree, folder)]
+    missing = [f"Not there: {_names(worktree, absent)}, because the worktree has no empty place for it."] * bool(absent)
 
     async def start(overlays: bool, *shortfalls: str) -> Worker:
-        arguments = await trio.to_thread.run_sync(
-            bubblewrap.sandbox, worktree, checkout.home, environment, dependencies, folder, needed, overlays
-        )
-        launch = Launch(inside, environment, (program, *arguments), shortfalls=shortfalls)
-        return await stack.enter_async_context(open_worker(launch))
+        # Once they are mounted, the stand-ins need no name.
+        with tempfile.TemporaryDirectory() as folder:
+            needed = await bubblewrap.git_files(worktree, Path(folder))
+            arguments = await trio.to_thread.run_sync(
+                bubblewrap.sandbox, worktree, checkout.home, environment, dependencies, Path(folder), needed, overlays
+            )
+            launch = Launch(inside, environment, (program, *arguments), shortfalls=[*shortfalls, *missing])
+            return await stack.enter_async_context(open_worker(launch))
 
     try:
         return await start(True)
@@ -88,7 +91,8 @@ async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: 
         return await start(False, f"Read-only: {what}, because {why}.")
 
 
-async def _open_seatbelt(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree, folder: Path) -> Worker:
+async def _open_seatbelt(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree) -> Worker:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
     environment = confined_environment() | _TIDY | {"TMPDIR": str(folder), "GIT_CONFIG_GLOBAL": "/dev/null"}
     prefix = await trio.to_thread.run_sync(seatbelt.sandbox, worktree, checkout.home, environment, folder)
     shortfalls = [

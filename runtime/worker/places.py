@@ -64,16 +64,18 @@ def private_folders() -> list[Path]:
 
 def keys() -> list[Path]:
     """For where they lie outside the private folders."""
-    return [real(path) for path in (*_KEYS, *_named(os.environ, _KEY_VARIABLES))]
+    return [*map(real, _KEYS), *map(real, _named(os.environ, _KEY_VARIABLES))]
 
 
 def caches(environment: Mapping[str, str]) -> list[Path]:
-    return [*(real("~") / name for name in _CACHES), *_named(environment, _CACHE_VARIABLES)]
+    user = real("~")
+    return [*(user / name for name in _CACHES), *_named(environment, _CACHE_VARIABLES)]
 
 
 def tools(environment: Mapping[str, str], dependencies: list[Path]) -> Iterator[Path]:
     """Installed programs: those on PATH, ivralo's Python, and the Python behind each virtual environment."""
-    yield from (real("~") / name for name in _TOOLS)
+    user = real("~")
+    yield from (user / name for name in _TOOLS)
     yield from _named(environment, _TOOL_VARIABLES)
     yield Path(sys.base_prefix)
     folders = list(_named(environment, ("PATH",)))
@@ -85,9 +87,9 @@ def tools(environment: Mapping[str, str], dependencies: list[Path]) -> Iterator[
                 break
             link = Path(os.path.normpath(link.parent / os.readlink(link)))
             folders.append(link.parent)
-    for folder in folders:
+    for folder in set(folders):
         yield folder
-        for prefix in {folder.parent, real(folder).parent} - {real("~"), real("~/.local")}:
+        for prefix in {folder.parent, real(folder).parent} - {user, real(user / ".local")}:
             if any(os.path.exists(prefix / mark) for mark in _INSTALLATION_MARKS):
                 yield prefix
 

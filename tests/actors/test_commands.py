@@ -207,3 +207,19 @@ async def test_a_yes_to_a_confined_command_does_not_cover_an_unconfined_one(work
     async with scripted_session(workspace, script, answers="a") as session:
         await session.turn("Begin")
     assert [question.detail for question in session.asked] == ["ls", "ls -a"]
+
+
+async def test_a_stop_at_any_moment_of_starting_leaves_no_process(workspace):
+    steps = [command("sleep 300", background=True), python("import time; time.sleep(300)")]
+    script = {"Begin": [open_instance("Code", "code-engineer"), "Done."], "Code": [steps]}
+    before = psutil.Process().children(recursive=True)
+    async with scripted_session(workspace, script, answers="y") as session:
+        for handle, delay in enumerate((0, 0.01, 0.03, 0.06, 0.1, 0.2), 1):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(session.turn, "Begin")
+                asked = len(session.asked)
+                await session.until(lambda asked=asked: session.asked[asked:])
+                await trio.sleep(delay)
+                await session.stop(handle)
+            assert session.report(handle).status == "stopped"
+            assert psutil.Process().children(recursive=True) == before

@@ -169,8 +169,8 @@ async def test_a_planted_link_does_not_move_a_mount_point(workspace, tmp_path):
     outside.mkdir()
     (workspace / "web").unlink()
     write_files(workspace, {"web/node_modules/left.js": "", "web/index.js": ""})
-    (ended,), _ = await as_coder(workspace, command("true"))
-    assert ended.status == "ok" and not list(outside.iterdir())
+    (ended,), report = await as_coder(workspace, command("true"))
+    assert ended.status == "ok" and not list(outside.iterdir()) and "\nNot there: web/node_modules" in report.text
 
 
 async def test_without_overlays_dependencies_are_read_only_and_that_is_said(workspace, tmp_path, monkeypatch):
@@ -237,3 +237,21 @@ async def test_commands_queue_for_a_slot_but_one_in_the_background_holds_none(wo
         assert len(session.all(e.Printed)) == 1
         await session.stop(1)
     assert session.all(e.Printed)[-1] == e.Printed(session.run_of(2), "second\n")
+
+
+async def test_environments_that_ignore_themselves_or_are_links_are_there_too(workspace, tmp_path):
+    commit(workspace, {".gitignore": "/linked/.venv\n", "linked/a.py": ""})
+    write_files(workspace, {"jobs/env/pyvenv.cfg": "own\n", "jobs/env/.gitignore": "*\n"})
+    write_files(tmp_path, {"elsewhere/pyvenv.cfg": "linked\n"})
+    (workspace / "linked/.venv").symlink_to(tmp_path / "elsewhere")
+    (ended,), report = await as_coder(workspace, command("cat jobs/env/*.cfg linked/.venv/*.cfg; rm linked/.venv/*"))
+    assert ended.text == "own\nlinked\n[Exit code 0.]" and "Changed: nothing" in report.text
+    assert (tmp_path / "elsewhere/pyvenv.cfg").exists()
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+async def test_git_status_works_with_large_file_storage(workspace):
+    git(workspace, "lfs", "install")
+    commit(workspace, {".gitattributes": "*.bin filter=lfs -text\n", "same.bin": "same", "changed.bin": "old"})
+    (ended,), _ = await as_coder(workspace, command("touch same.bin; echo new >changed.bin; git status --porcelain"))
+    assert ended.text == " M changed.bin\n[Exit code 0.]"
