@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Container
+from urllib.parse import unquote
 
 from ivralo.actors.events import Kind, Taint
 from ivralo.actors.tools.base import Effect, Intent
 from ivralo.runtime.errors import Refusal
 
-_ADDRESS = re.compile(r"https?://[^\s<>\"`\]]+", re.IGNORECASE)
+_ADDRESS = re.compile(r"https?://(?:\[[\da-f:.]+\])?[^\s<>\"`\]]*", re.IGNORECASE)
 
 
 def check_taint(effect: Effect, taint: Taint, kind: Kind) -> None:
@@ -22,14 +23,39 @@ def check_taint(effect: Effect, taint: Taint, kind: Kind) -> None:
 def could_leak(effect: Effect, intent: Intent, taint: Taint, known: Container[str]) -> bool:
     """Whether the call would carry words that a model chose, after outside text, to someone else's server."""
     if effect is Effect.FETCH:
-        return bool(taint) and intent.address not in known
+        return bool(taint) and intent.address is not None and intent.address not in known
     return effect is Effect.SEARCH and "account" in taint
 
 
 def addresses_in(text: str) -> tuple[str, ...]:
-    """Each address as it stands, and without the punctuation that may belong to the sentence around it."""
+    """Each address as it stands, and without the punctuation that may belong to the sentence around it.
+
+    A fragment is dropped, since no server gets to see it.
+    """
     found: dict[str, None] = {}
-    for address in _ADDRESS.findall(text):
-        bare = address.rstrip(".,;:!?'*")
-        found.update(dict.fromkeys([address, bare, bare.removesuffix(")"), bare.rstrip(").,;:!?")]))
+    for written in _ADDRESS.findall(text):
+        address = written.partition("#")[0]
+        inside = _up_to_closing_bracket(address)
+        found.update(dict.fromkeys([address, inside, inside.rstrip(".,;:!?'*")]))
     return tuple(found)
+
+
+def without_echoes(text: str, query: str) -> str:
+    """An engine may hand a query back as an address, which does not make it one that came from outside."""
+    asked = unquote(query).casefold()
+
+    def keep(found: re.Match[str]) -> str:
+        forms = (unquote(form).casefold().partition("://")[2].rstrip("/") for form in addresses_in(found[0]))
+        return "" if any(form in asked for form in forms) else found[0]
+
+    return _ADDRESS.sub(keep, text)
+
+
+def _up_to_closing_bracket(address: str) -> str:
+    """Tells `[a link](https://x/a_(b))` from the text after it."""
+    depth = 0
+    for bracket in re.finditer(r"[()]", address):
+        depth += 1 if bracket[0] == "(" else -1
+        if depth < 0:
+            return address[: bracket.start()]
+    return address

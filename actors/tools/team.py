@@ -1,7 +1,7 @@
 """Delegating to members, and asking colleagues."""
 
 from contextlib import suppress
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import trio
 from attrs import frozen
@@ -115,8 +115,19 @@ async def _await_report(agent: Agent, worker: Agent, task: Task[Reported]) -> Ou
     except BaseException:
         task.stop((agent.task and agent.task.stopped) or Stop(agent.name))
         with trio.CancelScope(shield=True):
-            report = await task.collect()
-        if report.kept:
-            agent.notes.append(f"{worker.who.label} was stopped. Its worktree is kept: {report.kept}")
+            # A member that ends never replies to a task that was still waiting for it.
+            await _wait_for_either(task, worker.actor)
+            if task.finished and (kept := (await task.collect()).kept):
+                agent.notes.append(f"{worker.who.label} was stopped. Its worktree is kept: {kept}")
         raise
     return as_outcome(agent, report, worker.who.label)
+
+
+async def _wait_for_either(*tasks: Task[Any]) -> None:
+    async def wait(task: Task[Any]) -> None:
+        await task.collect()
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for task in tasks:
+            nursery.start_soon(wait, task)

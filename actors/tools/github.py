@@ -1,0 +1,139 @@
+"""Reading and writing GitHub's issues and pull requests."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from attrs import frozen
+
+from ivralo.actors.tools.base import Effect, Outcome, Tool, argument
+from ivralo.actors.tools.outside import Send, as_list, check_search, in_parts
+from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.text import one_line
+
+if TYPE_CHECKING:
+    from ivralo.actors.agent import Agent
+    from ivralo.runtime.services.github import GitHub
+
+_REPO = 'owner/name, or "." for this one'
+_THIS_REPO = re.compile(r"(?<=repo:)\.(?!\S)")
+_MOST_LISTED = 25
+
+
+@frozen
+class GitHubSearch(Tool):
+    """Search issues and pull requests."""
+
+    name = "github_search"
+    grants = frozenset({"github.read"})
+    effect = Effect.NONE
+    reads = "account"
+
+    query: str = argument("Such as: repo:. is:issue is:open crash")
+    offset: int = 0
+
+    def subject(self) -> str:
+        return self.query
+
+    async def run(self, agent: Agent) -> Outcome:
+        from ivralo.runtime.services.github import MOST_FOUND
+        from ivralo.runtime.services.github_threads import headline
+
+        check_search(query := self.query, self.offset)
+        if _THIS_REPO.search(query):
+            query = _THIS_REPO.sub(await _repository(agent, "."), query)
+        found, total = await (await _github(agent)).search(query, self.offset)
+        lines = [one_line(headline(issue), 400) for issue in found[:_MOST_LISTED]]
+        more = self.offset + len(lines) < min(total, MOST_FOUND)
+        return as_list(agent, lines, "result", self.offset, more, f"{total:,} in all." if total else "")
+
+
+@frozen
+class GitHubRead(Tool):
+    """Read an issue or a pull request, with its comments, reviews, checks and diff."""
+
+    name = "github_read"
+    grants = frozenset({"github.read"})
+    effect = Effect.NONE
+    reads = "account"
+
+    repo: str = argument(_REPO)
+    number: int = argument()
+    offset: int = 0
+
+    def subject(self) -> str:
+        return f"{self.repo}#{self.number}" + (f" from {self.offset}" if self.offset else "")
+
+    async def run(self, agent: Agent) -> Outcome:
+        from ivralo.runtime.services.github_threads import read_thread
+
+        github, repo = await _github(agent), await _repository(agent, self.repo)
+        return await in_parts(agent, (repo, self.number), self.offset, lambda: read_thread(github, repo, self.number))
+
+
+class _Post(Send[tuple[str, dict[str, str]]]):
+    grants = frozenset({"github.read", "send"})
+
+    async def deliver(self, agent: Agent, message: tuple[str, dict[str, str]]) -> Outcome:
+        github, (path, body) = await _github(agent), message
+        address = str((await github.send(github.url(path), body)).get("html_url", ""))
+        return Outcome(f"Posted: {address}", "posted", outside=address)
+
+
+@frozen
+class GitHubComment(_Post):
+    """Comment on an issue or a pull request."""
+
+    name = "github_comment"
+
+    repo: str = argument(_REPO)
+    number: int = argument()
+    body: str = argument()
+
+    def subject(self) -> str:
+        return f"{self.repo}#{self.number}"
+
+    async def compose(self, agent: Agent) -> tuple[tuple[str, dict[str, str]], str]:
+        if not self.body.strip():
+            raise Problem("body is empty")
+        repo = await _repository(agent, self.repo)
+        message = f"/repos/{repo}/issues/{self.number}/comments", {"body": self.body}
+        return message, f"Comment on: {repo}#{self.number}\n\n{self.body}"
+
+
+@frozen
+class GitHubOpenIssue(_Post):
+    """Open an issue."""
+
+    name = "github_open_issue"
+
+    repo: str = argument(_REPO)
+    title: str = argument()
+    body: str = ""
+
+    def subject(self) -> str:
+        return f"{self.repo}: {self.title}"
+
+    async def compose(self, agent: Agent) -> tuple[tuple[str, dict[str, str]], str]:
+        if self.title.splitlines() != [self.title] or not self.title.strip():
+            raise Refusal("title must be one line of text, with no newline")
+        repo = await _repository(agent, self.repo)
+        message = f"/repos/{repo}/issues", {"title": self.title, "body": self.body}
+        return message, f"New issue in: {repo}\nTitle: {self.title}\n\n{self.body}"
+
+
+async def _github(agent: Agent) -> GitHub:
+    """It fails without a login, so that nobody is asked to approve what cannot be sent."""
+    from ivralo.runtime.services.github import open_github
+
+    world = agent.world
+    github = await world.resources.get(open_github, lambda: open_github(world.home, world.settings.github.api_url))
+    await github.token()
+    return github
+
+
+async def _repository(agent: Agent, name: str) -> str:
+    if name.strip() == ".":
+        name = (await agent.world.checkout.git.run("config", "remote.origin.url", check=False)).line
+    return (await _github(agent)).repository(name)

@@ -1,0 +1,69 @@
+"""Which addresses a fetch may reach."""
+
+from collections.abc import Collection
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+import httpx2
+import trio
+
+from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.services.exchange import http_address
+
+MOST_ADDRESS = 8000
+_UNICAST = ip_network("2000::/3")
+_TRANSLATED = ip_network("64:ff9b::/96")
+# Cloud hosts answer their own machines here, though the standard library counts these as public.
+_INTERNAL = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
+
+
+def is_public(address: IPv4Address | IPv6Address) -> bool:
+    if isinstance(address, IPv6Address):
+        if address in _TRANSLATED:
+            return is_public(IPv4Address(address.packed[-4:]))
+        if inner := address.ipv4_mapped or address.sixtofour:
+            return is_public(inner)
+        return address in _UNICAST and address.is_global
+    return address.is_global and not address.is_multicast and not any(address in net for net in _INTERNAL)
+
+
+def check_address(text: str, allowed: Collection[str]) -> httpx2.URL:
+    """All that can be told without the network: even a look-up would carry the name to someone's server."""
+    if len(text) > MOST_ADDRESS or (url := http_address(text)) is None:
+        raise Refusal(f"only an address that starts with http:// or https://, of at most {MOST_ADDRESS:,} characters")
+    if url.userinfo:
+        raise Refusal("an address with a user name or password in it is not fetched")
+    try:
+        literal = ip_address(url.host)
+    except ValueError:
+        return url
+    permitted(url, [str(literal)], allowed)
+    return url
+
+
+def permitted(url: httpx2.URL, answers: list[str], allowed: Collection[str]) -> list[str]:
+    """Those of the host's IP addresses that may be connected to."""
+    if _is_listed(url, allowed):
+        return answers
+    if public := [answer for answer in answers if is_public(ip_address(answer))]:
+        return public
+    raise Refusal(
+        "that host is private or local, and not in allow_hosts under [web] in the user's config.toml\n"
+        f"The host is {url.host}."
+    )
+
+
+async def resolve(url: httpx2.URL, allowed: Collection[str]) -> list[str]:
+    """Connect to these and never to the name, whose next answer could differ."""
+    try:
+        found = await trio.socket.getaddrinfo(url.raw_host, None, type=trio.socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise Problem(f"the host was not found: check the address and the network\nThe host is {url.host}.") from None
+    # IPv4 first: a broken IPv6 route is common, and costs a whole timeout.
+    answers = sorted(dict.fromkeys(str(entry[4][0]) for entry in found), key=lambda answer: ":" in answer)
+    return permitted(url, answers, allowed)
+
+
+def _is_listed(url: httpx2.URL, allowed: Collection[str]) -> bool:
+    host, port = url.host.rstrip("."), url.port or (443 if url.scheme == "https" else 80)
+    names = {host, f"[{host}]", f"{host}:{port}", f"[{host}]:{port}"}
+    return any(entry.strip().lower().rpartition("://")[2].rstrip("/.") in names for entry in allowed)
