@@ -5,12 +5,14 @@ from __future__ import annotations
 import importlib
 import json
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import trio
 
 from ivralo.actors.approvals import Asker
-from ivralo.actors.events import Notice
+from ivralo.actors.events import Notice, Preparing
 from ivralo.actors.mcp_files import ServerFile, grant_of
 from ivralo.actors.presets.tool_names import mcp_tool_name
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool
@@ -82,6 +84,7 @@ async def start_servers(main: Agent, files: list[ServerFile]) -> dict[str, type[
             world.emit(Notice(main.run, f"{explain(error).removeprefix('the ')}. The session goes on without it."))
 
     main.wait_on("MCP servers")
+    world.emit(Preparing(main.run, f"Starting {', '.join(map(grant_of, servers))}", 0, None))
     await in_thread(importlib.import_module, "ivralo.runtime.services.mcp_client")
     async with trio.open_nursery() as nursery:
         for server in servers:
@@ -120,8 +123,20 @@ async def _connection(world: World, server: Server) -> Connection:
 
     workspace = str(world.checkout.workspace)
     variables = {**os.environ, "workspaceFolder": workspace, "CLAUDE_PROJECT_DIR": workspace}
+
+    @asynccontextmanager
+    async def watched() -> AsyncIterator[Connection]:
+        connection = None
+        try:
+            async with connect(server.expand(variables)) as connection:
+                yield connection
+        except Problem as problem:
+            if connection:
+                world.emit(Notice(world.session, f"MCP server {server.name} went away: {problem}"))
+            raise
+
     try:
-        return await world.resources.get((server.name, *server.describe()), lambda: connect(server.expand(variables)))
+        return await world.resources.get((server.name, *server.describe()), watched)
     except Problem as problem:
         raise Problem(f"the MCP server {server.name} did not start: {problem}") from None
 

@@ -40,11 +40,13 @@ def _read(place: Place) -> Skill | None:
     if document.flag("disablemodelinvocation"):
         return None
     name = document.word("name") or one_line(place.path.parent.name)
+    if not name.isprintable():
+        raise Problem("its folder's name is not plain text: rename the folder")
     description = document.prose("description") or document.body.partition("\n\n")[0].lstrip("# ")
     if not description:
         raise Problem("it is empty: give it a description and instructions")
-    folder = Place(place.path.parent, place.home, place.repository).real()
-    if place.home.is_relative_to(folder):
+    folder = place.resolved.parent if place.resolved else Place(place.path.parent, place.home, place.repository).real()
+    if f"{place.home}/".startswith(f"{folder}/"):
         raise Problem("its folder holds ivralo's own data: give the skill a folder of its own")
     return Skill(name, one_line(description, LONGEST_DESCRIPTION), document.body, place.path, folder)
 

@@ -1,11 +1,12 @@
 """Where the user's and the repository's own files are, and how one is read."""
 
 import os
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from ivralo.runtime.checkout.checkout import names_git
 from ivralo.runtime.checkout.secrets import has_secret_name
@@ -24,12 +25,16 @@ class Place:
     home: Path
     repository: Path | None = None
     """The top of the repository that it came with; None for the user's own."""
+    resolved: Path | None = None
+    """Known if it was listed in a checked folder, and is no link. Resolving is most of the cost of a skill."""
 
     def __truediv__(self, name: str) -> "Place":
-        return evolve(self, path=self.path / name)
+        return Place(self.path / name, self.home, self.repository)
 
     def real(self) -> Path:
         """Links resolved. A repository's may not lead to anything that is not the repository's to show."""
+        if self.resolved:
+            return self.resolved
         real = Path(os.path.realpath(self.path))
         if self.repository and real != self.path:
             if not real.is_relative_to(self.repository) or real.is_relative_to(self.home):
@@ -40,10 +45,10 @@ class Place:
 
     def read(self) -> str:
         real = self.real()
-        if real.exists() and not real.is_file():
+        if not stat.S_ISREG((facts := real.stat()).st_mode):
             raise Problem("it is not a regular file")
         with real.open("rb") as file:
-            data = file.read(min(os.fstat(file.fileno()).st_size, LARGEST_FILE) + 1)
+            data = file.read(min(facts.st_size, LARGEST_FILE) + 1)
         if len(data) > LARGEST_FILE:
             raise Problem(f"it is over {LARGEST_FILE >> 20} MB: move the bulk to other files")
         try:
@@ -67,11 +72,16 @@ class Place:
                     raise Problem(f"it has over {MOST_ENTRIES:,} entries: remove those that you do not use")
                 picked = wanted(sorted(entries)) if depth or not leaves else []
                 if depth < DEEPEST and not (picked and leaves):
-                    folders += [(folder / name, depth + 1) for name in sorted(entries) if entries[name].is_dir()]
-                yield from (folder / name for name in picked)
+                    inner = (entries[name] for name in sorted(entries) if entries[name].is_dir())
+                    folders += [(folder._child(entry, real), depth + 1) for entry in inner]
+                yield from (folder._child(entries[name], real) for name in picked)
             if len(seen) > MOST_ENTRIES:
                 complain(f"{self.path} has over {MOST_ENTRIES:,} folders, and the rest were skipped")
                 return
+
+    def _child(self, entry: os.DirEntry[str], real: Path) -> "Place":
+        resolved = None if entry.is_symlink() or entry.path == str(self.home) else real / entry.name
+        return Place(self.path / entry.name, self.home, self.repository, resolved)
 
 
 @contextmanager

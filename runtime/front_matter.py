@@ -1,12 +1,14 @@
 """Markdown with front matter, as people write it.
 
 Much of that is not valid YAML: a description holds a colon, or runs on over lines that are not indented. So the front
-matter is cut into entries at its keys, an entry is read only when it is asked for, and only one that uses YAML's
-syntax goes to a YAML parser. A flaw under a key that nobody reads costs nothing, and plain files need no parser.
+matter is cut into entries at its keys, an entry is read only when it is asked for, and only one that is more than
+plain, quoted or block text goes to a YAML parser. A flaw under a key that nobody reads costs nothing, and
+most launches never import the parser.
 """
 
 import re
 import textwrap
+from contextlib import suppress
 
 from attrs import frozen
 
@@ -19,6 +21,8 @@ _OPENING = re.compile(r"\s*---[^\S\n]*\n")
 _CLOSING = re.compile(r"^-{3,}[^\S\n]*$", re.MULTILINE)
 _KEY = re.compile(r"""["']?([A-Za-z_][\w .-]{0,60})["']?[^\S\n]{0,60}[:=]""")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
+_WRAPPERS = ("'", '"', "|", ">")
+_SIMPLY_WRAPPED = re.compile(r"""[|>][-+1-9]{0,2} *(?:\n|\Z)(.*)|"([^"\\]*)"|'([^']*)'""", re.DOTALL)
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -36,20 +40,19 @@ class Document:
 
     def prose(self, key: str) -> str:
         """Free text as one line. Quotes that do not pair up, or a `#`, are part of it."""
-        raw = self._raw(key) or ""
-        try:
-            value = _yaml(key, raw) if raw.lstrip().startswith(("'", '"', "|", ">")) else raw
-        except Problem:
-            value = raw
-        return " ".join((value if isinstance(value, str) else raw).split())
+        text = self._raw(key) or ""
+        with suppress(Problem):
+            text = _unwrapped(key, text)
+        # An escape can stand for half of a character, which no request could carry.
+        return " ".join(text.split()).encode(errors="replace").decode()
 
     def word(self, key: str) -> str:
         """A short value, such as a name."""
-        raw = (self._raw(key) or "").strip()
-        value = _yaml(key, raw) if raw.startswith(("'", '"', "|", ">")) else _COMMENT.sub("", raw)
-        if not isinstance(value, str) or len(value := value.strip()) > 200 or not value.isprintable():
+        raw = self._raw(key) or ""
+        text = _unwrapped(key, raw if raw.lstrip().startswith(_WRAPPERS) else _COMMENT.sub("", raw))
+        if len(text) > 200 or not text.isprintable():
             raise Problem(f"{key} must be one short line of text")
-        return value
+        return text
 
     def flag(self, key: str) -> bool:
         return _truth(key, self.word(key) or "false")
@@ -57,12 +60,7 @@ class Document:
     def names(self, key: str) -> dict[str, bool] | None:
         """A list in any spelling, or a table of switches. None only if no line could have meant this key."""
         if (raw := self._raw(key)) is None:
-            lines = (line for values in self.entries.values() for value in values for line in value.split("\n")[1:])
-            if any(_key_of(line.strip()) == key for line in lines):
-                raise Problem(f"{key} is indented under another key: start it at the left margin")
-            stray, closed, _ = self.body.partition("```")[0].partition("\n---")
-            if closed and any(line[:1].islower() and _key_of(line) == key for line in stray.split("\n")):
-                raise Problem(f"a line of --- ends the front matter before {key}: remove that line")
+            self._check_absent(key)
             return None
         if "\n" not in raw.rstrip() and not raw.lstrip().startswith("{"):
             return dict.fromkeys(_split(key, _COMMENT.sub("", raw)), True)
@@ -74,6 +72,16 @@ class Document:
             raise Problem(f"{key} must be a list of names: put quotes around one that holds a colon and a space")
         # YAML cuts `[Bash(a, b)]` at its comma too.
         return dict.fromkeys(_split(key, ", ".join(map(str, items))), True)
+
+    def _check_absent(self, key: str) -> None:
+        """A missing list can mean everything, so a misplaced one must not pass for missing."""
+        inner = (line for values in self.entries.values() for value in values for line in value.split("\n")[1:])
+        if any(_key_of(line) == key for line in inner):
+            raise Problem(f"{key} is indented under another key: start it at the left margin")
+        # In a body, `Tools:` is a heading, and what is fenced is an example.
+        stray = "".join(self.body.split("```")[::2]).rpartition("\n---")[0].split("\n")
+        if any(line.lstrip()[:1].islower() and _key_of(line) == key for line in stray):
+            raise Problem(f"a line of --- ends the front matter before {key}: remove that line")
 
     def _raw(self, key: str) -> str | None:
         values = self.entries.get(key, [])
@@ -105,7 +113,16 @@ def parse(text: str) -> Document:
 
 
 def _key_of(line: str) -> str | None:
-    return plain(key[1]) if (key := _KEY.match(line)) else None
+    return plain(key[1]) if (key := _KEY.match(line.strip())) else None
+
+
+def _unwrapped(key: str, raw: str) -> str:
+    """Text without the quotes or the block mark around it."""
+    if not (text := raw.strip()).startswith(_WRAPPERS):
+        return text
+    if simple := _SIMPLY_WRAPPED.fullmatch(text):
+        return "".join(simple.groups("")).strip()
+    return str(_yaml(key, raw)).strip()
 
 
 def _yaml(key: str, raw: str) -> object:

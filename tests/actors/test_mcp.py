@@ -114,6 +114,7 @@ async def test_a_server_that_crashes_is_named_and_started_again(workspace, home,
     ended = results(session)
     assert "notes went away" in ended["crash"].text and "out of paper" in ended["crash"].text
     assert ended["read_notes"].status == "ok"
+    assert notices(session).count("MCP server notes went away") == 1
 
 
 async def test_servers_that_do_not_start_are_named_and_the_session_goes_on(workspace, home, ledger):

@@ -103,6 +103,7 @@ def test_how_a_file_is_saved_changes_nothing(load, saved):
         (markdown("name: mine\ndescription: Reads.\n tools: Read"), "tools is indented"),
         (markdown("name: mine\ntools: Read\n  disallowedTools: Bash"), "not valid YAML"),
         (markdown("description: Reads.\n---\ntools: Read"), "ends the front matter before tools"),
+        (markdown("name: a\n---\nb\n---\n tools: Read"), "ends the front matter before tools"),
         (markdown("tools: Read\ntools: Bash"), "tools is given 2 times"),
         (markdown("tools: Read\ngrants: code.run"), "under two keys"),
         (markdown("tools: Bash(ls *, Read"), "parenthesis"),
@@ -120,6 +121,10 @@ def test_how_a_file_is_saved_changes_nothing(load, saved):
 def test_a_file_that_cannot_load_is_named_and_gives_no_specialist(load, home, content, reason):
     complaint = load(content)
     assert str(home / "specialists/mine.md") in complaint and reason in complaint
+
+
+def test_a_prompt_may_speak_of_tools(load):
+    assert load(markdown("name: mine", "Tools: many\n---\n```\n---\ntools: Read\n---\n```")).grants == MAIN
 
 
 def test_single_tools_and_servers_are_matched_by_name(load, home):
