@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ivralo.actors.vocabulary import FILLER, NEGATIONS, OPPOSITES, SYNONYMS
 from ivralo.runtime.store.search import any_of, search_texts
@@ -23,6 +23,8 @@ _SPELLINGS = [
         (r"([\u3040-\u9fff])", r" \1 "),
     ]
 ]
+_JOIN = "ǀ"
+"""Between the parts of a time, date or version. Search takes it for a letter."""
 _DOTTED = re.compile(r"\b\d+(?:[.:-]\d+)+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _HUMPED = re.compile(r"\b[A-Za-z][a-z]*+[A-Z]\w*")
@@ -39,26 +41,33 @@ class Term:
     """A name, number, path or negation, for which no paraphrase can stand."""
     dependent: bool
     """A number or negation, which counts only in a line that holds another term: alone, it is about something else."""
-    opposite: str
+    opposite: str = any_of([])
     """A query for what would contradict it."""
+    whole: bool = False
+    """A success with no count, as in "the tests pass": one failure among the successes refutes it."""
 
 
 def terms_of(claim: str) -> list[Term]:
     words = _TERM.findall(_spelled(claim))
-    groups = search_texts(words, [any_of(group) for group in SYNONYMS.values()])
-    negated = any(word.lower() in NEGATIONS for word in words)
+    plain = [word if word.isalnum() and not _HUMP.search(word) else "" for word in words]
+    found = search_texts(plain, [any_of(group) for group in SYNONYMS.values()])
+    groups = {index: group for group, indexes in zip(SYNONYMS, found, strict=True) for index in indexes}
     # In a title or a shout, capitals mark no name.
     names = any(word.islower() for word in words)
+    negated = any(word.lower() in NEGATIONS for word in words)
+    partly = any(word.isdigit() for word in words) or any(one.isdigit() or one == "fail" for one in groups.values())
     terms: dict[str, Term] = {}
     for index, word in enumerate(words):
-        group = next((head for head, found in zip(SYNONYMS, groups, strict=True) if index in found), "")
         if word.lower() in NEGATIONS:
-            query = any_of([*NEGATIONS, *SYNONYMS["disable"], *SYNONYMS["fail"][:2], "0"])
-            terms["not"] = Term(word, query, True, True, any_of([]))
+            terms["not"] = Term(word, any_of([*NEGATIONS, *SYNONYMS["disable"], "fail", "0"]), True, True)
         elif word.lower() not in FILLER:
-            term = _term(word, group if word.isalnum() and not _HUMP.search(word) else "", names and index > 0, negated)
+            term = _term(word, group := groups.get(index, ""), names and index > 0)
+            if not negated and not term.dependent:
+                whole = group == "pass" and not partly
+                term = evolve(term, opposite=_against(_alike(word, group), group, whole), whole=whole)
             terms.setdefault(term.query.lower(), term)
-    return list(terms.values())
+    typed = {_spelled(dotted): dotted for dotted in re.findall(r"\d+(?:[.:-]\d+)+", claim)}
+    return [evolve(term, word=typed.get(term.word, term.word)) for term in terms.values()]
 
 
 def terms_in(texts: Sequence[str], terms: Sequence[Term]) -> list[tuple[set[int], set[int]]]:
@@ -75,34 +84,33 @@ def words_in(text: str) -> list[str]:
     return _WORD.findall(text.lower())
 
 
-def _term(word: str, group: str, may_be_name: bool, negated: bool) -> Term:
-    number = bool(re.fullmatch(r"[\dx]*\d", word)) or (group.isdigit() and word.lower() not in ("one", "once"))
+def _term(word: str, group: str, may_be_name: bool) -> Term:
+    number = bool(re.fullmatch(rf"[\d{_JOIN}]*\d", word)) or (group.isdigit() and word.lower() not in ("one", "once"))
     name = may_be_name and word[0].isupper() and not group
     exact = number or name or not word.isalpha() or bool(_HUMP.search(word))
-    alike = dict.fromkeys(SYNONYMS.get(group) or [word, _HUMP.sub(" ", word)])
-    if number and word[0].isdigit():
-        alike[f"{word}x0"] = None
+    alike = _alike(word, group) + ([f"{word}{_JOIN}0"] if number else [])
     # 02:14 is the start of 02:14:07, and a short hash of a long one.
-    prefixes = [f"{word}x"] if number and "x" in word else [word] if _HASH.fullmatch(word) else []
-    query, shown = any_of(alike, prefixes), re.sub(r"^line(?=\d)", "line ", word)
-    return Term(shown, query, exact, number, any_of([]) if negated or number else _against(list(alike), group))
+    prefixes = [word + _JOIN] if number and _JOIN in word else [word] if _HASH.fullmatch(word) else []
+    return Term(re.sub(r"^line(?=\d)", "line ", word), any_of(alike, prefixes), exact, number)
 
 
-def _against(alike: list[str], group: str) -> str:
+def _alike(word: str, group: str) -> list[str]:
+    return SYNONYMS.get(group) or sorted({word, _HUMP.sub(" ", word)})
+
+
+def _against(alike: list[str], group: str, whole: bool) -> str:
     def denials(words: list[str]) -> list[str]:
         return [f"{no} {word}" for no in (*NEGATIONS, "0") for word in words] + [f"{word} false" for word in words]
 
     opposites = SYNONYMS.get(OPPOSITES.get(group, ""), [])
-    # "3 passed, 1 failed" is a failure, and no success.
-    unless = denials(opposites) if group == "pass" else alike
-    return f"{any_of(denials(alike))} OR (({any_of(opposites)}) NOT ({any_of(unless)}))"
+    return f"{any_of(denials(alike))} OR (({any_of(opposites)}) NOT ({any_of(denials(opposites) if whole else alike)}))"
 
 
 def _spelled(text: str) -> str:
     for pattern, replacement in _SPELLINGS:
         text = pattern.sub(replacement, text)
     # As one word, so that 30 is not found in 02:30:00.
-    return _DOTTED.sub(lambda found: "x".join(part.lstrip("0") or "0" for part in re.split("[.:-]", found[0])), text)
+    return _DOTTED.sub(lambda found: _JOIN.join(part.lstrip("0") or "0" for part in re.split("[.:-]", found[0])), text)
 
 
 def _searchable(text: str) -> str:

@@ -20,6 +20,8 @@ _PIECE = 400
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 _RECORD = re.compile(r"(\d+\t)?+(\W?([A-Z][a-z]{2} +)?\d|[0-9a-f]{7}|\S+:\d+:)")
 """A line that opens with a time, a hash or a place stands alone, as in a log: its neighbour is about something else."""
+_Own = tuple[Written, set[int], set[str]]
+"""What an agent wrote, with the terms and the words in it."""
 
 
 @frozen(eq=False)
@@ -46,16 +48,27 @@ class Match:
 
 
 def best_match(
-    terms: Sequence[Term], sources: Sequence[Source], written: Iterable[Written], claimants: set[str]
+    terms: Sequence[Term], rounds: Iterable[Sequence[Source]], written: Sequence[Written], claimants: set[str]
 ) -> Match:
     """Of equal matches, the one in a run that made the claim comes first, then the earliest."""
-    lines = _lines(terms, sources)
+    found = terms_in([one.text for one in written], terms)
+    own = [(one, held, set(words_in(one.text))) for one, (held, _) in zip(written, found, strict=True) if held]
+    lines: list[Line] = []
+    match = _best_of(lines, terms, own, claimants)
+    for sources in rounds:
+        lines += _lines(terms, sources)
+        if (match := _best_of(lines, terms, own, claimants)).enough and not match.missing:
+            break
+    return match
+
+
+def _best_of(lines: list[Line], terms: Sequence[Term], own: list[_Own], claimants: set[str]) -> Match:
     if any(0 in line.held for line in lines):
         # The first term is the claim's subject. If some line knows it, lines without it speak of another one.
         terms = [evolve(terms[0], exact=True), *terms[1:]]
     lines = _speaking_for(lines, terms)
     lines.sort(key=lambda line: (-len(line.known), line.source.run not in claimants, line.source.number))
-    lines = _without_echoes(lines[:_CANDIDATES], terms, list(written))
+    lines = [line for line in lines[:_CANDIDATES] if not _is_echo(line, own)]
     matches = [_grow(start, lines, terms) for start in lines[:_STARTS]]
     nothing = Match((), frozenset(range(len(terms))), False)
     return max(matches, key=lambda match: (match.enough, -len(match.missing), -len(match.lines)), default=nothing)
@@ -93,29 +106,24 @@ def _lines(terms: Sequence[Term], sources: Sequence[Source]) -> list[Line]:
 def _speaking_for(lines: list[Line], terms: Sequence[Term]) -> list[Line]:
     """Without those that are about much the same thing and say the opposite, or that their own result denies."""
     dependent = {index for index, term in enumerate(terms) if term.dependent}
-    denials = {(line.source.number, line.known) for line in lines if line.held & line.denied}
+    whole = {index for index, term in enumerate(terms) if term.whole}
+    denials = {(line.source, line.known | line.denied) for line in lines if line.denied & (line.held | whole)}
     return [
         line
         for line in lines
         if (line.held - dependent or len(line.held) == len(terms))
         and (not line.denied or len(line.known - line.denied) * 2 < len(terms) - len(line.denied))
-        and (line.source.number, line.known) not in denials
+        and (line.source, line.known) not in denials
     ]
 
 
-def _without_echoes(lines: list[Line], terms: Sequence[Term], written: list[Written]) -> list[Line]:
+def _is_echo(line: Line, own: list[_Own]) -> bool:
     """An echo is mostly the words of a line that an agent wrote earlier, and adds none of the claim's to them."""
-    found = terms_in([one.text for one in written], terms)
-    own = [(one, held, set(words_in(one.text))) for one, (held, _) in zip(written, found, strict=True) if held]
-
-    def is_echo(line: Line) -> bool:
-        words = [word for word in words_in(line.text) if not word.isdigit()]
-        return any(
-            line.held <= held and one.can_reach(line.source) and sum(word in mine for word in words) * 2 >= len(words)
-            for one, held, mine in own
-        )
-
-    return [line for line in lines if not is_echo(line)]
+    words = [word for word in words_in(line.text) if not word.isdigit()]
+    return any(
+        line.held <= held and one.can_reach(line.source) and sum(word in mine for word in words) * 2 >= len(words)
+        for one, held, mine in own
+    )
 
 
 def _grow(start: Line, lines: list[Line], terms: Sequence[Term]) -> Match:
@@ -133,8 +141,9 @@ def _grow(start: Line, lines: list[Line], terms: Sequence[Term]) -> Match:
 
 def _belongs(line: Line, others: list[Line]) -> bool:
     """A single word is found anywhere, so it counts only within one passage."""
-    if not others or len(line.held.difference(*(other.held for other in others))) > 1:
-        return True
+    own = line.held.difference(*(other.held for other in others))
+    if not others or len(own) != 1:
+        return bool(own)
     return any(
         other.source is line.source
         and abs(other.index - line.index) <= NEAR
@@ -147,7 +156,8 @@ def _is_enough(chosen: list[Line], missing: frozenset[int], terms: Sequence[Term
     in_lines = {term for line in chosen for term in line.held}
     return (
         all(_belongs(line, [other for other in chosen if other is not line]) for line in chosen)
-        and not any(terms[term].exact for term in missing)
+        # One other word may be a paraphrase; two in a row are another fact.
+        and not any(terms[term].exact or term + 1 in missing for term in missing)
         and 1 - len(missing) / len(terms) >= ENOUGH + PER_LINE * (len(chosen) - 1) - 1e-9
         and len(in_lines) * 3 >= len(terms)
     )

@@ -43,6 +43,9 @@ def restore(main: Agent) -> None:
     residents = {run.who.run for run in runs if run.who.kind in _RESIDENTS}
     world.coders = sum(run.who.kind == "coder" for run in runs)
     for run in reversed(runs):
+        if run.report and run.report.taint:
+            calls = world.archive.events(run.who.run, e.CallEnded)
+            world.known_addresses.update(link for call in calls for link in call.links)
         if run.who.handle is not None and run.report:
             handle = Handle(run.who.handle, run.who, None, run.report.status, run.report.kept, fate=run.fate)
             world.handles[handle.number] = handle
@@ -68,7 +71,6 @@ def _recall(agent: Agent) -> None:
         agent.record.apply(event)
         if isinstance(event, e.CallEnded):
             collected.add(event.source)
-            world.known_addresses.update(event.links)
         elif isinstance(event, e.Heard) and event.origin == "user":
             world.known_addresses.update(addresses_in(event.text))
     agent.judged = agent.record.taint
@@ -84,7 +86,8 @@ def _recall(agent: Agent) -> None:
 
 
 def _finish(world: World, name: str, children: list[_Run]) -> _Run | None:
-    who, asked, report, fate = None, (0, None), None, None
+    who, report, fate = None, None, None
+    asked: tuple[int, str | None] = (0, None)
     for number, event in world.archive.numbered(name, e.RunStarted, e.TaskStarted, e.Reported, e.Closed):
         match event:
             case e.RunStarted():

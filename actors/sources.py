@@ -16,8 +16,8 @@ from ivralo.actors.report import call_line
 from ivralo.runtime.models.messages import Call, Json
 from ivralo.runtime.store.search import search_events
 
-MOST_CHARACTERS = 400_000
-"""Of the results that hold most of a claim's words, so much is read line by line."""
+_ROUNDS = ((60_000, 0.0), (200_000, 0.0), (3_000_000, 0.5))
+"""How many characters of the likeliest results are read line by line, and what share of the terms those must hold."""
 
 _TALK = {"run_instance", "instance_report", "tell_instance", "close_instance", "delegate", "ask_member"}
 _ONLY_LOOK = {"read_file", "list_files", "search_files", "git_inspect", "read_log", "list_processes", "load_skill"}
@@ -75,7 +75,9 @@ def load_runs(archive: Archive, session: str) -> dict[str, Run]:
     return runs
 
 
-def find_sources(archive: Archive, session: str, runs: dict[str, Run], terms: Sequence[Term]) -> list[Source]:
+def find_sources(archive: Archive, session: str, runs: dict[str, Run], terms: Sequence[Term]) -> Iterator[list[Source]]:
+    """In rounds, so that the reader can stop as soon as it has what it needs."""
+
     def sources(number: int) -> list[Source]:
         event = archive.event(number)
         return list(_sources(number, event, runs[event.run])) if event.run in runs else []
@@ -86,13 +88,16 @@ def find_sources(archive: Archive, session: str, runs: dict[str, Run], terms: Se
     found = search_events(archive.store, session, ["CallEnded", "Heard"], text_of, [term.query for term in terms])
     common = Counter(term for held in found.values() for term in held)
     rarity = {term: math.log(1 + len(found) / count) for term, count in common.items()}
+    waiting = sorted(found, key=lambda number: (sum(rarity[term] for term in found[number]), -number))
     chosen: list[Source] = []
-    room = MOST_CHARACTERS
-    for number in sorted(found, key=lambda number: (sum(rarity[term] for term in found[number]), number), reverse=True):
-        chosen += (more := sources(number))
-        if (room := room - 100 - sum(len(source.text) for source in more)) < 0:
-            break
-    return chosen
+    size = 0
+    for room, share in _ROUNDS:
+        before, waiting = len(chosen), [number for number in waiting if len(found[number]) >= share * len(terms)]
+        while waiting and size < room:
+            chosen += (more := sources(waiting.pop()))
+            size += 100 + sum(len(source.text) for source in more)
+        if len(chosen) > before:
+            yield chosen[before:]
 
 
 def own_words(runs: dict[str, Run]) -> Iterator[Written]:

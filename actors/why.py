@@ -62,7 +62,7 @@ def trace(archive: Archive, session: str, claim: str) -> Chain:
     runs = load_runs(archive, session)
     said = _nearest({name: [one.message.text for _, one in run.replies] for name, run in runs.items()}, terms, _SAYS)
     told = _nearest({name: [text for _, text in run.briefs] for name, run in runs.items()}, terms, ENOUGH)
-    match = best_match(terms, find_sources(archive, session, runs, terms), own_words(runs), set(said))
+    match = best_match(terms, find_sources(archive, session, runs, terms), [*own_words(runs)], set(said))
     ends = {line.source.run for line in match.lines} if match.enough else set(said)
     paths = {tuple(path[: depth + 1]) for end in ends for path in [_path(end, runs)] for depth in range(len(path))}
     order = {name: index for index, name in enumerate(runs)}

@@ -158,6 +158,13 @@ async def test_quotes_and_operators_in_a_claim_are_plain_text(workspace):
 
 
 async def test_the_claims_that_it_was_tuned_on_are_judged_as_labelled(tmp_path):
-    judged = await judge(load("tuning"), tmp_path.resolve() / "case")
+    judged = await judge(load("tuning-jobs"), tmp_path.resolve() / "case")
     assert len(judged) == 40
     assert [claim for claim, label, chain in judged if chain.supported is not label] == []
+
+
+async def test_evidence_is_found_behind_many_long_results_with_the_same_words(workspace):
+    scattered = "".join(f"{word}\n" + "other words here\n" * 250 for word in ("nightly", "export", "failed", "4812"))
+    commit(workspace, {"long.txt": scattered})
+    script = {"Begin": [[call("read_file", path="long.txt")] * 15, READ, "Done."]}
+    assert evidence(await why(workspace, script, "the nightly export failed with 4812")) == [FAILURE]

@@ -19,6 +19,7 @@ from tests.support.server import IVRALO, serve
 
 SESSIONS, CALLS, LONG_CALLS, ROUNDS = 1000, 200, 1000, 7
 CLAIM = "deploy 4812 broke the nightly export"
+UNTRUE = "deploy 7777 broke the nightly export"
 FOUND = "2025-03-01 02:14:07 ERROR nightly export failed after deploy 4812"
 
 
@@ -50,10 +51,11 @@ def add_session(archive, workspace, calls, results):
     return run
 
 
-def seconds(home, folder, *arguments):
+def seconds(home, folder, *arguments, code=0):
     began, environment = time.perf_counter(), os.environ | {"IVRALO_HOME": str(home)}
     command = [IVRALO, *arguments]
-    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True, stdin=subprocess.DEVNULL)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == code, done
     return time.perf_counter() - began
 
 
@@ -77,6 +79,8 @@ def measure(folder):
     for when in ("first in its session", "again"):
         times = [seconds(full, folder, "why", CLAIM, "--session", session) for session in sessions[-ROUNDS:]]
         show(f"why, {when}", times, "0.5 s")
+    times = [seconds(full, folder, "why", UNTRUE, "--session", sessions[-1], code=1) for _ in range(ROUNDS)]
+    show("why, no evidence, with its words in nearly every result", times, "0.5 s")
     os.environ["IVRALO_HOME"] = str(full)
     with serve({"Hello": ["Done."]}):
         (empty / "config.toml").write_text((full / "config.toml").read_text())
