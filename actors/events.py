@@ -255,7 +255,7 @@ class Retrying(Passing):
 
 @frozen
 class Preparing(Passing):
-    """The embedded model is being downloaded, converted or loaded."""
+    """Something slow is getting ready: the embedded model, or an MCP server."""
 
     step: str
     done: int

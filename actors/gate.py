@@ -9,6 +9,7 @@ from ivralo.actors.events import QuestionKind
 from ivralo.actors.taint import check_taint, could_leak
 from ivralo.actors.tools.base import Effect, Intent, Tool
 from ivralo.runtime.errors import Refusal
+from ivralo.runtime.text import one_line
 
 if TYPE_CHECKING:
     from ivralo.actors.agent import Agent
@@ -82,9 +83,11 @@ async def approve(agent: Agent, need: Need) -> None:
 
 
 def _need(agent: Agent, tool: Tool, intent: Intent) -> Need | None:
-    title = f"{tool.name} {tool.subject()}".rstrip()
+    title = one_line(f"{tool.name} {tool.subject()}", 200)
     if intent.lift:
-        return Need("lift", None, f"Lend {', '.join(sorted(intent.lift))} to {tool.subject()}", intent.detail)
+        return Need(
+            "lift", None, f"Lend {', '.join(sorted(intent.lift))} to {tool.subject().partition(':')[0]}", intent.detail
+        )
     if kind := _CHANGES.get(tool.effect):
         in_worktree = not agent.in_workspace
         confined = in_worktree and (kind == "edit" or (kind == "command" and agent.world.settings.confine))

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-_MOST_NAMED = 40
 
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(readable, names[:_MOST_NAMED])) + more
+def listed(names: Sequence[str], most: int = 40) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(readable, names[:most])) + more
 
 
 def readable(text: str) -> str:

@@ -9,9 +9,11 @@ from attrs import frozen
 
 from ivralo.actors.citations import unseen_paths
 from ivralo.actors.events import CallEnded, Reported, RunStarted, Status
+from ivralo.actors.naming import listed
 from ivralo.actors.record import Record, TaskRecord
 from ivralo.runtime.text import count, one_line
 
+_MOST_NAMED = 200
 _UNTRACKED_EFFECTS = {"run_command", "run_python"}
 
 
@@ -31,7 +33,7 @@ def write_report(
         f"{who.label} · run {who.run} · {ending.status} · {count(len(task.calls), 'call')}, {refused} refused"
         f" · {count(task.tokens, 'token')} · {seconds:.1f} s"
     )
-    listed = {
+    lists = {
         "Without": who.without,
         "Lifted": who.lifted,
         "Conflicts": task.settled.conflicts if task.settled else (),
@@ -46,7 +48,7 @@ def write_report(
         *(f"  {call_line(call)}" for call in task.calls),
         f"Changed: {_changed(task)}",
         *_would_have_changed(task),
-        *(f"{title}: {_joined(items)}" for title, items in listed.items() if items),
+        *(f"{title}: {_joined(items)}" for title, items in lists.items() if items),
         *(["Read the web"] if "web" in record.taint else []),
         *(one_line(remark, 2000) for remark in task.remarks),
         *(f"Undelivered: {one_line(text, 2000)}" for text in task.unread),
@@ -102,7 +104,7 @@ def _length(lines: Sequence[str]) -> int:
 
 def _joined(items: Sequence[str]) -> str:
     # A file's name may hold a line break, which must not start a line of the report.
-    return ", ".join(re.sub(r"[^\S ]", lambda found: repr(found[0])[1:-1], item) for item in items)
+    return re.sub(r"[^\S ]", lambda found: repr(found[0])[1:-1], listed(items, _MOST_NAMED))
 
 
 def _changed(task: TaskRecord) -> str:

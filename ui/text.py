@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from ivralo.actors.naming import listed
 from ivralo.runtime.text import count
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def summary_lines(summary: Summary) -> list[str]:
         *(f"Ended: {instance_line(instance)}" for instance in summary.ended),
         *(f"Open: {instance_line(instance)}" for instance in summary.open),
         *(f"Worktree kept: {path}" for path in summary.kept),
-        *([f"Changed: {', '.join(summary.changed)}"] if summary.changed else []),
+        *([f"Changed: {listed(summary.changed)}"] if summary.changed else []),
         " · ".join(
             [
                 *([count(len(summary.refused), "call") + " refused"] if summary.refused else []),
