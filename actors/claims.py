@@ -15,6 +15,8 @@ _SPELLINGS = [
         (r"^(\d+)\t|\b[Ll]ines? (\d+)\b", r" line\1\2 "),
         (r"(\.[a-z]{1,4}):(\d+)\b", r"\1 line\2 "),
         (r"(\d):(?=\d{3})", r"\1 "),
+        (r"\b[Rr]oll(?:s|ed|ing)? (back|out)\b", r"roll\1"),
+        (r"(\d)\s?%", r"\1 percent"),
         (r"n['’]t\b", " not"),
         (r"(\d)[,_](?=\d{3}\b)", r"\1"),
         (r"(\d)T(?=\d\d:)", r"\1 "),
@@ -56,13 +58,17 @@ def terms_of(claim: str) -> list[Term]:
     names = any(word.islower() for word in words)
     negated = any(word.lower() in NEGATIONS for word in words)
     partly = any(word.isdigit() for word in words) or any(one.isdigit() or one == "fail" for one in groups.values())
+    off = "disable" in groups.values()
     terms: dict[str, Term] = {}
     for index, word in enumerate(words):
         if word.lower() in NEGATIONS:
-            terms["not"] = Term(word, any_of([*NEGATIONS, *SYNONYMS["disable"], "fail", "0"]), True, True)
+            terms["not"] = Term(
+                word, any_of([*NEGATIONS, *SYNONYMS["disable"], *SYNONYMS["deny"], "fail", "0"]), True, True
+            )
         elif word.lower() not in FILLER:
             term = _term(word, group := groups.get(index, ""), names and index > 0)
-            if not negated and not term.dependent:
+            # "The cache is disabled" agrees with `cache = false` and with "no cache".
+            if not negated and not term.dependent and (not off or group in OPPOSITES):
                 whole = group == "pass" and not partly
                 term = evolve(term, opposite=_against(_alike(word, group), group, whole), whole=whole)
             terms.setdefault(term.query.lower(), term)

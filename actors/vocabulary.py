@@ -11,7 +11,8 @@ FILLER = frozenset(
     show shows showed shown say says said state states stated report reports reported see sees saw seen
     according seem seems appear appears apparently likely probably currently indeed claim claims up out
     use uses used using set sets given give gives gave contain contains hold holds held keep keeps kept
-    happen happens happened occur occurs occurred value number called named project codebase find finds found""".split()  # noqa: SIM905
+    happen happens happened occur occurs occurred value number called named project codebase find finds found
+    turn turns turned base based nearly almost roughly approximately""".split()  # noqa: SIM905
 )
 
 NEGATIONS = ("not", "no", "never", "none", "without", "cannot", "unable", "nothing")

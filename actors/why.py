@@ -1,6 +1,6 @@
 """Following a claim from an answer, through reports, down to the lines behind it. No model takes part."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from attrs import frozen
@@ -8,7 +8,7 @@ from attrs import frozen
 from ivralo.actors import events as e
 from ivralo.actors.archive import Archive
 from ivralo.actors.claims import Term, terms_in, terms_of
-from ivralo.actors.evidence import ENOUGH, Match, best_match, sentences
+from ivralo.actors.evidence import ENOUGH, Line, best_match, sentences
 from ivralo.actors.sources import Run, find_sources, load_runs, own_words
 from ivralo.runtime.errors import UsageProblem
 from ivralo.runtime.text import one_line
@@ -48,6 +48,8 @@ class Chain:
     supported: bool
     links: tuple[Link, ...]
     """Each run after its opener. With no evidence, the runs that made the claim."""
+    nearest: tuple[Evidence, ...]
+    """With no evidence, lines that hold at least half of the claim, for a person to judge."""
     unmatched: tuple[str, ...]
     """The claim's words that the evidence lacks; with no evidence, that the nearest lines lack."""
 
@@ -58,10 +60,10 @@ def trace(archive: Archive, session: str, claim: str) -> Chain:
     if len(claim) > MOST_CLAIM:
         raise UsageProblem(f"the claim is over {MOST_CLAIM:,} characters: give one sentence at a time")
     if not (terms := terms_of(claim)):
-        return Chain(claim, session, False, (), ())
+        return Chain(claim, session, False, (), (), ())
     runs = load_runs(archive, session)
-    said = _nearest({name: [one.message.text for _, one in run.replies] for name, run in runs.items()}, terms, _SAYS)
-    told = _nearest({name: [text for _, text in run.briefs] for name, run in runs.items()}, terms, ENOUGH)
+    said = _saying({name: [one.message.text for _, one in run.replies] for name, run in runs.items()}, terms, _SAYS)
+    told = _saying({name: [text for _, text in run.briefs] for name, run in runs.items()}, terms, ENOUGH)
     match = best_match(terms, find_sources(archive, session, runs, terms), [*own_words(runs)], set(said))
     ends = {line.source.run for line in match.lines} if match.enough else set(said)
     paths = {tuple(path[: depth + 1]) for end in ends for path in [_path(end, runs)] for depth in range(len(path))}
@@ -71,11 +73,13 @@ def trace(archive: Archive, session: str, claim: str) -> Chain:
         for opener in {path[-2] for path in paths if len(path) > 1}
         for call in archive.events(opener, e.CallEnded)
     }
-    links = [
-        Link(run, runs[run].who.label, len(above), carriers.get(run), said.get(run), told.get(run), _shown(match, run))
-        for *above, run in sorted(paths, key=lambda path: [order[name] for name in path])
-    ]
-    return Chain(claim, session, match.enough, tuple(links), tuple(terms[term].word for term in sorted(match.missing)))
+    links = []
+    for *above, run in sorted(paths, key=lambda path: [order[name] for name in path]):
+        shown = _shown(line for line in match.lines if match.enough and line.source.run == run)
+        links.append(Link(run, runs[run].who.label, len(above), carriers.get(run), said.get(run), told.get(run), shown))
+    nearest = _shown(match.lines if not match.enough and len(match.missing) * 2 <= len(terms) else ())
+    unmatched = tuple(terms[term].word for term in sorted(match.missing))
+    return Chain(claim, session, match.enough, tuple(links), nearest, unmatched)
 
 
 def _path(name: str, runs: dict[str, Run]) -> list[str]:
@@ -83,7 +87,7 @@ def _path(name: str, runs: dict[str, Run]) -> list[str]:
     return [*(_path(parent, runs) if parent in runs else ()), name]
 
 
-def _nearest(texts: dict[str, list[str]], terms: Sequence[Term], share: float) -> dict[str, str]:
+def _saying(texts: dict[str, list[str]], terms: Sequence[Term], share: float) -> dict[str, str]:
     """For each run, its latest sentence with the most of the terms, if that has this share of them."""
     spoken = [(run, sentence) for run, own in texts.items() for text in own for sentence in sentences(text)]
     found = terms_in([sentence for _, sentence in spoken], terms)
@@ -91,8 +95,7 @@ def _nearest(texts: dict[str, list[str]], terms: Sequence[Term], share: float) -
     return {spoken[index][0]: one_line(spoken[index][1], _WIDTH) for _, index in ranked}
 
 
-def _shown(match: Match, run: str) -> tuple[Evidence, ...]:
-    lines = [line for line in match.lines if match.enough and line.source.run == run]
+def _shown(lines: Iterable[Line]) -> tuple[Evidence, ...]:
     return tuple(
         Evidence(source.call, tuple(line.text.rstrip() for line in group))
         for source, group in groupby(lines, lambda line: line.source)

@@ -9,7 +9,7 @@ from ivralo.runtime.text import one_line
 from ivralo.ui.text import visible
 
 if TYPE_CHECKING:
-    from ivralo.actors.why import Chain, Link
+    from ivralo.actors.why import Chain, Evidence, Link
 
 
 def chain_lines(chain: Chain) -> list[str]:
@@ -17,6 +17,8 @@ def chain_lines(chain: Chain) -> list[str]:
     lines = [f"Claim: {one_line(chain.claim, 1000)}"]
     for link in chain.links:
         lines += _link_lines(link, chain.supported)
+    if chain.nearest:
+        lines += ["Near it, but not enough:", *_evidence_lines(chain.nearest, "")]
     return [visible(line).replace("\n", " ") for line in [*lines, _verdict(chain)]]
 
 
@@ -31,7 +33,11 @@ def _link_lines(link: Link, supported: bool) -> Iterator[str]:
         yield f"{indent}> {link.said}"
     if link.was_told and not supported:
         yield f"{indent}It had been told so: {link.was_told}"
-    for evidence in link.evidence:
+    yield from _evidence_lines(link.evidence, indent)
+
+
+def _evidence_lines(found: tuple[Evidence, ...], indent: str) -> Iterator[str]:
+    for evidence in found:
         yield f"{indent}└─ {evidence.call}"
         yield from (f"{indent}   │ {line.expandtabs(4)}" for line in evidence.lines)
 

@@ -168,3 +168,13 @@ async def test_evidence_is_found_behind_many_long_results_with_the_same_words(wo
     commit(workspace, {"long.txt": scattered})
     script = {"Begin": [[call("read_file", path="long.txt")] * 15, READ, "Done."]}
     assert evidence(await why(workspace, script, "the nightly export failed with 4812")) == [FAILURE]
+
+
+async def test_a_wrong_number_is_no_evidence_and_the_nearest_line_is_shown(workspace):
+    chain = await why(workspace, {"Begin": [READ, "Deploy 4813 broke the export."]}, "deploy 4813 broke the export")
+    assert (chain.supported, evidence(chain), chain.unmatched) == (False, [], ("4813",))
+    assert chain_lines(chain)[-4:-1] == [
+        "Near it, but not enough:",
+        "└─ read_log jobs.log → 2 lines",
+        f"   │ {FAILURE}",
+    ]
