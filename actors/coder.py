@@ -156,7 +156,8 @@ async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
     patch = await gather(worktree, edits)
     _remark(agent, *uncarried(patch))
     if patch.names:
-        _remark(agent, f"The user can still take its patch with: ivralo worktrees apply {worktree.name}")
+        _remark(agent, f"Its patch changes {listed(patch.files)}")
+        _remark(agent, f"The user can still take it with: ivralo worktrees apply {worktree.name}")
     return bool(patch.names or patch.uncarried)
 
 

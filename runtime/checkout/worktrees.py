@@ -106,7 +106,7 @@ async def keep(worktree: Worktree) -> None:
     """Commit its files on its detached HEAD, so that plain `git worktree remove` takes it and loses nothing."""
     git = worktree.git
     async with staged(git) as now:
-        head = await commit(git, now.tree, worktree.base, f"Keep the work of {worktree.name}")
+        head = await commit(git, now.tree, "HEAD", f"Keep the work of {worktree.name}")
         await trio.to_thread.run_sync(_tidy, worktree, now.repositories, now.submodules)
         await point(git, worktree.ref, head)
         await point(git, "HEAD", head)

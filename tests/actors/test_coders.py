@@ -46,7 +46,12 @@ async def test_a_patch_lands_through_the_dialog_between_the_users_own_changes(wo
 
 
 async def test_a_coder_that_changes_nothing_asks_nothing_and_leaves_nothing(workspace, home):
-    session = await run_coder(workspace, lambda _: None)
+    def build(worktree):
+        write_files(worktree, {"cache/sealed/file": ""})
+        (worktree / "cache/sealed").chmod(0o500)
+
+    commit(workspace, {".gitignore": "cache/\n"})
+    session = await run_coder(workspace, build)
     assert not session.asked and "Changed: nothing" in session.report(1).text
     assert_removed(workspace, home)
 
@@ -63,6 +68,7 @@ async def test_a_refused_patch_is_kept_where_plain_git_removes_it(workspace, hom
     before = files_of(workspace)
     session = await run_coder(workspace, lambda _: None, before=[FIX, write("new", "x")], answers=refuse_patches)
     assert "Patch not applied: the user said no: not now" in session.report(1).text
+    assert "Its patch changes jobs/nightly.py, new" in session.report(1).text
     ref = assert_kept(workspace, home, session.report(1))
     assert files_of(workspace) == before and git(workspace, "show", f"{ref}:new") == "x"
 

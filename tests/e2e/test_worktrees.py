@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -96,3 +97,18 @@ async def test_a_start_leaves_a_live_coders_worktree_alone(workspace, home):
         listing = await trio.to_thread.run_sync(lambda: run_ivralo("worktrees", cwd=workspace))
         (path,) = worktrees(home)
         assert f"{path.name}  in use" in listing.stdout and git(path, "status", "--porcelain") == "?? a"
+
+
+def test_patches_of_two_processes_to_one_file_all_land(workspace, home):
+    write_files(workspace, {"list": "".join(f"old {number}\n\n\n" for number in range(4))})
+    finished, script = threading.Barrier(4, timeout=60), {}
+    for number in range(4):
+        edit = call("edit_file", path="list", old=f"old {number}", new=f"new {number}")
+        script[f"Job {number}"] = [edit, lambda _: (finished.wait(), "Done.")[1]]
+    tasks = [call("delegate", member="code-engineer", task=task) for task in script]
+    script |= {"Left": [tasks[:2], "Done."], "Right": [tasks[2:], "Done."]}
+    with serve(script), ThreadPoolExecutor() as pool:
+        asked = pool.map(lambda side: run_ivralo("ask", side, "--allow", "edit_file", cwd=workspace), ["Left", "Right"])
+        assert [one.returncode for one in asked] == [0, 0]
+    assert (workspace / "list").read_text() == "".join(f"new {number}\n\n\n" for number in range(4))
+    assert not worktrees(home)

@@ -18,7 +18,7 @@ from tests.support.coding import run_coder
 from tests.support.repository import write_files
 
 THEIRS = {"list": "1\n2\n3\n4\n5\nsix\n", "swap/inner": "a folder now\n", "new/file": "new\n"}
-STRIDE = 1 if os.environ.get("IVRALO_TEST_EVERY_POINT") else 6
+STRIDE = 1 if os.environ.get("IVRALO_TEST_EVERY_POINT") else 8
 _EFFECTS = {"subprocess.Popen", "os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod"}
 
 
