@@ -18,6 +18,7 @@ _SPELLINGS = [
         (r"\b[Rr]oll(?:s|ed|ing)? (back|out)\b", r"roll\1"),
         (r"(\d)\s?%", r"\1 percent"),
         (r"n['’]t\b", " not"),
+        (r"\b(not|cannot|never|no|unable)(?: (?:be|been|yet|to|longer))+\b", r"\1"),
         (r"(\d)[,_](?=\d{3}\b)", r"\1"),
         (r"(\d)T(?=\d\d:)", r"\1 "),
         (r"\bv(?=\d)", ""),

@@ -178,3 +178,11 @@ async def test_a_wrong_number_is_no_evidence_and_the_nearest_line_is_shown(works
         "└─ read_log jobs.log → 2 lines",
         f"   │ {FAILURE}",
     ]
+
+
+@pytest.mark.parametrize("line", ["Notes cannot be edited.", "Notes have not yet been edited.", "Notes aren't edited."])
+async def test_a_line_that_denies_the_claim_is_no_evidence(workspace, line):
+    commit(workspace, {"policy.md": line})
+    script = {"Begin": [call("read_file", path="policy.md"), "Done."]}
+    assert not (await why(workspace, script, "notes are edited")).supported
+    assert (await why(workspace, script, "notes are never edited")).supported
