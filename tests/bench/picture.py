@@ -12,7 +12,7 @@ from pathlib import Path
 
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from tests.support.scene import ASK, Scene, make_project
+from tests.support.scene import ASK, Scene, make_project, python_first
 from tests.support.server import serve
 from tests.support.terminal import CTRL_O, CTRL_T, ESC, IDLE, LISTENING, UP, open_terminal
 
@@ -82,7 +82,7 @@ def moments(size):
     with (
         scratch_home() as home,
         serve(scene.script, "context_window = 32768"),
-        open_terminal(make_project(home / "jobs"), size=size) as terminal,
+        open_terminal(make_project(home / "jobs"), size=size, PATH=python_first()) as terminal,
     ):
         terminal.press("/")
         terminal.see("/handoff")

@@ -1,5 +1,7 @@
 """A broken nightly job, and the script in which three instances find, fix and review it."""
 
+import os
+import sys
 import threading
 
 from tests.support.repository import commit, make_repository
@@ -15,6 +17,11 @@ ANSWER = """**Deploy 41** broke the job: `last_batch` read one place past the en
 - The fix is in `jobs/nightly.py`, with a new test that passes.
 - The reviewer did not verify a night with no batches.
 """
+
+
+def python_first():
+    """A PATH on which python3 is no version manager's shim: those need the developer's own home."""
+    return f"{sys.base_prefix}/bin:{os.environ['PATH']}"
 
 
 def make_project(folder):

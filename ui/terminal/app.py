@@ -26,14 +26,13 @@ def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume
         return _without_terminal(folder, model, allow, resume, settings.model is not None)
     import asyncio
 
-    from prompt_toolkit.input import create_input
-
+    from ivralo.ui.terminal.input import Input
     from ivralo.ui.terminal.output import Output
     from ivralo.ui.terminal.screen import Screen
 
     view: Post[View] = Post()
     driver: Post[Driver] = Post()
-    screen = Screen(create_input(), Output(sys.stdout), home / "history", view, driver)
+    screen = Screen(Input(sys.stdin), Output(sys.stdout), home / "history", view, driver)
     screen.view.transcript.greet(folder)
     failures: list[BaseException] = []
 
@@ -78,6 +77,6 @@ def _without_terminal(folder: Path, model: str | None, allow: tuple[str, ...], r
         return code
     unset, flag = ("", "") if chosen else ("no model is set, and ", " --model local")
     raise UsageProblem(
-        f"{'' if chosen else 'no model is set, and '}the interactive session needs a terminal that can move its cursor, "
+        f"{unset}the interactive session needs a terminal that can move its cursor, "
         f'on both input and output. In scripts and pipes, use: ivralo ask{flag} "PROMPT"'
     )

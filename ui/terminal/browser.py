@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from attrs import define
 
 from ivralo.actors import events as e
+from ivralo.runtime.text import one_line
 from ivralo.ui.terminal.answer import answer_lines
 from ivralo.ui.terminal.highlight import detail_lines
 from ivralo.ui.terminal.lines import ACCENT, BLANK, BOLD, DIM, PLAIN, Line, Scroll, around, hints, rule
@@ -83,7 +84,7 @@ def _entries(events: Sequence[e.Event], run: Run | None) -> list[Entry]:
             case e.Told():
                 entries.append(Entry("told", f"by {event.by}: {event.text[:200]}", event.text))
             case e.Replied(message=message) if message.text.strip():
-                entries.append(Entry("answer", message.text[:200].strip(), message.text, "markdown"))
+                entries.append(Entry("answer", one_line(message.text.replace("**", ""), 200), message.text, "markdown"))
             case e.CallStarted():
                 entry = running[event.call] = Entry(event.tool, event.subject, "It is still running.", is_call=True)
                 if run and (step := run.opened.get(calls)) and step.child:

@@ -1,8 +1,9 @@
 """The slash commands as the user meets them, and suggestions for commands, handles and `@paths`."""
 
+import functools
 import heapq
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from attrs import frozen
 
@@ -32,7 +33,7 @@ KEYS = {
     "↑ ↓ Ctrl+R": "history, and a search of it",
     "Ctrl+C": "clear the prompt, stop the turn, or (twice) leave",
 }
-_ARGUMENTS = {
+_ARGUMENTS: dict[tuple[str, ...], Mapping[str, str]] = {
     ("/instances",): {"stop": "stop one and all that it opened", "tell": "send one a message"},
     ("/changeset",): {"open": "gather edits without asking", "accept": "keep them", "discard": "restore the files"},
 }
@@ -51,22 +52,24 @@ def is_command(text: str) -> bool:
     return bool(re.match(r"!|/[^\s/]*(\s|$)", text))
 
 
-def suggest(typed: str, handles: Mapping[str, str], files: Sequence[str]) -> list[Suggestion]:
+def suggest(typed: str, handles: Mapping[str, str], files: tuple[str, ...]) -> list[Suggestion]:
     if mention := re.search(r"(?:^|\s)@(\S*)\Z", typed[-300:]):
         return [Suggestion(f"@{path}", "", len(mention[1]) + 1) for path in _nearest(mention[1].lower(), files)]
     if not typed.startswith("/") or len(typed) > 100:
         return []
     *before, word = re.split(" +", typed)
-    choices = {
+    choices: dict[tuple[str, ...], Mapping[str, str]] = {
         (): COMMANDS,
         **_ARGUMENTS,
         ("/instances", "stop"): {**handles, "all": "every instance"},
         ("/instances", "tell"): handles,
-    }.get(tuple(before), {})
-    return [Suggestion(text, about, len(word)) for text, about in choices.items() if text.startswith(word.lower())]
+    }
+    offered = choices.get(tuple(before), {})
+    return [Suggestion(text, about, len(word)) for text, about in offered.items() if text.startswith(word.lower())]
 
 
-def _nearest(part: str, files: Sequence[str]) -> list[str]:
+@functools.lru_cache(1)
+def _nearest(part: str, files: tuple[str, ...]) -> list[str]:
     """Those whose own name starts with `part` come first."""
     found = (path for path in files if part in path.lower())
     return heapq.nsmallest(

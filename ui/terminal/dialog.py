@@ -16,6 +16,8 @@ READING = 0.4
 """Seconds. A key that comes sooner after a question appears was on its way to somewhere else."""
 TYPING = 1.0
 """Seconds after an edit in which the user counts as still typing."""
+ALONE = 0.25
+"""Seconds. A key that allows or stops something counts only if no letter follows this soon: "wait" is not `w`."""
 OWN = 0
 """The id of a question that the terminal itself asks, in reply to a key."""
 
@@ -30,9 +32,12 @@ class Card:
 
 
 class Dialogs:
-    def __init__(self, prompt_is_empty: Callable[[], bool]) -> None:
+    def __init__(self, keys_are_free: Callable[[], bool]) -> None:
         self.cards: list[Card] = []
-        self._prompt_is_empty = prompt_is_empty
+        self.pressed = ""
+        """A key that answers the card unless it turns out to begin a word."""
+        self._pressed_at = 0.0
+        self._keys_are_free = keys_are_free
         self._focus: Literal["auto", "card", "prompt"] = "auto"
         self._seen: Card | None = None
         self._seen_at = self._typing_until = self._answered_at = -math.inf
@@ -42,15 +47,23 @@ class Dialogs:
         return self.cards[0] if self.cards else None
 
     @property
-    def wait(self) -> float:
-        """Seconds until the card takes keys by itself."""
-        return max(self._seen_at + READING, self._typing_until) - time.monotonic()
+    def due(self) -> float:
+        """When the card takes keys, or the key that was pressed counts."""
+        if self.pressed:
+            return self._pressed_at + ALONE
+        return max(self._seen_at + READING, self._typing_until) if self.card else -math.inf
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.due
 
     @property
     def listening(self) -> bool:
         if self.card is None or self.card is not self._seen:
             return False
-        return self._focus == "card" or (self._focus == "auto" and self._prompt_is_empty() and self.wait <= 0)
+        if self.pressed:
+            return True
+        return self._focus == "card" or (self._focus == "auto" and self._keys_are_free() and self.is_due)
 
     @property
     def just_answered(self) -> bool:
@@ -62,11 +75,23 @@ class Dialogs:
             self.cards.append(card)
             return
         self.withdraw(OWN)
+        self.pressed = ""
         self.cards.insert(0, card)
         self._seen, self._focus = card, "card"
 
-    def withdraw(self, question: int) -> None:
+    def withdraw(self, question: int | None) -> None:
+        """Drop that question's card, and any that no longer applies."""
         self.cards = [card for card in self.cards if card.question.id != question and not card.lapsed()]
+        if self.card is not self._seen:
+            self.pressed = ""
+
+    def press(self, key: str) -> None:
+        self.pressed, self._pressed_at = key, time.monotonic()
+
+    def settle(self, *, now: bool = False) -> None:
+        """Answer with the key that was pressed, once it has stood alone."""
+        if self.card and self.pressed and (now or self.is_due):
+            self.answer(self.card, self.pressed)
 
     def answer(self, card: Card, key: str, reason: str = "") -> None:
         self.withdraw(card.question.id)
@@ -83,7 +108,7 @@ class Dialogs:
         self._focus = "prompt" if self.listening else "card"
 
     def hide(self) -> None:
-        self._seen = None
+        self._seen, self.pressed = None, ""
 
     def scroll(self, key: str) -> None:
         if self.card and self.card.body:
@@ -113,9 +138,10 @@ class Dialogs:
         return [*head, *gap, *body, *gap, *foot]
 
     def _keys(self, question: Question, width: int) -> list[Line]:
-        key_style, style = (f"{WARN} {BOLD} reverse", PLAIN) if self.listening else (DIM, DIM)
         rows: list[Line] = []
         for key, meaning in question.keys.items():
+            lit = self.listening and self.pressed in ("", key)
+            key_style, style = (f"{WARN} {BOLD} reverse", PLAIN) if lit else (DIM, DIM)
             choice = [(PLAIN, "  "), (key_style, f" {key} "), (style, " ")]
             if rows and width_of([*rows[-1], *choice, (style, meaning)]) <= width:
                 rows[-1] = [*rows[-1], *choice, (style, meaning)]

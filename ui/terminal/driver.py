@@ -3,7 +3,8 @@
 import functools
 import importlib
 import signal
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import trio
@@ -12,6 +13,7 @@ from attrs import evolve, frozen
 from ivralo.actors import events as e
 from ivralo.actors.session import Session, open_session
 from ivralo.actors.settings import Settings
+from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.errors import Problem, explain
 from ivralo.runtime.resources import open_nursery
 from ivralo.ui.terminal import slash
@@ -19,6 +21,8 @@ from ivralo.ui.terminal.lines import BAD, DIM, PLAIN
 from ivralo.ui.terminal.post import Post
 from ivralo.ui.terminal.view import View
 from ivralo.ui.text import instance_line
+
+TURN = "Working"
 
 
 @frozen
@@ -35,7 +39,8 @@ class Driver:
     """The public methods are the screen's orders. None of them blocks or raises."""
 
     def __init__(self, launch: Launch, view: Post[View]) -> None:
-        self.launch, self.view = launch, view
+        self.launch = launch
+        self.view: Post[View] = view
         self._session: Session | None = None
         self._nursery: trio.Nursery
         self._over = trio.Event()
@@ -95,7 +100,8 @@ class Driver:
         if self.launch.settings.model and (self._session is None or self._over.is_set()):
             self._commands.append(line)
         else:
-            self.spawn(functools.partial(slash.carry_out, self, line))
+            with self._telling_errors():
+                slash.carry_out(self, line)
 
     def interrupt(self, asked: bool) -> None:
         if self._job:
@@ -131,28 +137,26 @@ class Driver:
         self.spawn(stop_all)
 
     def read(self, run: str) -> None:
-        async def read() -> None:
-            events = self.session.history(run)
+        with self._telling_errors():
+            events = self._session.history(run) if self._session else []
             self.view(lambda view: view.open_transcript(run, events))
-
-        self.spawn(read)
 
     def list_files(self) -> None:
         async def find() -> None:
             from ivralo.runtime.checkout.listing import find_files
 
-            checkout = self.session.world.checkout
-            files = list((await find_files(checkout, checkout.root)).tracked)
+            folder = self.launch.folder
+            files = tuple((await find_files(Checkout(folder, folder, self.launch.home), folder)).tracked)
             self.view(lambda view: view.set_files(files))
 
         self.spawn(find)
 
     def use_model(self, model: str) -> None:
-        async def use() -> None:
-            from ivralo.ui.terminal.choice import save_first_choice
+        from ivralo.ui.terminal.choice import save_first_choice
 
-            if self._session:
-                self._session.set_model(model)
+        with self._telling_errors():
+            if self.launch.settings.model:
+                self.session.set_model(model)
                 self._switched = model
                 self.say(f"The model is now {model}, until you leave.", DIM)
             else:
@@ -160,8 +164,6 @@ class Driver:
                 self.launch = evolve(self.launch, model=model, settings=evolve(self.launch.settings, model=model))
                 self._over.set()
             self.view(lambda view: view.set_model(model))
-
-        self.spawn(use)
 
     def restart(self, brief: str = "") -> None:
         self.interrupt(asked=True)
@@ -197,7 +199,7 @@ class Driver:
             try:
                 with scope:
                     await self._guarded(work)
-                if scope.cancelled_caught and label != "Working":
+                if scope.cancelled_caught and label != TURN:
                     self.view(lambda view: view.transcript.warn("stopped by the user"))
             finally:
                 self._job = None
@@ -208,8 +210,13 @@ class Driver:
         self._nursery.start_soon(job)
 
     async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
-        try:
+        with self._telling_errors():
             await work()
+
+    @contextmanager
+    def _telling_errors(self) -> Iterator[None]:
+        try:
+            yield
         except* Exception as errors:
             self.warn(explain(errors))
 
@@ -236,7 +243,9 @@ class Driver:
                     await self._over.wait()
                     self._nursery.cancel_scope.cancel()
                     self._session, self._nursery = None, outer
+                self.view(lambda view: view.set_job("Ending the session"))
                 summary = await session.end()
+        self.view(lambda view: view.set_job(""))
         if summary.ended or summary.kept or summary.tokens:
             self.view(lambda view: view.transcript.summarise(summary))
         if self._used:
@@ -246,7 +255,7 @@ class Driver:
 
     def _go_on(self) -> None:
         if self._messages and self._session and not self._job and not self._over.is_set():
-            self.begin("Working", functools.partial(self._turn, self._session, self._messages.pop(0)))
+            self.begin(TURN, functools.partial(self._turn, self._session, self._messages.pop(0)))
 
     async def _turn(self, session: Session, text: str) -> None:
         self._replied = False

@@ -93,7 +93,7 @@ def _foot(view: View, width: int, height: int) -> list[Line]:
 
 def _figures(view: View) -> Line:
     used, size = view.window
-    window = f"window {used / size:.0%}" if size else f"window {used:,}"
+    window = f"{used / size:.0%} of window" if size else f"{used:,} in window"
     parts = [view.model, window, count(view.team.tokens, "token")] if view.model else []
     tainted = [(DIM, " · "), (WARN, "read the web")] if "web" in view.team.main.taint else []
     return [(DIM, "  " + " · ".join(parts)), *tainted]

@@ -27,7 +27,7 @@ _STYLES = {
     "Generic.Subheading": DIM,
 }
 # git's own heading says nothing new where the usual two lines follow it.
-_REPEATED_NAME = re.compile(r"^diff --git .*\n((?:(?:index|new file mode 100644|deleted file).*\n){0,2}--- )", re.M)
+_REPEATED_NAME = re.compile(r"^diff --git .*\n(?:(?:index|new file mode 100644|deleted file).*\n){0,2}(?=--- )", re.M)
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 
 
@@ -70,7 +70,7 @@ def detail_lines(text: str, syntax: str, width: int, margin: Line = INDENT, *, n
 def _diff_lines(diff: str, width: int, margin: Line, names: bool) -> Iterator[Line]:
     old = new = old_left = new_left = hunks = files = 0
     before = ""
-    for row in _REPEATED_NAME.sub(r"\1", diff).split("\n"):
+    for row in _REPEATED_NAME.sub("", diff).split("\n"):
         # The counts tell a removed line that starts with "--" from a file's heading.
         if (old_left > 0 or new_left > 0) and row[:1] in " +-":
             sign = row[:1] or " "
@@ -93,7 +93,7 @@ def _diff_lines(diff: str, width: int, margin: Line, names: bool) -> Iterator[Li
                 yield from [BLANK] * bool(files)
                 files += 1
                 yield from wrap([(BOLD, name), (DIM, note)], width, margin)
-        elif not row.startswith(("index ", "new file mode 100644", "deleted file mode")):
+        elif not row.startswith("index "):
             yield from wrap([(DIM, row)], width, margin)
 
 

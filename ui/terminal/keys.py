@@ -11,7 +11,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
 from ivralo.ui.terminal.browser import Browser
-from ivralo.ui.terminal.completion import is_command
+from ivralo.ui.terminal.completion import COMMANDS
 from ivralo.ui.terminal.dialog import OWN, READING
 from ivralo.ui.terminal.panel import Panel
 from ivralo.ui.terminal.view import View
@@ -21,7 +21,7 @@ _SCROLLING = ("up", "down", "pageup", "pagedown")
 _Handler = Callable[[KeyPressEvent], None]
 
 
-def key_bindings(view: View) -> KeyBindings:
+def key_bindings(view: View, resumed: Callable[[], None]) -> KeyBindings:
     """Of the bindings that fit a key, the last one counts, and a named key beats `Any`."""
     bindings = KeyBindings()
     for bind in (_bind_prompt, _bind_layers, _bind_question, _bind_field):
@@ -29,7 +29,7 @@ def key_bindings(view: View) -> KeyBindings:
 
     @bindings.add("c-z", eager=True)
     def _(event: KeyPressEvent) -> None:
-        run_in_terminal(_suspend)
+        run_in_terminal(lambda: _suspend(resumed))
 
     return bindings
 
@@ -52,10 +52,10 @@ def _bind_prompt(bindings: KeyBindings, view: View) -> None:
         elif before.endswith("\\"):
             buffer.delete_before_cursor()
             buffer.insert_text("\n")
-        elif found and prompt.chosen is not None:
+        elif prompt.unfinished and not (len(found) == 1 and found[0].text in COMMANDS):
             prompt.complete()
         elif not (view.before_handoff is not None and view.dialogs.just_answered):
-            if len(found) == 1 and is_command(before) and " " not in before and before != "/":
+            if prompt.unfinished:
                 prompt.complete()
             view.submit()
             view.dialogs.typed(READING)
@@ -67,8 +67,9 @@ def _bind_prompt(bindings: KeyBindings, view: View) -> None:
 
     @on("escape")
     def _(event: KeyPressEvent) -> None:
-        prompt.dismiss()
-        if view.before_handoff is not None:
+        if prompt.suggestions:
+            prompt.dismiss()
+        elif view.before_handoff is not None:
             view.end_brief()
         else:
             view.interrupt()
@@ -140,21 +141,35 @@ def _bind_question(bindings: KeyBindings, view: View) -> None:
     def offered(key: str) -> Condition:
         def check() -> bool:
             ours = dialogs.listening or (dialogs.just_answered and not view.prompt.buffer.text)
-            return ours and not view.field and dialogs.card is not None and key.lower() in dialogs.card.question.keys
+            ours = ours and not dialogs.pressed
+            return ours and not view.field and dialogs.card is not None and key in dialogs.card.question.keys
 
         return Condition(check)
 
     def answer(event: KeyPressEvent) -> None:
-        key, card = event.data.lower(), dialogs.card
+        key, card = event.data, dialogs.card
         if card is None or not dialogs.listening:
             dialogs.hold()
         elif key == "n":
             label = "No. Give the agent a reason, or just press Enter"
             view.ask_text(label, lambda reason: dialogs.answer(card, key, reason), card=card)
         else:
-            dialogs.answer(card, key)
+            dialogs.press(key)
+            dialogs.settle(now=key == "k")
 
-    for key in "ynawskYN":
+    @bindings.add(Keys.Any, filter=Condition(lambda: bool(dialogs.pressed)), eager=True)
+    def _(event: KeyPressEvent) -> None:
+        key = _name(event)
+        if len(key) == 1 and key != dialogs.pressed and not dialogs.is_due and not view.layers:
+            word, dialogs.pressed = dialogs.pressed + key, ""
+            view.prompt.buffer.insert_text(word)
+            return
+        repeated = key in (dialogs.pressed, "enter")
+        dialogs.settle(now=True)
+        if not repeated:
+            event.key_processor.feed(event.key_sequence[0], first=True)
+
+    for key in "ynawsk":
         bindings.add(key, filter=offered(key), eager=True)(answer)
     listening = Condition(lambda: dialogs.listening and not view.field)
     for key in _SCROLLING:
@@ -165,6 +180,7 @@ def _bind_question(bindings: KeyBindings, view: View) -> None:
 
 def _bind_field(bindings: KeyBindings, view: View) -> None:
     active = Condition(lambda: view.field is not None)
+    view.field_buffer.on_text_changed += lambda _: view.dialogs.typed(READING)
 
     @bindings.add("enter", filter=active)
     def _(event: KeyPressEvent) -> None:
@@ -187,6 +203,7 @@ def _name(event: KeyPressEvent) -> str:
     return "enter" if key == Keys.Enter else key.value if isinstance(key, Keys) else key
 
 
-def _suspend() -> None:
+def _suspend(resumed: Callable[[], None]) -> None:
     os.kill(0, signal.SIGTSTP)
     time.sleep(0.1)  # The signal goes to another thread, and this one must not take the terminal back before it acts.
+    resumed()

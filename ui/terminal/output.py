@@ -29,6 +29,10 @@ class Output(Vt100_Output):
             columns, rows = os.get_terminal_size(self.fileno())
             self.size = Size(rows or 24, columns or 80)
 
+    def erase_down(self) -> None:
+        # Not from the first column: in the top row, tmux and others take that for a clear, and save the stale rows.
+        self.write_raw("\x1b[K\x1b[C\x1b[J\r")
+
     def flush(self) -> None:
         if self.holding or not self._buffer:
             return

@@ -45,7 +45,7 @@ class Panel:
         tree = list(team.tree())
         place = next(index for index, (run, _) in enumerate(tree) if run is self._chosen)
         room = max(1, height - 2)
-        table = [[[(DIM, title)] for title in _TITLES]]
+        table: list[list[Line]] = [[[(DIM, title)] for title in _TITLES]]
         shown = [tree[index] for index in around(place, len(tree), room)]
         table += [_cells(run, depth) for run, depth in shown]
         sizes = [max(width_of(fit(row[column], 44)) for row in table) for column in range(len(_TITLES))]
@@ -60,8 +60,10 @@ class Panel:
         for (run, depth), row in zip(shown, table[1:], strict=True):
             chosen = len(lines) if run is self._chosen else chosen
             lines.append(_row(row, sizes, run is self._chosen))
-            if narrow and (notes := [piece for cell in row[_NOTES:] if cell for piece in ((PLAIN, "  "), *cell)]):
-                lines.append([(PLAIN, "  " * (depth + 1)), *notes])
+            worktree, taint = row[_NOTES:]
+            if narrow and (worktree or taint):
+                where = [(DIM, "worktree "), *worktree, (PLAIN, "  ")] if worktree else []
+                lines.append([(PLAIN, "  " * (depth + 2)), *where, *taint])
         title = [(BOLD, "Team"), (DIM, f" · {count(len(tree), 'agent')}, {len(team.working)} working")]
         rows = [lines[index] for index in around(chosen, len(lines), room)]
         return [rule(width, title), _row(table[0], sizes, False), *rows]

@@ -53,6 +53,14 @@ class Prompt:
     def suggestions(self) -> list[Suggestion]:
         return self._suggest(self.buffer.document.text_before_cursor) if self._suggesting else []
 
+    @property
+    def unfinished(self) -> bool:
+        """Whether Enter should take a suggestion: one was moved to, or the last word is only the start of one."""
+        before, found = self.buffer.document.text_before_cursor, self.suggestions
+        if not found or self.chosen is not None:
+            return bool(found)
+        return found[0].replaces > 0 and all(one.text != before[-one.replaces :] for one in found)
+
     def dismiss(self) -> None:
         self._suggesting = False
 

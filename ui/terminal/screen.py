@@ -58,7 +58,7 @@ class Screen:
         self.view = view = View(driver, history, lambda: max(10, output.size.columns - 1))
         self._frame = Frame([], [])
         self._timer: asyncio.TimerHandle | None = None
-        self._drawn_at = 0.0
+        self._drawn_at = self._composed_at = 0.0
         self.ready = threading.Event()
         """Set once the prompt is on the screen."""
         self._typing_rows = 1
@@ -78,7 +78,7 @@ class Screen:
             Layout(c.HSplit(parts, align=c.VerticalAlign.TOP, window_too_small=c.Window()), self._prompt),
             _STYLE,
             include_default_pygments_style=False,
-            key_bindings=key_bindings(view),
+            key_bindings=key_bindings(view, output.measure),
             erase_when_done=True,
             max_render_postpone_time=None,
             terminal_size_polling_interval=None,
@@ -87,7 +87,8 @@ class Screen:
             input=input,
             output=output,
         )
-        self._app.ttimeoutlen = self._app.timeoutlen = ESCAPE
+        # The two halves of Alt+key come in one read, so only the parser has to wait for what follows an Esc.
+        self._app.ttimeoutlen, self._app.timeoutlen = ESCAPE, 0.001
         self._app.key_processor.after_key_press += lambda _: self._focus()
 
     async def run(self) -> None:
@@ -167,7 +168,8 @@ class Screen:
 
     def _before(self, _: object) -> None:
         view, output = self.view, self._output
-        output.holding = True
+        output.holding, self._composed_at = True, time.monotonic()
+        view.dialogs.settle()
         self._focus()
         self._print()
         if view.bell:
@@ -188,15 +190,15 @@ class Screen:
         self._output.flush()
         self.ready.set()
         self._drawn_at = now = time.monotonic()
-        waits = [view.flashed[1] - now, view.dialogs.wait if view.dialogs.card else 0]
+        waits = [due - now for due in (view.flashed[1], view.dialogs.due) if due > self._composed_at]
         if view.transcript.unprinted or view.closing:
             waits.append(0.001)
         elif view.layers and view.team.working:
             waits.append(1)
         elif (view.status.job or view.team.working) and not view.dialogs.card:
             waits.append(TICK)
-        if soonest := min((wait for wait in waits if wait > 0), default=0):
-            self._draw_in(soonest)
+        if waits:
+            self._draw_in(min(waits))
 
     def _print(self) -> None:
         """Write finished lines where the live region was. It is drawn again below them, in the same frame."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import trio
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _SYNONYMS = {"/quit": "/exit", "/clear": "/new"}
 
 
-async def carry_out(driver: Driver, line: str) -> None:
+def carry_out(driver: Driver, line: str) -> None:
     if line.startswith("!"):
         return _shell(driver, line[1:].strip())
     name, rest = _split(line)
@@ -30,30 +30,34 @@ async def carry_out(driver: Driver, line: str) -> None:
         advice = f"Did you mean {nearest[0]}?" if nearest else "/help lists them."
         raise Problem(f"no command is called {name:.40}. {advice}")
     if name in _WITH_WORDS:
-        return await _WITH_WORDS[name](driver, rest)
+        return _WITH_WORDS[name](driver, rest)
     if rest:
         raise Problem(f"{name} takes nothing after it")
     return _BARE[name](driver)
 
 
-async def _instances(driver: Driver, words: str) -> None:
+def _instances(driver: Driver, words: str) -> None:
     session, (action, rest) = driver.session, _split(words)
     handle, text = _split(rest)
+
+    async def stop() -> None:
+        driver.say_ended(await session.stop(handle.lower()))
+
     match action.lower(), handle.lower(), text:
         case "", _, _:
             driver.say("\n".join(map(instance_line, session.instances())) or "No instance is open.")
         case "stop", "all", "" if not session.instances():
             driver.say("No instance is open.")
-        case "stop", handle, "" if handle:
-            driver.say_ended(await session.stop(handle))
-        case "tell", handle, text if text:
+        case "stop", _, "" if handle:
+            driver.spawn(stop)
+        case "tell", _, _ if text:
             if not session.tell(handle, text):
                 raise Problem(f"instance {handle} has already finished, and did not get it")
         case _:
             raise Problem("use /instances, /instances stop N, /instances stop all or /instances tell N TEXT")
 
 
-async def _why(driver: Driver, claim: str) -> None:
+def _why(driver: Driver, claim: str) -> None:
     from ivralo.ui.chain import chain_lines
 
     if not claim:
@@ -62,7 +66,7 @@ async def _why(driver: Driver, claim: str) -> None:
     driver.view(lambda view: view.transcript.outline(lines))
 
 
-async def _changeset(driver: Driver, word: str) -> None:
+def _changeset(driver: Driver, word: str) -> None:
     session, action = driver.session, word.lower() or "show"
 
     async def work() -> None:
@@ -74,19 +78,23 @@ async def _changeset(driver: Driver, word: str) -> None:
 
     if action not in ("show", "open", "accept", "discard"):
         raise Problem("use /changeset, /changeset open, /changeset accept or /changeset discard")
-    driver.begin("Reading the changeset", work)
+    driver.begin("Working on the changeset", work)
 
 
-async def _model(driver: Driver, model: str) -> None:
+def _model(driver: Driver, model: str) -> None:
     from ivralo.ui.terminal.choice import find_options
 
     if model:
         return driver.use_model(model)
     launch = driver.launch
     current = driver.session.model if launch.settings.model else None
-    options = await find_options(launch.home, launch.settings, current)
     title = f"The model is {current}" if current else "Choose a model; it is saved for next time"
-    return driver.view(lambda view: view.open(ModelMenu(view, title, options)))
+
+    async def offer() -> None:
+        options = await find_options(launch.home, launch.settings, current)
+        driver.view(lambda view: view.open(ModelMenu(view, title, options)))
+
+    return driver.spawn(offer)
 
 
 def _shell(driver: Driver, command: str) -> None:
@@ -133,7 +141,7 @@ def _split(text: str) -> tuple[str, str]:
     return first, rest
 
 
-_WITH_WORDS: dict[str, Callable[[Driver, str], Awaitable[None]]] = {
+_WITH_WORDS: dict[str, Callable[[Driver, str], None]] = {
     "/instances": _instances,
     "/why": _why,
     "/changeset": _changeset,

@@ -39,6 +39,8 @@ def call_line(start: Line, tool: str, subject: str, status: str | None, summary:
         outcome = [(DIM, " → "), (DIM, summary) if status == "ok" else (status_style(status), f"{status}: {summary}")]
     head = [*start, (BOLD, tool), (PLAIN, f" {subject}" if subject else "")]
     head_room = max(width - width_of(fit(outcome, width)), width_of(fit(head[:-1], width)) + 20, width * 3 // 5)
+    if status == "ok" and width_of(fit(head, width)) <= width - 8:
+        head_room = width
     return fit([*fit(head, head_room), *outcome], width)
 
 

@@ -94,6 +94,7 @@ class Transcript:
 
     def greet(self, folder: Path) -> None:
         place = f"~/{folder.relative_to(Path.home())}" if Path.home() in folder.parents else str(folder)
+        place = place if len(place) <= (room := self._width() - 20) else "…" + place[len(place) - room + 1 :]
         self._last = "greeting"
         self.put("greeting", wrap([(f"{ACCENT} {BOLD}", "ivralo"), (DIM, f" in {place} · /help")], self._width()))
 
@@ -134,7 +135,8 @@ class Transcript:
             self._step(step, status_style(report.status))
         self.put("step", [fit([*BRANCH, *fold_line(run, report)], self._width())])
         notes = [report.reason] if report.status in ("failed", "limit") else []
-        for note in notes + [line for line in report.text.split("\n") if line.startswith(("Conflicts:", "Worktree k"))]:
+        notes += [line for line in report.text.split("\n") if line.startswith(("Conflicts:", "Worktree kept:"))]
+        for note in notes:
             self.put("step", wrap([(WARN, clip(note, 1000))], self._width(), [*INDENT, *INDENT]))
 
     def _result(self, call: e.CallEnded) -> Iterator[Line]:

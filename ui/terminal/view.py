@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Protocol
 from attrs import frozen
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
+from prompt_toolkit.filters import is_searching
 
 from ivralo.actors import events as e
+from ivralo.actors.record import total
 from ivralo.runtime.text import count
 from ivralo.ui.terminal.activity import Status
 from ivralo.ui.terminal.browser import Browser
@@ -64,7 +66,7 @@ class View:
         self.status = Status()
         self.transcript = Transcript(width)
         self.prompt = Prompt(history, self._suggest)
-        self.dialogs = Dialogs(lambda: not self.prompt.buffer.text)
+        self.dialogs = Dialogs(lambda: bool(self.layers) or not (self.prompt.buffer.text or is_searching()))
         self.layers: list[Layer] = []
         self.field: Field | None = None
         self.field_buffer = Buffer(multiline=False)
@@ -72,7 +74,7 @@ class View:
         """While a brief is being edited: what was in the prompt before."""
         self.model = ""
         self.window: tuple[int, int | None] = 0, None
-        self.files: Sequence[str] = ()
+        self.files: tuple[str, ...] = ()
         self.flashed = "", 0.0
         self.bell = False
         self.closing = False
@@ -90,10 +92,16 @@ class View:
         self.recall(past[:start])
         for event in past[start:]:
             self.transcript.show(event, self.team.main, self.team.apply(event))
+            if isinstance(event, e.Replied | e.Compacted):
+                self.window = total(event.usage) if isinstance(event, e.Replied) else 0, None
+        self.team.tokens = sum(event.summary.tokens for event in past if isinstance(event, e.TurnEnded))
 
     def recall(self, events: Sequence[e.Event]) -> None:
+        """Learn of earlier work, whose tokens are already counted."""
+        counted = self.team.tokens
         for event in events:
             self.team.apply(event)
+        self.team.tokens = counted
 
     def apply(self, event: e.Event) -> None:
         step = self.team.apply(event)
@@ -112,7 +120,7 @@ class View:
             case e.Heard(origin="user") if run is self.team.main and event.text in self.status.unread:
                 self.status.unread.remove(event.text)
             case e.Reported():
-                self.dialogs.withdraw(-1)
+                self.dialogs.withdraw(None)
                 awaited = run.fate or self.team.main.working or run.who.parent != self.team.main.who.run
                 if run.who.kind == "instance" and not awaited:
                     self.bell = True
@@ -130,7 +138,7 @@ class View:
     def set_window(self, window: tuple[int, int | None]) -> None:
         self.window = window
 
-    def set_files(self, files: Sequence[str]) -> None:
+    def set_files(self, files: tuple[str, ...]) -> None:
         self.files = files
 
     def show_diff(self, text: str) -> None:
@@ -150,7 +158,8 @@ class View:
     def edit_brief(self, brief: str) -> None:
         self.before_handoff = self.prompt.buffer.text
         self.prompt.set(visible(brief), 0)
-        self.dialogs.hold()
+        if self.before_handoff:
+            self.dialogs.hold()  # An Enter that comes now was meant for that text.
 
     def end_brief(self) -> None:
         self.prompt.set(self.before_handoff or "")

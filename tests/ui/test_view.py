@@ -1,0 +1,134 @@
+"""The live region and the dialog's timing, on a clock that the test moves."""
+
+import time
+
+import pytest
+
+from ivralo.actors import events as e
+from ivralo.ui.terminal.dialog import ALONE, READING, TYPING
+from ivralo.ui.terminal.frame import compose
+from ivralo.ui.terminal.lines import width_of
+from ivralo.ui.terminal.panel import Panel
+from ivralo.ui.terminal.view import View
+
+
+class Orders(list):
+    def __call__(self, order):
+        order(self)
+
+    def answer(self, *arguments):
+        self.append(arguments)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [1000.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    return now
+
+
+@pytest.fixture
+def view(tmp_path):
+    view = View(Orders(), tmp_path / "history", lambda: 79)
+    view.begin("main", [])
+    view.set_job("Working")
+    return view
+
+
+def ask(view, number, heading="main agent"):
+    keys = {"y": "yes", "n": "no", "a": "yes to all edits for the session", "w": "yes to all in this worktree"}
+    question = e.Question(number, "command", heading, "漢 " * 200, "run_command x", "x\n" * 99, "bash", keys)
+    view.apply(e.Asked("main", question))
+
+
+def open_instances(view, number):
+    for handle in range(1, number + 1):
+        run = f"run{handle}"
+        view.apply(e.CallStarted("main", run, "run_instance", "reader: dig"))
+        view.apply(e.RunStarted(run, "instance", "reader", f"Reader instance {handle}", "main", handle))
+        view.apply(e.TaskStarted(run, "dig", run))
+        view.apply(e.CallStarted(run, "call", "read_file", "a.py"))
+
+
+def shown(view, width=79, height=21):
+    frame = compose(view, width, height)
+    lines = [*frame.above, *frame.below]
+    assert len(lines) <= height and all(width_of(line) <= width for line in lines)
+    return "\n".join("".join(text for _, text in line) for line in lines)
+
+
+@pytest.mark.parametrize("width", [10, 39, 79, 139])
+def test_the_live_region_always_fits(view, width):
+    open_instances(view, 32)
+    view.apply(e.Streamed("main", "word " * 700))
+    changes = [
+        lambda: view.apply(e.Retrying("run1", "slow down " * 99, 9)),
+        lambda: ask(view, 1, "Reader instance 2, opened by " * 9),
+        lambda: view.layers.append(Panel(view)),
+        lambda: view.ask_text("Tell", print),
+        lambda: view.open_transcript("main", [e.Heard("main", "line\n" * 99, "user")] * 50),
+    ]
+    for change in changes:
+        change()
+        for height in (2, 3, 5, 9, 21, 37):
+            assert shown(view, width, height)
+
+
+def test_many_instances_get_a_row_each_as_far_as_there_is_room(view):
+    open_instances(view, 32)
+    assert "Reader instance 1 › read_file a.py" in shown(view) and "and 21 more" in shown(view)
+    view.layers.append(panel := Panel(view))
+    for _ in range(4):
+        panel.press("pagedown")
+    assert "› └ Reader instance 32" in shown(view)
+
+
+def test_a_download_has_a_bar(view):
+    view.apply(e.Preparing("main", "Downloading the model", 1, 4))
+    assert "━" * 6 + "─" * 18 + "  25% Downloading the model" in shown(view)
+    view.apply(e.Waiting("main", "the model"))
+    assert "Downloading" not in shown(view)
+
+
+def test_a_question_takes_keys_only_after_it_has_been_seen(view, clock):
+    dialogs = view.dialogs
+    ask(view, 1)
+    ask(view, 2)
+    clock[0] += 60
+    assert not dialogs.listening
+    shown(view)
+    assert not dialogs.listening
+    clock[0] += READING
+    assert dialogs.listening
+    dialogs.typed()
+    clock[0] += TYPING / 2
+    assert not dialogs.listening
+    clock[0] += TYPING / 2
+    assert dialogs.listening
+
+
+def test_a_key_for_a_withdrawn_question_never_answers_the_next(view, clock):
+    ask(view, 1)
+    ask(view, 2)
+    shown(view)
+    clock[0] += READING
+    view.dialogs.press("y")
+    view.apply(e.Settled("main", 1, None))
+    shown(view)
+    assert not view.dialogs.listening
+    clock[0] += READING
+    view.dialogs.settle()
+    assert view.driver == []
+    view.dialogs.press("a")
+    clock[0] += ALONE
+    view.dialogs.settle()
+    assert view.driver == [(2, "a", "")]
+
+
+def test_the_end_of_a_long_turn_rings_the_bell(view, clock):
+    view.set_job("")
+    assert not view.bell
+    view.set_job("Working")
+    clock[0] += 11
+    view.set_job("")
+    assert view.bell
