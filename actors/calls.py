@@ -1,8 +1,9 @@
 """Carrying out the calls of one reply. Each gets exactly one result, however it ends."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 
 import trio
 from attrs import Factory, define
@@ -11,12 +12,15 @@ from ivralo.actors.agent import Agent
 from ivralo.actors.events import CallEnded, CallStarted, CallStatus
 from ivralo.actors.gate import Unattended, admit, check_held
 from ivralo.actors.taint import addresses_in
-from ivralo.actors.tools.base import Effect, Outcome, Tool
+from ivralo.actors.tools.base import Effect, Later, Outcome, Tool
 from ivralo.runtime.errors import Problem, Refusal, explain, sole
 from ivralo.runtime.models.messages import Call
 from ivralo.runtime.text import clip, one_line
 
 _EXCLUSIVE = (Effect.EDIT, Effect.RUN, Effect.GIT)
+_UNFINISHED = Outcome("Stopped before it finished. It may have taken effect in part.", "it did not finish")
+_CALLS_IN_ONE_GO = 64
+"""Yielding after each would cost a round of every busy agent; never yielding would delay a stop."""
 
 
 @define
@@ -27,17 +31,19 @@ class Step:
     tool: Tool | Problem
     batch: list["Step"]
     """All the calls of its reply."""
-    placed: trio.Event = Factory(trio.Event)
-    """Set when the next call may start."""
     ended: trio.Event = Factory(trio.Event)
 
     @property
     def effect(self) -> Effect:
         return self.tool.effect if isinstance(self.tool, Tool) else Effect.NONE
 
+    @property
+    def holds_up_the_rest(self) -> bool:
+        return self.effect in (*_EXCLUSIVE, Effect.OPEN) or (isinstance(self.tool, Tool) and self.tool.nests)
+
 
 current_step: ContextVar[Step] = ContextVar("current_step")
-"""For the tools that set another agent to work: they need their call's id, and let the next call start early."""
+"""For the tools that set another agent to work: they need their call's id, and the calls beside it."""
 
 
 async def run_calls(agent: Agent, calls: Sequence[Call]) -> None:
@@ -52,14 +58,18 @@ async def run_calls(agent: Agent, calls: Sequence[Call]) -> None:
     reads: list[Step] = []
     try:
         async with trio.open_nursery() as nursery:
-            for step in steps:
+            for number, step in enumerate(steps, 1):
                 while step.effect in _EXCLUSIVE and reads:
                     await reads.pop().ended.wait()
-                nursery.start_soon(_run_step, agent, step, _begin(agent, step))
+                run = partial(_run_step, agent, step, _begin(agent, step), nursery, partial(_attempt, agent, step))
+                if step.holds_up_the_rest or number == len(steps):
+                    await run()
+                else:
+                    nursery.start_soon(run)
                 if step.effect is Effect.READ:
                     reads.append(step)
-                elif step.effect in (*_EXCLUSIVE, Effect.OPEN) or (isinstance(step.tool, Tool) and step.tool.nests):
-                    await step.placed.wait()
+                if number % _CALLS_IN_ONE_GO == 0:
+                    await trio.lowlevel.checkpoint()
     finally:
         answer_the_rest(agent, "the work was stopped before this call began")
 
@@ -71,11 +81,22 @@ def answer_the_rest(agent: Agent, why: str) -> None:
 
 async def carry_out(agent: Agent, tool: Tool) -> Outcome:
     await admit(agent, tool)
-    return await perform(agent, tool)
+    result = await _perform(agent, tool)
+    return result if isinstance(result, Outcome) else await result()
 
 
-async def perform(agent: Agent, tool: Tool) -> Outcome:
-    """Run a call that is already allowed."""
+async def _attempt(agent: Agent, step: Step) -> Outcome | Later:
+    if isinstance(step.tool, Problem):
+        raise step.tool
+    await trio.lowlevel.checkpoint_if_cancelled()
+    current_step.set(step)
+    await admit(agent, step.tool)
+    return await _perform(agent, step.tool)
+
+
+async def _perform(agent: Agent, tool: Tool) -> Outcome | Later:
+    if tool.reads:
+        agent.absorb(frozenset({tool.reads}))
     if tool.effect not in _EXCLUSIVE:
         return await tool.run(agent)
     agent.wait_on(tool.name)
@@ -113,22 +134,19 @@ def _begin(agent: Agent, step: Step) -> CallStarted:
     return started
 
 
-async def _run_step(agent: Agent, step: Step, started: CallStarted) -> None:
-    current_step.set(step)
+async def _run_step(
+    agent: Agent,
+    step: Step,
+    started: CallStarted,
+    nursery: trio.Nursery,
+    work: Callable[[], Awaitable[Outcome | Later]],
+) -> None:
     status: CallStatus = "stopped"
-    outcome = Outcome("Stopped before it finished. It may have taken effect in part.", "it did not finish")
+    outcome: Outcome | Later = _UNFINISHED
     would_change = ""
     try:
-        if isinstance(step.tool, Problem):
-            raise step.tool
-        await trio.lowlevel.checkpoint_if_cancelled()
-        await admit(agent, step.tool)
-        if step.effect not in (*_EXCLUSIVE, Effect.OPEN):
-            step.placed.set()
-        if step.tool.reads:
-            agent.absorb(frozenset({step.tool.reads}))
-        outcome = await perform(agent, step.tool)
-        status = "error" if outcome.failed else "ok"
+        outcome = await work()
+        status = "error" if isinstance(outcome, Outcome) and outcome.failed else "ok"
     except* Exception as errors:
         error, message = sole(errors), explain(errors)
         status = "refused" if isinstance(error, Refusal) else "error"
@@ -136,9 +154,11 @@ async def _run_step(agent: Agent, step: Step, started: CallStarted) -> None:
         would_change = error.would_change if isinstance(error, Unattended) else ""
     finally:
         # No checkpoint since the tool returned: a report that it collected cannot be lost on the way.
-        _end(agent, started, status, outcome, would_change)
-        step.placed.set()
-        step.ended.set()
+        if isinstance(outcome, Outcome):
+            _end(agent, started, status, outcome, would_change)
+            step.ended.set()
+        else:
+            nursery.start_soon(_run_step, agent, step, started, nursery, outcome)
 
 
 def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcome, would_change: str) -> None:

@@ -6,6 +6,7 @@ Either method raises `Problem` to give the model an error.
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
@@ -70,6 +71,10 @@ class Outcome:
     """The run whose report this is."""
 
 
+Later = Callable[[], Awaitable[Outcome]]
+"""The rest of a call that has taken its place in the order and now only waits, so that the next may start."""
+
+
 class Tool:
     """The subclass's docstring is its description for the model. Keep it short: every request carries it."""
 
@@ -105,7 +110,7 @@ class Tool:
     async def intent(self, agent: Agent) -> Intent:
         return Intent()
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, agent: Agent) -> Outcome | Later:
         raise NotImplementedError
 
 

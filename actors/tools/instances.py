@@ -1,5 +1,6 @@
 """Opening, collecting, telling and closing instances."""
 
+from functools import partial
 from typing import ClassVar
 
 from attrs import frozen
@@ -12,7 +13,7 @@ from ivralo.actors.handles import Handle
 from ivralo.actors.instance import Job, needs_worktree, open_instance
 from ivralo.actors.presets.preset import Preset
 from ivralo.actors.report import fit_report
-from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
+from ivralo.actors.tools.base import Effect, Intent, Later, Outcome, Tool, argument
 from ivralo.actors.tools.schema import with_choices
 from ivralo.runtime.actor import Stop
 from ivralo.runtime.errors import Problem, Refusal
@@ -61,7 +62,7 @@ class RunInstance(_InstanceTool):
             raise Problem(f"paths takes at most {MOST_PATHS} entries; name their folders instead")
         return Intent(self.brief, lift=held.lifted, opens_instance=True)
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, agent: Agent) -> Outcome | Later:
         step, preset, plan = current_step.get(), agent.world.library.specialist(self.specialist), None
         held = narrow(preset, agent.grants, liftable(agent, preset))
         if needs_worktree(agent, held):
@@ -69,9 +70,8 @@ class RunInstance(_InstanceTool):
 
             plan = await plan_worktree(agent, "instance")
         handle = open_instance(agent, preset, held, Job(self.brief, step.call.id, agent.judged, self.paths, plan))
-        step.placed.set()
         if self.wait:
-            return await _collect(agent, handle, wait=True)
+            return _collect(agent, handle, wait=True)
         text = f"Opened {handle.who.label}. Its handle is {handle.number}. {plan.note if plan else ''}"
         return Outcome(text.rstrip(), f"opened instance {handle.number}")
 
@@ -88,10 +88,13 @@ class InstanceReport(_InstanceTool):
     def subject(self) -> str:
         return str(self.handle)
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, agent: Agent) -> Outcome | Later:
+        if str(self.handle).strip().lower() == "any":
+            return partial(self._next_to_finish, agent)
+        return _collect(agent, agent.handles.find(self.handle), self.wait)
+
+    async def _next_to_finish(self, agent: Agent) -> Outcome:
         handles = agent.handles
-        if str(self.handle).strip().lower() != "any":
-            return await _collect(agent, handles.find(self.handle), self.wait)
         if self.wait:
             agent.wait_on("any instance")
             with agent.actor.mailbox.until(Tell):
@@ -135,12 +138,16 @@ class CloseInstance(_InstanceTool):
     def subject(self) -> str:
         return str(self.handle)
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, agent: Agent) -> Later:
         handle = agent.handles.find(self.handle)
         if handle.task:
             handle.task.stop(Stop(agent.name))
-        await handle.wait()
-        return _take(agent, handle, f"closed by {agent.name}")
+
+        async def once_stopped() -> Outcome:
+            await handle.wait()
+            return _take(agent, handle, f"closed by {agent.name}")
+
+        return once_stopped
 
 
 def liftable(opener: Agent, preset: Preset) -> Grants:
@@ -165,12 +172,17 @@ def _can_open(agent: Agent, preset: Preset) -> bool:
     return True
 
 
-async def _collect(agent: Agent, handle: Handle, wait: bool) -> Outcome:
-    if wait and handle.task:
+def _collect(agent: Agent, handle: Handle, wait: bool) -> Outcome | Later:
+    def as_it_stands() -> Outcome:
+        return _still_working(handle) if handle.task else _take(agent, handle)
+
+    async def once_reported() -> Outcome:
         agent.wait_on(f"instance {handle.number}")
         with agent.actor.mailbox.until(Tell):
             await handle.wait()
-    return _still_working(handle) if handle.task else _take(agent, handle)
+        return as_it_stands()
+
+    return once_reported if wait and handle.task else as_it_stands()
 
 
 def _still_working(*handles: Handle) -> Outcome:

@@ -1,6 +1,7 @@
 """Delegating to members, and asking colleagues."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar
 
 import trio
@@ -13,7 +14,7 @@ from ivralo.actors.grants import ACCOUNT_READS, Narrowed, colleague_grants, narr
 from ivralo.actors.instance import Job, start
 from ivralo.actors.life import introduce
 from ivralo.actors.resident import assign, member_of
-from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
+from ivralo.actors.tools.base import Effect, Intent, Later, Outcome, Tool, argument
 from ivralo.actors.tools.instances import as_outcome, liftable, require_text
 from ivralo.actors.tools.schema import with_choices
 from ivralo.runtime.actor import Stop, Task
@@ -50,7 +51,7 @@ class Delegate(_TeamTool):
         require_text(self.task, "task")
         return Intent(self.task, lift=liftable(agent, preset), opens_instance=self._is_parallel(agent))
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, agent: Agent) -> Later:
         step, preset, world = current_step.get(), agent.world.library.specialist(self.member), agent.world
         if self._is_parallel(agent):
             from ivralo.actors.coder import plan_worktree
@@ -62,11 +63,11 @@ class Delegate(_TeamTool):
                 agent, preset, narrow(preset, agent.grants), "coder", f"{preset.name} coder {world.coders}"
             )
             start(worker, Job(self.task, step.call.id, agent.judged, plan=plan))
-            return await _await_report(agent, worker, worker.actor)
+            return partial(_await_report, agent, worker, worker.actor)
         worker = member_of(agent, preset)
         task: Task[Reported] = Task(worker.actor)
         assign(worker, Assignment(self.task, agent.budget, task, step.call.id, agent.judged))
-        return await _await_report(agent, worker, task)
+        return partial(_await_report, agent, worker, task)
 
     def _is_parallel(self, agent: Agent) -> bool:
         tools = (step.tool for step in current_step.get().batch)
@@ -97,18 +98,17 @@ class AskMember(_TeamTool):
         require_text(self.question, "question")
         return Intent(self.question, lift=preset.grants & ACCOUNT_READS)
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, agent: Agent) -> Later:
         preset = agent.world.library.specialist(self.member)
         grants = colleague_grants(preset)
         held = Narrowed(grants, preset.grants - grants, grants & ACCOUNT_READS)
         colleague = introduce(agent, preset, held, "colleague", preset.name)
         start(colleague, Job(self.question, current_step.get().call.id, agent.judged))
-        return await _await_report(agent, colleague, colleague.actor)
+        return partial(_await_report, agent, colleague, colleague.actor)
 
 
 async def _await_report(agent: Agent, worker: Agent, task: Task[Reported]) -> Outcome:
     """The work has no handle, so it belongs to the call and stops with it."""
-    current_step.get().placed.set()
     agent.wait_on(worker.name)
     try:
         report = await task.collect()
