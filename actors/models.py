@@ -41,7 +41,6 @@ class Models:
                 world.emit(Preparing(world.session, step.step, step.done, step.total))
 
             endpoint = world.settings.endpoint(name)
-            providers.check(name, endpoint)
             return await world.resources.get(name, lambda: providers.open_model(name, endpoint, world.home, progress))
         return self._open[name]
 

@@ -1,5 +1,7 @@
 """The `ivralo` command. Each subcommand is a file in `commands`, imported only when it is used."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -51,6 +53,9 @@ def cli(
 
 
 def main() -> None:
+    # At the usual 700, the collector walks the modules again and again while they load, and all of them at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
