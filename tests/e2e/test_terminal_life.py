@@ -172,7 +172,9 @@ def test_leaving_the_first_choice_saves_nothing(workspace, home):
     with open_terminal(workspace, ready="Choose a model") as terminal:
         terminal.press(ESC)
         terminal.see(IDLE)
-        terminal.press(CTRL_D)
+        terminal.send("hello")
+        terminal.see("Choose a model")
+        terminal.press(CTRL_C)
         assert terminal.wait_for_exit() == 0
         terminal.check_restored()
     assert not (home / "config.toml").exists()

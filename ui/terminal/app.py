@@ -27,6 +27,7 @@ def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume
     import asyncio
 
     from ivralo.ui.terminal.input import Input
+    from ivralo.ui.terminal.menu import ModelMenu
     from ivralo.ui.terminal.output import Output
     from ivralo.ui.terminal.screen import Screen
 
@@ -34,6 +35,9 @@ def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume
     driver: Post[Driver] = Post()
     screen = Screen(Input(sys.stdin), Output(sys.stdout), home / "history", view, driver)
     screen.view.transcript.greet(folder)
+    if settings.model is None:
+        # No prompt yet: the Enter after a hasty message would choose a model, and so a download or a bill.
+        screen.view.open(ModelMenu(screen.view, "Looking for models", ()))
     failures: list[BaseException] = []
 
     def draw() -> None:

@@ -125,7 +125,9 @@ def _bind_layers(bindings: KeyBindings, view: View) -> None:
     @bindings.add(Keys.Any, filter=Condition(lambda: bool(view.layers) and not view.field), eager=True)
     def _(event: KeyPressEvent) -> None:
         key, top = _name(event), view.layers[-1]
-        if key in ("escape", "q", "left", "c-c") and view.dialogs.card and view.dialogs.card.question.id == OWN:
+        if key in ("c-c", "c-d") and not view.model:
+            view.driver(lambda driver: driver.quit())
+        elif key in ("escape", "q", "left", "c-c") and view.dialogs.card and view.dialogs.card.question.id == OWN:
             view.dialogs.withdraw(OWN)
         elif key in ("escape", "q", "c-c") or (key in ("left", "c-o") and isinstance(top, Browser)):
             view.layers.pop()

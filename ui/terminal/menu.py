@@ -21,25 +21,27 @@ class Option:
 
 
 class ModelMenu:
-    keys = hints(("↑↓", "choose"), ("Enter", "use it"), ("e", "edit its name"), ("Esc", "close"))
+    keys = hints(("↑↓", "choose"), ("Enter", "use it"), ("Tab", "edit its name"), ("Esc", "close"))
 
     def __init__(self, view: View, title: str, options: Sequence[Option]) -> None:
         self._view, self._title, self._options = view, title, options
         self._chosen = 0
 
     def press(self, key: str) -> None:
+        if not self._options:
+            return
         if key.isdecimal() and 0 < int(key) <= len(self._options):
             self._chosen = int(key) - 1
         self._chosen = (self._chosen + {"up": -1, "down": 1}.get(key, 0)) % len(self._options)
         model = self._options[self._chosen].model
-        if key == "e" or (key == "enter" and model[-1:] in ":"):
+        if key == "c-i" or (key == "enter" and model[-1:] in ":"):
             self._view.ask_text("Model, as PROVIDER:NAME", self._use, model)
         elif key == "enter":
             self._use(model)
 
     def lines(self, width: int, height: int) -> list[Line]:
-        names = [option.model + "…" * (option.model[-1:] in ":") for option in self._options]
-        size = min(width // 2, max(map(len, names)))
+        names = [(option.model or "other") + "…" * (option.model[-1:] in ":") for option in self._options]
+        size = min(width // 2, max(map(len, names), default=0))
         lines, chosen = list[Line](), 0
         for index, (name, option) in enumerate(zip(names, self._options, strict=True)):
             style = f"{ACCENT} {BOLD}" if index == self._chosen else PLAIN

@@ -1,5 +1,6 @@
 """What stays in the terminal's scrollback."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -19,6 +20,8 @@ DIFF_ROWS = 24
 OUTPUT_ROWS = 4
 ECHOED = 2000
 BRANCH: Line = [(DIM, "  └ ")]
+
+_EXIT_CODE = re.compile(r"\[Exit code \d+\.\]\s*\Z")
 
 
 class Transcript:
@@ -147,7 +150,7 @@ class Transcript:
             if next(rows, None):
                 yield [(DIM, "     … Ctrl+O shows the rest")]
         elif call.tool in ("run_command", "run_python") and call.status in ("ok", "error"):
-            yield from output_lines(call.text, width)
+            yield from output_lines(_EXIT_CODE.sub("", call.text[-4000:]), width)
 
 
 def output_lines(text: str, width: int) -> list[Line]:
