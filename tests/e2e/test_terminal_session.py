@@ -233,7 +233,7 @@ def test_a_huge_paste_wide_characters_and_escapes_leave_the_screen_intact(worksp
         terminal.paste(paste)
         terminal.see("› summarise [paste 1: 52,429 lines, 1,048,580 characters]")
         terminal.press(ENTER)
-        terminal.answer("y", r"\x1b[2J\x1b]0;title")
+        terminal.answer("y", r"\x1b[2J\x1b]0;title", "3 + " + "漢字🙂" * 11 + "漢字\n")
         terminal.see(IDLE, "Changed: b.txt")
         answer = terminal.text.rpartition("Vec<T> end\n\n  Changed")[0].rpartition("Vec<T> end")[2]
         assert r"\x1b[2J\x1b]0;title\x07\x9b31m red\rover \u202eevil \u202e" in answer

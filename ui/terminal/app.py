@@ -1,5 +1,6 @@
 """The interactive session. Trio runs in the main thread, and prompt_toolkit in a second one."""
 
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 SWITCH_SECONDS = 0.001
 """The screen's thread waits this long for a busy Trio thread after each system call."""
+YOUNG_OBJECTS = 2000
 
 
 def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume: str | None) -> int:
@@ -61,6 +63,10 @@ def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume
         # The prompt takes typing while the rest is imported.
         from ivralo.ui.terminal.driver import Launch, drive
 
+        # Every frame leaves cyclic garbage, and a key waits while that is collected: so little at a time, and never
+        # the modules again.
+        gc.freeze()
+        gc.set_threshold(YOUNG_OBJECTS, 2, 10)
         launch = Launch(folder, home, settings, model, allow, resume)
         code = drive(launch, view, driver, signals, lambda: view(lambda _: screen.resize()))
     finally:

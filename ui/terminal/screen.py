@@ -14,16 +14,17 @@ from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.input import Input
 from prompt_toolkit.layout import containers as c
-from prompt_toolkit.layout.controls import BufferControl, SearchBufferControl, UIContent, UIControl
+from prompt_toolkit.layout.controls import BufferControl, SearchBufferControl
 from prompt_toolkit.layout.layout import Layout
 from prompt_toolkit.layout.processors import AfterInput, BeforeInput, HighlightIncrementalSearchProcessor, TabsProcessor
 from prompt_toolkit.styles import Style
 
 from ivralo.ui.terminal.frame import Frame, compose, placeholder
 from ivralo.ui.terminal.keys import key_bindings
-from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, Line, width_of
+from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, width_of
 from ivralo.ui.terminal.output import Output, rewraps
 from ivralo.ui.terminal.post import Post
+from ivralo.ui.terminal.rows import Rows
 from ivralo.ui.terminal.view import View
 from ivralo.ui.text import visible
 
@@ -40,15 +41,6 @@ ESCAPE = 0.025
 _STYLE = Style.from_dict(
     {"incsearch.current": "reverse", "incsearch": "", "control-character": DIM, "tab": "noinherit"}
 )
-
-
-class _Rows(UIControl):
-    def __init__(self, rows: Callable[[], list[Line]]) -> None:
-        self.rows = rows
-
-    def create_content(self, width: int, height: int) -> UIContent:
-        rows = self.rows()
-        return UIContent(lambda index: list(rows[index]), len(rows))
 
 
 class Screen:
@@ -68,11 +60,11 @@ class Screen:
         self._field = self._editor(view.field_buffer, [])
         searching = Condition(lambda: self._app.layout.is_searching)
         parts = [
-            _window(lambda: self._frame.above),
+            Rows(lambda: self._frame.above),
             c.ConditionalContainer(self._prompt, Condition(lambda: self._editing is self._prompt)),
             c.ConditionalContainer(self._field, Condition(lambda: self._editing is self._field)),
             c.ConditionalContainer(c.Window(self._search, height=1), searching),
-            _window(lambda: self._frame.below),
+            Rows(lambda: self._frame.below),
         ]
         self._app: Application[None] = Application(
             Layout(c.HSplit(parts, align=c.VerticalAlign.TOP, window_too_small=c.Window()), self._prompt),
@@ -214,10 +206,6 @@ class Screen:
                 output.write(visible(text))
             output.reset_attributes()
             output.write_raw("\r\n")
-
-
-def _window(rows: Callable[[], list[Line]]) -> c.Window:
-    return c.Window(_Rows(rows), height=lambda: len(rows()))
 
 
 _attributes = functools.cache(_STYLE.get_attrs_for_style_str)
