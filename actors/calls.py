@@ -1,6 +1,7 @@
 """Carrying out the calls of one reply. Each gets exactly one result, however it ends."""
 
 import json
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -10,11 +11,11 @@ from attrs import Factory, define
 
 from ivralo.actors.agent import Agent
 from ivralo.actors.events import CallEnded, CallStarted, CallStatus
-from ivralo.actors.gate import Unattended, admit, check_held
+from ivralo.actors.gate import Unattended, admit, why_not_held
 from ivralo.actors.taint import addresses_in
 from ivralo.actors.tools.base import Effect, Later, Outcome, Tool
 from ivralo.runtime.errors import Problem, Refusal, explain, sole
-from ivralo.runtime.models.messages import Call
+from ivralo.runtime.models.messages import Call, Json
 from ivralo.runtime.text import clip, one_line
 
 _EXCLUSIVE = (Effect.EDIT, Effect.RUN, Effect.GIT)
@@ -56,16 +57,25 @@ async def run_calls(agent: Agent, calls: Sequence[Call]) -> None:
         tool = _parse(agent, call) if index < left else Refusal(f"the call_limit of {most} is reached")
         steps.append(Step(call, tool, steps))
     reads: list[Step] = []
+    queued: deque[Callable[[], Awaitable[None]]] = deque()
+
+    async def run_next() -> None:
+        # Trio runs new tasks in either order, so each takes the call whose turn it is.
+        await queued.popleft()()
+
     try:
         async with trio.open_nursery() as nursery:
             for number, step in enumerate(steps, 1):
                 while step.effect in _EXCLUSIVE and reads:
                     await reads.pop().ended.wait()
+                while step.holds_up_the_rest and queued:
+                    await trio.lowlevel.checkpoint()
                 run = partial(_run_step, agent, step, _begin(agent, step), nursery, partial(_attempt, agent, step))
-                if step.holds_up_the_rest or number == len(steps):
+                if step.holds_up_the_rest or len(steps) == 1:
                     await run()
                 else:
-                    nursery.start_soon(run)
+                    queued.append(run)
+                    nursery.start_soon(run_next)
                 if step.effect is Effect.READ:
                     reads.append(step)
                 if number % _CALLS_IN_ONE_GO == 0:
@@ -108,23 +118,25 @@ async def _perform(agent: Agent, tool: Tool) -> Outcome | Later:
 
 
 def _parse(agent: Agent, call: Call) -> Tool | Problem:
-    offered = {spec.name: spec for spec in agent.opening.tools} if agent.opening else {}
     if (tool := agent.world.library.tools.get(call.name)) is None:
+        offered = [spec.name for spec in agent.opening.tools] if agent.opening else []
         return Problem(f"no tool is called {call.name!r:.70}. Use one of: {', '.join(offered)}")
     try:
-        try:
-            arguments = json.loads(call.arguments.strip() or "{}", strict=False)
-        except (ValueError, RecursionError) as error:
-            raise Problem(f"the arguments are not valid JSON ({error})") from None
-        if not isinstance(arguments, dict):
-            raise Problem("the arguments must be a JSON object")
-        return tool.parse(arguments)
+        return tool.parse(_arguments(call))
     except Problem as problem:
-        try:
-            check_held(agent, tool)
-        except Refusal as refusal:
-            return refusal
+        if reason := why_not_held(agent, tool):
+            return Refusal(reason)
         return Problem(f"{problem}. Call {call.name}({', '.join(tool.spec(agent).parameters.get('properties', ()))})")
+
+
+def _arguments(call: Call) -> Json:
+    try:
+        arguments = json.loads(call.arguments.strip() or "{}", strict=False)
+    except (ValueError, RecursionError) as error:
+        raise Problem(f"the arguments are not valid JSON ({error})") from None
+    if not isinstance(arguments, dict):
+        raise Problem("the arguments must be a JSON object")
+    return arguments
 
 
 def _begin(agent: Agent, step: Step) -> CallStarted:

@@ -45,14 +45,10 @@ def why_not_held(agent: Agent, tool: type[Tool]) -> str:
     return ""
 
 
-def check_held(agent: Agent, tool: type[Tool]) -> None:
-    if reason := why_not_held(agent, tool):
-        raise Refusal(reason)
-
-
 async def admit(agent: Agent, tool: Tool) -> None:
     """Return only if the call may be carried out."""
-    check_held(agent, type(tool))
+    if reason := why_not_held(agent, type(tool)):
+        raise Refusal(reason)
     check_taint(tool.effect, agent.judged, agent.kind)
     if tool.effect is Effect.OPEN and agent.budget.spent:
         raise Refusal(agent.budget.spent)

@@ -49,7 +49,8 @@ class Handles:
         self.uncollected: dict[int, Handle] = {}
         self._ready: dict[int, Handle] = {}
         self._unannounced: dict[int, Handle] = {}
-        self._changed = trio.lowlevel.ParkingLot()
+        self._waiters = trio.lowlevel.ParkingLot()
+        """They are calls of one reply, and leave together or not at all, so waking one for each report is enough."""
 
     def add(self, handle: Handle) -> None:
         self.all[handle.number] = self.uncollected[handle.number] = handle
@@ -67,20 +68,21 @@ class Handles:
 
     def mark_ready(self, handle: Handle) -> None:
         self._ready[handle.number] = self._unannounced[handle.number] = handle
-        self._changed.unpark_all()
+        self._waiters.unpark()
 
     def collected(self, handle: Handle) -> None:
         handle.report = None
         for waiting in (self.uncollected, self._ready, self._unannounced):
             waiting.pop(handle.number, None)
-        self._changed.unpark_all()
+        if not self.uncollected:
+            self._waiters.unpark_all()
 
     def first_ready(self) -> Handle | None:
         return next(iter(self._ready.values()), None)
 
     async def wait_for_any(self) -> None:
         while self.uncollected and not self._ready:
-            await self._changed.park()
+            await self._waiters.park()
 
     def take_unannounced(self) -> list[Handle]:
         taken, self._unannounced = list(self._unannounced.values()), {}

@@ -46,7 +46,7 @@ def forget(agent: Agent) -> None:
 
 @asynccontextmanager
 async def family(agent: Agent) -> AsyncIterator[None]:
-    """The nursery of its children, connections and processes. When the block is left, all of them have ended."""
+    """The nursery of its children and processes. When the block is left, all of them have ended."""
     try:
         async with open_nursery() as agent.nursery:
             agent.resources = Resources(agent.nursery)

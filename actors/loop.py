@@ -4,6 +4,7 @@ from ivralo.actors.agent import Agent, Tell
 from ivralo.actors.calls import run_calls
 from ivralo.actors.report import Ending
 from ivralo.actors.thinking import think
+from ivralo.runtime.models.messages import ModelError
 
 MOST_CUT_REPLIES = 3
 
@@ -32,8 +33,16 @@ async def converse(agent: Agent, *, ends: bool) -> Ending:
             # No checkpoint since the mailbox was found empty, so a tell is either read or refused.
             agent.listening = False
             return Ending("done")
+    return await _sum_up(agent, limit)
+
+
+async def _sum_up(agent: Agent, limit: str) -> Ending:
     agent.note(f"Stop here: {limit}. Call no tool. Sum up what you found and what is left to do.")
-    await think(agent, last=True)
+    try:
+        await think(agent, last=True)
+    except ModelError as error:
+        # The limit is what ended it, and a coder's patch is still worth offering.
+        return Ending("limit", f"{limit}, and its summing up failed: {error}")
     return Ending("limit", limit)
 
 

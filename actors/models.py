@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from ivralo.actors.events import Preparing
 from ivralo.actors.presets.preset import Preset
 from ivralo.actors.settings import provider_of
 from ivralo.runtime.models import providers
-from ivralo.runtime.models.messages import Model, Progress
+from ivralo.runtime.models.messages import Connection, Model, Progress
 from ivralo.runtime.models.retry import Backoff
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ class Models:
         self._backoffs: dict[str, Backoff] = defaultdict(Backoff)
         self._open: dict[str, Model] = {}
         self._windows: dict[str, int] = {}
+        self._free_lines: list[object] = []
         self.choose(model)
 
     def choose(self, model: str | Model) -> None:
@@ -43,6 +46,16 @@ class Models:
             endpoint = world.settings.endpoint(name)
             return await world.resources.get(name, lambda: providers.open_model(name, endpoint, world.home, progress))
         return self._open[name]
+
+    @asynccontextmanager
+    async def connection(self, model: Model) -> AsyncIterator[Connection]:
+        """One that no other request is using. Agents share them, so one that waits holds no socket."""
+        line = self._free_lines.pop() if self._free_lines else object()
+        try:
+            main = self._world.agents[self._world.session]
+            yield await main.resources.get((model.name, line), model.connect)
+        finally:
+            self._free_lines.append(line)
 
     def backoff(self, model: Model) -> Backoff:
         return self._backoffs[provider_of(model.name)]

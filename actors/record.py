@@ -33,21 +33,22 @@ class Record:
     """Of the latest request since the last compaction."""
     measured: int = 0
     """How many messages of the history `usage` covers."""
-    _batch: dict[str, Call | Result] = Factory(dict)
+    _batch: tuple[Call, ...] = ()
+    """The calls of the latest reply, until all have ended."""
+    _ended: dict[str, e.CallEnded] = Factory(dict)
 
     @property
     def unanswered(self) -> list[Call]:
-        return [call for call in self._batch.values() if isinstance(call, Call)]
+        return [call for call in self._batch if call.id not in self._ended]
 
     def apply(self, event: e.Event) -> None:
         task = self.task
         match event:
             case e.CallEnded():
-                task.calls.append(event)
-                self._answer(Result(event.call, event.text, event.status != "ok"))
+                self._answer(event)
             case e.Replied(message=message, usage=usage):
                 self.history.append(message)
-                self._batch = {call.id: call for call in message.calls}
+                self._batch, self._ended = message.calls, {}
                 self.usage, self.measured = usage, len(self.history)
                 task.answer = message.text.strip() or task.answer
                 task.tokens += total(usage)
@@ -77,12 +78,14 @@ class Record:
                 self.history, self.usage, self.measured = list(event.history), None, 0
                 task.tokens += total(event.usage)
 
-    def _answer(self, result: Result) -> None:
-        # Results join the history together and in the order of the calls, so it is valid whenever it is read.
-        self._batch[result.call] = result
-        if all(isinstance(entry, Result) for entry in reversed(self._batch.values())):
-            self.history.extend(entry for entry in self._batch.values() if isinstance(entry, Result))
-            self._batch = {}
+    def _answer(self, ended: e.CallEnded) -> None:
+        # Results are taken together and in the order of the calls, so the history is valid whenever it is read.
+        self._ended[ended.call] = ended
+        if len(self._ended) == len(self._batch):
+            calls = [self._ended[call.id] for call in self._batch]
+            self.task.calls += calls
+            self.history += [Result(call.call, call.text, call.status != "ok") for call in calls]
+            self._batch, self._ended = (), {}
 
 
 def total(usage: Usage | None) -> int:

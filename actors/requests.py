@@ -17,13 +17,12 @@ async def send(
 ) -> Reply:
     world = agent.world
     backoff = world.models.backoff(model)
-    connection = await agent.resources.get(model.name, model.connect)
 
     async def attempt() -> Reply:
         if not world.streams.available_tokens:
             agent.wait_on("a free stream")
         # The slot is held for the request alone, or parents that wait would starve their children.
-        async with world.streams:
+        async with world.streams, world.models.connection(model) as connection:
             await backoff.wait(notify)
             agent.wait_on("the model")
             request = build()

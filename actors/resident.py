@@ -4,6 +4,7 @@ Each assignment is a cancel scope inside the actor. Its instances are in the act
 """
 
 import functools
+from typing import NoReturn
 
 import trio
 from attrs import evolve
@@ -16,6 +17,7 @@ from ivralo.actors.life import conclude, family, forget, introduce
 from ivralo.actors.loop import converse
 from ivralo.actors.presets.preset import Preset
 from ivralo.actors.report import Ending
+from ivralo.runtime.actor import Crash, Stop
 
 MAIN = Preset(
     "main",
@@ -31,7 +33,14 @@ MAIN = Preset(
 
 
 def settle_in(agent: Agent, nursery: trio.Nursery) -> None:
-    agent.actor.spawn(nursery, functools.partial(_serve, agent), lambda _: forget(agent))
+    def retire(how: Stop | Crash) -> None:
+        # Someone waits for each assignment that it did not get to.
+        for assignment in agent.actor.mailbox.take(Assignment):
+            _begin(agent, assignment)
+            assignment.task.reply(conclude(agent, how, trio.current_time(), ends=False))
+        forget(agent)
+
+    agent.actor.spawn(nursery, functools.partial(_serve, agent), retire)
 
 
 def member_of(main: Agent, preset: Preset) -> Agent:
@@ -57,12 +66,11 @@ async def equip(main: Agent) -> None:
             restore_members(main)
 
 
-async def _serve(agent: Agent) -> None:
+async def _serve(agent: Agent) -> NoReturn:
     async with family(agent):
         while True:
             assignment = await agent.actor.mailbox.receive(Assignment)
-            if agent.task is not assignment.task:
-                begin(agent, assignment)
+            _begin(agent, assignment)
             ending = functools.partial(conclude, agent, began=trio.current_time(), ends=False)
             await assignment.task.run(functools.partial(_work, agent, assignment), ending)
             if agent.handles.uncollected and (await assignment.task.collect()).status == "stopped":
@@ -74,11 +82,13 @@ def assign(agent: Agent, assignment: Assignment) -> None:
     """An idle agent is at work from this moment, so that a tell which follows at once is read."""
     mailbox = agent.actor.mailbox
     if agent.task is None and not mailbox.holds(Assignment):
-        begin(agent, assignment)
+        _begin(agent, assignment)
     mailbox.post(assignment)
 
 
-def begin(agent: Agent, assignment: Assignment) -> None:
+def _begin(agent: Agent, assignment: Assignment) -> None:
+    if agent.task is assignment.task:
+        return
     agent.task, agent.budget, agent.listening = assignment.task, assignment.budget, True
     agent.emit(TaskStarted(agent.run, assignment.brief, assignment.call))
     agent.hear_notes()

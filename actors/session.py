@@ -59,12 +59,27 @@ class Session:
 
     @contextmanager
     def listen(self, listener: Callable[[e.Event], None]) -> Iterator[None]:
-        """Call `listener` with each event as it happens. It must be quick, and must not raise."""
-        self.world.listeners = [*self.world.listeners, listener]
+        """Call `listener` with each event as it happens. It must be quick.
+
+        If it raises, the turn is stopped, and the error comes out when the block is left.
+        """
+        errors: list[Exception] = []
+
+        def guarded(event: e.Event) -> None:
+            # An error let into an agent's ending would leave those who wait for its report waiting for ever.
+            try:
+                listener(event)
+            except Exception as error:
+                errors[:] = errors or [error]
+                self.interrupt()
+
+        self.world.listeners = [*self.world.listeners, guarded]
         try:
             yield
         finally:
-            self.world.listeners = [other for other in self.world.listeners if other is not listener]
+            self.world.listeners = [other for other in self.world.listeners if other is not guarded]
+        if errors:
+            raise errors[0]
 
     @contextmanager
     def events(self) -> Iterator[trio.MemoryReceiveChannel[e.Event]]:

@@ -1,6 +1,8 @@
 """The user's settings: flags beat `IVRALO_*` variables, which beat `<home>/config.toml`."""
 
+import errno
 import os
+import stat
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -79,14 +81,16 @@ def provider_of(model: str) -> str:
 def find_home() -> Path:
     """`<home>`, created if need be, and readable by its owner alone."""
     if named := os.environ.get("IVRALO_HOME"):
-        home = Path(named).expanduser().resolve()
+        home = Path(os.path.realpath(os.path.expanduser(named)))
     else:
         import platformdirs
 
         home = platformdirs.user_data_path("ivralo").resolve()
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if home.stat().st_mode & 0o077:
+        if (mode := home.stat().st_mode) & stat.S_ISVTX:
+            raise PermissionError(errno.EPERM, "it is shared, and making it private would lock the others out")
+        if mode & 0o077:
             home.chmod(0o700)
     except OSError as error:
         raise UsageProblem(f"cannot use {home}: {error.strerror}. Set IVRALO_HOME to a folder of your own") from None

@@ -7,7 +7,8 @@ from ivralo.actors.compaction import compact, near_window
 from ivralo.actors.events import Delivered, Replied, Streamed
 from ivralo.actors.prompt import offered_tools, system_prompt
 from ivralo.actors.requests import send
-from ivralo.runtime.models.messages import Model, Overflow, Reply, Request
+from ivralo.runtime.models.history import claim_id
+from ivralo.runtime.models.messages import Call, Model, Overflow, Reply, Request
 from ivralo.runtime.models.sizes import size
 
 MOST_OVERFLOWS = 3
@@ -68,9 +69,16 @@ async def _reply(agent: Agent, model: Model, last: bool) -> Reply:
     reply = await send(agent, model, build, on_text, sent_before=_sent_before(agent))
     on_text("")
     agent.draft.clear()
-    message = evolve(reply.message, calls=()) if last else reply.message
-    agent.emit(Replied(agent.run, message, reply.usage))
+    if last or len({call.id for call in reply.message.calls}) < len(reply.message.calls):
+        reply = evolve(reply, message=evolve(reply.message, calls=() if last else _told_apart(reply.message.calls)))
+    agent.emit(Replied(agent.run, reply.message, reply.usage))
     return reply
+
+
+def _told_apart(calls: tuple[Call, ...]) -> tuple[Call, ...]:
+    """The built-in providers see to this, but a program's own `Model` may not."""
+    taken: set[str] = set()
+    return tuple(evolve(call, id=claim_id(call.id, taken)) for call in calls)
 
 
 def _sent_before(agent: Agent) -> int:

@@ -101,19 +101,22 @@ class Task(Generic[R]):
 
     async def run(self, body: Callable[[], Awaitable[T]], conclude: Callable[[T | Stop | Crash], R]) -> None:
         """A failure of `body` goes to `conclude` and no further, so it never touches a sibling."""
-        ending: T | Stop | Crash | None = None
-        returned = False
+        endings: list[T | Crash] = []
         try:
             with self._scope:
                 try:
                     await trio.lowlevel.checkpoint_if_cancelled()
-                    ending, returned = await body(), True
+                    endings.append(await body())
                 except* Exception as errors:
-                    ending, returned = Crash(errors), True
+                    endings.append(Crash(errors))
         finally:
             # Synchronous, so that no cancellation can come between the end and the reply.
-            self._reply = conclude(ending if returned else self.stopped or Stop("the end of the session"))  # type: ignore[arg-type]
-            self._replied.set()
+            self.reply(conclude(endings[0] if endings else self.stopped or Stop("the end of the session")))
+
+    def reply(self, reply: R) -> None:
+        """End it. Only work that will never run needs this from outside."""
+        self._reply = reply
+        self._replied.set()
 
     async def collect(self) -> R:
         """The reply is latched: a caller that is cancelled here loses nothing, and may ask again."""

@@ -1,12 +1,14 @@
 """An unattended turn as lines: progress for people on stderr, or JSON Lines on stdout."""
 
 import json
+import os
 import sys
 from contextlib import suppress
 from typing import TextIO
 
 from ivralo.actors import events as e
 from ivralo.actors.report import call_line
+from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
 from ivralo.ui.listing import event_json
@@ -52,7 +54,7 @@ class ProgressLines:
 
     def _progress(self, event: e.Preparing) -> None:
         share = min(1.0, event.done / event.total) if event.total else 0.0
-        live = sys.stderr.isatty()
+        live = sys.stderr and sys.stderr.isatty()
         step, before = (event.step, int(share * (100 if live else 10))), self._step
         if step == before:
             return
@@ -60,22 +62,22 @@ class ProgressLines:
         line = event.step + (f" [{'█' * filled}{'·' * (BAR - filled)}] {share:4.0%}" if event.total else "")
         if live:
             start = "\n" if self._bar_is_open and before and before[0] != event.step else "\r"
-            _write(sys.stderr, f"{start}{visible(line)}")
+            show(sys.stderr, f"{start}{visible(line)}")
             self._bar_is_open = True
         else:
             self._say(line)
 
     def _say(self, *lines: str) -> None:
-        _write(sys.stderr, "\n" * self._bar_is_open + visible("\n".join(lines)) + "\n")
+        show(sys.stderr, "\n" * self._bar_is_open + visible("\n".join(lines)) + "\n")
         self._bar_is_open = False
 
 
 def print_event(event: e.Event) -> None:
     if not isinstance(event, e.Streamed | e.Waiting | e.TurnEnded):
-        print_json(event_json(event))
+        show(sys.stdout, json.dumps(event_json(event)) + "\n")
 
 
-def result(ended: e.TurnEnded) -> Json:
+def _result(ended: e.TurnEnded) -> Json:
     summary = ended.summary
     instances = sorted((*summary.ended, *summary.open), key=lambda instance: instance.handle)
     return {
@@ -91,12 +93,26 @@ def result(ended: e.TurnEnded) -> Json:
     }
 
 
-def print_json(value: Json) -> None:
-    _write(sys.stdout, json.dumps(value) + "\n")
+def print_ending(ended: e.TurnEnded, as_json: bool) -> None:
+    try:
+        if as_json:
+            _write(sys.stdout, json.dumps(_result(ended)) + "\n")
+        elif ended.answer and ended.status in ("done", "limit"):
+            _write(sys.stdout, visible(ended.answer) + "\n")
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        raise Problem(f"the answer could not be written: {error.strerror}. `ivralo show {ended.run}` has it") from None
 
 
-def _write(stream: TextIO, text: str) -> None:
+def show(stream: TextIO | None, text: str) -> None:
     # A reader that went away must not break the work, which is still stored.
     with suppress(OSError):
-        stream.write(text)
-        stream.flush()
+        _write(stream, text)
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    """Past the stream's buffer, where text that failed once would fail again as Python exits."""
+    data = memoryview(text.encode(stream.encoding, "backslashreplace") if stream else b"")
+    while stream and data:
+        data = data[os.write(stream.fileno(), data) :]

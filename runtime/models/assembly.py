@@ -134,7 +134,8 @@ class Assembler(ABC):
         if not (calls or message.text.strip() or self.cut or self.may_be_empty):
             fix = "If the conversation has outgrown its window, set context_window; otherwise ask again"
             raise ModelError(f"the reply was empty. {fix}")
-        return Reply(message, self.usage, self.cut)
+        # Some proxies count nothing and say zero, which would let a runaway pass every limit.
+        return Reply(message, None if self.usage == Usage(0, 0) else self.usage, self.cut)
 
 
 def _decode(data: bytes) -> Any:

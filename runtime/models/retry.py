@@ -33,13 +33,12 @@ class Backoff:
         failures = 0
         while True:
             await self.wait(notify)
-            started = trio.current_time()
             try:
                 result = await attempt()
             except Transient as error:
                 self._reached |= not isinstance(error, Unreachable)
                 # A server that has never answered is far more likely misnamed or off than restarting.
-                if not self._reached and (failures or trio.current_time() > started + 1):
+                if not self._reached:
                     raise ModelError(str(error)) from None
                 self._pause(error, failures)
                 failures += 1

@@ -146,6 +146,41 @@ async def test_an_edit_waits_for_the_reads_before_it_and_holds_up_those_after_it
     assert ("# Jobs" in before.text, "# Tasks" in later.text) == (True, True)
 
 
+async def test_calls_start_in_order(workspace, tmp_path):
+    outside = [tmp_path / f"{number}.txt" for number in range(5)]
+    steps = [[call("read_file", path=str(path)) for path in outside]] * 4
+    async with scripted_session(workspace, {"Begin": [*steps, "Done."]}, answers="n") as session:
+        await session.turn("Begin")
+    assert [question.title for question in session.asked] == [f"read_file {path}" for path in outside] * 4
+
+
+async def test_calls_on_one_handle_in_one_reply_all_get_its_one_report(workspace, autojump_clock):
+    ask, close = call("instance_report", handle=1), call("close_instance", handle=1)
+    script = {"Begin": [open_instance("Look", wait=False), [ask, close, ask, close], "Done."], "Look": [hang]}
+    async with scripted_session(workspace, script) as session:
+        await session.turn("Begin")
+    assert session.model.seen[-1].results[1:] == [session.report(1).text] * 4
+    assert len(session.all(e.Closed)) == 1
+
+
+async def test_several_waits_for_any_in_one_reply_each_get_another_report(workspace, autojump_clock):
+    briefs = {f"Wait {seconds}": [after(seconds, f"After {seconds}.")] for seconds in (1, 2, 3)}
+    steps = [[open_instance(brief, wait=False) for brief in briefs], [call("instance_report", handle="any")] * 5]
+    async with scripted_session(workspace, {"Begin": [*steps, "Done."], **briefs}) as session:
+        await session.turn("Begin")
+    results = session.model.seen[-1].results[3:]
+    assert sorted(results)[:3] == [session.report(handle).text for handle in (1, 2, 3)]
+    assert sum(result.startswith("None is left") for result in results) == 2
+
+
+async def test_calls_that_share_an_id_each_get_their_own_result(workspace):
+    twins = [Call("same", "read_file", f'{{"path": "{path}"}}') for path in ("README.md", "jobs/nightly.py")]
+    async with scripted_session(workspace, {"Begin": [twins, "Done."]}) as session:
+        await session.turn("Begin")
+    first, second = session.model.seen[-1].results
+    assert ("# Jobs" in first, "def last" in second) == (True, True)
+
+
 async def test_the_prompt_and_tools_stay_the_same_and_the_history_only_grows(workspace):
     steps = [call("list_files"), open_instance("Look"), "Done."]
     async with scripted_session(workspace, {"Begin": steps, "Look": ["Seen."]}) as session:

@@ -2,7 +2,8 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
-from tests.support.scripted import all_results, call, hang, last_result, open_instance, scripted_session
+from ivralo.runtime.models.messages import ModelError, Reply
+from tests.support.scripted import all_results, as_message, call, hang, last_result, open_instance, scripted_session
 
 IDLE = call("instance_report", handle="any")
 
@@ -120,3 +121,52 @@ async def test_no_instance_is_opened_once_the_tokens_are_spent(workspace, autoju
         ended = await session.turn("Begin")
     assert "Refused: this turn has used up limits.max_tokens = 100" in ended.answer
     assert not ended.summary.ended
+
+
+async def test_connections_are_as_few_as_streams_however_many_instances_live(workspace, autojump_clock, home):
+    set_limits(home, max_instances=40, max_streams=3)
+    script = {"Begin": [[open_instance("Look", wait=False)] * 40, "Opened."], "Look": [IDLE, hang]}
+    async with scripted_session(workspace, script) as session, trio.open_nursery() as nursery:
+        nursery.start_soon(session.turn, "Begin")
+        await trio.sleep(1)
+        assert (len(session.instances()), session.model.connections) == (40, 3)
+        session.interrupt()
+
+
+async def test_a_limit_stays_the_status_when_the_summing_up_fails(workspace, autojump_clock):
+    def look(seen):
+        if not seen.request.may_call:
+            raise ModelError("the reply was empty")
+        return [IDLE] * 40
+
+    async with scripted_session(workspace, {"Begin": [open_instance("Look"), "Done."], "Look": [look]}) as session:
+        await session.turn("Begin")
+    assert session.report(1).status == "limit"
+    assert "call_limit of 40 is reached, and its summing up failed: the reply was empty" in session.report(1).reason
+
+
+async def test_a_members_instance_stays_with_its_own_turn(workspace, autojump_clock, home):
+    set_limits(home, max_instances=1)
+
+    async def later(seen):
+        await trio.sleep(10)
+        return open_instance("Leaf")
+
+    def delegate(task):
+        return [call("delegate", member="incident-investigator", task=task), "Done."]
+
+    script = {"One": delegate("First"), "First": [open_instance("Kept", wait=False), "Opened."]}
+    script |= {"Two": delegate("Second"), "Second": [call("instance_report", handle=1), open_instance("Leaf"), "Done."]}
+    async with scripted_session(workspace, script | {"Kept": [later, last_result], "Leaf": ["Leaf done."]}) as session:
+        await session.turn("One")
+        await session.turn("Two")
+    assert "limits.max_instances = 1" in session.report(1).answer
+    assert session.report(2).answer == "Leaf done."
+
+
+async def test_a_server_that_counts_no_tokens_is_still_held_to_the_limit(workspace, autojump_clock, home):
+    set_limits(home, max_tokens=3000)
+    async with scripted_session(workspace, {"Begin": [lambda seen: Reply(as_message(IDLE, ""))]}) as session:
+        ended = await session.turn("Begin")
+    assert (ended.status, ended.summary.tokens) == ("limit", 0)
+    assert 5 < len(session.model.seen) < 100

@@ -47,6 +47,24 @@ async def test_paths_that_nothing_showed_are_listed(workspace):
     assert report.endswith("\nNot seen: jobs/missing.py, docs/brief.md, setup.py")
 
 
+async def test_asking_after_a_path_does_not_show_it(workspace):
+    looks = [call("git_inspect", view=view, path=f"{view}.py") for view in ("status", "diff", "log", "show", "blame")]
+    looks += [call("list_files", glob="glob.py"), call("search_files", pattern="pattern.py")]
+    real = [
+        call("git_inspect", view="blame", path="README.md"),
+        call("git_inspect", view="log", path="jobs/nightly.py"),
+    ]
+    invented = "status.py, diff.py, log.py, show.py, blame.py, glob.py, pattern.py"
+    report = await report_of(workspace, looks, f"See {invented}.")
+    assert report.endswith(f"\nNot seen: {invented}")
+    assert "Not seen" not in await report_of(workspace, real, "See README.md and jobs/nightly.py.")
+
+
+async def test_calls_are_listed_in_the_order_in_which_they_were_made(workspace):
+    report = await report_of(workspace, [call("git_inspect", view="log"), call("no_such_tool")], "Done.")
+    assert [line.split()[0] for line in report.splitlines() if "→" in line] == ["git_inspect", "no_such_tool"]
+
+
 async def test_unattended_an_instance_only_reads_whatever_is_allowed(workspace, home):
     (home / "config.toml").write_text('allow_tools = ["edit_file", "run_command"]')
     steps = [FIX, call("run_command", command="touch ran"), "Tried."]

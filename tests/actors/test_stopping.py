@@ -1,11 +1,13 @@
 """Structured concurrency: what a stop reaches, and the one report that it leaves."""
 
+import psutil
 import pytest
 import trio
+import trio.testing
 
 from ivralo.actors import events as e
 from ivralo.runtime.models.messages import ModelError
-from tests.support.scripted import all_results, call, hang, last_result, open_instance, scripted_session
+from tests.support.scripted import ScriptedModel, all_results, call, hang, last_result, open_instance, scripted_session
 
 NODES = ["a", "b", "aa", "ab", "ba", "bb", "aaa", "aab", "aba", "abb", "baa", "bab", "bba", "bbb"]
 
@@ -59,7 +61,7 @@ async def test_the_end_of_the_session_ends_the_whole_tree(workspace, autojump_cl
         assert (summary.open, session.model.streams, session.model.connections) == ((), 0, 0)
 
 
-async def test_a_stop_during_a_stream_keeps_what_was_said_before(workspace, autojump_clock):
+async def test_a_stop_during_a_stream_keeps_the_calls_before_it(workspace, autojump_clock):
     script = {
         "Begin": [open_instance("Look", wait=False), "Opened."],
         "Look": [call("instance_report", handle="any"), hang],
@@ -73,6 +75,44 @@ async def test_a_stop_during_a_stream_keeps_what_was_said_before(workspace, auto
     assert " · stopped · 1 call, 0 refused · 110 tokens · " in answer
     assert "instance_report any → none left" in answer
     assert answer.endswith("Ended: stopped by the main agent")
+
+
+async def test_a_stop_during_a_stream_keeps_the_words_so_far(workspace, autojump_clock):
+    class Halting(ScriptedModel):
+        async def complete(self, request, on_text):
+            if request.messages[0].text == "Look":
+                on_text("The cause is")
+            return await super().complete(request, on_text)
+
+    model = Halting({"Begin": [open_instance("Look", wait=False), "Opened."], "Look": [hang]})
+    async with scripted_session(workspace, model) as session:
+        await session.turn("Begin")
+        await session.until(lambda: any(event.run != session.id for event in session.all(e.Streamed)))
+        await session.stop(1)
+    assert (session.report(1).status, session.report(1).answer) == ("stopped", "The cause is")
+
+
+async def test_a_stop_during_a_command_gives_one_true_report_once_the_process_has_ended(workspace, home):
+    (home / "config.toml").write_text("confine = false")
+    steps = [call("run_command", command="echo half > half.txt; echo $$; sleep 600"), call("list_files")]
+    script = {"Begin": [open_instance("Mend", "code-engineer", wait=False), "Opened."], "Mend": [steps]}
+    alive_at_report = []
+
+    def check(event):
+        if isinstance(event, e.Reported):
+            alive_at_report.append(shell.is_running())
+
+    async with scripted_session(workspace, script, answers="y") as session:
+        await session.turn("Begin")
+        (printed,) = await session.until(lambda: session.all(e.Printed))
+        shell = psutil.Process(int(printed.text))
+        with session.listen(check):
+            await session.stop(1)
+    report = session.report(1)
+    assert (report.status, report.calls, alive_at_report) == ("stopped", 2, [False])
+    assert "sleep 600 → stopped: it did not finish\n  list_files → stopped: the work was stopped before" in report.text
+    assert f"\nChanged: nothing\nWithout: git.commit\nWorktree kept: {report.kept}\n" in report.text
+    assert not (workspace / "half.txt").exists()
 
 
 async def test_a_stop_during_a_wait_stops_the_child_that_was_waited_for(workspace, autojump_clock):
@@ -171,3 +211,41 @@ async def test_a_waiting_dialog_is_withdrawn_when_its_asker_stops(workspace, aut
         await session.until(lambda: session.all(e.TurnEnded))
         assert (session.questions(), session.answer(question.id, "y")) == ([], False)
     assert not (workspace / "new.txt").exists()
+
+
+async def test_a_turn_that_the_end_of_the_session_overtakes_still_ends(workspace, autojump_clock):
+    async def end_at_once():
+        await session.until(lambda: session.all(e.TaskStarted))
+        await session.end()
+
+    # Trio runs the two in either order.
+    for _ in range(12):
+        async with scripted_session(workspace, {"Begin": [hang]}) as session, trio.open_nursery() as nursery:
+            nursery.start_soon(end_at_once)
+            await trio.testing.wait_all_tasks_blocked()
+            ended = await session.turn("Begin")
+        assert (ended.status, len(session.all(e.Reported))) == ("stopped", 1)
+
+
+async def test_a_task_that_waits_for_a_busy_member_reports_when_the_session_ends(workspace, autojump_clock):
+    tasks = [call("delegate", member="librarian", task=task) for task in ("First", "Second")]
+    async with (
+        scripted_session(workspace, {"Begin": [tasks], "First": [hang]}) as session,
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(session.turn, "Begin")
+        await trio.sleep(1)
+        await session.end()
+    assert [report.status for report in session.all(e.Reported)] == ["stopped"] * 3
+
+
+@pytest.mark.parametrize("kind", [e.TaskStarted, e.CallEnded, e.Reported])
+async def test_a_listener_that_raises_stops_the_turn_and_its_error_comes_out(workspace, autojump_clock, kind):
+    def listener(event):
+        if isinstance(event, kind):
+            raise ZeroDivisionError
+
+    async with scripted_session(workspace, {"Begin": [open_instance("Look"), hang], "Look": ["Seen."]}) as session:
+        with pytest.raises(ZeroDivisionError), session.listen(listener):
+            await session.turn("Begin")
+    assert [ended.status for ended in session.all(e.TurnEnded)] == ["stopped"]

@@ -6,6 +6,7 @@ import socket
 import stat
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -155,5 +156,39 @@ def test_an_unreachable_server_is_named(workspace, monkeypatch):
         address = "{}:{}".format(*unused.getsockname())
         monkeypatch.setenv("IVRALO_BASE_URL", f"http://{address}/v1")
         done = run_ivralo("ask", "Begin", "--model", "chat:any", cwd=workspace)
-    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
-    assert address in done.stderr.splitlines()[-1]
+    assert address in only_line(done, 1)
+
+
+def test_a_shared_folder_is_not_made_private(workspace, home):
+    home.chmod(0o1777)
+    assert "IVRALO_HOME" in only_line(run_ivralo("ask", "Begin", cwd=workspace), 2)
+    assert stat.S_IMODE(home.stat().st_mode) == 0o1777
+
+
+def in_shell(line, workspace):
+    command = ["bash", "-o", "pipefail", "-c", f'"$0" {line}', IVRALO]
+    return subprocess.run(command, cwd=workspace, input="", capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(("ending", "out"), [("2>&-", "Fine.\n"), ("--json | true", "")])
+def test_a_reader_that_is_gone_does_not_break_the_work(workspace, ending, out):
+    with serve(INVESTIGATION | {"Begin": [open_instance("Look"), "Fine."]}) as server:
+        done = in_shell(f"ask Begin {ending}", workspace)
+    assert (done.returncode, done.stdout, len(server.seen), "Error" in done.stderr) == (0, out, 4, False)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no device that is always full")
+def test_an_answer_that_cannot_be_written_is_a_failure_that_says_where_it_is(workspace):
+    with serve({"Begin": ["Fine."]}):
+        done = in_shell("ask Begin --json >/dev/full", workspace)
+    assert (done.returncode, "No space left on device. `ivralo show " in done.stderr.splitlines()[-1]) == (1, True)
+
+
+def test_a_wait_for_piped_input_is_explained(workspace):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with (
+        serve({"Begin": [lambda seen: seen.said]}),
+        subprocess.Popen([IVRALO, "ask", "Begin"], cwd=workspace, text=True, **pipes) as process,
+    ):
+        assert "</dev/null" in process.stderr.readline()
+        assert process.communicate("Late", timeout=60)[0] == "Begin\n\nLate\n"

@@ -31,6 +31,8 @@ async def test_usage_may_be_in_the_choice_or_missing():
     reply, _ = await ask("chat:m", sse(delta(content="x"), {"choices": [{"finish_reason": "stop", "usage": USAGE}]}))
     assert reply.usage == Usage(7, 2)
     assert (await ask("chat:m", says("x")))[0].usage is None
+    zeros = {"choices": [], "usage": {"prompt_tokens": 0, "completion_tokens": 0}}
+    assert (await ask("chat:m", sse(delta("stop", content="x"), zeros)))[0].usage is None
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

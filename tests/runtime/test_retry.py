@@ -52,5 +52,5 @@ async def test_only_a_server_that_once_answered_is_waited_for(autojump_clock):
     backoff, down = Backoff(), [Unreachable("refused")] * 4
     with pytest.raises(ModelError, match="refused"):
         await persist(backoff, *down)
-    assert await persist(backoff) == 0.5
-    assert await persist(backoff, *down) == 8
+    assert await persist(backoff) == 0
+    assert await persist(backoff, *down) == 7.5

@@ -1,5 +1,6 @@
 """`ivralo ask`: one unattended turn."""
 
+import select
 import signal
 import sys
 from contextlib import nullcontext
@@ -13,10 +14,10 @@ from ivralo.actors.session import MOST_PROMPT, open_session
 from ivralo.runtime.errors import Problem, UsageProblem
 from ivralo.runtime.resources import open_nursery
 from ivralo.ui.options import session_options
-from ivralo.ui.plain import ProgressLines, print_event, print_json, result
-from ivralo.ui.text import visible
+from ivralo.ui.plain import ProgressLines, print_ending, print_event, show
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 1, "stopped": 130}
+QUIET_SECONDS = 1
 
 
 @click.command("ask")
@@ -26,19 +27,22 @@ EXIT_CODES = {"done": 0, "failed": 1, "limit": 1, "stopped": 130}
 @session_options
 def command(prompt: str, as_json: bool, latest: bool, model: str | None, allow: tuple[str, ...], folder: Path) -> int:
     """Run one unattended turn. Piped input is appended to PROMPT."""
-    if sys.stdin and not sys.stdin.isatty():
-        piped = sys.stdin.buffer.read(MOST_PROMPT * 4 + 4).decode("utf-8-sig", "replace")
-        prompt = "\n\n".join(part for part in (prompt, piped) if part.strip())
-    if not prompt.strip():
+    if not (prompt := "\n\n".join(part for part in (prompt, _piped()) if part.strip())):
         raise UsageProblem('the prompt is empty: say what you want done, as in ivralo ask "explain this project"')
     ended = trio.run(ask, prompt, as_json, "latest" if latest else None, model, allow, folder)
-    if as_json:
-        print_json(result(ended))
-    elif ended.answer and ended.status in ("done", "limit"):
-        print(visible(ended.answer), flush=True)
+    print_ending(ended, as_json)
     if EXIT_CODES[ended.status] == 1:
         raise Problem(ended.reason)
     return EXIT_CODES[ended.status]
+
+
+def _piped() -> str:
+    if not sys.stdin or sys.stdin.isatty():
+        return ""
+    # A caller that leaves its pipe open and empty would otherwise see a silent hang.
+    if not select.select([sys.stdin], [], [], QUIET_SECONDS)[0]:
+        show(sys.stderr, "Waiting for piped input. If there is none, add </dev/null.\n")
+    return sys.stdin.buffer.read(MOST_PROMPT * 4 + 4).decode("utf-8-sig", "replace")
 
 
 async def ask(
@@ -47,14 +51,16 @@ async def ask(
     # A signal that the caller ignores, as nohup does, stays ignored.
     caught = [one for one in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(one) is not signal.SIG_IGN]
     with trio.open_signal_receiver(signal.SIGINT, *caught) as signals:
-        async with open_session(folder, model=model, allow=allow, resume=resume) as session, open_nursery() as nursery:
 
-            async def interrupt_on_signal() -> None:
-                async for _ in signals:
-                    session.interrupt()
+        async def interrupt_on_signal() -> None:
+            async for _ in signals:
+                session.interrupt()
 
-            nursery.start_soon(interrupt_on_signal)
-            with session.listen(ProgressLines()), session.listen(print_event) if as_json else nullcontext():
-                ended = await session.turn(prompt, last=True)
+        # The nursery is the outer block, so that a second signal while the session closes does not lose the result.
+        async with open_nursery() as nursery:
+            async with open_session(folder, model=model, allow=allow, resume=resume) as session:
+                nursery.start_soon(interrupt_on_signal)
+                with session.listen(ProgressLines()), session.listen(print_event) if as_json else nullcontext():
+                    ended = await session.turn(prompt, last=True)
             nursery.cancel_scope.cancel()
         return ended
