@@ -91,12 +91,22 @@ async def start_servers(main: Agent, files: list[ServerFile]) -> dict[str, type[
             nursery.start_soon(start, server)
     tools: dict[str, type[Tool]] = {}
     for server in servers:
-        for listed in (one for one in listings.get(server.name, ()) if one.name not in server.hidden_tools):
+        for listed in (one for one in listings.get(server.name, ()) if server.offers(one.name)):
             name = mcp_tool_name(server.name, listed.name, distinct=mcp_tool_name(server.name, listed.name) in tools)
-            carriers = Tool.carriers if listed.read_only else frozenset({"main", "member"})
-            traits = {"name": name, "grants": frozenset({grant_of(server)}), "carriers": carriers}
-            tools[name] = type(name, (McpTool,), traits | {"server": server, "listed": listed})
+            tools[name] = _tool_class(name, server, listed)
     return tools
+
+
+def _tool_class(name: str, server: Server, listed: Listed) -> type[Tool]:
+    traits = {
+        "name": name,
+        "grants": frozenset({grant_of(server)}),
+        "carriers": Tool.carriers if listed.read_only else frozenset({"main", "member"}),
+        "reads": "web" if listed.open_world else None,
+        "server": server,
+        "listed": listed,
+    }
+    return type(name, (McpTool,), traits)
 
 
 async def _is_trusted(main: Agent, file: ServerFile) -> bool:

@@ -73,6 +73,13 @@ class Document:
         # YAML cuts `[Bash(a, b)]` at its comma too.
         return dict.fromkeys(_split(key, ", ".join(map(str, items))), True)
 
+    def keys_holding(self, key: str, word: str) -> list[str]:
+        """Of a table, the keys that have this word anywhere below them. `*` if the word stands for the table."""
+        if word not in (raw := self._raw(key) or ""):
+            return []
+        value = _yaml(key, raw)
+        return [name for name in value if word in str(value[name])] if isinstance(value, dict) else ["*"]
+
     def _check_absent(self, key: str) -> None:
         """A missing list can mean everything, so a misplaced one must not pass for missing."""
         inner = (line for values in self.entries.values() for value in values for line in value.split("\n")[1:])

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from ivralo.actors.grants import MAIN, READS, Grants
 from ivralo.actors.presets.preset import Preset
-from ivralo.actors.presets.tool_names import LONGEST_NAME, allowed, denied
+from ivralo.actors.presets.tool_names import LONGEST_NAME, allowed, denied, split_exceptions
 from ivralo.actors.user_files import Complain, Place, loading
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.front_matter import Document, parse, plain
@@ -63,7 +63,7 @@ def read_preset(text: str, stem: str, servers: Grants) -> Preset:
     id = _name(document.word("name") or stem)
     title = _name(document.word("title") or re.sub(r"(?:^|[-_ ])(.)", lambda start: f" {start[1].upper()}", id).strip())
     wished, refused = _tool_lists(document)
-    given, taken = allowed(wished, servers), denied(refused, servers)
+    given, taken = allowed(wished, servers, refused), denied(refused, servers)
     partial = set(given.tools.values()) - given.grants
     grants = frozenset((given.grants | partial) - taken.grants)
     if document.flag("readonly") or document.word("permissionmode").casefold() == "plan":
@@ -93,9 +93,10 @@ def _tool_lists(document: Document) -> tuple[list[str], list[str]]:
     if len(lists) > 1:
         raise Problem("it lists its tools under two keys: keep either grants or tools")
     switches = lists[0] if lists else {"*": True}
-    wished = [name for name, on in switches.items() if on] or ["*"] * bool(switches)
-    refused = [name for name, on in switches.items() if not on]
-    return wished, refused + [name for key in _DENYING for name in document.names(key) or ()]
+    wished, refused = split_exceptions([name for name, on in switches.items() if on] or ["*"] * bool(switches))
+    refused += [name for name, on in switches.items() if not on]
+    refused += [name for key in _DENYING for name in document.names(key) or ()]
+    return wished, refused + document.keys_holding("permission", "deny")
 
 
 def _placed(preset: Preset, place: Place, servers: Grants) -> Preset:

@@ -11,12 +11,13 @@ from ivralo.actors.grants import ALL, GIT_WRITES, MAIN, Grants
 LONGEST_NAME = 64
 
 _SPELLINGS = {
-    "code.read": "read grep glob ls view notebookread search codebase read_file read_many_files list_files "
-    "list_directory search_files search_file_content grep_search git_inspect",
-    "code.edit": "edit write multiedit notebookedit notebookeditcell editfiles replace edit_file write_file",
-    "code.run": "bash shell execute runcommands run_shell_command run_command run_python",
+    "code.read": "read grep glob ls view notebookread search codebase search/codebase read/readfile read_file "
+    "read_many_files list_files list_dir list_directory search_files search_file_content grep_search git_inspect",
+    "code.edit": "edit write multiedit notebookedit notebookeditcell editfiles edit/editfiles replace "
+    "edit_file write_file",
+    "code.run": "bash shell execute runcommands execute/runinterminal run_shell_command run_command run_python",
     "ops.read": "read_log list_processes",
-    "web.read": "webfetch websearch web fetch web_fetch web_search google_web_search",
+    "web.read": "webfetch websearch web fetch web/fetch web_fetch web_search google_web_search",
     "git.commit": "git_commit",
     "git.push": "git_push",
     "github.read": "github_search github_read",
@@ -24,6 +25,9 @@ _SPELLINGS = {
 }
 _GRANTS = {name: grant for grant, names in _SPELLINGS.items() for name in names.split()} | {one: one for one in ALL}
 _EVERYTHING = ("*", "all", "all tools", "inherit")
+_VARIANTS = ("notebookread", "notebookedit", "notebookeditcell", "multiedit")
+"""Other agents' extra forms of Read and Edit. Denying one leaves the plain tool, there as here."""
+_EXCEPT = re.compile(r"(all tools|all|\*)? ?\(?(?:except|excluding|without|minus|but|not|no)\b:?", re.IGNORECASE)
 _OPENING = ("run_instance", "ask_member")
 _UNGRANTED = {"task": _OPENING, "agent": _OPENING, "skill": ("load_skill",)}
 """Tools that need no grant, and so can only be denied by name."""
@@ -50,15 +54,27 @@ class Meaning:
     unknown: list[str] = Factory(list)
 
 
-def allowed(items: Iterable[str], servers: Grants) -> Meaning:
-    """`servers` are the `mcp.SERVER` grants that exist."""
+def split_exceptions(items: list[str]) -> tuple[list[str], list[str]]:
+    """What a list wishes for, and what it refuses: `!Bash`, and the rest of `All tools except Edit, Write`."""
+    rest: list[str] = []
+    for index, item in enumerate(items):
+        if found := _EXCEPT.match(item):
+            items, rest = [*items[:index], found[1] or ""], [item[found.end() :].replace(",", " "), *items[index + 1 :]]
+            break
+    negated = [word[1:] for item in items for word in _words(item) if word.startswith("!")]
+    return [item for item in items if not item.startswith("!")], negated + rest
+
+
+def allowed(items: Iterable[str], servers: Grants, refused: Iterable[str] = ()) -> Meaning:
+    """`servers` are the `mcp.SERVER` grants that exist. A name that is also `refused` gives nothing."""
+    struck = {word.casefold() for item in refused for word in _words(item)}
     meaning = Meaning()
     for item in items:
         words = _words(item)
         # `Read Grep` is two names, but `Bash ls *` is a command.
         if len(words) > 1 and not all(word[0].isupper() or _is_name(word) for word in words):
             words = [item]
-        for word in words:
+        for word in (word for word in words if word.casefold() not in struck):
             if not _add(meaning, re.sub(r"\(\*\)$", "", word), servers):
                 meaning.unknown.append(word)
     return meaning
@@ -69,6 +85,8 @@ def denied(items: Iterable[str], servers: Grants) -> Meaning:
     meaning = Meaning()
     for word in (word for item in items for word in _words(item)):
         name = re.split(r"[^\w.*-]", word)[0]
+        if name.casefold() in _VARIANTS:
+            continue
         if name.casefold() in _EVERYTHING:
             meaning.grants |= ALL
         if "*" in name and name.startswith("mcp__"):

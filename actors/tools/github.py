@@ -37,15 +37,14 @@ class GitHubSearch(Tool):
         return self.query
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.services.github import MOST_FOUND
         from ivralo.runtime.services.github_threads import headline
 
         check_search(query := self.query, self.offset)
         if _THIS_REPO.search(query):
             query = _THIS_REPO.sub(await _repository(agent, "."), query)
-        found, total = await (await _github(agent)).search(query, self.offset)
-        lines = [one_line(headline(issue), 400) for issue in found[:_MOST_LISTED]]
-        more = self.offset + len(lines) < min(total, MOST_FOUND)
+        found, total = await (await _github(agent)).search(query, self.offset + _MOST_LISTED + 1)
+        lines = [one_line(headline(issue), 400) for issue in found[self.offset :][:_MOST_LISTED]]
+        more = self.offset + len(lines) < len(found)
         return as_list(agent, lines, "result", self.offset, more, f"{total:,} in all." if total else "")
 
 
@@ -78,7 +77,7 @@ class _Post(Send[tuple[str, dict[str, str]]]):
     async def deliver(self, agent: Agent, message: tuple[str, dict[str, str]]) -> Outcome:
         github, (path, body) = await _github(agent), message
         address = str((await github.send(github.url(path), body)).get("html_url", ""))
-        return Outcome(f"Posted: {address}", "posted", outside=address)
+        return Outcome(f"Posted: {address}".removesuffix(": "), "posted", outside=address)
 
 
 @frozen
@@ -136,4 +135,6 @@ async def _github(agent: Agent) -> GitHub:
 async def _repository(agent: Agent, name: str) -> str:
     if name.strip() == ".":
         name = (await agent.world.checkout.git.run("config", "remote.origin.url", check=False)).line
+        if not name:
+            raise Problem('the workspace has no remote called origin for "." to mean: write owner/name')
     return (await _github(agent)).repository(name)

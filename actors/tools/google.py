@@ -201,7 +201,7 @@ class CalendarInvite(Send[dict[str, Any]]):
         from ivralo.runtime.services.calendar import invite
 
         address = await invite(await _google(agent), message)
-        return Outcome(f"Created: {address}", "created", outside=address)
+        return Outcome(f"Created: {address}".removesuffix(": "), "created", outside=address)
 
 
 async def _google(agent: Agent) -> Google:

@@ -59,9 +59,8 @@ class Delegate(_TeamTool):
             plan = await plan_worktree(agent, "coder")
             agent.budget.charge_instance()
             world.coders += 1
-            worker = introduce(
-                agent, preset, narrow(preset, agent.grants), "coder", f"{preset.name} coder {world.coders}"
-            )
+            held = narrow(preset, agent.grants, liftable(agent, preset))
+            worker = introduce(agent, preset, held, "coder", f"{preset.name} coder {world.coders}")
             start(worker, Job(self.task, step.call.id, agent.judged, plan=plan))
             return partial(_await_report, agent, worker, worker.actor)
         worker = member_of(agent, preset)

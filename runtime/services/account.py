@@ -86,9 +86,9 @@ class Account:
         answer = await self._persist(request)
         if answer.response.is_redirect:
             raise Problem(f"nothing was sent: {self.name} says that the target has moved. Look up its new name")
-        if not (made := self._accepted(answer).table()):
+        if self._accepted(answer).body.strip() and not isinstance(answer.json(), dict):
             raise self._unknown("the answer was not a receipt")
-        return made
+        return answer.table()
 
     def same_server(self, asked: httpx2.URL, location: str) -> httpx2.URL:
         """An address that the service named, if the token may go there."""
@@ -114,9 +114,9 @@ class Account:
                     raise
                 continue
             if answer.status == 401:
-                if renewed or token == (token := await self.token(rejected=token)):
+                if renewed:
                     raise self.needs_login(f"the {self.name} login has expired or was revoked")
-                renewed = True
+                token, renewed = await self.token(rejected=token), True
             elif (pause := self.pause_for(answer)) is not None:
                 self._resume_at = max(self._resume_at, trio.current_time() + (pause or backoff))
                 if tries >= MOST_TRIES:

@@ -10,6 +10,7 @@ from ivralo.runtime.services.letters import header_text, recipients
 from ivralo.runtime.text import one_line
 
 _EVENTS = "/calendar/v3/calendars/primary/events"
+_LONGEST_FACT = 2000
 _DAY = timedelta(days=1)
 
 
@@ -77,8 +78,8 @@ def _moment(text: str, name: str, *, closing: bool = False) -> datetime:
 def _when(event: Table) -> str:
     start, end = event.get("start", {}), event.get("end", {})
     if "date" not in start:
-        return f"{start.get('dateTime')} to {end.get('dateTime')}"
-    last = (date.fromisoformat(end["date"]) - _DAY).isoformat()  # Google names the day after.
+        return " to ".join(filter(None, [start.get("dateTime"), end.get("dateTime")]))
+    last = (date.fromisoformat(end.get("date", start["date"])) - _DAY).isoformat()  # Google names the day after.
     return f"{start['date']}{f' to {last}' if last > start['date'] else ''}, all day"
 
 
@@ -91,6 +92,5 @@ def _guests(event: Table) -> str:
 
 def _line(event: Table) -> str:
     facts = [_when(event), event.get("summary", "(no title)"), event.get("location"), _guests(event)]
-    return " | ".join(
-        one_line(fact, 400) for fact in [*facts, event.get("hangoutLink"), event.get("description")] if fact
-    )
+    facts += [event.get("hangoutLink"), event.get("description")]
+    return " | ".join(one_line(fact, _LONGEST_FACT) for fact in facts if fact)

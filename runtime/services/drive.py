@@ -11,6 +11,7 @@ _FILES = "/drive/v3/files"
 _OWN = "application/vnd.google-apps."
 _EXPORTS = {f"{_OWN}document": "text/plain", f"{_OWN}presentation": "text/plain", f"{_OWN}spreadsheet": "text/csv"}
 _TEXT = re.compile(r"text/.*|application/(.*\+)?(json|xml|x-yaml|yaml|toml|javascript|x-sh|sql)")
+_LISTED = ("id", "name", "mimeType", "modifiedTime")
 _ALL_DRIVES = {"supportsAllDrives": "true"}
 
 
@@ -20,13 +21,13 @@ async def search_drive(google: Google, words: str, offset: int, most: int) -> tu
         "q": f"fullText contains '{literal}' and trashed = false" if literal else "trashed = false",
         "includeItemsFromAllDrives": "true",
         "corpora": "allDrives",
-        "fields": "nextPageToken,files(id,name,mimeType,modifiedTime)",
+        "fields": f"nextPageToken,files({','.join(_LISTED)})",
     }
     # Drive orders a full-text search by relevance, and refuses any other order.
     parameters |= {} if literal else {"orderBy": "modifiedTime desc"}
     files, more = await google.listing(google.url(_FILES), parameters, "files", offset + most)
-    rows = ((one["id"], one["name"], one["mimeType"].removeprefix(_OWN), one.get("modifiedTime", "")) for one in files)
-    return [" | ".join(one_line(fact, 200) for fact in row) for row in rows][offset:], more
+    rows = ([one_line(file[key], 200).removeprefix(_OWN) for key in _LISTED if file.get(key)] for file in files)
+    return [" | ".join(row) for row in rows][offset:], more
 
 
 async def read_file(google: Google, name: str) -> str:

@@ -15,9 +15,7 @@ from ivralo.runtime.services.exchange import Answer, configured, exchange, open_
 from ivralo.runtime.services.logins import Login
 
 MOST_PAGES = 30
-MOST_FOUND = 1000
-"""GitHub gives no more of a search than this."""
-_SEARCH_PAGE = 50
+_PAGE = 100
 _REPOSITORY = re.compile(r"[\w-]+/(?!\.\.?$)[\w.-]+", re.ASCII)
 
 
@@ -59,31 +57,40 @@ class GitHub(Account):
     def url(self, path: str) -> str:
         return self._login.address + path
 
-    async def search(self, query: str, offset: int) -> tuple[list[Table], int]:
-        """Some issues and pull requests from `offset` on, and how many there are."""
-        page, skip = divmod(offset, _SEARCH_PAGE)
-        found = await self.get_table(
-            self.url("/search/issues"), {"q": query, "per_page": _SEARCH_PAGE, "page": page + 1}
-        )
-        if "items" not in found:
-            raise self.not_the_api()
-        if found.get("incomplete_results") and not found["items"]:
+    async def search(self, query: str, wanted: int) -> tuple[list[Table], int]:
+        """The first `wanted` issues and pull requests, or more, and how many there are."""
+        items: list[Table] = []
+        url: httpx2.URL | None = httpx2.URL(self.url("/search/issues"), params={"q": query, "per_page": _PAGE})
+        facts: Table = {}
+        while url and len(items) < wanted:
+            page, facts, url = await self._page(url, "items")
+            if not page:
+                break
+            items += page
+        if facts.get("incomplete_results") and not items:
             raise Problem("GitHub's search timed out before it found anything: narrow the query")
-        return found["items"][skip:], found["total_count"]
+        return items, max(facts.get("total_count") or 0, len(items))
 
     async def listing(self, path: str, key: str | None = None) -> tuple[list[Table], bool]:
         """Every page of a list, and whether that is all of it."""
         items: list[Table] = []
-        url = httpx2.URL(self.url(path), params={"per_page": 100})
+        url = httpx2.URL(self.url(path), params={"per_page": _PAGE})
         for _ in range(MOST_PAGES):
-            answer = await self.get(str(url))
-            if not isinstance(page := answer.table().get(key) if key else answer.json(), list):
-                raise self.not_the_api()
+            page, _facts, following = await self._page(url, key)
             items += page
-            if not (following := answer.response.links.get("next")):
+            if not following:
                 return items, True
-            url = self.same_server(url, following["url"])
+            url = following
         return items, False
+
+    async def _page(self, url: httpx2.URL, key: str | None) -> tuple[list[Table], Table, httpx2.URL | None]:
+        """Its items, the object around them, and the address of the next page."""
+        answer = await self.get(str(url))
+        facts = answer.table()
+        if not isinstance(items := facts.get(key) if key and facts else answer.json(), list):
+            raise self.not_the_api()
+        following = answer.response.links.get("next")
+        return items, facts, self.same_server(url, following["url"]) if following else None
 
     def repository(self, name: str) -> str:
         """`owner/name`, from that or from the repository's address on this GitHub."""
@@ -105,11 +112,11 @@ def github_login(home: Path, api_url: str) -> Login:
 
 
 async def owner_of(login: Login, token: str) -> str:
-    """Tries a token before it is stored."""
+    """Tries a token before it is stored. Empty for one that is no person's, such as an app's."""
     async with open_client(httpx2.URL(login.address)) as client:
         headers = {**GitHub.headers, "authorization": f"Bearer {token}"}
         answer = await exchange(client, client.build_request("GET", f"{login.address}/user", headers=headers), "GitHub")
-    if not (owner := answer.table().get("login")):
+    if not (owner := answer.table().get("login", "")) and answer.status != 403:
         cause = "it is mistyped, expired or revoked" if answer.status == 401 else "check github.api_url"
         raise Problem(f"{login.address} answered {answer.status} to the token, so it was not stored: {cause}")
     return str(owner)

@@ -7,35 +7,49 @@ from ivralo.runtime.services.exchange import TooLarge, decode
 from ivralo.runtime.services.github import GitHub
 
 
-def headline(issue: Table) -> str:
-    repository = "/".join(issue["repository_url"].split("/")[-2:])
+def headline(issue: Table, repository: str = "") -> str:
+    address = issue.get("repository_url") or (issue.get("html_url") or "").rsplit("/", 2)[0]
+    repository = "/".join(address.split("/")[-2:]) or repository
     pull = issue.get("pull_request")
-    state = "merged" if pull and pull.get("merged_at") else issue["state"]
-    kind = "pull request" if pull else "issue"
-    return f"{repository}#{issue['number']} {state} {kind} by {_author(issue)}: {issue['title']}"
+    state = "merged" if pull and pull.get("merged_at") else issue.get("state")
+    kind = "issue" if pull is None else "pull request"
+    return _words(f"{repository}#{issue.get('number')}", state, f"{kind} by {_author(issue)}:", issue.get("title"))
 
 
 async def read_thread(github: GitHub, repository: str, number: int) -> str:
     root = f"/repos/{repository}"
     issue = await github.get_table(github.url(f"{root}/issues/{number}"))
-    if "number" not in issue:
+    if "number" not in issue and "title" not in issue:
         raise github.not_the_api()
-    labels = [label if isinstance(label, str) else label.get("name", "") for label in issue.get("labels", ())]
-    facts = [headline(issue), f"{issue['html_url']} opened {issue['created_at']}"]
-    facts += [f"Labels: {', '.join(labels)}"] if labels else []
-    comments = await _section(github, "Comments", f"{root}/issues/{number}/comments", _comment)
-    if not issue.get("pull_request"):
-        return _joined("\n".join(facts), issue.get("body"), comments)
-    path = f"{root}/pulls/{number}"
-    pull = await github.get_table(github.url(path))
-    facts.append(f"{pull['head']['label']} into {pull['base']['label']}" + (", a draft" if pull.get("draft") else ""))
-    commit = f"{root}/commits/{pull['head']['sha']}"
+    labels = [label if isinstance(label, str) else label.get("name", "") for label in issue.get("labels") or ()]
+    facts = [
+        headline({"number": number} | issue, repository),
+        _words(issue.get("html_url"), issue.get("created_at") and f"opened {issue['created_at']}"),
+        f"Labels: {', '.join(labels)}" if labels else "",
+    ]
     return _joined(
-        "\n".join(facts),
+        "\n".join(filter(None, facts)),
         issue.get("body"),
-        await _section(github, "Checks", f"{commit}/check-runs", _check, "check_runs"),
-        await _section(github, "Statuses", f"{commit}/status", _status, "statuses"),
-        comments,
+        await _section(github, "Comments", f"{root}/issues/{number}/comments", _comment),
+        "" if issue.get("pull_request") is None else await _pull_request(github, root, number),
+    )
+
+
+async def _pull_request(github: GitHub, root: str, number: int) -> str:
+    path = f"{root}/pulls/{number}"
+    try:
+        pull = await github.get_table(github.url(path))
+    except Rejected as rejection:
+        # A token may be allowed to read issues only.
+        return f"## Pull request\n[Not read: {rejection}]"
+    head, base = pull.get("head") or {}, pull.get("base") or {}
+    branches = " into ".join(filter(None, (end.get("label") or end.get("ref") for end in (head, base))))
+    parts = [_words("## Pull request", branches, pull.get("draft") and "(a draft)")]
+    if commit := head.get("sha"):
+        parts.append(await _section(github, "Checks", f"{root}/commits/{commit}/check-runs", _check, "check_runs"))
+        parts.append(await _section(github, "Statuses", f"{root}/commits/{commit}/status", _status, "statuses"))
+    return _joined(
+        *parts,
         await _section(github, "Reviews", f"{path}/reviews", _review),
         await _section(github, "Review comments", f"{path}/comments", _comment),
         await _diff(github, path),
@@ -54,15 +68,26 @@ async def _section(github: GitHub, title: str, path: str, show: Callable[[Table]
 
 async def _diff(github: GitHub, path: str) -> str:
     try:
-        return "## Diff\n" + decode(
-            (await github.get(github.url(path), accept="application/vnd.github.diff")).body, None
-        )
+        answer = await github.get(github.url(path), accept="application/vnd.github.diff")
+        if not answer.table():
+            return f"## Diff\n{decode(answer.body, None)}"
+        why = "the server gives none"
     except (Rejected, TooLarge) as problem:
-        return _joined(f"## Diff\n[Not read: {problem}]", await _section(github, "Files", f"{path}/files", _file))
+        why = str(problem)
+    return _joined(f"## Diff\n[Not read: {why}]", await _section(github, "Files", f"{path}/files", _file))
 
 
 def _joined(*parts: str | None) -> str:
     return "\n\n".join(part for part in parts if part)
+
+
+def _words(*facts: object) -> str:
+    """Those that the server gave."""
+    return " ".join(str(fact) for fact in facts if fact)
+
+
+def _with_text(heading: str, text: str | None) -> str:
+    return f"{heading}\n{text or ''}".rstrip()
 
 
 def _author(item: Table) -> str:
@@ -71,22 +96,23 @@ def _author(item: Table) -> str:
 
 def _comment(comment: Table) -> str:
     line = comment.get("line") or comment.get("original_line")
-    place = f" on {comment['path']}{f':{line}' if line else ''}" if "path" in comment else ""
-    return f"### {_author(comment)}{place}, {comment['created_at']}\n{comment.get('body') or ''}"
+    place = comment.get("path") and f"on {comment['path']}{f':{line}' if line else ''}"
+    return _with_text(_words("###", _author(comment), place, comment.get("created_at")), comment.get("body"))
 
 
 def _review(review: Table) -> str:
-    return f"### {_author(review)}: {review['state']}\n{review.get('body') or ''}".rstrip()
+    return _with_text(_words(f"### {_author(review)}:", review.get("state")), review.get("body"))
 
 
 def _check(check: Table) -> str:
     title = (check.get("output") or {}).get("title")
-    return f"{check['name']}: {check.get('conclusion') or check['status']}" + (f" ({title})" if title else "")
+    return _words(f"{check.get('name')}:", check.get("conclusion") or check.get("status"), title and f"({title})")
 
 
 def _status(status: Table) -> str:
-    return f"{status['context']}: {status['state']} {status.get('description') or ''}".rstrip()
+    return _words(f"{status.get('context')}:", status.get("state"), status.get("description"))
 
 
 def _file(file: Table) -> str:
-    return f"{file['filename']} {file['status']} +{file['additions']} -{file['deletions']}"
+    size = "additions" in file and f"+{file['additions']} -{file.get('deletions', 0)}"
+    return _with_text(_words(file.get("filename"), file.get("status"), size), file.get("patch"))

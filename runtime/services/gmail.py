@@ -57,7 +57,7 @@ async def read_mail(google: Google, message: str) -> str:
 
 
 async def _text(google: Google, url: str, part: Table) -> str:
-    kind, body, children = part.get("mimeType", "").lower(), part.get("body", {}), part.get("parts", [])
+    kind, body, children = part.get("mimeType", "text/plain").lower(), part.get("body", {}), part.get("parts", [])
     if kind == "multipart/alternative":
         for child in sorted(children, key=lambda child: child.get("mimeType") != "text/plain"):
             if text := await _text(google, url, child):

@@ -57,7 +57,7 @@ class Google(Account):
         items: list[Table] = []
         for _ in range(MOST_PAGES):
             page = await self.get_table(url, parameters)
-            items += page.get(key, ())
+            items += page.get(key) or ()
             if len(items) > wanted or not (token := page.get("nextPageToken")):
                 return items[:wanted], len(items) > wanted
             parameters = {**parameters, "pageToken": token}

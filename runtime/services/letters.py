@@ -77,7 +77,6 @@ async def write_letter(
 
 async def send_letter(google: Google, letter: Letter) -> str:
     """Gives the id of the message."""
-    body = {"raw": base64.urlsafe_b64encode(letter.raw).decode()} | (
-        {"threadId": letter.thread} if letter.thread else {}
-    )
-    return str((await google.send(messages_url(google, "/send"), body)).get("id"))
+    thread = {"threadId": letter.thread} if letter.thread else {}
+    body = {"raw": base64.urlsafe_b64encode(letter.raw).decode(), **thread}
+    return str((await google.send(messages_url(google, "/send"), body)).get("id", "unknown"))

@@ -26,6 +26,8 @@ from ivralo.runtime.services.mcp_keeper import kept_command
 from ivralo.runtime.text import one_line
 
 MOST_TOOLS = 500
+_IDENTITY = types.Implementation(name="ivralo", version="1")
+_NO_HANDSHAKE = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 _INHERITED = ("LANG", "LC_ALL", "TMPDIR", "TZ", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 
@@ -40,6 +42,8 @@ class Listed:
     description: str
     schema: Json
     read_only: bool
+    open_world: bool
+    """The server says that it reaches the world outside, as a browser or a search does."""
 
 
 @define
@@ -84,27 +88,45 @@ class Connection:
         return _said(error) + (f"; it last wrote: {one_line(' '.join(lines[-3:])[-400:], 400)}" if lines else "")
 
 
+class _NoHandshake(Problem):
+    """The server speaks only the newer protocol, which has none."""
+
+
 @asynccontextmanager
 async def connect(server: Server) -> AsyncIterator[Connection]:
     """Raises `Problem` if the server does not start, and out of the block if it goes away."""
+    async with AsyncExitStack() as stack:
+        # "auto" begins with a request of the newer protocol. On a stream, older servers ignore it or die of it.
+        mode = "auto" if server.transport == "http" else "legacy"
+        try:
+            connection = await stack.enter_async_context(_connect(server, mode))
+        except _NoHandshake:
+            connection = await stack.enter_async_context(_connect(server, "auto"))
+        yield connection
+
+
+@asynccontextmanager
+async def _connect(server: Server, mode: str) -> AsyncIterator[Connection]:
     connection = Connection(server)
     try:
         async with open_nursery() as nursery:
             with trio.move_on_after(server.start_seconds) as starting:
                 async with AsyncExitStack() as stack:
                     transport = await _transport(connection, stack, nursery)
-                    identity = types.Implementation(name="ivralo", version="1")
-                    client = mcp.Client(transport, client_info=identity, validate_tool_results=False)
+                    client = mcp.Client(transport, client_info=_IDENTITY, mode=mode, validate_tool_results=False)
                     connection.client = await stack.enter_async_context(client)
                     connection.tools = await _list_tools(client)
                     starting.deadline = math.inf
-                    nursery.start_soon(_fail_when_broken, connection)
-                    yield connection
+                    async with open_nursery() as watching:
+                        watching.start_soon(_fail_when_broken, connection)
+                        yield connection
+                        watching.cancel_scope.cancel()
             nursery.cancel_scope.cancel()
         if starting.cancelled_caught:
             raise Problem(f"no answer in {server.start_seconds:g} s (startup_timeout_sec in its entry sets the wait)")
     except Exception as error:
-        raise Problem(connection.explain(error)) from None
+        newer = isinstance(cause := _first(error), MCPError) and cause.code in _NO_HANDSHAKE
+        raise (_NoHandshake if newer else Problem)(connection.explain(error)) from None
     finally:
         connection.broken.set()
         connection.closed.set()
@@ -170,8 +192,10 @@ async def _list_tools(client: mcp.Client) -> list[Listed]:
     while client.server_capabilities.tools is not None:
         page = await client.list_tools(cursor=cursor)
         for tool in page.tools:
-            read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-            tools.append(Listed(tool.name, tool.description or tool.title or "", tool.input_schema, read_only))
+            about, hints = tool.description or tool.title or "", tool.annotations or types.ToolAnnotations()
+            tools.append(
+                Listed(tool.name, about, tool.input_schema, bool(hints.read_only_hint), bool(hints.open_world_hint))
+            )
         if len(tools) > MOST_TOOLS:
             raise Problem(f"it has over {MOST_TOOLS} tools: start it with fewer")
         if not (cursor := page.next_cursor):
@@ -194,10 +218,12 @@ def _as_text(result: types.CallToolResult) -> str:
     return "\n".join(parts)
 
 
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def _said(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, ConnectionClosedError):
+    if isinstance(error := _first(error), ConnectionClosedError):
         return "the connection closed"
     known = isinstance(error, Problem | MCPError)
     return one_line(str(error) if known else f"{type(error).__name__}: {error}".removesuffix(": "), 400)

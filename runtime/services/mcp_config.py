@@ -15,7 +15,7 @@ from ivralo.runtime.errors import Problem
 MOST_SERVERS = 64
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_][\w:]*?)(?::-([^{}]*))?\}")
-_TRANSPORTS = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
+_TRANSPORTS = {"stdio": "stdio", "local": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
 
 
 @frozen(eq=False)
@@ -27,9 +27,14 @@ class Server:
     settings: dict[str, str]
     """The variables of a command, or the headers for an address."""
     folder: str
+    chosen_tools: tuple[str, ...]
+    """`*` stands for all."""
     hidden_tools: tuple[str, ...]
     start_seconds: float
     call_seconds: float
+
+    def offers(self, tool: str) -> bool:
+        return tool not in self.hidden_tools and (tool in self.chosen_tools or "*" in self.chosen_tools)
 
     def describe(self) -> list[str]:
         """All that starting it would do. Before `expand`, this holds none of the user's secrets."""
@@ -84,24 +89,37 @@ def read_server(name: str, entry: Any, folder: Path) -> Server | None:
         return None
     address = entry.get("url") or entry.get("serverurl") or entry.get("httpurl")
     usual = "stdio" if not address else "sse" if str(address).endswith("/sse") else "http"
-    if not (transport := _TRANSPORTS.get(_key(str(entry.get("type", usual))))):
-        raise Problem(f"its type is {entry['type']!r:.40}: use stdio, http or sse")
+    kind = entry.get("type") or entry.get("transport") or usual
+    if not (transport := _TRANSPORTS.get(_key(str(kind)))):
+        raise Problem(f"its type is {kind!r:.40}: use stdio, http or sse")
     if not (first := entry.get("command") if transport == "stdio" else address) or not isinstance(first, str):
         raise Problem('it needs a "command" or, over HTTP, a "url", as text in quotes')
     settings = entry.get(key := "env" if transport == "stdio" else "headers", {})
     if not isinstance(settings, dict):
         raise Problem(f"{key} must be an object of names and values")
     cwd = _text(entry.get("cwd", ""), "cwd")
+    choice = next((key for key in ("tools", "enabledtools", "includetools") if key in entry), None)
     return Server(
         name,
         transport,
-        (_text(first, "command").strip(), *_texts(entry, "args")),
+        (*_command(_text(first, "command").strip(), "args" not in entry), *_texts(entry, "args")),
         {_text(name, key): _text(value, key) for name, value in settings.items() if value is not None},
         cwd if cwd.startswith(("$", "~")) else str(folder / cwd),
+        _texts(entry, choice) if choice else ("*",),
         _texts(entry, "disabledtools") + _texts(entry, "excludetools"),
         _seconds(entry, "startup_timeout_sec", 30),
         _seconds(entry, "tool_timeout_sec", 300),
     )
+
+
+def _command(text: str, alone: bool) -> list[str]:
+    """Some agents take a whole command line here. A path may hold spaces too, so only a bare name begins one."""
+    if not (alone and re.match(r"[\w.-]+ ", text)):
+        return [text]
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise Problem("its command has a quote without its partner") from None
 
 
 def _key(key: str) -> str:

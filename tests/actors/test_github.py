@@ -72,6 +72,23 @@ async def test_a_part_that_cannot_be_read_is_named_and_the_rest_is_given(workspa
     assert "too large" in ended.text and "big.csv added +30000 -0" in ended.text
 
 
+async def test_a_server_that_gives_only_the_bare_facts(workspace, github):
+    bare = {"number": 7, "title": "Fix", "pull_request": {}}
+    files = [{"filename": "a.py", "patch": "+new"}]
+    pull = {"head": {"ref": "fix"}}
+    github.upsets = [{"items": [bare]}, bare, [{"body": "Why?"}], pull, [{}], [{}], pull, files, Served("", 201)]
+    github.upsets = [upset if isinstance(upset, Served) else Served(upset) for upset in github.upsets]
+    found, read, posted = await clerk(workspace, call("github_search", query="x"), READ, COMMENT)
+    assert "#7 pull request" in found.text and posted.text == "Posted"
+    assert [part for part in ("acme/jobs#7", "Why?", "Pull request fix", "a.py\n+new") if part not in read.text] == []
+
+
+async def test_a_token_for_issues_only_still_reads_the_talk_on_a_pull_request(workspace, github, pull):
+    github.facts["/pulls/7"] = Served({}, 403)
+    (ended,) = await clerk(workspace, READ)
+    assert "IndexError" in ended.text and "## Pull request\n[Not read: GitHub answered 403" in ended.text
+
+
 @pytest.mark.parametrize("origin", ["git@127.0.0.1:acme/jobs.git", "https://me:pw@127.0.0.1:8443/acme/jobs"])
 async def test_a_dot_means_the_origin_of_the_workspace(workspace, github, origin):
     git(workspace, "remote", "add", "origin", origin)
@@ -145,11 +162,12 @@ async def test_a_send_follows_no_redirect(workspace, github):
     [
         HANG_UP,
         Served("", 503),
+        Served({}, 401),
         Served({}, 429, {"retry-after": "0"}),
         Served({}, 403, {"x-ratelimit-remaining": "0", "x-ratelimit-reset": "1"}),
         redirect("/repos/acme/jobs/issues/7", 301),
     ],
-    ids=["cut", "503", "429", "403", "moved"],
+    ids=["cut", "503", "401", "429", "403", "moved"],
 )
 async def test_a_read_outlasts_a_passing_upset(workspace, github, upset):
     github.upsets = [upset]

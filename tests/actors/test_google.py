@@ -61,6 +61,18 @@ async def test_a_text_that_was_turned_into_utf8_under_its_old_label(workspace, g
     assert (await secretary(workspace, call("mail_read", id="a")))[0].text.endswith("Grüße")
 
 
+async def test_a_server_that_gives_only_the_bare_facts(workspace, google):
+    agenda = "Item. " * 100 + "Bring the figures."
+    events = [{"start": {"date": "2030-07-01"}}, {"start": {"dateTime": "2030-07-01T09:00:00Z"}, "description": agenda}]
+    answers = [{"payload": {"body": {"data": "SGk"}}}, {"files": [{"id": "f1"}]}, {"items": events}]
+    google.upsets = [None, *answers]
+    read, found, listed = await secretary(
+        workspace, call("mail_read", id="a"), call("drive_search"), call("calendar_list")
+    )
+    assert (read.text.strip(), found.text) == ("Hi", "f1")
+    assert listed.text.endswith(f"2030-07-01, all day | (no title)\n2030-07-01T09:00:00Z | (no title) | {agenda}")
+
+
 async def test_a_mail_is_sent_exactly_as_it_was_shown(workspace, google):
     subject, body = "Grüße " * 20 + "und mehr", "Dear Ann,\n\nBcc: not a header\n.\n" + "long é " * 200
     step = call(

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
-from tests.support.extensions import SERVER, Ledger, declare, markdown, notices
+from tests.support.extensions import SERVER, Ledger, declare, markdown, notices, plain_server
 from tests.support.repository import write_files
 from tests.support.scripted import call, last_result, open_instance, scripted_session
 
@@ -97,6 +97,37 @@ async def test_twenty_instances_share_one_process_and_carry_only_read_only_tools
     assert offered("Look") == offered("Which?") == {"read_notes", "about_me"}
     assert offered("Be narrow") == offered("Below") == {"read_notes"}
     assert offered("Be careful") == offered("Begin") - {"crash"}
+
+
+async def test_parallel_coders_carry_only_read_only_tools_and_their_calls_ask(workspace, home):
+    declare(home / "mcp.json", notes=plain_server())
+    write_files(home / "specialists", {"code-engineer.md": markdown("tools: Read, Edit, mcp__notes")})
+    script = {
+        "Begin": [[call("delegate", member="code-engineer", task="Job")] * 2, "Done."],
+        "Job": [notes("look"), notes("add"), "Tried."],
+    }
+    async with scripted_session(workspace, script, answers="y") as session:
+        await session.turn("Begin")
+    ended = sorted((one.tool, one.status) for one in session.all(e.CallEnded) if one.tool != "delegate")
+    assert ended == [("mcp__notes__add", "refused")] * 2 + [("mcp__notes__look", "ok")] * 2
+    assert served(session.model.requests("Job")[0]) == {"look"}
+    assert sorted(question.heading[:21] for question in session.asked) == [f"Code Engineer coder {n}" for n in "12"]
+
+
+@pytest.mark.parametrize("edition", ["old", "new"])
+async def test_a_server_that_knows_one_edition_of_the_protocol_works(workspace, home, edition):
+    declare(home / "mcp.json", notes=plain_server(edition, includeTools=["add"]))
+    async with scripted_session(workspace, {"Begin": [notes("add"), last_result]}, answers="y") as session:
+        assert (await session.turn("Begin")).answer == "served"
+    assert served(session.model.seen[0]) == {"add"} and notices(session) == ""
+
+
+async def test_a_tool_that_says_it_reaches_the_outside_counts_as_the_web(workspace, home):
+    declare(home / "mcp.json", notes=plain_server())
+    script = {"Begin": [notes("add"), open_instance("Job"), notes("browse"), open_instance("Job"), last_result]}
+    async with scripted_session(workspace, script | {"Job": ["Ran."]}, answers="y") as session:
+        assert "has read the web" in (await session.turn("Begin")).answer
+    assert [ended.status for ended in session.all(e.CallEnded)] == ["ok", "ok", "ok", "refused"]
 
 
 async def test_a_call_that_hangs_is_given_up(workspace, home, ledger):

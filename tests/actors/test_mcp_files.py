@@ -36,6 +36,7 @@ def test_a_file_loads_with_or_without_its_wrapper(workspace, home, text):
         ('{"notes": "x"}', "must be an object"),
         ('{"notes": {"args": []}}', 'needs a "command"'),
         ('{"notes": {"type": "ws", "url": "ws://x"}}', "use stdio, http or sse"),
+        ('{"notes": {"command": "npx \'x"}}', "quote without its partner"),
         ('{"notes": {"command": "x", "args": "-v"}}', "args must be a list"),
         ('{"notes": {"command": "x", "env": {"A": "\\u0000"}}}', "env takes plain text"),
         ('{"notes": {"command": "x", "disabled": "true"}}', "true or false"),
@@ -50,6 +51,22 @@ def test_a_flaw_is_named_and_the_other_file_still_loads(workspace, home, text, r
     (complaint,) = extensions.complaints
     assert str(workspace / ".mcp.json") in complaint and reason in complaint
     assert [server.name for file in extensions.server_files for server in file.servers] == ["own"]
+
+
+@pytest.mark.parametrize(
+    "entry, transport, target, offered",
+    [
+        ({"command": "npx -y 'my notes'"}, "stdio", ("npx", "-y", "my notes"), "abc"),
+        ({"command": "/My Programs/notes"}, "stdio", ("/My Programs/notes",), "abc"),
+        ({"type": "local", "command": "x", "tools": ["*"], "excludeTools": ["b"]}, "stdio", ("x",), "ac"),
+        ({"command": "x", "includeTools": ["a", "b"], "excludeTools": ["b"]}, "stdio", ("x",), "a"),
+        ({"transport": "sse", "url": "https://notes.test/", "enabled_tools": []}, "sse", ("https://notes.test/",), ""),
+    ],
+)
+def test_other_agents_spellings_load_and_keep_their_choice_of_tools(workspace, home, entry, transport, target, offered):
+    declare(home / "mcp.json", notes=entry)
+    ((server,),) = [file.servers for file in found(workspace, home).server_files]
+    assert (server.transport, server.target, "".join(filter(server.offers, "abc"))) == (transport, target, offered)
 
 
 def test_a_repository_cannot_take_the_name_of_the_user_s_server(workspace, home):

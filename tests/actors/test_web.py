@@ -36,6 +36,22 @@ async def test_a_page_gives_its_main_text_and_its_links_can_be_followed(workspac
     assert linked.text == "The reference"
 
 
+async def test_nothing_in_the_middle_of_a_page_is_lost_as_clutter(workspace, site):
+    prose = "".join(f"<p>Rule {number} says to wait before a request is tried once more.</p>" for number in range(60))
+    site.pages["/docs/a"] = html(
+        f"<html><body><nav>Pricing</nav><main>{prose}<p>Set max_tries to the number of tries that you allow.</p>"
+        "<ul><li><a href=b>Next</a><li><a href=c>Last</a></ul><aside>Never in production.</aside></main></body></html>"
+    )
+    text = (await one(workspace, "web_fetch", url=f"{site.url}/docs/a")).text
+    assert [part for part in ("Never in production.", f"{site.url}/docs/b", "max_tries") if part not in text] == []
+    assert text.count("Rule 7 ") == 1 and "Pricing" not in text
+
+
+async def test_code_keeps_its_lines_and_a_base_address_counts():
+    source = "<base href='https://a.test/b/'><a href=c>See\nthis</a><pre>if x:\n    <b>go</b>()</pre>"
+    assert await markup.html_to_text(source) == "See this <https://a.test/b/c>\nif x:\n    go()"
+
+
 async def test_an_index_keeps_its_links_and_no_workspace_file_stands_in_for_a_library(workspace, site, monkeypatch):
     (workspace / "trafilatura.py").write_text("raise SystemExit(1)")
     monkeypatch.chdir(workspace)

@@ -9,6 +9,7 @@ from ivralo.runtime.services.github import github_login
 from ivralo.runtime.services.google import google_login
 from tests.support.github import TOKEN
 from tests.support.google import CLIENT, SCOPES
+from tests.support.loopback import Served
 from tests.support.server import IVRALO, run_ivralo
 
 KEYRING = """
@@ -54,6 +55,12 @@ def test_a_bad_token_leaves_the_old_login(tmp_path, home, github, typed, code, m
     (login := github_login(home, github.url)).save({"token": TOKEN})
     done = run_ivralo("login", "github", cwd=tmp_path, input=typed)
     assert done.returncode == code and message in done.stderr and login.load()["token"] == TOKEN
+
+
+def test_a_token_that_is_no_person_s_is_stored_too(tmp_path, home, github):
+    github.upsets = [Served({"message": "Resource not accessible by integration"}, 403)]
+    assert run_ivralo("login", "github", cwd=tmp_path, input=TOKEN).returncode == 0
+    assert github_login(home, github.url).load()["token"] == TOKEN
 
 
 def consent(*arguments):

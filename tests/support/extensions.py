@@ -29,6 +29,10 @@ def declare(path, **servers):
     path.write_text(json.dumps({"mcpServers": servers}))
 
 
+def plain_server(edition="old", **more):
+    return {"command": sys.executable, "args": [str(Path(SERVER).with_name("plain_mcp_server.py")), edition], **more}
+
+
 class Ledger:
     """The processes of the test's MCP server."""
 

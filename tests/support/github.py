@@ -1,6 +1,7 @@
 """GitHub on loopback. Each request and each reply is checked against GitHub's description of its API."""
 
 import re
+from urllib.parse import urlencode
 
 from tests.support.contracts import github_description
 from tests.support.loopback import Served, Site
@@ -44,9 +45,8 @@ class FakeGitHub(Site):
         if request.path == "/user":
             return self._reply(request, {"login": "ann"})
         if request.path == "/search/issues":
-            size = int(request.query["per_page"])
-            items = self.found[(int(request.query["page"]) - 1) * size :][:size]
-            return self._reply(request, {"total_count": len(self.found), "items": items})
+            items, link = self._page(request, self.found)
+            return self._reply(request, {"total_count": len(self.found), "items": items}, headers=link)
         if not request.path.startswith("/repos/acme/jobs/"):
             return self._reply(request, {"message": "Not Found"}, 404)
         if request.method == "POST":
@@ -63,10 +63,14 @@ class FakeGitHub(Site):
             return facts
         if not isinstance(facts, list):
             return self._reply(request, facts)
+        items, link = self._page(request, facts)
+        return self._reply(request, items, headers=link)
+
+    def _page(self, request, items):
         page = int(request.query.get("page", 1))
-        rest = facts[(page - 1) * MOST_IN_A_PAGE :]
-        link = {"link": f'<{self.url}{request.path}?page={page + 1}>; rel="next"'} if rest[MOST_IN_A_PAGE:] else {}
-        return self._reply(request, rest[:MOST_IN_A_PAGE], headers=link)
+        rest = items[(page - 1) * MOST_IN_A_PAGE :]
+        following = f"{self.url}{request.path}?{urlencode(request.query | {'page': page + 1})}"
+        return rest[:MOST_IN_A_PAGE], {"link": f'<{following}>; rel="next"'} if rest[MOST_IN_A_PAGE:] else {}
 
     def _reply(self, request, facts, status=200, headers=None):
         return Served(self.description.reply(request, status, facts), status, headers or {})

@@ -61,7 +61,8 @@ def github(forget: bool) -> None:
     if not is_token(token):
         raise UsageProblem("that is no token: give just the token, as in gh auth token | ivralo login github")
     owner = trio.run(owner_of, login, token)
-    print(visible(f"Logged in to GitHub as {owner}. The token is in {login.save({'token': token})}."))
+    said = f"Logged in to GitHub as {owner}" if owner else "GitHub would not say whose token it is"
+    print(visible(f"{said}. The token is in {login.save({'token': token})}."))
 
 
 @command.command()
