@@ -107,6 +107,8 @@ async def _attempt(agent: Agent, step: Step) -> Outcome | Later:
 async def _perform(agent: Agent, tool: Tool) -> Outcome | Later:
     if tool.reads:
         agent.absorb(frozenset({tool.reads}))
+    if tool.effect is Effect.READ:
+        return await _read(agent, tool)
     if tool.effect not in _EXCLUSIVE:
         return await tool.run(agent)
     agent.wait_on(tool.name)
@@ -115,6 +117,19 @@ async def _perform(agent: Agent, tool: Tool) -> Outcome | Later:
         with trio.CancelScope(shield=tool.effect is Effect.EDIT):
             outcome = await tool.run(agent)
     return outcome
+
+
+async def _read(agent: Agent, tool: Tool) -> Outcome | Later:
+    reads = agent.world.reads
+    # `async with` would yield to every busy agent even when there is room.
+    if reads.value:
+        reads.acquire_nowait()
+    else:
+        await reads.acquire()
+    try:
+        return await tool.run(agent)
+    finally:
+        reads.release()
 
 
 def _parse(agent: Agent, call: Call) -> Tool | Problem:

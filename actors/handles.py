@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import trio
 from attrs import define
 
 from ivralo.actors.events import Closed, Event, Instance, Reported, RunStarted, Status
+from ivralo.actors.naming import listed
 from ivralo.runtime.actor import Task
 from ivralo.runtime.errors import Problem
 
@@ -39,6 +40,10 @@ class Handle:
     async def wait(self) -> None:
         if self.task:
             await self.task.collect()
+
+
+def labels(handles: Iterable[Handle]) -> str:
+    return listed([handle.who.label for handle in handles])
 
 
 class Handles:

@@ -2,6 +2,7 @@
 
 from ivralo.actors.agent import Agent, Tell
 from ivralo.actors.calls import run_calls
+from ivralo.actors.handles import labels
 from ivralo.actors.report import Ending
 from ivralo.actors.thinking import think
 from ivralo.runtime.models.messages import ModelError
@@ -25,7 +26,7 @@ async def converse(agent: Agent, *, ends: bool) -> Ending:
             continue
         elif remind and agent.handles.uncollected:
             remind = False
-            waiting = ", ".join(handle.who.label for handle in agent.handles.uncollected.values())
+            waiting = labels(agent.handles.uncollected.values())
             agent.note(
                 f"You have not collected: {waiting}. Call instance_report, or give your answer again and they end."
             )

@@ -12,6 +12,7 @@ from attrs import evolve
 from ivralo.actors import grants
 from ivralo.actors.agent import Agent, Assignment
 from ivralo.actors.events import TaskStarted
+from ivralo.actors.handles import labels
 from ivralo.actors.library import load_library
 from ivralo.actors.life import conclude, family, forget, introduce
 from ivralo.actors.loop import converse
@@ -74,7 +75,7 @@ async def _serve(agent: Agent) -> NoReturn:
             ending = functools.partial(conclude, agent, began=trio.current_time(), ends=False)
             await assignment.task.run(functools.partial(_work, agent, assignment), ending)
             if agent.handles.uncollected and (await assignment.task.collect()).status == "stopped":
-                waiting = ", ".join(handle.who.label for handle in agent.handles.uncollected.values())
+                waiting = labels(agent.handles.uncollected.values())
                 agent.notes.append(f"Your last task was interrupted. instance_report still works for: {waiting}.")
 
 

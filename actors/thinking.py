@@ -3,8 +3,9 @@
 from attrs import evolve
 
 from ivralo.actors.agent import MOST_ROOM, Agent, Tell
-from ivralo.actors.compaction import compact, near_window
+from ivralo.actors.compaction import compact, near_window, shrink
 from ivralo.actors.events import Delivered, Replied, Streamed
+from ivralo.actors.handles import labels
 from ivralo.actors.prompt import offered_tools, system_prompt
 from ivralo.actors.requests import send
 from ivralo.runtime.models.history import claim_id
@@ -39,9 +40,8 @@ async def think(agent: Agent, *, last: bool = False) -> Reply:
             return await _reply(agent, model, last)
         except Overflow as overflow:
             overflows += 1
-            request = next_request(agent)
             stated = overflow.window if overflows == 1 else None
-            if overflows > MOST_OVERFLOWS or not await compact(agent, model, request, stated or size(request) * 3 // 4):
+            if overflows > MOST_OVERFLOWS or not await shrink(agent, model, next_request(agent), stated):
                 raise
 
 
@@ -90,7 +90,7 @@ def _sent_before(agent: Agent) -> int:
 
 def _read_mail(agent: Agent) -> None:
     if ready := agent.handles.take_unannounced():
-        agent.notes.append(f"Report ready, for instance_report: {', '.join(handle.who.label for handle in ready)}.")
+        agent.notes.append(f"Report ready, for instance_report: {labels(ready)}.")
     agent.hear_notes()
     for tell in agent.actor.mailbox.take(Tell):
         text = tell.text if agent.kind == "main" else f"Message from {tell.by}: {tell.text}"

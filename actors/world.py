@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from ivralo.actors.agent import Agent
     from ivralo.runtime.checkout.snapshots import Snapshots
 
+MOST_READS = 24
+"""At once. Each may run git, and macOS allows a process only 256 file descriptors."""
+
 
 class World:
     def __init__(
@@ -54,6 +57,7 @@ class World:
         self.library = Library()
         self.streams = trio.CapacityLimiter(settings.limits.max_streams)
         self.workers = trio.CapacityLimiter(settings.limits.max_workers)
+        self.reads = trio.Semaphore(MOST_READS)
         self.agents: dict[str, Agent] = {}
         """The living ones, by run."""
         self.handles: dict[int, Handle] = {}

@@ -9,7 +9,7 @@ from ivralo.actors.agent import Agent, Tell
 from ivralo.actors.calls import current_step
 from ivralo.actors.events import Kind, Reported
 from ivralo.actors.grants import ACCOUNT_READS, Grants, narrow
-from ivralo.actors.handles import Handle
+from ivralo.actors.handles import Handle, labels
 from ivralo.actors.instance import Job, needs_worktree, open_instance
 from ivralo.actors.presets.preset import Preset
 from ivralo.actors.report import fit_report
@@ -186,8 +186,7 @@ def _collect(agent: Agent, handle: Handle, wait: bool) -> Outcome | Later:
 
 
 def _still_working(*handles: Handle) -> Outcome:
-    labels = ", ".join(handle.who.label for handle in handles)
-    return Outcome(f"{labels}: still working. instance_report waits for a report.", "still working")
+    return Outcome(f"{labels(handles)}: still working. instance_report waits for a report.", "still working")
 
 
 def _take(agent: Agent, handle: Handle, fate: str = "collected") -> Outcome:

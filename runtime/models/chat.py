@@ -22,6 +22,7 @@ from ivralo.runtime.models.messages import (
 )
 from ivralo.runtime.models.streaming import StreamingModel
 
+OLLAMA_PORT = 11434
 UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 """What Gemini takes in place of its signature, on a call that another model made."""
 
@@ -30,7 +31,12 @@ UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_sign
 async def open_model(
     name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
 ) -> AsyncIterator[Model]:
-    yield check(name, endpoint)
+    model = check(name, endpoint)
+    if isinstance(model, ChatModel) and model.address.port == OLLAMA_PORT:
+        from ivralo.runtime.models import ollama
+
+        model = await ollama.in_place_of(model) or model
+    yield model
 
 
 def check(name: str, endpoint: Endpoint) -> Model:

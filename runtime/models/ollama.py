@@ -40,11 +40,15 @@ async def open_model(
     name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
 ) -> AsyncIterator[Model]:
     model = check(name, endpoint)
-    version = await _version(model)
-    if version and (0, 0, 0) < version < OLDEST:  # A build from source calls itself 0.0.0.
-        found, wanted = (".".join(map(str, each)) for each in (version, OLDEST))
-        raise ModelError(f"Ollama {found} cuts long conversations without saying so: upgrade it to {wanted} or later")
+    _require_recent(await _version(model))
     yield model
+
+
+async def in_place_of(chat: StreamingModel) -> "OllamaModel | None":
+    """The same model by Ollama's own API, if its server proves to be Ollama."""
+    model = OllamaModel(chat.name, chat.wire_name, _root(chat.address), chat.api_key, chat.window or DEFAULT_WINDOW)
+    _require_recent(version := await _version(model))
+    return model if version else None
 
 
 def check(name: str, endpoint: Endpoint) -> "OllamaModel":
@@ -59,8 +63,17 @@ def find_server(base_url: str | None = None) -> Address:
         host, slash, path = url.partition("/")
         host = f"127.0.0.1{host}" if host[:1] in ("", ":") else host
         url = f"http://{host}{'' if re.search(r':[0-9]+$', host) else ':11434'}{slash}{path}"
-    address = Address.parse(url, "base_url" if base_url else "OLLAMA_HOST")
+    return _root(Address.parse(url, "base_url" if base_url else "OLLAMA_HOST"))
+
+
+def _root(address: Address) -> Address:
     return evolve(address, path=address.path.removesuffix("/v1").removesuffix("/api"))
+
+
+def _require_recent(version: tuple[int, ...] | None) -> None:
+    if version and (0, 0, 0) < version < OLDEST:  # A build from source calls itself 0.0.0.
+        found, wanted = (".".join(map(str, each)) for each in (version, OLDEST))
+        raise ModelError(f"Ollama {found} cuts long conversations without saying so: upgrade it to {wanted} or later")
 
 
 async def _version(model: StreamingModel) -> tuple[int, ...] | None:

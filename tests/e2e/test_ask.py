@@ -6,6 +6,7 @@ import socket
 import stat
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -103,6 +104,20 @@ def test_a_signal_stops_the_tree_and_prints_what_ended(workspace, number):
     assert all(f"Ended: Incident Investigator instance {handle}: stopped" in err for handle in (1, 2))
 
 
+def test_signals_that_keep_coming_do_not_lose_the_result(workspace):
+    asked = threading.Event()
+    with serve(script := {}) as server:
+        script["Begin"] = [lambda seen: (asked.set(), server.hang(seen))[1]]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([IVRALO, "ask", "Begin", "--json"], cwd=workspace, **pipes) as process:
+            assert asked.wait(60)
+            while process.poll() is None:
+                process.send_signal(signal.SIGINT)
+                time.sleep(0.002)
+            result = json.loads(process.stdout.readlines()[-1])
+    assert (result["type"], result["status"]) == ("result", "stopped")
+
+
 def test_flags_beat_variables_which_beat_the_file(workspace, home, monkeypatch):
     with serve({"Begin": ["Fine."]}) as server:
         (home / "config.toml").write_text('model = "chat:file"\nbase_url = "not an address"')
@@ -166,7 +181,7 @@ def test_a_shared_folder_is_not_made_private(workspace, home):
 
 
 def in_shell(line, workspace):
-    command = ["bash", "-o", "pipefail", "-c", f'"$0" {line}', IVRALO]
+    command = ["bash", "-o", "pipefail", "-c", f'ulimit -n 256; "$0" {line}', IVRALO]
     return subprocess.run(command, cwd=workspace, input="", capture_output=True, text=True, timeout=60)
 
 
@@ -192,3 +207,8 @@ def test_a_wait_for_piped_input_is_explained(workspace):
     ):
         assert "</dev/null" in process.stderr.readline()
         assert process.communicate("Late", timeout=60)[0] == "Begin\n\nLate\n"
+
+
+def test_many_reads_at_once_do_not_run_out_of_file_descriptors(workspace):
+    with serve({"Begin": [[call("list_files")] * 100, "Fine."]}):
+        assert in_shell("ask Begin", workspace).stderr.count("list_files . → 2 files") == 100

@@ -1,9 +1,10 @@
 import pytest
 
+from ivralo.runtime.models import chat
 from ivralo.runtime.models.messages import ModelError, Overflow, Result, Transient, Usage, User
 from ivralo.runtime.models.ollama import find_server
-from tests.support.dialects import ask, calls_of, request
-from tests.support.wire import document, json_lines
+from tests.support.dialects import ask, calls_of, connect, request, says
+from tests.support.wire import document, json_lines, open_wire
 
 VERSION = document(200, {"version": "0.20.1"})
 DONE = {"done": True, "done_reason": "stop", "prompt_eval_count": 8, "eval_count": 3}
@@ -26,6 +27,17 @@ async def test_a_round_of_calls_is_never_truncated():
         {"role": "tool", "tool_call_id": id, "tool_name": "read_file", "content": "t"},
     ]
     assert "tools" not in got.body
+
+
+@pytest.mark.parametrize(
+    ("answers", "route"), [([VERSION, OK], "/api/chat"), ([document(404, {}), says("ok")], "/v1/chat/completions")]
+)
+async def test_chat_on_ollamas_port_is_not_truncated_either(monkeypatch, answers, route):
+    async with open_wire(*answers) as wire:
+        monkeypatch.setattr(chat, "OLLAMA_PORT", wire.port)
+        async with connect("chat:q", f"{wire.url}/v1") as connection:
+            assert (await connection.complete(request(), len)).message.text == "ok"
+    assert [got.line.split()[1] for got in wire.requests] == ["/api/version", route]
 
 
 async def test_a_version_that_would_truncate_is_refused():

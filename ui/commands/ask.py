@@ -30,7 +30,6 @@ def command(prompt: str, as_json: bool, latest: bool, model: str | None, allow: 
     if not (prompt := "\n\n".join(part for part in (prompt, _piped()) if part.strip())):
         raise UsageProblem('the prompt is empty: say what you want done, as in ivralo ask "explain this project"')
     ended = trio.run(ask, prompt, as_json, "latest" if latest else None, model, allow, folder)
-    print_ending(ended, as_json)
     if EXIT_CODES[ended.status] == 1:
         raise Problem(ended.reason)
     return EXIT_CODES[ended.status]
@@ -56,11 +55,12 @@ async def ask(
             async for _ in signals:
                 session.interrupt()
 
-        # The nursery is the outer block, so that a second signal while the session closes does not lose the result.
+        # Signals are caught until the result is out, so that a second one cannot lose it.
         async with open_nursery() as nursery:
             async with open_session(folder, model=model, allow=allow, resume=resume) as session:
                 nursery.start_soon(interrupt_on_signal)
                 with session.listen(ProgressLines()), session.listen(print_event) if as_json else nullcontext():
                     ended = await session.turn(prompt, last=True)
             nursery.cancel_scope.cancel()
+        print_ending(ended, as_json)
         return ended
