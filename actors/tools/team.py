@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import trio
 from attrs import frozen
@@ -69,9 +69,9 @@ class Delegate(_TeamTool):
         return partial(_await_report, agent, worker, task)
 
     def _is_parallel(self, agent: Agent) -> bool:
-        tools = (step.tool for step in current_step.get().batch)
-        coding = sum(isinstance(tool, Delegate) and tool._is_for_a_coder(agent) for tool in tools)
-        return coding > 1 and self._is_for_a_coder(agent)
+        others = (step.tool for step in current_step.get().batch if step.tool is not self)
+        coding = (isinstance(tool, Delegate) and tool._is_for_a_coder(agent) for tool in others)
+        return self._is_for_a_coder(agent) and any(coding)
 
     def _is_for_a_coder(self, agent: Agent) -> bool:
         with suppress(Problem):
@@ -114,19 +114,7 @@ async def _await_report(agent: Agent, worker: Agent, task: Task[Reported]) -> Ou
     except BaseException:
         task.stop((agent.task and agent.task.stopped) or Stop(agent.name))
         with trio.CancelScope(shield=True):
-            # A member that ends never replies to a task that was still waiting for it.
-            await _wait_for_either(task, worker.actor)
-            if task.finished and (kept := (await task.collect()).kept):
+            if kept := (await task.collect()).kept:
                 agent.notes.append(f"{worker.who.label} was stopped. Its worktree is kept: {kept}")
         raise
     return as_outcome(agent, report, worker.who.label)
-
-
-async def _wait_for_either(*tasks: Task[Any]) -> None:
-    async def wait(task: Task[Any]) -> None:
-        await task.collect()
-        nursery.cancel_scope.cancel()
-
-    async with trio.open_nursery() as nursery:
-        for task in tasks:
-            nursery.start_soon(wait, task)

@@ -1,4 +1,4 @@
-"""One agent's kept-alive connection to a model server: direct or through the user's proxy, plain or with TLS."""
+"""A kept-alive connection to a model server: direct or through the user's proxy, plain or with TLS."""
 
 import os
 import ssl

@@ -111,7 +111,7 @@ class Model(Protocol):
     """In tokens. Where it is unknown, an overflow error tells."""
 
     def connect(self) -> AbstractAsyncContextManager[Connection]:
-        """A connection for one agent."""
+        """A connection for one request at a time."""
 
 
 @frozen

@@ -106,7 +106,8 @@ class Auditor:
 
     def check_at_rest(self):
         assert len(self.provider.pending) <= LIMITS["max_streams"], "too many streams"
-        assert self.provider.connections <= len(self.session.world.agents), "a socket outlived its owner"
+        assert self.provider.connections <= LIMITS["max_streams"], "more sockets than streams"
+        assert len(self.provider.pending) <= len(self.working), "a stream outlived its agent"
         assert [question.id for question in self.session.questions()] == list(self.dialogs)
         assert not self.accepted, "a tell was accepted and never posted"
 

@@ -1,0 +1,67 @@
+"""Break each rule in a copy of the source, and see that the tests notice: `python -m tests.chaos.mutants [WORD]`."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+PROJECT = Path(__file__).parents[2]
+SUITES = {"the chaos test": ["tests/chaos"], "another test": ["tests/actors"]}
+MUTANTS = {
+    "grants widen": ("actors/grants.py", "preset.grants & (opener | lifted)", "preset.grants"),
+    "a git write is passed on": ("actors/grants.py", ") - GIT_WRITES", ")"),
+    "max_instances is passed": ("actors/budget.py", "self.instances >= ", "self.instances > "),
+    "max_depth is passed": ("actors/gate.py", "agent.depth >= ", "agent.depth > "),
+    "max_streams is passed": ("actors/world.py", "limits.max_streams", "limits.max_streams + 1"),
+    "max_tokens is passed": ("actors/budget.py", "< self.limits.max_tokens", "< self.limits.max_tokens * 2"),
+    "a report comes twice": ("actors/life.py", "agent.emit(report)", "agent.emit(report), agent.emit(report)"),
+    "a stop leaves no report": (
+        "actors/life.py",
+        "agent.emit(report)",
+        "how.status == 'stopped' or agent.emit(report)",
+    ),
+    "a tell during the last answer is unread": ("actors/loop.py", " or agent.actor.mailbox.holds(Tell)", ""),
+    "an unread tell is not listed": ("actors/record.py", "task.unread.append(event.text)", "pass"),
+    "a late tell is accepted": ("actors/agent.py", "self.listening and self.actor", "self.actor"),
+    "a stopped call has no result": ("actors/calls.py", "for call in agent.record.unanswered:", "for call in ():"),
+    "tokens go uncounted": ("actors/summary.py", "e.Replied() | e.Compacted()", "e.Replied()"),
+    "a child runs in the wrong nursery": (
+        "actors/instance.py",
+        "agent.parent.nursery",
+        "[*agent.lineage()][-1].nursery",
+    ),
+    "a dialog outlives its asker": ("actors/dialogs.py", "self._settle(number, None)", "pass"),
+    "a socket outlives its request": ("runtime/models/streaming.py", "self._client.release()", "pass"),
+    "a process outlives its agent": (
+        "actors/commands.py",
+        "agent.resources.get(Worker",
+        "agent.world.resources.get(Worker",
+    ),
+}
+
+
+def caught_by(path, old, new):
+    with tempfile.TemporaryDirectory() as copy:
+        skipped = shutil.ignore_patterns(".git", ".venv", ".mypy_cache", "*.egg-info")
+        shutil.copytree(PROJECT, copy, symlinks=True, ignore=skipped, dirs_exist_ok=True)
+        source = Path(copy, path).read_text()
+        assert old in source, f"{path} no longer holds {old!r}"
+        Path(copy, path).write_text(source.replace(old, new, 1))
+        for name, paths in SUITES.items():
+            command = [sys.executable, "-m", "pytest", "-xq", "--tb=line", *paths]
+            done = subprocess.run(command, cwd=copy, capture_output=True, text=True, timeout=900)
+            if done.returncode == 1:
+                return f"{name}: {done.stdout.splitlines()[-3][:110]}"
+            assert done.returncode == 0, done.stdout
+    return None
+
+
+if __name__ == "__main__":
+    chosen = {fault: edit for fault, edit in MUTANTS.items() if "".join(sys.argv[1:]) in fault}
+    missed = 0
+    for fault, edit in chosen.items():
+        catcher = caught_by(*edit)
+        missed += catcher is None
+        print(f"{fault} → {catcher or 'MISSED'}", flush=True)
+    sys.exit(missed)
