@@ -1,16 +1,18 @@
 """Making room in a model's window. Only the history shrinks: the stored run stays whole."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from attrs import evolve
 
 from ivralo.actors.agent import Agent
-from ivralo.actors.events import Compacted, TaskStarted
+from ivralo.actors.events import Compacted, Reported, TaskStarted
+from ivralo.actors.excerpts import SUMMED_UP, fair_share, transcript, within
+from ivralo.actors.report import fit_report
 from ivralo.actors.requests import send
 from ivralo.runtime.models.messages import Assistant, Message, Model, Overflow, Reply, Request, Result, User
 from ivralo.runtime.models.sizes import message_size, size, text_size
-from ivralo.runtime.text import clip, one_line
+from ivralo.runtime.text import one_line
 
 FULL = 0.8
 ASSUMED_WINDOW = 100_000
@@ -18,7 +20,10 @@ SUMMARY = (
     "Summarise the conversation below for the agent who will carry on with it. Keep what was asked, what was found "
     "(with exact names, paths and numbers), what was done and what is left. Be brief."
 )
-_OPENING = "[ivralo] Earlier steps were replaced by this summary:"
+_MOST_KEPT = 10_000
+"""Tokens of one message, about the longest result. A window guessed from a huge request is far too large."""
+_LEAST_GUESSED = 4000
+"""Tokens beside the system prompt, the tools and the pinned messages."""
 
 
 def window_used(agent: Agent, request: Request) -> int:
@@ -30,37 +35,51 @@ def window_used(agent: Agent, request: Request) -> int:
 
 
 def near_window(agent: Agent, request: Request, window: int | None) -> bool:
-    return window is not None and window_used(agent, request) > window * FULL
+    if window is None or (used := window_used(agent, request)) <= window * FULL:
+        return False
+    # Behind a very long prompt every step is past that mark, and compacting each would hide every result.
+    return _loose_size(request.messages, _pinned(agent)) > window - used
+
+
+async def shrink(agent: Agent, model: Model, request: Request, stated: int | None) -> bool:
+    """Compact after an overflow error, and remember the window that it `stated`, or else a guess."""
+    models = agent.world.models
+    window = stated or size(request) * 3 // 4
+    # A guess that left no room for work would have every later step compact.
+    learnt = stated or max(window, size(request) - _loose_size(request.messages, _pinned(agent)) + _LEAST_GUESSED)
+    models.learn_window(model, min(learnt, models.window(model) or learnt))
+    return await compact(agent, model, request, min(window, models.window(model) or window))
 
 
 async def compact(agent: Agent, model: Model, request: Request, window: int | None = None) -> bool:
-    """Replace the history by its pinned messages, a summary and the latest step. False if nothing can go."""
-    models, pinned = agent.world.models, [User(text) for text in agent.record.task.pinned]
-    if window:
-        models.learn_window(model, window)
-    window = models.window(model) or ASSUMED_WINDOW
-    room = max(0, int(window * FULL) - size(evolve(request, messages=pinned)))
-    earlier, latest = _split(request.messages, pinned, room // 2)
-    if not any(isinstance(message, Assistant) for message in earlier):
-        return False
-    agent.wait_on("compaction")
-    reply = await summarise(agent, model, SUMMARY, earlier, window)
-    share = max(120, room // 4)
-    # A model that gives no summary must not cost the agent all that it found.
-    note = f"{_OPENING}\n{_within(reply.message.text.strip(), share) or _transcript(earlier, share)}"
-    for handle in agent.handles.uncollected.values():
-        brief = "".join(task.brief for task in agent.world.archive.events(handle.who.run, TaskStarted))
-        note += f"\nNot yet collected: {handle.who.label} ({handle.view().fate}): {one_line(brief, 60)}"
-    kept = [message for message in pinned if message not in latest]
-    agent.emit(Compacted(agent.run, (*kept, User(note), *latest), reply.usage))
-    return True
+    """Replace the history by its pinned messages, a summary and what is still unread. False if nothing can go."""
+    window = window or agent.world.models.window(model) or ASSUMED_WINDOW
+    messages, pinned, room = tuple(request.messages), _pinned(agent), _room(agent, request, window)
+    share = max(120, room // 4, window // 20)
+    step, unread = _last_step(messages)
+    for start in (step, unread):
+        earlier, latest = messages[:start], _fitted(agent, messages[start:], room // 2)
+        if start < unread and _loose_size(latest, pinned) > room * 3 // 4:
+            continue
+        usage = None
+        if any(isinstance(one, Assistant) for one in earlier) or _loose_size(earlier, pinned) > share * 2:
+            agent.wait_on("compaction")
+            reply = await summarise(agent, model, SUMMARY, earlier, window)
+            # A model that gives no summary must not cost the agent all that it found.
+            summary = within(reply.message.text.strip(), share) or transcript(earlier, share)
+            note = User("\n".join([SUMMED_UP, summary, *_open_handles(agent)]))
+            earlier, usage = (*(one for one in pinned if one not in latest), note), reply.usage
+        if earlier + latest != messages:
+            agent.emit(Compacted(agent.run, earlier + latest, usage))
+            return True
+    return False
 
 
 async def summarise(agent: Agent, model: Model, task: str, messages: Sequence[Message], window: int | None) -> Reply:
     """The messages go as one text with no tools, cut to fit, so that this request works where theirs would not."""
     room = (window or ASSUMED_WINDOW) // 2
     while True:
-        request = Request(task, [User(_transcript(messages, room))], may_call=False)
+        request = Request(task, [User(transcript(messages, room))], may_call=False)
         try:
             return await send(agent, model, partial(evolve, request))
         except Overflow:
@@ -68,46 +87,57 @@ async def summarise(agent: Agent, model: Model, task: str, messages: Sequence[Me
                 raise
 
 
-def _split(messages: Sequence[Message], pinned: list[User], room: int) -> tuple[Sequence[Message], Sequence[Message]]:
-    """The last reply and all after it stay, with results cut to fit, since the model has not read those yet."""
-    replies = [index for index, message in enumerate(messages) if isinstance(message, Assistant)]
-    if not replies:
-        return (), messages
-    latest = messages[replies[-1] :]
-    results = [message for message in latest if isinstance(message, Result)]
-    unread = latest[1 + len(results) :]
-    room -= sum(message_size(one) for one in latest if not isinstance(one, Result) and one not in pinned)
-    share = _fair_share([message_size(result) for result in results], room)
-    if len(replies) == 1 or not results or share < 100:
-        return messages[: len(messages) - len(unread)], unread
-    advice = "the window was full; call again for a smaller part"
-    cut = [evolve(result, text=_within(result.text, share, advice)) for result in results]
-    return messages[: replies[-1]], [latest[0], *cut, *unread]
+def _pinned(agent: Agent) -> list[User]:
+    return [User(text) for text in agent.record.task.pinned]
 
 
-def _transcript(messages: Sequence[Message], room: int) -> str:
-    parts = [_spoken(message) for message in messages]
-    # An earlier summary is not cut like a result, or each compaction would lose a part of all before it.
-    whole = {part for part in parts if part.startswith(f"User: {_OPENING}")}
-    sizes = [text_size(part) + 20 for part in parts if part not in whole]
-    share = max(50, _fair_share(sizes, room - sum(map(text_size, whole))) - 20)
-    return _within("\n\n".join(part if part in whole else _within(part, share) for part in parts), room)
+def _loose_size(messages: Sequence[Message], pinned: list[User]) -> int:
+    return sum(message_size(one) for one in messages if one not in pinned)
 
 
-def _spoken(message: Message) -> str:
-    if isinstance(message, Assistant):
-        return "\n".join([f"Agent: {message.text}", *(f"Call: {one.name} {one.arguments}" for one in message.calls)])
-    return f"{'Result' if isinstance(message, Result) else 'User'}: {message.text}"
+def _room(agent: Agent, request: Request, window: int) -> int:
+    """What the window has left beside the system prompt, the tools and the pinned messages, in estimated tokens."""
+    # The estimate may be a quarter off, which beside a long prompt is all the room that there is.
+    estimate = size(request)
+    window = int(window / min(2, max(0.75, window_used(agent, request) / estimate)))
+    fixed = estimate - _loose_size(request.messages, _pinned(agent))
+    return max(0, int(window * FULL) - fixed, (window - fixed) // 2)
 
 
-def _within(text: str, tokens: int, advice: str = "") -> str:
-    return clip(text, len(text) * tokens // max(1, text_size(text)), advice) if text_size(text) > tokens else text
+def _last_step(messages: Sequence[Message]) -> tuple[int, int]:
+    """Where the last reply with its results starts and ends. A reply with no call, or a summary, is an empty step."""
+    end = len(messages)
+    while end and isinstance(last := messages[end - 1], User) and not last.text.startswith(SUMMED_UP):
+        end -= 1
+    if end and isinstance(messages[end - 1], Result):
+        return max(index for index in range(end) if isinstance(messages[index], Assistant)), end
+    return end, end
 
 
-def _fair_share(sizes: list[int], room: int) -> int:
-    """The largest cap on each size that keeps their sum within `room`."""
-    for done, one in enumerate(sorted(sizes)):
-        if one * (len(sizes) - done) > room:
-            return room // (len(sizes) - done)
-        room -= one
-    return max([100, *sizes])
+def _fitted(agent: Agent, messages: Sequence[Message], room: int) -> tuple[Message, ...]:
+    """The largest results and notes are cut until all fit. So is an earlier prompt that was too long to answer."""
+    pinned = _pinned(agent)
+    loose = [one for one in messages if not isinstance(one, Assistant) and one not in pinned]
+    room -= sum(message_size(one) for one in messages if isinstance(one, Assistant))
+    share = min(_MOST_KEPT, max(100, fair_share([message_size(one) for one in loose], room)))
+    return tuple(
+        evolve(one, text=_cut(agent, one, share - 40)) if message_size(one) > share and one in loose else one
+        for one in messages
+    )
+
+
+def _cut(agent: Agent, message: Message, tokens: int) -> str:
+    text = message.text
+    if not isinstance(message, Result):
+        return within(text, tokens)
+    for run in {call.source for call in agent.record.task.calls if call.source and call.call == message.call}:
+        for report in agent.world.archive.events(run, Reported):
+            if text.partition("\n")[0] == report.text.partition("\n")[0]:
+                return fit_report(report, len(text) * tokens // text_size(text))
+    return within(text, tokens, "the window was full; call again for a smaller part")
+
+
+def _open_handles(agent: Agent) -> Iterator[str]:
+    for handle in agent.handles.uncollected.values():
+        brief = "".join(task.brief for task in agent.world.archive.events(handle.who.run, TaskStarted))
+        yield f"Not yet collected: {handle.who.label} ({handle.view().fate}): {one_line(brief, 60)}"

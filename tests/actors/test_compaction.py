@@ -135,3 +135,58 @@ async def test_a_prompt_that_cannot_fit_fails_at_once(workspace):
     async with scripted_session(workspace, model) as session:
         ended = await session.turn(BRIEF * 50)
     assert (ended.status, ended.reason, model.overflows) == ("failed", "too long", 1)
+
+
+@pytest.mark.parametrize("earlier", [[], ["Begin"]], ids=["first turn", "later turn"])
+@pytest.mark.parametrize("options", [{}, {"window": None, "states_window": False}], ids=["known", "never stated"])
+async def test_the_session_goes_on_after_a_prompt_that_cannot_fit(workspace, earlier, options):
+    summary = " ".join(f"fact{number}" for number in range(150))
+    model = SmallModel({"Again": ["Here."], "Begin": ["Noted."]}, [], summary=summary, **options)
+    async with scripted_session(workspace, model) as session:
+        for prompt in earlier:
+            await session.turn(prompt)
+        assert (await session.turn("A pasted log. " * 250_000)).status == "failed"
+        assert (await session.turn("Again")).answer == "Here."
+    assert not earlier or summary in model.seen[-1].said
+
+
+async def test_an_overflow_that_states_no_window_never_raises_a_known_one(workspace):
+    async with scripted_session(workspace, SmallModel({}, [], states_window=False)) as session:
+        await session.turn(BRIEF * 200)
+        assert (await session.window())[1] == WINDOW
+
+
+async def test_behind_a_prompt_that_nearly_fills_the_window_results_are_still_read(workspace):
+    model = SmallModel({}, ["Measured.", *[call("read_file", path="README.md")] * 40, "All read."])
+    async with scripted_session(workspace, model) as session:
+        await session.turn(BRIEF)
+    filling = "x" * int((WINDOW * 0.83 / 1.1 - size(model.long.pop())) * 3.5)
+    async with scripted_session(workspace, model) as session:
+        assert (await session.turn(BRIEF + filling)).answer == "All read."
+    assert all("# Jobs" in request.messages[-1].text for request in model.long[1:])
+    assert 0 < len(model.summarised) < 15
+
+
+@pytest.mark.parametrize("stated", [None, WINDOW])
+async def test_one_early_overflow_costs_one_compaction(workspace, stated):
+    def overflow():
+        raise Overflow("too long", stated)
+
+    read = call("read_file", path="README.md")
+    model = SmallModel({}, [read, overflow, *[read] * 10, "All read."], window=None)
+    async with scripted_session(workspace, model) as session:
+        assert (await session.turn(BRIEF)).answer == "All read."
+    assert len(session.all(e.Compacted)) == 1
+
+
+async def test_reports_that_overflow_together_lose_only_answer_and_calls(workspace):
+    edits = [call("write_file", path=f"new/{number}.txt", content=f"line {number}\n") for number in range(8)]
+    script = {"Look": [edits, "A long finding. " * 400]}
+    model = SmallModel(script, [[open_instance("Look", "code-engineer")] * 4, "All read."])
+    async with scripted_session(workspace, model) as session:
+        await session.turn(BRIEF)
+    assert (len(session.all(e.Compacted)), model.summarised) == (1, [])
+    for handle, result in enumerate(model.long[-1].messages[-4:], 1):
+        whole = session.report(handle).text
+        assert result.text.startswith(whole[:150])
+        assert result.text.endswith(whole[whole.index("\nChanged:") :])

@@ -1,0 +1,37 @@
+"""Cutting texts and conversations to a number of tokens."""
+
+from collections.abc import Sequence
+
+from ivralo.runtime.models.messages import Assistant, Message, Result
+from ivralo.runtime.models.sizes import text_size
+from ivralo.runtime.text import clip
+
+SUMMED_UP = "[ivralo] Earlier steps were replaced by this summary:"
+
+
+def transcript(messages: Sequence[Message], room: int) -> str:
+    parts = [_spoken(message) for message in messages]
+    # An earlier summary is not cut like a result, or each compaction would lose a part of all before it.
+    whole = {part for part in parts if part.startswith(f"User: {SUMMED_UP}")}
+    sizes = [text_size(part) + 20 for part in parts if part not in whole]
+    share = max(50, fair_share(sizes, room - sum(map(text_size, whole))) - 20)
+    return within("\n\n".join(part if part in whole else within(part, share) for part in parts), room)
+
+
+def _spoken(message: Message) -> str:
+    if isinstance(message, Assistant):
+        return "\n".join([f"Agent: {message.text}", *(f"Call: {one.name} {one.arguments}" for one in message.calls)])
+    return f"{'Result' if isinstance(message, Result) else 'User'}: {message.text}"
+
+
+def within(text: str, tokens: int, advice: str = "") -> str:
+    return clip(text, len(text) * tokens // max(1, text_size(text)), advice) if text_size(text) > tokens else text
+
+
+def fair_share(sizes: list[int], room: int) -> int:
+    """The largest cap on each size that keeps their sum within `room`."""
+    for done, one in enumerate(sorted(sizes)):
+        if one * (len(sizes) - done) > room:
+            return room // (len(sizes) - done)
+        room -= one
+    return max([100, *sizes])
