@@ -33,6 +33,7 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _HUMPED = re.compile(r"\b[A-Za-z][a-z]*+[A-Z]\w*")
 _WORD = re.compile(r"[^\W_]+")
 _TERM = re.compile(r"[^\W_]+(?:(?:[_./@]+|-(?=\d))[^\W_]+)*")
+_LIST_NUMBER = re.compile(r"^\s*\d{1,2}[.)]\s")
 _HASH = re.compile(r"(?=.*\d)[0-9a-f]{7,}")
 
 
@@ -41,7 +42,7 @@ class Term:
     word: str
     query: str
     exact: bool
-    """A name, number, path or negation, for which no paraphrase can stand."""
+    """A name, number, path, negation or success, for which no paraphrase can stand."""
     dependent: bool
     """A number or negation, which counts only in a line that holds another term: alone, it is about something else."""
     opposite: str = any_of([])
@@ -51,7 +52,7 @@ class Term:
 
 
 def terms_of(claim: str) -> list[Term]:
-    words = _TERM.findall(_spelled(claim))
+    words = _TERM.findall(_spelled(_LIST_NUMBER.sub("", claim)))
     plain = [word if word.isalnum() and not _HUMP.search(word) else "" for word in words]
     found = search_texts(plain, [any_of(group) for group in SYNONYMS.values()])
     groups = {index: group for group, indexes in zip(SYNONYMS, found, strict=True) for index in indexes}
@@ -71,7 +72,8 @@ def terms_of(claim: str) -> list[Term]:
             # "The cache is disabled" agrees with `cache = false` and with "no cache".
             if not negated and not term.dependent and (not off or group in OPPOSITES):
                 whole = group == "pass" and not partly
-                term = evolve(term, opposite=_against(_alike(word, group), group, whole), whole=whole)
+                opposite = _against(_alike(word, group), group, whole)
+                term = evolve(term, exact=term.exact or whole, opposite=opposite, whole=whole)
             terms.setdefault(term.query.lower(), term)
     typed = {_spelled(dotted): dotted for dotted in re.findall(r"\d+(?:[.:-]\d+)+", claim)}
     return [evolve(term, word=typed.get(term.word, term.word)) for term in terms.values()]

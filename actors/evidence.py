@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from attrs import evolve, frozen
 
 from ivralo.actors.claims import Term, terms_in, words_in
-from ivralo.actors.sources import Source, Written
+from ivralo.actors.sources import CODE_FILE, Source, Written
 
 ENOUGH = 0.6
 """The share of a claim's terms that one line must hold. The rest may be paraphrase."""
@@ -20,6 +20,7 @@ _PIECE = 400
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 _RECORD = re.compile(r"(\d+\t)?+(\W?([A-Z][a-z]{2} +)?\d|[0-9a-f]{7}|\S+:\d+:)")
 """A line that opens with a time, a hash or a place stands alone, as in a log: its neighbour is about something else."""
+_FOUND_IN_CODE = re.compile(rf"\S+{CODE_FILE}[:-]\d+[:-]")
 _Own = tuple[Written, set[int], set[str]]
 """What an agent wrote, with the terms and the words in it."""
 
@@ -95,25 +96,36 @@ def _lines(terms: Sequence[Term], sources: Sequence[Source]) -> list[Line]:
         for source, (placed, _) in zip(sources, places, strict=True)
         for index, text in enumerate(_pieces(source.text))
     ]
+    successes = {index for index, term in enumerate(terms) if term.whole}
+    lines = []
     found = terms_in([text for *_, text in texts], terms)
-    return [
-        Line(source, index, text, frozenset(held), frozenset(placed), frozenset(denied))
-        for (source, placed, index, text), (held, denied) in zip(texts, found, strict=True)
-        if held
-    ]
+    for (source, placed, index, text), (held, denied) in zip(texts, found, strict=True):
+        # Code tells what may happen, not what did: a `pass` in a test file is no test that passed.
+        if successes and (source.kind == "code" or _FOUND_IN_CODE.match(text)):
+            held, denied, placed = held - successes, denied - successes, placed - successes
+        if held or denied & successes:
+            lines.append(Line(source, index, text, frozenset(held), frozenset(placed), frozenset(denied)))
+    return lines
 
 
 def _speaking_for(lines: list[Line], terms: Sequence[Term]) -> list[Line]:
-    """Without those that are about much the same thing and say the opposite, or that their own result denies."""
+    """Without those that are about much the same thing and say the opposite, that their own result denies, or that
+    tell of a success which a later command of their run denies."""
     dependent = {index for index, term in enumerate(terms) if term.dependent}
     whole = {index for index, term in enumerate(terms) if term.whole}
     denials = {(line.source, line.known | line.denied) for line in lines if line.denied & (line.held | whole)}
+    failures = {
+        (source.run, about): source.number
+        for source, about in sorted(denials, key=lambda denial: denial[0].number)
+        if source.kind == "output" and about & whole
+    }
     return [
         line
         for line in lines
         if (line.held - dependent or len(line.held) == len(terms))
         and (not line.denied or len(line.known - line.denied) * 2 < len(terms) - len(line.denied))
         and (line.source, line.known) not in denials
+        and line.source.number > failures.get((line.source.run, line.known), 0)
     ]
 
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from attrs import Factory, define, frozen
 
@@ -15,6 +16,7 @@ from ivralo.actors.claims import Term
 from ivralo.actors.report import call_line
 from ivralo.runtime.models.messages import Call, Json
 from ivralo.runtime.store.search import search_events
+from ivralo.runtime.text import one_line
 
 _ROUNDS = ((60_000, 0.0), (200_000, 0.0), (3_000_000, 0.5))
 """How many characters of the likeliest results are read line by line, and what share of the terms those must hold."""
@@ -25,8 +27,15 @@ _ONLY_LOOK = {"read_file", "list_files", "search_files", "git_inspect", "read_lo
 _QUERIES = {"web_search", "web_fetch", "github_search", "mail_search", "drive_search"}
 """Their arguments can come back only in their own results."""
 _COMMANDS = {"run_command", "run_python", "command_output"}
+_SHOWS = {"git_inspect": "git commit", "read_log": "log", "read_file": "file", "search_files": "file"}
 _PLACES = ("path", "source", "url", "repo", "number", "ref")
 _ATTACHMENT = re.compile(r"^--- (.+) ---\n", re.MULTILINE)
+_USERS_COMMAND = re.compile(r"\[ivralo\] The user ran this command:\n\$ (.*)\n")
+_HEADING = re.compile(r"^The newest changes \(.*", re.MULTILINE)
+"""ivralo's own line in a git log, which would match any claim that a file was changed."""
+_TEST_RUNNER = re.compile(r"\b(pytest|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|nextest)\b")
+_SHOWS_A_FILE = re.compile(r"\b(cat|head|tail|sed|grep|rg)\b")
+CODE_FILE = r"\.(py|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|c|h|cc|cpp|sh)\b"
 
 
 @frozen(eq=False)
@@ -38,6 +47,8 @@ class Source:
     place: str
     """Where it was read, which its lines need not repeat."""
     text: str
+    kind: Literal["code", "output", "text"]
+    """`output` is a command's."""
 
 
 @frozen
@@ -88,7 +99,7 @@ def find_sources(archive: Archive, session: str, runs: dict[str, Run], terms: Se
     found = search_events(archive.store, session, ["CallEnded", "Heard"], text_of, [term.query for term in terms])
     common = Counter(term for held in found.values() for term in held)
     rarity = {term: math.log(1 + len(found) / count) for term, count in common.items()}
-    waiting = sorted(found, key=lambda number: (sum(rarity[term] for term in found[number]), -number))
+    waiting = sorted(found, key=lambda number: (sum(rarity[term] for term in found[number]), number))
     chosen: list[Source] = []
     size = 0
     for room, share in _ROUNDS:
@@ -131,9 +142,20 @@ def _sources(number: int, event: e.Event, run: Run) -> Iterator[Source]:
         parts = _ATTACHMENT.split(event.text[len(brief[1]) :] if brief else "")
         for path, text in zip(parts[1::2], parts[2::2], strict=True):
             shown = re.split(rf"\n\n(?:\[ivralo\] |{re.escape(UNREAD)})", text)[0]
-            yield Source(number, event.run, f"{path}, given with the brief", path, shown)
+            yield Source(number, event.run, f"{path}, given with the brief", path, shown, _kind_of(path))
+    elif isinstance(event, e.Heard) and event.origin == "note" and (typed := _USERS_COMMAND.match(event.text)):
+        call = f"!{one_line(typed[1])}, run by the user"
+        yield _output(number, event.run, call, typed[1], event.text[typed.end() :])
     elif isinstance(event, e.CallEnded) and event.tool not in _TALK and not event.source and _ran(event):
-        yield Source(number, event.run, call_line(event), _place(number, event, run), event.text)
+        calls = next((reply.message.calls for at, reply in reversed(run.replies) if at < number), ())
+        arguments = next((_arguments(call) for call in calls if call.id == event.call), {})
+        if event.tool in _COMMANDS:
+            yield _output(number, event.run, call_line(event), str(arguments.get("command", "")), event.text)
+        else:
+            place = " ".join(
+                [_SHOWS.get(event.tool, ""), *(str(arguments[key]) for key in _PLACES if arguments.get(key))]
+            )
+            yield Source(number, event.run, call_line(event), place, _HEADING.sub("", event.text), _kind_of(place))
 
 
 def _ran(call: e.CallEnded) -> bool:
@@ -141,14 +163,17 @@ def _ran(call: e.CallEnded) -> bool:
     return call.status == "ok" or (call.status == "error" and call.tool in _COMMANDS)
 
 
-def _place(number: int, event: e.CallEnded, run: Run) -> str:
-    calls = next((reply.message.calls for at, reply in reversed(run.replies) if at < number), ())
-    arguments = next((_arguments(call) for call in calls if call.id == event.call), {})
-    if event.tool == "run_command":
-        # The program and what it ran on, but no text that the agent was free to make up.
-        return " ".join(re.split(r"""["'#;&|]|\b(?:echo|printf)\b""", str(arguments.get("command")))[0].split()[:5])
-    kind = {"git_inspect": "git commit", "read_log": "log", "read_file": "file", "search_files": "file"}
-    return " ".join([kind.get(event.tool, ""), *(str(arguments[key]) for key in _PLACES if arguments.get(key))])
+def _output(number: int, run: str, call: str, command: str, text: str) -> Source:
+    # Its place is the programs and what they ran on, but no text that the agent was free to make up.
+    programs = re.split(r"""["'#;|\n]|\b(?:echo|printf)\b""", command)[0].split("&&")
+    place = " ".join(word for program in programs for word in program.split()[:5])
+    if _SHOWS_A_FILE.search(place):
+        return Source(number, run, call, place, text, _kind_of(place))
+    return Source(number, run, call, _TEST_RUNNER.sub(r"\1 test", place), text, "output")
+
+
+def _kind_of(place: str) -> Literal["code", "text"]:
+    return "code" if re.search(CODE_FILE, place) else "text"
 
 
 def _arguments(call: Call) -> Json:

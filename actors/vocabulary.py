@@ -11,18 +11,18 @@ FILLER = frozenset(
     show shows showed shown say says said state states stated report reports reported see sees saw seen
     according seem seems appear appears apparently likely probably currently indeed claim claims up out
     use uses used using set sets given give gives gave contain contains hold holds held keep keeps kept
-    happen happens happened occur occurs occurred value number called named project codebase find finds found
-    turn turns turned base based nearly almost roughly approximately""".split()  # noqa: SIM905
+    happen happens happened occur occurs occurred value number called named project codebase repo repository
+    find finds found turn turns turned base based nearly almost roughly approximately""".split()  # noqa: SIM905
 )
 
 NEGATIONS = ("not", "no", "never", "none", "without", "cannot", "unable", "nothing")
 
 _SAME = """
     fail failure break broke broken crash error exception traceback die died abort fatal
-    pass succeed success successful ok green complete finish healthy
+    pass succeed succeeded success successful ok green complete finish healthy
     increase raise bump grow grew higher enlarge double
     decrease lower reduce shrink shrank cut smaller halve
-    add introduce new create
+    add added introduce new create
     remove delete drop erase wipe purge
     enable true active activate
     disable false off inactive deactivate
@@ -75,7 +75,7 @@ _SAME = """
     30 thirty
 """
 SYNONYMS = {line.split()[0]: line.split() for line in _SAME.strip().splitlines()}
-"""By the first word of each group."""
+"""By the first word of each group. A regular form is listed only where its stem differs, as that of `added` does."""
 
 _PAIRS = {"fail": "pass", "increase": "decrease", "add": "remove", "enable": "disable", "allow": "deny", "max": "min"}
 OPPOSITES = _PAIRS | {second: first for first, second in _PAIRS.items()}

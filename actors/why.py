@@ -51,7 +51,7 @@ class Chain:
     nearest: tuple[Evidence, ...]
     """With no evidence, lines that hold at least half of the claim, for a person to judge."""
     unmatched: tuple[str, ...]
-    """The claim's words that the evidence lacks; with no evidence, that the nearest lines lack."""
+    """The claim's words that the evidence, or else the nearest lines, lack."""
 
 
 def trace(archive: Archive, session: str, claim: str) -> Chain:
@@ -78,7 +78,7 @@ def trace(archive: Archive, session: str, claim: str) -> Chain:
         shown = _shown(line for line in match.lines if match.enough and line.source.run == run)
         links.append(Link(run, runs[run].who.label, len(above), carriers.get(run), said.get(run), told.get(run), shown))
     nearest = _shown(match.lines if not match.enough and len(match.missing) * 2 <= len(terms) else ())
-    unmatched = tuple(terms[term].word for term in sorted(match.missing))
+    unmatched = tuple(terms[term].word for term in sorted(match.missing) if match.enough or nearest)
     return Chain(claim, session, match.enough, tuple(links), nearest, unmatched)
 
 

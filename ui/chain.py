@@ -48,4 +48,5 @@ def _verdict(chain: Chain) -> str:
         return "These lines match the claim" + (f" but for: {words}" if words else "") + ". A match is not a proof."
     if not chain.links:
         return f"no evidence: no answer in session {chain.session} makes this claim, and no call's result matches it."
-    return "no evidence: it was asserted, and no call's result matches it." + (f" Not found: {words}." if words else "")
+    lacking = f" The nearest lines lack: {words}." if words else ""
+    return f"no evidence: it was asserted, and no call's result matches it.{lacking}"

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from ivralo.runtime.errors import UsageProblem
@@ -13,7 +15,7 @@ INVENTED = "The backup disk is full."
 
 @pytest.fixture(autouse=True)
 def log(workspace):
-    commit(workspace, {"jobs.log": f"2025-03-01 01:00:02 INFO billing finished\n{FAILURE}\n"})
+    commit(workspace, {"jobs.log": f"2025-03-01 01:00:02 INFO billing finished\n{FAILURE}\n"}, "Log")
 
 
 async def why(workspace, script, claim, **options):
@@ -114,13 +116,16 @@ async def test_an_agents_own_words_in_a_result_are_no_evidence(workspace, steps)
         (call("run_command", command="cat green.txt"), "all tests pass", True),
         (call("run_command", command="cat red.txt"), "all tests pass", False),
         (call("run_command", command="cat red.txt"), "a test fails", True),
+        (call("write_file", path="new.md", content="Text"), "I added new.md", True),
+        (call("git_inspect", view="log"), "I changed README.md", False),
+        (READ, "the nightly export succeeded", False),
         (call("read_file", path="jobs/nightly.py"), "last returns 2 rows", False),
     ],
 )
 async def test_what_a_call_really_showed_counts(workspace, step, claim, supported):
     green, red = "test_a PASSED\ntests: 3 passed, 0 failed\n", "test_a PASSED\ntests: 1 failed, 2 passed\n"
-    commit(workspace, {"green.txt": green, "red.txt": red})
-    chain = await why(workspace, {"Begin": [step, claim]}, claim, allow=["run_command", "run_python"])
+    commit(workspace, {"green.txt": green, "red.txt": red}, "Outcomes")
+    chain = await why(workspace, {"Begin": [step, claim]}, claim, allow=["edit_file", "run_command", "run_python"])
     assert chain.supported is supported
 
 
@@ -163,6 +168,13 @@ async def test_the_claims_that_it_was_tuned_on_are_judged_as_labelled(tmp_path):
     assert [claim for claim, label, chain in judged if chain.supported is not label] == []
 
 
+async def test_the_manual_gives_the_error_rates_on_the_held_out_claims(tmp_path):
+    judged = await judge(load("held-out"), tmp_path.resolve() / "case")
+    wrong = [label for _, label, chain in judged if chain.supported is not label]
+    rates = " | ".join(f"{wrong.count(label)} of 20 ({wrong.count(label) / 20:.0%})" for label in (True, False))
+    assert f"| {len(judged)} held out | {rates} |" in (Path(__file__).parents[2] / "docs" / "memory.md").read_text()
+
+
 async def test_evidence_is_found_behind_many_long_results_with_the_same_words(workspace):
     scattered = "".join(f"{word}\n" + "other words here\n" * 250 for word in ("nightly", "export", "failed", "4812"))
     commit(workspace, {"long.txt": scattered})
@@ -173,10 +185,11 @@ async def test_evidence_is_found_behind_many_long_results_with_the_same_words(wo
 async def test_a_wrong_number_is_no_evidence_and_the_nearest_line_is_shown(workspace):
     chain = await why(workspace, {"Begin": [READ, "Deploy 4813 broke the export."]}, "deploy 4813 broke the export")
     assert (chain.supported, evidence(chain), chain.unmatched) == (False, [], ("4813",))
-    assert chain_lines(chain)[-4:-1] == [
+    assert chain_lines(chain)[-4:] == [
         "Near it, but not enough:",
         "└─ read_log jobs.log → 2 lines",
         f"   │ {FAILURE}",
+        "no evidence: it was asserted, and no call's result matches it. The nearest lines lack: 4813.",
     ]
 
 
@@ -186,3 +199,38 @@ async def test_a_line_that_denies_the_claim_is_no_evidence(workspace, line):
     script = {"Begin": [call("read_file", path="policy.md"), "Done."]}
     assert not (await why(workspace, script, "notes are edited")).supported
     assert (await why(workspace, script, "notes are never edited")).supported
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "supported"),
+    [
+        (["3 passed in 0.1s"], True),
+        (["Ran 3 tests\n\nOK"], True),
+        (["1 failed, 2 passed in 0.1s", "3 passed in 0.1s"], True),
+        (["3 passed in 0.1s", "1 failed, 2 passed in 0.1s"], False),
+        (["3 passed in 0.1s", "3 failed in 0.1s"], False),
+        ([], False),
+    ],
+)
+async def test_that_the_tests_pass_rests_on_their_last_run_and_never_on_their_code(workspace, outcomes, supported):
+    code = "def test_login_success():\n    pass\n"
+    commit(workspace, {"tests/test_a.py": code, "pytest": "head -n 1 outcomes | tr '~' '\\n'; sed -i.old 1d outcomes"})
+    (workspace / "outcomes").write_text("".join(one.replace("\n", "~") + "\n" for one in outcomes))
+    looks = [
+        call("read_file", path="tests/test_a.py"),
+        call("search_files", pattern="def test_"),
+        call("run_command", command="cat tests/test_a.py"),
+    ]
+    steps = [*[call("run_command", command="cd . && sh pytest -q")] * len(outcomes), looks, "Done."]
+    async with scripted_session(workspace, {"Begin": steps}, allow=["run_command"]) as session:
+        await session.turn("Begin")
+        assert [session.why(claim).supported for claim in ("All tests pass.", "2. The tests pass")] == [supported] * 2
+        assert not session.why("The unit tests in tests/test_a.py pass").supported
+
+
+async def test_the_output_of_the_users_own_command_is_evidence(workspace):
+    async with scripted_session(workspace, {"Begin": ["The export failed."]}) as session:
+        await session.shell("tail jobs.log")
+        await session.turn("Begin")
+        (found,) = session.why("the export failed").links[0].evidence
+    assert (found.call, found.lines) == ("!tail jobs.log, run by the user", (FAILURE,))

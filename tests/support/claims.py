@@ -14,17 +14,19 @@ def load(name):
 
 
 async def judge(case, folder):
-    """Real tools run on the case's files. Gives (claim, its label, the chain) for each claim."""
+    """An instance makes the case's `calls` on its files, then the main agent its `work`.
+    Gives (claim, its label, the chain) for each claim."""
     workspace = make_repository(folder, {name: "\n".join(lines) + "\n" for name, lines in case["files"].items()})
     for author, message in case["commits"]:
         git(workspace, "config", "user.name", author)
         commit(workspace, {"STAMP": message}, message)
     answer = "\n".join(case["supported"] + case["unsupported"])
+    work = [call(tool, **arguments) for tool, arguments in case.get("work", ())]
     script = {
-        "Begin": [open_instance(f"Investigate. {case['brief']}"), answer],
+        "Begin": [open_instance(f"Investigate. {case['brief']}"), *work, answer],
         "Investigate.": [[call(tool, **arguments) for tool, arguments in case["calls"]], answer],
     }
-    async with scripted_session(workspace, script) as session:
+    async with scripted_session(workspace, script, allow=["edit_file", "run_command"]) as session:
         await session.turn("Begin")
         return [
             (claim, label == "supported", session.why(claim))
