@@ -33,6 +33,11 @@ def to_json(value: object) -> Any:
     return _converter.unstructure(value)
 
 
+def dump(value: object) -> str:
+    """What `Archive.load` reads. It is ASCII, so any text can be stored."""
+    return json.dumps(to_json(value))
+
+
 @frozen
 class Conversation:
     id: str
@@ -103,7 +108,7 @@ class Archive:
         self.store.touch(session, _storable(str(workspace)), _storable(one_line(prompt)))
 
     def append(self, event: Event) -> None:
-        self.store.append(event.run, type(event).__name__, json.dumps(to_json(event)))
+        self.store.append(event.run, type(event).__name__, dump(event))
 
     def runs(self, session: str) -> list[str]:
         """In the order in which they were opened."""

@@ -3,7 +3,6 @@
 A job is running exactly as long as its lock is held. The starter takes the lock and hands it to the process.
 """
 
-import json
 import os
 import signal
 import subprocess
@@ -16,7 +15,7 @@ from typing import Literal
 from attrs import evolve, frozen
 
 from ivralo.actors import events as e
-from ivralo.actors.archive import Archive, id_prefix, not_one, to_json
+from ivralo.actors.archive import Archive, dump, id_prefix, not_one
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.store import locks
 from ivralo.runtime.store.database import new_id
@@ -66,7 +65,7 @@ def start_job(archive: Archive, order: Order, schedule: str | None = None) -> Jo
     if (lock := locks.acquire(job_lock(archive, job.id))) is None:
         return start_job(archive, order, schedule)
     try:
-        if not archive.store.add("jobs", job.id, json.dumps(to_json(job))):
+        if not archive.store.add("jobs", job.id, dump(job)):
             return start_job(archive, order, schedule)
         # -P and another folder, so that no file of the workspace is imported in place of a module.
         command = [sys.executable, "-P", "-m", "ivralo.actors.job_process", job.id, str(lock)]
@@ -101,7 +100,7 @@ def find_job(archive: Archive, name: str) -> Job:
 
 
 def save_job(archive: Archive, job: Job) -> None:
-    archive.store.replace("jobs", job.id, json.dumps(to_json(job)))
+    archive.store.replace("jobs", job.id, dump(job))
 
 
 def stop_job(archive: Archive, job: Job) -> Job:

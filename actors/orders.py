@@ -36,7 +36,10 @@ def take_order(prompt: str, folder: Path, model: str | None, allow: tuple[str, .
             pass
 
     trio.run(check)
-    order = Order(prompt, str(folder), model or os.environ.get("IVRALO_MODEL") or None, allow)
+    model = model or os.environ.get("IVRALO_MODEL") or None
+    if model and provider_of(model) == "local" and model.lower().endswith(".gguf"):
+        model = f"local:{Path(model.partition(':')[2]).expanduser().absolute()}"  # The job starts in another folder.
+    order = Order(prompt, str(folder), model, allow)
     return evolve(order, addresses=tuple(name for name in variables_used(order) if not name.endswith("_KEY")))
 
 

@@ -1,15 +1,18 @@
 """Schedules: orders that become jobs at the times of a cron expression. The system's cron calls `run_due`."""
 
-import json
+import io
 import os
+import struct
 import time
+from contextlib import suppress
 from datetime import datetime, tzinfo
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from attrs import evolve, frozen
 from cronsim import CronSim, CronSimError
 
-from ivralo.actors.archive import Archive, id_prefix, not_one, to_json
+from ivralo.actors.archive import Archive, dump, id_prefix, not_one
 from ivralo.actors.jobs import Job, Order, is_running, start_job
 from ivralo.runtime.errors import UsageProblem
 from ivralo.runtime.store import locks
@@ -69,7 +72,7 @@ def parse_cron(cron: str) -> str:
 def add_schedule(archive: Archive, cron: str, order: Order, now: float | None = None) -> Schedule:
     while True:
         schedule = Schedule(new_id(), parse_cron(cron), order, os.environ.get("TZ", ""), now or time.time())
-        if archive.store.add("schedules", schedule.id, json.dumps(to_json(schedule))):
+        if archive.store.add("schedules", schedule.id, dump(schedule)):
             return schedule
 
 
@@ -102,15 +105,16 @@ def run_due(archive: Archive, now: float | None = None) -> list[Job]:
 
 
 def _save(archive: Archive, schedule: Schedule) -> bool:
-    return archive.store.replace("schedules", schedule.id, json.dumps(to_json(schedule)))
+    return archive.store.replace("schedules", schedule.id, dump(schedule))
 
 
 def _zone(name: str) -> tzinfo | None:
-    """None leaves local time to the C library, for a `TZ` that is a rule and no name."""
-    try:
-        if (name := name.removeprefix(":") or "/etc/localtime").startswith("/"):
-            with open(name, "rb") as file:
-                return ZoneInfo.from_file(file)
-        return ZoneInfo(name)
-    except (OSError, KeyError, ValueError):
-        return None
+    """The zone that this `TZ` means: a file, a name or a rule. None leaves local time to the C library."""
+    name = name.removeprefix(":") or "/etc/localtime"
+    with suppress(OSError, KeyError, ValueError):
+        return ZoneInfo.from_file(io.BytesIO(Path(name).read_bytes())) if name.startswith("/") else ZoneInfo(name)
+    with suppress(ValueError):
+        # Python reads a rule, such as JST-9, only as the last line of a zone file.
+        empty = struct.pack(">5s15x6l7x", b"TZif2", 0, 0, 0, 0, 1, 1)
+        return ZoneInfo.from_file(io.BytesIO(empty * 2 + f"\n{name}\n".encode()))
+    return None

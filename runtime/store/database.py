@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +15,8 @@ Shelf = Literal["jobs", "schedules"]
 """A table of JSON documents, by id."""
 
 _CHECKED_WHOLE = 1 << 19
-"""Bytes. Of a larger store, opening checks only the pages that writing starts from, so that launch stays quick."""
+"""Bytes. So that launch stays quick, a larger store is checked whole only once a read has met damage. Until then,
+opening checks the pages that writing starts from."""
 _NEWEST_PAGES = "SELECT (SELECT max(id) FROM events), (SELECT max(rowid) FROM runs), (SELECT max(rowid) FROM sessions)"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, None)
 
@@ -27,12 +28,13 @@ class StoreProblem(Problem):
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._suspect = path.with_suffix(".damaged")
         with self._errors():
             self._db = sqlite3.connect(path, isolation_level=None, timeout=30)
             try:
                 self._prepare()
             except BaseException:
-                self._db.close()
+                self._close_untouched()
                 raise
 
     def close(self) -> None:
@@ -116,6 +118,9 @@ class Store:
         return [row[0] for row in self.query(statement, prefix)]
 
     def damaged(self, how: object) -> StoreProblem:
+        with suppress(OSError):
+            if self.path.stat().st_size > _CHECKED_WHOLE:
+                self._suspect.touch()
         return StoreProblem(
             f"the store {self.path} is damaged ({how}). ivralo does not repair or replace it: "
             "restore it from a backup, or move it away to start an empty one"
@@ -128,14 +133,26 @@ class Store:
                 f"the store {self.path} is from a newer ivralo (format {version}; this one reads up to {VERSION}) "
                 "and was left untouched: upgrade ivralo, or set IVRALO_HOME to another folder"
             )
-        if version and self.path.stat().st_size <= _CHECKED_WHOLE:
+        if version and (self.path.stat().st_size <= _CHECKED_WHOLE or self._suspect.exists()):
             if (verdict := self.query("PRAGMA quick_check(1)")[0][0]) != "ok":
                 raise self.damaged(verdict.splitlines()[-1])
+            self._suspect.unlink(missing_ok=True)
         elif version:
             self.query(_NEWEST_PAGES)
         self.query("PRAGMA synchronous = NORMAL")
         if version < VERSION:
             migrate(self._db, self.path)
+
+    def _close_untouched(self) -> None:
+        """The last connection to close copies into the file the log that a crash left, unless it can only read."""
+        address = f"{self.path.absolute().as_uri()}?mode=ro"
+        with (
+            suppress(sqlite3.Error),
+            closing(sqlite3.connect(address, uri=True, timeout=0)) as reader,
+            closing(self._db),
+        ):
+            version_of(reader)
+        self._db.close()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

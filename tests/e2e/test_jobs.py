@@ -9,6 +9,7 @@ import pytest
 
 from ivralo.actors import events as e
 from ivralo.actors import jobs
+from ivralo.actors.orders import take_order
 from tests.support.jobs import archive as archive
 from tests.support.jobs import ended, eventually
 from tests.support.repository import write_files
@@ -120,3 +121,9 @@ def test_a_job_that_was_killed_or_refused_by_its_model_has_failed(workspace, arc
 def test_a_job_that_could_not_run_is_refused_at_once(workspace, archive, arguments, words):
     done = run_ivralo("job", "start", *arguments, cwd=workspace)
     assert (done.returncode, words in done.stderr, jobs.list_jobs(archive)) == (2, True, [])
+
+
+def test_a_model_file_is_found_from_the_folder_where_the_job_was_ordered(workspace, tmp_path, monkeypatch):
+    (tmp_path / "small.gguf").touch()
+    monkeypatch.chdir(tmp_path)
+    assert take_order("Go", workspace, "local:small.gguf", ()).model == f"local:{tmp_path.resolve()}/small.gguf"

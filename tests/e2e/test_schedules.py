@@ -69,6 +69,13 @@ def test_each_due_time_in_local_time_starts_one_job(starts, cron, added, expecte
     assert starts(cron, at(added), *minutes(at(added), 4 * HOUR)) == expected
 
 
+@pytest.mark.parametrize("zone", ["EST5EDT,M3.2.0,M11.1.0", f":{ZONE}"])
+def test_the_zone_may_be_given_in_any_form_of_tz(starts, monkeypatch, zone):
+    monkeypatch.setenv("TZ", zone)
+    midnight = at("2025-06-01 00:00")
+    assert starts("0 9 * * *", midnight, *range(midnight, midnight + DAY, HOUR)) == ["01 09:00 EDT"]
+
+
 def test_a_night_asleep_starts_one_job(starts):
     evening, morning = at("2025-06-01 22:01"), at("2025-06-02 07:02")
     assert starts("*/5 * * * *", evening, *minutes(morning, 4 * MINUTE)) == ["02 07:02 EDT", "02 07:05 EDT"]

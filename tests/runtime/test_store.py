@@ -2,10 +2,15 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import types
+import typing
 from contextlib import closing
 from pathlib import Path
 
+import attrs
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ivralo.actors import events as e
 from ivralo.actors.archive import Archive
@@ -114,6 +119,72 @@ def test_a_damaged_or_newer_store_is_reported_and_left_untouched(tmp_path, event
         Store(path)
     assert str(path) in str(caught.value)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("spoil", ["PRAGMA user_version = 999", "a page"])
+def test_the_log_of_a_crash_is_not_copied_into_a_store_that_is_refused(tmp_path, spoil):
+    fill(live := tmp_path / "live")
+    with closing(sqlite3.connect(live, isolation_level=None)) as db:
+        db.execute(spoil if "PRAGMA" in spoil else "INSERT INTO jobs VALUES ('a', 'b')")
+        files = [Path(shutil.copy(f"{live}{ending}", tmp_path / f"store{ending}")) for ending in ("", "-wal")]
+    if spoil == "a page":
+        overwrite(files[0], 40 * 4096, 4096)
+    before = [file.read_bytes() for file in files]
+    with pytest.raises(StoreProblem):
+        Store(files[0])
+    assert [file.read_bytes() for file in files] == before
+
+
+def test_a_large_store_in_which_damage_was_met_is_refused_until_it_is_restored(tmp_path):
+    fill(path := tmp_path / "store", 1000)
+    backup = path.read_bytes()
+    overwrite(path, 100 * 4096, 3 * 4096)
+    with closing(Store(path)) as store, pytest.raises(StoreProblem, match="is damaged"):
+        store.query("SELECT body FROM events")
+    with pytest.raises(StoreProblem, match="is damaged"):
+        Store(path)
+    path.write_bytes(backup)
+    fill(path, 1)
+    assert not path.with_suffix(".damaged").exists()
+
+
+ODD_TEXT = st.sampled_from(["", "plain", "\0\x1b[2J\r\n", "\udcff", "\ud83d", "😀 café\u2028", "'\"\\", "null"])
+PLAIN = {
+    str: ODD_TEXT,
+    int: st.integers(),
+    float: st.floats(allow_nan=False),
+    bool: st.booleans(),
+    type(None): st.none(),
+}
+PLAIN[typing.Any] = st.recursive(st.one_of(*PLAIN.values()), st.lists, max_leaves=3)
+
+
+def values_of(kind):
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if attrs.has(kind):
+        return st.builds(kind, **{field.name: values_of(field.type) for field in attrs.fields(kind)})
+    if origin is typing.Literal:
+        return st.sampled_from(parts)
+    if origin in (typing.Union, types.UnionType):
+        return st.one_of(*map(values_of, parts))
+    if origin is dict:
+        return st.dictionaries(*map(values_of, parts), max_size=2)
+    return st.lists(values_of(parts[0]), max_size=3).map(origin) if origin else PLAIN[kind]
+
+
+STORED = [kind for kind in vars(e).values() if isinstance(kind, type) and kind.__base__ is e.Event]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in STORED if kind is not e.Passing], ids=lambda kind: kind.__name__)
+def test_every_kind_of_event_is_read_as_it_was_written(home, kind):
+    @settings(max_examples=20, derandomize=True, database=None, deadline=None)
+    @given(values_of(kind))
+    def check(event):
+        archive.append(event := attrs.evolve(event, run=archive.new_run()))
+        assert archive.events(event.run) == [event]
+
+    with closing(Archive(home)) as archive:
+        check()
 
 
 @pytest.mark.parametrize(("kind", "body"), [("Heard", "{"), ("Heard", "{}"), ("Unheard", "{}")])
