@@ -58,9 +58,8 @@ class Document:
         return _truth(key, self.word(key) or "false")
 
     def names(self, key: str) -> dict[str, bool] | None:
-        """A list in any spelling, or a table of switches. None only if no line could have meant this key."""
+        """A list in any spelling, or a table of switches."""
         if (raw := self._raw(key)) is None:
-            self._check_absent(key)
             return None
         if "\n" not in raw.rstrip() and not raw.lstrip().startswith("{"):
             return dict.fromkeys(_split(key, _COMMENT.sub("", raw)), True)
@@ -80,8 +79,10 @@ class Document:
         value = _yaml(key, raw)
         return [name for name in value if word in str(value[name])] if isinstance(value, dict) else ["*"]
 
-    def _check_absent(self, key: str) -> None:
+    def check_not_misplaced(self, key: str) -> None:
         """A missing list can mean everything, so a misplaced one must not pass for missing."""
+        if key in self.entries:
+            return
         inner = (line for values in self.entries.values() for value in values for line in value.split("\n")[1:])
         if any(_key_of(line) == key for line in inner):
             raise Problem(f"{key} is indented under another key: start it at the left margin")

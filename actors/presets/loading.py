@@ -92,6 +92,8 @@ def _tool_lists(document: Document) -> tuple[list[str], list[str]]:
     lists = [names for key in _ALLOWING if (names := document.names(key)) is not None]
     if len(lists) > 1:
         raise Problem("it lists its tools under two keys: keep either grants or tools")
+    for key in _DENYING if lists else _ALLOWING + _DENYING:
+        document.check_not_misplaced(key)
     switches = lists[0] if lists else {"*": True}
     wished, refused = split_exceptions([name for name, on in switches.items() if on] or ["*"] * bool(switches))
     refused += [name for name, on in switches.items() if not on]

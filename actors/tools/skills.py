@@ -52,6 +52,7 @@ class LoadSkill(Tool):
         if (skill := skills.get(self.wanted.strip().casefold())) is None:
             names = one_line(", ".join(one.name for one in skills.values()), 2000)
             raise Problem(f"no skill is called {self.wanted!r:.70}. Use one of: {names or 'none'}")
-        text = f"The files of the skill {skill.name} are in {skill.folder}\n\n{skill.body}"
+        body = skill.body.replace("${CLAUDE_SKILL_DIR}", str(skill.folder))
+        text = f"The files of the skill {skill.name} are in {skill.folder}\n\n{body}"
         advice = f"Read {skill.folder / skill.file.name} for it."
         return Outcome(cut(text, agent.room, advice), count(len(skill.body.splitlines()), "line"))

@@ -69,6 +69,7 @@ def load(tmp_path, home):
         ("tools: Read, NotebookEdit\ndisallowedTools: NotebookEdit", {READ}),
         ('permission:\n  edit: deny\n  webfetch: ask\n  bash:\n    "git push": deny', NO_SHELL - {EDIT}),
         ("permission: deny", set()),
+        ("description: |\n  Job: review\n  Tool: grep\ntools: Read", {READ}),
         ("tools: ['search/codebase', 'edit/editFiles', 'web/fetch', 'other/bash']", {READ, EDIT, WEB}),
         ("tools: Read\nhooks:\n  Stop: [unclosed\nmemory: !!python/name:os.system\nmaxTurns: 3", {READ}),
     ],

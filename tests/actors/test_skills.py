@@ -2,7 +2,7 @@ from ivralo.actors import events as e
 from tests.support.calling import calls
 from tests.support.extensions import found, markdown
 from tests.support.repository import write_files
-from tests.support.scripted import call, open_instance, scripted_session
+from tests.support.scripted import call, last_result, open_instance, scripted_session
 
 
 async def test_with_no_skills_there_is_no_shelf_and_no_tool(workspace):
@@ -99,3 +99,9 @@ async def test_a_long_skill_is_cut_and_says_where_the_rest_is(workspace, home, t
     body, rest = await calls(workspace, call("load_skill", name="long"), call("read_file", path=path, offset=9000))
     assert len(body.text) <= 30_000 and f"Read {path}" in body.text
     assert "The end." in rest.text
+
+
+async def test_a_skill_can_name_its_own_folder(workspace):
+    write_files(workspace, {".claude/skills/tag/SKILL.md": markdown("name: tag", "Run ${CLAUDE_SKILL_DIR}/tag.sh")})
+    async with scripted_session(workspace, {"Go": [call("load_skill", name="tag"), last_result]}) as session:
+        assert (await session.turn("Go")).answer.endswith(f"Run {workspace}/.claude/skills/tag/tag.sh")

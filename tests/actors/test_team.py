@@ -4,9 +4,10 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
+from tests.support.extensions import markdown
 from tests.support.google import mail
 from tests.support.outside import calls_of
-from tests.support.repository import git
+from tests.support.repository import git, write_files
 from tests.support.scripted import all_results, call, hang, last_result, open_instance, scripted_session
 
 INSTANCE_TOOLS = {"run_instance", "instance_report", "tell_instance", "close_instance"}
@@ -79,6 +80,13 @@ async def test_several_tasks_for_the_code_engineer_run_at_once_on_the_present_fi
     assert ["/coder-" in cut.path for cut in session.all(e.WorktreeCut)] == [True, True]
     assert not any("git.commit" in who.grants for who in started(session, "coder"))
     assert len(git(workspace, "worktree", "list").splitlines()) == 1
+
+
+async def test_a_parallel_coder_holds_the_account_that_was_lent_to_it(workspace, home):
+    write_files(home, {"specialists/code-engineer.md": markdown("grants: code.read, code.edit, github.read")})
+    script = {"Go": [[delegate("Job")] * 2, all_results], "Job": ["Done"]}
+    async with scripted_session(workspace, script, answers="y") as session:
+        assert (await session.turn("Go")).answer.count("Lifted: github.read") == len(session.asked) == 2
 
 
 async def test_an_interrupt_stops_a_member_with_its_colleague_and_it_works_again(workspace):
