@@ -14,6 +14,7 @@ from ivralo.runtime.checkout.worktrees import Worktree
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.text import one_line
 from ivralo.runtime.worker import bubblewrap, places, seatbelt
+from ivralo.runtime.worker.dependencies import Dependencies, prepare_dependencies
 from ivralo.runtime.worker.environment import confined_environment, user_environment
 from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_worker
 
@@ -55,23 +56,18 @@ async def open_confined(checkout: Checkout, worktree: Worktree) -> AsyncIterator
 async def open_unconfined(checkout: Checkout, worktree: Worktree) -> AsyncIterator[Worker]:
     shortfalls = [
         "Unconfined: the commands ran with the user's own rights, because the settings say confine = false.",
-        *_unmapped(worktree, await places.dependency_folders(worktree.top)),
+        *await _unmapped(worktree),
     ]
     async with open_worker(Launch(checkout.root, user_environment() | _TIDY, shortfalls=shortfalls)) as worker:
         yield worker
 
 
 async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree) -> Worker:
-    program, dependencies = _bubblewrap(), await places.dependency_folders(worktree.top)
-    environment = confined_environment() | _TIDY | _OFFLINE | {"HOME": str(places.real("~")), "TMPDIR": "/tmp"}
-    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "TMP", "TEMP"):
-        environment.pop(name, None)
-    if any(folder.name == ".venv" for folder in dependencies):
-        # The worktree's files are newer, so `uv run` would reinstall the project, which may take the network.
-        environment["UV_NO_SYNC"] = "1"
-    inside = worktree.top / checkout.root.relative_to(worktree.path)
-    absent = [folder for folder in dependencies if not bubblewrap.has_room(worktree, folder)]
-    missing = [f"Not there: {_names(worktree, absent)}, because the worktree has no empty place for it."] * bool(absent)
+    program, found = _bubblewrap(), await prepare_dependencies(worktree)
+    dependencies, environment = found.folders, _bubblewrap_environment(found.folders)
+    inside, missing = worktree.top / checkout.root.relative_to(worktree.path), _not_rebuilt(worktree, found)
+    if absent := [folder for folder in dependencies if not bubblewrap.has_room(worktree, folder)]:
+        missing.append(f"Not there: {_names(worktree, absent)}, because the worktree has no empty place for it.")
 
     async def start(overlays: bool, *shortfalls: str) -> Worker:
         # Once they are mounted, the stand-ins need no name.
@@ -91,13 +87,23 @@ async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: 
         return await start(False, f"Read-only: {what}, because {why}.")
 
 
+def _bubblewrap_environment(dependencies: list[Path]) -> dict[str, str]:
+    environment = confined_environment() | _TIDY | _OFFLINE | {"HOME": str(places.real("~")), "TMPDIR": "/tmp"}
+    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "TMP", "TEMP"):
+        environment.pop(name, None)
+    if any(folder.name == ".venv" for folder in dependencies):
+        # The worktree's files are newer, so `uv run` would reinstall the project, which may take the network.
+        environment["UV_NO_SYNC"] = "1"
+    return environment
+
+
 async def _open_seatbelt(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree) -> Worker:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
     environment = confined_environment() | _TIDY | {"TMPDIR": str(folder), "GIT_CONFIG_GLOBAL": "/dev/null"}
     prefix = await trio.to_thread.run_sync(seatbelt.sandbox, worktree, checkout.home, environment, folder)
     shortfalls = [
         "No loopback: on macOS, confined commands cannot open any port.",
-        *_unmapped(worktree, await places.dependency_folders(worktree.top)),
+        *await _unmapped(worktree),
     ]
     worker = await stack.enter_async_context(open_worker(Launch(checkout.root, environment, (), prefix, shortfalls)))
     await _try_out(worker)
@@ -128,12 +134,18 @@ def _explain(failure: CannotStart) -> str:
     return f"a coder's commands must be confined, and that cannot start here ({failure}). {fix}. {_WAY_OUT}"
 
 
-def _unmapped(worktree: Worktree, dependencies: list[Path]) -> list[str]:
-    missing = f"; the worktree lacks {_names(worktree, dependencies)}" if dependencies else ""
+async def _unmapped(worktree: Worktree) -> list[str]:
+    found = await prepare_dependencies(worktree)
+    missing = f"; the worktree lacks {_names(worktree, found.folders)}" if found.folders else ""
     return [
         f"Not mapped: in commands, {worktree.top} does not mean the worktree{missing}. "
-        "A test that reaches the code through that path, as an editable install does, does not test the change."
+        "A test that reaches the code through that path, as an editable install does, does not test the change.",
+        *_not_rebuilt(worktree, found),
     ]
+
+
+def _not_rebuilt(worktree: Worktree, found: Dependencies) -> list[str]:
+    return [f"Copied from the workspace, not rebuilt: {_names(worktree, found.copied)}."] if found.copied else []
 
 
 def _names(worktree: Worktree, folders: list[Path]) -> str:

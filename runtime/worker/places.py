@@ -1,19 +1,12 @@
 """What a confined program needs of the user's machine, and what it must not find there."""
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ivralo.runtime.checkout.git import Git
-
-_DEPENDENCIES = re.compile(
-    r"(^|/)(node_modules|bower_components|\.?venv|\.tox|\.nox|\.pixi|__pypackages__|[^/]+\.egg-info|vendor"
-    r"|vendor/bundle|deps|Pods|\.yarn/(cache|unplugged)|\.pnpm-store)$"
-)
 _PRIVATE_FOLDERS = ("/home", "/root", "/Users", "/mnt", "/media", "/Volumes")
 _CACHES = (
     *(".npm/_cacache", ".npm/_npx", ".yarn/berry/cache", ".bun/install", ".local/share/pnpm", ".cargo/registry"),
@@ -29,7 +22,7 @@ _TOOLS = (
     *(f".local/share/{name}" for name in ("uv/python", "uv/tools", "pipx", "pypoetry", "mise", "fnm")),
 )
 _TOOL_VARIABLES = ("JAVA_HOME", "GOROOT", "RUSTUP_HOME", "CONDA_PREFIX", "PYENV_ROOT")
-_INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "include", "pkg/tool", "release")
+_INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "include", "pkg/tool", "release", "shims")
 _KEYS = (
     *("~/.ssh", "~/.gnupg", "~/.aws", "~/.kube", "~/.docker", "~/.config/gh", "~/.config/gcloud", "~/.netrc"),
     *("~/.git-credentials", "~/.npmrc", "~/.pypirc", "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh"),
@@ -43,18 +36,6 @@ _KEY_VARIABLES = (
 
 def real(path: str | Path) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
-
-
-async def dependency_folders(top: Path) -> list[Path]:
-    """The ignored folders of a work tree that hold installed packages."""
-    listing = await Git(top).run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    names = [name.rstrip("/") for name in listing.names if name.endswith("/") or _DEPENDENCIES.search(name)]
-    return [
-        top / name
-        for name in names
-        if (_DEPENDENCIES.search(name) and os.path.isdir(top / name))
-        or any(os.path.exists(top / name / mark) for mark in ("pyvenv.cfg", "conda-meta"))
-    ]
 
 
 def private_folders() -> list[Path]:
@@ -89,6 +70,7 @@ def tools(environment: Mapping[str, str], dependencies: list[Path]) -> Iterator[
             folders.append(link.parent)
     for folder in set(folders):
         yield folder
+        yield folder.parent / "lib/node_modules"
         for prefix in {folder.parent, real(folder).parent} - {user, real(user / ".local")}:
             if any(os.path.exists(prefix / mark) for mark in _INSTALLATION_MARKS):
                 yield prefix

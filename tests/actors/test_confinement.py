@@ -73,6 +73,19 @@ async def test_a_python_project_is_tested_on_the_coders_files(tmp_path):
     assert "Changed: src/sums.py\n" in report.text and files_of(workspace / ".venv") == installed
 
 
+async def test_files_that_an_install_generated_among_the_sources_are_there(workspace, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (workspace / "web").symlink_to(outside)
+    commit(workspace, {".gitignore": "_version.py\nlocal_settings.py\n*.so\n"})
+    (workspace / "web").unlink()
+    files = {"jobs/_version.py": "1.2\n", "jobs/fast.so": "", "jobs/local_settings.py": "", "web/a": "", "web/b.so": ""}
+    # Only the user's uncommitted rule ignores this one, so a copy of it would come back in the patch.
+    write_files(workspace, files | {"jobs/.gitignore": "version.py", "jobs/version.py": ""})
+    (ended,), report = await as_coder(workspace, command("ls jobs; cat jobs/_*; [ jobs/fast.so -ot README.md ]"))
+    assert ended.text == "_version.py\nfast.so\nnightly.py\n1.2\n[Exit code 0.]" and not list(outside.iterdir())
+    assert "not rebuilt: jobs/_version.py, jobs/fast.so." in report.text and "Changed: nothing" in report.text
+
+
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs Node")
 async def test_a_node_project_is_tested_on_the_coders_files(tmp_path):
     write_files(
@@ -151,6 +164,23 @@ async def test_keys_home_and_sockets_are_out_of_sight(workspace, home, monkeypat
     assert "hidden" not in looked.text and "user.name=Test" in looked.text and "No such file" in looked.text
     assert "ConnectionRefusedError" in connected.text
     assert used.text == "a tool\ncached\n[Exit code 0.]" and (user / ".cache/pip/wheel").read_text() == "cached"
+
+
+async def test_programs_behind_a_version_managers_shims_or_npms_links_run(workspace, home, monkeypatch):
+    user = home.parent
+    programs = {
+        ".nodenv/shims/shimmed": f"#!/bin/sh\nexec {user}/.nodenv/versions/22/bin/shimmed",
+        ".nodenv/versions/22/bin/shimmed": "#!/bin/sh\necho shimmed",
+        ".npm-global/lib/node_modules/linked/cli": "#!/bin/sh\necho linked",
+    }
+    write_files(user, programs | {".npm-global/etc/npmrc": "hidden"})
+    for name in programs:
+        (user / name).chmod(0o755)
+    (user / ".npm-global/bin").mkdir()
+    (user / ".npm-global/bin/linked").symlink_to("../lib/node_modules/linked/cli")
+    monkeypatch.setenv("PATH", f"{user}/.nodenv/shims:{user}/.npm-global/bin", prepend=":")
+    (ended,), _ = await as_coder(workspace, command("shimmed && linked && ! grep -r hidden ~/.npm-global"))
+    assert ended.text == "shimmed\nlinked\n[Exit code 0.]"
 
 
 async def test_a_coders_commands_share_a_loopback_and_throwaway_files(workspace):
