@@ -96,7 +96,7 @@ async def hand_back(agent: Agent, status: Status) -> None:
     def written(landing: Landing) -> None:
         if landing.changes:
             opener.emit(FilesChanged(opener.run, landing.changes, opener.in_workspace))
-        _remark(agent, *landing.remarks)
+        _remark(agent, *landing.remarks, *uncarried(patch))
         kept = str(worktree.path) if landing.remarks or patch.uncarried else None
         landed = tuple(change.path for change in landing.changes)
         # `_settle` announces it, once the worktree has really been kept or removed.
@@ -112,6 +112,7 @@ async def hand_back(agent: Agent, status: Status) -> None:
             await gate.approve(agent, await _need(patch, target, status))
         agent.wait_on("its turn to merge")
         async with opener.checkout.lock:
+            patch = await patch.rechecked()
             await land(patch, target, world.snapshots, world.home, written)
     except (Problem, OSError) as error:
         _remark(agent, f"Patch not applied: {explain(error)}")
@@ -176,7 +177,8 @@ async def _need(patch: Patch, target: Git, status: Status) -> Need:
 def _introduction(plan: Plan, worktree: Worktree) -> str:
     source = "your opener's present files" if plan.present else "HEAD"
     parts = [
-        f"You work in a worktree of your own, cut from {source}. Your changes go back as one patch: do not commit."
+        f"You work in a worktree of your own, cut from {source}. Your changes go back as one patch: do not commit.",
+        "Files that git ignores do not go back.",
     ]
     if plan.lacking:
         parts.append(f"It lacks {plan.lacking}.")

@@ -59,7 +59,8 @@ class GitCommit(_Shown, Tool):
 
     async def run(self, agent: Agent) -> Outcome:
         from ivralo.actors.commands import run_program
-        from ivralo.runtime.checkout.publishing import joined, plan_commit
+        from ivralo.runtime.checkout.publishing import plan_commit
+        from ivralo.runtime.checkout.trees import joined
 
         git, paths = agent.checkout.git, self._paths(agent)
         plan = self.same_as_shown(await plan_commit(agent.checkout, paths))

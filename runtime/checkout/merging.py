@@ -44,27 +44,24 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
     worktree, top = patch.worktree, target.folder
     async with staged(target, functools.partial(is_private, home, top)) as now:
         tree, conflicts, messages = await _merge_trees(patch, now)
+        entries = await differences(now.git, "diff-tree", "-r", now.tree, tree)
+        conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
         # Markers in what a filter stores, such as an LFS pointer, would replace the real content.
-        filtered = await _filtered(now.git, conflicts)
-        entries = [
-            entry
-            for entry in await differences(now.git, "diff-tree", "-r", now.tree, tree)
-            if SUBMODULE not in (entry.old, entry.new) and not (entry.name in filtered and entry.old == entry.new)
-        ]
+        entries = _writable(entries, await _with_attribute(now.git, "filter", conflicts))
         await _check_out(patch, now, tree, [entry.name for entry in entries if entry.new != ABSENT])
+        unmarked = await _without_markers(now, set(conflicts) - {name for paths, _ in messages for name in paths})
+        entries = _writable(entries, unmarked)
         changes = await trio.to_thread.run_sync(_changes, entries, top, now.scratch / "files", snapshots, home)
         names = {entry.name for entry in entries}
         # Only now is it certain that the versions just taken are those that were merged.
         for entry in await differences(now.git, "diff-files", "--ignore-submodules"):
             if entry.name in names:
                 raise Overtaken(f"{worktree.shown(entry.name)} was changed at that very moment")
-    explained = {name for paths, _ in messages for name in paths}
-    unmarked = [text for _, text in messages] + [
-        f"both sides changed {worktree.shown(name)}, which cannot hold markers, so it stays as it was"
-        for name in conflicts
-        if name not in names and name not in explained
+    words = [text for _, text in messages] + [
+        f"both sides changed {worktree.shown(name)}" + ("" if name in names else ", so it stays as it was")
+        for name in sorted(unmarked)
     ]
-    return Merge(changes, conflicts, tuple(unmarked))
+    return Merge(changes, conflicts, tuple(words))
 
 
 async def _merge_trees(patch: Patch, now: Staged) -> tuple[str, tuple[str, ...], list[tuple[list[str], str]]]:
@@ -88,10 +85,37 @@ def _messages(fields: Iterator[str]) -> Iterator[tuple[list[str], str]]:
             yield paths, text.strip().removeprefix("warning: ")
 
 
-async def _filtered(git: Git, names: Collection[str]) -> set[str]:
+async def _overruled(patch: Patch, now: Staged, tree: str, handled: set[str]) -> tuple[str, ...]:
+    """The files whose merge driver, such as `ours`, dropped the patch's change and reported no conflict."""
+    if not (driven := await _with_attribute(now.git, "merge", set(patch.names) - handled)):
+        return ()
+    entries = await differences(now.git, "diff-tree", "-r", patch.tree, tree)
+    return tuple(entry.name for entry in entries if entry.name in driven and entry.new != ABSENT)
+
+
+async def _without_markers(now: Staged, conflicts: set[str]) -> set[str]:
+    """A merge driver that fails may leave anything."""
+
+    def is_marked(name: str) -> bool:
+        place = now.scratch / "files" / name
+        return not place.is_symlink() and place.is_file() and b"<<<<<<<" in place.read_bytes()
+
+    return await trio.to_thread.run_sync(lambda: {name for name in conflicts if not is_marked(name)})
+
+
+def _writable(entries: list[Entry], untouched: set[str]) -> list[Entry]:
+    """Without submodules, and without new content for the files that must stay as they are."""
+    return [
+        entry
+        for entry in entries
+        if SUBMODULE not in (entry.old, entry.new) and not (entry.name in untouched and entry.old == entry.new)
+    ]
+
+
+async def _with_attribute(git: Git, attribute: str, names: Collection[str]) -> set[str]:
     if not names:
         return set()
-    fields = (await git.run("check-attr", "-z", "--stdin", "filter", stdin=joined(names))).names
+    fields = (await git.run("check-attr", "-z", "--stdin", attribute, stdin=joined(names))).names
     return {name for name, value in zip(fields[::3], fields[2::3], strict=True) if not value.startswith("uns")}
 
 

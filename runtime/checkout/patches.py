@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable
+from typing import Self
 
 import trio
 from attrs import evolve, frozen
 
 from ivralo.runtime.checkout.git import Git
-from ivralo.runtime.checkout.trees import Staged, differences, staged
-from ivralo.runtime.checkout.worktrees import SET_ASIDE, Worktree
+from ivralo.runtime.checkout.trees import ABSENT, Entry, Staged, differences, staged
+from ivralo.runtime.checkout.worktrees import SET_ASIDE, Worktree, left_in
 
 LONGEST_DIFF = 2 << 20
 
@@ -33,16 +34,34 @@ class Patch:
         rest = f"\n[The diff is cut here. The files are in {self.worktree.path}]\n" if output.cut else ""
         return output.data.decode(errors="replace").replace("\r\n", "\n") + rest
 
+    async def rechecked(self) -> Self:
+        """The same patch, noting any change that the user made in the worktree since it was gathered."""
+        if self.worktree.is_whole:
+            async with staged(self.worktree.git) as now:
+                if now.tree != self.tree:
+                    return evolve(self, uncarried=(*self.uncarried, "later changes in the worktree"))
+        return self
+
 
 async def gather(worktree: Worktree, written: Iterable[str]) -> Patch:
     """`written` names, from the top, the files that were written on purpose, unlike a build's ignored output."""
-    async with staged(worktree.git) as now:
-        names = tuple(entry.name for entry in await differences(now.git, "diff-tree", "-r", worktree.base, now.tree))
-        patch = Patch(worktree, now.tree, names, ())
-        doubtful = set(written) - set(names)
-        if doubtful:
-            doubtful -= set((await now.git.run("ls-files", "-z")).names)
-        return evolve(patch, uncarried=await trio.to_thread.run_sync(_uncarried, worktree, now, doubtful))
+    async with left_in(worktree) as now:
+        entries = await differences(now.git, "diff-tree", "-r", worktree.base, now.tree)
+        ignored = await _ignored(now.git, entries, written)
+        uncarried = await trio.to_thread.run_sync(_uncarried, worktree, now, ignored)
+        return Patch(worktree, now.tree, tuple(entry.name for entry in entries), uncarried)
+
+
+async def _ignored(git: Git, entries: list[Entry], written: Iterable[str]) -> set[str]:
+    """The written files that git does not hold, and the ignored files that are named like one that has gone."""
+    if untracked := set(written) - {entry.name for entry in entries}:
+        untracked -= set((await git.run("ls-files", "-z")).names)
+    gone = [*untracked, *(entry.name for entry in entries if entry.new == ABSENT)]
+    arrived = [entry.name for entry in entries if entry.old == ABSENT]
+    if moved := set(map(os.path.basename, gone)) - set(map(os.path.basename, arrived)):
+        ignored = (await git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard")).names
+        untracked.update(name for name in ignored if os.path.basename(name) in moved)
+    return untracked
 
 
 def _uncarried(worktree: Worktree, now: Staged, untracked: set[str]) -> tuple[str, ...]:

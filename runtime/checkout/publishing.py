@@ -1,6 +1,5 @@
 """What a commit or a push would hold. Finding out changes neither the index nor a branch."""
 
-import os
 import re
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ from attrs import evolve, frozen
 from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.checkout.git import Git, GitError
 from ivralo.runtime.checkout.secrets import looks_secret
+from ivralo.runtime.checkout.trees import joined
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.text import count
 
@@ -99,10 +99,6 @@ async def plan_push(git: Git, remote: str, branch: str) -> Push:
 def without_logins(text: str) -> str:
     """A remote's address may hold a token."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
-def joined(names: Sequence[str]) -> bytes:
-    return b"\0".join(map(os.fsencode, names))
 
 
 async def _ask_repository(git: Git, *question: str) -> str:

@@ -7,8 +7,8 @@ import re
 import shlex
 import shutil
 import stat
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -19,7 +19,7 @@ from ivralo.runtime.checkout.git import OWN_SETTINGS, Git
 from ivralo.runtime.checkout.locks import locked, pending
 from ivralo.runtime.checkout.repository import Repository
 from ivralo.runtime.checkout.snapshots import Snapshots
-from ivralo.runtime.checkout.trees import commit, point, staged
+from ivralo.runtime.checkout.trees import Staged, commit, point, staged
 
 SET_ASIDE = ".ivralo-nested"
 """Where a kept worktree holds its nested repositories, with which `git worktree remove` would refuse it."""
@@ -102,10 +102,18 @@ async def cut(worktree: Worktree, home: Path) -> None:
     worktree.record.write_text(worktree.to_json())
 
 
+@asynccontextmanager
+async def left_in(worktree: Worktree) -> AsyncIterator[Staged]:
+    """Its files, once none of its coder's programs is running."""
+    await trio.to_thread.run_sync(_unlock, worktree.path)
+    async with staged(worktree.git) as now:
+        yield now
+
+
 async def keep(worktree: Worktree) -> None:
     """Commit its files on its detached HEAD, so that plain `git worktree remove` takes it and loses nothing."""
     git = worktree.git
-    async with staged(git) as now:
+    async with left_in(worktree) as now:
         head = await commit(git, now.tree, "HEAD", f"Keep the work of {worktree.name}")
         await trio.to_thread.run_sync(_tidy, worktree, now.repositories, now.submodules)
         await point(git, worktree.ref, head)
@@ -201,9 +209,20 @@ def _write_anew(place: Path, data: bytes) -> None:
 def _delete(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
-        # Some tools leave folders that cannot be written.
-        for parent, inner, _ in os.walk(folder):
-            for place in (Path(parent, name) for name in inner):
-                if not place.is_symlink():
-                    place.chmod(stat.S_IRWXU)
+        _unlock(folder)
         shutil.rmtree(folder)
+
+
+def _unlock(folder: Path) -> None:
+    """Programs leave files and folders that their owner may not read or empty. Git skips such a folder silently."""
+
+    def allow(place: str, rights: int) -> None:
+        with suppress(OSError):
+            if not stat.S_ISLNK(mode := os.lstat(place).st_mode) and mode & rights != rights:
+                os.chmod(place, mode | rights)
+
+    allow(str(folder), stat.S_IRWXU)
+    for parent, inner, files in os.walk(folder):
+        for names, rights in ((inner, stat.S_IRWXU), (files, stat.S_IRUSR)):
+            for name in names:
+                allow(f"{parent}/{name}", rights)

@@ -8,7 +8,7 @@ import pytest
 
 from ivralo.runtime.checkout import merging
 from ivralo.runtime.checkout.snapshots import Snapshots
-from tests.support.coding import assert_kept, assert_removed, files_of, git_state, run_coder, write
+from tests.support.coding import assert_kept, assert_removed, files_of, git_state, run_coder, worktrees, write
 from tests.support.repository import commit, git, make_repository, write_files
 
 LINES = "".join(f"{number}\n" for number in range(1, 10))
@@ -71,6 +71,51 @@ async def test_an_ignored_file_from_a_file_tool_is_told_but_build_output_is_not(
     report = await patch(workspace, {"b": "b"}, before=[write("notes.log", "meant")])
     assert "Not in the patch: notes.log is ignored by git" in report.text and "Changed: b\n" in report.text
     assert_kept(workspace, home, report)
+
+
+async def test_files_moved_into_an_ignored_folder_are_told_and_not_lost(workspace, home):
+    def move(worktree):
+        (worktree / "lib").mkdir()
+        for name in ("new.py", "jobs/nightly.py"):
+            shutil.move(worktree / name, worktree / "lib")
+
+    commit(workspace, {".gitignore": "lib/\n"})
+    report = (await run_coder(workspace, move, before=[write("new.py", "new")])).report(1)
+    assert "lib/new.py is ignored by git" in report.text and "lib/nightly.py is ignored by git" in report.text
+    assert [path.read_text() for path in home.glob("worktrees/*/*/lib/new.py")] == ["new"]
+
+
+async def test_what_the_user_changes_in_the_worktree_while_the_dialog_waits_is_kept(workspace, home):
+    def polish(question):
+        write_files(worktrees(home)[0], {"a": "polished"})
+        return "y"
+
+    report = await patch(workspace, {"a": "shown"}, answers=polish)
+    assert (workspace / "a").read_text() == "shown" and "Not in the patch: later changes" in report.text
+    assert git(workspace, "show", f"{assert_kept(workspace, home, report)}:a") == "polished"
+
+
+async def patch_with_driver(workspace, driver):
+    commit(workspace, {".gitattributes": "list merge=own\n", "list": LINES, ".gitignore": "merge.sh"})
+    git(workspace, "config", "merge.own.driver", "sh merge.sh %A %O %B")
+    write_files(workspace, {"list": TOP, "merge.sh": driver})
+    return await patch(workspace, {"list": LINES.replace("1", "uno"), "merge.sh": "echo the coders >$1"})
+
+
+@pytest.mark.parametrize(
+    ("driver", "start"), [('git merge-file --union "$@"', "one\nuno\n2\n"), ('git merge-file "$@"', "<<<<<<< ")]
+)
+async def test_the_users_merge_driver_applies_and_never_the_coders(workspace, home, driver, start):
+    await patch_with_driver(workspace, driver)
+    assert (workspace / "list").read_text().startswith(start)
+    assert_removed(workspace, home)
+
+
+@pytest.mark.parametrize("driver", ["true", "false", "echo half >$1; false"])
+async def test_a_merge_driver_that_fails_or_drops_the_change_loses_neither_side(workspace, home, driver):
+    report = await patch_with_driver(workspace, driver)
+    assert (workspace / "list").read_text() == TOP and "both sides changed list, so it stays" in report.text
+    assert git(workspace, "show", f"{assert_kept(workspace, home, report)}:list").startswith("uno")
 
 
 async def test_a_nested_repository_is_told_and_kept_without_blocking_removal(workspace, home):

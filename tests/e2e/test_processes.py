@@ -101,6 +101,15 @@ def as_nobody(*own):
     return ["bwrap", "--dev-bind", "/", "/", *view, *user]
 
 
+def test_work_that_a_command_made_unreadable_still_lands(workspace, home, tmp_path):
+    lock = command("echo new >jobs/new; echo locked >locked; chmod 0 locked jobs")
+    with serve({"Begin": [open_instance("Code", "code-engineer"), "Done."], "Code": [lock, "Done."]}):
+        prefix = [] if os.getuid() else as_nobody(tmp_path, home.parent)
+        subprocess.run([*prefix, sys.executable, "-c", ATTENDED], cwd=workspace, check=True, timeout=120)
+    assert [(workspace / name).read_text() for name in ("jobs/new", "locked")] == ["new\n", "locked\n"]
+    assert not list(home.glob("worktrees/*"))
+
+
 @pytest.mark.parametrize("user", ["root", "ordinary"])
 def test_a_coder_cannot_commit_push_write_outside_or_connect(workspace, home, tmp_path, monkeypatch, user):
     if user == "root" and os.getuid():
