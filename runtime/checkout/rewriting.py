@@ -3,9 +3,11 @@
 A journal names every change before the first is made. Whoever next takes the lock undoes what a dead process left.
 """
 
+import hashlib
 import json
 import os
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from attrs import frozen
 from ivralo.runtime.checkout.locks import claimed, locked, pending
 from ivralo.runtime.checkout.snapshots import Snapshots, version_of
 from ivralo.runtime.errors import Problem, explain
+
+_WRITERS = 16
 
 
 @frozen
@@ -55,12 +59,15 @@ def rewrite(snapshots: Snapshots, home: Path, root: Path, changes: Sequence[Chan
     """Blocks, and needs `rewriting`. Folders that this leaves empty are removed, up to `root`."""
     journal = pending(home) / f".ivralo-{os.urandom(8).hex()}.rewrite"
     entries = [(str(change.place), change.before, change.after) for change in changes]
+
+    def apply(change: Change) -> None:
+        if _version(change.place) != change.before:
+            raise Overtaken(f"{change.place} was changed at that very moment")
+        _write(snapshots, root, change, journal)
+
     with claimed(journal, json.dumps([str(root), entries])):
         try:
-            for change in _in_order(changes):
-                if _version(change.place) != change.before:
-                    raise Overtaken(f"{change.place} was changed at that very moment")
-                _write(snapshots, root, change, journal.stem)
+            _each(apply, changes)
         except (OSError, Problem) as error:
             try:
                 _roll_back(snapshots, journal)
@@ -81,33 +88,47 @@ def _recover(snapshots: Snapshots, journal: Path) -> str:
 def _roll_back(snapshots: Snapshots, journal: Path) -> Path:
     folder, entries = json.loads(journal.read_text())
     root, changes = Path(folder), [Change(Path(place), after, before) for place, before, after in entries]
+
+    def revert(change: Change) -> None:
+        # A file in any other state was never reached, or has been edited since.
+        if _version(change.place) == change.before and not (change.after and any(_in_the_way(change.place))):
+            _write(snapshots, root, change, journal)
+
     if root.is_dir():
-        for parent in {change.place.parent for change in changes}:
-            if is_reachable(parent / journal.stem):
-                snapshots.restore(parent / journal.stem, None, root)
-        for change in _in_order(changes):
-            # A file in any other state was never reached, or has been edited since.
-            if _version(change.place) == change.before and not (change.after and any(_in_the_way(change.place))):
-                _write(snapshots, root, change, journal.stem)
+        for change in changes:
+            if is_reachable(change.place):
+                snapshots.restore(_scratch(journal, change.place), None, root)
+        _each(revert, changes)
     journal.unlink()
     return root
 
 
-def _in_order(changes: Sequence[Change]) -> list[Change]:
-    """Removals come first: a file may give way to a folder, or a folder to a file."""
-    return sorted(changes, key=lambda change: change.after is not None)
+def _each(write: Callable[[Change], None], changes: Sequence[Change]) -> None:
+    """When it returns or raises, nothing is being written."""
+    # Removals come first: a file may give way to a folder, or a folder to a file.
+    for change in changes:
+        if change.after is None:
+            write(change)
+    # Each file waits for the disk, and waits that overlap are served together.
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        list(pool.map(write, [change for change in changes if change.after]))
+
+
+def _scratch(journal: Path, place: Path) -> Path:
+    """Where the file is written first."""
+    return place.with_name(f"{journal.stem}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:16]}")
 
 
 def _version(place: Path) -> str | None:
     return version_of(place) if is_reachable(place) else None
 
 
-def _write(snapshots: Snapshots, root: Path, change: Change, scratch: str) -> None:
+def _write(snapshots: Snapshots, root: Path, change: Change, journal: Path) -> None:
     if change.after and not change.place.is_symlink():
         for folder, _, _ in os.walk(change.place, topdown=False):
             with suppress(OSError):
                 os.rmdir(folder)
-    snapshots.restore(change.place, change.after, root, scratch)
+    snapshots.restore(change.place, change.after, root, _scratch(journal, change.place).name)
 
 
 def _in_the_way(place: Path) -> Iterator[Path]:

@@ -9,45 +9,72 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 import trio
 
 from ivralo.actors import events as e
 from ivralo.actors import kept
 from ivralo.actors.archive import Archive
 from tests.support.coding import assert_removed, coder, files_of, git_state, run_coder, worktrees, write
+from tests.support.killing import work
 from tests.support.repository import git, make_repository, write_files
 from tests.support.scripted import all_results, call, hang, scripted_session
 from tests.support.server import IVRALO, run_ivralo, serve
 
 
-async def test_a_kill_at_any_point_of_an_integration_loses_neither_sides_work(tmp_path, monkeypatch):
-    template = make_repository(
-        tmp_path / "template", {"list": "1\n2\n3\n4\n5\n6\n", "swap": "a file\n", "old": "old\n"}
-    )
-    write_files(template, {"list": "one\n2\n3\n4\n5\n6\n", "mine": "mine\n"})
-    mine, state, seen = files_of(template), git_state(template), set()
-    both = {"list": "one\n2\n3\n4\n5\nsix\n", "mine": "mine\n", "swap/inner": "a folder now\n", "new/file": "new\n"}
-    both = {name: (text.encode(), False) for name, text in both.items()}
+@pytest.fixture
+def survives(tmp_path, monkeypatch):
+    """Runs an action of `tests.support.killing`, and says whether it ended before the point of its kill."""
+
+    def run(action, workspace, home, point):
+        print(json.dumps([action, str(workspace), str(home), point]), file=killer.stdin, flush=True)
+        code = int(killer.stdout.readline())
+        assert code in (0, -signal.SIGKILL)
+        return code == 0
+
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     command, pipe = [sys.executable, "-m", "tests.support.killing"], subprocess.PIPE
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], stdin=pipe, stdout=pipe, text=True) as killer:
-        for point in itertools.count():
-            workspace, home = shutil.copytree(template, tmp_path / f"workspace{point}"), tmp_path / f"home{point}"
-            print(json.dumps([str(workspace), str(home), point]), file=killer.stdin, flush=True)
-            if (code := int(killer.stdout.readline())) == 0:
-                break
-            assert code == -signal.SIGKILL
-            seen.add("untouched" if files_of(workspace) == mine else "whole" if files_of(workspace) == both else "half")
-            monkeypatch.setenv("IVRALO_HOME", str(home))
-            async with scripted_session(workspace, {}):
-                assert files_of(workspace) in (mine, both)
-            for path in worktrees(home):
-                assert git(path, "status", "--porcelain") == ""
-                with closing(Archive(home)) as archive:
-                    await kept.apply(home, archive, path.name)
-            assert files_of(workspace) == both and git_state(workspace) == state
-            assert_removed(workspace, home)
+        yield run
+
+
+@pytest.fixture
+def template(tmp_path):
+    folder = make_repository(tmp_path / "template", {"list": "1\n2\n3\n4\n5\n6\n", "swap": "a file\n", "old": "old\n"})
+    write_files(folder, {"list": "one\n2\n3\n4\n5\n6\n", "mine": "mine\n"})
+    return folder
+
+
+async def test_a_kill_at_any_point_of_an_integration_loses_neither_sides_work(template, survives, monkeypatch):
+    mine, state, seen = files_of(template), git_state(template), set()
+    both = {"list": "one\n2\n3\n4\n5\nsix\n", "mine": "mine\n", "swap/inner": "a folder now\n", "new/file": "new\n"}
+    both = {name: (text.encode(), False) for name, text in both.items()}
+    for point in itertools.count():
+        workspace, home = template.with_name(f"workspace{point}"), template.with_name(f"home{point}")
+        if survives("integrate", shutil.copytree(template, workspace), home, point):
+            break
+        seen.add("untouched" if files_of(workspace) == mine else "whole" if files_of(workspace) == both else "half")
+        monkeypatch.setenv("IVRALO_HOME", str(home))
+        async with scripted_session(workspace, {}):
+            assert files_of(workspace) in (mine, both)
+        for path in worktrees(home):
+            assert git(path, "status", "--porcelain") == ""
+            with closing(Archive(home)) as archive:
+                await kept.apply(home, archive, path.name)
+        assert files_of(workspace) == both and git_state(workspace) == state
+        assert_removed(workspace, home)
     assert seen == {"untouched", "half", "whole"}
+
+
+async def test_an_undo_that_is_killed_is_put_back_and_can_be_repeated(template, survives, home):
+    before = files_of(template)
+    await run_coder(template, work)
+    after, halves = files_of(template), 0
+    for point in itertools.takewhile(lambda point: not survives("undo", template, home, point), itertools.count()):
+        halves += files_of(template) not in (before, after)
+        async with scripted_session(template, {}, resume="latest"):
+            assert files_of(template) in (before, after), point
+    assert halves and files_of(template) == before
 
 
 def test_worktrees_of_a_killed_ivralo_become_removable_and_can_be_applied(workspace, home):

@@ -1,7 +1,7 @@
-"""Runs a coder's integration in a process that gets SIGKILL at a chosen point of it.
+"""Runs a coder's integration, or the undoing of it, in a process that gets SIGKILL at a chosen point of it.
 
-Each line of input is `[workspace, home, point]`, and is answered with that process's exit code. Forking saves the
-imports.
+Each line of input is `[action, workspace, home, point]`, and is answered with that process's exit code. Forking saves
+the imports.
 """
 
 import itertools
@@ -13,9 +13,10 @@ from pathlib import Path
 
 import trio
 
-from ivralo.actors import coder  # noqa: F401
+from ivralo.actors import coder, undo  # noqa: F401
 from tests.support.coding import run_coder
 from tests.support.repository import write_files
+from tests.support.scripted import scripted_session
 
 THEIRS = {"list": "1\n2\n3\n4\n5\nsix\n", "swap/inner": "a folder now\n", "new/file": "new\n"}
 STRIDE = 1 if os.environ.get("IVRALO_TEST_EVERY_POINT") else 8
@@ -43,14 +44,20 @@ def kill_at(point):
     return "y"
 
 
-def integrate(workspace, home, point):
-    os.environ["IVRALO_HOME"] = home
-    trio.run(lambda: run_coder(Path(workspace), work, answers=lambda _: kill_at(point)))
+async def integrate(workspace, point):
+    await run_coder(workspace, work, answers=lambda _: kill_at(point))
+
+
+async def take_back(workspace, point):
+    async with scripted_session(workspace, {}, resume="latest") as session:
+        kill_at(point)
+        await session.undo()
 
 
 if __name__ == "__main__":
     for line in sys.stdin:
         if (child := os.fork()) == 0:
-            integrate(*json.loads(line))
+            action, workspace, os.environ["IVRALO_HOME"], point = json.loads(line)
+            trio.run({"integrate": integrate, "undo": take_back}[action], Path(workspace), point)
             os._exit(0)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
