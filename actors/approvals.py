@@ -77,7 +77,7 @@ def offers(need: Need, asker: Asker) -> dict[str, tuple[str, list[Standing]]]:
             given = [Standing(need.tool, pattern, need.confined, despite_web=web) for pattern in patterns]
             found["a"] = f"yes to {', '.join(patterns)} for the session", given
     elif need.tool and need.kind in ("edit", "patch", "git", "mcp"):
-        what = "all edits" if need.tool == "edit_file" else need.tool
+        what = "all edits and patches" if need.tool == "edit_file" else need.tool
         found["a"] = f"yes to {what} for the session", [Standing(need.tool, despite_web=web)]
     if need.confined:
         found["w"] = "yes to all in this worktree", [Standing(None, None, True, asker.run, web)]
