@@ -27,10 +27,10 @@ async def clerk(workspace, *steps, **options):
 async def test_search_pages_through_the_results(workspace, github):
     github.found = [issue(number, f"Crash {number}") for number in range(1, 61)]
     github.found[1]["pull_request"] = {"merged_at": "2030-01-01T00:00:00Z"}
-    first, last = await clerk(workspace, *(call("github_search", query="a&b", offset=at) for at in (0, 50)))
+    first, last = await clerk(workspace, *(call("github_search", query="a&b", offset=at) for at in (0, 45)))
     assert first.text.startswith("60 in all.\nacme/jobs#1 open issue by ann: Crash 1\nacme/jobs#2 merged pull request")
     assert first.text.endswith("offset=25]") and first.summary == "25 results"
-    assert "Crash 51" in last.text and last.text.endswith("Crash 60")
+    assert "in all.\nacme/jobs#46 " in last.text and last.text.endswith("Crash 60")
     assert github.received[0].query["q"] == "a&b"
 
 
