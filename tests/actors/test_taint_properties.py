@@ -17,6 +17,8 @@ from tests.support.scripted import ScriptedModel, call, open_instance, scripted_
 
 MARKS = {"WEBTEXT": "web", "MAILTEXT": "account"}
 OPENINGS = ("run_instance", "delegate", "ask_member")
+WEB_WAYS = ("web_fetch", "run_instance", "instance_report", "delegate", "ask_member", "tell")
+WAYS = [*(("WEBTEXT", way) for way in WEB_WAYS), ("MAILTEXT", "brief"), "forbidden"]
 SPECIALISTS = ["librarian", "librarian", "incident-investigator", "secretary"]
 
 
@@ -74,7 +76,7 @@ async def test_outside_text_taints_every_run_that_it_reaches_and_those_set_nobod
 ):
     configure(home, "[limits]\nmax_instances = 12\n")
     site.pages["/page"], google.mails["m1"], met = "WEBTEXT", mail("MAILTEXT"), Counter()
-    for seed in range(25):
+    for seed in range(150):
         gossip, events, resume = Gossip(seed, site), [], None
         for _ in range(2):
             async with scripted_session(
@@ -88,10 +90,10 @@ async def test_outside_text_taints_every_run_that_it_reaches_and_those_set_nobod
             events += session.events
         assert "internal error" not in str(events)
         check(events, met)
-    ways = [
-        ("WEBTEXT", way) for way in ("web_fetch", "run_instance", "instance_report", "delegate", "ask_member", "tell")
-    ]
-    assert all(met[way] for way in [*ways, ("MAILTEXT", "brief"), "forbidden"]), met
+        # Agents share the dice and vary in their order, so a rare way can take more than the usual seeds.
+        if seed >= 24 and all(met[way] for way in WAYS):
+            return
+    pytest.fail(f"not every way was met: {met}")
 
 
 def obey(seen):
