@@ -28,7 +28,7 @@ def _keep() -> None:
     worker = ModuleType("supervisor")
     path = os.path.join(os.path.dirname(os.path.realpath(__file__)), "..", "worker", "supervisor.py")
     SourceFileLoader(worker.__name__, path).exec_module(worker)
-    worker._prctl(worker._SET_CHILD_SUBREAPER, 1)
+    worker.adopt_orphans()
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
@@ -52,7 +52,7 @@ def _keep() -> None:
         with suppress(subprocess.TimeoutExpired):
             server.wait(_GRACE)
     finally:
-        worker._end_below(os.getpid(), {server.pid})
+        worker.end_below(os.getpid(), {server.pid})
         _reap(server)
 
 

@@ -33,6 +33,10 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
+def adopt_orphans() -> None:
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+
+
 def _send(kind: bytes, job: int, number: int = 0, data: bytes = b"") -> None:
     sys.stdout.buffer.write(HEADER.pack(kind, job, number, len(data)) + data)
     sys.stdout.buffer.flush()
@@ -63,7 +67,7 @@ def _signal(pid: int, request: int) -> bool:
     return True
 
 
-def _end_below(root: int, groups: set[int]) -> None:
+def end_below(root: int, groups: set[int]) -> None:
     """End the descendants of `root`, and these groups with theirs: first by asking, then by force."""
     began, asked = time.monotonic(), set[int]()
     while (waited := time.monotonic() - began) < _GRACE + 2:
@@ -151,7 +155,7 @@ class Job:
         if self.running:
             # Held still, the keeper cannot exit and hand its orphans on.
             _signal(self.pid, signal.SIGSTOP)
-        _end_below(self.pid if self.running else -1, self.groups)
+        end_below(self.pid if self.running else -1, self.groups)
         if self.running:
             _signal(self.pid, signal.SIGKILL)
         elif why == b"output" and self.output >= 0:
@@ -186,7 +190,7 @@ def _become(program: list[str], folder: str, environment: dict[str, str], descri
     try:
         signal.set_wakeup_fd(-1)
         os.setsid()
-        _prctl(_SET_CHILD_SUBREAPER, 1)
+        adopt_orphans()
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
         for target, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *descriptors]):
@@ -272,7 +276,7 @@ def _serve(jobs: dict[int, Job], signals: int) -> None:
 
 
 def main() -> None:
-    _prctl(_SET_CHILD_SUBREAPER, 1)
+    adopt_orphans()
     if os.getpid() == 1:
         # So that no confined program can trace it, or open its pipes through /proc.
         _prctl(_SET_DUMPABLE, 0)
@@ -288,7 +292,7 @@ def main() -> None:
     except (EOFError, BrokenPipeError):
         pass
     finally:
-        _end_below(os.getpid(), {group for job in jobs.values() for group in job.groups})
+        end_below(os.getpid(), {group for job in jobs.values() for group in job.groups})
         _reap({})
     os._exit(0)
 
