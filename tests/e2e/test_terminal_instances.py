@@ -189,6 +189,7 @@ def test_instances_command_and_what_new_and_exit_end(workspace):
         terminal.send("/exit")
         assert terminal.wait_for_exit() == 0
         assert "Ended: Incident Investigator instance 6: stopped, ended with the session" in terminal.shown
+        assert "Report ready" not in terminal.text
         terminal.check_restored()
 
 

@@ -259,3 +259,12 @@ def test_questions_and_notices_of_the_first_turn(workspace):
         terminal.answer("n", ".mcp.json")
         terminal.press(ENTER)
         terminal.see("Hello.", "broken.md")
+
+
+def test_a_message_right_after_esc_starts_the_next_turn(workspace):
+    script = {"instead": ["Changed course."], "begin": [call("run_command", command="echo $((6 * 7)); sleep 600")]}
+    with serve(script), open_terminal(workspace, "--allow", "run_command") as terminal:
+        terminal.send("begin")
+        terminal.see("│ 42")
+        terminal.press(ESC + "this instead" + ENTER)
+        terminal.see("stopped by the user", "Changed course.", IDLE)

@@ -117,8 +117,8 @@ def test_a_diff_hides_no_change():
 
 def test_a_command_is_shown_whole():
     command = "echo 'a" + " " * 200 + "'; rm -r build"
-    rows = ["".join(text for _, text in line) for line in detail_lines(command, "bash", 40, [])]
-    assert "".join(rows) == command
+    rows = ["".join(text for _, text in line) for line in detail_lines(command, "bash", 40)]
+    assert "".join(row[2:] for row in rows) == command and max(map(len, rows)) == 40
 
 
 def test_a_scroll_makes_only_the_rows_that_it_reaches():

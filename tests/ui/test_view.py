@@ -5,19 +5,11 @@ import time
 import pytest
 
 from ivralo.actors import events as e
-from ivralo.ui.terminal.dialog import ALONE, READING, TYPING
+from ivralo.runtime.text import one_line
 from ivralo.ui.terminal.frame import compose
 from ivralo.ui.terminal.lines import width_of
 from ivralo.ui.terminal.panel import Panel
 from ivralo.ui.terminal.view import View
-
-
-class Orders(list):
-    def __call__(self, order):
-        order(self)
-
-    def answer(self, *arguments):
-        self.append(arguments)
 
 
 @pytest.fixture
@@ -29,7 +21,7 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def view(tmp_path):
-    view = View(Orders(), tmp_path / "history", lambda: 79)
+    view = View(print, tmp_path / "history", lambda: 79)
     view.begin("main", [])
     view.set_job("Working")
     return view
@@ -90,39 +82,22 @@ def test_a_download_has_a_bar(view):
     assert "Downloading" not in shown(view)
 
 
-def test_a_question_takes_keys_only_after_it_has_been_seen(view, clock):
-    dialogs = view.dialogs
-    ask(view, 1)
-    ask(view, 2)
-    clock[0] += 60
-    assert not dialogs.listening
-    shown(view)
-    assert not dialogs.listening
-    clock[0] += READING
-    assert dialogs.listening
-    dialogs.typed()
-    clock[0] += TYPING / 2
-    assert not dialogs.listening
-    clock[0] += TYPING / 2
-    assert dialogs.listening
+def test_neither_warnings_nor_a_long_key_crowd_out_what_is_approved(view):
+    keys = {"y": "yes", "n": "no", "a": "yes to " + "another-tool *, " * 200}
+    warnings = tuple(f"Warning {number}: " + "words " * 20 for number in range(12))
+    question = e.Question(1, "command", "main agent", "", "run_command rm -r x", "rm -r x", "bash", keys, (), warnings)
+    view.apply(e.Asked("main", question))
+    assert all(text in shown(view) for text in ("── main agent", "Warning 0", " more · ↑↓", " y  yes", " a  yes to"))
+    for _ in range(2):
+        view.dialogs.card.scroll("pagedown")
+    assert "Warning 11" in shown(view) and "rm -r x" in shown(view)
 
 
-def test_a_key_for_a_withdrawn_question_never_answers_the_next(view, clock):
+def test_a_message_that_is_sent_beside_a_question_stays_in_sight(view):
     ask(view, 1)
-    ask(view, 2)
-    shown(view)
-    clock[0] += READING
-    view.dialogs.press("y")
-    view.apply(e.Settled("main", 1, None))
-    shown(view)
-    assert not view.dialogs.listening
-    clock[0] += READING
-    view.dialogs.settle()
-    assert view.driver == []
-    view.dialogs.press("a")
-    clock[0] += ALONE
-    view.dialogs.settle()
-    assert view.driver == [(2, "a", "")]
+    view.prompt.set("use the other file " * 9)
+    view.submit()
+    assert "› use the other file" in shown(view) and "not read yet" in shown(view)
 
 
 def test_the_end_of_a_long_turn_rings_the_bell(view, clock):
@@ -132,3 +107,13 @@ def test_the_end_of_a_long_turn_rings_the_bell(view, clock):
     clock[0] += 11
     view.set_job("")
     assert view.bell
+
+
+def test_a_long_command_is_shown_whole_and_a_line_break_is_told_from_a_wrap(view):
+    first = "echo " + " ".join(f"folder{number}" for number in range(30))
+    command = f"{first}\nrm -r build"
+    title = "run_command " + one_line(command, 188)
+    view.apply(e.Asked("main", e.Question(1, "command", "main agent", "", title, command, "bash", {"y": "yes"})))
+    body = shown(view).partition("  run_command\n")[2].partition("\n\n")[0]
+    assert body.replace("\n  ↳ ", "") == f"    {first}\n    rm -r build"
+    assert body.replace("↳", "").split() == command.split()

@@ -14,6 +14,7 @@ from ivralo.ui.terminal.team import RECENT_STEPS, Run, Step, Team
 from ivralo.ui.terminal.transcript import output_lines
 
 BAR = 24
+ENDING = "Ending the session"
 
 
 @define
@@ -37,6 +38,10 @@ class Status:
             case e.Waiting(on="the model") | e.TurnEnded():
                 self.preparing = None
 
+    def unread_lines(self, width: int) -> list[Line]:
+        note = " · not read yet"
+        return [[*fit([(DIM, "› "), (PLAIN, text)], width - len(note)), (DIM, note)] for text in self.unread[-3:]]
+
     def lines(self, team: Team, width: int) -> list[Line]:
         now, lines = time.monotonic(), list[Line]()
         if (self.job or team.working) and (left := self.retry[1] - now) > 0:
@@ -45,7 +50,7 @@ class Status:
             lines += list(wrap([(WARN, f"{pause}: {self.retry[0][:400]}")], width, [(WARN, "! ")]))[:3]
         if self.job and self.preparing:
             lines.append(_progress(self.preparing))
-        lines += [[(DIM, "› "), (PLAIN, text[:400]), (DIM, " · not read yet")] for text in self.unread[-3:]]
+        lines += self.unread_lines(width)
         if self.job:
             on = team.main.waits_on if team.main.working else ""
             doing = f"Waiting on {on}" if on and on != "its start" else self.job

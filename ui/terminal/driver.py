@@ -17,8 +17,10 @@ from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.errors import Problem, explain
 from ivralo.runtime.resources import open_nursery
 from ivralo.ui.terminal import slash
+from ivralo.ui.terminal.activity import ENDING
 from ivralo.ui.terminal.lines import BAD, DIM, PLAIN
 from ivralo.ui.terminal.post import Post
+from ivralo.ui.terminal.relay import Relay
 from ivralo.ui.terminal.view import View
 from ivralo.ui.text import instance_line
 
@@ -52,7 +54,6 @@ class Driver:
         self._messages: list[str] = []
         """They wait for the session, or for a job that cannot be steered."""
         self._commands: list[str] = []
-        self._known: set[str] = set()
         self._used = self._replied = False
 
     @property
@@ -89,7 +90,8 @@ class Driver:
         return self._exit_code
 
     def send(self, text: str) -> None:
-        if self._session and not self._over.is_set() and not self._messages and self._session.steer(text):
+        ending = self._over.is_set() or (self._job and self._job.cancel_called)
+        if self._session and not ending and not self._messages and self._session.steer(text):
             return
         self._messages.append(text)
         if self.launch.settings.model is None:
@@ -222,19 +224,14 @@ class Driver:
 
     async def _hold_session(self, outer: trio.Nursery) -> None:
         launch, self._over = self.launch, trio.Event()
-        options = {"model": launch.model, "allow": launch.allow, "resume": launch.resume}
-        async with open_session(launch.folder, attended=True, **options) as session:  # type: ignore[arg-type]
+        async with open_session(
+            launch.folder, model=launch.model, attended=True, allow=launch.allow, resume=launch.resume
+        ) as session:
             # The settings' address and key belong to the model that it was opened with, so a switch is made anew.
             if self._switched:
                 session.set_model(self._switched)
-            self.launch, self._known, self._used = evolve(launch, resume=None), {session.id}, bool(launch.resume)
-            past, model = session.history() if launch.resume else [], session.model
-            self.view(lambda view: view.begin(session.id, past))
-            self.view(lambda view: view.set_model(model))
-            for instance in session.instances():
-                self._recall(session, instance.run)
-                self.say(f"Open: {instance_line(instance)}", DIM)
-            with session.listen(functools.partial(self._forward, session)):
+            self.launch, self._used = evolve(launch, resume=None), bool(launch.resume)
+            with session.listen(self._introduce(session).forward), session.listen(self._follow_main):
                 async with open_nursery() as self._nursery:
                     self._session, commands, self._commands = session, self._commands, []
                     for line in commands:
@@ -243,7 +240,7 @@ class Driver:
                     await self._over.wait()
                     self._nursery.cancel_scope.cancel()
                     self._session, self._nursery = None, outer
-                self.view(lambda view: view.set_job("Ending the session"))
+                self.view(lambda view: view.set_job(ENDING))
                 summary = await session.end()
         self.view(lambda view: view.set_job(""))
         if summary.ended or summary.kept or summary.tokens:
@@ -252,6 +249,15 @@ class Driver:
             self.say(f"To go on with that session: ivralo --resume {session.id}", DIM)
         if not self._quitting:
             self.view(lambda view: view.transcript.divide("new session"))
+
+    def _introduce(self, session: Session) -> Relay:
+        relay, past, model = Relay(session, self.view), session.history() if self._used else [], session.model
+        self.view(lambda view: view.begin(session.id, past))
+        self.view(lambda view: view.set_model(model))
+        for instance in session.instances():
+            relay.recall(instance.run)
+            self.say(f"Open: {instance_line(instance)}", DIM)
+        return relay
 
     def _go_on(self) -> None:
         if self._messages and self._session and not self._job and not self._over.is_set():
@@ -269,30 +275,14 @@ class Driver:
         if ended.status == "failed" and not self._replied:
             self.view(lambda view: view.offer_again(text))
 
-    def _forward(self, session: Session, event: e.Event) -> None:
-        main = event.run == session.id
-        if isinstance(event, e.Streamed) and not main:
+    def _follow_main(self, event: e.Event) -> None:
+        if self._session is None or event.run != self._session.id:
             return
-        if event.run not in self._known and not isinstance(event, e.RunStarted):
-            self._recall(session, event.run, event)
-        self._known.add(event.run)
-        self.view(lambda view: view.apply(event))
-        if isinstance(event, e.TurnEnded):
-            self.view(lambda view: view.give_back(event.undelivered))
-        elif main and isinstance(event, e.TaskStarted):
+        if isinstance(event, e.TaskStarted):
             self._used = True
-        elif main and isinstance(event, e.Replied | e.Compacted):
+        elif isinstance(event, e.Replied | e.Compacted):
             self._replied = True
             self.spawn(self._measure_window)
-
-    def _recall(self, session: Session, run: str, coming: e.Event | None = None) -> None:
-        """Tell the screen of a run from before the session was resumed."""
-        self._known.add(run)
-        try:
-            past = session.history(run)
-        except Problem:
-            return
-        self.view(lambda view: view.recall(past[:-1] if past[-1:] == [coming] else past))
 
     async def _measure_window(self) -> None:
         if self._session:

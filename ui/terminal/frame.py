@@ -34,6 +34,8 @@ def compose(view: View, width: int, height: int) -> Frame:
     else:
         # The work in progress keeps some rows beside a long question, if the screen is large.
         spare = min(6, room() // 3) if layer else max(0, min(10, room() - 22))
+        if view.dialogs.card and not layer:
+            above = view.status.unread_lines(width)[-1:] + above
         above = view.dialogs.lines(width, room() - spare, keys=view.field is None) + above
         if layer:
             above = layer.lines(width, room()) + above

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ivralo.ui.terminal.lines import BAD, BLANK, BOLD, DIM, GOOD, INDENT, PLAIN, Line, wrap
+from ivralo.ui.terminal.lines import BAD, BLANK, BOLD, DIM, GOOD, INDENT, PLAIN, Line, width_of, wrap
 
 MOST_LEXED = 20_000
 """Characters at once. Some lexers take more than linear time, so more than this is shown plain."""
@@ -64,7 +64,9 @@ def detail_lines(text: str, syntax: str, width: int, margin: Line = INDENT, *, n
         return _diff_lines(text, width, margin, names)
     if syntax == "text":
         return wrap([(PLAIN, text)], width, margin, margin)
-    return wrap(Code(syntax).colour(text), width, margin, margin, exact=True)
+    # In a command, a line break starts another one, so it must not look like the edge of the screen.
+    carried = [(DIM, "↳ ".rjust(width_of(margin)))]
+    return wrap(Code(syntax).colour(text), width, margin, margin, exact=True, carried=carried)
 
 
 def _diff_lines(diff: str, width: int, margin: Line, names: bool) -> Iterator[Line]:

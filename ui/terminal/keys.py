@@ -1,5 +1,6 @@
 """Who gets each key: a field, then a question that is listening, then a layer, then the prompt."""
 
+import functools
 import os
 import signal
 import time
@@ -12,12 +13,13 @@ from prompt_toolkit.keys import Keys
 
 from ivralo.ui.terminal.browser import Browser
 from ivralo.ui.terminal.completion import COMMANDS
-from ivralo.ui.terminal.dialog import OWN, READING
+from ivralo.ui.terminal.dialog import OWN
 from ivralo.ui.terminal.panel import Panel
 from ivralo.ui.terminal.view import View
 
 AGAIN = "Press Ctrl+C again to leave"
-_SCROLLING = ("up", "down", "pageup", "pagedown")
+BURST = 4
+"""So many keys at once, while one is held, come from a program and not from fingers."""
 _Handler = Callable[[KeyPressEvent], None]
 
 
@@ -54,11 +56,10 @@ def _bind_prompt(bindings: KeyBindings, view: View) -> None:
             buffer.insert_text("\n")
         elif prompt.unfinished and not (len(found) == 1 and found[0].text in COMMANDS):
             prompt.complete()
-        elif not (view.before_handoff is not None and view.dialogs.just_answered):
+        elif time.monotonic() >= view.sendable_at:
             if prompt.unfinished:
                 prompt.complete()
             view.submit()
-            view.dialogs.typed(READING)
 
     @on("escape", "enter")
     @on("c-j")
@@ -138,51 +139,52 @@ def _bind_layers(bindings: KeyBindings, view: View) -> None:
 
 
 def _bind_question(bindings: KeyBindings, view: View) -> None:
-    dialogs = view.dialogs
-
-    def offered(key: str) -> Condition:
-        def check() -> bool:
-            ours = dialogs.listening or (dialogs.just_answered and not view.prompt.buffer.text)
-            ours = ours and not dialogs.pressed
-            return ours and not view.field and dialogs.card is not None and key in dialogs.card.question.keys
-
-        return Condition(check)
+    dialogs, buffer = view.dialogs, view.prompt.buffer
 
     def answer(event: KeyPressEvent) -> None:
-        key, card = event.data, dialogs.card
-        if card is None or not dialogs.listening:
-            dialogs.hold()
-        elif key == "n":
-            label = "No. Give the agent a reason, or just press Enter"
-            view.ask_text(label, lambda reason: dialogs.answer(card, key, reason), card=card)
-        else:
-            dialogs.press(key)
-            dialogs.settle(now=key == "k")
-
-    @bindings.add(Keys.Any, filter=Condition(lambda: bool(dialogs.pressed)), eager=True)
-    def _(event: KeyPressEvent) -> None:
-        key = _name(event)
-        if len(key) == 1 and key != dialogs.pressed and not dialogs.is_due and not view.layers:
-            word, dialogs.pressed = dialogs.pressed + key, ""
-            view.prompt.buffer.insert_text(word)
-            return
-        repeated = key in (dialogs.pressed, "enter")
-        dialogs.settle(now=True)
-        if not repeated:
-            event.key_processor.feed(event.key_sequence[0], first=True)
+        dialogs.press(event.data)
+        coming = event.key_processor.input_queue
+        if event.data == "n" and not dialogs.typing:
+            view.settle()  # It only asks for a reason, so the letters that follow are that.
+        elif coming and coming[0].data.isprintable() and coming[0].data not in f"/!{event.data}" and not view.layers:
+            buffer.insert_text(dialogs.release().key)
 
     for key in "ynawsk":
-        bindings.add(key, filter=offered(key), eager=True)(answer)
-    listening = Condition(lambda: dialogs.listening and not view.field)
-    for key in _SCROLLING:
-        # Beside the panel, the arrows are the panel's.
-        free = Condition(lambda key=key: not view.layers or key.startswith("page"))  # type: ignore[misc]
-        bindings.add(key, filter=listening & free, eager=True)(lambda event: dialogs.scroll(_name(event)))
+        taken = Condition(functools.partial(dialogs.takes, key)) & Condition(lambda: not view.field) & ~is_searching
+        bindings.add(key, filter=taken, eager=True)(answer)
+
+    @bindings.add(Keys.Any, filter=Condition(lambda: bool(dialogs.held)), eager=True)
+    def _(event: KeyPressEvent) -> None:
+        assert dialogs.held
+        key, held = _name(event), dialogs.held.key
+        burst = len(event.key_processor.input_queue) + 1 >= BURST and time.monotonic() < dialogs.due
+        if key == held and not burst:
+            if dialogs.press_again():
+                view.settle()
+        elif key == "c-h":
+            dialogs.release()
+        elif len(key) == 1 and not burst and not view.layers:
+            buffer.insert_text(dialogs.release().key + key)
+        else:
+            view.settle()
+            if key != "enter" or view.field:
+                event.key_processor.feed(event.key_sequence[0], first=True)
+
+    # The arrows are the prompt's while it has text, and the panel's while that is open.
+    arrows = Condition(lambda: dialogs.listening and not view.layers and not view.field)
+    pages = Condition(lambda: dialogs.card is not None and not any(isinstance(one, Browser) for one in view.layers))
+
+    @bindings.add("up", filter=arrows, eager=True)
+    @bindings.add("down", filter=arrows, eager=True)
+    @bindings.add("pageup", filter=pages, eager=True)
+    @bindings.add("pagedown", filter=pages, eager=True)
+    def _(event: KeyPressEvent) -> None:
+        assert dialogs.card
+        dialogs.card.scroll(_name(event))
 
 
 def _bind_field(bindings: KeyBindings, view: View) -> None:
     active = Condition(lambda: view.field is not None)
-    view.field_buffer.on_text_changed += lambda _: view.dialogs.typed(READING)
 
     @bindings.add("enter", filter=active)
     def _(event: KeyPressEvent) -> None:
@@ -194,6 +196,7 @@ def _bind_field(bindings: KeyBindings, view: View) -> None:
     @bindings.add("c-c", filter=active)
     def _(event: KeyPressEvent) -> None:
         view.field = None
+        view.prompt.remember(view.field_buffer.text)
 
     @bindings.add(Keys.BracketedPaste, filter=active)
     def _(event: KeyPressEvent) -> None:

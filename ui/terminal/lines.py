@@ -16,6 +16,7 @@ PLAIN, BOLD, DIM = "", "bold", "dim"
 ACCENT, GOOD, WARN, BAD = "ansicyan", "ansigreen", "ansiyellow", "ansired"
 INDENT: Line = [(PLAIN, "  ")]
 BLANK: Line = []
+SHORT_WORD = 20
 
 _WORDS = re.compile(r"\n| +|[^ \n]+")
 _ROWS = re.compile(r"\n|[^\n]+")
@@ -57,9 +58,18 @@ def spread(left: Line, right: Line, width: int) -> Line:
 
 
 def wrap(
-    line: Line, width: int, first: Line = INDENT, rest: Line | None = None, *, exact: bool = False
+    line: Line,
+    width: int,
+    first: Line = INDENT,
+    rest: Line | None = None,
+    *,
+    exact: bool = False,
+    carried: Line | None = None,
 ) -> Iterator[Line]:
-    """As many rows as it takes, after the margins `first` and `rest`. `exact` keeps every space, as code needs."""
+    """As many rows as it takes, after the margins `first` and `rest`. `exact` keeps every space, as code needs.
+
+    With `carried`, a row that only continues a line has that margin, and short words stay whole.
+    """
     rest = [(PLAIN, " " * width_of(first))] if rest is None else rest
     room = max(2, width - width_of(first))
     row, used, spaces = list(first), 0, ""
@@ -73,8 +83,11 @@ def wrap(
                 row, used, spaces = list(rest), 0, ""
             word, spaces, start = "" if word == "\n" else spaces + word, "", 0
             while (end := _end(word, start, room - used)) < len(word):
+                whole = word.rfind(" ", start, end + 1) + 1 or start
+                if carried and 0 <= end - whole < SHORT_WORD and (used or whole > start):
+                    end = whole
                 yield [*row, (style, word[start:end])]
-                row, used, start = list(rest), 0, end
+                row, used, start = list(carried or rest), 0, end
             row.append((style, word[start:]))
             used += cells(word[start:])
     yield row

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from ivralo.runtime.text import count
+from ivralo.ui.terminal.dialog import OWN
 from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, PLAIN, WARN, Line, around, fit, hints, pad, rule, width_of
 from ivralo.ui.terminal.steps import duration, name, status_style
 from ivralo.ui.terminal.team import Run
@@ -25,9 +26,13 @@ class Panel:
         self._view = view
         runs = [run for run, _ in view.team.tree()]
         self._chosen = next((run for run in runs[1:] if run.working), runs[-1])
+        self._asking = False
 
     def press(self, key: str) -> None:
         view, run = self._view, self._chosen
+        if self._asking:  # Left open, the question would take an `s` that is meant for another row.
+            self._asking = False
+            view.dialogs.withdraw(OWN)
         runs = [one for one, _ in view.team.tree()]
         if move := {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}.get(key):
             self._chosen = runs[max(0, min(len(runs) - 1, runs.index(run) + move))]
@@ -38,6 +43,7 @@ class Panel:
         elif key == "t":
             view.ask_text(f"Tell {run.who.label}", lambda text: view.driver(lambda one: one.tell(run.who.run, text)))
         elif key == "s":
+            self._asking = True
             view.ask_to_stop([run], f"Stop {run.who.label}, and all that it opened?")
 
     def lines(self, width: int, height: int) -> list[Line]:

@@ -88,6 +88,11 @@ class Prompt:
         self.dismiss()
         return text
 
+    def remember(self, text: str) -> None:
+        if text.strip():
+            self.buffer.history.append_string(text)
+            self.buffer.reset(self.buffer.document)  # Or the arrows would go through the history as it was.
+
     def set(self, text: str, cursor: int | None = None) -> None:
         self.buffer.document = Document(text, cursor)
         self.dismiss()

@@ -161,7 +161,8 @@ class Screen:
     def _before(self, _: object) -> None:
         view, output = self.view, self._output
         output.holding, self._composed_at = True, time.monotonic()
-        view.dialogs.settle()
+        if view.dialogs.held and self._composed_at >= view.dialogs.due:
+            view.settle()
         self._focus()
         self._print()
         if view.bell:

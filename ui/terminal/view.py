@@ -15,10 +15,11 @@ from prompt_toolkit.filters import is_searching
 from ivralo.actors import events as e
 from ivralo.actors.record import total
 from ivralo.runtime.text import count
-from ivralo.ui.terminal.activity import Status
+from ivralo.ui.terminal.activity import ENDING, Status
 from ivralo.ui.terminal.browser import Browser
+from ivralo.ui.terminal.card import Card
 from ivralo.ui.terminal.completion import Suggestion, is_command, suggest
-from ivralo.ui.terminal.dialog import OWN, Card, Dialogs
+from ivralo.ui.terminal.dialog import OWN, READING, Dialogs
 from ivralo.ui.terminal.highlight import detail_lines
 from ivralo.ui.terminal.lines import ACCENT, DIM, Line
 from ivralo.ui.terminal.menu import ModelMenu
@@ -72,6 +73,7 @@ class View:
         self.field_buffer = Buffer(multiline=False)
         self.before_handoff: str | None = None
         """While a brief is being edited: what was in the prompt before."""
+        self.sendable_at = 0.0
         self.model = ""
         self.window: tuple[int, int | None] = 0, None
         self.files: tuple[str, ...] = ()
@@ -119,10 +121,12 @@ class View:
                 self._drop_stale_field()
             case e.Heard(origin="user") if run is self.team.main and event.text in self.status.unread:
                 self.status.unread.remove(event.text)
+            case e.TurnEnded():
+                self.give_back(event.undelivered)
             case e.Reported():
                 self.dialogs.withdraw(None)
                 awaited = run.fate or self.team.main.working or run.who.parent != self.team.main.who.run
-                if run.who.kind == "instance" and not awaited:
+                if run.who.kind == "instance" and not awaited and self.status.job != ENDING:
                     self.bell = True
                     self.transcript.say(f"Report ready: {run.who.label}. The agent can collect it next turn.", ACCENT)
 
@@ -159,7 +163,7 @@ class View:
         self.before_handoff = self.prompt.buffer.text
         self.prompt.set(visible(brief), 0)
         if self.before_handoff:
-            self.dialogs.hold()  # An Enter that comes now was meant for that text.
+            self.sendable_at = time.monotonic() + READING  # An Enter that comes now was meant for that text.
 
     def end_brief(self) -> None:
         self.prompt.set(self.before_handoff or "")
@@ -170,7 +174,7 @@ class View:
             return
         typed = self.prompt.take().strip()
         text = self.prompt.expand(typed)
-        self.dialogs.withdraw(OWN)
+        self.dialogs.sent()
         if self.before_handoff is not None:
             self.end_brief()
             self.driver(lambda driver: driver.restart(text))
@@ -180,6 +184,17 @@ class View:
         else:
             self.status.unread.append(text)
             self.driver(lambda driver: driver.send(text))
+
+    def settle(self) -> None:
+        """The key that was held is an answer."""
+        press = self.dialogs.release()
+        if (card := press.card) is None or card is not self.dialogs.card:
+            self.flash(f"The question changed, so that {press.key} did not count")
+        elif press.key == "n":
+            label = "No. Give the agent a reason, or just press Enter"
+            self.ask_text(label, lambda reason: self.dialogs.answer(card, "n", reason), card=card)
+        else:
+            self.dialogs.answer(card, press.key)
 
     def interrupt(self) -> None:
         # Asked from here, the question need not wait for a busy Trio thread. Only that knows of the newest instances.

@@ -1,0 +1,80 @@
+"""A question as it is drawn: who asks, what about, and the keys that answer it."""
+
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain
+
+from attrs import define
+
+from ivralo.actors.events import Question
+from ivralo.runtime.text import one_line
+from ivralo.ui.terminal.highlight import detail_lines
+from ivralo.ui.terminal.lines import BLANK, BOLD, DIM, PLAIN, WARN, Line, Scroll, fit, rule, width_of, wrap
+
+MOST_NAMED = 50
+LEAST_BODY = 3
+MOST_PINNED = 4
+"""Rows of warnings that stay beside the keys. More scroll with the rest, or they would leave it no room."""
+
+
+@define(eq=False)
+class Card:
+    question: Question
+    answer: Callable[[str, str], None]
+    """Takes the key and the reason."""
+    lapsed: Callable[[], bool] = bool
+    _body: tuple[int, Scroll] | None = None
+
+    def scroll(self, key: str) -> None:
+        if self._body:
+            self._body[1].move(key)
+
+    def lines(self, width: int, height: int, waiting: int, lit: Collection[str] | None) -> list[Line]:
+        """`lit` are the keys that would answer now, or None to leave them all out. What does not fit scrolls."""
+        question = self.question
+        head = _head(question, waiting, width)
+        warnings = [line for text in question.warnings for line in wrap([(WARN, text)], width, [(WARN, "! ")])]
+        pinned = len(warnings) <= MOST_PINNED
+        foot = warnings * pinned + ([] if lit is None else _keys(question, lit, width))
+        if self._body is None or self._body[0] != width:
+            self._body = width, Scroll(chain([] if pinned else warnings, _body(question, width)))
+        gap = [BLANK] if height - len(head) - len(foot) > 9 else []
+        head = head[: max(1, height - len(foot) - LEAST_BODY)]
+        body = self._body[1].show(height - len(head) - len(foot) - 2 * len(gap), "↑↓ PgUp PgDn")
+        return [*head, *gap, *body, *gap, *foot]
+
+
+def _head(question: Question, waiting: int, width: int) -> list[Line]:
+    heading, queue = (f"{WARN} {BOLD}", question.heading), f" · {waiting} more waiting" if waiting else ""
+    if width_of(fit([heading], width)) + len(queue) + 6 <= width:
+        head = [rule(width, [heading, (DIM, queue)], WARN)]
+    else:
+        head = [rule(width, [(DIM, queue[3:])] if queue else BLANK, WARN), *wrap([heading], width)]
+    if question.brief:
+        head += wrap([(DIM, "Brief: " + one_line(question.brief, max(20, width * 3 // 2)))], width)
+    return head
+
+
+def _body(question: Question, width: int) -> Iterator[Line]:
+    tool, _, subject = question.title.partition(" ")
+    # A title that only repeats what follows, or the start of it, would take its room.
+    repeated = subject and one_line(question.detail, len(subject) + 1).startswith(subject.removesuffix("…"))
+    yield from wrap([(BOLD, tool if repeated and question.syntax != "diff" else question.title)], width)
+    if question.files:
+        more = f" and {len(question.files) - MOST_NAMED:,} more" if len(question.files) > MOST_NAMED else ""
+        yield from wrap([(DIM, "Files: "), (PLAIN, ", ".join(question.files[:MOST_NAMED]) + more)], width)
+    if question.detail:
+        yield from [BLANK] * bool(question.files)
+        margin = [(PLAIN, "  " if question.syntax == "diff" else "    ")]
+        yield from detail_lines(question.detail, question.syntax, width, margin, names=question.kind != "edit")
+
+
+def _keys(question: Question, lit: Collection[str], width: int) -> list[Line]:
+    rows: list[Line] = []
+    for key, meaning in question.keys.items():
+        key_style, style = (f"{WARN} {BOLD} reverse", PLAIN) if key in lit else (DIM, DIM)
+        choice = [(PLAIN, "  "), (key_style, f" {key} "), (style, " ")]
+        if rows and width_of([*rows[-1], *choice, (style, meaning)]) <= width:
+            rows[-1] = [*rows[-1], *choice, (style, meaning)]
+        else:
+            rows += wrap([(style, one_line(meaning, max(80, width * 3 // 2)))], width, choice)
+    return rows
