@@ -166,14 +166,19 @@ async def open_worker(launch: Launch) -> AsyncIterator[Worker]:
     except OSError as error:
         raise CannotStart(f"{command[0]}: {error.strerror}") from None
     pipes = trio.CancelScope(shield=True)
-    async with open_nursery() as nursery:
-        nursery.start_soon(_converse, worker, process, requests, ready, pipes)
-        try:
-            await ready.wait()
-            yield worker
-        finally:
-            outbox.close()
-            pipes.deadline = trio.current_time() + _PATIENCE
+    try:
+        async with open_nursery() as nursery:
+            nursery.start_soon(_converse, worker, process, requests, ready, pipes)
+            try:
+                await ready.wait()
+                yield worker
+            finally:
+                outbox.close()
+                pipes.deadline = trio.current_time() + _PATIENCE
+    finally:
+        # Last of all, so that whoever hears of the loss and tries again is given a new worker.
+        for job in [job for job in worker.jobs.values() if not job.exit]:
+            job.receive(wire.ENDED, 1, b"lost")
 
 
 async def _converse(
@@ -199,8 +204,6 @@ async def _converse(
             lost = [job for job in worker.jobs.values() if not job.exit]
             if process.returncode and lost and not worker.launch.around_worker:
                 await trio.to_thread.run_sync(_end_orphans, [job.pid for job in lost if job.pid])
-        for job in lost:
-            job.receive(wire.ENDED, 1, b"lost")
     if pipes.deadline == math.inf:
         said = " ".join(complaint.decode(errors="replace").split())[-500:]
         raise (Problem if ready.is_set() else CannotStart)(said or "the worker process was killed")
