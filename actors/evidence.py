@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from attrs import evolve, frozen
 
@@ -18,8 +19,8 @@ _STARTS = 12
 _CANDIDATES = 400
 _PIECE = 400
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
-_RECORD = re.compile(r"(\d+\t)?+(\W?([A-Z][a-z]{2} +)?\d|[0-9a-f]{7}|\S+:\d+:)")
-"""A line that opens with a time, a hash or a place stands alone, as in a log: its neighbour is about something else."""
+_RECORD = re.compile(r"(\d+\t)?+(\W?([A-Z][a-z]{2} +)?\d|(commit )?[0-9a-f]{7}|\S+:\d+:)")
+"""A line that opens with a time, a hash or a place starts a passage, as in a log: what came before is unrelated."""
 _FOUND_IN_CODE = re.compile(rf"\S+{CODE_FILE}[:-]\d+[:-]")
 _Own = tuple[Written, set[int], set[str]]
 """What an agent wrote, with the terms and the words in it."""
@@ -29,6 +30,8 @@ _Own = tuple[Written, set[int], set[str]]
 class Line:
     source: Source
     index: int
+    passage: int
+    """Rises with each record, so that lines on either side of one are apart."""
     text: str
     held: frozenset[int]
     """The indexes of the terms in it."""
@@ -89,22 +92,26 @@ def _pieces(text: str) -> list[str]:
     ]
 
 
+def _in_passages(lines: list[str]) -> Iterable[tuple[int, str]]:
+    return zip(accumulate(1 if _RECORD.match(line) else 0 for line in lines), lines, strict=True)
+
+
 def _lines(terms: Sequence[Term], sources: Sequence[Source]) -> list[Line]:
     places = terms_in([source.place for source in sources], terms)
     texts = [
-        (source, placed, index, text)
+        (source, placed, index, passage, text)
         for source, (placed, _) in zip(sources, places, strict=True)
-        for index, text in enumerate(_pieces(source.text))
+        for index, (passage, text) in enumerate(_in_passages(_pieces(source.text)))
     ]
     successes = {index for index, term in enumerate(terms) if term.whole}
     lines = []
     found = terms_in([text for *_, text in texts], terms)
-    for (source, placed, index, text), (held, denied) in zip(texts, found, strict=True):
+    for (source, placed, index, passage, text), (held, denied) in zip(texts, found, strict=True):
         # Code tells what may happen, not what did: a `pass` in a test file is no test that passed.
         if successes and (source.kind == "code" or _FOUND_IN_CODE.match(text)):
             held, denied, placed = held - successes, denied - successes, placed - successes
         if held or denied & successes:
-            lines.append(Line(source, index, text, frozenset(held), frozenset(placed), frozenset(denied)))
+            lines.append(Line(source, index, passage, text, frozenset(held), frozenset(placed), frozenset(denied)))
     return lines
 
 
@@ -157,9 +164,7 @@ def _belongs(line: Line, others: list[Line]) -> bool:
     if not others or len(own) != 1:
         return bool(own)
     return any(
-        other.source is line.source
-        and abs(other.index - line.index) <= NEAR
-        and not (_RECORD.match(line.text) and _RECORD.match(other.text))
+        (other.source, other.passage) == (line.source, line.passage) and abs(other.index - line.index) <= NEAR
         for other in others
     )
 
