@@ -109,7 +109,7 @@ class SearchFiles(_Reading, Tool):
     async def run(self, agent: Agent) -> Outcome:
         from ivralo.runtime.checkout.listing import find_files
         from ivralo.runtime.checkout.opening import open_file
-        from ivralo.runtime.checkout.searching import search
+        from ivralo.runtime.checkout.searching import NO_MATCHES, near_misses, search
 
         if not self.pattern:
             raise Problem("the pattern is empty: give the text to find, or use list_files")
@@ -123,7 +123,10 @@ class SearchFiles(_Reading, Tool):
             with open_file(place) as file:
                 require_text(file.read(8192), agent.checkout.name(place))
             folder, files = place.parent, {place.name: True}
-        shown = await in_thread(search, self.pattern, folder, files, _prefix(agent, folder), agent.room)
+        prefix = _prefix(agent, folder)
+        shown = await in_thread(search, self.pattern, folder, files, prefix, agent.room)
+        if shown.summary == NO_MATCHES:
+            note += await in_thread(near_misses, self.pattern, folder, files, prefix, agent.room - len(shown.text))
         return Outcome(shown.text + note, shown.summary)
 
 

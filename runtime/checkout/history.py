@@ -23,6 +23,7 @@ _DATE = "--date=format-local:%Y-%m-%d %H:%M"
 _MOST_COMMITS = 30
 _PATCH_ROOM = 4000
 _FILE_HEADER = re.compile(r'diff --git "?a/(.*?)"? "?b/(.*?)"?$', re.MULTILINE)
+_PLAIN_HEADER = re.compile(r"^\n?diff --git .*\n(?:new file mode .*\n)?index .*\n--- .*\n\+\+\+ b/(.*?)\t?$", re.M)
 
 
 @frozen
@@ -60,8 +61,9 @@ class History:
         if len(rows) < len(entries):
             text += f"\n[Older commits are left out. Go on with ref={entries[len(rows)].split()[0]}.]"
         # A commit that broke something is usually recent, and seeing it here saves a call.
-        patches = (await self._patch("log", "--format=%n%x00commit %h %s", "-5", "-U2", *walk)).split("\n\0")[1:]
-        if recent := fitting(patches, min(_PATCH_ROOM, self.room - len(text) - NOTE_ROOM)):
+        patches = (await self._patch("log", "--format=%n%x00commit %h %s", "-5", "-U1", *walk)).split("\n\0")[1:]
+        bare = (_PLAIN_HEADER.sub(r"In \1:", patch) for patch in patches)
+        if recent := fitting(bare, min(_PATCH_ROOM, self.room - len(text) - NOTE_ROOM)):
             text += "\n\nThe newest changes (view=show gives any other):\n" + "\n".join(recent).rstrip()
         return Shown(text, count(len(rows), "commit"))
 

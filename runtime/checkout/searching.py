@@ -1,5 +1,6 @@
 """Lines that match a pattern, over many files."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -14,9 +15,14 @@ from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, blocks, excerpt, requ
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import count
 
+NO_MATCHES = "no matches"
+
 _MOST_MATCHES = 200
 _WIDTH = 300
 _SECONDS = 30
+_HINT_ROOM = 1500
+_SEARCHED_TWICE = 1000
+_NAMED = 15
 
 
 def search(source: str, folder: Path, files: Mapping[str, bool], prefix: str, room: int) -> Shown:
@@ -42,9 +48,25 @@ def search(source: str, folder: Path, files: Mapping[str, bool], prefix: str, ro
     if not rows:
         searched = count(len(files) - len(skipped), "file")
         nothing = f"No matches in {searched}. An ignored file is searched only when it is the path."
-        return Shown("\n".join([nothing, *notes]), "no matches")
+        return Shown("\n".join([nothing, *notes]), NO_MATCHES)
     summary = f"{count(len(rows), 'line')} in {count(len(found), 'file')}"
     return Shown("\n".join(rows + notes), summary)
+
+
+def near_misses(source: str, folder: Path, files: Mapping[str, bool], prefix: str, room: int) -> str:
+    """Where to go on after a search found nothing, so that the next one need not be another guess."""
+    words = [word.lower() for word in re.findall(r"[A-Za-z]{4,30}", re.sub(r"\\.", " ", source))][:20]
+    names = [name for name in files if any(word in name.lower() for word in words)]
+    hints = []
+    if names or len(files) <= _NAMED:
+        title = "Files with such a name" if names else "The files are"
+        hints.append(f"{title}: {excerpt(', '.join(prefix + name for name in sorted(names or files)[:_NAMED]), 600)}")
+    if words and words != [source] and len(files) <= _SEARCHED_TWICE:
+        loose = search("|".join(words), folder, files, prefix, _HINT_ROOM)
+        if loose.summary != NO_MATCHES:
+            hints.append(f"Lines with one of its words, in any letter case:\n{loose.text}")
+    text = "".join(f"\n{hint}" for hint in hints)
+    return text if files and len(text) < room - NOTE_ROOM else ""
 
 
 def _matches(

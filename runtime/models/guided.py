@@ -11,6 +11,7 @@ from attrs import evolve
 
 from ivralo.runtime.models.chat import ChatModel
 from ivralo.runtime.models.chat_stream import ChatAssembler
+from ivralo.runtime.models.coaching import manual, worth_calling
 from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Reply, Request, ToolSpec
 
 ANSWER = ToolSpec(
@@ -18,6 +19,8 @@ ANSWER = ToolSpec(
     "Reply to the user. Call it when the task is done, or needs no other function.",
     {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]},
 )
+ONE_CALL = {"tool_choice": "required", "parallel_tool_calls": False}
+"""Allowed several, it goes on guessing calls until the output limit."""
 ANY_CALL = "<tool_call>\n"
 ANSWER_CALL = f'{ANY_CALL}{{"name": "{ANSWER.name}", "arguments":'
 
@@ -53,9 +56,12 @@ class GuidedModel(ChatModel):
     def body(self, request: Request) -> Json:
         if not request.tools:
             return super().body(request)
-        opening = Assistant(ANY_CALL if request.may_call else ANSWER_CALL)
-        messages = [*map(_as_written, request.messages), opening]
-        return super().body(Request(request.system, messages, [*request.tools, ANSWER])) | {"tool_choice": "required"}
+        # The prompt describes every tool and never changes, so it stays cached. The grammar allows only those sent.
+        system = f"{request.system}\n\n{manual([*request.tools, ANSWER])}"
+        tools = worth_calling(request.tools, request.messages) if request.may_call else []
+        messages = [*map(_as_written, request.messages), Assistant(ANY_CALL if tools else ANSWER_CALL)]
+        body = super().body(Request(system, messages, [*tools, ANSWER]))
+        return body | ONE_CALL | {"chat_template_kwargs": {"tools_described": True}}
 
 
 def _as_written(message: Message) -> Message:

@@ -207,3 +207,12 @@ async def test_a_name_that_is_not_utf8_harms_nothing(workspace):
     write_files(workspace, {os.fsdecode(b"caf\xe9.txt"): "word"})
     listed, found = await calls(workspace, call("list_files"), call("search_files", pattern="word"))
     assert b"caf?.txt" in listed.text.encode() and found.text == "caf?.txt:1: word"
+
+
+async def test_an_empty_search_shows_near_misses_but_no_secret(workspace):
+    (workspace / ".env").write_text("NIGHTLY_ROWS=hunter2\n")
+    text = (await one(workspace, "search_files", pattern="Nightly rows")).text
+    assert text.startswith("No matches")
+    assert "Files with such a name: jobs/nightly.py" in text
+    assert "jobs/nightly.py:1: def last(rows):" in text
+    assert "hunter2" not in text

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ivralo.runtime.models.guided import AnswerAssembler, GuidedModel
-from ivralo.runtime.models.messages import Assistant, Request, ToolSpec, User
+from ivralo.runtime.models.messages import Assistant, Call, Request, Result, ToolSpec, User
 
 
 def stream(*calls):
@@ -36,6 +36,50 @@ def test_a_reply_is_what_it_opens_with():
 def test_earlier_answers_go_back_as_calls_only_where_there_are_tools():
     model = GuidedModel("local", "local", "http://127.0.0.1:1/v1", None)
     history = [User("Hi"), Assistant("Hello"), User("Bye")]
-    said = model.body(Request("", history, [ToolSpec("read", "", {})]))["messages"][1]
+    said = model.body(Request("", history, [ToolSpec("read", "", {})]))["messages"][-3]
     assert said["tool_calls"][0]["function"] == {"name": "final_answer", "arguments": '{"answer": "Hello"}'}
     assert [message["content"] for message in model.body(Request("", history))["messages"]] == ["Hi", "Hello", "Bye"]
+
+
+def spec(name, required, *optional):
+    properties = {key: {"type": "string"} for key in (required, *optional)}
+    return ToolSpec(name, "", {"type": "object", "properties": properties, "required": [required]})
+
+
+TOOLS = [spec("search_files", "pattern", "path"), spec("read_file", "path"), spec("edit_file", "path")]
+
+
+def step(name, result):
+    return [Assistant("", (Call("c", name, "{}"),)), Result("c", result)]
+
+
+def sent(*history):
+    return GuidedModel("local", "local", "http://127.0.0.1:1/v1", None).body(Request("", [User("Go"), *history], TOOLS))
+
+
+def offered(*history):
+    functions = [tool["function"] for tool in sent(*history)["tools"]]
+    return {function["name"]: list(function["parameters"]["properties"]) for function in functions}
+
+
+def test_an_optional_path_waits_for_a_result_and_an_edit_for_a_read():
+    assert offered() == {"search_files": ["pattern"], "read_file": ["path"], "final_answer": ["answer"]}
+    assert offered(*step("search_files", "a.py"))["search_files"] == ["pattern", "path"]
+    assert "edit_file" in offered(*step("read_file", "text"))
+
+
+def test_a_refused_or_repeated_tool_rests_for_one_reply():
+    again = step("search_files", "a.py") * 2
+    assert "search_files" not in offered(*again)
+    assert "search_files" in offered(*again, *step("read_file", "text"))
+    assert "search_files" not in offered(*step("search_files", "Refused: no"))
+
+
+def test_a_model_that_goes_in_circles_must_answer_until_the_user_speaks():
+    circles = step("read_file", "text") * 4
+    assert list(offered(*circles)) == ["final_answer"]
+    assert len(offered(*circles, Assistant("Stuck."), User("Go on"))) == 4
+
+
+def test_the_prompt_stays_the_same_as_tools_come_and_go():
+    assert sent()["messages"][0] == sent(*step("read_file", "text") * 4)["messages"][0]

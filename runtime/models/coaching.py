@@ -1,0 +1,86 @@
+"""What a small model needs beyond a list of tools: how they are used, and fewer of them when it goes astray.
+
+None of this permits or forbids anything. It only shapes what the model writes.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Result, ToolSpec, User
+
+HABITS = {
+    "search_files": "To find something in the code, search for one key word of the question: "
+    'search_files {"pattern": "WORD"}',
+    "read_file": 'If the user or a result names a file, read it: read_file {"path": "PATH"}',
+    "git_inspect": 'To find which commit changed or broke something: git_inspect {"view": "log"}',
+    "edit_file": "To fix code: read_file first, then edit_file with the wrong line as old and the right line as new.",
+    "run_instance": "If the user says instance or names a specialist, do not do the work yourself. "
+    'Call run_instance for each job: run_instance {"specialist": "incident-investigator", "brief": "Find ... in ..."}',
+}
+"""By tool, in the order in which the tools are listed."""
+ONLY_AFTER = {"edit_file": "read_file"}
+"""Otherwise it invents the text to replace."""
+GUESSED = ("path", "paths", "glob")
+"""Until it has seen a result, it fills these optional arguments with invented names."""
+MOST_REPEATS = 3
+
+
+def manual(tools: Sequence[ToolSpec]) -> str:
+    """Signatures take half the tokens of schemas, and the engine's grammar enforces the types."""
+    rank = {name: index for index, name in enumerate(HABITS)}
+    listed = sorted(tools, key=lambda tool: rank.get(tool.name, len(rank)))
+    return "\n".join(
+        [
+            "### Tools\n\nYou may call one or more functions to assist with the user query.\n\n<tools>",
+            *(f"{tool.name}({_signature(tool.parameters)}): {tool.description}" for tool in listed),
+            "</tools>\n",
+            "For each function call, return a json object with function name and arguments within "
+            "<tool_call></tool_call> XML tags:",
+            '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>\n',
+            "Questions are about the files of the workspace. You have not seen them, so look before you answer.",
+            *(f"- {HABITS[tool.name]}" for tool in listed if tool.name in HABITS),
+            "- As soon as a result shows what was asked for, call final_answer and state it in a full sentence.",
+        ]
+    )
+
+
+def _signature(schema: Json) -> str:
+    def one(name: str, shape: Json) -> str:
+        about = "|".join(map(str, shape.get("enum", ()))) or shape.get("description", "")
+        return name + ("" if name in schema.get("required", ()) else "?") + (f": {about}" if about else "")
+
+    return ", ".join(one(name, shape) for name, shape in schema.get("properties", {}).items())
+
+
+def worth_calling(tools: Sequence[ToolSpec], history: Sequence[Message]) -> list[ToolSpec]:
+    """Without a tool that was just refused or repeated to no effect, and none once it has gone round in circles."""
+    used: set[str] = set()
+    resting: set[str] = set()
+    seen: Counter[tuple[str, str, str]] = Counter()
+    calls: dict[str, Call] = {}
+    for message in history:
+        match message:
+            case User():
+                seen.clear()
+                resting.clear()
+            case Assistant():
+                calls = {call.id: call for call in message.calls}
+                resting.clear()
+            case Result() if call := calls.get(message.call):
+                used.add(call.name)
+                seen[step := (call.name, call.arguments, message.text)] += 1
+                if seen[step] > 1 or message.text.startswith("Refused:"):
+                    resting.add(call.name)
+    if seen.total() - len(seen) >= MOST_REPEATS:
+        return []
+    unused = {tool.name for tool in tools} - used
+    ready = [tool for tool in tools if tool.name not in resting and ONLY_AFTER.get(tool.name) not in unused]
+    return ready if used else [_without_guesses(tool) for tool in ready]
+
+
+def _without_guesses(tool: ToolSpec) -> ToolSpec:
+    properties, required = tool.parameters.get("properties", {}), tool.parameters.get("required", ())
+    kept = {name: shape for name, shape in properties.items() if name in required or name not in GUESSED}
+    return evolve(tool, parameters=tool.parameters | {"properties": kept})
