@@ -5,8 +5,9 @@ None of this permits or forbids anything. It only shapes what the model writes.
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Result, ToolSpec, User
 
@@ -24,7 +25,31 @@ ONLY_AFTER = {"edit_file": "read_file"}
 """Otherwise it invents the text to replace."""
 GUESSED = ("path", "paths", "glob")
 """Until it has seen a result, it fills these optional arguments with invented names."""
-MOST_REPEATS = 3
+MOST_REPEATS = 2
+SURVEYS = ("search_files", "list_files", "git_inspect")
+"""Their results span many files, and it takes the first or the last unless it is made to choose."""
+EDIT = "edit_file"
+TASK_ROOM = 400
+
+
+@frozen
+class Lead:
+    """The start of a note that the model finishes before a call. It is often a guess, so nobody else sees it."""
+
+    words: str
+    closing: str
+    tokens: int
+
+    def note(self, continued: str) -> str:
+        text = self.words + continued.removeprefix(self.words).rstrip()
+        if self.closing == "\n" and not text.endswith("."):  # It would make a call only to finish the sentence.
+            text = text.rpartition(". ")[0] + "." if ". " in text else text
+        return (text + self.closing).rstrip() + "\n"
+
+
+CHOOSING = Lead("The code that the task is about is in the file `", "\n", 40)
+CORRECTING = Lead("The corrected code is:\n```\n", "\n```", 120)
+"""It writes sound code more often as code than inside a JSON string."""
 
 
 def manual(tools: Sequence[ToolSpec]) -> str:
@@ -84,3 +109,28 @@ def _without_guesses(tool: ToolSpec) -> ToolSpec:
     properties, required = tool.parameters.get("properties", {}), tool.parameters.get("required", ())
     kept = {name: shape for name, shape in properties.items() if name in required or name not in GUESSED}
     return evolve(tool, parameters=tool.parameters | {"properties": kept})
+
+
+def last_tool(history: Sequence[Message]) -> str:
+    """The tool whose result the history ends with, if it does and the call worked."""
+    if not isinstance(history[-1], Result) or history[-1].failed:
+        return ""
+    return next(message for message in reversed(history) if isinstance(message, Assistant)).calls[-1].name
+
+
+def reminded(history: Sequence[Message]) -> Sequence[Message]:
+    """With the task again after what was just read, by the end of which it has forgotten the question."""
+    if last_tool(history) not in (*SURVEYS, "read_file"):
+        return history
+    task = next(message for message in reversed(history) if isinstance(message, User)).text.partition("\n\n")[0]
+    return [*history, User(f"The task: {task[:TASK_ROOM]}")]
+
+
+def note_of(message: Assistant) -> str:
+    return str((message.payload or {}).get("note", ""))
+
+
+def has_settled(history: Sequence[Message], note: str) -> bool:
+    """It drew the same conclusion from git twice, and would go on checking it."""
+    turn = takewhile(lambda message: not isinstance(message, User), reversed(history))
+    return last_tool(history) == "git_inspect" and note in (note_of(one) for one in turn if isinstance(one, Assistant))

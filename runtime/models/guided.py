@@ -6,66 +6,130 @@ a call, under the engine's grammar, and speaking is one more tool to choose. Cal
 
 import json
 import re
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 
-from attrs import evolve
+from attrs import define, evolve, field
 
 from ivralo.runtime.models.chat import ChatModel
 from ivralo.runtime.models.chat_stream import ChatAssembler
-from ivralo.runtime.models.coaching import manual, worth_calling
-from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Reply, Request, ToolSpec
+from ivralo.runtime.models.coaching import (
+    CHOOSING,
+    CORRECTING,
+    EDIT,
+    SURVEYS,
+    Lead,
+    has_settled,
+    last_tool,
+    manual,
+    note_of,
+    reminded,
+    worth_calling,
+)
+from ivralo.runtime.models.messages import Assistant, Call, Connection, Json, Message, Reply, Request, ToolSpec
 
 ANSWER = ToolSpec(
     "final_answer",  # The name that it learnt in training.
     "Reply to the user. Call it when the task is done, or needs no other function.",
     {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]},
 )
-ONE_CALL = {"tool_choice": "required", "parallel_tool_calls": False}
-"""Allowed several, it goes on guessing calls until the output limit."""
-ANY_CALL = "<tool_call>\n"
-ANSWER_CALL = f'{ANY_CALL}{{"name": "{ANSWER.name}", "arguments":'
+MUST_CALL = {"tool_choice": "required", "chat_template_kwargs": {"tools_described": True}}
+MOST_CALLS = 4
 
-# The server leaves out the brace when it counts it as part of the opening.
 _ANSWER_SO_FAR = re.compile(r'[\s{]*"answer"\s*:\s*("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*)')
 
 
 class AnswerAssembler(ChatAssembler):
-    """A reply that opens with the answer is that text. An answer after calls is a guess, and is dropped."""
+    """A reply that opens with the answer is that text.
+
+    Several calls of one tool are a fan-out. Any other call guesses at their results, so the reply ends before it.
+    """
 
     _shown = 0
 
     def take(self, event: Json) -> None:
         super().take(event)
+        if self.drafts[1:] and (
+            self._answers() or self.drafts[-1].name != self.drafts[0].name or self.drafts[MOST_CALLS:]
+        ):
+            del self.drafts[-1]
+            self.done = self.whole = True
         if self._answers() and (found := _ANSWER_SO_FAR.match("".join(self.drafts[0].arguments))):
             answer = re.sub("[\ud800-\udbff]$", "", json.loads(found[1] + '"', strict=False))  # Half a character waits.
             self.text.append(answer[self._shown :])
             self._shown = len(answer)
 
     def finish(self) -> Reply:
+        for draft in self.drafts:  # The server leaves out the brace when it counts it as part of the opening.
+            draft.arguments = ["{", "".join(draft.arguments).lstrip().removeprefix("{")]
         reply = super().finish()
-        calls = () if self._answers() else tuple(call for call in reply.message.calls if call.name != ANSWER.name)
-        return evolve(reply, message=evolve(reply.message, calls=calls))
+        return evolve(reply, message=evolve(reply.message, calls=())) if self._answers() else reply
 
     def _answers(self) -> bool:
         return bool(self.drafts) and self.drafts[0].name == ANSWER.name
 
 
-class GuidedModel(ChatModel):
+class _NoteAssembler(ChatAssembler):
+    may_be_empty = True
+
+
+class _Noting(ChatModel):
+    assembler = _NoteAssembler
+
+
+class _Calling(ChatModel):
     assembler = AnswerAssembler
     recovers_calls = False
 
-    def body(self, request: Request) -> Json:
+
+@define
+class GuidedModel:
+    """It is its own connection: one reply may take several requests, which cost nothing to open on loopback."""
+
+    name: str
+    wire_name: str
+    base_url: str
+    api_key: str | None = field(repr=False)
+    window: int | None = None
+
+    def connect(self) -> AbstractAsyncContextManager[Connection]:
+        return nullcontext(self)
+
+    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         if not request.tools:
-            return super().body(request)
+            return await self._send(ChatModel, {}, request, on_text)
         # The prompt describes every tool and never changes, so it stays cached. The grammar allows only those sent.
         system = f"{request.system}\n\n{manual([*request.tools, ANSWER])}"
-        tools = worth_calling(request.tools, request.messages) if request.may_call else []
-        messages = [*map(_as_written, request.messages), Assistant(ANY_CALL if tools else ANSWER_CALL)]
-        body = super().body(Request(system, messages, [*tools, ANSWER]))
-        return body | ONE_CALL | {"chat_template_kwargs": {"tools_described": True}}
+        prompt = Request(system, [*map(_as_written, reminded(request.messages))])
+        note = await self._note(prompt, CHOOSING) if last_tool(request.messages) in SURVEYS else ""
+        may_call = request.may_call and not has_settled(request.messages, note)
+        tools = [*(worth_calling(request.tools, request.messages) if may_call else ()), ANSWER]
+        reply = await self._call(prompt, note, tools, on_text)
+        if [call.name for call in reply.message.calls] == [EDIT]:
+            editing = [tool for tool in tools if tool.name == EDIT]
+            return await self._call(prompt, await self._note(prompt, CORRECTING), editing, on_text)
+        return reply
+
+    async def _note(self, prompt: Request, lead: Lead) -> str:
+        limits = {"max_tokens": lead.tokens, "stop": [lead.closing, "<tool_call>"]}
+        noting = Request(prompt.system, [*prompt.messages, Assistant(lead.words)])
+        return lead.note((await self._send(_Noting, limits, noting, lambda piece: None)).message.text)
+
+    async def _call(self, prompt: Request, note: str, tools: list[ToolSpec], on_text: Callable[[str], None]) -> Reply:
+        chosen = "" if tools[1:] else f'{{"name": "{tools[0].name}", "arguments":'
+        calling = Request(prompt.system, [*prompt.messages, Assistant(f"{note}<tool_call>\n{chosen}")], tools)
+        reply = await self._send(_Calling, MUST_CALL, calling, on_text)
+        return evolve(reply, message=evolve(reply.message, payload={"note": note} if note else None))
+
+    async def _send(self, kind: type[ChatModel], extra: Json, request: Request, show: Callable[[str], None]) -> Reply:
+        model = kind(self.name, self.wire_name, self.base_url, self.api_key, self.window, extra)
+        async with model.connect() as connection:
+            return await connection.complete(request, show)
 
 
 def _as_written(message: Message) -> Message:
-    """Earlier answers go back as the calls that they were, which keeps the prefix cache and sets the example."""
-    if isinstance(message, Assistant) and not message.calls:
-        return Assistant("", (Call("answer", ANSWER.name, json.dumps({"answer": message.text})),))
-    return message
+    """Earlier replies go back as the notes and calls that they were, which sets the example."""
+    if not isinstance(message, Assistant):
+        return message
+    answer = Call("answer", ANSWER.name, json.dumps({"answer": message.text}))
+    return Assistant(note_of(message).rstrip(), message.calls or (answer,))

@@ -21,6 +21,7 @@ from gguf.vocab import bytes_to_unicode
 
 from ivralo.runtime.errors import Problem, UsageProblem
 from ivralo.runtime.models import convert as conversion
+from ivralo.runtime.models import guided
 from ivralo.runtime.models.download import download
 from ivralo.runtime.models.local import describe, open_engine, open_model
 from ivralo.runtime.models.messages import Endpoint, Overflow, Request, ToolSpec, User
@@ -221,13 +222,13 @@ async def test_calls_are_rendered_constrained_and_parsed(tiny, home):
         assert (made["function"]["name"], json.loads(made["function"]["arguments"])) == ("read", {"path": "a.py"})
 
 
-async def test_a_converted_model_can_only_call_or_answer(tiny, home):
+async def test_a_converted_model_can_only_call_or_answer(tiny, home, monkeypatch):
     request = Request("", [User("Read it.")], [ToolSpec(**READ["function"])])
     async with open_model(tiny, Endpoint(), home, ignore) as model, model.connect() as connection:
         # Random weights would seldom close a string or end a reply.
         nudges = [[TOKENS.index('"'), 50], [TOKENS.index("r"), 20], [TOKENS.index("<"), -50], [len(TOKENS) + 1, 50]]
-        body = model.body
-        model.body = lambda request: body(request) | {"logit_bias": nudges, "max_tokens": 300, "seed": 1}
+        sampling = {"logit_bias": nudges, "max_tokens": 300, "seed": 1}
+        monkeypatch.setattr(guided, "MUST_CALL", guided.MUST_CALL | sampling)
         first, *_ = (await connection.complete(request, ignore)).message.calls
         assert (first.name, json.loads(first.arguments)) == ("read", {"path": "a.py"})
 

@@ -4,6 +4,8 @@ import pytest
 
 from ivralo.runtime.models.guided import AnswerAssembler, GuidedModel
 from ivralo.runtime.models.messages import Assistant, Call, Request, Result, ToolSpec, User
+from tests.support.dialects import delta, says
+from tests.support.wire import open_wire, sse
 
 
 def stream(*calls):
@@ -31,14 +33,8 @@ def test_a_reply_is_what_it_opens_with():
     assert (shown, message.text, [call.name for call in message.calls]) == ([], "", ["read"])
     _, message = stream(answer, read)
     assert (message.text, message.calls) == ("Done.", ())
-
-
-def test_earlier_answers_go_back_as_calls_only_where_there_are_tools():
-    model = GuidedModel("local", "local", "http://127.0.0.1:1/v1", None)
-    history = [User("Hi"), Assistant("Hello"), User("Bye")]
-    said = model.body(Request("", history, [ToolSpec("read", "", {})]))["messages"][-3]
-    assert said["tool_calls"][0]["function"] == {"name": "final_answer", "arguments": '{"answer": "Hello"}'}
-    assert [message["content"] for message in model.body(Request("", history))["messages"]] == ["Hi", "Hello", "Bye"]
+    assert len(stream(read, read, ("edit", "{}"), read)[1].calls) == 2
+    assert len(stream(*[read] * 9)[1].calls) == 4
 
 
 def spec(name, required, *optional):
@@ -47,39 +43,80 @@ def spec(name, required, *optional):
 
 
 TOOLS = [spec("search_files", "pattern", "path"), spec("read_file", "path"), spec("edit_file", "path")]
+TOOLS.append(spec("git_inspect", "view"))
 
 
-def step(name, result):
-    return [Assistant("", (Call("c", name, "{}"),)), Result("c", result)]
+def step(name, result, payload=None):
+    return [Assistant("", (Call("c", name, "{}"),), payload=payload), Result("c", result)]
 
 
-def sent(*history):
-    return GuidedModel("local", "local", "http://127.0.0.1:1/v1", None).body(Request("", [User("Go"), *history], TOOLS))
+def calls(name, arguments):
+    call = {"index": 0, "function": {"name": name, "arguments": arguments}}
+    return sse(delta(tool_calls=[call]), delta("tool_calls"), "[DONE]")
 
 
-def offered(*history):
-    functions = [tool["function"] for tool in sent(*history)["tools"]]
+DONE = calls("final_answer", '"answer": "Done."}')
+
+
+async def exchange(history, *answers, tools=TOOLS):
+    """The reply's message, and the body of each request behind it."""
+    async with open_wire(*answers) as wire, GuidedModel("local", "local", wire.url, None).connect() as connection:
+        reply = await connection.complete(Request("", [User("Go"), *history], tools), lambda piece: None)
+    return reply.message, [request.body for request in wire.requests]
+
+
+async def offered(*history):
+    _, bodies = await exchange(history, DONE, DONE)
+    functions = [tool["function"] for tool in bodies[-1]["tools"]]
     return {function["name"]: list(function["parameters"]["properties"]) for function in functions}
 
 
-def test_an_optional_path_waits_for_a_result_and_an_edit_for_a_read():
-    assert offered() == {"search_files": ["pattern"], "read_file": ["path"], "final_answer": ["answer"]}
-    assert offered(*step("search_files", "a.py"))["search_files"] == ["pattern", "path"]
-    assert "edit_file" in offered(*step("read_file", "text"))
+async def test_earlier_answers_go_back_as_calls_only_where_there_are_tools():
+    history = [Assistant("Hello"), User("Bye")]
+    _, [body] = await exchange(history, DONE)
+    said = body["messages"][2]["tool_calls"][0]["function"]
+    assert said == {"name": "final_answer", "arguments": '{"answer": "Hello"}'}
+    _, [body] = await exchange(history, says("Bye"), tools=())
+    assert [message["content"] for message in body["messages"]] == ["Go", "Hello", "Bye"]
 
 
-def test_a_refused_or_repeated_tool_rests_for_one_reply():
+async def test_an_optional_path_waits_for_a_result_and_an_edit_for_a_read():
+    first = await offered()
+    assert (first["search_files"], first["read_file"], "edit_file" in first) == (["pattern"], ["path"], False)
+    assert (await offered(*step("search_files", "a.py")))["search_files"] == ["pattern", "path"]
+    assert "edit_file" in await offered(*step("read_file", "text"))
+
+
+async def test_a_refused_or_repeated_tool_rests_for_one_reply():
     again = step("search_files", "a.py") * 2
-    assert "search_files" not in offered(*again)
-    assert "search_files" in offered(*again, *step("read_file", "text"))
-    assert "search_files" not in offered(*step("search_files", "Refused: no"))
+    assert "search_files" not in await offered(*again)
+    assert "search_files" in await offered(*again, *step("read_file", "text"))
+    assert "search_files" not in await offered(*step("search_files", "Refused: no"))
 
 
-def test_a_model_that_goes_in_circles_must_answer_until_the_user_speaks():
-    circles = step("read_file", "text") * 4
-    assert list(offered(*circles)) == ["final_answer"]
-    assert len(offered(*circles, Assistant("Stuck."), User("Go on"))) == 4
+async def test_a_model_that_goes_in_circles_must_answer_until_the_user_speaks():
+    circles = step("read_file", "text") * 3
+    assert list(await offered(*circles)) == ["final_answer"]
+    assert len(await offered(*circles, Assistant("Stuck."), User("Go on"))) == 5
 
 
-def test_the_prompt_stays_the_same_as_tools_come_and_go():
-    assert sent()["messages"][0] == sent(*step("read_file", "text") * 4)["messages"][0]
+async def test_the_prompt_stays_the_same_as_tools_come_and_go():
+    (_, [first]), (_, [last]) = await exchange([], DONE), await exchange(step("read_file", "text") * 3, DONE)
+    assert first["messages"][0] == last["messages"][0]
+
+
+async def test_a_note_on_a_survey_is_unseen_and_the_same_one_twice_ends_the_search():
+    noted = says("a.py`. It changed the line:")
+    message, [noting, calling] = await exchange(step("git_inspect", "log"), noted, DONE)
+    assert (message.text, noting["messages"][-2]["content"]) == ("Done.", "The task: Go")
+    assert calling["messages"][-1]["content"].endswith("`a.py`.\n<tool_call>\n")
+    _, [_, calling] = await exchange(step("git_inspect", "show", message.payload), noted, DONE)
+    assert calling["messages"][2]["content"].endswith("`a.py`.")
+    assert [tool["function"]["name"] for tool in calling["tools"]] == ["final_answer"]
+
+
+async def test_an_edit_is_written_again_after_the_corrected_code():
+    answers = calls("edit_file", '{"path": "first"}'), says("x = 1"), calls("edit_file", ' "path": "second"}')
+    message, bodies = await exchange(step("read_file", "x = 2"), *answers)
+    assert [json.loads(call.arguments) for call in message.calls] == [{"path": "second"}]
+    assert "```\nx = 1\n```\n<tool_call>" in bodies[-1]["messages"][-1]["content"]
