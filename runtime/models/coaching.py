@@ -5,7 +5,8 @@ None of this permits or forbids anything. It only shapes what the model writes.
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
+from typing import TypeGuard
 
 from attrs import evolve, frozen
 
@@ -21,14 +22,15 @@ HABITS = {
     'Call run_instance for each job: run_instance {"specialist": "incident-investigator", "brief": "Find ... in ..."}',
 }
 """By tool, in the order in which the tools are listed."""
-ONLY_AFTER = {"edit_file": "read_file"}
+READ, EDIT, GIT = "read_file", "edit_file", "git_inspect"
+OWN_WORDS, REFUSED = "[ivralo]", "Refused:"
+ONLY_AFTER = {EDIT: READ}
 """Otherwise it invents the text to replace."""
 GUESSED = ("path", "paths", "glob")
 """Until it has seen a result, it fills these optional arguments with invented names."""
 MOST_REPEATS = 2
-SURVEYS = ("search_files", "list_files", "git_inspect")
+SURVEYS = ("search_files", "list_files", GIT)
 """Their results span many files, and it takes the first or the last unless it is made to choose."""
-EDIT = "edit_file"
 TASK_ROOM = 400
 
 
@@ -40,11 +42,14 @@ class Lead:
     closing: str
     tokens: int
 
-    def note(self, continued: str) -> str:
+    def note(self, continued: str, cut: bool) -> str:
+        """Empty where it cannot be used."""
         text = self.words + continued.removeprefix(self.words).rstrip()
-        if self.closing == "\n" and not text.endswith("."):  # It would make a call only to finish the sentence.
-            text = text.rpartition(". ")[0] + "." if ". " in text else text
-        return (text + self.closing).rstrip() + "\n"
+        if "```" in self.closing:
+            return "" if cut else f"{text}{self.closing}\n"
+        if ". " in text and not text.endswith("."):  # It would make a call only to finish the sentence.
+            text = text.rpartition(". ")[0] + "."
+        return f"{text}\n"
 
 
 CHOOSING = Lead("The code that the task is about is in the file `", "\n", 40)
@@ -87,7 +92,7 @@ def worth_calling(tools: Sequence[ToolSpec], history: Sequence[Message]) -> list
     calls: dict[str, Call] = {}
     for message in history:
         match message:
-            case User():
+            case User() if _is_task(message):
                 seen.clear()
                 resting.clear()
             case Assistant():
@@ -96,7 +101,7 @@ def worth_calling(tools: Sequence[ToolSpec], history: Sequence[Message]) -> list
             case Result() if call := calls.get(message.call):
                 used.add(call.name)
                 seen[step := (call.name, call.arguments, message.text)] += 1
-                if seen[step] > 1 or message.text.startswith("Refused:"):
+                if seen[step] > 1 or message.text.startswith(REFUSED):
                     resting.add(call.name)
     if seen.total() - len(seen) >= MOST_REPEATS:
         return []
@@ -120,9 +125,9 @@ def last_tool(history: Sequence[Message]) -> str:
 
 def reminded(history: Sequence[Message]) -> Sequence[Message]:
     """With the task again after what was just read, by the end of which it has forgotten the question."""
-    if last_tool(history) not in (*SURVEYS, "read_file"):
+    task = next((message.text for message in reversed(history) if _is_task(message)), "").partition("\n\n")[0]
+    if not task or last_tool(history) not in (*SURVEYS, READ):
         return history
-    task = next(message for message in reversed(history) if isinstance(message, User)).text.partition("\n\n")[0]
     return [*history, User(f"The task: {task[:TASK_ROOM]}")]
 
 
@@ -132,5 +137,17 @@ def note_of(message: Assistant) -> str:
 
 def has_settled(history: Sequence[Message], note: str) -> bool:
     """It drew the same conclusion from git twice, and would go on checking it."""
-    turn = takewhile(lambda message: not isinstance(message, User), reversed(history))
-    return last_tool(history) == "git_inspect" and note in (note_of(one) for one in turn if isinstance(one, Assistant))
+    turn = [*takewhile(lambda message: not _is_task(message), reversed(history))]
+    replies = [message for message in reversed(turn) if isinstance(message, Assistant) and message.calls]
+    after_git = [note_of(reply) for earlier, reply in pairwise(replies) if earlier.calls[-1].name == GIT]
+    return last_tool(history) == GIT and note in after_git
+
+
+def left_to_do(tools: Sequence[ToolSpec]) -> list[ToolSpec]:
+    """Once the cause is settled, there is only the fix, for an agent that can make it."""
+    can_edit = any(tool.name == EDIT for tool in tools)
+    return [tool for tool in tools if can_edit and tool.name in (READ, EDIT)]
+
+
+def _is_task(message: Message) -> TypeGuard[User]:
+    return isinstance(message, User) and not message.text.startswith(OWN_WORDS)

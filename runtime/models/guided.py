@@ -21,12 +21,25 @@ from ivralo.runtime.models.coaching import (
     Lead,
     has_settled,
     last_tool,
+    left_to_do,
     manual,
     note_of,
     reminded,
     worth_calling,
 )
-from ivralo.runtime.models.messages import Assistant, Call, Connection, Json, Message, Reply, Request, ToolSpec
+from ivralo.runtime.models.messages import (
+    Assistant,
+    Call,
+    Connection,
+    Json,
+    Message,
+    ModelError,
+    Reply,
+    Request,
+    ToolSpec,
+    Usage,
+)
+from ivralo.runtime.models.sizes import message_size, size
 
 ANSWER = ToolSpec(
     "final_answer",  # The name that it learnt in training.
@@ -102,24 +115,28 @@ class GuidedModel:
         system = f"{request.system}\n\n{manual([*request.tools, ANSWER])}"
         prompt = Request(system, [*map(_as_written, reminded(request.messages))])
         note = await self._note(prompt, CHOOSING) if last_tool(request.messages) in SURVEYS else ""
-        may_call = request.may_call and not has_settled(request.messages, note)
-        tools = [*(worth_calling(request.tools, request.messages) if may_call else ()), ANSWER]
+        tools = left_to_do(request.tools) if has_settled(request.messages, note) else request.tools
+        tools = [*(worth_calling(tools, request.messages) if request.may_call else ()), ANSWER]
         reply = await self._call(prompt, note, tools, on_text)
-        if [call.name for call in reply.message.calls] == [EDIT]:
-            editing = [tool for tool in tools if tool.name == EDIT]
-            return await self._call(prompt, await self._note(prompt, CORRECTING), editing, on_text)
+        if [call.name for call in reply.message.calls] == [EDIT] and (note := await self._note(prompt, CORRECTING)):
+            return await self._call(prompt, note, [tool for tool in tools if tool.name == EDIT], on_text)
         return reply
 
     async def _note(self, prompt: Request, lead: Lead) -> str:
         limits = {"max_tokens": lead.tokens, "stop": [lead.closing, "<tool_call>"]}
         noting = Request(prompt.system, [*prompt.messages, Assistant(lead.words)])
-        return lead.note((await self._send(_Noting, limits, noting, lambda piece: None)).message.text)
+        reply = await self._send(_Noting, limits, noting, lambda piece: None)
+        return lead.note(reply.message.text, reply.cut)
 
     async def _call(self, prompt: Request, note: str, tools: list[ToolSpec], on_text: Callable[[str], None]) -> Reply:
         chosen = "" if tools[1:] else f'{{"name": "{tools[0].name}", "arguments":'
         calling = Request(prompt.system, [*prompt.messages, Assistant(f"{note}<tool_call>\n{chosen}")], tools)
         reply = await self._send(_Calling, MUST_CALL, calling, on_text)
-        return evolve(reply, message=evolve(reply.message, payload={"note": note} if note else None))
+        if not (reply.message.calls or reply.message.text.strip() or reply.cut):
+            raise ModelError(f"{self.name}: the reply was empty. Ask again")
+        # A reply that is ended early misses the server's count.
+        usage = reply.usage or Usage(size(calling), message_size(reply.message))
+        return Reply(evolve(reply.message, payload={"note": note} if note else None), usage, reply.cut)
 
     async def _send(self, kind: type[ChatModel], extra: Json, request: Request, show: Callable[[str], None]) -> Reply:
         model = kind(self.name, self.wire_name, self.base_url, self.api_key, self.window, extra)

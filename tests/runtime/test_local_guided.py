@@ -2,8 +2,10 @@ import json
 
 import pytest
 
+from ivralo.actors.tools.catalog import built_in_tools
+from ivralo.runtime.models import coaching
 from ivralo.runtime.models.guided import AnswerAssembler, GuidedModel
-from ivralo.runtime.models.messages import Assistant, Call, Request, Result, ToolSpec, User
+from ivralo.runtime.models.messages import Assistant, Call, ModelError, Request, Result, ToolSpec, User
 from tests.support.dialects import delta, says
 from tests.support.wire import open_wire, sse
 
@@ -110,9 +112,16 @@ async def test_a_note_on_a_survey_is_unseen_and_the_same_one_twice_ends_the_sear
     message, [noting, calling] = await exchange(step("git_inspect", "log"), noted, DONE)
     assert (message.text, noting["messages"][-2]["content"]) == ("Done.", "The task: Go")
     assert calling["messages"][-1]["content"].endswith("`a.py`.\n<tool_call>\n")
-    _, [_, calling] = await exchange(step("git_inspect", "show", message.payload), noted, DONE)
-    assert calling["messages"][2]["content"].endswith("`a.py`.")
-    assert [tool["function"]["name"] for tool in calling["tools"]] == ["final_answer"]
+
+    async def after(first, tools):
+        history = [*step(first, "found"), *step("git_inspect", "show", message.payload)]
+        _, [_, calling] = await exchange(history, noted, DONE, tools=tools)
+        assert calling["messages"][4]["content"].endswith("`a.py`.")
+        return [tool["function"]["name"] for tool in calling["tools"]]
+
+    assert await after("git_inspect", [TOOLS[1], TOOLS[3]]) == ["final_answer"]
+    assert await after("git_inspect", TOOLS) == ["read_file", "final_answer"]
+    assert "git_inspect" in await after("search_files", TOOLS)
 
 
 async def test_an_edit_is_written_again_after_the_corrected_code():
@@ -120,3 +129,23 @@ async def test_an_edit_is_written_again_after_the_corrected_code():
     message, bodies = await exchange(step("read_file", "x = 2"), *answers)
     assert [json.loads(call.arguments) for call in message.calls] == [{"path": "second"}]
     assert "```\nx = 1\n```\n<tool_call>" in bodies[-1]["messages"][-1]["content"]
+
+
+async def test_an_edit_too_long_to_write_out_stands_as_it_was():
+    answers = calls("edit_file", '{"path": "first"}'), sse(delta("length", content="x ="), "[DONE]")
+    message, _ = await exchange(step("read_file", "x = 2"), *answers)
+    assert [json.loads(call.arguments) for call in message.calls] == [{"path": "first"}]
+
+
+async def test_ivralos_own_words_are_not_said_again_as_the_task():
+    _, [body] = await exchange([User("[ivralo] A report is ready."), *step("read_file", "text")], DONE)
+    assert body["messages"][-2]["content"] == "The task: Go"
+
+
+async def test_an_empty_answer_is_an_error():
+    with pytest.RaisesGroup(pytest.RaisesExc(ModelError, match="empty"), allow_unwrapped=True, flatten_subgroups=True):
+        await exchange([], calls("final_answer", '{"answer": ""}'))
+
+
+def test_the_coached_tools_exist():
+    assert {*coaching.HABITS, *coaching.SURVEYS, coaching.READ, coaching.EDIT} <= set(built_in_tools())
