@@ -14,7 +14,9 @@ Origin = Literal["user", "brief", "tell", "note"]
 """Who wrote a user message: the person, an opener (first message, later message), or ivralo."""
 Source = Literal["web", "account"]
 Taint = frozenset[Source]
-QuestionKind = Literal["edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo"]
+QuestionKind = Literal[
+    "edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo", "stop"
+]
 
 
 @frozen

@@ -86,8 +86,8 @@ def _need(agent: Agent, tool: Tool, intent: Intent) -> Need | None:
         )
     if kind := _CHANGES.get(tool.effect):
         in_worktree = not agent.in_workspace
-        confined = in_worktree and (kind == "edit" or (kind == "command" and agent.world.settings.confine))
-        loose = in_worktree and kind == "command" and not confined
+        confined = in_worktree and (kind == "edit" or (tool.confinable and agent.world.settings.confine))
+        loose = in_worktree and tool.confinable and not confined
         warnings = ("Runs unconfined, because the settings say confine = false.",) if loose else ()
         name = None if kind == "send" else approval_name(tool.name)
         return Need(kind, name, title, intent.detail, intent.syntax, intent.command, confined, warnings=warnings)

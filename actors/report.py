@@ -14,7 +14,7 @@ from ivralo.actors.record import Record, TaskRecord
 from ivralo.runtime.text import count, one_line
 
 _MOST_NAMED = 200
-_UNTRACKED_EFFECTS = {"run_command", "run_python"}
+_COMMANDS = {"run_command", "run_python"}
 
 
 @frozen
@@ -108,11 +108,15 @@ def _joined(items: Sequence[str]) -> str:
 
 
 def _changed(task: TaskRecord) -> str:
-    if task.worktree:
-        return _joined(task.settled.landed if task.settled else ()) or "nothing"
-    if any(call.tool in _UNTRACKED_EFFECTS and call.status != "refused" for call in task.calls):
-        return f"{_joined(list(task.changed)) or 'nothing'} by edits; what its commands wrote is not tracked"
-    return _joined(list(task.changed)) or "nothing"
+    used = {call.tool for call in task.calls if call.status != "refused"}
+    changed = list(task.changed)
+    untracked = ["commands"] if used & _COMMANDS else []
+    if task.worktree:  # Its patch holds all that its commands wrote.
+        changed, untracked = list(task.settled.landed if task.settled else ()), []
+    if any(tool.startswith("mcp__") for tool in used):
+        untracked.append("MCP tools")
+    caveat = f" by edits; what its {' and '.join(untracked)} wrote is not tracked" if untracked else ""
+    return (_joined(changed) or "nothing") + caveat
 
 
 def _would_have_changed(task: TaskRecord) -> Iterator[str]:

@@ -87,6 +87,8 @@ class Tool:
     carriers: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder", "colleague"})
     nests: ClassVar[bool] = False
     """Held only above the deepest level."""
+    confinable: ClassVar[bool] = False
+    """It runs everything on the agent's worker, which is confined in a worktree."""
     reads: ClassVar[Source | None] = None
     """The outside text that any result of it may hold, an error included."""
 

@@ -22,6 +22,7 @@ class RunCommand(Tool):
     name = "run_command"
     grants = frozenset({"code.run"})
     effect = Effect.RUN
+    confinable = True
 
     command: str
     timeout: float | None = argument(f"seconds, {USUAL_SECONDS} by default", None)
@@ -78,6 +79,7 @@ class RunPython(Tool):
     name = "run_python"
     grants = frozenset({"code.run"})
     effect = Effect.RUN
+    confinable = True
 
     code: str
 

@@ -258,3 +258,11 @@ async def test_an_interrupt_while_a_server_starts_leaves_the_session_usable(work
         assert (await session.turn("Again")).answer == "notes: []"
         assert len(ledger.started) == 1
     assert ledger.alive == []
+
+
+async def test_a_report_does_not_vouch_for_what_a_server_wrote(workspace, home, ledger):
+    declare(home / "mcp.json", notes=ledger.entry())
+    script = {"Begin": [notes("add_note", text="milk"), "Done."]}
+    async with scripted_session(workspace, script, answers="y") as session:
+        await session.turn("Begin")
+    assert "Changed: nothing by edits; what its MCP tools wrote is not tracked" in session.all(e.Reported)[0].text

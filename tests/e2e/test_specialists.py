@@ -6,7 +6,7 @@ import time
 
 from tests.support.extensions import Ledger, declare, markdown
 from tests.support.repository import write_files
-from tests.support.scripted import call
+from tests.support.scripted import call, open_instance
 from tests.support.server import IVRALO, run_ivralo, serve
 
 HEAVY = {"yaml", "mcp", "pydantic", "httpx2", "trafilatura", "ddgs", "keyring", "google", "rich", "pygit2"}
@@ -69,3 +69,13 @@ def test_no_server_outlives_a_killed_ivralo(workspace, home, tmp_path):
     while ledger.alive and time.monotonic() < deadline:
         time.sleep(0.05)
     assert ledger.alive == []
+
+
+def test_an_instance_and_a_member_use_their_specialists_model(workspace):
+    script = {
+        "Begin": [open_instance("Look"), call("delegate", member="incident-investigator", task="Look"), "Done."],
+        "Look": ["Seen."],
+    }
+    with serve(script, '[models]\nincident-investigator = "chat:small"\n') as server:
+        assert run_ivralo("ask", "Begin", cwd=workspace).returncode == 0
+    assert server.models == ["scripted", "small", "scripted", "small", "scripted"]

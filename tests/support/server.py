@@ -31,6 +31,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script = script
         self.seen = []
+        self.models = []
         self.errors = []
         self.closing = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -72,6 +73,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         seen, step = find_step(self.server.script, parse_request(json.loads(raw)))
         self.server.seen.append(seen)
+        self.server.models.append(json.loads(raw)["model"])
         step = step(seen) if callable(step) else step
         status, body = step if isinstance(step, tuple) else (200, None)
         with suppress(OSError):

@@ -215,7 +215,7 @@ class View:
         names = ", ".join(run.who.label for run in runs[:4]) + (f" and {len(runs) - 4} more" if len(runs) > 4 else "")
         them = "them" if len(runs) > 1 else "it"
         keys = {"s": f"stop {them}", "k": f"keep {them}" + (", to collect in a later turn" if everything else "")}
-        question = e.Question(OWN, "undo", heading, "", names, "", "text", keys)
+        question = e.Question(OWN, "stop", heading, "", names, "", "text", keys)
         self.dialogs.add(Card(question, answer, lambda: not any(run.working for run in runs)))
 
     def ask_text(self, label: str, take: Callable[[str], None], text: str = "", card: Card | None = None) -> None:
