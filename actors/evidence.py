@@ -19,7 +19,7 @@ _STARTS = 12
 _CANDIDATES = 400
 _PIECE = 400
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
-_RECORD = re.compile(r"(\d+\t)?+(\W?([A-Z][a-z]{2} +)?\d|(commit )?[0-9a-f]{7}|\S+:\d+:)")
+_RECORD = re.compile(r"(?>(\d+\t)?)(\W?([A-Z][a-z]{2} +)?\d|(commit )?[0-9a-f]{7}|\S+:\d+:)")
 """A line that opens with a time, a hash or a place starts a passage, as in a log: what came before is unrelated."""
 _FOUND_IN_CODE = re.compile(rf"\S+{CODE_FILE}[:-]\d+[:-]")
 _Own = tuple[Written, set[int], set[str]]

@@ -12,8 +12,9 @@ from pathlib import PurePosixPath
 from attrs import frozen
 
 _LONGEST = 20_000
-_QUOTED = r"""'[^']*'|"(?:[^"\\$`]|\\[^\n])*+"|\\[^\n]"""
-_TOKEN = re.compile(rf"""[ \t]+|(?P<link>&&|\|\||[|;&\n])|(?!#)(?P<word>(?:{_QUOTED}|[^ \t\n|&;()<>$`'"\\])++)""")
+# Atomic groups, since Python before 3.11.5 mismatches a possessive one, and would accept an unclosed quote.
+_QUOTED = r"""'[^']*'|"(?>(?:[^"\\$`]|\\[^\n])*)"|\\[^\n]"""
+_TOKEN = re.compile(rf"""[ \t]+|(?P<link>&&|\|\||[|;&\n])|(?!#)(?P<word>(?>(?:{_QUOTED}|[^ \t\n|&;()<>$`'"\\])+))""")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 # Even in quotes: bash runs these where a builtin takes its argument for a variable's name, as in `test -v`.
 _SUBSTITUTION = re.compile(r"`|\$[({\[]")

@@ -12,7 +12,7 @@ from ivralo.runtime.models.history import claim_id, well_formed
 from ivralo.runtime.models.messages import Call, Reply, Request
 
 _WRAPPING = re.compile(
-    r"(?:\s+|[,;]|```(?:json|tool_call|tool_code)?|</?tool_calls?>|\[TOOL_CALLS\]|<\|python_tag\|>)*+", re.I
+    r"(?>(?:\s+|[,;]|```(?:json|tool_call|tool_code)?|</?tool_calls?>|\[TOOL_CALLS\]|<\|python_tag\|>)*)", re.I
 )
 _TAG = re.compile(r"^<tool_call>", re.MULTILINE)
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
