@@ -5,6 +5,7 @@ import ssl
 import sys
 from base64 import b64encode
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
@@ -44,7 +45,15 @@ class Client:
         # An idle socket has something to read only if the server has hung up.
         if self._link and (trio.current_time() > self._stale_at or self._link.socket.is_readable()):
             self.close()
-        link = self._link = self._link or await open_link(self._address)
+        if self._link:
+            # The server may also hang up just as the request leaves, which is no failure of the model's.
+            with suppress(trio.BrokenResourceError):
+                return await self._send(self._link, method, route, body)
+            self.close()
+        self._link = await open_link(self._address)
+        return await self._send(self._link, method, route, body)
+
+    async def _send(self, link: Link, method: str, route: str, body: bytes) -> Response:
         headers = self._headers | link.headers | {"Content-Type": "application/json", "Content-Length": str(len(body))}
         self._response = await exchange(
             link.stream, f"{method} {link.prefix}{self._address.target(route)}", headers, body

@@ -25,6 +25,13 @@ async def test_a_connection_is_kept_until_the_server_closes_it():
         assert (await text_from(connection), wire.connections) == ("c", 2)
 
 
+async def test_a_kept_connection_that_closes_on_the_request_is_replaced_once():
+    async with open_wire(says("a"), b"", says("b"), b"", b"") as wire, connect("chat:m", wire.url) as connection:
+        assert (await text_from(connection), await text_from(connection), wire.connections) == ("a", "b", 2)
+        with pytest.raises(Transient):
+            await text_from(connection)
+
+
 async def test_a_stop_hangs_up_and_the_next_request_works():
     async with open_wire(sse(delta(content="a"), 999), says("b")) as wire, connect("chat:m", wire.url) as connection:
         with trio.CancelScope() as scope:
