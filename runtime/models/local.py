@@ -22,7 +22,7 @@ from ivralo.runtime.models.weights import CONVERTED, find_weights, model_file, s
 from ivralo.runtime.resources import open_nursery
 
 WINDOW = 16_384
-LIMITS = "free and private, but slow on a CPU, and fit for reading and small edits only"
+LIMITS = "free and private, but slow on a CPU, and fit for simple questions only"
 
 
 @frozen
