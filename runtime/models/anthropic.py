@@ -27,6 +27,7 @@ from ivralo.runtime.models.messages import (
 )
 from ivralo.runtime.models.streaming import StreamingModel
 
+HOST = "api.anthropic.com"
 MAX_OUTPUT = 32_000
 """The API insists on a limit. This is the highest that all current models take."""
 CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -41,10 +42,12 @@ async def open_model(
 
 
 def check(name: str, endpoint: Endpoint) -> Model:
-    address = find_address(endpoint.base_url, "ANTHROPIC_BASE_URL", "https://api.anthropic.com")
-    key = find_key(endpoint.api_key, "ANTHROPIC_API_KEY", required=address.host == "api.anthropic.com")
+    address = find_address(endpoint.base_url, "ANTHROPIC_BASE_URL", f"https://{HOST}")
+    key = find_key(endpoint.api_key, "ANTHROPIC_API_KEY", required=address.host == HOST)
     address = evolve(address, path=address.path.removesuffix("/v1"))
-    return AnthropicModel(f"anthropic:{name}", name, address, key, endpoint.window)
+    model = AnthropicModel(f"anthropic:{name}", name, address, key, endpoint.window)
+    model.recovers_calls = address.host != HOST
+    return model
 
 
 class AnthropicAssembler(Assembler):

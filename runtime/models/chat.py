@@ -58,7 +58,6 @@ def check(name: str, endpoint: Endpoint) -> Model:
 class ChatModel(StreamingModel):
     route = "/chat/completions"
     assembler = ChatAssembler
-    recovers_calls = True
 
     def __init__(
         self,

@@ -118,7 +118,6 @@ class OllamaAssembler(Assembler):
 class OllamaModel(StreamingModel):
     route = "/api/chat"
     assembler = OllamaAssembler
-    recovers_calls = True
 
     def body(self, request: Request) -> Json:
         system = [{"role": "system", "content": request.system}] if request.system else []

@@ -23,6 +23,8 @@ from ivralo.runtime.models.messages import (
 )
 from ivralo.runtime.models.streaming import StreamingModel
 
+HOST = "api.openai.com"
+
 
 @asynccontextmanager
 async def open_model(
@@ -32,9 +34,11 @@ async def open_model(
 
 
 def check(name: str, endpoint: Endpoint, provider: str = "openai") -> Model:
-    address = find_address(endpoint.base_url, "OPENAI_BASE_URL", "https://api.openai.com/v1")
-    key = find_key(endpoint.api_key, "OPENAI_API_KEY", required=address.host == "api.openai.com")
-    return ResponsesModel(f"{provider}:{name}", name, address, key, endpoint.window)
+    address = find_address(endpoint.base_url, "OPENAI_BASE_URL", f"https://{HOST}/v1")
+    key = find_key(endpoint.api_key, "OPENAI_API_KEY", required=address.host == HOST)
+    model = ResponsesModel(f"{provider}:{name}", name, address, key, endpoint.window)
+    model.recovers_calls = address.host != HOST
+    return model
 
 
 class ResponsesAssembler(Assembler):

@@ -27,8 +27,8 @@ MAX_ERROR_LINE = 600
 class StreamingModel(ABC):
     route: str
     assembler: Callable[[str], Assembler]
-    recovers_calls = False
-    """Whether its models may write calls as text."""
+    recovers_calls = True
+    """Whether its models may write calls as text, as small ones do behind any protocol."""
 
     def __init__(self, name: str, wire_name: str, address: Address, api_key: str | None, window: int | None) -> None:
         self.name = name

@@ -14,6 +14,7 @@ READ = ToolSpec(
     "Read a text file.",
     {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]},
 )
+MUST_CALL = {"anthropic": {"type": "any"}, "openai": "required", "chat": "required"}
 
 
 def ignore(_):
@@ -21,14 +22,20 @@ def ignore(_):
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "chat"])
-async def test_a_call_and_its_result_make_the_round_trip(provider, home):
+async def test_a_call_and_its_result_make_the_round_trip(provider, home, monkeypatch):
     async with (
         open_engine("", Endpoint(window=2048), home, ignore) as engine,
         open_model(f"{provider}:local", Endpoint(engine.base_url, engine.api_key, 2048), home, ignore) as model,
         model.connect() as connection,
     ):
-        history = [User("Read settings.py and tell me the port.")]
+        # The protocol is under test, not the model: it must not sample, and the call must be the server's own.
+        body, fixed = model.body, {"temperature": 0, "tool_choice": MUST_CALL[provider]}
+        monkeypatch.setattr(model, "body", lambda request: body(request) | fixed)
+        monkeypatch.setattr(model, "recovers_calls", False)
+
+        history = [User("What does the file settings.py say?")]
         first = await connection.complete(Request(SYSTEM, history, [READ]), ignore)
+        del fixed["tool_choice"]
         (call,) = first.message.calls
         assert (call.name, json.loads(call.arguments)) == ("read_file", {"path": "settings.py"})
 

@@ -1,6 +1,8 @@
 import pytest
 
-from tests.support.dialects import ask, calls_of, request, says
+from ivralo.runtime.models import anthropic, openai
+from tests.support.dialects import ask, block, calls_of, ending, item, request, says, stop
+from tests.support.wire import sse
 
 CALL = '{"name": "read_file", "arguments": {"path": "a"}}'
 
@@ -47,3 +49,19 @@ async def test_anything_else_stays_text(text):
 async def test_nothing_is_recovered_from_a_cut_reply_or_where_calls_are_barred():
     assert not calls_of((await ask("chat:m", says(CALL, "length")))[0])
     assert not calls_of((await ask("chat:m", says(CALL), sent=request(may_call=False)))[0])
+
+
+@pytest.mark.parametrize(
+    ("provider", "spec", "events"),
+    [
+        (anthropic, "anthropic:m", [*block(0, {"type": "text", "text": CALL}), *stop()]),
+        (openai, "openai:m", [item(type="message", content=[{"text": CALL}]), ending()]),
+    ],
+    ids=["anthropic", "openai"],
+)
+async def test_calls_are_recovered_in_any_protocol_except_from_its_makers_own_host(provider, spec, events, monkeypatch):
+    reply, _ = await ask(spec, sse(*events))
+    assert (calls_of(reply), reply.message.text) == ([("read_file", '{"path": "a"}')], "")
+    monkeypatch.setattr(provider, "HOST", "127.0.0.1")
+    reply, _ = await ask(spec, sse(*events))
+    assert (calls_of(reply), reply.message.text) == ([], CALL)
