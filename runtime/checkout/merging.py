@@ -28,6 +28,8 @@ from ivralo.runtime.checkout.trees import (
 from ivralo.runtime.errors import Problem
 
 _MARKED = "CONFLICT (contents)"
+_AS_CRLF = {"GIT_CONFIG_PARAMETERS": "'core.autocrlf=true'"}
+_PATHS_AT_ONCE = 200
 
 
 @frozen
@@ -48,7 +50,7 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
         conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
         # Markers in what a filter stores, such as an LFS pointer, would replace the real content.
         entries = _writable(entries, await _with_attribute(now.git, "filter", conflicts))
-        await _check_out(patch, now, tree, [entry.name for entry in entries if entry.new != ABSENT])
+        await _check_out(patch, now, tree, [entry for entry in entries if entry.new != ABSENT])
         unmarked = await _without_markers(now, set(conflicts) - {name for paths, _ in messages for name in paths})
         entries = _writable(entries, unmarked)
         changes = await trio.to_thread.run_sync(_changes, entries, top, now.scratch / "files", snapshots, home)
@@ -119,12 +121,26 @@ async def _with_attribute(git: Git, attribute: str, names: Collection[str]) -> s
     return {name for name, value in zip(fields[::3], fields[2::3], strict=True) if not value.startswith("uns")}
 
 
-async def _check_out(patch: Patch, now: Staged, tree: str, names: list[str]) -> None:
+async def _check_out(patch: Patch, now: Staged, tree: str, entries: list[Entry]) -> None:
     """Write the merged files to the scratch folder, through the user's filters and line-end settings."""
     new_attributes = any(Path(name).name == ".gitattributes" for name in patch.names)
     git = evolve(patch.worktree.git if new_attributes else now.git, index=now.scratch / "merged")
     await git.run("read-tree", "--no-sparse-checkout", tree)
-    await git.run("checkout-index", f"--prefix={now.scratch}/files/", "-z", "--stdin", stdin=joined(names))
+    crlf = await _stored_without_cr(now.git, [entry.name for entry in entries if entry.old != ABSENT])
+    for names, env in ({entry.name for entry in entries} - crlf, None), (crlf, _AS_CRLF):
+        if listed := joined(names):
+            await git.run("checkout-index", f"--prefix={now.scratch}/files/", "-z", "--stdin", stdin=listed, env=env)
+
+
+async def _stored_without_cr(git: Git, names: list[str]) -> set[str]:
+    """The CRLF files that git holds as LF. Under `text=auto` or `autocrlf=input` a checkout would leave them so."""
+    found = set()
+    for start in range(0, len(names), _PATHS_AT_ONCE):
+        for line in (await git.run("ls-files", "-z", "--eol", "--", *names[start : start + _PATHS_AT_ONCE])).names:
+            about, _, name = line.partition("\t")
+            if about.split()[:2] == ["i/lf", "w/crlf"]:
+                found.add(name)
+    return found
 
 
 def _changes(entries: list[Entry], top: Path, merged: Path, snapshots: Snapshots, home: Path) -> list[Change]:

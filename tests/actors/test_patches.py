@@ -215,6 +215,24 @@ async def test_line_end_conversion_and_sha256(tmp_path):
     assert (tmp_path / "list").read_bytes() == BOTH.replace("\n", "\r\n").encode()
 
 
+@pytest.mark.parametrize("setting", ["text=auto", "text", "autocrlf=input"])
+async def test_each_file_keeps_its_line_ends_where_git_stores_lf(workspace, setting):
+    if setting.startswith("autocrlf"):
+        git(workspace, "config", "core.autocrlf", "input")
+    else:
+        commit(workspace, {".gitattributes": f"* {setting}\n"})
+    commit(workspace, {"dos": LINES.replace("\n", "\r\n"), "unix": LINES})
+    await patch(workspace, {"dos": FOOT, "unix": FOOT})
+    assert (workspace / "dos").read_bytes() == FOOT.replace("\n", "\r\n").encode()
+    assert (workspace / "unix").read_bytes() == FOOT.encode()
+
+
+async def test_a_coder_may_convert_line_ends_that_git_stores(workspace):
+    commit(workspace, {"dos": LINES.replace("\n", "\r\n")})
+    await patch(workspace, {"dos": LINES})
+    assert (workspace / "dos").read_bytes() == LINES.encode()
+
+
 async def test_during_a_merge_the_patch_lands_and_a_copy_outlasts_an_abort(workspace, home):
     git(workspace, "switch", "-qc", "side")
     commit(workspace, {"README.md": "# Side\n"})
