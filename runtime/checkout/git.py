@@ -5,7 +5,7 @@ import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from subprocess import PIPE
+from subprocess import DEVNULL, PIPE
 
 import trio
 from attrs import frozen
@@ -28,6 +28,7 @@ _AMBIENT = (
 )
 _FIXED = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_EDITOR": "true", "LC_ALL": "C"}
 _ERROR_BYTES = 8192
+_END_GROUP = 'read -r _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"'
 OWN_SETTINGS = "ivralo.config"
 """A file in a worktree's git directory, with settings for our calls alone."""
 
@@ -136,9 +137,30 @@ async def open_program(
             nursery.start_soon(_feed, process.stdin, stdin)
         nursery.start_soon(_gather, process.stderr, error)
         try:
-            yield process
+            async with _lifeline(process):
+                yield process
         finally:
             await _end(process)
+
+
+@asynccontextmanager
+async def _lifeline(process: trio.Process) -> AsyncIterator[None]:
+    """Should ivralo be killed, a shell sees its input close and ends the program, which may hang in a user's filter."""
+    watcher = await trio.lowlevel.open_process(
+        ["/bin/sh", "-c", _END_GROUP, str(process.pid)],
+        stdin=PIPE,
+        stdout=DEVNULL,
+        stderr=DEVNULL,
+        start_new_session=True,
+    )
+    assert watcher.stdin
+    async with watcher.stdin:
+        try:
+            yield
+        finally:
+            watcher.kill()
+            with trio.CancelScope(shield=True):
+                await watcher.wait()
 
 
 async def _feed(stream: trio.abc.SendStream, data: bytes) -> None:

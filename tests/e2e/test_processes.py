@@ -15,7 +15,7 @@ import ivralo
 from ivralo.actors import events as e
 from tests.support.coding import git_state
 from tests.support.commands import PYTHON, SWARM, Swarm, command, python
-from tests.support.repository import git
+from tests.support.repository import commit, git
 from tests.support.scripted import open_instance, scripted_session
 from tests.support.server import IVRALO, serve
 
@@ -88,6 +88,18 @@ def test_the_end_of_ivralo_leaves_no_process(workspace, home, swarm, who, ending
         process = subprocess.Popen(program, cwd=workspace, stdin=subprocess.DEVNULL, start_new_session=True)
         assert process.wait(60) == (0 if ending == "exit" else -signal.SIGKILL)
     assert swarm.is_gone(within=0 if ending == "exit" else 10)
+
+
+def test_a_git_filter_that_hangs_ends_when_ivralo_is_killed(workspace, tmp_path, swarm):
+    swarm.plant(tmp_path)
+    commit(workspace, {".gitattributes": "README.md filter=slow\n"})
+    git(workspace, "config", "filter.slow.smudge", f"trap '' TERM; exec >{tmp_path}/alive; echo filter; exec sleep 300")
+    with serve({"Begin": [open_instance("Code", "code-engineer")]}):
+        process = subprocess.Popen([sys.executable, "-c", ATTENDED], cwd=workspace, stdin=subprocess.DEVNULL)
+        swarm.wait_until_started(["filter"])
+        process.kill()
+        process.wait()
+    assert swarm.is_gone(within=10)
 
 
 def as_nobody(*own):

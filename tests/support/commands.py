@@ -42,9 +42,9 @@ class Swarm:
         os.mkfifo(folder / "alive")
         self._pipe = os.open(folder / "alive", os.O_RDONLY | os.O_NONBLOCK)
 
-    def wait_until_started(self):
+    def wait_until_started(self, kinds=KINDS):
         names = b""
-        while sorted(names.decode().split()) != sorted(KINDS):
+        while sorted(names.decode().split()) != sorted(kinds):
             assert select.select([self._pipe], [], [], 30)[0], f"only {names} started"
             names += (piece := os.read(self._pipe, 100))
             assert piece, "they ended too early"
