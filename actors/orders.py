@@ -14,6 +14,7 @@ from ivralo.actors.jobs import KEY_FILE, Job, Order, find_job, job_lock, save_jo
 from ivralo.actors.session import MOST_PROMPT, open_session
 from ivralo.actors.settings import find_home, load_settings, provider_of
 from ivralo.runtime.errors import Problem, UsageProblem, explain
+from ivralo.runtime.models.weights import model_file
 from ivralo.runtime.resources import open_nursery
 
 _VARIABLES = {
@@ -37,8 +38,9 @@ def take_order(prompt: str, folder: Path, model: str | None, allow: tuple[str, .
 
     trio.run(check)
     model = model or os.environ.get("IVRALO_MODEL") or None
-    if model and provider_of(model) == "local" and model.lower().endswith(".gguf"):
-        model = f"local:{Path(model.partition(':')[2]).expanduser().absolute()}"  # The job starts in another folder.
+    chosen = load_settings(find_home(), model).model or ""
+    if provider_of(chosen) == "local" and (file := model_file(chosen.partition(":")[2])) and not file.is_absolute():
+        model = f"local:{file.absolute()}"  # The job starts in another folder.
     order = Order(prompt, str(folder), model, allow)
     return evolve(order, addresses=tuple(name for name in variables_used(order) if not name.endswith("_KEY")))
 

@@ -123,7 +123,10 @@ def test_a_job_that_could_not_run_is_refused_at_once(workspace, archive, argumen
     assert (done.returncode, words in done.stderr, jobs.list_jobs(archive)) == (2, True, [])
 
 
-def test_a_model_file_is_found_from_the_folder_where_the_job_was_ordered(workspace, tmp_path, monkeypatch):
+@pytest.mark.parametrize("flag", ["local:small.gguf", None])
+def test_a_model_file_is_found_from_the_folder_where_the_job_was_ordered(workspace, home, tmp_path, monkeypatch, flag):
+    if not flag:
+        (home / "config.toml").write_text('model = "local:small.gguf"')
     (tmp_path / "small.gguf").touch()
     monkeypatch.chdir(tmp_path)
-    assert take_order("Go", workspace, "local:small.gguf", ()).model == f"local:{tmp_path.resolve()}/small.gguf"
+    assert take_order("Go", workspace, flag, ()).model == f"local:{tmp_path.resolve()}/small.gguf"
