@@ -4,7 +4,7 @@ None of this permits or forbids anything. It only shapes what the model writes.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, takewhile
 from typing import TypeGuard
 
@@ -41,19 +41,26 @@ class Lead:
     words: str
     closing: str
     tokens: int
+    trim: Callable[[str, bool], str]
+    """The usable part of a note, given whether it was cut."""
 
     def note(self, continued: str, cut: bool) -> str:
         """Empty where it cannot be used."""
-        text = self.words + continued.removeprefix(self.words).rstrip()
-        if "```" in self.closing:
-            return "" if cut else f"{text}{self.closing}\n"
-        if ". " in text and not text.endswith("."):  # It would make a call only to finish the sentence.
-            text = text.rpartition(". ")[0] + "."
-        return f"{text}\n"
+        text = self.trim(self.words + continued.removeprefix(self.words).rstrip(), cut)
+        return text and f"{text}{self.closing.rstrip()}\n"
 
 
-CHOOSING = Lead("The code that the task is about is in the file `", "\n", 40)
-CORRECTING = Lead("The corrected code is:\n```\n", "\n```", 120)
+def _whole_sentences(text: str, cut: bool) -> str:
+    """It would make a call only to finish the last one."""
+    return text.rpartition(". ")[0] + "." if ". " in text and not text.endswith(".") else text
+
+
+def _all_or_nothing(text: str, cut: bool) -> str:
+    return "" if cut else text
+
+
+CHOOSING = Lead("The code that the task is about is in the file `", "\n", 40, _whole_sentences)
+CORRECTING = Lead("The corrected code is:\n```\n", "\n```", 120, _all_or_nothing)
 """It writes sound code more often as code than inside a JSON string."""
 
 
