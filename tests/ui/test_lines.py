@@ -125,3 +125,33 @@ def test_a_scroll_makes_only_the_rows_that_it_reaches():
     rows = iter(range(10**6))
     shown = Scroll([("", str(number))] for number in rows).show(3, "keys")
     assert plain(shown) == ["0", "1", "  … over 999 more · keys scroll"] and next(rows) < 2000
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Edit __init__.py and __main__.py",
+        "2*3*4 is less than 2**8 and 2**9",
+        "src/*.py, tests/*.py and test_*.py",
+        "a/**/b and c/**/d, jobs/* and logs/*.",
+    ],
+)
+def test_names_globs_and_arithmetic_keep_their_marks(text):
+    assert plain(streamed(text)) == [f"  {text}"]
+
+
+def test_emphasis_beside_paths_and_punctuation():
+    assert plain(streamed("**/tmp/a**, **src/**. (*so*) **a**/**b** _**c**_ 漢**字**漢 __two words__")) == [
+        "  /tmp/a, src/. (so) a/b c 漢字漢 two words"
+    ]
+
+
+def test_code_without_a_fence_is_shown_as_written():
+    code = ["    def f(*a, b_):", "        # _one_", "", "        return `a`"]
+    text = "\n".join(["- item", "", "    More *of* it.", "", "Then:", "", *code, "*Done*."])
+    assert plain(streamed(text)) == ["  • item", "", "      More of it.", "", "  Then:", "", *code, "  Done."]
+
+
+def test_a_fence_may_start_a_list_item():
+    rows = plain(streamed("1. ```sh\n   ls *a*\n   ```\n\n**After**."))
+    assert [row.strip() for row in rows if row] == ["1.", "ls *a*", "After."]

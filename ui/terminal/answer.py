@@ -12,6 +12,7 @@ LONGEST_BLOCK = 4000
 LONGEST_STYLED_PREVIEW = 1200
 
 _FENCE = re.compile(r"( *)(`{3,}(?!.*`)|~{3,}) *(\S*)")
+_ITEM = re.compile(r" *(?:[-*+]|\d{1,9}[.)]) ")
 _ITEM_OR_HEADING = re.compile(r"(?:[-*+]|\d{1,9}[.)]|#{1,6}) ")
 _TABLE_RULE = re.compile(r"[ :-]*\|[ |:-]*")
 
@@ -29,6 +30,8 @@ class Answer:
         self._code: Code | None = None
         self._fence = ""
         self._indent = 0
+        self._margin = 0
+        """Where the text of the latest list item starts, until the list ends."""
         self._preview: tuple[object, list[Line]] = None, []
 
     def add(self, text: str) -> None:
@@ -55,7 +58,7 @@ class Answer:
             elif len(source) > LONGEST_STYLED_PREVIEW:
                 lines = list(wrap([(PLAIN, source)], width))
             else:
-                lines = list(self._prose_lines(source))
+                lines = list(self._unfenced_lines(source))
             self._preview = key, [BLANK] * (self._gap and self.started and bool(lines)) + lines
         return self._preview[1]
 
@@ -79,11 +82,15 @@ class Answer:
         elif fence := _FENCE.match(row):
             self._settle()
             self._indent, self._fence, self._code, self._gap = len(fence[1]), fence[2], Code(fence[3]), True
+        elif (item := _ITEM.match(row)) and _FENCE.match(row, item.end()):
+            self._take(item[0])
+            self._take(" " * item.end() + row[item.end() :])
         elif not row.strip():
             self._settle()
             self._gap = True
         else:
-            if _ITEM_OR_HEADING.match(row):
+            ends_code = self._block and self._is_code(self._block[0]) and not self._is_code(row)
+            if ends_code or _ITEM_OR_HEADING.match(row):
                 self._settle()
             self._append(row)
 
@@ -103,7 +110,14 @@ class Answer:
         if self._gap and self.started:
             self._put([BLANK])
         self.started, self._gap = True, False
-        self._put(self._code_lines(self._code, source, self._indent) if self._code else self._prose_lines(source))
+        self._put(self._code_lines(self._code, source, self._indent) if self._code else self._unfenced_lines(source))
+        if not self._code and not self._is_code(source):
+            items = [item.end() for item in map(_ITEM.match, source.split("\n")) if item]
+            self._margin = items[-1] if items else self._margin if source.startswith(" ") else 0
+
+    def _is_code(self, row: str) -> bool:
+        """Whether its indent alone makes it so."""
+        return row.startswith(" " * (self._margin + 4))
 
     def _dedent(self, row: str) -> str:
         return row[: self._indent].lstrip(" ") + row[self._indent :]
@@ -112,6 +126,12 @@ class Answer:
         # No bar or box beside it, so that it can be copied.
         margin = [(DIM, " " * (4 + min(indent, 8)))]
         yield from wrap(code.colour(source, keep=keep), self._width(), margin, exact=True)
+
+    def _unfenced_lines(self, source: str) -> Iterator[Line]:
+        if not self._is_code(source):
+            return self._prose_lines(source)
+        rows = (row.removeprefix(" " * (self._margin + 4)) for row in source.split("\n"))
+        return self._code_lines(Code(""), "\n".join(rows), self._margin)
 
     def _prose_lines(self, source: str) -> Iterator[Line]:
         from ivralo.ui.terminal.markdown import markdown_lines

@@ -2,10 +2,12 @@
 
 import functools
 import io
+import re
 from collections.abc import Iterator
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from rich import box
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, Heading, ListItem, Markdown, MarkdownElement, TableElement
@@ -20,6 +22,8 @@ from ivralo.ui.text import visible
 
 # With HTML on, the <T> of Vec<T> would vanish, and so would a line that looks like a link's definition.
 _PARSER = MarkdownIt(options_update={"html": False}).enable(["strikethrough", "table"]).disable(["reference", "image"])
+# Markdown would take these for emphasis, and drop the marks of __init__.py, 2*3*4, 2**8, src/*.py and a/**/b.
+_CODE_LIKE = re.compile(r"__\w+__|(?<=\w)\*(?=\.?\w)|(?<=[^\W_])\*\*(?=[^\W_])|(?<=/)\*(?:\*/|(?!\*))", re.ASCII)
 _THEME = {
     "code": "cyan",
     "code_block": "none",
@@ -34,6 +38,16 @@ _THEME = {
     **{f"h{level}": "bold" for level in range(2, 7)},
 }
 _CONSOLE = Console(file=io.StringIO(), theme=Theme({f"markdown.{name}": style for name, style in _THEME.items()}))
+
+
+def _keep_marks(state: StateInline, silent: bool) -> bool:
+    if found := _CODE_LIKE.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else found[0]
+        state.pos = found.end()
+    return bool(found)
+
+
+_PARSER.inline.ruler.before("emphasis", "keep_marks", _keep_marks)
 
 
 class _Heading(Heading):
