@@ -1,20 +1,24 @@
 """The `ivralo` command. Each subcommand is a file in `commands`, imported only when it is used."""
 
-import atexit
-import gc
-import importlib
-import os
-import pkgutil
 import sys
-from pathlib import Path
-from typing import Any
 
-import click
+try:
+    import atexit
+    import gc
+    import importlib
+    import os
+    import pkgutil
+    from pathlib import Path
+    from typing import Any
 
-from ivralo.runtime.errors import Problem, UsageProblem, explain, sole
-from ivralo.ui import commands
-from ivralo.ui.options import session_options
-from ivralo.ui.text import visible
+    import click
+
+    from ivralo.runtime.errors import Problem, UsageProblem, explain, sole
+    from ivralo.ui import commands
+    from ivralo.ui.options import session_options
+    from ivralo.ui.text import visible
+except KeyboardInterrupt:  # These load before `main` can catch it.
+    sys.exit(130)
 
 
 class _Commands(click.Group):
