@@ -1,6 +1,7 @@
 """How the terminal starts, changes size and ends."""
 
 import codecs
+import os
 import re
 import shutil
 import signal
@@ -55,6 +56,12 @@ def test_a_signal_during_the_launch_restores_the_terminal(workspace):
         terminal.process.terminate()
         assert terminal.wait_for_exit() == 128 + signal.SIGTERM
         terminal.check_restored()
+
+
+def test_ctrl_c_during_the_first_imports_is_quiet(workspace, tmp_path):
+    (tmp_path / "click.py").write_text("raise KeyboardInterrupt")
+    done = run_ivralo(cwd=workspace, env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    assert (done.returncode, done.stderr) == (130, "")
 
 
 def test_an_error_at_the_launch_restores_the_terminal(workspace):
@@ -177,6 +184,13 @@ def test_leaving_the_first_choice_saves_nothing(workspace, home):
         terminal.press(CTRL_C)
         assert terminal.wait_for_exit() == 0
         terminal.check_restored()
+    assert not (home / "config.toml").exists()
+
+
+def test_a_message_typed_at_the_first_choice_chooses_nothing(workspace, home):
+    with open_terminal(workspace, ready="Choose a model") as terminal:
+        terminal.send("fix the tests")
+        terminal.see("unknown provider", "fix the tests", "Choose a model")
     assert not (home / "config.toml").exists()
 
 

@@ -10,6 +10,7 @@ from tests.support.scripted import call, last_result, open_instance
 from tests.support.server import serve
 from tests.support.terminal import (
     CTRL_C,
+    CTRL_O,
     CTRL_R,
     CTRL_T,
     ENTER,
@@ -146,6 +147,7 @@ def test_resuming_redraws_the_conversation(workspace):
             terminal.until(lambda: server.requests("dig"))
         with open_terminal(workspace, "--continue", size=(100, 40)) as terminal:
             terminal.see("› begin", "● delegate librarian: recall", "  Begun.", "instance 1: failed", IDLE)
+            assert "instance 1: working" not in terminal.text
             terminal.turn("more", "More done.")
             assert "Librarian › read_file README.md" in terminal.text
             terminal.send("/exit")
@@ -268,3 +270,24 @@ def test_a_message_right_after_esc_starts_the_next_turn(workspace):
         terminal.see("│ 42")
         terminal.press(ESC + "this instead" + ENTER)
         terminal.see("stopped by the user", "Changed course.", IDLE)
+
+
+def test_only_esc_itself_stops_a_turn(workspace):
+    alt_up, alt_left, shift_enter, focus, unknown = "\x1b[1;3A", "\x1b[1;3D", "\x1b[13;2u", "\x1b[I", "\x1b[57;9~"
+    release = threading.Event()
+    with serve({"begin": [lambda seen: release.wait(60) and "Finished."]}), open_terminal(workspace) as terminal:
+        terminal.send("begin")
+        terminal.see("Waiting on the model")
+        terminal.press("one", shift_enter, focus, unknown, "three", alt_left, "two ", alt_up, "!")
+        terminal.see("› one!\n  two three")
+        release.set()
+        terminal.see("Finished.")
+
+
+def test_an_open_step_shows_the_whole_of_what_was_run(workspace):
+    command = "true " + "folder " * 30 + "\necho $((6 * 7))"
+    script = {"begin": [call("run_command", command=command), "Ran."]}
+    with serve(script), open_terminal(workspace, "--allow", "run_command") as terminal:
+        terminal.turn("begin", "Ran.")
+        terminal.press(CTRL_O)
+        terminal.see("Transcript of main agent", "    echo $((6 * 7))\n\n  42")

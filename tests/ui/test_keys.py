@@ -15,10 +15,10 @@ from ivralo.actors import events as e
 from ivralo.ui.terminal.output import Output
 from ivralo.ui.terminal.post import Post
 from ivralo.ui.terminal.screen import Screen
-from tests.support.terminal import CTRL_C, CTRL_R, CTRL_T, CTRL_U, ENTER, ESC, PAGE_DOWN, TAB, UP
+from tests.support.terminal import CTRL_C, CTRL_O, CTRL_R, CTRL_T, CTRL_U, ENTER, ESC, PAGE_DOWN, TAB, UP
 
 KEYS = {"y": "yes", "n": "no", "a": "always", "w": "in this worktree"}
-BACKSPACE = "\x7f"
+BACKSPACE, DELETE, LEFT = "\x7f", "\x1b[3~", "\x1b[D"
 ORDERS = ("answer", "send", "command", "interrupt", "stop", "tell", "read")
 
 
@@ -241,3 +241,16 @@ def test_no_order_of_keys_and_questions_answers_one_twice_or_leaves_a_key_held(d
         assert not (seconds == 2 and desk.view.dialogs.held)
     answered = [order[0] for order in desk.orders if isinstance(order[0], int)]
     assert answered and answered == sorted(set(answered))
+
+
+@pytest.mark.parametrize(("keys", "text"), [(CTRL_O, "wrong file"), (ESC + ENTER, "wrong\n file")])
+def test_the_keys_of_the_prompt_leave_a_reason_whole(desk, keys, text):
+    desk.ask(1)
+    desk.type([*"nwrong", keys, *" file", ENTER])
+    assert desk.orders == [(1, "n", text)]
+
+
+@pytest.mark.parametrize("keys", [BACKSPACE, "\x17", LEFT * 3 + BACKSPACE, LEFT + DELETE])
+def test_a_paste_is_deleted_whole(desk, keys):
+    desk.type(["see ", "\x1b[200~" + "row\n" * 30 + "\x1b[201~", keys, "this"])
+    assert desk.draft == "see this"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from attrs import define
@@ -18,6 +20,8 @@ from ivralo.ui.terminal.team import Run
 if TYPE_CHECKING:
     from ivralo.ui.terminal.view import View
 
+_SYNTAXES = {"command": "bash", "code": "python"}
+
 
 @define
 class Entry:
@@ -30,6 +34,8 @@ class Entry:
     run: str | None = None
     """The transcript that it leads to."""
     is_call: bool = False
+    arguments: str = ""
+    """As the model wrote them."""
 
 
 class Browser:
@@ -58,8 +64,7 @@ class Browser:
         place = f" · step {self._chosen + 1} of {len(self._entries)}"
         lines = [rule(width, [(BOLD, f"Transcript of {self._label}"), (DIM, place)])]
         for index in around(self._chosen, len(self._entries), max(1, height // 3)):
-            one, mark = self._entries[index], (f"{ACCENT} {BOLD}", "› " if index == self._chosen else "  ")
-            lines.append(call_line([mark], one.title, one.subject, one.status, one.summary, width))
+            lines.append(_row(self._entries[index], index == self._chosen, width))
         if self._body is None or self._body[0] != (self._chosen, width):
             self._body = (self._chosen, width), Scroll(_body(self._entries[self._chosen], width))
         lines += [rule(width), *self._body[1].show(height - len(lines) - 1, "PgUp PgDn")]
@@ -67,15 +72,37 @@ class Browser:
         return lines + [BLANK] * (min(height, 20) - len(lines))
 
 
+def _row(entry: Entry, chosen: bool, width: int) -> Line:
+    mark = (f"{ACCENT} {BOLD}", "› " if chosen else "  ")
+    return call_line([mark], entry.title, entry.subject, entry.status, entry.summary, width)
+
+
 def _body(entry: Entry, width: int) -> Iterator[Line]:
     if entry.syntax == "markdown":
         return answer_lines(entry.text, width)
-    return detail_lines(entry.text, entry.syntax, width, [(PLAIN, "  ")])
+    # A diff, or the transcript behind a step, already holds what the call was given.
+    given = () if entry.syntax == "diff" or entry.run else _arguments(entry, width)
+    return chain(given, detail_lines(entry.text, entry.syntax, width, [(PLAIN, "  ")]))
+
+
+def _arguments(entry: Entry, width: int) -> Iterator[Line]:
+    """The texts that a call was given and that its row has no room for."""
+    try:
+        arguments = dict(json.loads(entry.arguments, strict=False))
+    except (ValueError, TypeError, RecursionError):
+        return
+    row = "".join(text for _, text in _row(entry, True, width))
+    for name, value in arguments.items():
+        if isinstance(value, str) and value not in row:
+            yield [(DIM, f"  {name}")]
+            yield from detail_lines(value, _SYNTAXES.get(name, "text"), width, [(PLAIN, "    ")])
+            yield BLANK
 
 
 def _entries(events: Sequence[e.Event], run: Run | None) -> list[Entry]:
     entries: list[Entry] = []
     running: dict[str, Entry] = {}
+    arguments: dict[str, str] = {}
     calls = 0
     for event in events:
         match event:
@@ -83,10 +110,13 @@ def _entries(events: Sequence[e.Event], run: Run | None) -> list[Entry]:
                 entries.append(Entry("you" if origin == "user" else origin, text[:200], text))
             case e.Told():
                 entries.append(Entry("told", f"by {event.by}: {event.text[:200]}", event.text))
-            case e.Replied(message=message) if message.text.strip():
-                entries.append(Entry("answer", one_line(message.text.replace("**", ""), 200), message.text, "markdown"))
+            case e.Replied(message=message):
+                arguments, text = {call.id: call.arguments for call in message.calls}, message.text
+                if text.strip():
+                    entries.append(Entry("answer", one_line(text.replace("**", ""), 200), text, "markdown"))
             case e.CallStarted():
                 entry = running[event.call] = Entry(event.tool, event.subject, "It is still running.", is_call=True)
+                entry.arguments = arguments.get(event.call, "")
                 if run and (step := run.opened.get(calls)) and step.child:
                     entry.run, entry.text = step.child.who.run, step.report.text if step.report else entry.text
                 entries.append(entry)

@@ -1,5 +1,6 @@
 """The terminal's input."""
 
+import re
 import select
 from collections.abc import Iterator
 from itertools import takewhile
@@ -11,11 +12,16 @@ from prompt_toolkit.keys import Keys
 BURST = 256
 """Nobody types this many keys between two reads."""
 QUIET = 0.05
+LONGEST_SEQUENCE = 24
+
+_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_MODIFIED_ENTER = re.compile(r"\x1b\[13;\d+u")
+_BY_WORD: dict[str, Keys] = {Keys.Left: Keys.ControlLeft, Keys.Right: Keys.ControlRight}
 
 
 class Input(Vt100Input):
     def read_keys(self) -> list[KeyPress]:
-        return list(_part_escapes(self._read_with_paste()))
+        return list(_part_escapes(list(_join_sequences(self._read_with_paste()))))
 
     def _read_with_paste(self) -> list[KeyPress]:
         """Not every terminal marks a paste. Key by key, a long one would take minutes, and send each of its lines."""
@@ -24,13 +30,35 @@ class Input(Vt100Input):
             return keys
         pasted = ""
         while True:
-            text = [key.data for key in takewhile(_is_text, keys)]
-            pasted, keys = pasted + "".join(text), keys[len(text) :]
+            text = _letters(keys)
+            pasted, keys = pasted + text, keys[len(text) :]
             if keys or self.closed or not select.select([self.fileno()], [], [], QUIET)[0]:
                 break
             keys = super().read_keys()
         enter = [KeyPress(Keys.Enter, "\r")] if pasted.endswith("\r") else []
         return [KeyPress(Keys.BracketedPaste, pasted.removesuffix("\r")), *enter, *keys]
+
+
+def _join_sequences(keys: list[KeyPress]) -> Iterator[KeyPress]:
+    """The parser starts Alt+arrow, and every sequence that it does not know, with an Esc, which would stop the turn."""
+    index = 0
+    while index < len(keys):
+        key, index = keys[index], index + 1
+        if key.key != Keys.Escape:
+            yield key
+        elif len(key.data) > 1:
+            named, index = keys[index].key, index + 1
+            yield KeyPress(_BY_WORD.get(named, named), key.data)
+        elif found := _SEQUENCE.match(key.data + _letters(keys[index : index + LONGEST_SEQUENCE])):
+            index += found.end() - 1
+            if _MODIFIED_ENTER.match(found[0]):
+                yield KeyPress(Keys.Enter, found[0])
+        else:
+            yield key
+
+
+def _letters(keys: list[KeyPress]) -> str:
+    return "".join(key.data for key in takewhile(_is_text, keys))
 
 
 def _part_escapes(keys: list[KeyPress]) -> Iterator[KeyPress]:

@@ -192,6 +192,10 @@ def _bind_field(bindings: KeyBindings, view: View) -> None:
         if field and (text or field.card):
             field.take(view.prompt.expand(text))
 
+    @bindings.add("escape", "enter", filter=active)
+    def _(event: KeyPressEvent) -> None:
+        view.field_buffer.insert_text("\n")
+
     @bindings.add("escape", filter=active)
     @bindings.add("c-c", filter=active)
     def _(event: KeyPressEvent) -> None:

@@ -28,6 +28,9 @@ class ModelMenu:
         self._chosen = 0
 
     def press(self, key: str) -> None:
+        if len(key) == 1 and key.isalpha():
+            # Dropped, the letters of a hasty message would leave its Enter to choose a download or a bill.
+            return self._ask_name(key)
         if not self._options:
             return
         if key.isdecimal() and 0 < int(key) <= len(self._options):
@@ -35,7 +38,7 @@ class ModelMenu:
         self._chosen = (self._chosen + {"up": -1, "down": 1}.get(key, 0)) % len(self._options)
         model = self._options[self._chosen].model
         if key == "c-i" or (key == "enter" and model[-1:] in ":"):
-            self._view.ask_text("Model, as PROVIDER:NAME", self._use, model)
+            self._ask_name(model)
         elif key == "enter":
             self._use(model)
 
@@ -50,6 +53,9 @@ class ModelMenu:
             lines += wrap([(DIM, option.about)], width, start)
         shown = around(chosen, len(lines), max(1, height - 1))
         return [rule(width, [(BOLD, self._title)]), *(lines[index] for index in shown)]
+
+    def _ask_name(self, start: str) -> None:
+        self._view.ask_text("Model, as PROVIDER:NAME", self._use, start)
 
     def _use(self, model: str) -> None:
         self._view.driver(lambda driver: driver.use_model(model.strip()))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
-from prompt_toolkit.history import FileHistory
+from prompt_toolkit.history import FileHistory, History
 
 from ivralo.runtime.text import count
 from ivralo.ui.terminal.completion import Suggestion
@@ -38,9 +38,31 @@ class _History(FileHistory):
                 super().store_string(string)
 
 
+class Editor(Buffer):
+    """The mark of a paste is deleted whole: what was left of it would be sent in place of the text."""
+
+    def __init__(self, history: History | None = None) -> None:
+        # Without a handler that keeps the text, the Emacs keys that accept a line would only empty it.
+        super().__init__(history=history, multiline=True, accept_handler=lambda _: True)
+
+    def delete_before_cursor(self, count: int = 1) -> str:
+        start, self.cursor_position = self._with_marks(self.cursor_position - count, self.cursor_position)
+        return super().delete_before_cursor(self.cursor_position - start)
+
+    def delete(self, count: int = 1) -> str:
+        self.cursor_position, end = self._with_marks(self.cursor_position, self.cursor_position + count)
+        return super().delete(end - self.cursor_position)
+
+    def _with_marks(self, start: int, end: int) -> tuple[int, int]:
+        for mark in _MARK.finditer(self.text):
+            if max(start, mark.start()) < min(end, mark.end()):
+                start, end = min(start, mark.start()), max(end, mark.end())
+        return start, end
+
+
 class Prompt:
     def __init__(self, history: Path, suggest: Callable[[str], list[Suggestion]]) -> None:
-        self.buffer = Buffer(history=_History(history, self.expand), multiline=True)
+        self.buffer = Editor(_History(history, self.expand))
         self.chosen: int | None = None
         """The suggestion that the user has moved to."""
         self._suggest = suggest

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from attrs import frozen
-from prompt_toolkit.buffer import Buffer
+from attrs import evolve, frozen
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import is_searching
 
@@ -24,7 +23,7 @@ from ivralo.ui.terminal.highlight import detail_lines
 from ivralo.ui.terminal.lines import ACCENT, DIM, Line
 from ivralo.ui.terminal.menu import ModelMenu
 from ivralo.ui.terminal.post import Post
-from ivralo.ui.terminal.prompt import Prompt
+from ivralo.ui.terminal.prompt import Editor, Prompt
 from ivralo.ui.terminal.team import Run, Team
 from ivralo.ui.terminal.transcript import Transcript
 from ivralo.ui.text import visible
@@ -51,7 +50,7 @@ class Layer(Protocol):
 
 @frozen
 class Field:
-    """One line that is asked for."""
+    """A short text that is asked for."""
 
     label: str
     take: Callable[[str], None]
@@ -70,7 +69,7 @@ class View:
         self.dialogs = Dialogs(lambda: bool(self.layers) or not (self.prompt.buffer.text or is_searching()))
         self.layers: list[Layer] = []
         self.field: Field | None = None
-        self.field_buffer = Buffer(multiline=False)
+        self.field_buffer = Editor()
         self.before_handoff: str | None = None
         """While a brief is being edited: what was in the prompt before."""
         self.sendable_at = 0.0
@@ -93,6 +92,8 @@ class View:
             self.transcript.say(f"{earlier}: Ctrl+O opens them, and ivralo show {session} prints them.", DIM)
         self.recall(past[:start])
         for event in past[start:]:
+            if isinstance(event, e.TurnEnded):  # What was open then has ended since, or is listed anew.
+                event = evolve(event, summary=evolve(event.summary, open=()))
             self.transcript.show(event, self.team.main, self.team.apply(event))
             if isinstance(event, e.Replied | e.Compacted):
                 self.window = total(event.usage) if isinstance(event, e.Replied) else 0, None
