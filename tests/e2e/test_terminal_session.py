@@ -291,3 +291,11 @@ def test_an_open_step_shows_the_whole_of_what_was_run(workspace):
         terminal.turn("begin", "Ran.")
         terminal.press(CTRL_O)
         terminal.see("Transcript of main agent", "    echo $((6 * 7))\n\n  42")
+
+
+def test_handoff_says_when_the_model_wrote_no_brief(workspace):
+    replies = iter(["Hello.", call("read_file", path="README.md")])
+    with serve({"": [lambda seen: next(replies)]}), open_terminal(workspace) as terminal:
+        terminal.turn("hello", "Hello.")
+        terminal.send("/handoff")
+        terminal.see("the model wrote no brief", IDLE)

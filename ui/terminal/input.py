@@ -48,7 +48,7 @@ def _join_sequences(keys: list[KeyPress]) -> Iterator[KeyPress]:
             yield key
         elif len(key.data) > 1:
             named, index = keys[index].key, index + 1
-            yield KeyPress(_BY_WORD.get(named, named), key.data)
+            yield KeyPress(_BY_WORD.get(named, named), "")
         elif found := _SEQUENCE.match(key.data + _letters(keys[index : index + LONGEST_SEQUENCE])):
             index += found.end() - 1
             if _MODIFIED_ENTER.match(found[0]):

@@ -130,7 +130,8 @@ def _compact(driver: Driver) -> None:
 
 def _handoff(driver: Driver) -> None:
     async def work() -> None:
-        brief = await driver.session.draft_handoff()
+        if not (brief := await driver.session.draft_handoff()):
+            raise Problem("the model wrote no brief: try /handoff again")
         driver.view(lambda view: view.edit_brief(brief))
 
     driver.begin("Drafting a brief", work)
