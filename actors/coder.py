@@ -14,7 +14,7 @@ from ivralo.actors.agent import Agent
 from ivralo.actors.approvals import Need
 from ivralo.actors.events import FilesChanged, Remarked, Status, WorktreeCut, WorktreeSettled
 from ivralo.actors.landing import Landing, edits_in, land, uncarried
-from ivralo.actors.naming import listed, readable
+from ivralo.actors.naming import encodable, listed
 from ivralo.runtime.checkout import worktrees
 from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.checkout.git import Git
@@ -201,6 +201,6 @@ def _titled(title: str, names: Sequence[str]) -> str:
 
 def _remark(agent: Agent, *lines: str) -> None:
     more = [f"And {len(lines) - _MOST_REMARKS:,} more of that kind"] if len(lines) > _MOST_REMARKS else []
-    for line in map(readable, [*lines[:_MOST_REMARKS], *more]):
+    for line in map(encodable, [*lines[:_MOST_REMARKS], *more]):
         if line not in agent.record.task.remarks:
             agent.emit(Remarked(agent.run, line))

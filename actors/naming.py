@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 def listed(names: Sequence[str], most: int = 40) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(readable, names[:most])) + more
+    return ", ".join(map(encodable, names[:most])) + more
 
 
-def readable(text: str) -> str:
+def encodable(text: str) -> str:
     # A file's name need not be UTF-8, but what a model is sent must be.
     return text.encode(errors="backslashreplace").decode()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from attrs import frozen
 
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
-from ivralo.actors.tools.places import Pinning, readable, require_existing, why_private
+from ivralo.actors.tools.places import Pinning, place_to_read, require_existing, why_private
 from ivralo.runtime.checkout.text import in_thread, require_text
 from ivralo.runtime.errors import Problem
 
@@ -25,10 +25,10 @@ class _Reading(Pinning):
     path: str
 
     async def intent(self, agent: Agent) -> Intent:
-        return Intent(private=await why_private(agent, self.pin(readable(agent, self.path))))
+        return Intent(private=await why_private(agent, self.pin(place_to_read(agent, self.path))))
 
     async def place(self, agent: Agent) -> Path:
-        place = self.pin(readable(agent, self.path))
+        place = self.pin(place_to_read(agent, self.path))
         await require_existing(agent, place)
         return place
 

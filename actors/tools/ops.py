@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from attrs import frozen
 
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
-from ivralo.actors.tools.places import Pinning, readable, why_private
+from ivralo.actors.tools.places import Pinning, place_to_read, why_private
 from ivralo.runtime.checkout.secrets import is_secret
 from ivralo.runtime.checkout.text import Shown, in_thread
 from ivralo.runtime.errors import Problem
@@ -70,10 +70,10 @@ class ReadLog(Pinning, Tool):
     def _place(self, agent: Agent) -> Path | None:
         """None unless the source is a file or folder."""
         if named := agent.world.settings.logs.get(self.source):
-            return self.pin(readable(agent, named.path)) if named.path else None
+            return self.pin(place_to_read(agent, named.path)) if named.path else None
         if self.source.partition(":")[0] in ("", "journal"):
             return None
-        return self.pin(readable(agent, self.source))
+        return self.pin(place_to_read(agent, self.source))
 
     async def _read_place(self, agent: Agent, place: Path, reader: LogReader) -> Shown:
         from ivralo.runtime.checkout.log_sources import list_folder, rotations

@@ -22,8 +22,7 @@ class Pinning:
         return place
 
 
-def readable(agent: Agent, path: str) -> Path:
-    """The place that a read of `path` means."""
+def place_to_read(agent: Agent, path: str) -> Path:
     place = agent.checkout.resolve(path)
     # A skill that is not committed is missing from a coder's worktree.
     if os.path.isabs(path) and not os.path.exists(place) and _in_skill(agent, real := Path(os.path.realpath(path))):

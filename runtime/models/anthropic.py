@@ -10,7 +10,7 @@ from pathlib import Path
 from attrs import evolve
 
 from ivralo.runtime.models.address import find_address, find_key
-from ivralo.runtime.models.assembly import Assembler, Draft, count, json_text, string
+from ivralo.runtime.models.assembly import Assembler, Draft, json_text, string, token_count
 from ivralo.runtime.models.history import interleave
 from ivralo.runtime.models.messages import (
     Assistant,
@@ -97,7 +97,7 @@ class AnthropicAssembler(Assembler):
     def _take_usage(self, usage: Json | None) -> None:
         """The counts are running totals, and a later event may leave some out."""
         if usage:
-            self._counts |= {name: tokens for name, value in usage.items() if (tokens := count(value))}
+            self._counts |= {name: tokens for name, value in usage.items() if (tokens := token_count(value))}
             self.usage = Usage(sum(self._counts.get(name, 0) for name in INPUTS), self._counts.get("output_tokens", 0))
 
     def payload(self) -> Json | None:

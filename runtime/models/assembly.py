@@ -177,6 +177,6 @@ def json_text(value: Any) -> str:
     return string(value) if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def count(value: Any) -> int:
+def token_count(value: Any) -> int:
     """A number of tokens. Nonsense counts as none, as it must neither lose the reply nor refund the budget."""
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else 0

@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import Any
 
-from ivralo.runtime.models.assembly import Assembler, Draft, count, json_text, string
+from ivralo.runtime.models.assembly import Assembler, Draft, json_text, string, token_count
 from ivralo.runtime.models.failures import failure
 from ivralo.runtime.models.history import canonical
 from ivralo.runtime.models.messages import Json, ModelError, Reply, Transient, Usage
@@ -33,7 +33,7 @@ class ChatAssembler(Assembler):
             if reason := choice.get("finish_reason"):
                 self._take_ending(reason, choice)
         if usage:
-            self.usage = Usage(count(usage.get("prompt_tokens")), count(usage.get("completion_tokens")))
+            self.usage = Usage(token_count(usage.get("prompt_tokens")), token_count(usage.get("completion_tokens")))
 
     def _take_ending(self, reason: str, choice: Json) -> None:
         if reason in ("error", "insufficient_system_resource", "abort"):

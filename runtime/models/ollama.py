@@ -11,7 +11,7 @@ import trio
 from attrs import evolve
 
 from ivralo.runtime.models.address import Address, find_key
-from ivralo.runtime.models.assembly import Assembler, Draft, count, json_text, string
+from ivralo.runtime.models.assembly import Assembler, Draft, json_text, string, token_count
 from ivralo.runtime.models.chat import function_tool
 from ivralo.runtime.models.client import Client
 from ivralo.runtime.models.messages import (
@@ -109,7 +109,7 @@ class OllamaAssembler(Assembler):
             self.whole = self.done = True
             self.cut = event.get("done_reason") == "length"
             if "eval_count" in event:
-                self.usage = Usage(count(event.get("prompt_eval_count")), count(event["eval_count"]))
+                self.usage = Usage(token_count(event.get("prompt_eval_count")), token_count(event["eval_count"]))
 
     def payload(self) -> Json | None:
         return {"thinking": "".join(self._thinking)} if self._thinking else None

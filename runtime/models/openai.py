@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from ivralo.runtime.models.address import find_address, find_key
-from ivralo.runtime.models.assembly import Assembler, Draft, count, json_text, string
+from ivralo.runtime.models.assembly import Assembler, Draft, json_text, string, token_count
 from ivralo.runtime.models.failures import failure
 from ivralo.runtime.models.history import interleave
 from ivralo.runtime.models.messages import (
@@ -95,7 +95,7 @@ class ResponsesAssembler(Assembler):
             for item in response.get("output") or ():
                 self._take_item(item)
         if usage := response.get("usage"):
-            self.usage = Usage(count(usage.get("input_tokens")), count(usage.get("output_tokens")))
+            self.usage = Usage(token_count(usage.get("input_tokens")), token_count(usage.get("output_tokens")))
         self.cut |= incomplete or response.get("status") == "incomplete"
         self.whole = self.done = True
 
