@@ -60,6 +60,13 @@ class Heard(Event):
 
 
 @frozen
+class Retracted(Event):
+    """A message of the user's that no reply followed leaves the history."""
+
+    text: str
+
+
+@frozen
 class Replied(Event):
     message: Assistant
     usage: Usage | None = None

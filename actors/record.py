@@ -41,6 +41,15 @@ class Record:
     def unanswered(self) -> list[Call]:
         return [call for call in self._batch if call.id not in self._ended]
 
+    def awaiting_reply(self, text: str) -> int | None:
+        """Where the history holds this message, if nothing but other user messages came after it."""
+        for index in reversed(range(len(self.history))):
+            if not isinstance(message := self.history[index], User):
+                break
+            if message.text == text:
+                return index
+        return None
+
     def apply(self, event: e.Event) -> None:
         task = self.task
         match event:
@@ -58,6 +67,9 @@ class Record:
                     task.attachments = text.replace(task.brief, "", 1)
                 if origin != "note":
                     task.pinned.append(text)
+            case e.Retracted(text=text) if (index := self.awaiting_reply(text)) is not None:
+                del self.history[index]
+                task.pinned = [pinned for pinned in task.pinned if pinned != text]
             case e.TaskStarted():
                 self.task = TaskRecord(event.brief)
             case e.Told():

@@ -106,6 +106,8 @@ class Session:
                     report = await task.collect()
                     if last:
                         await self._end_all(task.stopped if report.status == "stopped" else None)
+                for text in report.undelivered:
+                    self._retract(text)
                 summary = self._tally.take(trio.current_time() - began)
                 ended = e.TurnEnded(self.id, report.status, report.reason, report.answer, summary, report.undelivered)
                 self.main.emit(ended)
@@ -114,6 +116,11 @@ class Session:
     def steer(self, text: str) -> bool:
         """Give the main agent a message at its next step. False if no turn is running: send it as one."""
         return self.tell_run(self.id, text)
+
+    def retract(self, text: str) -> bool:
+        """Take a message out of the conversation, as after a failed turn. False once a reply has followed it."""
+        with self._alone():
+            return self._retract(text)
 
     def interrupt(self) -> None:
         """Stop the turn. Instances go on."""
@@ -238,6 +245,11 @@ class Session:
             yield
         finally:
             self._busy = False
+
+    def _retract(self, text: str) -> bool:
+        if found := self.main.record.awaiting_reply(text) is not None:
+            self.main.emit(e.Retracted(self.id, text))
+        return found
 
     async def _end_all(self, stop: Stop | None) -> None:
         self.main.actor.stop(stop or Stop("the end of the session"))

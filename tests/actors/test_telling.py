@@ -3,7 +3,8 @@
 import trio
 
 from ivralo.actors import events as e
-from tests.support.scripted import all_results, call, hang, last_result, open_instance, scripted_session
+from ivralo.runtime.models.messages import ModelError
+from tests.support.scripted import ScriptedModel, all_results, call, hang, last_result, open_instance, scripted_session
 
 
 async def test_a_tell_during_the_last_answer_is_read(workspace, autojump_clock):
@@ -102,3 +103,24 @@ async def test_steering_that_the_model_never_got_is_given_back(workspace, autoju
     async with scripted_session(workspace, {"Begin": [step]}) as session:
         assert (await session.turn("Begin")).undelivered == ("Typed in vain",)
     assert [event.text for event in session.all(e.Told)] == ["Typed in vain"]
+
+
+async def test_what_is_given_back_or_retracted_is_not_sent_later_even_after_a_resume(workspace, autojump_clock):
+    def steer(seen):
+        session.steer("Typed in vain")
+        return call("instance_report", handle="any")
+
+    class Refusing(ScriptedModel):
+        async def complete(self, request, on_text):
+            if request.messages[-1].text in ("Typed in vain", "Refused"):
+                raise ModelError("the key was refused")
+            return await super().complete(request, on_text)
+
+    script = {"Begin": [steer], "Again": [lambda seen: seen.said]}
+    async with scripted_session(workspace, Refusing(script)) as session:
+        assert (await session.turn("Begin")).undelivered == ("Typed in vain",)
+        assert (await session.turn("Refused")).status == "failed"
+        assert session.retract("Refused") and not session.retract("Begin")
+        assert (await session.turn("Again")).answer == "Begin\nAgain"
+    async with scripted_session(workspace, script, resume="latest") as session:
+        assert (await session.turn("Again")).answer == "Begin\nAgain\nAgain"

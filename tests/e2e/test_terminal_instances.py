@@ -180,6 +180,7 @@ def test_instances_command_and_what_new_and_exit_end(workspace):
         terminal.see("use /instances, /instances stop N")
         terminal.send("/new")
         terminal.see(f"Ended: {FINDER}: stopped, ended with the session", "new session")
+        assert terminal.text.count("Ended: Incident Investigator instance 2") == 1
         terminal.turn("again", "A fresh start.")
         assert server.requests("again")[0].said == "again"
         terminal.turn("begin", "3 instances at work")

@@ -184,6 +184,13 @@ def test_editing_history_and_completion(workspace):
         terminal.see("compacted the conversation")
 
 
+def test_a_message_may_start_with_a_path(workspace):
+    script = {"/usr is full": ["Free some space."], "/no/such.py": ["It is gone."]}
+    with serve(script), open_terminal(workspace) as terminal:
+        terminal.turn("/usr is full", "Free some space.")
+        terminal.turn("/no/such.py fails", "It is gone.")
+
+
 def test_a_provider_error_leaves_the_session_and_the_text(workspace):
     release = threading.Event()
     refused = 401, {"error": {"message": "bad key"}}
@@ -192,14 +199,15 @@ def test_a_provider_error_leaves_the_session_and_the_text(workspace):
         terminal.send("my careful question")
         terminal.see("failed: chat:scripted: the key was refused: bad key")
         terminal.until(lambda: terminal.typed == "my careful question")
-        terminal.turn("", "Welcome back.")
+        terminal.turn(", reworded", "Welcome back.")
+        assert server.seen[1].said == "my careful question, reworded"
         terminal.send("another")
         terminal.until(lambda: len(server.seen) == 3)
         terminal.send("a steer")
         terminal.press("a draft")
         terminal.see("not read yet", "› a draft")
         release.set()
-        terminal.see("› a steer\n  a draft")
+        terminal.see("› another\n  a steer\n  a draft")
         assert "not read yet" not in terminal.shown
 
 

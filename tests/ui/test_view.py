@@ -49,6 +49,11 @@ def shown(view, width=79, height=21):
     return "\n".join("".join(text for _, text in line) for line in lines)
 
 
+def test_a_question_says_who_asks_even_on_a_tiny_screen(view):
+    ask(view, 1, "Reader instance 2, opened by Reader instance 1, for the main agent")
+    assert "Reader instance 2, opened by" in shown(view, 49, 9)
+
+
 @pytest.mark.parametrize("width", [10, 39, 79, 139])
 def test_the_live_region_always_fits(view, width):
     open_instances(view, 32)

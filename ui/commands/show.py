@@ -45,6 +45,8 @@ def _lines(events: Iterable[e.Event]) -> Iterator[str]:
                 yield f"Grants: {', '.join(event.grants) or 'none'}"
             case e.Heard():
                 yield from _block(_HEARD[event.origin], event.text)
+            case e.Retracted():
+                yield from _block("Taken back unanswered", event.text)
             case e.Told():
                 yield from _block(f"Posted by {event.by}", event.text)
             case e.Replied():

@@ -31,27 +31,26 @@ class Card:
     def lines(self, width: int, height: int, waiting: int, lit: Collection[str] | None) -> list[Line]:
         """`lit` are the keys that would answer now, or None to leave them all out. What does not fit scrolls."""
         question = self.question
-        head = _head(question, waiting, width)
         warnings = [line for text in question.warnings for line in wrap([(WARN, text)], width, [(WARN, "! ")])]
         pinned = len(warnings) <= MOST_PINNED
         foot = warnings * pinned + ([] if lit is None else _keys(question, lit, width))
         if self._body is None or self._body[0] != width:
             self._body = width, Scroll(chain([] if pinned else warnings, _body(question, width)))
+        head = _head(question, waiting, width, max(1, height - len(foot) - LEAST_BODY))
         gap = [BLANK] if height - len(head) - len(foot) > 9 else []
-        head = head[: max(1, height - len(foot) - LEAST_BODY)]
         body = self._body[1].show(height - len(head) - len(foot) - 2 * len(gap), "↑↓ PgUp PgDn")
         return [*head, *gap, *body, *gap, *foot]
 
 
-def _head(question: Question, waiting: int, width: int) -> list[Line]:
+def _head(question: Question, waiting: int, width: int, height: int) -> list[Line]:
     heading, queue = (f"{WARN} {BOLD}", question.heading), f" · {waiting} more waiting" if waiting else ""
-    if width_of(fit([heading], width)) + len(queue) + 6 <= width:
+    if height == 1 or width_of(fit([heading], width)) + len(queue) + 6 <= width:
         head = [rule(width, [heading, (DIM, queue)], WARN)]
     else:
         head = [rule(width, [(DIM, queue[3:])] if queue else BLANK, WARN), *wrap([heading], width)]
     if question.brief:
         head += wrap([(DIM, "Brief: " + one_line(question.brief, max(20, width * 3 // 2)))], width)
-    return head
+    return head[:height]
 
 
 def _body(question: Question, width: int) -> Iterator[Line]:

@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+import os
 import re
 from collections.abc import Mapping
 
@@ -49,6 +50,8 @@ class Suggestion:
 
 def is_command(text: str) -> bool:
     """A message may start with an absolute path."""
+    if (word := re.match(r"/[^\s/]+(?=\s)", text)) and word[0] not in COMMANDS and os.path.exists(word[0]):
+        return False
     return bool(re.match(r"!|/[^\s/]*(\s|$)", text))
 
 

@@ -241,7 +241,9 @@ class Driver:
                     self._nursery.cancel_scope.cancel()
                     self._session, self._nursery = None, outer
                 self.view(lambda view: view.set_job(ENDING))
+                still_open = {instance.handle for instance in session.instances()}
                 summary = await session.end()
+                summary = evolve(summary, ended=tuple(one for one in summary.ended if one.handle in still_open))
         self.view(lambda view: view.set_job(""))
         if summary.ended or summary.kept or summary.tokens:
             self.view(lambda view: view.transcript.summarise(summary))
@@ -273,7 +275,8 @@ class Driver:
             self.view(lambda view: view.give_back([text]))
             raise
         if ended.status == "failed" and not self._replied:
-            self.view(lambda view: view.offer_again(text))
+            self.view(lambda view: view.give_back([text]))
+            session.retract(text)
 
     def _follow_main(self, event: e.Event) -> None:
         if self._session is None or event.run != self._session.id:
