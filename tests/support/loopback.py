@@ -88,7 +88,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Received(self.command, self.path, headers, self.rfile.read(int(headers.get("content-length", 0))))
+        length = int(headers.get("content-length", 0))
+        request = Received(self.command, self.path, headers, self.rfile.read(length))
+        if len(request.body) < length:  # The client was stopped while it sent.
+            return
         self.server.received.append(request)
         served = (self.server.upsets and self.server.upsets.pop(0)) or self.server.answer(request)
         if served is HANG_UP:
