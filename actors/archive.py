@@ -11,6 +11,7 @@ from attrs import frozen
 
 from ivralo.actors import events
 from ivralo.actors.events import Event, RunStarted, TaskStarted
+from ivralo.actors.naming import encodable
 from ivralo.runtime.errors import Problem, UsageProblem
 from ivralo.runtime.models.messages import Assistant, Message, Result, User
 from ivralo.runtime.store import locks
@@ -62,7 +63,7 @@ class Archive:
 
     def sessions(self, workspace: Path | None = None) -> list[Conversation]:
         """The latest first."""
-        wanted = workspace and _storable(str(workspace))
+        wanted = workspace and encodable(str(workspace))
         return [Conversation(*row) for row in self.store.sessions() if wanted in (None, row[1])]
 
     def find_session(self, name: str, workspace: Path) -> str:
@@ -77,7 +78,7 @@ class Archive:
             listed = found or self.sessions(workspace) or everywhere
             raise not_one("session", name, len(found), [f"{one.id}  {one.title}" for one in listed])
         # Its history, and what /undo would restore, speak of that folder's files. One that was moved may go on.
-        if (home := found[0].workspace) != _storable(str(workspace)) and Path(home).is_dir():
+        if (home := found[0].workspace) != encodable(str(workspace)) and Path(home).is_dir():
             raise UsageProblem(f"session {found[0].id} belongs to {home}: resume it there, or add -C with that folder")
         return found[0].id
 
@@ -105,7 +106,7 @@ class Archive:
 
     def touch(self, session: str, workspace: Path, prompt: str) -> None:
         """A turn begins: from now on the session is listed, under its first prompt."""
-        self.store.touch(session, _storable(str(workspace)), _storable(one_line(prompt)))
+        self.store.touch(session, encodable(str(workspace)), encodable(one_line(prompt)))
 
     def append(self, event: Event) -> None:
         self.store.append(event.run, type(event).__name__, dump(event))
@@ -146,7 +147,7 @@ class Archive:
 
 def id_prefix(name: str) -> str:
     """What the user typed, as the start of an id. Nothing typed matches nothing."""
-    return _storable(name.strip().lower()) or "?"
+    return encodable(name.strip().lower()) or "?"
 
 
 def not_one(noun: str, name: str, matches: int, candidates: Sequence[str]) -> UsageProblem:
@@ -154,8 +155,3 @@ def not_one(noun: str, name: str, matches: int, candidates: Sequence[str]) -> Us
     lines = [*candidates[:MOST_CANDIDATES], *(["…"] if len(candidates) > MOST_CANDIDATES else [])]
     listing = "Use one of:" + "".join(f"\n  {line}" for line in lines) if lines else "There is none yet"
     return UsageProblem(f"{cause} {name!r:.60}. {listing}")
-
-
-def _storable(text: str) -> str:
-    # A folder's name or an argument need not be UTF-8.
-    return text.encode(errors="backslashreplace").decode()

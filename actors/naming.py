@@ -9,5 +9,5 @@ def listed(names: Sequence[str], most: int = 40) -> str:
 
 
 def encodable(text: str) -> str:
-    # A file's name need not be UTF-8, but what a model is sent must be.
+    # A file's name or an argument need not be UTF-8, but what is stored or sent to a model must be.
     return text.encode(errors="backslashreplace").decode()

@@ -1,6 +1,5 @@
 """What a session was shown by the world, kept apart from what its agents wrote themselves."""
 
-import json
 import math
 import re
 from collections import Counter
@@ -14,7 +13,7 @@ from ivralo.actors.archive import Archive
 from ivralo.actors.citations import UNREAD
 from ivralo.actors.claims import Term
 from ivralo.actors.report import call_line
-from ivralo.runtime.models.messages import Call, Json
+from ivralo.runtime.models.messages import Json
 from ivralo.runtime.store.search import search_events
 from ivralo.runtime.text import one_line
 
@@ -118,7 +117,7 @@ def own_words(runs: dict[str, Run]) -> Iterator[Written]:
             for call in reply.message.calls:
                 if call.name not in _TALK | _ONLY_LOOK:
                     reach = (name, following) if call.name in _QUERIES else (None, math.inf)
-                    yield from (Written(line, number, *reach) for line in _written(_arguments(call)))
+                    yield from (Written(line, number, *reach) for line in _written(call.parsed_arguments()))
 
 
 def _written(arguments: Json) -> set[str]:
@@ -148,7 +147,7 @@ def _sources(number: int, event: e.Event, run: Run) -> Iterator[Source]:
         yield _output(number, event.run, call, typed[1], event.text[typed.end() :])
     elif isinstance(event, e.CallEnded) and event.tool not in _TALK and not event.source and _ran(event):
         calls = next((reply.message.calls for at, reply in reversed(run.replies) if at < number), ())
-        arguments = next((_arguments(call) for call in calls if call.id == event.call), {})
+        arguments = next((call.parsed_arguments() for call in calls if call.id == event.call), {})
         if event.tool in _COMMANDS:
             yield _output(number, event.run, call_line(event), str(arguments.get("command", "")), event.text)
         else:
@@ -174,11 +173,3 @@ def _output(number: int, run: str, call: str, command: str, text: str) -> Source
 
 def _kind_of(place: str) -> Literal["code", "text"]:
     return "code" if re.search(CODE_FILE, place) else "text"
-
-
-def _arguments(call: Call) -> Json:
-    try:
-        arguments = json.loads(call.arguments, strict=False)
-    except (ValueError, RecursionError):
-        return {}
-    return arguments if isinstance(arguments, dict) else {}

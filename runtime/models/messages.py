@@ -1,5 +1,6 @@
 """What is said to a model and by it, in no provider's dialect."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
@@ -19,6 +20,14 @@ class Call:
     arguments: str
     """As the model wrote them, so possibly not valid JSON."""
     payload: Json | None = None
+
+    def parsed_arguments(self) -> Json:
+        """For reading a past call: empty unless they are a JSON object."""
+        try:
+            arguments = json.loads(self.arguments, strict=False)
+        except (ValueError, RecursionError):
+            return {}
+        return arguments if isinstance(arguments, dict) else {}
 
 
 @frozen

@@ -12,8 +12,9 @@ LONGEST_BLOCK = 4000
 LONGEST_STYLED_PREVIEW = 1200
 
 _FENCE = re.compile(r"( *)(`{3,}(?!.*`)|~{3,}) *(\S*)")
-_ITEM = re.compile(r" *(?:[-*+]|\d{1,9}[.)]) ")
-_ITEM_OR_HEADING = re.compile(r"(?:[-*+]|\d{1,9}[.)]|#{1,6}) ")
+_MARKER = r"[-*+]|\d{1,9}[.)]"
+_ITEM = re.compile(rf" *(?:{_MARKER}) ")
+_ITEM_OR_HEADING = re.compile(rf"(?:{_MARKER}|#{{1,6}}) ")
 _TABLE_RULE = re.compile(r"[ :-]*\|[ |:-]*")
 
 

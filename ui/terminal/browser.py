@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 from attrs import define
 
 from ivralo.actors import events as e
+from ivralo.runtime.models.messages import Call
 from ivralo.runtime.text import one_line
 from ivralo.ui.terminal.answer import answer_lines
 from ivralo.ui.terminal.highlight import detail_lines
@@ -34,8 +34,7 @@ class Entry:
     run: str | None = None
     """The transcript that it leads to."""
     is_call: bool = False
-    arguments: str = ""
-    """As the model wrote them."""
+    call: Call | None = None
 
 
 class Browser:
@@ -87,10 +86,7 @@ def _body(entry: Entry, width: int) -> Iterator[Line]:
 
 def _arguments(entry: Entry, width: int) -> Iterator[Line]:
     """The texts that a call was given and that its row has no room for."""
-    try:
-        arguments = dict(json.loads(entry.arguments, strict=False))
-    except (ValueError, TypeError, RecursionError):
-        return
+    arguments = entry.call.parsed_arguments() if entry.call else {}
     row = "".join(text for _, text in _row(entry, True, width))
     for name, value in arguments.items():
         if isinstance(value, str) and value not in row:
@@ -102,7 +98,7 @@ def _arguments(entry: Entry, width: int) -> Iterator[Line]:
 def _entries(events: Sequence[e.Event], run: Run | None) -> list[Entry]:
     entries: list[Entry] = []
     running: dict[str, Entry] = {}
-    arguments: dict[str, str] = {}
+    requested: dict[str, Call] = {}
     calls = 0
     for event in events:
         match event:
@@ -111,12 +107,12 @@ def _entries(events: Sequence[e.Event], run: Run | None) -> list[Entry]:
             case e.Told():
                 entries.append(Entry("told", f"by {event.by}: {event.text[:200]}", event.text))
             case e.Replied(message=message):
-                arguments, text = {call.id: call.arguments for call in message.calls}, message.text
+                requested, text = {call.id: call for call in message.calls}, message.text
                 if text.strip():
                     entries.append(Entry("answer", one_line(text.replace("**", ""), 200), text, "markdown"))
             case e.CallStarted():
                 entry = running[event.call] = Entry(event.tool, event.subject, "It is still running.", is_call=True)
-                entry.arguments = arguments.get(event.call, "")
+                entry.call = requested.get(event.call)
                 if run and (step := run.opened.get(calls)) and step.child:
                     entry.run, entry.text = step.child.who.run, step.report.text if step.report else entry.text
                 entries.append(entry)
