@@ -70,3 +70,11 @@ def test_a_lift_shows_the_whole_brief_and_a_send_its_whole_text(workspace):
         terminal.see("Over.", IDLE)
     assert github.posted == [("/repos/acme/jobs/issues/7/comments", {"body": body})]
     assert server.requests(brief)[-1].results[-1] == "Refused: the user said no: once is enough"
+
+
+def test_allow_tools_answers_what_it_covers_and_no_more(workspace):
+    script = {"begin": [*(call("run_command", command=f"echo {word}") for word in ("covered", "other")), "Asked."]}
+    with serve(script, 'allow_tools = ["run_command(echo covered)"]'), open_terminal(workspace) as terminal:
+        terminal.send("begin")
+        terminal.answer("y", "echo covered → exit code 0", "echo other")
+        terminal.see("Asked.", IDLE)
