@@ -10,6 +10,12 @@ if __name__ == "__main__":
         os._exit(0)
     os.set_inheritable(int(sys.argv[2]), False)
 
-    from ivralo.actors.orders import run_job
+    from ivralo.runtime.errors import explain
 
-    run_job(sys.argv[1])
+    try:
+        from ivralo.actors.orders import run_job
+
+        run_job(sys.argv[1])
+    except Exception as error:
+        # The job's status could not be saved, so the traceback that this writes is the only trace.
+        sys.exit(explain(error))

@@ -13,7 +13,7 @@ try:
 
     import click
 
-    from ivralo.runtime.errors import Problem, UsageProblem, explain, sole
+    from ivralo.runtime.errors import UsageProblem, explain, sole
     from ivralo.ui import commands
     from ivralo.ui.options import session_options
     from ivralo.ui.text import visible
@@ -70,12 +70,10 @@ def main() -> None:
         sys.exit(error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(130)
-    except (Problem, OSError, ExceptionGroup) as caught:
+    except Exception as caught:
         cause = sole(caught)
         if isinstance(cause, BrokenPipeError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        elif isinstance(cause, Problem | OSError):
-            print(f"ivralo: {visible(explain(cause))}", file=sys.stderr)
         else:
-            raise
+            print(f"ivralo: {visible(explain(cause))}", file=sys.stderr)
         sys.exit(2 if isinstance(cause, UsageProblem) else 1)

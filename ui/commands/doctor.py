@@ -58,7 +58,7 @@ async def _examine(home: Path, folder: Path, model: str | None) -> int:
     for name, check in checks:
         try:
             mark, text = await check()
-        except (Problem, OSError) as error:
+        except Exception as error:
             mark, text = "FIX", explain(error)
         marks.append(mark)
         print(f"{mark:<5} {name:<12} " + visible(text).replace("\n", "\n" + " " * 19), flush=True)
