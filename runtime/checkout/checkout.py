@@ -27,7 +27,7 @@ class Checkout:
 
     @property
     def git(self) -> Git:
-        return Git(self.root, self.git_dir)
+        return Git(self.root, self.git_dir, origin=self.workspace)
 
     def resolve(self, path: str) -> Path:
         """The place that `path` means, links resolved. It may not exist, and may lie outside."""

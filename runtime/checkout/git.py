@@ -1,4 +1,4 @@
-"""Our own calls of the git command. They run no hook, pager or prompt, and take every path literally."""
+"""Our own calls of the git command. They run no hook, pager or prompt, fetch nothing, and take every path literally."""
 
 import os
 import signal
@@ -11,13 +11,17 @@ import trio
 from attrs import frozen
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.programs import repository_top, trusted_environment
 from ivralo.runtime.resources import open_nursery
+from ivralo.runtime.worker.environment import user_environment
 
 _OPTIONS = (
     *("--no-pager", "--no-optional-locks"),
     *("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false"),
     *("-c", "color.ui=never", "-c", "log.showSignature=false", "-c", "gc.auto=0", "-c", "maintenance.auto=false"),
     *("-c", "core.splitIndex=false", "-c", "core.safecrlf=false", "-c", "core.ignoreStat=false"),
+    *("-c", "safe.bareRepository=explicit", "-c", "submodule.recurse=false", "-c", "log.diffMerges=separate"),
+    *("-c", "status.submoduleSummary=false", "-c", "diff.ignoreSubmodules=dirty", "-c", "mailmap.file="),
 )
 # Git sets these for its hooks and aliases. Inherited from one, they would turn our calls to another repository.
 _AMBIENT = (
@@ -27,6 +31,8 @@ _AMBIENT = (
     *("GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS"),
 )
 _FIXED = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_EDITOR": "true", "LC_ALL": "C"}
+# A partial clone fetches missing objects by itself, through programs that its settings name.
+_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 _ERROR_BYTES = 8192
 _END_GROUP = 'read -r _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"'
 OWN_SETTINGS = "ivralo.config"
@@ -65,6 +71,8 @@ class Git:
     work_tree: Path | None = None
     """Goes with `git_dir`. By default it is the worktree that `git_dir` records, or else `folder`."""
     index: Path | None = None
+    origin: Path | None = None
+    """For a coder's worktree, the user's own folder."""
 
     async def run(
         self,
@@ -96,13 +104,26 @@ class Git:
         return Output(code, bytes(data), message, cut)
 
     def _environment(self) -> dict[str, str]:
-        environment = {name: value for name, value in os.environ.items() if name not in _AMBIENT} | _FIXED
+        trusted = trusted_environment(user_environment(), self.folder, self.origin or self.folder)
+        environment = {name: value for name, value in trusted.items() if name not in _AMBIENT} | _FIXED | _OFFLINE
         if self.git_dir:
             environment["GIT_DIR"] = str(self.git_dir)
             environment["GIT_WORK_TREE"] = str(self.work_tree or _recorded_worktree(self.git_dir) or self.folder)
+        else:
+            environment |= _repository_of(self.folder)
         if self.index:
             environment["GIT_INDEX_FILE"] = str(self.index)
         return environment
+
+
+def _repository_of(folder: Path) -> dict[str, str]:
+    """Names the folder's repository. Left to itself, git takes any folder with HEAD, objects and refs for one, and
+    believes settings that put the work tree anywhere."""
+    if (top := repository_top(folder)) is None:
+        return {"GIT_DIR": os.devnull}
+    # Git applies `safe.directory` to another user's repository only if it finds that by itself.
+    own = os.lstat(top / ".git").st_uid == os.geteuid()
+    return {"GIT_WORK_TREE": str(top)} | ({"GIT_DIR": str(top / ".git")} if own else {})
 
 
 def _recorded_worktree(git_dir: Path) -> Path | None:
@@ -137,17 +158,19 @@ async def open_program(
             nursery.start_soon(_feed, process.stdin, stdin)
         nursery.start_soon(_gather, process.stderr, error)
         try:
-            async with _lifeline(process):
+            async with _lifeline(process, environment):
                 yield process
         finally:
             await _end(process)
 
 
 @asynccontextmanager
-async def _lifeline(process: trio.Process) -> AsyncIterator[None]:
+async def _lifeline(process: trio.Process, environment: Mapping[str, str]) -> AsyncIterator[None]:
     """Should ivralo be killed, a shell sees its input close and ends the program, which may hang in a user's filter."""
     watcher = await trio.lowlevel.open_process(
         ["/bin/sh", "-c", _END_GROUP, str(process.pid)],
+        cwd="/",
+        env={"PATH": environment["PATH"]},
         stdin=PIPE,
         stdout=DEVNULL,
         stderr=DEVNULL,

@@ -1,5 +1,6 @@
 """The files of a folder, as git sees them: tracked or not ignored."""
 
+import functools
 import os
 import re
 import stat
@@ -10,15 +11,18 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import trio
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.checkout.git import Git, Output
 from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, fitting, in_thread
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.programs import repository_top
 from ivralo.runtime.text import count
 
-_LIST = ("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
+_LIST = ("ls-files", "-z", "-t", "--cached", "--others")
+# Another repository's settings may name any file as a list of what to ignore.
+_OWN_RULES, _PLAIN_RULES = "--exclude-standard", "--exclude-per-directory=.gitignore"
 _CLUTTER = [f"--exclude={name}/" for name in ("node_modules", ".venv", "__pycache__", ".hg", ".svn")]
 _NAME_BYTES = 32 << 20
 _MOST_ROWS = 300
@@ -27,7 +31,7 @@ _MOST_ROWS = 300
 @define
 class Files:
     tracked: dict[str, bool] = Factory(dict)
-    """Each file's path from the folder, and whether git tracks it."""
+    """Each file's path from the folder, and whether the checkout's own repository tracks it."""
     cut: bool = False
 
 
@@ -35,18 +39,23 @@ async def find_files(checkout: Checkout, folder: Path, even_if_ignored: bool = F
     """Goes into nested repositories. Never follows a link, or enters `.git` or ivralo's home."""
     files = Files()
     inside = checkout.holds(folder)
-    pending = [(Git(folder, checkout.git_dir if inside else None), "")]
+    pending = [""]
     while pending:
-        git, prefix = pending.pop()
-        output = await git.run(*_LIST, check=False, limit=_NAME_BYTES)
+        place = folder / (prefix := pending.pop())
+        own = inside and not _is_nested(checkout, place)
+        git = Git(place, checkout.git_dir if own else None, origin=checkout.workspace)
+        output = await git.run(*_LIST, _OWN_RULES if own else _PLAIN_RULES, check=False, limit=_NAME_BYTES)
         # With no repository, or in one that ignores the whole workspace, the folder's own .gitignore files decide.
         if output.code or (not output.data and (even_if_ignored or await _is_ignored(checkout))):
-            top = checkout.root if inside and not prefix and not even_if_ignored else git.folder
-            output = await _list_without_repository(git.folder, top)
+            output = await _list_without_repository(git, checkout.root if own and not even_if_ignored else place)
         files.cut |= output.cut
-        nested = await in_thread(_gather, checkout, folder, prefix, output, files)
-        pending += [(Git(folder / name), f"{name}/") for name in nested]
+        pending += [f"{name}/" for name in await in_thread(_gather, checkout, folder, prefix, output, own, files)]
     return files
+
+
+def _is_nested(checkout: Checkout, place: Path) -> bool:
+    top = repository_top(place)
+    return top is not None and top != checkout.root and top.is_relative_to(checkout.root)
 
 
 async def _is_ignored(checkout: Checkout) -> bool:
@@ -54,9 +63,9 @@ async def _is_ignored(checkout: Checkout) -> bool:
     return asked.code == 0
 
 
-async def _list_without_repository(folder: Path, top: Path) -> Output:
+async def _list_without_repository(git: Git, top: Path) -> Output:
     with _empty_repository() as git_dir:
-        return await Git(folder, git_dir, top).run(*_LIST, *_CLUTTER, limit=_NAME_BYTES)
+        return await evolve(git, git_dir=git_dir, work_tree=top).run(*_LIST, _OWN_RULES, *_CLUTTER, limit=_NAME_BYTES)
 
 
 @contextmanager
@@ -70,25 +79,30 @@ def _empty_repository() -> Iterator[Path]:
         yield Path(name)
 
 
-def _gather(checkout: Checkout, folder: Path, prefix: str, output: Output, files: Files) -> list[str]:
+def _gather(checkout: Checkout, folder: Path, prefix: str, output: Output, own: bool, files: Files) -> list[str]:
     """Adds the entries that exist to `files`, and gives those that are repositories of their own."""
     nested = []
     # Plain strings, because Path objects would take most of the time in a large tree.
     base = os.path.join(folder, "")
     home = None if checkout.in_home(folder) else f"{checkout.home}/".casefold()
+    # An index may hold any name: one with `..`, or one that leads through a link.
+    is_real = functools.cache(lambda parent: os.path.realpath(parent) == (parent or "/"))
     for entry in output.names:
         trio.from_thread.check_cancelled()
         name = prefix + entry[2:].rstrip("/")
         folded = f"{base}{name}/".casefold()
         if entry[2:] == "./" or "/.git/" in folded or (home and folded.startswith(home)):
             continue
+        parent, _, last = (base + name).rpartition("/")
+        if last in ("", ".", "..") or not is_real(parent):
+            continue
         try:
             mode = os.lstat(base + name).st_mode
         except OSError:
             continue
         if not stat.S_ISDIR(mode):
-            files.tracked[name] = entry[0] != "?"
-        elif (folder / name / ".git").exists() and (folder / name).resolve() == folder / name:
+            files.tracked[name] = own and entry[0] != "?"
+        elif os.path.lexists(f"{base}{name}/.git"):
             nested.append(name)
     return nested
 

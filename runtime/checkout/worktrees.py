@@ -63,7 +63,7 @@ class Worktree:
 
     @property
     def git(self) -> Git:
-        return Git(self.path, self.git_dir, self.path)
+        return Git(self.path, self.git_dir, self.path, origin=self.top)
 
     @property
     def ref(self) -> str:
