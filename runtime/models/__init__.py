@@ -1,1 +1,1 @@
-"""Language models: messages, one file a provider, retries and the embedded engine."""
+"""Language models. Imports run one way: providers, local, protocols, transport, then the modules of this folder."""

@@ -32,7 +32,7 @@ MUTANTS = {
         "[*agent.lineage()][-1].nursery",
     ),
     "a dialog outlives its asker": ("actors/dialogs.py", "self._settle(number, None)", "pass"),
-    "a socket outlives its request": ("runtime/models/streaming.py", "self._client.release()", "pass"),
+    "a socket outlives its request": ("runtime/models/transport/streaming.py", "self._client.release()", "pass"),
     "a process outlives its agent": (
         "actors/commands.py",
         "agent.resources.get(Worker",

@@ -10,15 +10,16 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["ivralo"]):
-    from ivralo.runtime.models import anthropic, chat, ollama, openai
+    from ivralo.runtime.models import providers
     from ivralo.runtime.models.failures import refusal
     from ivralo.runtime.models.history import repair
     from ivralo.runtime.models.messages import Endpoint, ModelError, Result, User
-    from ivralo.runtime.models.recover import recover_calls
+    from ivralo.runtime.models.transport.recover import recover_calls
 
 from tests.support.dialects import block, delta, ending, item, piece, request, stop
 
-MODELS = [provider.check("m", Endpoint("http://127.0.0.1:1", "key")) for provider in (chat, anthropic, openai, ollama)]
+SPECS = "chat:m", "anthropic:m", "openai:m", "ollama:m"
+MODELS = [providers.find(spec)[0].model("m", Endpoint("http://127.0.0.1:1", "key")) for spec in SPECS]
 CALL = '{"name": "read_file", "arguments": {"path": "a"}}'
 USAGE = {"prompt_tokens": 1, "completion_tokens": 2, "input_tokens": 3, "output_tokens": 4}
 ERROR = {"error": {"message": "m", "code": 400, "type": "t", "n_ctx": 9, "details": {"error_code": "e"}}}

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from ivralo.actors.events import CallEnded
-from ivralo.runtime.models.local import open_model
+from ivralo.runtime.models.local.process import open_model
 from ivralo.runtime.models.messages import Endpoint
 from tests.live.projects import build
 from tests.live.suite import attempt, trace

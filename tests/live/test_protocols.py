@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ivralo.runtime.models.local import open_engine
+from ivralo.runtime.models.local.process import open_engine
 from ivralo.runtime.models.messages import Endpoint, Overflow, Request, Result, ToolSpec, User
 from ivralo.runtime.models.providers import open_model
 

@@ -20,12 +20,12 @@ from attrs import evolve
 from gguf.vocab import bytes_to_unicode
 
 from ivralo.runtime.errors import Problem, UsageProblem
-from ivralo.runtime.models import convert as conversion
-from ivralo.runtime.models import guided
-from ivralo.runtime.models.download import download
-from ivralo.runtime.models.local import describe, open_engine, open_model
+from ivralo.runtime.models.local import convert as conversion
+from ivralo.runtime.models.local import guided
+from ivralo.runtime.models.local.download import download
+from ivralo.runtime.models.local.process import open_engine, open_model
+from ivralo.runtime.models.local.weights import DEFAULTS, describe, sources
 from ivralo.runtime.models.messages import Endpoint, Overflow, Request, ToolSpec, User
-from ivralo.runtime.models.weights import DEFAULTS, sources
 
 FIRST, SECOND = (source.repository for source in DEFAULTS)
 WIDTH, HEADS = 64, 2
@@ -160,7 +160,9 @@ def kept(home):
 
 
 def engines(parent=None):
-    return [child for child in psutil.Process(parent).children() if "ivralo.runtime.models.engine" in child.cmdline()]
+    return [
+        child for child in psutil.Process(parent).children() if "ivralo.runtime.models.local.engine" in child.cmdline()
+    ]
 
 
 def client_of(engine):
@@ -260,7 +262,7 @@ async def test_a_dead_engine_is_a_problem(tiny, home):
 def test_the_engine_ends_when_its_parent_is_killed(tiny, home):
     program = f"""
 import pathlib, trio
-from ivralo.runtime.models.local import Endpoint, open_engine
+from ivralo.runtime.models.local.process import Endpoint, open_engine
 async def main():
     async with open_engine({tiny!r}, Endpoint(), pathlib.Path({str(home)!r}), lambda step: None):
         print("ready", flush=True)

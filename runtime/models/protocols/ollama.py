@@ -1,79 +1,38 @@
-"""Ollama's own API. Its OpenAI-compatible one cannot set the window, and drops the oldest messages without a word."""
+"""Ollama's own API, with its window set and truncation turned off."""
 
 import json
-import os
 import re
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, suppress
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 
 import trio
-from attrs import evolve
 
-from ivralo.runtime.models.address import Address, find_key
-from ivralo.runtime.models.assembly import Assembler, Draft, json_text, string, token_count
-from ivralo.runtime.models.chat import function_tool
-from ivralo.runtime.models.client import Client
 from ivralo.runtime.models.messages import (
     Assistant,
-    Endpoint,
     Json,
     Message,
-    Model,
     ModelError,
-    Progress,
     Request,
     Result,
     Usage,
     User,
 )
-from ivralo.runtime.models.streaming import StreamingModel
+from ivralo.runtime.models.protocols.chat import function_tool
+from ivralo.runtime.models.transport.assembly import Assembler, Draft, json_text, string, token_count
+from ivralo.runtime.models.transport.client import Client
+from ivralo.runtime.models.transport.streaming import StreamingModel
 
-DEFAULT_WINDOW = 32_768
-"""Ollama's own default, 4,096 on most machines, is spent by the first file read."""
 OLDEST = (0, 12, 6)
 """Earlier versions ignore `truncate`."""
 
 
-@asynccontextmanager
-async def open_model(
-    name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
-) -> AsyncIterator[Model]:
-    model = check(name, endpoint)
-    _require_recent(await _version(model))
-    yield model
-
-
-async def in_place_of(chat: StreamingModel) -> "OllamaModel | None":
-    """The same model by Ollama's own API, if its server proves to be Ollama."""
-    model = OllamaModel(chat.name, chat.wire_name, _root(chat.address), chat.api_key, chat.window or DEFAULT_WINDOW)
-    _require_recent(version := await _version(model))
-    return model if version else None
-
-
-def check(name: str, endpoint: Endpoint) -> "OllamaModel":
-    window = endpoint.window or DEFAULT_WINDOW
-    return OllamaModel(f"ollama:{name}", name, find_server(endpoint.base_url), find_key(endpoint.api_key), window)
-
-
-def find_server(base_url: str | None = None) -> Address:
-    """As for Ollama itself, OLLAMA_HOST may leave out the scheme, the host or the port."""
-    url = base_url or os.environ.get("OLLAMA_HOST", "").strip()
-    if "://" not in url:
-        host, slash, path = url.partition("/")
-        host = f"127.0.0.1{host}" if host[:1] in ("", ":") else host
-        url = f"http://{host}{'' if re.search(r':[0-9]+$', host) else ':11434'}{slash}{path}"
-    return _root(Address.parse(url, "base_url" if base_url else "OLLAMA_HOST"))
-
-
-def _root(address: Address) -> Address:
-    return evolve(address, path=address.path.removesuffix("/v1").removesuffix("/api"))
-
-
-def _require_recent(version: tuple[int, ...] | None) -> None:
+async def check_version(model: StreamingModel) -> bool:
+    """Raise `ModelError` if the server is too old. Returns whether it told its version, as only Ollama does."""
+    version = await _version(model)
     if version and (0, 0, 0) < version < OLDEST:  # A build from source calls itself 0.0.0.
         found, wanted = (".".join(map(str, each)) for each in (version, OLDEST))
         raise ModelError(f"Ollama {found} cuts long conversations without saying so: upgrade it to {wanted} or later")
+    return version is not None
 
 
 async def _version(model: StreamingModel) -> tuple[int, ...] | None:
@@ -117,6 +76,7 @@ class OllamaAssembler(Assembler):
 
 class OllamaModel(StreamingModel):
     route = "/api/chat"
+    models_route = "/api/tags"
     assembler = OllamaAssembler
 
     def body(self, request: Request) -> Json:

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 import trio
 
-from ivralo.runtime.models import client
 from ivralo.runtime.models.messages import ModelError, Transient
 from ivralo.runtime.models.retry import Unreachable
+from ivralo.runtime.models.transport import client
 from ivralo.runtime.resources import open_nursery
 from tests.support.dialects import ask, connect, delta, request, says
 from tests.support.wire import document, open_wire, receive, sse

@@ -1,4 +1,4 @@
-"""The provider `local`: a small model that runs on this computer, in a child process."""
+"""Starts the engine in a child process, watches it, and ends it."""
 
 import json
 import os
@@ -15,14 +15,13 @@ import trio
 from attrs import field, frozen
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.models.chat import ChatModel
-from ivralo.runtime.models.guided import GuidedModel
+from ivralo.runtime.models.local.guided import GuidedModel
+from ivralo.runtime.models.local.weights import CONVERTED, check_name
 from ivralo.runtime.models.messages import Endpoint, Json, Model, Progress
-from ivralo.runtime.models.weights import CONVERTED, find_weights, model_file, sources
+from ivralo.runtime.models.protocols.chat import ChatModel
 from ivralo.runtime.resources import open_nursery
 
 WINDOW = 16_384
-LIMITS = "free and private, but slow on a CPU, and fit for simple questions only"
 
 
 @frozen
@@ -33,18 +32,6 @@ class Engine:
     window: int
     weights: str
     """The name of the file that it runs."""
-
-
-def check(name: str, endpoint: Endpoint) -> None:
-    if not model_file(name):
-        sources(name)
-
-
-def describe(home: Path) -> str:
-    """What choosing `local` means, in one line."""
-    if weights := find_weights("", home):
-        return f"already downloaded ({weights.name}, {weights.stat().st_size / 1e9:.1f} GB); {LIMITS}"
-    return f"downloads 2.5 GB once (6.2 GB if the hub offers only the second choice); {LIMITS}"
 
 
 @asynccontextmanager
@@ -64,7 +51,7 @@ async def open_engine(
 
     `name` is empty for the default, else `OWNER/REPOSITORY[:QUANTISATION]` or a GGUF file.
     """
-    check(name, endpoint)
+    check_name(name)
     key = secrets.token_urlsafe(32)
     settings = {"name": name, "home": str(home), "key": key, "window": endpoint.window or WINDOW}
     with tempfile.TemporaryFile() as log:
@@ -80,7 +67,7 @@ async def open_engine(
 @asynccontextmanager
 async def _open_process(log: IO[bytes]) -> AsyncIterator[trio.Process]:
     process = await trio.lowlevel.open_process(
-        [sys.executable, "-P", "-m", "ivralo.runtime.models.engine"],  # -P: import nothing from the workspace.
+        [sys.executable, "-P", "-m", "ivralo.runtime.models.local.engine"],  # -P: import nothing from the workspace.
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=log,

@@ -12,10 +12,10 @@ from urllib.parse import unquote, urlsplit
 import trio
 from attrs import Factory, define
 
-from ivralo.runtime.models.address import Address
-from ivralo.runtime.models.http import Response, exchange
 from ivralo.runtime.models.messages import ModelError
 from ivralo.runtime.models.retry import Unreachable
+from ivralo.runtime.models.transport.address import Address
+from ivralo.runtime.models.transport.http import Response, exchange
 
 CONNECT_SECONDS = 10
 KEPT_SECONDS = 50

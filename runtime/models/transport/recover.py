@@ -7,9 +7,9 @@ from typing import Any
 
 from attrs import evolve
 
-from ivralo.runtime.models.assembly import json_text
 from ivralo.runtime.models.history import claim_id, well_formed
 from ivralo.runtime.models.messages import Call, Reply, Request
+from ivralo.runtime.models.transport.assembly import json_text
 
 _WRAPPING = re.compile(
     r"(?>(?:\s+|[,;]|```(?:json|tool_call|tool_code)?|</?tool_calls?>|\[TOOL_CALLS\]|<\|python_tag\|>)*)", re.I

@@ -1,44 +1,19 @@
 """OpenAI's Responses API, used statelessly: nothing is stored there, and reasoning travels encrypted in the history."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from pathlib import Path
-
-from ivralo.runtime.models.address import find_address, find_key
-from ivralo.runtime.models.assembly import Assembler, Draft, json_text, string, token_count
 from ivralo.runtime.models.failures import failure
 from ivralo.runtime.models.history import interleave
 from ivralo.runtime.models.messages import (
     Assistant,
-    Endpoint,
     Json,
     Message,
-    Model,
     ModelError,
-    Progress,
     Request,
     Result,
     Usage,
     User,
 )
-from ivralo.runtime.models.streaming import StreamingModel
-
-HOST = "api.openai.com"
-
-
-@asynccontextmanager
-async def open_model(
-    name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
-) -> AsyncIterator[Model]:
-    yield check(name, endpoint)
-
-
-def check(name: str, endpoint: Endpoint, provider: str = "openai") -> Model:
-    address = find_address(endpoint.base_url, "OPENAI_BASE_URL", f"https://{HOST}/v1")
-    key = find_key(endpoint.api_key, "OPENAI_API_KEY", required=address.host == HOST)
-    model = ResponsesModel(f"{provider}:{name}", name, address, key, endpoint.window)
-    model.recovers_calls = address.host != HOST
-    return model
+from ivralo.runtime.models.transport.assembly import Assembler, Draft, json_text, string, token_count
+from ivralo.runtime.models.transport.streaming import StreamingModel
 
 
 class ResponsesAssembler(Assembler):

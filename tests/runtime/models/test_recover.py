@@ -1,6 +1,6 @@
 import pytest
 
-from ivralo.runtime.models import anthropic, openai
+from ivralo.runtime.models.providers import anthropic, openai
 from tests.support.dialects import ask, block, calls_of, ending, item, request, says, stop
 from tests.support.wire import sse
 
@@ -62,6 +62,6 @@ async def test_nothing_is_recovered_from_a_cut_reply_or_where_calls_are_barred()
 async def test_calls_are_recovered_in_any_protocol_except_from_its_makers_own_host(provider, spec, events, monkeypatch):
     reply, _ = await ask(spec, sse(*events))
     assert (calls_of(reply), reply.message.text) == ([("read_file", '{"path": "a"}')], "")
-    monkeypatch.setattr(provider, "HOST", "127.0.0.1")
+    monkeypatch.setattr(provider.PROVIDER, "default_address", "http://127.0.0.1")
     reply, _ = await ask(spec, sse(*events))
     assert (calls_of(reply), reply.message.text) == ([], CALL)

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ivralo.runtime.models.chat import ChatModel
 from ivralo.runtime.models.messages import Assistant, Call, ModelError, Result, Transient, Usage, User
+from ivralo.runtime.models.protocols.chat import ChatModel
 from tests.support.dialects import KEY, ask, calls_of, delta, piece, request, says
 from tests.support.wire import Answer, document, sse
 

@@ -1,8 +1,7 @@
 import pytest
 
-from ivralo.runtime.models import chat
-from ivralo.runtime.models.messages import ModelError, Overflow, Result, Transient, Usage, User
-from ivralo.runtime.models.ollama import find_server
+from ivralo.runtime.models.messages import Endpoint, ModelError, Overflow, Result, Transient, Usage, User
+from ivralo.runtime.models.providers import ollama
 from tests.support.dialects import ask, calls_of, connect, request, says
 from tests.support.wire import document, json_lines, open_wire
 
@@ -34,7 +33,7 @@ async def test_a_round_of_calls_is_never_truncated():
 )
 async def test_chat_on_ollamas_port_is_not_truncated_either(monkeypatch, answers, route):
     async with open_wire(*answers) as wire:
-        monkeypatch.setattr(chat, "OLLAMA_PORT", wire.port)
+        monkeypatch.setattr(ollama, "PORT", wire.port)
         async with connect("chat:q", f"{wire.url}/v1") as connection:
             assert (await connection.complete(request(), len)).message.text == "ok"
     assert [got.line.split()[1] for got in wire.requests] == ["/api/version", route]
@@ -70,4 +69,5 @@ async def test_failures(answer, kind):
 )
 def test_the_forms_of_ollama_host(monkeypatch, host, found):
     monkeypatch.setenv("OLLAMA_HOST", host)
-    assert (find_server().authority, find_server().path) == (found, "")
+    address = ollama.PROVIDER.address(Endpoint())
+    assert (address.authority, address.path) == (found, "")

@@ -19,8 +19,8 @@ import psutil
 import xllamacpp  # type: ignore[import-untyped]
 
 from ivralo.runtime.errors import Problem, explain
+from ivralo.runtime.models.local.weights import CONVERTED, find_weights, sources
 from ivralo.runtime.models.messages import Progress
-from ivralo.runtime.models.weights import CONVERTED, find_weights, sources
 
 TEMPLATE = Path(__file__).with_name("smollm3.jinja")
 LONGEST_REPLY = 2048
@@ -86,7 +86,7 @@ def wait_loaded(address: str, key: str) -> int:
 def serve(parent: Parent, name: str, home: str, key: str, window: int) -> object:
     """The running server, which stops when it is dropped."""
     if (weights := find_weights(name, Path(home))) is None:
-        from ivralo.runtime.models.download import download
+        from ivralo.runtime.models.local.download import download
 
         weights = download(sources(name), Path(home), parent.report)
     parent.report(Progress(f"Loading {weights.name}"))

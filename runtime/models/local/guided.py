@@ -11,9 +11,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 from attrs import define, evolve, field
 
-from ivralo.runtime.models.chat import ChatModel
-from ivralo.runtime.models.chat_stream import ChatAssembler
-from ivralo.runtime.models.coaching import (
+from ivralo.runtime.models.local.coaching import (
     CHOOSING,
     CORRECTING,
     EDIT,
@@ -39,6 +37,8 @@ from ivralo.runtime.models.messages import (
     ToolSpec,
     Usage,
 )
+from ivralo.runtime.models.protocols.chat import ChatModel
+from ivralo.runtime.models.protocols.chat_stream import ChatAssembler
 from ivralo.runtime.models.sizes import message_size, size
 
 ANSWER = ToolSpec(

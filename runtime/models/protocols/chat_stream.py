@@ -3,10 +3,10 @@
 from itertools import groupby
 from typing import Any
 
-from ivralo.runtime.models.assembly import Assembler, Draft, json_text, string, token_count
 from ivralo.runtime.models.failures import failure
 from ivralo.runtime.models.history import canonical
 from ivralo.runtime.models.messages import Json, ModelError, Reply, Transient, Usage
+from ivralo.runtime.models.transport.assembly import Assembler, Draft, json_text, string, token_count
 
 
 class ChatAssembler(Assembler):

@@ -2,52 +2,26 @@
 
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
 from itertools import groupby
-from pathlib import Path
 
-from attrs import evolve
-
-from ivralo.runtime.models.address import find_address, find_key
-from ivralo.runtime.models.assembly import Assembler, Draft, json_text, string, token_count
 from ivralo.runtime.models.history import interleave
 from ivralo.runtime.models.messages import (
     Assistant,
-    Endpoint,
     Json,
     Message,
-    Model,
     ModelError,
-    Progress,
     Request,
     Result,
     Usage,
     User,
 )
-from ivralo.runtime.models.streaming import StreamingModel
+from ivralo.runtime.models.transport.assembly import Assembler, Draft, json_text, string, token_count
+from ivralo.runtime.models.transport.streaming import StreamingModel
 
-HOST = "api.anthropic.com"
 MAX_OUTPUT = 32_000
 """The API insists on a limit. This is the highest that all current models take."""
 CACHED = {"cache_control": {"type": "ephemeral"}}
 INPUTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-
-
-@asynccontextmanager
-async def open_model(
-    name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
-) -> AsyncIterator[Model]:
-    yield check(name, endpoint)
-
-
-def check(name: str, endpoint: Endpoint) -> Model:
-    address = find_address(endpoint.base_url, "ANTHROPIC_BASE_URL", f"https://{HOST}")
-    key = find_key(endpoint.api_key, "ANTHROPIC_API_KEY", required=address.host == HOST)
-    address = evolve(address, path=address.path.removesuffix("/v1"))
-    model = AnthropicModel(f"anthropic:{name}", name, address, key, endpoint.window)
-    model.recovers_calls = address.host != HOST
-    return model
 
 
 class AnthropicAssembler(Assembler):
@@ -117,6 +91,7 @@ class AnthropicAssembler(Assembler):
 
 class AnthropicModel(StreamingModel):
     route = "/v1/messages"
+    models_route = "/v1/models"
     assembler = AnthropicAssembler
 
     def headers(self) -> dict[str, str]:

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from ivralo.actors.tools.catalog import built_in_tools
-from ivralo.runtime.models import coaching
-from ivralo.runtime.models.guided import AnswerAssembler, GuidedModel
+from ivralo.runtime.models.local import coaching
+from ivralo.runtime.models.local.guided import AnswerAssembler, GuidedModel
 from ivralo.runtime.models.messages import Assistant, Call, ModelError, Request, Result, ToolSpec, User
 from tests.support.dialects import delta, says
 from tests.support.wire import open_wire, sse

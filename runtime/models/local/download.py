@@ -17,9 +17,9 @@ from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.models.convert import QUANTISATIONS, check_convertible, convert
+from ivralo.runtime.models.local.convert import QUANTISATIONS, check_convertible, convert
+from ivralo.runtime.models.local.weights import CONVERTED, Source
 from ivralo.runtime.models.messages import Progress
-from ivralo.runtime.models.weights import CONVERTED, Source
 
 PREFERRED = ("Q4_K_M", "Q4_0", "Q5_K_M", "Q8_0")
 CONVERTED_SHARE = {"Q4_0": 0.33, "Q8_0": 0.54}
