@@ -15,6 +15,8 @@ from ivralo.runtime.errors import Problem
 class Answer:
     yes: bool
     reason: str = ""
+    standing: bool = False
+    """Whether a standing approval gave it, and not the user."""
 
 
 @define
@@ -68,10 +70,10 @@ class Dialogs:
         self.standings.extend(standings)
         for number, entry in list(self._open.items()):
             if covered(entry.need, entry.asker, self.standings):
-                self._settle(number, "y")
+                self._settle(number, "y", standing=True)
 
-    def _settle(self, number: int, key: str | None, reason: str = "") -> None:
+    def _settle(self, number: int, key: str | None, reason: str = "", standing: bool = False) -> None:
         if entry := self._open.pop(number, None):
-            entry.answer = Answer(key not in ("n", None), reason)
+            entry.answer = Answer(key not in ("n", None), reason, standing)
             entry.answered.set()
             self._emit(Settled(entry.asker.run, number, key))

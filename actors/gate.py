@@ -57,25 +57,26 @@ async def admit(agent: Agent, tool: Tool) -> None:
         agent.budget.check_instance()
     if intent.private and agent.kind != "main":
         raise Refusal(intent.private)
-    if need := _need(agent, tool, intent):
-        await approve(agent, need)
+    if (need := _need(agent, tool, intent)) and await approve(agent, need) and intent.on_yes:
+        intent.on_yes()
 
 
-async def approve(agent: Agent, need: Need) -> None:
-    """Return once a standing approval or the user allows it; raise `Refusal` otherwise."""
+async def approve(agent: Agent, need: Need) -> bool:
+    """Return True once the user allows it, or False once a standing approval does; raise `Refusal` otherwise."""
     world = agent.world
     # A patch is judged by all that its coder has read; a call, by what was known when the model wrote it.
     taint = agent.record.taint if need.kind == "patch" else agent.judged
     asker = Asker(agent.run, tuple(one.run for one in agent.lineage()), "web" in taint)
     may_use_standing = world.attended or agent.kind in ("main", "member", "coder")
     if may_use_standing and covered(need, asker, world.dialogs.standings):
-        return
+        return False
     if not world.attended:
         raise _unattended(need, asker, may_use_standing)
     agent.wait_on("your answer")
     answer = await world.dialogs.ask(need, asker, agent.heading(), agent.record.task.brief)
     if not answer.yes:
         raise Refusal("the user said no" + (f": {answer.reason}" if answer.reason else ""))
+    return not answer.standing
 
 
 def _need(agent: Agent, tool: Tool, intent: Intent) -> Need | None:

@@ -54,6 +54,8 @@ class Intent:
     lift: frozenset[str] = frozenset()
     """Account reads that the user must lend."""
     opens_instance: bool = False
+    on_yes: Callable[[], None] | None = None
+    """Called if the user saw this very call and said yes, and not if a standing approval covered it."""
 
 
 @frozen

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ivralo.actors.events import FileChange, FilesChanged
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
@@ -30,12 +31,15 @@ class _Plan:
     """Whether the agent has seen the whole file as it is."""
     data: bytes
     diff: str
+    shown: bool = False
+    """Whether the user saw the diff and said yes to it."""
 
 
 class _Editing(Pinning):
     grants = frozenset({"code.edit"})
     effect = Effect.EDIT
     path: str
+    plan: _Plan
 
     def subject(self) -> str:
         return self.path
@@ -45,13 +49,30 @@ class _Editing(Pinning):
         raise NotImplementedError
 
     async def intent(self, agent: Agent) -> Intent:
-        return Intent((await self._plan(agent)).diff, "diff")
+        plan = vars(self)["plan"] = await self._plan(agent)
+        return Intent(plan.diff, "diff", on_yes=lambda: vars(self).update(plan=evolve(plan, shown=True)))
 
     async def run(self, agent: Agent) -> Outcome:
+        from ivralo.runtime.checkout.editing import load
+        from ivralo.runtime.checkout.folder_lock import folder_lock
+
+        plan = self.plan
+        name = agent.checkout.name(self.pin(agent.checkout.writable(self.path)))
+        with ExitStack() as held:
+            await trio.to_thread.run_sync(held.enter_context, folder_lock(plan.place.parent, create=not plan.original))
+            if await in_thread(load, plan.place, name) != plan.original:
+                if plan.shown:
+                    raise Refusal(
+                        f"{name} changed while the call waited, so nothing was written. Read it and try again"
+                    )
+                # A standing approval covers any edit. Under the lock, no other ivralo can overtake this plan too.
+                plan = await self._plan(agent)
+            return await self._write(agent, plan)
+
+    async def _write(self, agent: Agent, plan: _Plan) -> Outcome:
         from ivralo.runtime.checkout.editing import save
         from ivralo.runtime.checkout.reading import digest_of
 
-        plan = await self._plan(agent)
         name = agent.checkout.name(plan.place)
         if not plan.diff:
             return Outcome(f"{name} already has that content, so nothing changed.", "unchanged")

@@ -1,13 +1,19 @@
 import pytest
+import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ivralo.runtime.checkout import folder_lock
 from ivralo.runtime.checkout.editing import replaced
 from tests.support.calling import calls, one
 from tests.support.repository import write_files
 from tests.support.scripted import call
 
 CODE = "class A:\n    def f(self):\n        if x:\n            return 1\n\n        return 2\n"
+
+
+def edit(old, new):
+    return call("edit_file", path="f", old=old, new=new)
 
 
 @pytest.mark.parametrize(
@@ -114,11 +120,40 @@ async def test_an_edit_tells_nothing_of_an_unread_secret(workspace):
     assert right.status == "refused" and right.text == wrong.text and "hidden" not in repr(right)
 
 
-async def test_an_edit_applies_to_the_file_as_it_is_after_the_dialog(workspace):
+@pytest.mark.parametrize("key", ["y", "a"])
+@pytest.mark.parametrize(
+    ("step", "meanwhile"),
+    [
+        (
+            call("edit_file", path="a.py", old="return 1", new="return 9"),
+            "def f():\n    pass\ndef g():\n    return 1\n",
+        ),
+        (call("edit_file", path="new.py", old="", new="x"), ""),
+        (call("write_file", path="new.py", content="x"), "the user's"),
+    ],
+)
+async def test_a_yes_to_a_diff_is_no_yes_for_a_file_that_changed_since(workspace, step, meanwhile, key):
     def save_meanwhile(question):
-        assert "-# Jobs\n+# Tasks" in question.detail
-        write_files(workspace, {"README.md": "# Jobs\nmine\n"})
-        return "y"
+        write_files(workspace, {"a.py": meanwhile, "new.py": meanwhile})
+        return key
 
-    await calls(workspace, call("edit_file", path="README.md", old="Jobs", new="Tasks"), answers=save_meanwhile)
-    assert (workspace / "README.md").read_text() == "# Tasks\nmine\n"
+    write_files(workspace, {"a.py": "def f():\n    return 1\ndef g():\n    pass\n"})
+    (ended,) = await calls(workspace, step, answers=save_meanwhile)
+    assert ended.status == "refused" and "changed while the call waited" in ended.text
+    assert (workspace / "a.py").read_text() == (workspace / "new.py").read_text() == meanwhile
+
+
+async def test_sessions_that_edit_one_file_at_once_lose_nothing(workspace):
+    write_files(workspace, {"f": "".join(f"line {n}\n" for n in range(60))})
+    async with trio.open_nursery() as nursery:
+        for first in range(3):
+            nursery.start_soon(calls, workspace, [edit(f"line {n}\n", f"new {n}\n") for n in range(first, 60, 3)])
+    assert (workspace / "f").read_text() == "".join(f"new {n}\n" for n in range(60))
+
+
+async def test_an_edit_does_not_wait_for_ever_on_a_held_lock(workspace, monkeypatch):
+    monkeypatch.setattr(folder_lock, "PATIENCE", 0.05)
+    write_files(workspace, {"f": "one"})
+    with folder_lock.folder_lock(workspace, shared=True):
+        (ended,) = await calls(workspace, edit("one", "1"))
+    assert ended.status == "error" and "suspended" in ended.text and (workspace / "f").read_text() == "one"
