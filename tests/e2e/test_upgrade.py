@@ -1,0 +1,134 @@
+"""A whole home that an earlier release wrote, opened with this one."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from ivralo.actors import events as e
+from tests.support import released
+from tests.support.coding import write
+from tests.support.jobs import archive, ended  # noqa: F401
+from tests.support.released import state_of
+from tests.support.scripted import call, open_instance, scripted_session
+from tests.support.server import run_ivralo, serve
+
+
+@pytest.fixture(params=released.HOMES or [None], ids=lambda path: path and path.name.removesuffix(".tar.xz"))
+def old(request, home):
+    return released.unpack(request.param, home)
+
+
+@pytest.fixture
+def workspace(old, home):
+    return home.parent / "workspace"
+
+
+@pytest.fixture
+def ivralo(workspace):
+    def run(*arguments):
+        done = run_ivralo(*arguments, cwd=workspace)
+        assert done.returncode == 0 or (arguments[0] == "why" and done.returncode == 1), done.stderr
+        return done.stdout
+
+    return run
+
+
+def printed(old, command, *flags):
+    found = [(words, text) for words, text in old["printed"] if words[0] == command and set(flags) <= set(words)]
+    assert found
+    return found
+
+
+def assert_still_holds(now, then):
+    """A later release may add fields, but changes and drops none."""
+    if isinstance(then, dict):
+        for name, value in then.items():
+            assert name in now, f"{name} is missing from {now}"
+            assert_still_holds(now[name], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_still_holds(*pair)
+    else:
+        assert now == then
+
+
+@pytest.mark.parametrize("command", ["why", "show", "sessions", "job"])
+def test_json_output_holds_all_that_it_held(old, ivralo, command):
+    for words, text in printed(old, command, "--json"):
+        assert_still_holds(json.loads(ivralo(*words)), json.loads(text))
+
+
+def test_show_prints_every_line_that_it_printed(old, ivralo):
+    for words, text in printed(old, "show"):
+        if "--json" not in words:
+            lines = iter(ivralo(*words).splitlines())
+            for line in filter(None, text.splitlines()):
+                assert any(one.startswith(line) for one in lines), f"{words} lost {line!r}"
+
+
+async def test_a_compacted_session_resumes_from_its_summary_and_why_reaches_behind_it(old, workspace):
+    script = {"Again": [call("instance_report", handle=1), "Done."]}
+    async with scripted_session(workspace, script, resume=old["sessions"]["found"]) as session:
+        for words, text in printed(old, "why"):
+            assert session.why(words[-1]).supported == json.loads(text)["supported"]
+        assert (await session.turn("Again")).answer == "Done."
+    first, last = session.model.seen
+    assert "A summary of the work." in first.said and "Thanks" in first.said and not first.results
+    assert "Deploy 4812 went out." in last.results[-1]
+
+
+@pytest.mark.parametrize(("name", "status"), [("tainted", "refused"), ("job", "ok")])
+async def test_a_session_resumes_with_the_taint_that_it_had(old, workspace, name, status):
+    script = {"Again": [open_instance("Help"), "Done."], "Help": ["Helped."]}
+    async with scripted_session(workspace, script, resume=old["sessions"][name]) as session:
+        await session.turn("Again")
+    assert [one.status for one in session.all(e.CallEnded)] == [status]
+
+
+async def test_undo_reaches_every_edit_and_patch(old, workspace):
+    async with scripted_session(workspace, {}, answers="n", resume=old["sessions"]["edited"]) as session:
+        for state in reversed(old["before_each_turn"]):
+            await session.undo()
+            assert state_of(workspace) == state
+        assert "no edit or patch to undo" in await session.undo()
+    assert not session.asked
+
+
+async def test_undo_goes_from_new_edits_on_to_old_ones(old, workspace):
+    script = {"Again": [call("edit_file", path="deploys.log", old="undone", new="redone"), "Done."]}
+    states = [old["before_each_turn"][-1], state_of(workspace)]
+    async with scripted_session(workspace, script, answers="y", resume=old["sessions"]["edited"]) as session:
+        assert (await session.turn("Again")).summary.changed == ("deploys.log",)
+        asked = len(session.asked)
+        while states:
+            await session.undo()
+            assert state_of(workspace) == states.pop()
+    assert len(session.asked) == asked
+
+
+def test_a_kept_worktree_is_listed_and_applies(old, workspace, ivralo):
+    ((_, text),) = printed(old, "worktrees")
+    listed = text.splitlines()[:3]
+    assert set(listed) <= set(ivralo("worktrees").splitlines())
+    ivralo("worktrees", "apply", listed[0].split()[0])
+    assert [(workspace / name).read_text() for name in ("kept.txt", "added")] == ["as the coder left it\n", "added\n"]
+    assert not Path(listed[2].split()[-1]).exists()
+
+
+def test_a_patch_that_a_kill_cut_short_is_rolled_back_and_its_worktree_applies(old, home, ivralo):
+    crashed, (claim,) = home.parent / "crashed", home.glob("pending/*.worktree")
+    assert state_of(crashed) != old["before_the_crash"]
+    assert f"{claim.stem}  kept" in ivralo("worktrees")
+    assert state_of(crashed) == old["before_the_crash"] and not list(home.glob("pending/*"))
+    ivralo("worktrees", "apply", claim.stem)
+    assert state_of(crashed) == dict.fromkeys(("first", "second"), "644 patched\n")
+
+
+def test_a_schedule_starts_its_job(workspace, ivralo, archive):  # noqa: F811
+    (schedule,) = json.loads(ivralo("schedule", "list", "--json"))
+    with serve({"Write the report": [write("report.txt", "written\n"), "Done."]}):
+        ivralo("schedule", "run-due")
+        (job,) = [one for one in json.loads(ivralo("job", "list", "--json")) if one["schedule"] == schedule["id"]]
+        assert ended(archive, job["id"]).status == "done"
+    assert (workspace / "report.txt").read_text() == "written\n"
