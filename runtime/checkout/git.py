@@ -10,6 +10,7 @@ from subprocess import DEVNULL, PIPE
 import trio
 from attrs import frozen
 
+from ivralo.runtime.checkout import drivers
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.programs import repository_top, trusted_environment
 from ivralo.runtime.resources import open_nursery
@@ -33,10 +34,12 @@ _AMBIENT = (
 _FIXED = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_EDITOR": "true", "LC_ALL": "C"}
 # A partial clone fetches missing objects by itself, through programs that its settings name.
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+_INERT = (
+    *("cat-file", "check-attr", "check-ignore", "commit-tree", "config", "diff-tree", "rev-list", "rev-parse"),
+    *("show-ref", "version"),
+)
 _ERROR_BYTES = 8192
 _END_GROUP = 'read -r _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"'
-OWN_SETTINGS = "ivralo.config"
-"""A file in a worktree's git directory, with settings for our calls alone."""
 
 
 class GitError(Problem):
@@ -74,6 +77,11 @@ class Git:
     origin: Path | None = None
     """For a coder's worktree, the user's own folder."""
 
+    reading: bool = False
+    """Where filters cannot be confined, they are skipped. Otherwise a call that needs one is then refused."""
+    filters: bool = True
+    """False skips them everywhere."""
+
     async def run(
         self,
         *arguments: str | Path,
@@ -84,12 +92,13 @@ class Git:
     ) -> Output:
         """Put `--` before paths, and `--end-of-options` before revisions that someone else wrote.
 
-        Raises `GitError` on failure if `check`. Cancelling ends git and whatever it started.
+        Raises `GitError` on failure if `check`. Cancelling ends git and whatever it started. Filters and merge
+        drivers run confined. Never use `add` or `submodule`: they obey the settings of each submodule.
         """
         data, error, cut = bytearray(), bytearray(), False
-        environment = {**self._environment(), **(env or {})}
-        own = ("-c", f"include.path={self.git_dir.absolute() / OWN_SETTINGS}") if self.git_dir else ()
-        command = ("git", *_OPTIONS, *own, *arguments)
+        guard = drivers.Guard() if _starts_nothing(arguments) else await self._guard()
+        environment = {**self._environment(), **guard.variables, **(env or {})}
+        command = ("git", *_OPTIONS, *guard.options, *arguments)
         async with open_program(command, self.folder, environment, stdin, error) as process:
             assert process.stdout
             async for chunk in process.stdout:
@@ -98,10 +107,40 @@ class Git:
                     del data[limit:]
                     break
             code = 0 if cut else await process.wait()
-        message = error.decode(errors="replace").strip()
+        message = guard.explain(error.decode(errors="replace").strip())
         if check and code:
             raise GitError(f"git {arguments[0]}: {message.removeprefix('fatal: ') or f'exit code {code}'}")
         return Output(code, bytes(data), message, cut)
+
+    async def list_drivers(self) -> list[drivers.Driver]:
+        """The programs that the settings would have git start."""
+        return drivers.parse((await self.run("config", "-z", "--get-regexp", drivers.KEYS, check=False)).names)
+
+    async def _guard(self) -> drivers.Guard:
+        found = await self.list_drivers()
+        if not self.filters or not any(driver.is_needed for driver in found):
+            return drivers.skipping(found)
+        own = Git(self.origin) if self.origin else self
+        if (places := await own._places()) is None:
+            return drivers.skipping(found)
+        if program := await drivers.bubblewrap(places.top):
+            return await trio.to_thread.run_sync(
+                drivers.confining, found, program, places, self._work_tree(), self.reading
+            )
+        return drivers.skipping(found) if self.reading else drivers.refusing(found, places)
+
+    async def _places(self) -> drivers.Places | None:
+        asked = await self.run(
+            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir", check=False
+        )
+        if asked.code or len(lines := asked.line.split("\n")) != 2:
+            return None
+        top, untracked = Git(Path(lines[0])), ("ls-files", "-z", "--others", "--exclude-standard")
+        names = [*(await top.run(*untracked)).names, *(await top.run(*untracked, "--ignored", "--directory")).names]
+        return drivers.Places(top.folder, Path(lines[1]), names)
+
+    def _work_tree(self) -> Path:
+        return Path(self._environment().get("GIT_WORK_TREE", self.folder))
 
     def _environment(self) -> dict[str, str]:
         trusted = trusted_environment(user_environment(), self.folder, self.origin or self.folder)
@@ -114,6 +153,11 @@ class Git:
         if self.index:
             environment["GIT_INDEX_FILE"] = str(self.index)
         return environment
+
+
+def _starts_nothing(arguments: Sequence[str | Path]) -> bool:
+    # Most commands can: even one that only writes the index may run a filter, to see whether a file has changed.
+    return arguments[0] in _INERT or (arguments[0] == "ls-files" and not {"-m", "--modified"} & set(arguments))
 
 
 def _repository_of(folder: Path) -> dict[str, str]:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shlex
 import shutil
 import stat
 from collections.abc import AsyncIterator, Mapping
@@ -15,7 +14,7 @@ from typing import Self
 import trio
 from attrs import asdict, frozen
 
-from ivralo.runtime.checkout.git import OWN_SETTINGS, Git
+from ivralo.runtime.checkout.git import Git
 from ivralo.runtime.checkout.locks import locked, pending
 from ivralo.runtime.checkout.repository import Repository
 from ivralo.runtime.checkout.snapshots import Snapshots
@@ -96,7 +95,6 @@ async def cut(worktree: Worktree, home: Path) -> None:
     # Two `git worktree add` at once can read each other's half-written files. The slow part needs no lock.
     async with locked(home, "worktrees"):
         await Git(worktree.top).run("worktree", "add", "--detach", "--no-checkout", worktree.path, worktree.base)
-    await _anchor_filters(worktree)
     await worktree.git.run("read-tree", "--reset", "-u", "--no-recurse-submodules", worktree.base)
     (worktree.path / worktree.prefix).mkdir(parents=True, exist_ok=True)
     worktree.record.write_text(worktree.to_json())
@@ -163,19 +161,6 @@ def find_worktrees(home: Path) -> list[Worktree]:
             if not record.resolve().is_relative_to(home / "worktrees"):
                 found.append((record.stat().st_mtime, Worktree.from_json(record.read_text())))
     return [worktree for _, worktree in sorted(found, key=lambda pair: pair[0])]
-
-
-async def _anchor_filters(worktree: Worktree) -> None:
-    """Have git's filters run in the user's work tree. They run unconfined, and in the coder's a command such as
-    `./clean.sh` or `python -m nbstripout` would start what the coder wrote, or miss a tool that git ignores."""
-    git, keys = worktree.git, r"^filter\..*\.(clean|smudge|process)$"
-    for entry in (await git.run("config", "-z", "--get-regexp", keys, check=False)).names:
-        key, _, command = entry.partition("\n")
-        move = f"unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE; cd {shlex.quote(str(worktree.top))} || exit; "
-        # LFS measures the file where it runs, and starts nothing from there.
-        if command and not command.startswith(("git-lfs ", "git lfs ")):
-            command = (move if key.endswith("process") else move.replace("%", "%%")) + command
-            await git.run("config", "--file", worktree.git_dir / OWN_SETTINGS, "--", key, command)
 
 
 def _tidy(worktree: Worktree, repositories: list[str], submodules: list[str]) -> None:

@@ -1,23 +1,20 @@
 """The file system that a coder's programs see on Linux."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ivralo.runtime.checkout.git import Git
 from ivralo.runtime.checkout.worktrees import Worktree
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.worker import places
+from ivralo.runtime.worker.mounts import ISOLATION, Mounts
 from ivralo.runtime.worker.places import real
 
-# As the sandbox's first process the worker cannot be killed from inside, and takes all the rest with it when it ends.
-ISOLATION = (
-    *("--unshare-all", "--as-pid-1", "--cap-drop", "ALL"),
-    *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
-)
-_SCRATCH = ("/tmp", "/var/tmp", "/run")
 _GIT = Path("/run/git")
-_GIT_PARTS = ("HEAD", "objects", "refs", "packed-refs", "reftable", "shallow", "info")
+# A stash may hold what the user keeps out of commits, such as keys, so only these refs are shown.
+_REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/replace", "refs/notes")
+_GIT_PARTS = ("HEAD", "objects", *_REFS, "reftable", "shallow", "info")
+_OTHER_PACKED_REF = re.compile(rf"^\w+ (?!(?:{'|'.join(_REFS)})/).*\n(?:\^.*\n)?".encode(), re.MULTILINE)
 # The rest may hold a token, as in a remote's address, or name a program or folder that is not there.
 _GIT_SETTINGS = (
     r"^(user\.(name|email)|init\.defaultbranch|safe\.directory|(extensions|filter|index)\..*|core\.(filemode|autocrlf"
@@ -25,42 +22,9 @@ _GIT_SETTINGS = (
 )
 
 
-class Mounts:
-    """A mount covers those above it, whatever the order in which they were added."""
-
-    def __init__(self, overlays: bool) -> None:
-        self._overlays = overlays
-        self._mounts: dict[Path, tuple[str, ...]] = {}
-        self._covered: dict[str, bool] = {}
-
-    def is_covered(self, place: Path) -> bool:
-        """Whether the machine's own file at this place is out of sight."""
-        name = str(place)
-        while name and name not in self._covered:
-            name = name.rpartition("/")[0]
-        return self._covered.get(name, False)
-
-    def put(self, place: Path, *how: str | Path) -> None:
-        self._mounts[place], self._covered[str(place)] = tuple(map(str, how)), real(place) not in how
-
-    def hide(self, place: Path) -> None:
-        if os.path.exists(place) and not self.is_covered(place):
-            self.put(place, *(["--tmpfs"] if os.path.isdir(place) else ["--ro-bind", os.devnull]))
-
-    def copy(self, place: Path, source: Path) -> None:
-        if self._overlays:
-            self.put(place, "--overlay-src", source, "--tmp-overlay")
-        else:
-            self.put(place, "--ro-bind", source)
-
-    def arguments(self) -> list[str]:
-        return [word for place in sorted(self._mounts) for word in (*self._mounts[place], str(place))]
-
-
 async def git_files(worktree: Worktree, folder: Path) -> list[Path]:
-    """Write the stand-ins for `.git` and git's settings into `folder`. Gives the files that those settings name."""
-    git = Git(worktree.path, worktree.git_dir)
-    found = await git.run("config", "-z", "--show-scope", "--get-regexp", _GIT_SETTINGS, check=False)
+    """Write the stand-ins for `.git`, git's settings and refs into `folder`. Gives the files that the settings name."""
+    found = await worktree.git.run("config", "-z", "--show-scope", "--get-regexp", _GIT_SETTINGS, check=False)
     files, named = {"global": "", "local": ""}, []
     for scope, entry in zip(found.names[::2], found.names[1::2], strict=True):
         name, has_value, value = entry.partition("\n")
@@ -72,6 +36,8 @@ async def git_files(worktree: Worktree, folder: Path) -> list[Path]:
             named.append(Path(os.path.expanduser(value)))
     for name, text in (files | {"link": f"gitdir: {_GIT}/worktrees/coder\n"}).items():
         (folder / name).write_bytes(os.fsencode(text))
+    packed = worktree.common_dir / "packed-refs"
+    (folder / "packed-refs").write_bytes(_OTHER_PACKED_REF.sub(b"", packed.read_bytes()) if packed.is_file() else b"")
     alternates = worktree.common_dir / "objects/info/alternates"
     borrowed = os.fsdecode(alternates.read_bytes()).splitlines() if alternates.exists() else []
     return [place for place in (*named, *map(Path, borrowed)) if place.is_absolute()]
@@ -84,48 +50,34 @@ def sandbox(
     dependencies: list[Path],
     stand_ins: Path,
     needed: list[Path],
+    stashed: list[str],
     overlays: bool,
 ) -> list[str]:
-    """Bubblewrap's arguments."""
-    top, user, mounts = worktree.top, real("~"), Mounts(overlays)
-    hidden = [*filter(os.path.isdir, map(real, _SCRATCH)), *places.private_folders()]
-    for place in hidden:
-        if not place.is_relative_to(top):
-            mounts.put(place, "--tmpfs")
-
-    would_uncover = {above for folder in (*hidden, top) for above in (folder, *folder.parents)}
-
-    def may_show(place: Path) -> bool:
-        return (source := real(place)) not in would_uncover and not source.is_relative_to(home)
-
-    # A link that leads out of the workspace, as `.venv` may, leaves its target's path in scripts.
-    needed = [*needed, *map(real, dependencies), *places.tools(environment, dependencies)]
-    for place in sorted({name for path in filter(os.path.exists, set(needed)) for name in (path, real(path))}):
-        if mounts.is_covered(place) and may_show(place) and not place.is_relative_to(top):
-            mounts.put(place, "--ro-bind", real(place))
-    for cache in filter(os.path.isdir, places.caches(environment)):
-        for place in {cache if mounts.is_covered(cache) else real(cache), real(cache)}:
-            if may_show(place) and not place.is_relative_to(top):
-                mounts.copy(place, real(place))
-
+    """Bubblewrap's arguments. `stashed` are the ids of objects to hide."""
+    top, user, mounts = worktree.top, real("~"), Mounts(worktree.top, home, overlays)
+    mounts.show_tools(environment, dependencies, needed)
     mounts.put(top, "--bind", worktree.path)
     for place in dependencies:
-        if may_show(place) and has_room(worktree, place):
+        if mounts.may_show(place) and has_room(worktree, place):
             mounts.copy(place, real(place))
-    for place in (home, worktree.common_dir, *sorted(places.keys()), *places.sockets()):
-        mounts.hide(place)
+    mounts.hide_private(worktree.common_dir)
 
     if (link := worktree.path / ".git").is_symlink() or link.is_dir():
         raise Problem(f"the worktree's .git was replaced, so it cannot be confined: remove {link}")
     mounts.put(top / ".git", "--ro-bind", stand_ins / "link")
     mounts.put(_GIT, "--tmpfs")
     mounts.put(_GIT / "config", "--ro-bind", stand_ins / "local")
+    mounts.put(_GIT / "packed-refs", "--ro-bind", stand_ins / "packed-refs")
+    mounts.put(_GIT / "refs", "--dir")
+    for name in stashed:
+        if (worktree.common_dir / "objects" / name[:2] / name[2:]).is_file():
+            mounts.put(_GIT / "objects" / name[:2] / name[2:], "--ro-bind", os.devnull)
     mounts.put(_GIT / "worktrees/coder", "--ro-bind", worktree.git_dir)
     # The LFS filter needs somewhere to write, even for `git status`.
     mounts.put(_GIT / "lfs", "--tmpfs")
     for name in _GIT_PARTS:
         mounts.put(_GIT / name, "--ro-bind-try", worktree.common_dir / name)
-    if user in hidden and not user.is_relative_to(top):
+    if user in mounts.hidden and not user.is_relative_to(top):
         mounts.put(user / ".gitconfig", "--ro-bind", stand_ins / "global")
     return [*ISOLATION, *mounts.arguments(), "--remount-ro", str(_GIT)]
 

@@ -1,6 +1,5 @@
 """Opening a worker for a worktree, confined by the operating system."""
 
-import shutil
 import sys
 import tempfile
 from collections.abc import AsyncIterator
@@ -10,12 +9,15 @@ from pathlib import Path
 import trio
 
 from ivralo.runtime.checkout.checkout import Checkout
+from ivralo.runtime.checkout.stashes import stashed_secrets
 from ivralo.runtime.checkout.worktrees import Worktree
 from ivralo.runtime.errors import Refusal
+from ivralo.runtime.programs import find_program
 from ivralo.runtime.text import one_line
 from ivralo.runtime.worker import bubblewrap, places, seatbelt
 from ivralo.runtime.worker.dependencies import Dependencies, prepare_dependencies
 from ivralo.runtime.worker.environment import confined_environment, user_environment
+from ivralo.runtime.worker.mounts import ISOLATION
 from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_worker
 
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
@@ -31,7 +33,7 @@ async def check_confinement() -> str:
         if sys.platform == "darwin":
             launch = Launch(Path("/"), confined_environment(), around_programs=(seatbelt.PROGRAM, "-p", seatbelt.BASE))
         else:
-            launch = Launch(Path("/"), confined_environment(), (_bubblewrap(), *bubblewrap.ISOLATION))
+            launch = Launch(Path("/"), confined_environment(), (_bubblewrap(Path.cwd()), *ISOLATION))
         async with open_worker(launch) as worker:
             await _try_out(worker)
     except CannotStart as failure:
@@ -63,18 +65,28 @@ async def open_unconfined(checkout: Checkout, worktree: Worktree) -> AsyncIterat
 
 
 async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree) -> Worker:
-    program, found = _bubblewrap(), await prepare_dependencies(worktree)
+    program, found = _bubblewrap(checkout.workspace), await prepare_dependencies(worktree)
     dependencies, environment = found.folders, _bubblewrap_environment(found.folders)
     inside, missing = worktree.top / checkout.root.relative_to(worktree.path), _not_rebuilt(worktree, found)
     if absent := [folder for folder in dependencies if not bubblewrap.has_room(worktree, folder)]:
         missing.append(f"Not there: {_names(worktree, absent)}, because the worktree has no empty place for it.")
+
+    stashed = await stashed_secrets(worktree.git, worktree.base)
 
     async def start(overlays: bool, *shortfalls: str) -> Worker:
         # Once they are mounted, the stand-ins need no name.
         with tempfile.TemporaryDirectory() as folder:
             needed = await bubblewrap.git_files(worktree, Path(folder))
             arguments = await trio.to_thread.run_sync(
-                bubblewrap.sandbox, worktree, checkout.home, environment, dependencies, Path(folder), needed, overlays
+                bubblewrap.sandbox,
+                worktree,
+                checkout.home,
+                environment,
+                dependencies,
+                Path(folder),
+                needed,
+                stashed,
+                overlays,
             )
             launch = Launch(inside, environment, (program, *arguments), shortfalls=[*shortfalls, *missing])
             return await stack.enter_async_context(open_worker(launch))
@@ -116,8 +128,8 @@ async def _try_out(worker: Worker) -> None:
         raise CannotStart(one_line(job.output.take(1000, ""), 300))
 
 
-def _bubblewrap() -> str:
-    if sys.platform == "linux" and (program := shutil.which("bwrap")):
+def _bubblewrap(workspace: Path) -> str:
+    if sys.platform == "linux" and (program := find_program("bwrap", workspace)):
         return program
     raise Refusal(
         "a coder's commands must be confined, and bubblewrap is not installed. Install the system's package, "

@@ -16,6 +16,7 @@ import trio
 from attrs import Factory, frozen
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.programs import trusted_environment
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.worker import supervisor as wire
 from ivralo.runtime.worker.output import Output
@@ -158,10 +159,12 @@ async def open_worker(launch: Launch) -> AsyncIterator[Worker]:
     outbox, requests = trio.open_memory_channel[bytes](math.inf)
     worker, ready = Worker(launch, outbox), trio.Event()
     outbox.send_nowait(marshal.dumps(SourceFileLoader(wire.__name__, wire.__file__).get_code(wire.__name__)))
+    # Its programs get the whole environment, but bubblewrap and Python must load no library of the repository's.
+    environment = trusted_environment(launch.environment, launch.folder)
     try:
         # In a session of its own, it survives whatever is aimed at ivralo's process group, and then cleans up.
         process = await trio.lowlevel.open_process(
-            command, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd="/", env=launch.environment, start_new_session=True
+            command, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd="/", env=environment, start_new_session=True
         )
     except OSError as error:
         raise CannotStart(f"{command[0]}: {error.strerror}") from None

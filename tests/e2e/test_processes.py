@@ -90,10 +90,10 @@ def test_the_end_of_ivralo_leaves_no_process(workspace, home, swarm, who, ending
     assert swarm.is_gone(within=0 if ending == "exit" else 10)
 
 
-def test_a_git_filter_that_hangs_ends_when_ivralo_is_killed(workspace, tmp_path, swarm):
-    swarm.plant(tmp_path)
+def test_a_git_filter_that_hangs_ends_when_ivralo_is_killed(workspace, swarm):
     commit(workspace, {".gitattributes": "README.md filter=slow\n"})
-    git(workspace, "config", "filter.slow.smudge", f"trap '' TERM; exec >{tmp_path}/alive; echo filter; exec sleep 300")
+    swarm.plant(workspace)
+    git(workspace, "config", "filter.slow.smudge", "trap '' TERM; exec >alive; echo filter; exec sleep 300")
     with serve({"Begin": [open_instance("Code", "code-engineer")]}):
         process = subprocess.Popen([sys.executable, "-c", ATTENDED], cwd=workspace, stdin=subprocess.DEVNULL)
         swarm.wait_until_started(["filter"])

@@ -20,7 +20,7 @@ def clock(monkeypatch):
 
 
 @pytest.fixture
-def view(tmp_path):
+def view(tmp_path, clock):
     view = View(print, tmp_path / "history", lambda: 79)
     view.begin("main", [])
     view.set_job("Working")
