@@ -2,10 +2,10 @@
 
 import json
 import re
-import time
 from collections.abc import Mapping
 from typing import Any
 
+from ivralo.runtime.backoff import retry_after
 from ivralo.runtime.models.messages import Json, ModelError, Overflow, Transient
 
 OVERFLOW = (
@@ -46,7 +46,7 @@ def failure(document: Any, status: int | None = None, headers: Mapping[str, str]
     codes = [str(code) for code in (details.get("error_code"), error.get("code"), error.get("type"))]
     status = status or _status_of(codes)
     said = words.rstrip(". \n") + (f" (HTTP {status})" if status else "")
-    wait = _retry_after(headers)
+    wait = retry_after(headers)
 
     if status != 429 and re.search(OVERFLOW, f"{codes} {words}", re.IGNORECASE):
         return Overflow(f"the request does not fit the model's window: {said}", _window(error, words))
@@ -85,17 +85,3 @@ def _window(error: Json, words: str) -> int | None:
     if type(size := error.get("n_ctx")) is int and size > 0:
         return size
     return int(found[1]) or None if (found := re.search(WINDOW, words)) else None
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in ("retry-after-ms", 0.001), ("retry-after", 1):
-        if re.fullmatch(r"\d{1,12}(\.\d+)?", value := headers.get(name, "").strip()):
-            return float(value) * unit
-    if not value:
-        return None
-    from email.utils import parsedate_to_datetime
-
-    try:
-        return max(0, parsedate_to_datetime(value).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None

@@ -1,17 +1,15 @@
-"""One pause for all the agents of a provider, so that they do not hammer a server that has asked for rest."""
+"""Retries a model's requests. All the agents of a provider share one pause, so that they do not hammer its server."""
 
-import math
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-import trio
-
+from ivralo.runtime.backoff import Pause, delay
 from ivralo.runtime.models.messages import ModelError, Transient
 
 T = TypeVar("T")
 
-PAUSES = (0.5, 1, 2, 4, 8, 16, 30)
-"""Seconds before each retry. Together they outlast a limit that is counted by the minute."""
+MOST_ATTEMPTS = 8
+"""The pauses between them outlast a limit that is counted by the minute."""
 LONGEST_PAUSE = 120
 
 
@@ -21,7 +19,7 @@ class Unreachable(Transient):
 
 class Backoff:
     def __init__(self) -> None:
-        self._until = -math.inf
+        self._pause = Pause()
         self._reason = ""
         self._reached = False
 
@@ -40,23 +38,21 @@ class Backoff:
                 # A server that has never answered is far more likely misnamed or off than restarting.
                 if not self._reached:
                     raise ModelError(str(error)) from None
-                self._pause(error, failures)
                 failures += 1
+                self._back_off(error, failures)
             else:
                 self._reached = True
                 return result
 
     async def wait(self, notify: Callable[[str, float], None]) -> None:
         """Wait out the pause, if there is one. An attempt that had to queue for its slot calls this again."""
-        while (seconds := self._until - trio.current_time()) > 0:
-            notify(self._reason, seconds)
-            await trio.sleep_until(self._until)
+        await self._pause.wait(lambda seconds: notify(self._reason, seconds))
 
-    def _pause(self, error: Transient, failures: int) -> None:
-        if failures == len(PAUSES):
-            raise ModelError(f"{error} (gave up after {failures + 1} attempts)") from None
-        seconds = error.retry_after or PAUSES[failures]
+    def _back_off(self, error: Transient, failures: int) -> None:
+        if failures == MOST_ATTEMPTS:
+            raise ModelError(f"{error} (gave up after {failures} attempts)") from None
+        seconds = error.retry_after or delay(failures)
         if seconds > LONGEST_PAUSE:
             raise ModelError(f"{error} (it asks for a wait of {seconds:,.0f} s: try again then)") from None
-        self._until = max(self._until, trio.current_time() + seconds)
+        self._pause.extend(seconds)
         self._reason = str(error)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import httpx2
 import trio
 
+from ivralo.runtime.backoff import Pause, delay
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.services.exchange import Answer, TooLarge, Unanswered, Unreached, exchange, quoting
 from ivralo.runtime.services.logins import Login
@@ -16,7 +17,6 @@ Parameters = Mapping[str, str | int | Sequence[str]]
 
 MOST_TRIES = 4
 MOST_WAIT = 60
-FIRST_PAUSE = 0.5
 
 
 class Rejected(Problem):
@@ -40,7 +40,7 @@ class Account:
         self._token: str | None = None
         self._renewing = trio.Lock()
         self._slots = trio.CapacityLimiter(self.at_once)
-        self._resume_at = 0.0
+        self._pause = Pause()
 
     async def new_token(self, secrets: dict[str, str]) -> str:
         raise NotImplementedError
@@ -104,7 +104,6 @@ class Account:
         token, renewed, tries = await self.token(), False, 0
         while True:
             tries += 1
-            backoff = FIRST_PAUSE * 2 ** (tries - 1)
             try:
                 answer = await self._once(request, token)
             except (Unanswered, TooLarge) as failure:
@@ -118,7 +117,7 @@ class Account:
                     raise self.needs_login(f"the {self.name} login has expired or was revoked")
                 token, renewed = await self.token(rejected=token), True
             elif (pause := self.pause_for(answer)) is not None:
-                self._resume_at = max(self._resume_at, trio.current_time() + (pause or backoff))
+                self._pause.extend(pause or delay(tries))
                 if tries >= MOST_TRIES:
                     raise self._limited()
             elif answer.status < 500:
@@ -128,13 +127,11 @@ class Account:
             elif tries >= MOST_TRIES:
                 return answer
             else:
-                await trio.sleep(backoff)
+                await trio.sleep(delay(tries))
 
     async def _once(self, request: httpx2.Request, token: str) -> Answer:
         async with self._slots:
-            if self._resume_at - trio.current_time() > MOST_WAIT:
-                raise self._limited()
-            await trio.sleep_until(self._resume_at)
+            await self._pause.wait(self._refuse_long_wait)
             request.headers["authorization"] = f"Bearer {token}"
             return await exchange(self._client, request, self.name)
 
@@ -144,15 +141,14 @@ class Account:
             raise Rejected(self.explain(answer), answer.status)
         return answer
 
+    def _refuse_long_wait(self, seconds: float) -> None:
+        if seconds > MOST_WAIT:
+            raise self._limited()
+
     def _limited(self) -> Problem:
-        minutes = max(1, round((self._resume_at - trio.current_time()) / 60))
+        minutes = max(1, round(self._pause.remaining / 60))
         return Problem(f"{self.name}'s rate limit is reached, and nothing was done. Try again in {minutes} min")
 
     def _unknown(self, cause: object) -> Problem:
         advice = "Do not send it again: look whether it arrived, and tell the user"
         return Problem(quoting(f"it is unknown whether {self.name} carried this out. {advice}", cause))
-
-
-def retry_after(answer: Answer) -> float | None:
-    seconds = answer.headers.get("retry-after", "")
-    return float(seconds) if seconds.isdecimal() else None

@@ -1,18 +1,17 @@
 """One HTTP exchange, bounded in size and time. It follows no redirect and retries nothing."""
 
 import codecs
-import functools
 import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 import trio
 from attrs import frozen
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.network import proxy_for, tls_context
 from ivralo.runtime.text import one_line
 
 MOST_BYTES = 10 << 20
@@ -20,8 +19,6 @@ MOST_SECONDS = 30
 _CONNECT_SECONDS = 10
 _NOT_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape")
 """Python's own codecs, which a server must not choose: the first takes quadratic time."""
-
-_tls_context = functools.cache(httpx2.create_ssl_context)
 
 
 class Unanswered(Problem):
@@ -92,11 +89,11 @@ def configured(text: str, key: str) -> httpx2.URL:
 @asynccontextmanager
 async def open_client(url: httpx2.URL) -> AsyncIterator[httpx2.AsyncClient]:
     """A client for the host of `url`. Of the environment it takes the proxy and the certificates, and no login."""
-    context = await trio.to_thread.run_sync(_tls_context)
+    context = await trio.to_thread.run_sync(tls_context)
     try:
         client = httpx2.AsyncClient(
             verify=context,
-            proxy=_proxy_for(url),
+            proxy=proxy_for(url.scheme, url.raw_host.decode(), url.port),
             trust_env=False,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             headers={"user-agent": "ivralo"},
@@ -157,11 +154,3 @@ def _cause(error: BaseException) -> BaseException:
     ):
         error = inner
     return error
-
-
-def _proxy_for(url: httpx2.URL) -> str | None:
-    if url.host in ("localhost", "::1") or url.host.startswith("127.") or proxy_bypass(url.netloc.decode()):
-        return None
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    return proxy if not proxy or "://" in proxy else f"http://{proxy}"

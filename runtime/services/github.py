@@ -9,8 +9,9 @@ from pathlib import Path
 
 import httpx2
 
+from ivralo.runtime.backoff import retry_after
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.services.account import MOST_WAIT, Account, Table, retry_after
+from ivralo.runtime.services.account import MOST_WAIT, Account, Table
 from ivralo.runtime.services.exchange import Answer, configured, exchange, open_client, quoting
 from ivralo.runtime.services.logins import Login
 
@@ -35,7 +36,7 @@ class GitHub(Account):
     def pause_for(self, answer: Answer) -> float | None:
         if answer.status not in (403, 429):
             return None
-        if (seconds := retry_after(answer)) is not None:
+        if (seconds := retry_after(answer.headers)) is not None:
             return seconds
         reset = answer.headers.get("x-ratelimit-reset", "")
         if answer.headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import httpx2
 
+from ivralo.runtime.backoff import retry_after
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.services.account import Account, Parameters, Table, retry_after
+from ivralo.runtime.services.account import Account, Parameters, Table
 from ivralo.runtime.services.exchange import Answer, configured, exchange, open_client, quoting
 from ivralo.runtime.services.logins import Login
 
@@ -38,7 +39,7 @@ class Google(Account):
 
     def pause_for(self, answer: Answer) -> float | None:
         if answer.status == 429 or (answer.status == 403 and b"ratelimitexceeded" in answer.body.lower()):
-            return retry_after(answer) or 0
+            return retry_after(answer.headers) or 0
         return None
 
     def explain(self, answer: Answer) -> str:

@@ -158,7 +158,7 @@ async def test_the_certificate_is_checked_against_the_name(workspace, home, reso
     configure(home, '[web]\nallow_hosts = ["docs.test", "other.test"]\n')
     pem, tls = certificate_for("docs.test", tmp_path / "site.pem"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem)
-    monkeypatch.setattr(exchange, "_tls_context", functools.partial(ssl.create_default_context, cafile=pem))
+    monkeypatch.setattr(exchange, "tls_context", functools.partial(ssl.create_default_context, cafile=pem))
     with Site({"/": "Hello"}, tls) as site:
         right = await one(workspace, "web_fetch", url=f"https://docs.test:{site.server_port}/")
         wrong = await one(workspace, "web_fetch", url=f"https://other.test:{site.server_port}/")

@@ -1,12 +1,12 @@
 """Where a model server is, and the key that goes to it."""
 
-import ipaddress
 import os
 from urllib.parse import SplitResult, quote, urlsplit
 
 from attrs import frozen
 
 from ivralo.runtime.errors import UsageProblem
+from ivralo.runtime.network import is_loopback
 
 
 @frozen
@@ -48,11 +48,7 @@ class Address:
 
     @property
     def loopback(self) -> bool:
-        try:
-            ip = ipaddress.ip_address(self.host)
-        except ValueError:
-            return self.host == "localhost" or self.host.endswith(".localhost")
-        return ip.is_loopback or ip.is_unspecified
+        return is_loopback(self.host)
 
     def target(self, route: str) -> str:
         """The path of `route` below this address. One pasted with the route already on it works too."""

@@ -1,12 +1,9 @@
 """A kept-alive connection to a model server: direct or through the user's proxy, plain or with TLS."""
 
-import os
 import ssl
-import sys
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from urllib.parse import unquote, urlsplit
 
 import trio
@@ -16,6 +13,7 @@ from ivralo.runtime.models.messages import ModelError
 from ivralo.runtime.models.retry import Unreachable
 from ivralo.runtime.models.transport.address import Address
 from ivralo.runtime.models.transport.http import Response, exchange
+from ivralo.runtime.network import proxy_for, tls_context
 
 CONNECT_SECONDS = 10
 KEPT_SECONDS = 50
@@ -114,33 +112,16 @@ async def _pass_proxy(link: Link, address: Address, credentials: dict[str, str])
 async def _secured(stream: trio.abc.Stream, address: Address) -> trio.abc.Stream:
     if not address.secure:
         return stream
-    secured = trio.SSLStream(stream, _tls_context(), server_hostname=address.host, https_compatible=True)
+    secured = trio.SSLStream(stream, tls_context(), server_hostname=address.host, https_compatible=True)
     await secured.do_handshake()
     return secured
 
 
-@cache
-def _tls_context() -> ssl.SSLContext:
-    # On Linux truststore finds the same file as OpenSSL does, but reads it anew for every connection.
-    found = sys.platform == "linux" and ssl.get_default_verify_paths().cafile
-    if found or os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
-        return ssl.create_default_context()
-    import truststore
-
-    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-
 def _proxy_for(address: Address) -> tuple[Address | None, dict[str, str]]:
-    if address.loopback:
-        return None, {}
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    url = proxies.get("https" if address.secure else "http") or proxies.get("all")
-    if not url or proxy_bypass(address.host_and_port):
+    if not (url := proxy_for("https" if address.secure else "http", address.host, address.port)):
         return None, {}
     try:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
+        parts = urlsplit(url)
         proxy = Address.of(parts)
     except ValueError:
         fix = f"set HTTPS_PROXY and HTTP_PROXY to one, or list {address.host} in NO_PROXY"

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 import trio
 
+from ivralo.runtime import network
 from ivralo.runtime.models.messages import ModelError, Transient
 from ivralo.runtime.models.retry import Unreachable
-from ivralo.runtime.models.transport import client
 from ivralo.runtime.resources import open_nursery
 from tests.support.dialects import ask, connect, delta, request, says
 from tests.support.wire import document, open_wire, receive, sse
@@ -99,9 +99,9 @@ def tls(tmp_path):
     subprocess.run([*command.split(), "-addext", names], cwd=tmp_path, check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
-    client._tls_context.cache_clear()
+    network.tls_context.cache_clear()
     yield context
-    client._tls_context.cache_clear()
+    network.tls_context.cache_clear()
 
 
 async def test_an_unknown_certificate_gets_no_request(tls):
