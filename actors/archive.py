@@ -13,7 +13,7 @@ from ivralo.actors import events
 from ivralo.actors.events import Event, RunStarted, TaskStarted
 from ivralo.actors.naming import encodable
 from ivralo.runtime.errors import Problem, UsageProblem
-from ivralo.runtime.models.messages import Assistant, Message, Result, User
+from ivralo.runtime.models import serialization
 from ivralo.runtime.store import locks
 from ivralo.runtime.store.database import Store
 from ivralo.runtime.text import one_line
@@ -24,10 +24,7 @@ E = TypeVar("E", bound=Event)
 MOST_CANDIDATES = 10
 
 _converter = cattrs.Converter(unstruct_collection_overrides={frozenset: sorted}, detailed_validation=False)
-_converter.register_structure_hook_func(
-    lambda kind: kind == Message,
-    lambda data, _: _converter.structure(data, Result if "call" in data else Assistant if "calls" in data else User),
-)
+serialization.configure(_converter)
 
 
 def to_json(value: object) -> Any:

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from ivralo.actors.agent import Agent
 from ivralo.actors.events import Compacted, Reported, TaskStarted
-from ivralo.actors.excerpts import SUMMED_UP, fair_share, transcript, within
+from ivralo.actors.excerpts import fair_share, transcript, within
 from ivralo.actors.report import fit_report
 from ivralo.actors.requests import send
 from ivralo.runtime.models.messages import Assistant, Message, Model, Overflow, Reply, Request, Result, User
@@ -20,6 +20,7 @@ SUMMARY = (
     "Summarise the conversation below for the agent who will carry on with it. Keep what was asked, what was found "
     "(with exact names, paths and numbers), what was done and what is left. Be brief."
 )
+_SUMMARY_HEADING = "[ivralo] Earlier steps were replaced by this summary:"
 _MOST_KEPT = 10_000
 """Tokens of one message, about the longest result. A window guessed from a huge request is far too large."""
 _LEAST_GUESSED = 4000
@@ -31,7 +32,7 @@ def window_used(agent: Agent, request: Request) -> int:
     usage = agent.record.usage
     if usage is None:
         return size(request)
-    return usage.input + usage.output + sum(map(message_size, request.messages[agent.record.measured :]))
+    return usage.total + sum(map(message_size, request.messages[agent.record.measured :]))
 
 
 def near_window(agent: Agent, request: Request, window: int | None) -> bool:
@@ -67,7 +68,7 @@ async def compact(agent: Agent, model: Model, request: Request, window: int | No
             reply = await summarise(agent, model, SUMMARY, earlier, window)
             # A model that gives no summary must not cost the agent all that it found.
             summary = within(reply.message.text.strip(), share) or transcript(earlier, share)
-            note = User("\n".join([SUMMED_UP, summary, *_open_handles(agent)]))
+            note = User("\n".join([_SUMMARY_HEADING, summary, *_open_handles(agent)]), summary=True)
             earlier, usage = (*(one for one in pinned if one not in latest), note), reply.usage
         if earlier + latest != messages:
             agent.emit(Compacted(agent.run, earlier + latest, usage))
@@ -107,7 +108,7 @@ def _room(agent: Agent, request: Request, window: int) -> int:
 def _last_step(messages: Sequence[Message]) -> tuple[int, int]:
     """Where the last reply with its results starts and ends. A reply with no call, or a summary, is an empty step."""
     end = len(messages)
-    while end and isinstance(last := messages[end - 1], User) and not last.text.startswith(SUMMED_UP):
+    while end and isinstance(last := messages[end - 1], User) and not last.summary:
         end -= 1
     if end and isinstance(messages[end - 1], Result):
         return max(index for index in range(end) if isinstance(messages[index], Assistant)), end

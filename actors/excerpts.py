@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 
-from ivralo.runtime.models.messages import Assistant, Message, Result
+from ivralo.runtime.models.messages import Assistant, Message, Result, User
 from ivralo.runtime.models.sizes import text_size
 from ivralo.runtime.text import clip
-
-SUMMED_UP = "[ivralo] Earlier steps were replaced by this summary:"
 
 
 def transcript(messages: Sequence[Message], room: int) -> str:
     parts = [_spoken(message) for message in messages]
     # An earlier summary is not cut like a result, or each compaction would lose a part of all before it.
-    whole = {part for part in parts if part.startswith(f"User: {SUMMED_UP}")}
+    whole = {_spoken(message) for message in messages if isinstance(message, User) and message.summary}
     sizes = [text_size(part) + 20 for part in parts if part not in whole]
     share = max(50, fair_share(sizes, room - sum(map(text_size, whole))) - 20)
     return within("\n\n".join(part if part in whole else within(part, share) for part in parts), room)
@@ -21,7 +19,8 @@ def transcript(messages: Sequence[Message], room: int) -> str:
 def _spoken(message: Message) -> str:
     if isinstance(message, Assistant):
         return "\n".join([f"Agent: {message.text}", *(f"Call: {one.name} {one.arguments}" for one in message.calls)])
-    return f"{'Result' if isinstance(message, Result) else 'User'}: {message.text}"
+    images = "".join(f"\n[{image.media_type}]" for image in message.images)
+    return f"{'Result' if isinstance(message, Result) else 'User'}: {message.text}{images}"
 
 
 def within(text: str, tokens: int, advice: str = "") -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ivralo.actors.agent import Agent
 from ivralo.actors.events import Retrying
-from ivralo.runtime.models.messages import Model, Reply, Request
+from ivralo.runtime.models.messages import Model, Reply, Request, Usage
 from ivralo.runtime.models.sizes import message_size, size
 
 
@@ -28,9 +28,8 @@ async def send(
             request = build()
             reply = await connection.complete(request, on_text)
         # A server that reports no usage is charged an estimate, so that the limit still ends a runaway.
-        usage = reply.usage
-        sent, written = (usage.input, usage.output) if usage else (size(request), message_size(reply.message))
-        agent.budget.tokens += max(0, sent - sent_before) + written
+        usage = reply.usage or Usage(size(request), message_size(reply.message))
+        agent.budget.tokens += usage.total - min(usage.input, sent_before)
         return reply
 
     def notify(reason: str, seconds: float) -> None:

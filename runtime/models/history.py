@@ -6,14 +6,16 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Result, User
+from attrs import evolve
+
+from ivralo.runtime.models.messages import Assistant, Call, Message, Result, User
 
 MAX_DEPTH = 64
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
 def repair(messages: Sequence[Message], model: str) -> list[Message]:
-    """The history with plain, unique call ids, arguments that parse, no blank message and only `model`'s payloads.
+    """The history with plain, unique call ids, arguments that parse, no blank message and only `model`'s reasoning.
 
     A message's repair never depends on later calls, so a growing history keeps its cached prefix.
     """
@@ -22,11 +24,12 @@ def repair(messages: Sequence[Message], model: str) -> list[Message]:
     renamed: dict[str, str] = {}
     for message in messages:
         if isinstance(message, Result):
-            repaired.append(Result(renamed.get(message.call, message.call), message.text, message.failed))
+            id = renamed.get(message.call, message.call)
+            repaired.append(message if id == message.call else evolve(message, call=id))
         elif isinstance(message, User):
             if repaired and isinstance(last := repaired[-1], User):  # Many chat templates insist that roles alternate.
-                repaired[-1] = User(f"{last.text}\n\n{message.text}")
-            elif message.text.strip():
+                repaired[-1] = _joined(last, message)
+            elif message.images or message.text.strip():
                 repaired.append(message)
         elif message.calls or message.text.strip():
             own = message.model == model
@@ -34,8 +37,32 @@ def repair(messages: Sequence[Message], model: str) -> list[Message]:
                 call.id: claim_id(call.id if _PLAIN_ID.fullmatch(call.id) else "", taken) for call in message.calls
             }
             calls = tuple(_repair_call(call, renamed[call.id], own) for call in message.calls)
-            repaired.append(Assistant(message.text, calls, message.model, message.payload if own else None))
+            private = (message.payload, message.layout) if own else ()
+            repaired.append(Assistant(message.text, calls, message.model, *private))
     return repaired
+
+
+def move_images_out_of_results(messages: Sequence[Message]) -> Iterator[Message]:
+    """For a protocol whose results hold only text: their images follow the last of them, in a user message."""
+    moved: User | None = None
+    for message in messages:
+        if isinstance(message, Result):
+            if message.images:
+                these = User(f"Images from the result of call {message.call}: {len(message.images)}", message.images)
+                moved, message = _joined(moved, these) if moved else these, evolve(message, images=())
+        elif moved:
+            if isinstance(message, User):
+                message = _joined(moved, message)
+            else:
+                yield moved
+            moved = None
+        yield message
+    if moved:
+        yield moved
+
+
+def _joined(first: User, second: User) -> User:
+    return User(f"{first.text}\n\n{second.text}", first.images + second.images)
 
 
 def _repair_call(call: Call, id: str, own: bool) -> Call:
@@ -76,12 +103,3 @@ def claim_id(wanted: str, taken: set[str]) -> str:
         wanted = f"call{number:05}"
     taken.add(wanted)
     return wanted
-
-
-def interleave(layout: Sequence[Json | None], calls: Sequence[Json]) -> Iterator[Json]:
-    """A reply's parts in the order that they came. Each None in `layout` is the place of the next call."""
-    remaining = iter(calls)
-    for part in layout:
-        if found := part or next(remaining, None):
-            yield found
-    yield from remaining

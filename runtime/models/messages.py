@@ -1,15 +1,50 @@
-"""What is said to a model and by it, in no provider's dialect."""
+"""What is said to a model and by it, in no provider's dialect.
+
+A message is a sequence of `parts`: text, images, reasoning and calls. Each protocol encodes them in its own form.
+"""
 
 import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
-from attrs import frozen
+from attrs import field, frozen
 
 from ivralo.runtime.errors import Problem
 
 Json = dict[str, Any]
+
+
+@frozen
+class Text:
+    text: str
+    payload: Json | None = None
+    """What the provider attached to it and wants back."""
+    type: Literal["text"] = field(default="text", kw_only=True, repr=False)
+
+
+@frozen
+class Image:
+    media_type: str
+    """Such as `image/png`."""
+    data: str = field(repr=False)
+    """The file's bytes in base64."""
+    type: Literal["image"] = field(default="image", kw_only=True, repr=False)
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}"
+
+
+@frozen
+class Reasoning:
+    text: str
+    """As much of the model's thinking as the provider shows, which may be nothing."""
+    protocol: str = ""
+    """The protocol that it came by. No other can send it back."""
+    payload: Json | None = None
+    """The rest of it in that protocol's form, such as a signature."""
+    type: Literal["reasoning"] = field(default="reasoning", kw_only=True, repr=False)
 
 
 @frozen
@@ -30,9 +65,21 @@ class Call:
         return arguments if isinstance(arguments, dict) else {}
 
 
+Slot = Text | Reasoning | None
+"""An entry in a reply's layout. None is the place of its next call."""
+
+
 @frozen
 class User:
     text: str
+    images: tuple[Image, ...] = ()
+    summary: bool = False
+    """It stands in for the messages that a compaction removed."""
+    role: Literal["user"] = field(default="user", kw_only=True, repr=False)
+
+    @property
+    def parts(self) -> list[Text | Image]:
+        return [*_text_part(self.text), *self.images]
 
 
 @frozen
@@ -40,8 +87,28 @@ class Assistant:
     text: str
     calls: tuple[Call, ...] = ()
     model: str = ""
-    """Who wrote it. Payloads, such as reasoning and signatures, go back to this model only."""
+    """Who wrote it. Its layout and all payloads go back to this model only."""
     payload: Json | None = None
+    """What the provider attached to the whole message and wants back."""
+    layout: tuple[Slot, ...] = ()
+    """Its reasoning, and the order in which the parts came. A reply of plain text and calls needs none."""
+    role: Literal["assistant"] = field(default="assistant", kw_only=True, repr=False)
+
+    @property
+    def parts(self) -> list[Text | Reasoning | Call]:
+        """Everything in it, in order. Where the layout disagrees with `text` or `calls`, these two win."""
+        layout = list(self.layout)
+        if _squeezed("".join(slot.text for slot in layout if isinstance(slot, Text))) != _squeezed(self.text):
+            layout = [slot for slot in layout if not isinstance(slot, Text)]
+            first_call = [*layout, None].index(None)
+            layout[first_call:first_call] = _text_part(self.text)
+        calls = iter(self.calls)
+        placed = [slot or next(calls, None) for slot in layout]
+        return [*filter(None, placed), *calls]
+
+    def reasoning(self, protocol: str | None = None) -> list[Reasoning]:
+        """Its reasoning: all of it, or that which came by this protocol."""
+        return [slot for slot in self.layout if isinstance(slot, Reasoning) and protocol in (None, slot.protocol)]
 
 
 @frozen
@@ -49,6 +116,22 @@ class Result:
     call: str
     text: str
     failed: bool = False
+    images: tuple[Image, ...] = ()
+    role: Literal["tool"] = field(default="tool", kw_only=True, repr=False)
+
+    @property
+    def parts(self) -> list[Text | Image]:
+        return [*_text_part(self.text), *self.images]
+
+
+def _text_part(text: str) -> list[Text]:
+    """Servers refuse a blank part."""
+    return [Text(text)] if text.strip() else []
+
+
+def _squeezed(text: str) -> str:
+    """Protocols join the pieces of a text with different spacing."""
+    return "".join(text.split())
 
 
 Message = User | Assistant | Result
@@ -72,9 +155,39 @@ class Request:
 
 @frozen
 class Usage:
-    input: int
+    """The tokens of one request, or of several added up."""
+
+    input: int = 0
     """The whole prompt, cached or not."""
-    output: int
+    output: int = 0
+    """All that the model wrote, reasoning included."""
+    cache_read: int = 0
+    """The part of `input` that came from the provider's cache."""
+    cache_write: int = 0
+    """The part of `input` that the provider charges for putting in its cache."""
+    reasoning: int = 0
+    """The part of `output` that was reasoning, where the provider says."""
+
+    @property
+    def plain(self) -> int:
+        """The part of `input` that was neither read from the cache nor written to it."""
+        return self.input - self.cache_read - self.cache_write
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output
+
+    def __add__(self, other: "Usage | None") -> "Usage":
+        """None, which is what a server that reports nothing gives, adds nothing."""
+        if other is None:
+            return self
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+            self.reasoning + other.reasoning,
+        )
 
 
 @frozen

@@ -5,6 +5,8 @@ import json
 from ivralo.runtime.models.messages import Assistant, Message, Request
 
 BYTES_PER_TOKEN = 3.5
+IMAGE_TOKENS = 1600
+"""About what providers charge for a screenshot."""
 
 
 def text_size(text: str) -> int:
@@ -13,8 +15,9 @@ def text_size(text: str) -> int:
 
 
 def message_size(message: Message) -> int:
-    calls = message.calls if isinstance(message, Assistant) else ()
-    return 8 + text_size(message.text) + sum(16 + text_size(call.arguments) for call in calls)
+    if isinstance(message, Assistant):
+        return 8 + text_size(message.text) + sum(16 + text_size(call.arguments) for call in message.calls)
+    return 8 + text_size(message.text) + IMAGE_TOKENS * len(message.images)
 
 
 def size(request: Request) -> int:

@@ -8,6 +8,7 @@ import json
 import sys
 
 import atheris
+import attrs
 
 with atheris.instrument_imports(include=["ivralo"]):
     from ivralo.runtime.models import providers
@@ -95,8 +96,8 @@ def test_one(data):
         return
     message = reply.message
     assert len({call.id for call in message.calls} - {""}) == len(message.calls)
-    stored = [message.text, message.payload, *([c.id, c.name, c.arguments, c.payload] for c in message.calls)]
-    json.dumps(stored, ensure_ascii=False, allow_nan=False).encode()
+    json.dumps(attrs.asdict(message), ensure_ascii=False, allow_nan=False).encode()
+    assert reply.usage is None or reply.usage.plain >= 0
     history = [User("q"), message, *(Result(call.id, "r") for call in message.calls), User("q")]
     for model in MODELS:
         json.dumps(model.body(request(*repair(history, model.name))), allow_nan=False)

@@ -157,4 +157,4 @@ def left_to_do(tools: Sequence[ToolSpec]) -> list[ToolSpec]:
 
 
 def _is_task(message: Message) -> TypeGuard[User]:
-    return isinstance(message, User) and not message.text.startswith(OWN_WORDS)
+    return isinstance(message, User) and not message.summary and not message.text.startswith(OWN_WORDS)

@@ -4,16 +4,19 @@ import json
 from collections import defaultdict
 from itertools import groupby
 
-from ivralo.runtime.models.history import interleave
 from ivralo.runtime.models.messages import (
     Assistant,
+    Call,
+    Image,
     Json,
     Message,
     ModelError,
+    Reasoning,
     Request,
     Result,
+    Slot,
+    Text,
     Usage,
-    User,
 )
 from ivralo.runtime.models.transport.assembly import Assembler, Draft, json_text, string, token_count
 from ivralo.runtime.models.transport.streaming import StreamingModel
@@ -21,7 +24,7 @@ from ivralo.runtime.models.transport.streaming import StreamingModel
 MAX_OUTPUT = 32_000
 """The API insists on a limit. This is the highest that all current models take."""
 CACHED = {"cache_control": {"type": "ephemeral"}}
-INPUTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+PROTOCOL = "anthropic"
 
 
 class AnthropicAssembler(Assembler):
@@ -72,21 +75,28 @@ class AnthropicAssembler(Assembler):
         """The counts are running totals, and a later event may leave some out."""
         if usage:
             self._counts |= {name: tokens for name, value in usage.items() if (tokens := token_count(value))}
-            self.usage = Usage(sum(self._counts.get(name, 0) for name in INPUTS), self._counts.get("output_tokens", 0))
+            if thinking := token_count(usage, "output_tokens_details", "thinking_tokens"):
+                self._counts["thinking_tokens"] = thinking
+            count = defaultdict(int, self._counts)
+            read, written = count["cache_read_input_tokens"], count["cache_creation_input_tokens"]
+            prompt = count["input_tokens"] + read + written
+            self.usage = Usage(prompt, count["output_tokens"], read, written, count["thinking_tokens"])
 
-    def payload(self) -> Json | None:
-        layout: list[Json | None] = []
+    def layout(self) -> list[Slot]:
+        layout: list[Slot] = []
         for block, pieces in self._blocks.values():
             match block["type"]:
                 case "tool_use":
                     layout.append(None)
-                case "text":
-                    layout += _text("".join(pieces["text"]))
+                case "text" if (text := "".join(pieces["text"])).strip():
+                    layout.append(Text(text))
                 case "thinking" if pieces["signature"] or not self.cut:
-                    layout.append(block | {field: "".join(pieces[field]) for field in ("thinking", "signature")})
+                    rest = {field: value for field, value in block.items() if field != "thinking"}
+                    signed = rest | {"signature": "".join(pieces["signature"])}
+                    layout.append(Reasoning("".join(pieces["thinking"]), PROTOCOL, signed))
                 case "redacted_thinking":
-                    layout.append(block)
-        return {"blocks": layout} if any(block and block["type"] != "text" for block in layout) else None
+                    layout.append(Reasoning("", PROTOCOL, block))
+        return layout if any(isinstance(slot, Reasoning) for slot in layout) else []
 
 
 class AnthropicModel(StreamingModel):
@@ -109,8 +119,8 @@ class AnthropicModel(StreamingModel):
             turn["content"][-1] |= CACHED
         limit = min(MAX_OUTPUT, self.window // 4) if self.window else MAX_OUTPUT
         body = {"model": self.wire_name, "max_tokens": limit, "messages": turns, "stream": True}
-        if system := _text(request.system):
-            body["system"] = [system[0] | CACHED]
+        if request.system.strip():
+            body["system"] = [{"type": "text", "text": request.system} | CACHED]
         if request.tools:
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -122,22 +132,21 @@ class AnthropicModel(StreamingModel):
 
 
 def _blocks(message: Message) -> list[Json]:
-    match message:
-        case User():
-            return _text(message.text)
-        case Result():
-            content = message.text if message.text.strip() else "(no output)"
-            return [
-                {"type": "tool_result", "tool_use_id": message.call, "content": content, "is_error": message.failed}
-            ]
-        case Assistant():
-            calls = [
-                {"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)}
-                for call in message.calls
-            ]
-            return list(interleave((message.payload or {}).get("blocks") or _text(message.text), calls))
+    blocks = [block for part in message.parts if (block := _block(part))]
+    if not isinstance(message, Result):
+        return blocks
+    content = blocks if message.images else message.text if blocks else "(no output)"
+    return [{"type": "tool_result", "tool_use_id": message.call, "content": content, "is_error": message.failed}]
 
 
-def _text(text: str) -> list[Json]:
-    """A blank block is refused."""
-    return [{"type": "text", "text": text}] if text.strip() else []
+def _block(part: Text | Image | Reasoning | Call) -> Json | None:
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text}
+        case Image():
+            return {"type": "image", "source": {"type": "base64", "media_type": part.media_type, "data": part.data}}
+        case Call():
+            return {"type": "tool_use", "id": part.id, "name": part.name, "input": json.loads(part.arguments)}
+        case Reasoning(payload=dict(block)) if part.protocol == PROTOCOL:
+            return block | {"thinking": part.text} if block["type"] == "thinking" else block
+    return None

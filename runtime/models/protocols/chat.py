@@ -1,15 +1,19 @@
 """Chat Completions, as the many servers that call themselves OpenAI-compatible really speak it."""
 
+from ivralo.runtime.models.history import move_images_out_of_results
 from ivralo.runtime.models.messages import (
     Assistant,
+    Image,
     Json,
     Message,
+    Reasoning,
     Request,
     Result,
+    Text,
     ToolSpec,
     User,
 )
-from ivralo.runtime.models.protocols.chat_stream import ChatAssembler
+from ivralo.runtime.models.protocols.chat_stream import PROTOCOL, ChatAssembler
 from ivralo.runtime.models.transport.address import Address
 from ivralo.runtime.models.transport.streaming import StreamingModel
 
@@ -36,7 +40,7 @@ class ChatModel(StreamingModel):
     def body(self, request: Request) -> Json:
         """No output limit is sent: servers disagree on its name, and some charge it to the window."""
         messages = [{"role": "system", "content": request.system}] if request.system else []
-        messages += map(self._message, request.messages)
+        messages += map(self._message, move_images_out_of_results(request.messages))
         body = {
             "model": self.wire_name,
             "messages": messages,
@@ -52,7 +56,8 @@ class ChatModel(StreamingModel):
     def _message(self, message: Message) -> Json:
         match message:
             case User():
-                return {"role": "user", "content": message.text}
+                content = [*map(_part, message.parts)] if message.images else message.text
+                return {"role": "user", "content": content}
             case Result():
                 return {"role": "tool", "tool_call_id": message.call, "content": message.text}
             case Assistant():
@@ -64,7 +69,21 @@ class ChatModel(StreamingModel):
                 if calls and self.address.host.endswith(".googleapis.com"):
                     calls[0] = UNSIGNED | calls[0]
                 said = {"role": "assistant", "content": message.text, **(message.payload or {})}
+                for reasoning in message.reasoning(PROTOCOL):
+                    said |= _reasoning_field(reasoning)
                 return said | {"tool_calls": calls} if calls else said
+
+
+def _part(part: Text | Image) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    return {"type": "image_url", "image_url": {"url": part.url}}
+
+
+def _reasoning_field(reasoning: Reasoning) -> Json:
+    """It goes back in the field that it came in."""
+    payload = reasoning.payload or {}
+    return {payload["field"]: reasoning.text} if "field" in payload else {"reasoning_details": payload["details"]}
 
 
 def function_tool(tool: ToolSpec) -> Json:

@@ -5,8 +5,18 @@ from typing import Any
 
 from ivralo.runtime.models.failures import failure
 from ivralo.runtime.models.history import canonical
-from ivralo.runtime.models.messages import Json, ModelError, Reply, Transient, Usage
+from ivralo.runtime.models.messages import Json, ModelError, Reasoning, Reply, Transient, Usage
 from ivralo.runtime.models.transport.assembly import Assembler, Draft, json_text, string, token_count
+
+PROTOCOL = "chat"
+# Each has the standard place first. The others are DeepSeek's, Moonshot's, and those of gateways to Claude.
+_CACHE_READ = (
+    ("prompt_tokens_details", "cached_tokens"),
+    ("prompt_cache_hit_tokens",),
+    ("cached_tokens",),
+    ("cache_read_input_tokens",),
+)
+_CACHE_WRITE = (("prompt_tokens_details", "cache_write_tokens"), ("cache_creation_input_tokens",))
 
 
 class ChatAssembler(Assembler):
@@ -33,7 +43,7 @@ class ChatAssembler(Assembler):
             if reason := choice.get("finish_reason"):
                 self._take_ending(reason, choice)
         if usage:
-            self.usage = Usage(token_count(usage.get("prompt_tokens")), token_count(usage.get("completion_tokens")))
+            self.usage = _usage(usage)
 
     def _take_ending(self, reason: str, choice: Json) -> None:
         if reason in ("error", "insufficient_system_resource", "abort"):
@@ -83,20 +93,34 @@ class ChatAssembler(Assembler):
                 self._by_id[id] = found, index
         return found
 
-    def payload(self) -> Json | None:
+    def layout(self) -> list[Reasoning]:
         # Some hosts fill both fields with the same text. An empty one still goes back: DeepSeek wants the key.
-        texts = {field: "".join(pieces) for field, pieces in self._reasoning.items()}
-        payload: Json = dict([max(texts.items(), key=lambda item: len(item[1]))]) if texts else {}
-        if self._details:
-            payload["reasoning_details"] = _merge_details(self._details)
-        if self._signature:
-            payload["extra_content"] = self._signature
-        return payload or None
+        texts = [Reasoning("".join(pieces), PROTOCOL, {"field": field}) for field, pieces in self._reasoning.items()]
+        layout = [max(texts, key=lambda reasoning: len(reasoning.text))] if texts else []
+        if self._details:  # They repeat that text, with its signatures.
+            layout.append(Reasoning("", PROTOCOL, {"details": _merge_details(self._details)}))
+        return layout
+
+    def payload(self) -> Json | None:
+        return {"extra_content": self._signature} if self._signature else None
 
     def finish(self) -> Reply:
         if self._signature and self.drafts and not self.drafts[0].payload:
             self.drafts[0].payload, self._signature = {"extra_content": self._signature}, None
         return super().finish()
+
+
+def _usage(usage: Json) -> Usage:
+    prompt, completion = token_count(usage, "prompt_tokens"), token_count(usage, "completion_tokens")
+    # Gemini and xAI count reasoning in the total, and leave it out of the completion.
+    uncounted = max(0, token_count(usage, "total_tokens") - prompt - completion) if prompt else 0
+    return Usage(
+        prompt,
+        completion + uncounted,
+        max(token_count(usage, *path) for path in _CACHE_READ),
+        max(token_count(usage, *path) for path in _CACHE_WRITE),
+        token_count(usage, "completion_tokens_details", "reasoning_tokens") or uncounted,
+    )
 
 
 def _is_closed(draft: Draft) -> bool:

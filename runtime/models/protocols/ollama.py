@@ -12,6 +12,7 @@ from ivralo.runtime.models.messages import (
     Json,
     Message,
     ModelError,
+    Reasoning,
     Request,
     Result,
     Usage,
@@ -22,6 +23,7 @@ from ivralo.runtime.models.transport.assembly import Assembler, Draft, json_text
 from ivralo.runtime.models.transport.client import Client
 from ivralo.runtime.models.transport.streaming import StreamingModel
 
+PROTOCOL = "ollama"
 OLDEST = (0, 12, 6)
 """Earlier versions ignore `truncate`."""
 
@@ -68,10 +70,11 @@ class OllamaAssembler(Assembler):
             self.whole = self.done = True
             self.cut = event.get("done_reason") == "length"
             if "eval_count" in event:
-                self.usage = Usage(token_count(event.get("prompt_eval_count")), token_count(event["eval_count"]))
+                counts = ("prompt_eval_count", "eval_count", "prompt_eval_cached_count")
+                self.usage = Usage(*(token_count(event, name) for name in counts))
 
-    def payload(self) -> Json | None:
-        return {"thinking": "".join(self._thinking)} if self._thinking else None
+    def layout(self) -> list[Reasoning]:
+        return [Reasoning("".join(self._thinking), PROTOCOL)] if self._thinking else []
 
 
 class OllamaModel(StreamingModel):
@@ -99,15 +102,22 @@ def _messages(messages: Sequence[Message]) -> Iterator[Json]:
     for message in messages:
         match message:
             case User():
-                yield {"role": "user", "content": message.text}
+                yield {"role": "user", **_content(message)}
             case Result():
                 name = names.get(message.call, "")
-                yield {"role": "tool", "tool_call_id": message.call, "tool_name": name, "content": message.text}
+                yield {"role": "tool", "tool_call_id": message.call, "tool_name": name, **_content(message)}
             case Assistant():
                 names = {call.id: call.name for call in message.calls}
                 calls = [
                     {"id": call.id, "function": {"name": call.name, "arguments": json.loads(call.arguments)}}
                     for call in message.calls
                 ]
-                said = {"role": "assistant", "content": message.text, **(message.payload or {})}
+                said = {"role": "assistant", "content": message.text}
+                if reasoning := message.reasoning(PROTOCOL):
+                    said["thinking"] = "".join(part.text for part in reasoning)
                 yield said | {"tool_calls": calls} if calls else said
+
+
+def _content(message: User | Result) -> Json:
+    images = {"images": [image.data for image in message.images]} if message.images else {}
+    return {"content": message.text, **images}

@@ -1,25 +1,30 @@
 """OpenAI's Responses API, used statelessly: nothing is stored there, and reasoning travels encrypted in the history."""
 
 from ivralo.runtime.models.failures import failure
-from ivralo.runtime.models.history import interleave
 from ivralo.runtime.models.messages import (
     Assistant,
+    Call,
     Json,
     Message,
     ModelError,
+    Reasoning,
     Request,
     Result,
+    Slot,
+    Text,
     Usage,
     User,
 )
 from ivralo.runtime.models.transport.assembly import Assembler, Draft, json_text, string, token_count
 from ivralo.runtime.models.transport.streaming import StreamingModel
 
+PROTOCOL = "responses"
+
 
 class ResponsesAssembler(Assembler):
     def __init__(self, model: str) -> None:
         super().__init__(model)
-        self._layout: list[Json | None] = []
+        self._layout: list[Slot] = []
         self._settled = 0
         """How many pieces of the text belong to items that are done."""
         self._items = 0
@@ -48,19 +53,15 @@ class ResponsesAssembler(Assembler):
                 self._layout.append(None)
                 self.cut |= item.get("status") == "incomplete"
             case "reasoning" if item.get("encrypted_content"):
-                self._layout.append(
-                    {
-                        "type": "reasoning",
-                        "summary": item.get("summary") or [],
-                        "encrypted_content": item["encrypted_content"],
-                    }
-                )
+                summary = item.get("summary") or []
+                kept = {"type": "reasoning", "summary": summary, "encrypted_content": item["encrypted_content"]}
+                self._layout.append(Reasoning("\n\n".join(string(one.get("text")) for one in summary), PROTOCOL, kept))
             case "message":
                 text = "".join(string(part.get("text") or part.get("refusal")) for part in item.get("content") or ())
                 if text and self._settled == len(self.text):
                     self.text.append(f"\n\n{text}" if self._settled else text)
                 if text := text or "".join(self.text[self._settled :]):
-                    self._layout.append(_said(text) | ({"phase": item["phase"]} if item.get("phase") else {}))
+                    self._layout.append(Text(text, {"phase": item["phase"]} if item.get("phase") else None))
                 self._settled = len(self.text)
 
     def _take_ending(self, response: Json, incomplete: bool) -> None:
@@ -70,14 +71,19 @@ class ResponsesAssembler(Assembler):
             for item in response.get("output") or ():
                 self._take_item(item)
         if usage := response.get("usage"):
-            self.usage = Usage(token_count(usage.get("input_tokens")), token_count(usage.get("output_tokens")))
+            self.usage = Usage(
+                token_count(usage, "input_tokens"),
+                token_count(usage, "output_tokens"),
+                token_count(usage, "input_tokens_details", "cached_tokens"),
+                token_count(usage, "input_tokens_details", "cache_write_tokens"),
+                token_count(usage, "output_tokens_details", "reasoning_tokens"),
+            )
         self.cut |= incomplete or response.get("status") == "incomplete"
         self.whole = self.done = True
 
-    def payload(self) -> Json | None:
+    def layout(self) -> list[Slot]:
         """A cut reply keeps no reasoning, as an item of it that has lost what followed is refused."""
-        needed = any(item and ("encrypted_content" in item or "phase" in item) for item in self._layout)
-        return {"items": self._layout} if needed and not self.cut else None
+        return self._layout if any(slot and slot.payload for slot in self._layout) and not self.cut else []
 
 
 class ResponsesModel(StreamingModel):
@@ -113,20 +119,33 @@ class ResponsesModel(StreamingModel):
 def _items(message: Message) -> list[Json]:
     match message:
         case User():
-            return [{"role": "user", "content": message.text}]
+            return [{"role": "user", "content": _content(message)}]
         case Result():
-            return [{"type": "function_call_output", "call_id": message.call, "output": message.text}]
+            return [{"type": "function_call_output", "call_id": message.call, "output": _content(message)}]
         case Assistant():
-            calls = [
-                {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
-                for call in message.calls
-            ]
-            layout = (message.payload or {}).get("items") or ([_said(message.text)] if message.text else [])
-            items = list(interleave(layout, calls))
+            items = [item for part in message.parts if (item := _item(part))]
             while items and items[-1]["type"] == "reasoning":
                 items.pop()
             return items
 
 
-def _said(text: str) -> Json:
-    return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+def _content(message: User | Result) -> str | list[Json]:
+    if not message.images:
+        return message.text
+    return [
+        {"type": "input_text", "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "input_image", "image_url": part.url, "detail": "auto"}
+        for part in message.parts
+    ]
+
+
+def _item(part: Text | Reasoning | Call) -> Json | None:
+    match part:
+        case Text():
+            content = [{"type": "output_text", "text": part.text}]
+            return {"type": "message", "role": "assistant", "content": content, **(part.payload or {})}
+        case Call():
+            return {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
+        case Reasoning():
+            return part.payload if part.protocol == PROTOCOL else None

@@ -6,11 +6,11 @@ from codecs import BOM_UTF8
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from ivralo.runtime.models.failures import failure
 from ivralo.runtime.models.history import canonical, claim_id, portable, well_formed
-from ivralo.runtime.models.messages import Assistant, Call, Json, ModelError, Reply, Transient, Usage
+from ivralo.runtime.models.messages import Assistant, Call, Json, ModelError, Reply, Slot, Transient, Usage
 
 MAX_EVENT = 16 * 2**20
 MAX_STREAM = 256 * 2**20
@@ -54,9 +54,13 @@ class Assembler(ABC):
     def take(self, event: Json) -> None:
         """Note one event. It may assume the event's shape: a wrong one is reported as the server's fault."""
 
-    @abstractmethod
+    def layout(self) -> Sequence[Slot]:
+        """The reply's reasoning, and the order of its parts where the model must get them back in that order."""
+        return ()
+
     def payload(self) -> Json | None:
-        """What must go back to this model along with the reply."""
+        """What else must go back to this model along with the reply."""
+        return None
 
     def feed(self, data: bytes) -> str:
         """Take the next bytes, split anywhere, or none at the end. Returns the text that they add to the answer."""
@@ -128,14 +132,18 @@ class Assembler(ABC):
             calls = _calls(
                 [d for d in self.drafts[:-1] if canonical("".join(d.arguments))] if self.cut else self.drafts
             )
-            message = Assistant(well_formed("".join(self.text)), calls, self.model, portable(self.payload()))
+            layout = tuple(
+                slot and evolve(slot, text=well_formed(slot.text), payload=portable(slot.payload))
+                for slot in self.layout()
+            )
+            message = Assistant(well_formed("".join(self.text)), calls, self.model, portable(self.payload()), layout)
         except _MISSHAPEN as error:
             raise _misshapen(error) from None
         if not (calls or message.text.strip() or self.cut or self.may_be_empty):
             fix = "If the conversation has outgrown its window, set context_window; otherwise ask again"
             raise ModelError(f"the reply was empty. {fix}")
         # Some proxies count nothing and say zero, which would let a runaway pass every limit.
-        return Reply(message, None if self.usage == Usage(0, 0) else self.usage, self.cut)
+        return Reply(message, _consistent(self.usage) if self.usage and self.usage.total else None, self.cut)
 
 
 def _decode(data: bytes) -> Any:
@@ -161,6 +169,13 @@ def _calls(drafts: Sequence[Draft]) -> tuple[Call, ...]:
     )
 
 
+def _consistent(usage: Usage) -> Usage:
+    """The usage with no part larger than its whole, so that no cost worked out from it is negative."""
+    read = min(usage.cache_read, usage.input)
+    written = min(usage.cache_write, usage.input - read)
+    return Usage(usage.input, usage.output, read, written, min(usage.reasoning, usage.output))
+
+
 def _misshapen(error: Exception) -> ModelError:
     return ModelError(f"the reply is not in this provider's format ({error!r}). Check the provider and base_url")
 
@@ -177,6 +192,8 @@ def json_text(value: Any) -> str:
     return string(value) if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def token_count(value: Any) -> int:
-    """A number of tokens. Nonsense counts as none, as it must neither lose the reply nor refund the budget."""
+def token_count(value: Any, *path: str) -> int:
+    """The tokens at `path`. Nonsense counts as none, as it must neither lose the reply nor refund the budget."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else 0

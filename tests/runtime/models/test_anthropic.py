@@ -14,7 +14,7 @@ async def test_usage_is_a_running_total_that_counts_the_cache():
     start = {"type": "message_start", "message": {"usage": usage}}
     events = start, {"type": "ping"}, {"type": "novelty"}, *block(0, CALL), *stop("tool_use", output_tokens=9)
     reply, got = await ask("anthropic:m", sse(*events))
-    assert (reply.usage, calls_of(reply)) == (Usage(321, 9), [("read_file", "{}")])
+    assert (reply.usage, calls_of(reply)) == (Usage(321, 9, 300, 20), [("read_file", "{}")])
     assert (got.line, got.headers["x-api-key"]) == ("POST /v1/messages HTTP/1.1", KEY)
     assert got.body.keys() == {"model", "max_tokens", "messages", "stream", "system", "tools"}
 

@@ -34,7 +34,7 @@ async def test_items_that_come_only_at_the_end():
 
 async def test_an_incomplete_reply_keeps_only_its_text():
     reply, _ = await ask("openai:m", sse(item(**THOUGHT), TEXT, item(**CALL), ending("incomplete")))
-    assert (reply.cut, reply.message.text, calls_of(reply), reply.message.payload) == (True, "Looking.", [], None)
+    assert (reply.cut, reply.message.text, calls_of(reply), reply.message.layout) == (True, "Looking.", [], ())
 
 
 @pytest.mark.parametrize(
