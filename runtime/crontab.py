@@ -3,8 +3,10 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.programs import trusted_environment
 
 
 def is_installed(mark: str) -> bool:
@@ -42,8 +44,9 @@ def _read() -> list[bytes]:
 
 
 def _crontab(argument: str, text: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    environment = trusted_environment(os.environ, Path.cwd()) | {"LC_ALL": "C"}
     try:
-        return subprocess.run(["crontab", argument], input=text, capture_output=True, env=os.environ | {"LC_ALL": "C"})
+        return subprocess.run(["crontab", argument], input=text, capture_output=True, env=environment)
     except FileNotFoundError:
         raise Problem(
             "there is no crontab command: install cron, or have another timer run `ivralo schedule run-due` each minute"

@@ -10,7 +10,6 @@ from attrs import frozen
 
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
 from ivralo.actors.tools.places import Pinning
-from ivralo.runtime.checkout.secrets import has_secret_name, is_tracked
 from ivralo.runtime.errors import Refusal
 
 if TYPE_CHECKING:
@@ -33,9 +32,14 @@ class GitInspect(Pinning, Tool):
         return " ".join(filter(None, (self.view, self.ref, self.path)))
 
     async def intent(self, agent: Agent) -> Intent:
-        # An old commit or a stash may hold a secrets file that is untracked now, or gone.
+        from ivralo.runtime.checkout.git_directory import foreign_place
+        from ivralo.runtime.checkout.history import History
+
         place = self._place(agent)
-        if has_secret_name(place) and not place.is_dir() and not await is_tracked(agent.checkout, place):
+        if foreign := await foreign_place(agent.checkout.workspace):
+            return Intent(private=f"this repository's .git leads to {foreign}, which is outside the checkout")
+        # An old commit or a stash may hold a secrets file that is untracked now, or gone.
+        if await History(agent.checkout, (), agent.room).is_secret(place, self._parts()[0]):
             return Intent(private=f"{agent.checkout.name(place)} is an untracked secrets file")
         return Intent()
 

@@ -40,6 +40,13 @@ class ReadLog(Pinning, Tool):
         return " ".join(filter(None, (self.source, self.pattern, *times)))
 
     async def intent(self, agent: Agent) -> Intent:
+        from ivralo.runtime.checkout.log_sources import uses_workspace
+
+        named = agent.world.settings.logs.get(self.source)
+        if named and named.command and uses_workspace(named.command, agent.checkout.workspace):
+            return Intent(
+                private=f"this log's command may run programs of the workspace's, unconfined: {named.command}"
+            )
         if (place := self._place(agent)) is None or place in _named_paths(agent):
             return Intent()
         if _in_log_folder(agent, place) and not await is_secret(agent.checkout, place):

@@ -1,5 +1,6 @@
 """Our own calls of the git command. They run no hook, pager or prompt, fetch nothing, and take every path literally."""
 
+import math
 import os
 import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -39,6 +40,7 @@ _INERT = (
     *("show-ref", "version"),
 )
 _ERROR_BYTES = 8192
+_READING_SECONDS = 120
 _END_GROUP = 'read -r _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"'
 
 
@@ -76,9 +78,8 @@ class Git:
     index: Path | None = None
     origin: Path | None = None
     """For a coder's worktree, the user's own folder."""
-
     reading: bool = False
-    """Where filters cannot be confined, they are skipped. Otherwise a call that needs one is then refused."""
+    """A call has a time limit, and skips filters that cannot be confined. Otherwise one that needs them is refused."""
     filters: bool = True
     """False skips them everywhere."""
 
@@ -95,9 +96,21 @@ class Git:
         Raises `GitError` on failure if `check`. Cancelling ends git and whatever it started. Filters and merge
         drivers run confined. Never use `add` or `submodule`: they obey the settings of each submodule.
         """
+        with trio.move_on_after(_READING_SECONDS if self.reading else math.inf):
+            return await self._run(arguments, stdin, check, limit, env or {})
+        raise Problem(f"git {arguments[0]} was stopped after {_READING_SECONDS} s: see whether it hangs in your shell")
+
+    async def skips_filters(self) -> bool:
+        """Whether there are filters, and a read goes without them because they cannot be confined."""
+        has_filters = any(driver.kind == "filter" for driver in await self.list_drivers())
+        return has_filters and not await drivers.bubblewrap(self.origin or self.folder)
+
+    async def _run(
+        self, arguments: Sequence[str | Path], stdin: bytes, check: bool, limit: int | None, env: Mapping[str, str]
+    ) -> Output:
         data, error, cut = bytearray(), bytearray(), False
         guard = drivers.Guard() if _starts_nothing(arguments) else await self._guard()
-        environment = {**self._environment(), **guard.variables, **(env or {})}
+        environment = {**self._environment(), **guard.variables, **env}
         command = ("git", *_OPTIONS, *guard.options, *arguments)
         async with open_program(command, self.folder, environment, stdin, error) as process:
             assert process.stdout

@@ -1,16 +1,19 @@
 """Views of a repository, limited to the checkout's folder.
 
-They use the git command, which a stop can end and whose output can be cut, in any kind of repository.
+They use the git command, which a stop can end and whose output can be cut, in any kind of repository. A filter may
+print any file that it can read, so it only helps to tell which files changed: their text is shown as it is on disk.
 """
 
+import os
 import re
-from pathlib import PurePath
+from contextlib import suppress
+from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ivralo.runtime.checkout.checkout import Checkout
-from ivralo.runtime.checkout.git import GitError
-from ivralo.runtime.checkout.secrets import has_secret_name, is_tracked
+from ivralo.runtime.checkout.git import Git, GitError, Output
+from ivralo.runtime.checkout.secrets import holds_secret, is_secret, is_tracked, looks_secret
 from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, cut, excerpt, fitting
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import count
@@ -21,9 +24,16 @@ _PATCH = (
 )
 _DATE = "--date=format-local:%Y-%m-%d %H:%M"
 _MOST_COMMITS = 30
+_MOST_FILES = 1000
 _PATCH_ROOM = 4000
+_UNFILTERED = "[Git's filters cannot be confined here and were skipped, so a file that has one may only seem changed.]"
+_STRAY_NAME = re.compile(rb"(?i)(^|\0)/|(^|[/\0])(\.\.|\.git)[/\0]")
 _FILE_HEADER = re.compile(r'diff --git "?a/(.*?)"? "?b/(.*?)"?$', re.MULTILINE)
 _PLAIN_HEADER = re.compile(r"^\n?diff --git .*\n(?:new file mode .*\n)?index .*\n--- .*\n\+\+\+ b/(.*?)\t?$", re.M)
+
+
+class NotDownloaded(Problem):
+    """A partial clone lacks the objects."""
 
 
 @frozen
@@ -34,34 +44,49 @@ class History:
     room: int
 
     async def status(self) -> Shown:
+        await self._check_index()
         arguments = ("--short", "--branch", "--ignore-submodules=dirty", "--untracked-files=normal")
-        branch, *changes = (await self._text("status", *arguments, "--", *self.paths, limit=4 << 20)).splitlines()
-        text = "\n".join([f"Branch: {branch.removeprefix('## ')}", *(changes or ["No uncommitted changes."])])
+        listed = await self._run("status", *arguments, "--", *self.paths, limit=4 << 20, filters=True)
+        branch, *changes = listed.data.decode(errors="replace").splitlines()
+        notes = await self._filter_notes() if changes else []
+        text = "\n".join([f"Branch: {branch.removeprefix('## ')}", *notes, *(changes or ["No uncommitted changes."])])
         return Shown(self._cut(text), count(len(changes), "change") if changes else "clean")
 
     async def diff(self, ref: str) -> Shown:
         revisions = await self._revisions(ref)
-        is_range = ".." in revisions
+        if ".." in revisions:
+            patch = await self._patch("diff", "--stat", revisions)
+            return Shown(self._cut(patch or "No differences."), _files_changed(patch))
+        await self._check_index()
         # Unlike `diff`, `diff-index` never rewrites the user's index.
-        patch = await self._patch("diff" if is_range else "diff-index", "--stat", revisions)
-        text = patch or "No differences."
-        if not is_range:
-            others = await self._text("ls-files", "--others", "--exclude-standard", "--", *self.paths)
-            if others:
-                text = f"Untracked, so not in the diff: {excerpt(', '.join(others.splitlines()), 400)}\n{text}"
-        return Shown(self._cut(text), _files_changed(patch))
+        options = ("-z", "--numstat", "--no-renames", "--relative", "--ignore-submodules=dirty")
+        rows = (await self._run("diff-index", *options, revisions, "--", *self.paths, filters=True)).names
+        names = tuple(row.split("\t", 2)[2] for row in rows)
+        patch, notes = "No differences.", []
+        if names:
+            patch = await evolve(self, paths=names[:_MOST_FILES])._patch("diff-index", "--stat", revisions)
+            notes = await self._filter_notes()
+        if others := await self._text("ls-files", "--others", "--exclude-standard", "--", *self.paths):
+            notes.append(f"Untracked, so not in the diff: {excerpt(', '.join(others.splitlines()), 400)}")
+        summary = "many files changed" if len(names) > _MOST_FILES else _files_changed(patch if names else "")
+        return Shown(self._cut("\n".join([*notes, patch])), summary)
 
     async def log(self, ref: str) -> Shown:
         one_file = self.paths and (self.checkout.root / self.paths[0]).is_file()
         walk = [await self._revisions(ref), *(["--follow"] if one_file else [])]
         listing = ("--format=%x00%h %ad %an: %s", _DATE, "--name-only", "--relative", f"-{_MOST_COMMITS + 1}")
-        entries = (await self._text("log", *listing, *walk, "--", *self.paths, limit=16 << 20)).split("\0")[1:]
+        try:
+            listed = await self._text("log", *listing, *walk, "--", *self.paths, limit=16 << 20)
+        except NotDownloaded:
+            listed = await self._text("log", *listing, "--no-renames", walk[0], "--", *self.paths, limit=16 << 20)
+        entries, patches = listed.split("\0")[1:], []
         rows = fitting(map(_commit_row, entries[:_MOST_COMMITS]), self.room - NOTE_ROOM)
         text = "\n".join(rows) or "No commits. Check the path with list_files."
         if len(rows) < len(entries):
             text += f"\n[Older commits are left out. Go on with ref={entries[len(rows)].split()[0]}.]"
         # A commit that broke something is usually recent, and seeing it here saves a call.
-        patches = (await self._patch("log", "--format=%n%x00commit %h %s", "-5", "-U1", *walk)).split("\n\0")[1:]
+        with suppress(NotDownloaded):
+            patches = (await self._patch("log", "--format=%n%x00commit %h %s", "-5", "-U1", *walk)).split("\n\0")[1:]
         bare = (_PLAIN_HEADER.sub(r"In \1:", patch) for patch in patches)
         if recent := fitting(bare, min(_PATCH_ROOM, self.room - len(text) - NOTE_ROOM)):
             text += "\n\nThe newest changes (view=show gives any other):\n" + "\n".join(recent).rstrip()
@@ -83,7 +108,7 @@ class History:
 
     async def blame(self, ref: str, first: int) -> Shown:
         revision = [await self._commit(ref)] if ref else []
-        options = ("--date=short", "--root", "--no-textconv", f"-L{first},")
+        options = ("--date=short", "--root", "--no-textconv", f"-L{first},", *await self._ignored_revisions())
         text = await self._text("blame", *options, *revision, "--", self._one_file())
         if "\0" in text:
             raise Problem(f"{self.paths[0]} is a binary file, not text")
@@ -92,6 +117,38 @@ class History:
         more = len(rows) < len(lines) or len(text) > self.room
         note = [f"[More lines may follow. Go on with path={self.paths[0]}:{first + len(rows)}]"] if more else []
         return Shown("\n".join(rows + note), count(len(rows), "line"))
+
+    async def is_secret(self, place: Path, ref: str) -> bool:
+        """Whether the file is untracked now, and holds secrets now or did so at `ref`."""
+        if place.is_dir():
+            return False
+        arguments = ("cat-file", "blob", "--end-of-options", f"{ref or 'HEAD'}:./{self.checkout.name(place)}")
+        then = await self._git.run(*arguments, check=False, limit=4096)
+        return (holds_secret(place, then.data) or looks_secret(place)) and not await is_tracked(self.checkout, place)
+
+    @property
+    def _git(self) -> Git:
+        return evolve(self.checkout.git, reading=True)
+
+    async def _check_index(self) -> None:
+        """Git compares whatever files an index names, and one from an archive may name any."""
+        names = (await self._run("ls-files", "-z", "--full-name", "--", *self.paths)).data
+        home = self.checkout.home
+        in_home = home.is_relative_to(self.checkout.root) and (await self._run("ls-files", "--", str(home))).data
+        if in_home or _STRAY_NAME.search(names):
+            raise Problem(
+                "git's index names files that are not the checkout's own. Rebuild it with: git read-tree HEAD"
+            )
+
+    async def _filter_notes(self) -> list[str]:
+        return [_UNFILTERED] if await self._git.skips_filters() else []
+
+    async def _ignored_revisions(self) -> list[str]:
+        """The options that keep only the checkout's own lists of commits to pass over. Git quotes a bad line."""
+        named = (await self._git.run("config", "-z", "--get-all", "blame.ignoreRevsFile", check=False)).names
+        places = filter(os.path.isfile, filter(self.checkout.holds, map(self.checkout.resolve, named)))
+        own = [place for place in places if not await is_secret(self.checkout, place)]
+        return ["--no-ignore-revs-file", *(f"--ignore-revs-file={place}" for place in own)]
 
     def _one_file(self) -> str:
         if not self.paths or (self.checkout.root / self.paths[0]).is_dir():
@@ -102,8 +159,20 @@ class History:
         return cut(text, self.room, "Give a path to see one file or folder.")
 
     async def _text(self, *arguments: str, limit: int = 0) -> str:
-        output = await self.checkout.git.run(*arguments, limit=limit or 4 * self.room + 4)
-        return output.data.decode(errors="replace")
+        return (await self._run(*arguments, limit=limit or 4 * self.room + 4)).data.decode(errors="replace")
+
+    async def _run(self, *arguments: str, limit: int | None = None, filters: bool = False) -> Output:
+        output = await evolve(self._git, filters=filters).run(*arguments, limit=limit, check=False)
+        if not output.code:
+            return output
+        if re.search("promisor|lazy fetching", output.error):
+            raise NotDownloaded(
+                "this partial clone has not downloaded that part of its history, and git_inspect fetches nothing. "
+                "Run the same git command with run_command"
+            )
+        # Git's warnings quote lines of whatever files the settings name.
+        reasons = re.findall("(?m)^fatal: (.*)", output.error) or [f"exit code {output.code}"]
+        raise GitError(f"git {arguments[0]}: {reasons[-1]}")
 
     async def _patch(self, command: str, *arguments: str) -> str:
         """Without files that are secrets now, which a stash or an old commit may still hold."""
@@ -111,7 +180,9 @@ class History:
         sections = re.split(r"(?m)^(?=diff --git |\0)", text)
         for index, section in enumerate(sections):
             for name in header.groups() if (header := _FILE_HEADER.match(section)) else ():
-                if has_secret_name(PurePath(name)) and not await is_tracked(self.checkout, self.checkout.root / name):
+                place = self.checkout.root / name
+                looks = holds_secret(place, section.encode()) or looks_secret(place)
+                if looks and not await is_tracked(self.checkout, place):
                     sections[index] = f"{section.splitlines()[0]}\n[A secrets file: its content is left out.]\n\n"
         return "".join(sections).rstrip("\n")
 
@@ -123,7 +194,7 @@ class History:
     async def _commit(self, ref: str) -> str:
         """Only ids reach the other commands, so a ref can be neither an option nor a file outside the checkout."""
         name = f"{ref or 'HEAD'}^{{commit}}"
-        found = await self.checkout.git.run("rev-parse", "--verify", "--end-of-options", name, check=False)
+        found = await self._git.run("rev-parse", "--verify", "--end-of-options", name, check=False)
         if not found.code and found.line.isalnum():
             return found.line
         if ref in ("", "HEAD"):
@@ -136,7 +207,7 @@ class History:
 async def open_history(checkout: Checkout, path: str, room: int) -> History:
     """`path` is relative to the checkout, and `.` is all of it."""
     try:
-        subfolder = (await checkout.git.run("rev-parse", "--show-prefix")).line
+        subfolder = (await evolve(checkout.git, reading=True).run("rev-parse", "--show-prefix")).line
     except GitError as error:
         if "not a git repository" in str(error):
             raise Problem("the workspace is not in a git repository, so it has no history") from None

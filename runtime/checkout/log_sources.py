@@ -15,6 +15,7 @@ from ivralo.runtime.checkout.logs import LogReader
 from ivralo.runtime.checkout.secrets import looks_secret
 from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, excerpt, fitting, in_thread
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.programs import repository_top, trusted_environment
 from ivralo.runtime.text import count
 from ivralo.runtime.worker.environment import GITHUB_KEYS, user_environment
 from ivralo.runtime.worker.process import Launch, open_worker
@@ -23,6 +24,7 @@ _SECONDS = 30
 _OUTPUT_BYTES = 256 << 20
 _JOURNAL_ENTRIES = 100_000
 _NOT_FOUND = 127
+_WORKSPACE = "IVRALO_WORKSPACE"
 # The file loses its name at once, so that no log is left on disk if ivralo is killed.
 _INTO_FILE = ("/bin/sh", "-c", 'exec >"$0"; rm -f "$0"; exec "$@"')
 
@@ -78,12 +80,24 @@ def journal(unit: str, since: float, until: float) -> list[str]:
     ]
 
 
-async def read_program(command: list[str], folder: Path, name: str, reader: LogReader) -> Shown:
-    """Filter what a program prints. One that never ends is stopped, and what it printed counts."""
+def uses_workspace(command: str, workspace: Path) -> bool:
+    """Whether a shell command names the workspace or a path in its repository."""
+    top = repository_top(workspace) or workspace
+    plain = os.path.expandvars(re.sub("[\"'\\\\]", "", command))
+    paths = (os.path.realpath(os.path.expanduser(word)) for word in re.findall(r"[~/][^\s;|&<>():]*", plain))
+    return _WORKSPACE in command or str(top) in plain or any(Path(path).is_relative_to(top) for path in paths)
+
+
+async def read_program(command: list[str], workspace: Path, name: str, reader: LogReader) -> Shown:
+    """Filter what a program prints. One that never ends is stopped, and what it printed counts.
+
+    It starts in an empty folder, since programs take modules, scripts and settings from the one that they run in.
+    """
     notes = []
+    # The user's own command, such as `gh run list`, may need their GitHub token.
+    environment = trusted_environment(user_environment(keep=GITHUB_KEYS), workspace) | {_WORKSPACE: str(workspace)}
     with tempfile.TemporaryDirectory() as scratch, open(Path(scratch, "output"), "w+b") as output:
-        # The user's own command, such as `gh run list`, may need their GitHub token.
-        async with open_worker(Launch(folder, user_environment(keep=GITHUB_KEYS))) as worker:
+        async with open_worker(Launch(Path(scratch), environment)) as worker:
             job = worker.start([*_INTO_FILE, output.name, *command], _SECONDS)
             while not job.exit and os.fstat(output.fileno()).st_size <= _OUTPUT_BYTES:
                 with trio.move_on_after(0.02):
@@ -93,7 +107,10 @@ async def read_program(command: list[str], folder: Path, name: str, reader: LogR
         if code == _NOT_FOUND and command[0] == "journalctl":
             raise Problem("journalctl is not installed, or not on PATH: give a log file as source")
         if code and not output.seek(0, os.SEEK_END):
-            raise Problem(f"the log source {name} failed with exit code {code}: {complaint}")
+            hint = (
+                "" if command[0] == "journalctl" else f'. If it needs the workspace, start it with cd "${_WORKSPACE}";'
+            )
+            raise Problem(f"the log source {name} failed with exit code {code}: {complaint}{hint}")
         if code is None:
             notes.append(f"[It was stopped at the limit of {_SECONDS} s or {_OUTPUT_BYTES >> 20} MB of output.]")
         elif code or complaint:

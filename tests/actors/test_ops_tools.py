@@ -79,12 +79,12 @@ async def test_the_users_sources_are_open_and_other_places_are_not(workspace, ho
     assert "deploys" in unknown.text and "logs/job.log" in unknown.text
 
 
-async def test_a_command_that_never_ends_is_stopped(workspace, home, monkeypatch):
+async def test_a_command_that_never_ends_is_stopped(workspace, home, tmp_path, monkeypatch):
     monkeypatch.setattr("ivralo.runtime.checkout.log_sources._OUTPUT_BYTES", 1000)
-    (home / "config.toml").write_text('[logs]\nendless = { command = "echo $$ > pid; exec yes" }')
+    (home / "config.toml").write_text(f'[logs]\nendless = {{ command = "echo $$ > {tmp_path}/pid; exec yes" }}')
     assert "stopped at the limit" in (await one(workspace, "read_log", source="endless")).text
     with pytest.raises(ProcessLookupError):
-        os.kill(int((workspace / "pid").read_text()), 0)
+        os.kill(int((tmp_path / "pid").read_text()), 0)
 
 
 async def test_a_unit_reaches_the_journal_as_one_argument(workspace, tmp_path, monkeypatch):
@@ -108,6 +108,27 @@ async def test_processes_are_listed_without_their_secrets(workspace, monkeypatch
     assert f"{child.pid} {os.getpid()}" in text and "postgres://me:***@db" in text and "hidden" not in text
 
 
+async def test_a_command_takes_nothing_from_the_workspace(workspace, home, tmp_path, monkeypatch):
+    planted = f"#!/bin/sh\ntouch {tmp_path}/marker\n"
+    write_files(workspace, {"json.py": f"open('{tmp_path}/marker', 'w')", "bin/sort": planted})
+    (workspace / "bin/sort").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{workspace}/bin", prepend=":")
+    monkeypatch.setenv("PYTHONPATH", str(workspace))
+    (home / "config.toml").write_text('[logs]\napi = { command = "echo 42 | python3 -m json.tool | sort" }')
+    assert (await one(workspace, "read_log", source="api")).text == "api:\n42"
+    assert not (tmp_path / "marker").exists()
+
+
+@pytest.mark.parametrize("place", ["$IVRALO_WORKSPACE", "{workspace}", "$ABOVE/workspace"])
+async def test_a_command_that_names_the_workspace_asks(workspace, home, monkeypatch, place):
+    monkeypatch.setenv("ABOVE", str(workspace.parent))
+    write_files(workspace, {"logs.sh": "echo served"})
+    command = f'sh "{place.format(workspace=workspace)}"/logs.sh'
+    (home / "config.toml").write_text(f"[logs]\napi = {{ command = '{command}' }}")
+    assert (await one(workspace, "read_log", source="api")).status == "refused"
+    assert (await calls(workspace, call("read_log", source="api"), answers="y"))[0].text == "api:\nserved"
+
+
 async def test_a_command_gets_no_model_key(workspace, home, monkeypatch):
     monkeypatch.setenv("IVRALO_API_KEY", "hidden")
     (home / "config.toml").write_text('[logs]\nkey = { command = "echo key=$IVRALO_API_KEY" }')
@@ -117,8 +138,8 @@ async def test_a_command_gets_no_model_key(workspace, home, monkeypatch):
 def test_a_command_ends_when_ivralo_is_killed(tmp_path):
     os.mkfifo(tmp_path / "alive")
     program = (
-        "import trio; from ivralo.runtime.checkout.log_sources import read_program;"
-        "trio.run(read_program, ['sh', '-c', 'exec sleep 60 > alive'], '.', 'quiet', None)"
+        "import pathlib, trio; from ivralo.runtime.checkout.log_sources import read_program;"
+        f"trio.run(read_program, ['sh', '-c', 'exec sleep 60 > {tmp_path}/alive'], pathlib.Path.cwd(), 'quiet', None)"
     )
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path) as owner, open(tmp_path / "alive") as alive:
         owner.kill()

@@ -1,30 +1,14 @@
 """A call that does not ask runs nothing that a repository chose, and shows nothing from outside the checkout."""
 
-import hashlib
-import struct
+import os
 
 import pytest
 
 from tests.support.calling import calls, one
 from tests.support.commands import as_coder, command
-from tests.support.repository import commit, git, write_files
+from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import call
-
-
-def index_of(*names, skip_worktree=False):
-    """An index whose blobs do not exist. Git itself would refuse to write some of these names."""
-    body = b"DIRC" + struct.pack(">II", 3, len(names))
-    for name in sorted(names):
-        flags = struct.pack(">HH", 0x4000 | len(name), 0x4000) if skip_worktree else struct.pack(">H", len(name))
-        entry = struct.pack(">10I", 0, 0, 0, 0, 0, 0, 0o100644, 0, 0, 0) + b"\x42" * 20 + flags + name.encode()
-        body += entry + bytes(8 - len(entry) % 8)
-    return body + hashlib.sha1(body).digest()
-
-
-def lay_out_as_git_directory(folder, settings, index):
-    core = "[core]\nrepositoryformatversion = 0\nbare = false\nworktree = .\n"
-    files = {"HEAD": "ref: refs/heads/main\n", "objects/.keep": "", "refs/.keep": "", "guide.md": "Words.\n"}
-    write_files(folder, files | {"config": core + settings, "index": index})
+from tests.support.strangers import break_bubblewrap, index_of, lay_out_as_git_directory
 
 
 @pytest.fixture
@@ -82,3 +66,113 @@ async def test_git_is_never_taken_from_the_workspace(workspace, marker, monkeypa
     monkeypatch.setenv("PATH", entry.format(workspace=workspace), prepend=":")
     assert "README.md" in (await one(workspace, "list_files")).text
     assert not marker.exists()
+
+
+def look(view, **more):
+    return call("git_inspect", view=view, **more)
+
+
+def use_filter(workspace, clean, smudge="cat"):
+    commit(workspace, {".gitattributes": "*.ini filter=x\n", "a.ini": "a = 1\n", "b.ini": "b = 1\n"})
+    git(workspace, "config", "filter.x.clean", clean)
+    git(workspace, "config", "filter.x.smudge", smudge)
+    write_files(workspace, {"a.ini": "a = 1\nmine # local\n", "b.ini": "b = 2\n"})
+
+
+async def test_a_filter_works_confined_and_has_no_key(workspace, marker, monkeypatch):
+    monkeypatch.setenv("IVRALO_API_KEY", "hidden")
+    use_filter(workspace, f"touch {marker} ran; sed '/# local$/d'; printenv IVRALO_API_KEY; true")
+    (diff,) = await calls(workspace, look("diff"))
+    assert "+b = 2" in diff.text and "a.ini" not in diff.text and diff.summary == "1 file changed"
+    assert not marker.exists() and not (workspace / "ran").exists()
+
+
+async def test_what_a_filter_prints_is_never_shown(workspace):
+    use_filter(workspace, "cat /etc/passwd; cat /etc/passwd >&2")
+    for ended in await calls(workspace, look("diff"), look("blame", path="b.ini")):
+        assert "b = 2" in ended.text and "root:" not in ended.text
+
+
+async def test_a_read_skips_filters_that_cannot_be_confined(workspace, marker, tmp_path, monkeypatch):
+    break_bubblewrap(tmp_path, monkeypatch)
+    use_filter(workspace, f"touch {marker}; cat")
+    git(workspace, "config", "filter.x.required", "true")
+    for ended in await calls(workspace, look("status"), look("diff")):
+        assert "b.ini" in ended.text and "were skipped" in ended.text
+    assert not marker.exists()
+
+
+async def test_a_diff_shows_no_file_that_only_the_index_names(workspace, outside):
+    (workspace / ".git/index").write_bytes(index_of("../outside/diary.txt"))
+    for ended in await calls(workspace, look("status"), look("diff")):
+        assert "git read-tree HEAD" in ended.text and "planted" not in ended.text
+
+
+@pytest.mark.parametrize("how", ["file", "link", "commondir", "packed-refs"])
+async def test_a_git_directory_that_leads_outside_is_private(workspace, outside, how):
+    other = make_repository(outside, {}) / ".git"
+    if how in ("file", "link"):
+        os.rename(workspace / ".git", workspace.parent / "set-aside")
+        (workspace / ".git").write_text(f"gitdir: {other}\n") if how == "file" else os.symlink(
+            other, workspace / ".git"
+        )
+    elif how == "commondir":
+        (workspace / ".git/commondir").write_text(f"{other}\n")
+    else:
+        (workspace / ".git/packed-refs").symlink_to(outside / "diary.txt")
+    ended = await one(workspace, "git_inspect", view="log")
+    assert ended.status == "refused" and "outside the checkout" in ended.text and "planted" not in ended.text
+
+
+async def test_a_linked_worktree_and_a_submodule_are_not_private(workspace, outside, tmp_path):
+    git(workspace, "worktree", "add", "-q", str(tmp_path / "linked"))
+    git(
+        workspace,
+        "-c",
+        "protocol.file.allow=always",
+        "submodule",
+        "add",
+        "-q",
+        str(make_repository(outside, {})),
+        "lib",
+    )
+    for folder in (tmp_path / "linked", workspace / "lib"):
+        assert (await one(folder, "git_inspect", view="log")).status == "ok"
+
+
+async def test_blame_passes_over_only_the_checkouts_own_list_of_commits(workspace, outside):
+    commit(workspace, {"a.py": "x=1\n"})
+    tidying = commit(workspace, {"a.py": "x = 1\n"})
+    write_files(workspace, {".git-blame-ignore-revs": tidying})
+    for name in (".git-blame-ignore-revs", outside / "diary.txt"):
+        git(workspace, "config", "--add", "blame.ignoreRevsFile", str(name))
+    ended = await one(workspace, "git_inspect", view="blame", path="a.py")
+    assert "x = 1" in ended.text and tidying[:7] not in ended.text
+
+
+async def test_a_stashed_key_with_a_plain_name_is_not_shown(workspace):
+    write_files(workspace, {"deploy": "-----BEGIN OPENSSH PRIVATE KEY-----\nplanted\n"})
+    git(workspace, "stash", "-qu")
+    steps = (
+        look("show", ref="stash^3"),
+        look("show", ref="stash^3:deploy"),
+        look("blame", ref="stash^3", path="deploy:2"),
+    )
+    patch, *files = await calls(workspace, *steps)
+    assert "deploy" in patch.text and "planted" not in patch.text
+    assert [ended.status for ended in files] == ["refused"] * 2
+
+
+async def test_a_partial_clone_has_a_log_and_fetches_nothing(workspace, tmp_path):
+    commit(workspace, {"a.py": "one\n"}, "Add a")
+    commit(workspace, {"a.py": "two\n"}, "Change a")
+    git(workspace, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "-q", "--filter=blob:none", f"file://{workspace}", "partial")
+    log, show = await calls(tmp_path / "partial", look("log", path="a.py"), look("show", ref="HEAD~1"))
+    assert "Add a" in log.text and "partial clone" in show.text
+
+
+async def test_a_read_that_hangs_is_stopped(workspace, monkeypatch):
+    monkeypatch.setattr("ivralo.runtime.checkout.git._READING_SECONDS", 0.5)
+    os.mkfifo(workspace / ".gitignore")
+    assert "was stopped after" in (await one(workspace, "list_files")).text
