@@ -21,6 +21,8 @@ T = TypeVar("T")
 @frozen
 class Stop:
     by: str
+    failure: str = ""
+    """What went wrong, if the work is stopped for that."""
 
 
 @frozen
@@ -85,6 +87,7 @@ class Task(Generic[R]):
         self._stop: Stop | None = None
         self._replied = trio.Event()
         self._reply: R
+        self._error: Exception | None = None
 
     @property
     def stopped(self) -> Stop | None:
@@ -100,7 +103,10 @@ class Task(Generic[R]):
         self._scope.cancel()
 
     async def run(self, body: Callable[[], Awaitable[T]], conclude: Callable[[T | Stop | Crash], R]) -> None:
-        """A failure of `body` goes to `conclude` and no further, so it never touches a sibling."""
+        """A failure of `body` goes to `conclude` and no further, so it never touches a sibling.
+
+        A failure of `conclude` takes the place of the reply: `collect` raises it.
+        """
         endings: list[T | Crash] = []
         try:
             with self._scope:
@@ -111,7 +117,12 @@ class Task(Generic[R]):
                     endings.append(Crash(errors))
         finally:
             # Synchronous, so that no cancellation can come between the end and the reply.
-            self.reply(conclude(endings[0] if endings else self.stopped or Stop("the end of the session")))
+            try:
+                self._reply = conclude(endings[0] if endings else self.stopped or Stop("the end of the session"))
+            except Exception as error:
+                self._error = error
+            finally:
+                self._replied.set()
 
     def reply(self, reply: R) -> None:
         """End it. Only work that will never run needs this from outside."""
@@ -122,6 +133,8 @@ class Task(Generic[R]):
         """The reply is latched: a caller that is cancelled here loses nothing, and may ask again."""
         if not self.finished:
             await self._replied.wait()
+        if self._error:
+            raise self._error
         return self._reply
 
 
