@@ -14,6 +14,7 @@ T = TypeVar("T")
 class _Held:
     def __init__(self) -> None:
         self.ready = trio.Event()
+        self.scope = trio.CancelScope()
         self.value: Any = None
         self.error: BaseException | None = None
 
@@ -39,16 +40,23 @@ class Resources:
             raise held.error
         return cast(T, held.value)
 
+    def close(self, key: Hashable) -> None:
+        """Begin to close the resource under `key`, if there is one. The next `get` opens it anew."""
+        if held := self._held.pop(key, None):
+            held.scope.cancel()
+
     async def _hold(self, key: Hashable, held: _Held, opener: Callable[[], AbstractAsyncContextManager[T]]) -> None:
         try:
-            async with opener() as held.value:
-                held.ready.set()
-                await trio.sleep_forever()
+            with held.scope:
+                async with opener() as held.value:
+                    held.ready.set()
+                    await trio.sleep_forever()
         except Exception as error:
             held.error = sole(error)
         finally:
             held.error = held.error or Problem("it was closed with its owner")
-            del self._held[key]
+            if self._held.get(key) is held:
+                del self._held[key]
             held.ready.set()
 
 
