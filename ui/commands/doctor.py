@@ -130,10 +130,12 @@ async def _git(folder: Path) -> Finding:
 
 
 async def _store(home: Path) -> Finding:
-    with closing(Archive(home)) as archive, archive.store.transaction():
+    with closing(Archive(home)) as archive:
         if (verdict := archive.store.query("PRAGMA quick_check(1)")[0][0]) != "ok":
             raise archive.store.damaged(" ".join(verdict.split()))
-        return "ok", str(archive.store.path)
+        # Only for an instant, to see that it can be written: running sessions need this lock.
+        with archive.store.transaction():
+            return "ok", str(archive.store.path)
 
 
 async def _confinement(settings: Settings) -> Finding:
