@@ -7,14 +7,30 @@ import trio
 
 from ivralo.actors.agent import Agent, Tell
 from ivralo.actors.budget import Budget
-from ivralo.actors.events import Kind, Replied, Reported, RunStarted
+from ivralo.actors.events import Event, Kind, Replied, Reported, RunStarted
 from ivralo.actors.grants import Narrowed
 from ivralo.actors.presets.preset import Preset
+from ivralo.actors.record import Record
 from ivralo.actors.report import Ending, write_report
+from ivralo.actors.world import World
 from ivralo.runtime.actor import Actor, Crash, Stop
 from ivralo.runtime.errors import explain
 from ivralo.runtime.models.messages import Assistant
 from ivralo.runtime.resources import Resources, open_nursery
+
+
+class LiveRecord(Record):
+    """The record of a living agent. An event that cannot be folded ends the turn, and its sender goes on."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__()
+        self._world = world
+
+    def apply(self, event: Event) -> None:
+        try:
+            super().apply(event)
+        except Exception as error:
+            self._world.fail(error, event.run)
 
 
 def introduce(
@@ -34,6 +50,7 @@ def introduce(
 def adopt(parent: Agent, preset: Preset, who: RunStarted, budget: Budget) -> Agent:
     world = parent.world
     agent = Agent(world, who, preset, frozenset(who.grants), parent, parent.checkout, budget, Actor(parent.actor))
+    agent.record = LiveRecord(world)
     parent.children[who.run] = world.agents[who.run] = agent
     return agent
 
@@ -64,21 +81,44 @@ async def family(agent: Agent) -> AsyncIterator[None]:
 
 
 def conclude(agent: Agent, how: Ending | Stop | Crash, began: float, *, ends: bool) -> Reported:
-    """End the agent's task with its report. `ends` says that its instances ended with it."""
+    """End the agent's task with its report, whatever fails. `ends` says that its instances ended with it."""
     agent.task, agent.listening = None, False
     agent.actor.mailbox.take(Tell)
+    seconds = trio.current_time() - began
+    try:
+        report = _full_report(agent, how, seconds, ends)
+    except Exception as error:
+        report = _bare_report(agent, f"its report could not be written: {explain(error)}", seconds)
+    agent.emit(report)
+    return report
+
+
+def _full_report(agent: Agent, how: Ending | Stop | Crash, seconds: float, ends: bool) -> Reported:
     if draft := "".join(agent.draft).strip():
         agent.emit(Replied(agent.run, Assistant(draft)))
     agent.draft.clear()
     if isinstance(how, Crash):
         how = Ending("failed", explain(how.error))
     elif isinstance(how, Stop):
-        fault = agent.world.fault
-        how = Ending("failed", str(fault)) if fault else Ending("stopped", f"stopped by {how.by}")
+        how = Ending("failed", how.failure) if how.failure else Ending("stopped", f"stopped by {how.by}")
     left = [
         handle.who.label + (f" (worktree kept: {handle.kept})" if handle.kept else "")
         for handle in (agent.handles.uncollected.values() if ends else ())
     ]
-    report = write_report(agent.who, agent.record, how, trio.current_time() - began, agent.checkout.workspace, left)
-    agent.emit(report)
-    return report
+    return write_report(agent.who, agent.record, how, seconds, agent.checkout.workspace, left)
+
+
+def _bare_report(agent: Agent, reason: str, seconds: float) -> Reported:
+    """What must not be lost with a report: the taint, unread messages and a kept worktree."""
+    agent.draft.clear()
+    task = agent.record.task
+    kept = task.settled.kept if task.settled else task.worktree
+    lines = [
+        f"{agent.who.label} · run {agent.run} · failed",
+        f"Calls: `ivralo show {agent.run}` lists them",
+        *([f"Worktree kept: {kept}"] if kept else []),
+        f"Ended: {reason}",
+    ]
+    counts = len(task.calls), sum(call.status == "refused" for call in task.calls), task.tokens, seconds
+    text, unread = "\n".join(lines), tuple(task.unread)
+    return Reported(agent.run, "failed", reason, task.answer, text, *counts, unread, agent.record.taint, kept)

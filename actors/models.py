@@ -1,4 +1,4 @@
-"""Which model each agent speaks to. A model is opened when it is first needed, and serves the whole session."""
+"""Which model each agent speaks to. A model is opened at its first use, and closed once a switch leaves it unused."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from ivralo.actors.events import Preparing
+from ivralo.actors.events import Event, Preparing, Replied, Reported
 from ivralo.actors.presets.preset import Preset
 from ivralo.actors.settings import provider_of
 from ivralo.runtime.models import providers
@@ -25,15 +25,34 @@ class Models:
         self._open: dict[str, Model] = {}
         self._windows: dict[str, int] = {}
         self._free_lines: list[object] = []
-        self.choose(model)
+        self._lines: dict[str, set[tuple[int, object]]] = defaultdict(set)
+        """The keys of each model's connections."""
+        self._replaced: set[str] = set()
+        """Models to close once no agent uses them."""
+        self._in_step: set[str] = set()
+        """Runs that may be in the middle of a step with one of those."""
+        self._choose(model)
 
-    def choose(self, model: str | Model) -> None:
-        """Set the session's model. Every agent without one of its own uses it from its next request."""
-        if isinstance(model, str):
-            providers.check(model, self._world.settings.endpoint(model))
-            self.name = model
-        else:
-            self.name, self._open[model.name] = model.name, model
+    def switch(self, model: str | Model, busy: bool) -> None:
+        """Set the session's model. Every agent without one of its own uses it from its next request.
+
+        `busy` says that the main agent is at work, which need not be a task: it may be compacting.
+        """
+        before = self.name
+        self._choose(model)
+        self._replaced = (self._replaced | {before}) - {self.name}
+        for run, agent in self._world.agents.items():
+            if (agent.task or (busy and not agent.parent)) and not agent.record.unanswered:
+                self._in_step.add(run)
+        self._close_unused()
+
+    def follow(self, event: Event) -> None:
+        if (self._replaced or self._in_step) and isinstance(event, Replied | Reported):
+            self.step_ended(event.run)
+
+    def step_ended(self, run: str) -> None:
+        self._in_step.discard(run)
+        self._close_unused()
 
     async def get(self, preset: Preset) -> Model:
         name = self._name_for(preset)
@@ -50,10 +69,13 @@ class Models:
     @asynccontextmanager
     async def connection(self, model: Model) -> AsyncIterator[Connection]:
         """One that no other request is using. Agents share them, so one that waits holds no socket."""
+        await self._world.wait_for_room()
         line = self._free_lines.pop() if self._free_lines else object()
         try:
             main = self._world.agents[self._world.session]
-            yield await main.resources.get((model.name, line), model.connect)
+            # An engine that is started again has the same name and another address.
+            self._lines[model.name].add(key := (id(model), line))
+            yield await main.resources.get(key, model.connect)
         finally:
             self._free_lines.append(line)
 
@@ -65,6 +87,24 @@ class Models:
 
     def learn_window(self, model: Model, window: int) -> None:
         self._windows[model.name] = window
+
+    def _close_unused(self) -> None:
+        if self._in_step or not self._replaced:
+            return
+        world = self._world
+        for name in self._replaced - {self._name_for(agent.preset) for agent in world.agents.values() if agent.task}:
+            self._replaced.remove(name)
+            world.resources.close(name)
+            for key in self._lines.pop(name, ()):
+                if main := world.agents.get(world.session):
+                    main.resources.close(key)
+
+    def _choose(self, model: str | Model) -> None:
+        if isinstance(model, str):
+            providers.check(model, self._world.settings.endpoint(model))
+            self.name = model
+        else:
+            self.name, self._open[model.name] = model.name, model
 
     def _name_for(self, preset: Preset) -> str:
         aliases, wish = self._world.settings.models, preset.model or ""

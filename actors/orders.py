@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import trio
 from attrs import evolve
 
 from ivralo.actors.archive import Archive
-from ivralo.actors.events import TurnEnded
+from ivralo.actors.events import Event, TurnEnded
 from ivralo.actors.jobs import KEY_FILE, Job, Order, find_job, job_lock, save_job
 from ivralo.actors.session import MOST_PROMPT, open_session
 from ivralo.actors.settings import find_home, load_settings, provider_of
@@ -25,16 +26,26 @@ _VARIABLES = {
 }
 
 
-def take_order(prompt: str, folder: Path, model: str | None, allow: tuple[str, ...]) -> Order:
-    """What is wrong with the settings or flags is refused now, while someone is there to read it."""
+def take_order(
+    prompt: str,
+    folder: Path,
+    model: str | None,
+    allow: tuple[str, ...],
+    listener: Callable[[Event], None] = lambda _: None,
+) -> Order:
+    """What is wrong with the settings or flags is refused now, while someone is there to read it.
+
+    `listener` is given the notices from opening a session, such as that of a recovered worktree.
+    """
     if not prompt.strip():
         raise UsageProblem("the prompt is empty: say what you want done")
     if len(prompt) > MOST_PROMPT:
         raise UsageProblem(f"the prompt is over {MOST_PROMPT:,} characters: put the text in a file and name that")
 
     async def check() -> None:
-        async with open_session(folder, model=model, allow=allow):
-            pass
+        async with open_session(folder, model=model, allow=allow) as session:
+            with session.listen(listener):
+                pass
 
     trio.run(check)
     model = model or os.environ.get("IVRALO_MODEL") or None
@@ -69,7 +80,7 @@ async def _turn(archive: Archive, job: Job) -> TurnEnded:
         for name in set(order.addresses).difference(variables_used(order)):
             raise Problem(f"{name} is not set, as it was when this was ordered: put it in {archive.home / KEY_FILE}")
     async with open_session(order.workspace, model=order.model, allow=order.allow) as session:
-        save_job(archive, evolve(job, session=session.id))
+        save_job(session.world.archive, evolve(job, session=session.id))
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             async with open_nursery() as nursery:
 
@@ -79,5 +90,6 @@ async def _turn(archive: Archive, job: Job) -> TurnEnded:
 
                 nursery.start_soon(interrupt_on_signal)
                 ended = await session.turn(order.prompt, last=True)
+                await session.end()
                 nursery.cancel_scope.cancel()
     return ended

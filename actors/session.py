@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from os import PathLike
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import trio
+from attrs import evolve
 
 from ivralo.actors import events as e
 from ivralo.actors.agent import USER, Agent, Assignment, Tell
@@ -17,6 +17,7 @@ from ivralo.actors.approvals import Standing, parse_standing
 from ivralo.actors.archive import Archive
 from ivralo.actors.budget import Budget
 from ivralo.actors.compaction import compact, summarise, window_used
+from ivralo.actors.life import LiveRecord
 from ivralo.actors.resident import MAIN, assign, equip, settle_in
 from ivralo.actors.settings import Settings, find_home, load_settings
 from ivralo.actors.summary import Tally
@@ -31,6 +32,7 @@ from ivralo.runtime.models.messages import Model
 from ivralo.runtime.resources import open_nursery, open_resources
 
 if TYPE_CHECKING:
+    from ivralo.actors.event_queue import EventQueue
     from ivralo.actors.why import Chain
 
 MOST_PROMPT = 4_000_000
@@ -50,6 +52,8 @@ class Session:
         self.workspace = main.checkout.workspace
         self._announced = announced
         self._busy = False
+        self._failed = False
+        """Whether the latest turn did."""
         self._tally = Tally(self.world)
         self.world.listeners.append(self._tally)
 
@@ -61,6 +65,7 @@ class Session:
     def listen(self, listener: Callable[[e.Event], None]) -> Iterator[None]:
         """Call `listener` with each event as it happens. It must be quick.
 
+        Before the first turn, it is first given the notices from the opening of the session.
         If it raises, the turn is stopped, and the error comes out when the block is left.
         """
         errors: list[Exception] = []
@@ -75,6 +80,8 @@ class Session:
 
         self.world.listeners = [*self.world.listeners, guarded]
         try:
+            for notice in list(self.world.early_notices or ()):
+                guarded(notice)
             yield
         finally:
             self.world.listeners = [other for other in self.world.listeners if other is not guarded]
@@ -82,11 +89,12 @@ class Session:
             raise errors[0]
 
     @contextmanager
-    def events(self) -> Iterator[trio.MemoryReceiveChannel[e.Event]]:
-        """Every event from now on. They queue up until they are read."""
-        send, receive = trio.open_memory_channel[e.Event](math.inf)
-        with send, receive, self.listen(send.send_nowait):
-            yield receive
+    def events(self) -> Iterator[EventQueue]:
+        """Every event from now on. They queue up until they are read; only `Printed` is dropped for a slow reader."""
+        from ivralo.actors.event_queue import EventQueue
+
+        with closing(EventQueue(self.world.home)) as queue, self.listen(queue.put):
+            yield queue
 
     async def turn(self, prompt: str, *, last: bool = False) -> e.TurnEnded:
         """Send a message and wait for the answer. After a `last` turn no instance is left."""
@@ -110,8 +118,9 @@ class Session:
                     self._retract(text)
                 summary = self._tally.take(trio.current_time() - began)
                 ended = e.TurnEnded(self.id, report.status, report.reason, report.answer, summary, report.undelivered)
-                self.main.emit(ended)
-            return ended
+                self.main.emit(ended := self._with_failure(ended))
+                self._failed = ended.status == "failed"
+            return self._with_failure(ended)
 
     def steer(self, text: str) -> bool:
         """Give the main agent a message at its next step. False if no turn is running: send it as one."""
@@ -123,7 +132,8 @@ class Session:
             return self._retract(text)
 
     def interrupt(self) -> None:
-        """Stop the turn. Instances go on."""
+        """Stop the turn. Instances go on. In a session that is ending, stop waiting for a locked store."""
+        self.world.writer.hurry()
         if self.main.task:
             self.main.task.stop(Stop(USER))
 
@@ -170,10 +180,11 @@ class Session:
         """End whatever is still open, and say how. Leaving `open_session` does the same in silence."""
         began = trio.current_time()
         await self._end_all(None)
+        await self.world.writer.drain()
         return self._tally.take(trio.current_time() - began)
 
     def set_model(self, model: str | Model) -> None:
-        self.world.models.choose(model)
+        self.world.models.switch(model, self._busy)
 
     async def window(self) -> tuple[int, int | None]:
         """The tokens in the main agent's window, and its size if that is known."""
@@ -232,11 +243,12 @@ class Session:
     def _alone(self) -> Iterator[None]:
         if self._busy:
             raise Problem("a turn is running: wait for it, steer it or interrupt it")
-        if self.main.actor.stopped:
+        if self.main.actor.stopped or self.main.actor.finished:
             raise Problem("this session has ended")
-        self.world.flush()
-        if self.world.fault:
-            raise self.world.fault
+        self.world.writer.flush()
+        if self.world.writer.fault:
+            raise self.world.writer.fault
+        self.world.early_notices, self.world.failure = None, ""
         if not self._announced:
             self._announced = True
             self.main.emit(self.main.who)
@@ -245,6 +257,16 @@ class Session:
             yield
         finally:
             self._busy = False
+            self.world.models.step_ended(self.id)
+
+    def _with_failure(self, ended: e.TurnEnded) -> e.TurnEnded:
+        """An error in one of the turn's last events comes too late to stop it."""
+        failed = self.world.failure and ended.status != "failed"
+        return evolve(ended, status="failed", reason=self.world.failure) if failed else ended
+
+    def _check_stored(self) -> None:
+        if not (self._failed and self.world.writer.fault):  # That turn has given the cause.
+            self.world.writer.check_stored(self.id)
 
     def _retract(self, text: str) -> bool:
         if found := self.main.record.awaiting_reply(text) is not None:
@@ -276,6 +298,7 @@ async def open_session(
     """Open a session. When the block is left, every agent and process of it has ended.
 
     `attended` promises that someone answers each `Asked` event. `resume` is a session's id, or `"latest"`.
+    Leaving the block raises `Problem` if some events could not be stored.
     """
     folder, home = Path(workspace).expanduser().resolve(), find_home()
     if not folder.is_dir():
@@ -289,23 +312,30 @@ async def open_session(
     standings = _standings(settings, home, allow, attended)
     with ExitStack() as stack:
         archive = stack.enter_context(closing(Archive(home)))
+        archive.store.on_write = lambda: None  # Until the world's writer takes over.
         session = archive.find_session(resume, folder) if resume else archive.new_run()
         stack.enter_context(archive.owning(session))
         async with open_resources() as resources, open_nursery() as agents:
-            world = World(
-                session, Checkout(folder, folder, home), settings, archive, resources, model, standings, attended
-            )
-            stack.callback(world.flush)
+            checkout = Checkout(folder, folder, home)
+            world = World(session, checkout, settings, archive, resources, model, standings, attended)
+            world.writer.flush()
+            agents.start_soon(world.writer.run, world.fail)
             who = e.RunStarted(session, "main", MAIN.id, MAIN.name, grants=tuple(sorted(MAIN.grants)))
             main = Agent(world, who, MAIN, MAIN.grants, None, world.checkout, Budget(settings.limits), Actor())
+            main.record = LiveRecord(world)
             world.agents[session] = main
             await _recover(main, bool(resume))
             settle_in(main, agents)
             try:
                 await main.ready.wait()
-                yield Session(main, announced=bool(resume))
+                yield (opened := Session(main, announced=bool(resume)))
             finally:
                 main.actor.stop(Stop("the end of the session"))
+                with trio.CancelScope(shield=True):
+                    await main.actor.collect()
+                await world.writer.drain()
+                agents.cancel_scope.cancel()
+        opened._check_stored()
 
 
 async def _recover(main: Agent, resumed: bool) -> None:

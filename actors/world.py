@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,14 +12,15 @@ import trio
 from ivralo.actors.approvals import Standing
 from ivralo.actors.archive import Archive
 from ivralo.actors.dialogs import Dialogs
-from ivralo.actors.events import Event, Passing
+from ivralo.actors.events import Event, Notice, Passing
 from ivralo.actors.handles import Handle
 from ivralo.actors.library import Library
 from ivralo.actors.models import Models
 from ivralo.actors.settings import Settings
+from ivralo.actors.writer import POLL_SECONDS, Writer
 from ivralo.runtime.actor import Stop
 from ivralo.runtime.checkout.checkout import Checkout
-from ivralo.runtime.errors import Problem
+from ivralo.runtime.errors import Problem, explain
 from ivralo.runtime.models.messages import Model
 from ivralo.runtime.resources import Resources
 
@@ -65,10 +65,14 @@ class World:
         self.resumed = False
         self.known_addresses: set[str] = set()
         self.changeset_open = False
-        self.listeners: list[Callable[[Event], None]] = []
-        self.fault: Problem | None = None
-        """Why the store cannot be written."""
-        self._unstored: deque[Event] = deque()
+        self.listeners: list[Callable[[Event], None]] = [self.models.follow]
+        self.early_notices: list[Notice] | None = []
+        """Those from before the session's first work, which each new listener is given. None after that."""
+        self.lagging: Callable[[], bool] = lambda: False
+        """Whether the screen is so far behind the events that agents should wait for it."""
+        self.failure = ""
+        """The first error since the turn began in storing, folding or showing an event."""
+        self.writer = Writer(archive.store, lambda text: self.emit(Notice(session, text)), self._stop_all)
 
     @functools.cached_property
     def snapshots(self) -> Snapshots:
@@ -81,23 +85,32 @@ class World:
         return self.library.skill_folders
 
     def emit(self, event: Event) -> None:
-        """Store it, then show it. This never fails, so that every ending can be told."""
-        if not isinstance(event, Passing):
-            self._unstored.append(event)
-            if not self.fault:
-                self.flush()
-        for listener in self.listeners:
-            listener(event)
+        """Store it, then show it. This never fails or waits, so that every ending can be told."""
+        if isinstance(event, Notice) and self.early_notices is not None:
+            self.early_notices.append(event)
+        for take in self.listeners if isinstance(event, Passing) else (self.archive.append, *self.listeners):
+            try:
+                take(event)
+            except Exception as error:
+                self.fail(error, event.run)
 
-    def flush(self) -> None:
-        """Write what is not yet stored. If that fails, all work stops, and the events wait for the next try."""
-        try:
-            while self._unstored:
-                self.archive.append(self._unstored[0])
-                self._unstored.popleft()
-            self.fault = None
-        except Problem as problem:
-            self.fault = problem
-            for agent in self.agents.values():
-                if agent.task:
-                    agent.task.stop(Stop("a failure of the store"))
+    def fail(self, error: Exception, run: str = "") -> None:
+        """End the turn, and the task of `run`, because an event could not be handled."""
+        stop, first = Stop("an error", explain(error)), not self.failure
+        self.failure = self.failure or stop.failure
+        for agent in (self.agents.get(run), main := self.agents.get(self.session)):
+            if agent and agent.task:
+                agent.task.stop(stop)
+        if first and not (main and main.task):
+            self.emit(Notice(self.session, stop.failure))
+
+    async def wait_for_room(self) -> None:
+        """Hold an agent before its next request while the store or the screen is too far behind."""
+        while self.lagging():
+            await trio.sleep(POLL_SECONDS)
+        await self.writer.wait_for_room()
+
+    def _stop_all(self, fault: Problem) -> None:
+        for agent in self.agents.values():
+            if agent.task:
+                agent.task.stop(Stop("a failure of the store", str(fault)))

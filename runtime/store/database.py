@@ -3,16 +3,22 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.store.migrations import VERSION, migrate, version_of
 
 Shelf = Literal["jobs", "schedules"]
 """A table of JSON documents, by id."""
+
+PATIENCE = 30
+"""Seconds to wait for a lock that another process holds."""
+UNSTORED = 1 << 62
+"""Events in the backlog are numbered from here, after all that are stored."""
 
 _CHECKED_WHOLE = 1 << 19
 """Bytes. So that launch stays quick, a larger store is checked whole only once a read has met damage. Until then,
@@ -25,14 +31,33 @@ class StoreProblem(Problem):
     pass
 
 
+class StoreBusy(StoreProblem):
+    """Another process holds the lock."""
+
+
+class Write(NamedTuple):
+    table: str
+    statement: str
+    values: tuple[Any, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(len(value) for value in self.values if isinstance(value, str))
+
+
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.on_write: Callable[[], None] | None = None
+        """While this is set, a session's writes never wait: each joins `backlog`, and this is called to `flush` it."""
+        self.backlog: deque[Write] = deque()
+        """Reads of runs and events see these too."""
         self._suspect = path.with_suffix(".damaged")
         with self._errors():
-            self._db = sqlite3.connect(path, isolation_level=None, timeout=30)
+            self._db = sqlite3.connect(path, isolation_level=None, timeout=0)
             try:
-                self._prepare()
+                with self._patiently():
+                    self._prepare()
             except BaseException:
                 self._close_untouched()
                 raise
@@ -41,26 +66,44 @@ class Store:
         self._db.close()
 
     def query(self, statement: str, *values: object) -> list[Any]:
+        """Run a statement, waiting for a lock if need be. A read needs none, except just after a crash."""
         try:
-            return self._db.execute(statement, values).fetchall()
-        except sqlite3.Error as error:
-            raise self._problem(error) from None
+            return self._query_nowait(statement, *values)
+        except StoreBusy:
+            with self._patiently():
+                return self._query_nowait(statement, *values)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Keep it short: every other process waits for it."""
+    def transaction(self, *, wait: bool = True) -> Iterator[None]:
+        """Keep it short: every other process waits for it. Without `wait`, a lock raises `StoreBusy` at once."""
         with self._errors(), self._db:
-            self._db.execute("BEGIN IMMEDIATE")
+            (self.query if wait else self._query_nowait)("BEGIN IMMEDIATE")
             yield
 
+    def flush(self) -> None:
+        """Write the backlog in order, with no wait. After a `StoreProblem` the rest is there for the next try."""
+        while self.backlog:
+            write = self.backlog.popleft()
+            try:
+                self._db.execute(write.statement, write.values)
+            except (sqlite3.DataError, sqlite3.ProgrammingError):
+                raise  # No later try could store these values, and they would hold up all the others.
+            except sqlite3.Error as error:
+                self.backlog.appendleft(write)
+                raise self._problem(error) from None
+
     def new_run(self, session: str | None) -> str:
+        statement = "INSERT OR IGNORE INTO runs VALUES (?, ?)"
         while True:
             run = new_id()
-            if self.query("INSERT OR IGNORE INTO runs VALUES (?, ?) RETURNING id", run, session or run):
+            if self.query("SELECT 1 FROM runs WHERE id = ?", run) or run in dict(self._queued("runs")):
+                continue
+            if self._write("runs", statement, run, session or run):
                 return run
 
     def touch(self, session: str, workspace: str, title: str) -> None:
-        self.query(
+        self._write(
+            "sessions",
             "INSERT INTO sessions VALUES (?, ?, ?, ?) "
             "ON CONFLICT DO UPDATE SET used = excluded.used, workspace = excluded.workspace",
             session,
@@ -74,10 +117,11 @@ class Store:
         return self.query("SELECT id, workspace, title, used FROM sessions ORDER BY used DESC")
 
     def append(self, run: str, kind: str, body: str) -> None:
-        self.query("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", run, kind, time.time(), body)
+        self._write("events", "INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", run, kind, time.time(), body)
 
     def runs(self, session: str) -> list[str]:
-        return [row[0] for row in self.query("SELECT id FROM runs WHERE session = ? ORDER BY rowid", session)]
+        stored = [row[0] for row in self.query("SELECT id FROM runs WHERE session = ? ORDER BY rowid", session)]
+        return stored + [run for run, owner in self._queued("runs") if owner == session]
 
     def runs_like(self, prefix: str, most: int) -> list[tuple[str, str]]:
         """Id and session of runs that have an event."""
@@ -91,10 +135,23 @@ class Store:
     def events(self, run: str, kinds: Sequence[str] = ()) -> list[tuple[int, str, str]]:
         """Number, kind and body. Numbers give the order of all events in the store."""
         only = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
-        return self.query(f"SELECT id, kind, body FROM events WHERE run = ? {only} ORDER BY id", run, *kinds)
+        stored = self.query(f"SELECT id, kind, body FROM events WHERE run = ? {only} ORDER BY id", run, *kinds)
+        return stored + self.unstored_events([run], kinds)
+
+    def unstored_events(self, runs: Sequence[str], kinds: Sequence[str] = ()) -> list[tuple[int, str, str]]:
+        """Those in the backlog. Their numbers hold until the next `flush`."""
+        rows = (
+            (number, write.values) for number, write in enumerate(self.backlog, UNSTORED) if write.table == "events"
+        )
+        return [
+            (number, kind, body) for number, (run, kind, _, body) in rows if run in runs and kind in (kinds or [kind])
+        ]
 
     def event(self, number: int) -> tuple[str, str]:
-        kind, body = self.query("SELECT kind, body FROM events WHERE id = ?", number)[0]
+        if number >= UNSTORED:
+            _, kind, _, body = self.backlog[number - UNSTORED].values
+        else:
+            kind, body = self.query("SELECT kind, body FROM events WHERE id = ?", number)[0]
         return kind, body
 
     def seconds_in_last(self, run: str, kind: str) -> float:
@@ -107,7 +164,7 @@ class Store:
 
     def replace(self, shelf: Shelf, id: str, body: str) -> bool:
         """False if it has been removed."""
-        return bool(self.query(f"UPDATE {shelf} SET body = ? WHERE id = ? RETURNING id", body, id))
+        return self._write(shelf, f"UPDATE {shelf} SET body = ? WHERE id = ?", body, id)
 
     def remove(self, shelf: Shelf, id: str) -> None:
         self.query(f"DELETE FROM {shelf} WHERE id = ?", id)
@@ -125,6 +182,33 @@ class Store:
             f"the store {self.path} is damaged ({how}). ivralo does not repair or replace it: "
             "restore it from a backup, or move it away to start an empty one"
         )
+
+    def _write(self, table: str, statement: str, *values: object) -> bool:
+        """False if it is known to have changed no row."""
+        changes = self._db.total_changes
+        if self.on_write:
+            self.backlog.append(Write(table, statement, values))
+            self.on_write()
+        else:
+            self.query(statement, *values)
+        return bool(self.backlog) or self._db.total_changes > changes
+
+    def _queued(self, table: str) -> list[tuple[Any, ...]]:
+        return [write.values for write in self.backlog if write.table == table]
+
+    def _query_nowait(self, statement: str, *values: object) -> list[Any]:
+        try:
+            return self._db.execute(statement, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._problem(error) from None
+
+    @contextmanager
+    def _patiently(self) -> Iterator[None]:
+        self._db.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000}")
+        try:
+            yield
+        finally:
+            self._db.execute("PRAGMA busy_timeout = 0")
 
     def _prepare(self) -> None:
         """Nothing is written before the file is known to be a sound store of ours."""
@@ -170,7 +254,8 @@ class Store:
             sqlite3.SQLITE_IOERR: ". The disk may be full or over its quota: free some space, then go on",
             sqlite3.SQLITE_BUSY: ". Another program holds it: close that one, then go on",
         }
-        return StoreProblem(f"cannot use the store {self.path}: {error}{advice.get(code or 0, '')}")
+        kind = StoreBusy if code == sqlite3.SQLITE_BUSY else StoreProblem
+        return kind(f"cannot use the store {self.path}: {error}{advice.get(code or 0, '')}")
 
 
 def new_id() -> str:

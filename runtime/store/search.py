@@ -2,9 +2,9 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
-from ivralo.runtime.store.database import Store
+from ivralo.runtime.store.database import Store, StoreBusy
 
 _BATCH = 100
 """Events indexed in one transaction, for which other processes wait."""
@@ -25,15 +25,19 @@ def search_events(
         session,
         *kinds,
     )
-    found: dict[int, set[int]] = {number: set() for (number,) in rows}
-    if not found:
-        return found
-    _index(store, session, list(found), text_of)
+    numbers = [number for (number,) in rows]
+    # What another process's lock keeps out of the index is searched in memory.
+    with suppress(StoreBusy):
+        _index(store, session, numbers, text_of)
+    numbers += [number for number, _, _ in store.unstored_events(store.runs(session), kinds)]
+    found: dict[int, set[int]] = {number: set() for number in numbers}
+    done = _indexed_through(store, session)
+    rest = [number for number in numbers if number > done]
     statement = "SELECT rowid FROM search WHERE search MATCH ? AND rowid BETWEEN ? AND ?"
-    for index, query in enumerate(queries):
-        for (number,) in store.query(statement, query, rows[0][0], rows[-1][0]):
-            if number in found:
-                found[number].add(index)
+    for index, (query, places) in enumerate(zip(queries, search_texts(map(text_of, rest), queries), strict=True)):
+        indexed = [number for (number,) in store.query(statement, query, min(numbers, default=0), done)]
+        for number in found.keys() & [*indexed, *(rest[place] for place in places)]:
+            found[number].add(index)
     return found
 
 
@@ -45,16 +49,17 @@ def search_texts(texts: Iterable[str], queries: Sequence[str]) -> list[set[int]]
         return [{row[0] for row in db.execute("SELECT rowid FROM t WHERE t MATCH ?", (query,))} for query in queries]
 
 
-def _index(store: Store, session: str, numbers: list[int], text_of: Callable[[int], str]) -> None:
-    def through() -> int:
-        return int(store.query("SELECT coalesce(max(through), 0) FROM searchable WHERE session = ?", session)[0][0])
+def _indexed_through(store: Store, session: str) -> int:
+    return int(store.query("SELECT coalesce(max(through), 0) FROM searchable WHERE session = ?", session)[0][0])
 
-    done = through()
+
+def _index(store: Store, session: str, numbers: list[int], text_of: Callable[[int], str]) -> None:
+    done = _indexed_through(store, session)
     numbers = [number for number in numbers if number > done]
     for start in range(0, len(numbers), _BATCH):
         texts = {number: _storable(text_of(number)) for number in numbers[start : start + _BATCH]}
-        with store.transaction():
-            done = through()  # Another process may be at the same work.
+        with store.transaction(wait=False):
+            done = _indexed_through(store, session)  # Another process may be at the same work.
             for number, text in texts.items():
                 if number > done and text:
                     store.query("INSERT INTO search (rowid, text) VALUES (?, ?)", number, text)

@@ -56,11 +56,17 @@ async def ask(
                 session.interrupt()
 
         # Signals are caught until the result is out, so that a second one cannot lose it.
-        async with open_nursery() as nursery:
-            async with open_session(folder, model=model, allow=allow, resume=resume) as session:
-                nursery.start_soon(interrupt_on_signal)
-                with session.listen(ProgressLines()), session.listen(print_event) if as_json else nullcontext():
-                    ended = await session.turn(prompt, last=True)
-            nursery.cancel_scope.cancel()
-        print_ending(ended, as_json)
+        ended = None
+        try:
+            async with open_nursery() as nursery:
+                async with open_session(folder, model=model, allow=allow, resume=resume) as session:
+                    nursery.start_soon(interrupt_on_signal)
+                    with session.listen(ProgressLines()), session.listen(print_event) if as_json else nullcontext():
+                        ended = await session.turn(prompt, last=True)
+                        await session.end()
+                nursery.cancel_scope.cancel()
+        finally:
+            # An answer that could not be stored is printed all the same.
+            if ended:
+                print_ending(ended, as_json)
         return ended

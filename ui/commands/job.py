@@ -32,8 +32,9 @@ def command() -> None:
 def start(prompt: str, model: str | None, allow: tuple[str, ...], folder: Path) -> None:
     """Start a job, and print its id."""
     from ivralo.actors.orders import take_order
+    from ivralo.ui.plain import ProgressLines
 
-    order = take_order(prompt, folder, model, allow)
+    order = take_order(prompt, folder, model, allow, ProgressLines())
     with closing(Archive(find_home())) as archive:
         print(jobs.start_job(archive, order).id)
 

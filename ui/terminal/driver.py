@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 from ivralo.actors import events as e
 from ivralo.actors.session import Session, open_session
 from ivralo.actors.settings import Settings
+from ivralo.actors.writer import Unstored
 from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.errors import Problem, explain
 from ivralo.runtime.resources import open_nursery
@@ -44,6 +45,7 @@ class Driver:
         self.launch = launch
         self.view: Post[View] = view
         self._session: Session | None = None
+        self._ending: Session | None = None
         self._nursery: trio.Nursery
         self._over = trio.Event()
         """Ends the session, or the first choice of a model."""
@@ -82,7 +84,11 @@ class Driver:
                         self.command("/model")
                         await self._over.wait()
                     while not self._quitting:
-                        await self._hold_session(outer)
+                        try:
+                            await self._hold_session(outer)
+                        except Unstored as problem:
+                            self.view(lambda view: view.set_job(""))
+                            self.warn(str(problem))
                 finally:
                     self._quitting = True
                     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
@@ -108,6 +114,8 @@ class Driver:
     def interrupt(self, asked: bool) -> None:
         if self._job:
             self._job.cancel()
+        if self._ending:
+            self._ending.interrupt()
         waiting, self._messages = self._messages, []
         self.view(lambda view: view.give_back(waiting))
         if not asked:
@@ -174,6 +182,8 @@ class Driver:
 
     def quit(self, code: int = 0) -> None:
         self._quitting, self._exit_code = True, self._exit_code or code
+        if self._ending:
+            self._ending.interrupt()
         self._over.set()
 
     def say(self, text: str, style: str = PLAIN) -> None:
@@ -242,7 +252,9 @@ class Driver:
                     self._session, self._nursery = None, outer
                 self.view(lambda view: view.set_job(ENDING))
                 still_open = {instance.handle for instance in session.instances()}
+                self._ending = session
                 summary = await session.end()
+                self._ending = None
                 summary = evolve(summary, ended=tuple(one for one in summary.ended if one.handle in still_open))
         self.view(lambda view: view.set_job(""))
         if summary.ended or summary.kept or summary.tokens:
@@ -256,6 +268,7 @@ class Driver:
         relay, past, model = Relay(session, self.view), session.history() if self._used else [], session.model
         self.view(lambda view: view.begin(session.id, past))
         self.view(lambda view: view.set_model(model))
+        session.world.lagging = relay.is_lagging
         for instance in session.instances():
             relay.recall(instance.run)
             self.say(f"Open: {instance_line(instance)}", DIM)
