@@ -1,12 +1,18 @@
 """Standing approvals, and whether they cover a call. Everything here is pure."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from attrs import frozen
 
 from ivralo.actors.events import QuestionKind
 from ivralo.runtime.errors import UsageProblem
+
+if TYPE_CHECKING:
+    from ivralo.actors.patterns import Prefix
 
 
 @frozen
@@ -38,7 +44,8 @@ class Asker:
 class Standing:
     tool: str | None
     """None: whatever is confined to `worktree`."""
-    pattern: str | None = None
+    pattern: str | Prefix | None = None
+    """A pattern that the user wrote, or the prefix that an `a` gave."""
     confined_only: bool = False
     worktree: str | None = None
     """The run of the coder whose worktree, with its children's, it is limited to."""
@@ -75,7 +82,8 @@ def offers(need: Need, asker: Asker) -> dict[str, tuple[str, list[Standing]]]:
 
         if patterns := prefix_patterns(need.command):
             given = [Standing(need.tool, pattern, need.confined, despite_web=web) for pattern in patterns]
-            found["a"] = f"yes to {', '.join(patterns)} for the session", given
+            proviso = ", with usual options" if any(pattern.usage for pattern in patterns) else ""
+            found["a"] = f"yes to {', '.join(map(str, patterns))} for the session{proviso}", given
     elif need.tool and need.kind in ("edit", "patch", "git", "mcp"):
         what = "all edits and patches" if need.tool == "edit_file" else need.tool
         found["a"] = f"yes to {what} for the session", [Standing(need.tool, despite_web=web)]

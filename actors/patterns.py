@@ -7,9 +7,12 @@ import re
 import shlex
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import PurePosixPath
 
 from attrs import frozen
+
+from ivralo.actors.usages import ANY, Usage, usage_of
 
 _LONGEST = 20_000
 # Atomic groups, since Python before 3.11.5 mismatches a possessive one, and would accept an unclosed quote.
@@ -22,7 +25,6 @@ _EXPANSION = re.compile(r"[*?\[{]|(?:^|[=:])~")
 _ASSIGNMENT = re.compile(r"\w+[+=\[]")
 _KEYWORD = re.compile(r"[!{}]|\[\[|\]\]|if|then|el(se|if)|fi|for|while|until|do|done|case|esac|in|select|function|time")
 
-_PLAIN = re.compile(r"cat|diff|echo|[ef]?grep|head|ls|mkdir|mypy|pwd|pytest|rg|sleep|tail|touch|tree|true|wc|which")
 _INTERPRETER = re.compile(
     r"(a|ba|c|da|fi|k|mk|rba|tc|tcl|pw|z)?sh|nu|python|pypy|ipython|node(js)?|tsx|ts-node|ruby|perl|php|lua(jit)?"
     r"|r|rscript|julia|java|osascript"
@@ -36,7 +38,7 @@ _HAS_SUBCOMMANDS = re.compile(
     r"|cargo|go|bundle|docker|podman|kubectl|helm|terraform|aws|gcloud|az|systemctl|apt|apt-get|brew|mise|nix|coverage"
     r"|(npm|pnpm|yarn|bun) run|(docker|podman) (compose|container)|gh (?!api$)\S+"
 )
-# These run their arguments, change what later commands mean, or destroy whatever they are given.
+# No `a` is offered for these: they run their arguments, change what later commands mean, or destroy what they are given.
 _NEVER = re.compile(
     r"env|sudo|doas|su|runuser|pkexec|xargs|parallel|nohup|nice|ionice|chrt|taskset|timeout|time|watch|setsid|stdbuf"
     r"|flock|chroot|unshare|nsenter|setpriv|bwrap|busybox|script|expect|[sl]trace|gdb|valgrind|xvfb-run|systemd-run"
@@ -56,6 +58,26 @@ class Word:
     literal: bool
     """Whether the program is sure to get `text` as one argument."""
     assigns: bool
+
+
+@frozen
+class Prefix:
+    """What an `a` covers: the words of a command that the user saw, and after them only what `usage` allows."""
+
+    words: tuple[Word, ...]
+    usage: Usage | None
+
+    def __str__(self) -> str:
+        words = (shlex.quote(word.text) if word.literal else word.written for word in self.words)
+        return " ".join(words) + (" *" if self.usage else "")
+
+    def covers(self, part: Sequence[Word]) -> bool:
+        head, rest = part[: len(self.words)], part[len(self.words) :]
+        return (
+            len(head) == len(self.words)
+            and all(map(_same_word, self.words, head))
+            and all(self.usage and _is_usual(self.usage, word) for word in rest)
+        )
 
 
 def parts_of(command: str) -> list[list[Word]] | None:
@@ -85,11 +107,13 @@ def parts_of(command: str) -> list[list[Word]] | None:
     return [part for part in parts if part]
 
 
-def matches(patterns: Sequence[str], command: str) -> bool:
+def matches(patterns: Sequence[str | Prefix], command: str) -> bool:
     """Whether each part of the command matches one of the patterns."""
-    usable = [parts[0] for parts in map(parts_of, patterns) if parts and len(parts) == 1]
+    written = (parts_of(pattern) for pattern in patterns if isinstance(pattern, str))
+    tests = [partial(_fits, parts[0]) for parts in written if parts and len(parts) == 1]
+    covering = [pattern.covers for pattern in patterns if isinstance(pattern, Prefix)]
     parts = parts_of(command)
-    return parts is not None and all(any(_fits(pattern, part) for pattern in usable) for part in parts)
+    return parts is not None and all(any(test(part) for test in (*tests, *covering)) for part in parts)
 
 
 def is_pattern(pattern: str) -> bool:
@@ -97,19 +121,52 @@ def is_pattern(pattern: str) -> bool:
     return len(parts_of(pattern) or ()) == 1
 
 
-def prefix_patterns(command: str) -> list[str]:
-    """Patterns that cover this command and others like it. Empty if one would come to allowing any command."""
-    patterns = []
+def prefix_patterns(command: str) -> list[Prefix]:
+    """What an `a` on this command would cover. Empty if none is offered."""
+    prefixes = []
     for part in parts_of(command) or ():
-        words = [word.text for word in part]
-        if words[0] in ("cd", "pushd"):
-            length, rest = len(words), ""
-        else:
-            length, rest = _prefix_length(words[:12]), " *"
-        if not length or not all(word.literal for word in part[:length]):
+        if (prefix := _prefix(part)) is None:
             return []
-        patterns.append(shlex.join(words[:length]) + rest)
-    return list(dict.fromkeys(patterns)) if matches(patterns, command) else []
+        prefixes.append(prefix)
+    return list({str(prefix): prefix for prefix in prefixes}.values())
+
+
+def _prefix(part: list[Word]) -> Prefix | None:
+    length, program = _program([word.text for word in part[:12]])
+    if not length or not all(word.literal for word in part[:length]):
+        return None
+    usage, end = usage_of(program), length
+    for index, word in enumerate(part[length:], length):
+        # The word after an unknown option may be its value, so that is fixed too.
+        is_value = index == end > length and _may_take_value(part[index - 1])
+        if not usage or is_value or not _is_usual(usage, word):
+            end = index + 1
+    if not all(map(_starts_as_written, part[:end])):
+        return None
+    is_open = end > length and _may_take_value(part[end - 1])
+    return Prefix(tuple(part[:end]), None if is_open else usage)
+
+
+def _may_take_value(word: Word) -> bool:
+    return word.text.startswith("-") and not re.match(r"-[\w-]{2,}=", word.text)
+
+
+def _is_usual(usage: Usage, word: Word) -> bool:
+    if usage is ANY:
+        return True
+    if word.literal:
+        return usage.allows(word.text)
+    # Whatever the shell makes of it starts the same, so it stays an operand.
+    return usage.takes_paths and _starts_as_written(word) and not word.text.startswith("-") and usage.allows(word.text)
+
+
+def _starts_as_written(word: Word) -> bool:
+    """False for `*.py` or `{a,b}`, which the shell could turn into an option."""
+    return word.literal or not word.text.startswith(("*", "?", "[", "{"))
+
+
+def _same_word(wanted: Word, word: Word) -> bool:
+    return wanted.text == word.text if wanted.literal and word.literal else wanted.written == word.written
 
 
 def _unquote(quoted: re.Match[str]) -> str:
@@ -127,7 +184,7 @@ def _fits(pattern: list[Word], part: list[Word]) -> bool:
 
 def _fits_word(wanted: Word, word: Word) -> bool:
     if "*" not in re.sub(_QUOTED, "", wanted.written):
-        return wanted.text == word.text if wanted.literal and word.literal else wanted.written == word.written
+        return _same_word(wanted, word)
     if not word.literal or wanted.assigns:
         return False
     # `scripts/*` must not lead out of that folder.
@@ -135,32 +192,32 @@ def _fits_word(wanted: Word, word: Word) -> bool:
     return not climbs and fnmatchcase(word.text, re.sub(r"[?\[]", r"[\g<0>]", wanted.text))
 
 
-def _prefix_length(words: list[str]) -> int:
-    """How many words it takes to say what is run; 0 if no prefix does."""
+def _program(words: list[str]) -> tuple[int, str]:
+    """How many words it takes to say what is run, or 0 if none do; and its name, such as `pytest` or `git grep`."""
     if not words or words[0].startswith(("-", "+")):
-        return 0
+        return 0, ""
     program = PurePosixPath(words[0]).name.lower()
     program = re.sub(r"(?<=[a-z])[\d.]+t?$|\.exe$", "", program) or words[0]
     if _INTERPRETER.fullmatch(program):
         if words[1:2] == ["-m"] and program.startswith(("python", "pypy")):
             return _past(2, words)
         is_script = len(words) > 1 and re.fullmatch(r"\w[\w./-]*\.\w+|\.?/[\w./-]+\.\w+", words[1])
-        return 2 if is_script else 0
+        return _past(1, words) if is_script else (0, "")
     for length in range(1, len(words) + 1):
         name = " ".join([program, *words[1:length]])
         if _NEVER.fullmatch(name):
-            return 0
+            break
         if _WRAPPER.fullmatch(name):
             return _past(length, words)
         goes_on = length < len(words) and _SUBCOMMAND.fullmatch(words[length])
         if _HAS_SUBCOMMANDS.fullmatch(name):
             if not goes_on:
-                return 0
-        elif length > 1 or not goes_on or _PLAIN.fullmatch(name):
-            return length
-    return 0
+                break
+        elif length > 1 or not goes_on or (usage_of(name) and not usage_of(f"{name} {words[length]}")):
+            return length, name
+    return 0, ""
 
 
-def _past(wrapper: int, words: list[str]) -> int:
-    inner = _prefix_length(words[wrapper:])
-    return inner and wrapper + inner
+def _past(wrapper: int, words: list[str]) -> tuple[int, str]:
+    inner, name = _program(words[wrapper:])
+    return inner and wrapper + inner, name

@@ -51,15 +51,71 @@ def test_a_pattern_is_one_simple_command():
         ("git status -s", ["git status *"]),
         ("uv run pytest -x", ["uv run pytest *"]),
         ("uv run python -m pytest tests", ["uv run python -m pytest *"]),
-        (".venv/bin/python3.12 manage.py test", [".venv/bin/python3.12 manage.py *"]),
-        ("cd 'my app' && npm run build --watch | tail -5", ["cd 'my app'", "npm run build *", "tail *"]),
+        (".venv/bin/python3.12 manage.py test", [".venv/bin/python3.12 manage.py test *"]),
+        ("cd 'my app' && npm run build --watch | tail -5", ["cd 'my app'", "npm run build --watch", "tail *"]),
         ("gh pr view 12", ["gh pr view *"]),
         ("make test", ["make test *"]),
+        ("pytest --cov=app tests/a.py", ["pytest --cov=app *"]),
+        ("git push origin main", ["git push origin main"]),
         ("ls; ls jobs", ["ls *"]),
     ],
 )
 def test_the_prefix_offered(command, patterns):
-    assert prefix_patterns(command) == patterns
+    assert list(map(str, prefix_patterns(command))) == patterns
+    assert matches(prefix_patterns(command), command)
+
+
+@pytest.mark.parametrize(
+    ("shown", "later"),
+    [
+        ("pytest", "pytest -xvs 'tests/a.py::test_b[c=1]' tests/*.py -k 'a or b' --tb=short --lf"),
+        ("uv run pytest -p plugin a.py", "uv run pytest -p plugin b.py -q"),
+        ("git grep one", "git grep -in -A3 'two|three' -- src"),
+        ("go test ./a", "go test -run TestB -v ./..."),
+        ("make test", "make test -j 4"),
+        ("ls", "ls -la *.py"),
+        ("./deploy.sh --dry-run", "./deploy.sh '--dry-run'"),
+    ],
+)
+def test_an_a_covers_the_usual_variations(shown, later):
+    assert matches(prefix_patterns(shown), later)
+
+
+@pytest.mark.parametrize(
+    ("shown", "endings"),
+    [
+        ("git grep x", ["-Osh", "-nOsh", "-O", "--open=sh", "'-O'sh", "\\-Osh", "{-Osh,x}", "*", "''*", "[-]Osh"]),
+        ("git push origin", ["--force", "-f", "-uf", "--forc", "+main", ":main", "main:other", "--mirror"]),
+        ("git log", ["--output=x", "--ext-diff", "--show-signature"]),
+        ("rg x", ["--pre sh", "--pre=sh", "-z", "--hostname-bin=sh"]),
+        ("rg x --pre", ["sh"]),
+        ("sort a", ["--compress-program=sh", "-o b"]),
+        ("tar -t", ["--to-command=sh", "xIf sh a"]),
+        ("make test", ["SHELL=x", "deploy", "-f x", "--eval=x", "1{,SHELL=x}"]),
+        ("go test", ["-exec sh", "-toolexec=sh", "--exec=sh"]),
+        ("pytest", ["-p x", "-xpx", "@options", "--basetemp=src", "-c x", "-o a=b"]),
+        ("npm test", ["--script-shell=x", "-- --require x"]),
+        ("unheard-of ./a", ["./b", "-x"]),
+    ],
+)
+def test_an_a_covers_nothing_unusual_that_was_not_shown(shown, endings):
+    offered = prefix_patterns(shown)
+    assert matches(offered, shown)
+    assert [ending for ending in endings if matches(offered, f"{shown} {ending}")] == []
+
+
+@pytest.mark.parametrize(
+    ("shown", "later"),
+    [
+        ("rg --pre cat x", "rg --pre sh x"),
+        ("rg -z --pre cat x", "rg -z --pre sh x"),
+        ("git grep -e -Osh", "git grep -Osh x"),
+        ("unheard-of ./a", "unheard-of ./b"),
+        ("sort *", "sort *"),
+    ],
+)
+def test_an_unusual_option_keeps_its_value_and_its_place(shown, later):
+    assert not matches(prefix_patterns(shown), later)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Fuzzes command patterns: `pip install atheris`, then `python -m tests.fuzz.patterns -max_total_time=60`.
 
-No text raises an error. An offered prefix covers its command and never a shell. What matches is, to bash and dash,
-only what the patterns describe.
+No text raises an error. An offered prefix covers its command, and never a shell or an unknown option. What matches is,
+to bash and dash, only what the patterns describe.
 """
 
 import sys
@@ -11,11 +11,12 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["ivralo"]):
-    from ivralo.actors.patterns import is_pattern, matches, prefix_patterns
+    from ivralo.actors.patterns import matches, prefix_patterns
+    from ivralo.actors.usages import ANY
 
 from tests.support.shells import PIECES, check_against_shells
 
-WORDS = ["uv run ", "python ", "-m ", "npx ", "git ", "bash ", "cd ", "-c ", "env ", "a.py ", "/", ".", "3"]
+WORDS = ["uv run ", "python ", "-m ", "npx ", "git ", "bash ", "cd ", "-c ", "env ", "a.py ", "/", ".", "3", "rg "]
 ANYTHING = ["bash -c x", "python -c x", "uv run x y", "env x", "python -m x y", "npx x y", "git -c x y"]
 
 
@@ -30,7 +31,9 @@ def test_one(data):
     source = atheris.FuzzedDataProvider(data)
     command = text(source, PIECES + WORDS * 3, odd=True)
     if offered := prefix_patterns(command):
-        assert matches(offered, command) and all(map(is_pattern, offered))
+        assert matches(offered, command)
+        if not any(prefix.usage is ANY for prefix in offered):
+            assert not matches(offered, f"{command.rstrip()} --unseen"), offered
         assert not any(matches(offered, other.replace("x y", "unseen y")) for other in ANYTHING), offered
     matches([command], text(source, PIECES, odd=True))
     # Only known pieces go to a shell, so that it can do no harm.
