@@ -23,6 +23,7 @@ from ivralo.runtime.text import one_line
 
 KEY_FILE = "schedule.env"
 """In `<home>`: the variables for jobs that cron starts. The user writes it, and ivralo never does."""
+MOST_NOTICES = 50
 STOP_SECONDS = 10
 """What a job gets to end in order, before it is killed."""
 
@@ -48,6 +49,8 @@ class Job:
     session: str | None = None
     status: Literal["running", e.Status] = "running"
     reason: str = ""
+    notices: tuple[str, ...] = ()
+    """What a terminal would have shown the user, such as a worktree that could not be recovered."""
 
 
 @frozen
@@ -116,6 +119,7 @@ def stop_job(archive: Archive, job: Job) -> Job:
             time.sleep(0.02)
     if locks.is_held(lock):
         raise Problem(f"job {job.id} has not ended, although process {lock.read_text()} was killed: try again")
+    archive.store.recover(wait=True)
     (job,) = _stored(archive, job.id)
     if job.status == "running":
         save_job(archive, job := evolve(job, status="stopped", reason="stopped by the user"))

@@ -3,20 +3,21 @@
 import os
 import signal
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import trio
 from attrs import evolve
 
 from ivralo.actors.archive import Archive
-from ivralo.actors.events import Event, TurnEnded
-from ivralo.actors.jobs import KEY_FILE, Job, Order, find_job, job_lock, save_job
+from ivralo.actors.events import Event, Notice, TurnEnded
+from ivralo.actors.jobs import KEY_FILE, MOST_NOTICES, Job, Order, find_job, job_lock, save_job
 from ivralo.actors.session import MOST_PROMPT, open_session
 from ivralo.actors.settings import find_home, load_settings, provider_of
 from ivralo.runtime.errors import Problem, UsageProblem, explain
 from ivralo.runtime.models.weights import model_file
 from ivralo.runtime.resources import open_nursery
+from ivralo.runtime.store.database import StoreBusy
 
 _VARIABLES = {
     "chat": ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
@@ -69,7 +70,12 @@ def run_job(id: str) -> None:
             status, reason = ended.status, ended.reason
         except Exception as error:
             status, reason = "failed", explain(error)
-        save_job(archive, evolve(find_job(archive, id), status=status, reason=reason))
+        # Nobody is held up by a job's process, so it outwaits any lock.
+        while True:
+            with suppress(StoreBusy):
+                archive.store.recover(wait=True)
+                save_job(archive, evolve(find_job(archive, id), status=status, reason=reason))
+                break
         job_lock(archive, id).unlink(missing_ok=True)
 
 
@@ -80,8 +86,14 @@ async def _turn(archive: Archive, job: Job) -> TurnEnded:
         for name in set(order.addresses).difference(variables_used(order)):
             raise Problem(f"{name} is not set, as it was when this was ordered: put it in {archive.home / KEY_FILE}")
     async with open_session(order.workspace, model=order.model, allow=order.allow) as session:
-        save_job(session.world.archive, evolve(job, session=session.id))
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        save_job(session.world.archive, job := evolve(job, session=session.id))
+
+        def keep_notice(event: Event) -> None:
+            nonlocal job
+            if isinstance(event, Notice) and event.text not in job.notices and len(job.notices) < MOST_NOTICES:
+                save_job(session.world.archive, job := evolve(job, notices=(*job.notices, event.text)))
+
+        with session.listen(keep_notice), trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             async with open_nursery() as nursery:
 
                 async def interrupt_on_signal() -> None:
@@ -90,6 +102,5 @@ async def _turn(archive: Archive, job: Job) -> TurnEnded:
 
                 nursery.start_soon(interrupt_on_signal)
                 ended = await session.turn(order.prompt, last=True)
-                await session.end()
                 nursery.cancel_scope.cancel()
     return ended

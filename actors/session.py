@@ -25,6 +25,7 @@ from ivralo.actors.thinking import model_of, next_request
 from ivralo.actors.tools.base import Outcome
 from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.actors.world import World
+from ivralo.actors.writer import catch_up
 from ivralo.runtime.actor import Actor, Stop, Task
 from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.errors import Problem, UsageProblem
@@ -132,8 +133,7 @@ class Session:
             return self._retract(text)
 
     def interrupt(self) -> None:
-        """Stop the turn. Instances go on. In a session that is ending, stop waiting for a locked store."""
-        self.world.writer.hurry()
+        """Stop the turn. Instances go on."""
         if self.main.task:
             self.main.task.stop(Stop(USER))
 
@@ -180,7 +180,6 @@ class Session:
         """End whatever is still open, and say how. Leaving `open_session` does the same in silence."""
         began = trio.current_time()
         await self._end_all(None)
-        await self.world.writer.drain()
         return self._tally.take(trio.current_time() - began)
 
     def set_model(self, model: str | Model) -> None:
@@ -313,8 +312,13 @@ async def open_session(
     with ExitStack() as stack:
         archive = stack.enter_context(closing(Archive(home)))
         archive.store.on_write = lambda: None  # Until the world's writer takes over.
+        if resume:
+            await catch_up(archive.store)
         session = archive.find_session(resume, folder) if resume else archive.new_run()
         stack.enter_context(archive.owning(session))
+        stack.callback(archive.store.journal.close)  # Before the session is free for another process.
+        if resume:
+            await catch_up(archive.store)  # Its last owner may have ended just now.
         async with open_resources() as resources, open_nursery() as agents:
             checkout = Checkout(folder, folder, home)
             world = World(session, checkout, settings, archive, resources, model, standings, attended)

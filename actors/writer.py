@@ -1,7 +1,7 @@
 """Stores a session's writes without ever making an agent, or the Esc key, wait for SQLite's write lock."""
 
-import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 import trio
@@ -19,7 +19,17 @@ POLL_SECONDS = 0.02
 
 
 class Unstored(Problem):
-    """A session ended, and the store lacks its last events."""
+    """A session ended, and neither the store nor its journal has the last events."""
+
+
+async def catch_up(store: Store) -> None:
+    """Store what ended processes left waiting. Raises if the store stays locked, as a resumed session needs all."""
+    with trio.move_on_after(QUIET_SECONDS):
+        while True:
+            with suppress(StoreBusy):
+                return store.recover()
+            await trio.sleep(POLL_SECONDS)
+    store.recover()
 
 
 class Writer:
@@ -32,8 +42,6 @@ class Writer:
         self._notify = notify
         self._stop_work = stop_work
         self._locked = trio.Event()
-        self._deadline = math.inf
-        """When an ending session gives up."""
         store.on_write = lambda: None if self.fault else self.flush()
 
     def flush(self) -> None:
@@ -59,7 +67,7 @@ class Writer:
                     on_error(error)
                 if self._waiting and not told and trio.current_time() - began > QUIET_SECONDS:
                     told = True
-                    self._notify(f"Another program has locked {self._store.path}. Events are stored once it is free.")
+                    self._notify(f"Another program has locked {self._store.path}. Events wait in a file beside it.")
             self._locked = trio.Event()
             if told and not self.fault:
                 self._notify("The store is free again, and every event is stored.")
@@ -77,25 +85,15 @@ class Writer:
             raise self.fault
 
     async def drain(self) -> None:
-        """Wait for the backlog to be stored, even if cancelled. All calls together wait `PATIENCE` at most."""
-        began, told = trio.current_time(), False
-        self._deadline = min(self._deadline, began + PATIENCE)
+        """Give the backlog a last moment, even if cancelled. What is left stays in the journal for the next start."""
         self.flush()
-        with trio.CancelScope(shield=True):
-            while self._waiting and trio.current_time() < self._deadline:
-                if not told and trio.current_time() - began > QUIET_SECONDS:
-                    told = True
-                    self._notify(f"Waiting up to {PATIENCE} s to store the session. Interrupt to leave without that.")
+        with trio.move_on_after(QUIET_SECONDS, shield=True):
+            while self._waiting:
                 await trio.sleep(POLL_SECONDS)
                 self.flush()
 
-    def hurry(self) -> None:
-        """Cut short a `drain` that has begun."""
-        if self._deadline < math.inf:
-            self._deadline = min(self._deadline, trio.current_time() + QUIET_SECONDS)
-
     def check_stored(self, session: str) -> None:
-        if events := sum(write.table == "events" for write in self._store.backlog):
+        if events := sum(write.table == "events" for write in self._store.in_memory_only()):
             raise Unstored(f"the last {count(events, 'event')} of session {session} could not be stored: {self._cause}")
 
     @property

@@ -6,10 +6,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.store import journal
+from ivralo.runtime.store.journal import Journal, Write
 from ivralo.runtime.store.migrations import VERSION, migrate, version_of
 
 Shelf = Literal["jobs", "schedules"]
@@ -20,6 +23,15 @@ PATIENCE = 30
 UNSTORED = 1 << 62
 """Events in the backlog are numbered from here, after all that are stored."""
 
+_WRITES = {
+    "runs": "INSERT OR IGNORE INTO runs VALUES (?, ?)",
+    "sessions": "INSERT INTO sessions VALUES (?, ?, ?, ?) "
+    "ON CONFLICT DO UPDATE SET used = excluded.used, workspace = excluded.workspace",
+    "events": "INSERT INTO events VALUES (NULL, ?, ?, ?, ?)",
+    "jobs": "UPDATE jobs SET body = ? WHERE id = ?",
+    "schedules": "UPDATE schedules SET body = ? WHERE id = ?",
+}
+"""The writes that can wait in the backlog, by table."""
 _CHECKED_WHOLE = 1 << 19
 """Bytes. So that launch stays quick, a larger store is checked whole only once a read has met damage. Until then,
 opening checks the pages that writing starts from."""
@@ -35,16 +47,6 @@ class StoreBusy(StoreProblem):
     """Another process holds the lock."""
 
 
-class Write(NamedTuple):
-    table: str
-    statement: str
-    values: tuple[Any, ...]
-
-    @property
-    def size(self) -> int:
-        return sum(len(value) for value in self.values if isinstance(value, str))
-
-
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -52,6 +54,9 @@ class Store:
         """While this is set, a session's writes never wait: each joins `backlog`, and this is called to `flush` it."""
         self.backlog: deque[Write] = deque()
         """Reads of runs and events see these too."""
+        self.journal = Journal(path)
+        self._unjournaled = 0
+        """How many writes have joined the backlog since it was last copied to the journal."""
         self._suspect = path.with_suffix(".damaged")
         with self._errors():
             self._db = sqlite3.connect(path, isolation_level=None, timeout=0)
@@ -61,8 +66,11 @@ class Store:
             except BaseException:
                 self._close_untouched()
                 raise
+        with suppress(StoreProblem, OSError):  # A later start tries again.
+            self.recover()
 
     def close(self) -> None:
+        self.journal.close()
         self._db.close()
 
     def query(self, statement: str, *values: object) -> list[Any]:
@@ -85,39 +93,48 @@ class Store:
         while self.backlog:
             write = self.backlog.popleft()
             try:
-                self._db.execute(write.statement, write.values)
+                self._db.execute(_WRITES[write.table], write.values)
             except (sqlite3.DataError, sqlite3.ProgrammingError):
                 raise  # No later try could store these values, and they would hold up all the others.
             except sqlite3.Error as error:
                 self.backlog.appendleft(write)
-                raise self._problem(error) from None
+                if isinstance(problem := self._problem(error), StoreBusy):
+                    self._copy_to_journal()
+                raise problem from None
+        self._unjournaled = 0
+        self.journal.remove()
+
+    def in_memory_only(self) -> list[Write]:
+        """The writes of the backlog that would end with this process."""
+        return list(islice(reversed(self.backlog), self._unjournaled))[::-1]
+
+    def recover(self, *, wait: bool = False) -> None:
+        """Store what ended processes left in their journals. Without `wait`, a lock raises `StoreBusy` at once."""
+        if not (paths := list(journal.abandoned(self.path))):
+            return
+        with self.transaction(wait=wait):
+            for path in paths:
+                self._replay(journal.read(path))
+        for path in paths:
+            path.unlink(missing_ok=True)
 
     def new_run(self, session: str | None) -> str:
-        statement = "INSERT OR IGNORE INTO runs VALUES (?, ?)"
         while True:
             run = new_id()
             if self.query("SELECT 1 FROM runs WHERE id = ?", run) or run in dict(self._queued("runs")):
                 continue
-            if self._write("runs", statement, run, session or run):
+            if self._write("runs", run, session or run):
                 return run
 
     def touch(self, session: str, workspace: str, title: str) -> None:
-        self._write(
-            "sessions",
-            "INSERT INTO sessions VALUES (?, ?, ?, ?) "
-            "ON CONFLICT DO UPDATE SET used = excluded.used, workspace = excluded.workspace",
-            session,
-            workspace,
-            title,
-            time.time(),
-        )
+        self._write("sessions", session, workspace, title, time.time())
 
     def sessions(self) -> list[tuple[str, str, str, float]]:
         """Id, workspace, title and time of last use; the latest first."""
         return self.query("SELECT id, workspace, title, used FROM sessions ORDER BY used DESC")
 
     def append(self, run: str, kind: str, body: str) -> None:
-        self._write("events", "INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", run, kind, time.time(), body)
+        self._write("events", run, kind, time.time(), body)
 
     def runs(self, session: str) -> list[str]:
         stored = [row[0] for row in self.query("SELECT id FROM runs WHERE session = ? ORDER BY rowid", session)]
@@ -164,7 +181,7 @@ class Store:
 
     def replace(self, shelf: Shelf, id: str, body: str) -> bool:
         """False if it has been removed."""
-        return self._write(shelf, f"UPDATE {shelf} SET body = ? WHERE id = ?", body, id)
+        return self._write(shelf, body, id)
 
     def remove(self, shelf: Shelf, id: str) -> None:
         self.query(f"DELETE FROM {shelf} WHERE id = ?", id)
@@ -183,15 +200,30 @@ class Store:
             "restore it from a backup, or move it away to start an empty one"
         )
 
-    def _write(self, table: str, statement: str, *values: object) -> bool:
+    def _write(self, table: str, *values: object) -> bool:
         """False if it is known to have changed no row."""
         changes = self._db.total_changes
         if self.on_write:
-            self.backlog.append(Write(table, statement, values))
+            self.backlog.append(Write(table, values))
+            self._unjournaled += 1
             self.on_write()
         else:
-            self.query(statement, *values)
+            self.query(_WRITES[table], *values)
         return bool(self.backlog) or self._db.total_changes > changes
+
+    def _copy_to_journal(self) -> None:
+        if writes := self.in_memory_only():
+            with suppress(OSError):  # They stay in `in_memory_only`.
+                self.journal.add(writes)
+                self._unjournaled = 0
+
+    def _replay(self, writes: list[Write]) -> None:
+        """Some may be stored already. Only an event would then be there twice, and its time tells it apart."""
+        runs = {write.values[0] for write in writes if write.table == "events"}
+        stored = {row for run in runs for row in self.query("SELECT run, kind, at FROM events WHERE run = ?", run)}
+        for write in writes:
+            if write.table != "events" or write.values[:3] not in stored:
+                self.query(_WRITES[write.table], *write.values)
 
     def _queued(self, table: str) -> list[tuple[Any, ...]]:
         return [write.values for write in self.backlog if write.table == table]

@@ -1,6 +1,8 @@
 """While another process holds the store's write lock, agents and interrupts go on, and nothing is lost."""
 
+import errno
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -10,8 +12,15 @@ import ivralo
 from ivralo.actors import events as e
 from ivralo.actors import writer
 from ivralo.actors.archive import Archive
-from ivralo.runtime.store.database import PATIENCE
+from ivralo.actors.jobs import work_of
+from ivralo.runtime.store.database import PATIENCE, Store
+from ivralo.runtime.store.journal import Journal, abandoned
+from ivralo.ui.commands import doctor
+from tests.support.jobs import archive as archive
+from tests.support.jobs import ended, eventually
 from tests.support.scripted import ScriptedModel, call, hang, last_result, open_instance, scripted_session
+from tests.support.server import IVRALO, run_ivralo, serve
+from tests.support.terminal import ESC, open_terminal
 
 
 @pytest.fixture
@@ -26,6 +35,10 @@ def lock(home):
 def stored(home, session):
     with closing(Archive(home)) as archive:
         return archive.session_events(session.id)
+
+
+def journals(home):
+    return list(home.glob("store.sqlite3-waiting-*"))
 
 
 def shown(session):
@@ -80,18 +93,96 @@ async def test_a_full_backlog_holds_the_next_request(workspace, home, lock, monk
             assert not session.model.seen
             if freed:
                 lock.rollback()
-        (ended,) = session.all(e.TurnEnded)
-        assert (ended.status, "locked" in ended.reason) == (("done", False) if freed else ("failed", True))
+        (turn,) = session.all(e.TurnEnded)
+        assert (turn.status, "locked" in turn.reason) == (("done", False) if freed else ("failed", True))
         lock.rollback()
     assert stored(home, session) == shown(session)
 
 
-@pytest.mark.parametrize("hurried", [True, False])
-async def test_the_end_waits_a_bounded_time_and_says_what_is_lost(workspace, lock, autojump_clock, hurried):
+async def test_a_session_that_ends_under_the_lock_is_stored_by_the_next_start(workspace, home, lock, autojump_clock):
+    async with scripted_session(workspace, {"Begin": ["Done."]}) as session:
+        await session.turn("Begin")
+    with pytest.raises(ivralo.Problem, match="Another program holds it"):
+        async with scripted_session(workspace, {}, resume="latest"):
+            pass
+    lock.rollback()
+    assert stored(home, session) == shown(session)
+    assert not journals(home)
+
+
+async def test_a_journal_that_is_partly_stored_or_cut_short_doubles_no_event(workspace, home, lock):
+    async with scripted_session(workspace, {"Begin": ["Done."]}) as session:
+        await session.turn("Begin")
+        (journal,) = journals(home)
+        copy = journal.read_bytes()
+        assert journal.stat().st_mode & 0o777 == 0o600
+        lock.rollback()
+    assert not journals(home)
+    lock.execute("DELETE FROM events WHERE id > 2")
+    journal.write_bytes(copy + b'["events", ["ab')
+    assert stored(home, session) == shown(session)
+
+
+async def test_the_end_says_what_is_lost_if_no_journal_can_be_written(workspace, lock, autojump_clock, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Journal, "add", full)
     with pytest.raises(ivralo.Problem, match=r"the last \d+ events of session \w+ could not be stored: another"):
         async with ivralo.open_session(workspace, model=ScriptedModel({"Begin": ["Done."]})) as session:
             await session.turn("Begin")
-            began = trio.current_time()
-            with session.listen(lambda _: hurried and session.interrupt()):
-                await session.end()
-    assert trio.current_time() - began == pytest.approx(2 if hurried else PATIENCE, abs=0.1)
+
+
+def test_a_kill_under_the_lock_loses_nothing(workspace, lock):
+    with serve({}) as server:
+        server.script |= {"Begin": [call("write_file", path="a.md", content="A\n"), server.hang], "Go on": ["Done."]}
+        command = [IVRALO, "ask", "Begin", "--allow", "write_file"]
+        with subprocess.Popen(command, cwd=workspace, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            try:
+                eventually(lambda: len(server.seen) == 2)
+            finally:
+                process.kill()
+        lock.rollback()
+        assert run_ivralo("ask", "--continue", "Go on", cwd=workspace).stdout == "Done.\n"
+    kinds = [kind for (kind,) in lock.execute("SELECT kind FROM events ORDER BY id")]
+    assert kinds[: kinds.index("Reported")].count("FilesChanged") == 1
+
+
+def test_escape_works_in_the_terminal(workspace, lock):
+    with serve({}) as server, open_terminal(workspace) as terminal:
+        server.script["Begin"] = [server.hang]
+        terminal.send("Begin")
+        terminal.saw("Another program has locked")
+        terminal.press(ESC)
+        terminal.saw("stopped by the user")
+
+
+def test_a_job_outwaits_the_lock(workspace, archive, lock):
+    def take_lock(seen):
+        other.execute("BEGIN IMMEDIATE")
+        return "Done."
+
+    lock.rollback()
+    other = sqlite3.connect(archive.store.path, isolation_level=None, check_same_thread=False)
+    with closing(other), serve({"Begin": [take_lock]}):
+        id = run_ivralo("job", "start", "Begin", cwd=workspace).stdout.strip()
+        eventually(lambda: list(abandoned(archive.store.path)))
+        other.rollback()
+        job = ended(archive, id)
+    assert (job.status, work_of(archive, job).answer) == ("done", "Done.")
+
+
+async def test_doctor_checks_the_store_without_its_lock(home, lock, monkeypatch):
+    def query(store, statement, *values):
+        if "quick_check" in statement:
+            lock.execute("BEGIN IMMEDIATE")
+            lock.rollback()
+            checks.append(statement)
+        return real(store, statement, *values)
+
+    real, checks = Store.query, []
+    lock.rollback()
+    lock.execute("PRAGMA busy_timeout = 0")
+    monkeypatch.setattr(Store, "query", query)
+    assert (await doctor._store(home))[0] == "ok"
+    assert checks

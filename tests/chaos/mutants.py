@@ -19,7 +19,7 @@ MUTANTS = {
     "a stop leaves no report": (
         "actors/life.py",
         "agent.emit(report)",
-        "how.status == 'stopped' or agent.emit(report)",
+        "report.status == 'stopped' or agent.emit(report)",
     ),
     "a tell during the last answer is unread": ("actors/loop.py", " or agent.actor.mailbox.holds(Tell)", ""),
     "an unread tell is not listed": ("actors/record.py", "task.unread.append(event.text)", "pass"),

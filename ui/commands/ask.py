@@ -63,7 +63,6 @@ async def ask(
                     nursery.start_soon(interrupt_on_signal)
                     with session.listen(ProgressLines()), session.listen(print_event) if as_json else nullcontext():
                         ended = await session.turn(prompt, last=True)
-                        await session.end()
                 nursery.cancel_scope.cancel()
         finally:
             # An answer that could not be stored is printed all the same.

@@ -93,6 +93,7 @@ def _facts(job: Job) -> Json:
         "started": iso_time(job.started),
         "schedule": job.schedule,
         "session": job.session,
+        "notices": job.notices,
     }
 
 
@@ -106,6 +107,7 @@ def _lines(job: Job, work: Work) -> Iterator[str]:
         "Reason": job.reason,
     }
     yield from (f"{title}: {fact}" for title, fact in facts.items() if fact)
+    yield from (f"Notice: {text}" for text in job.notices)
     yield from (f"> {line}".rstrip() for line in work.answer.splitlines())
     if work.would_have_changed:
         yield "Would have changed:"

@@ -35,8 +35,13 @@ def command() -> None:
 def add(cron: str, prompt: str, model: str | None, allow: tuple[str, ...], folder: Path) -> None:
     """Add a schedule, and print its id. CRON is in local time, such as "30 2 * * mon-fri"."""
     from ivralo.actors.orders import take_order, variables_used
+    from ivralo.ui.plain import ProgressLines
 
-    cron, order, home = schedules.parse_cron(cron), take_order(prompt, folder, model, allow), find_home()
+    cron, order, home = (
+        schedules.parse_cron(cron),
+        take_order(prompt, folder, model, allow, ProgressLines()),
+        find_home(),
+    )
     with closing(Archive(home)) as archive:
         schedule = schedules.add_schedule(archive, cron, order)
     print(schedule.id, flush=True)

@@ -45,7 +45,6 @@ class Driver:
         self.launch = launch
         self.view: Post[View] = view
         self._session: Session | None = None
-        self._ending: Session | None = None
         self._nursery: trio.Nursery
         self._over = trio.Event()
         """Ends the session, or the first choice of a model."""
@@ -114,8 +113,6 @@ class Driver:
     def interrupt(self, asked: bool) -> None:
         if self._job:
             self._job.cancel()
-        if self._ending:
-            self._ending.interrupt()
         waiting, self._messages = self._messages, []
         self.view(lambda view: view.give_back(waiting))
         if not asked:
@@ -182,8 +179,6 @@ class Driver:
 
     def quit(self, code: int = 0) -> None:
         self._quitting, self._exit_code = True, self._exit_code or code
-        if self._ending:
-            self._ending.interrupt()
         self._over.set()
 
     def say(self, text: str, style: str = PLAIN) -> None:
@@ -252,9 +247,7 @@ class Driver:
                     self._session, self._nursery = None, outer
                 self.view(lambda view: view.set_job(ENDING))
                 still_open = {instance.handle for instance in session.instances()}
-                self._ending = session
                 summary = await session.end()
-                self._ending = None
                 summary = evolve(summary, ended=tuple(one for one in summary.ended if one.handle in still_open))
         self.view(lambda view: view.set_job(""))
         if summary.ended or summary.kept or summary.tokens:
