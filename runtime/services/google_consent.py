@@ -9,6 +9,7 @@ from google_auth_oauthlib.flow import InstalledAppFlow, WSGITimeoutError  # type
 from oauthlib.oauth2 import OAuth2Error  # type: ignore[import-untyped]
 
 from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.runtime.programs import trusted_environment
 from ivralo.runtime.services.google import GOOGLE, endpoint, token_endpoint
 from ivralo.runtime.services.logins import Login
 
@@ -72,6 +73,11 @@ def ask_consent(login: Login, client: dict[str, str], port: int, browser: bool) 
 
 
 def _has_browser() -> bool:
+    # `webbrowser` searches this process's own PATH, which may lead into the repository.
+    trusted = trusted_environment(os.environ, Path.cwd())
+    for name in os.environ.keys() - trusted.keys():
+        del os.environ[name]
+    os.environ.update(trusted)
     try:
         return bool(webbrowser.get())
     except webbrowser.Error:

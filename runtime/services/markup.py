@@ -1,11 +1,11 @@
 """From a stranger's HTML to text, in a process of its own: a thread could be neither stopped nor timed out."""
 
 import subprocess
-import sys
 from pathlib import Path
 
 import trio
 
+from ivralo.runtime import isolation
 from ivralo.runtime.errors import Problem
 
 MOST_SECONDS = 30
@@ -17,13 +17,19 @@ async def html_to_text(html: str, address: str = "") -> str:
     """With the `address` of a page, its main text; without, all the text."""
     if (limiter := _limiter.get()) is None:
         _limiter.set(limiter := trio.CapacityLimiter(_MOST_AT_ONCE))
-    # -P keeps the workspace's files, and this folder's, from standing in for a library.
-    command = [sys.executable, "-P", str(Path(__file__).with_name("readable.py"))]
+    command = [*isolation.PYTHON, str(Path(__file__).with_name("readable.py"))]
     source = f"{address}\n{html}".encode(errors="replace")
     async with limiter:
         with trio.move_on_after(MOST_SECONDS):
             done = await trio.run_process(
-                command, stdin=source, capture_stdout=True, stderr=subprocess.DEVNULL, check=False, process_group=0
+                command,
+                stdin=source,
+                capture_stdout=True,
+                stderr=subprocess.DEVNULL,
+                check=False,
+                process_group=0,
+                cwd=isolation.FOLDER,
+                env=isolation.isolated_environment(),
             )
             if done.returncode:
                 raise Problem("its HTML could not be turned into text")

@@ -2,9 +2,9 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -14,14 +14,20 @@ from typing import IO, NoReturn
 import trio
 from attrs import field, frozen
 
+from ivralo.runtime import isolation
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.local.guided import GuidedModel
-from ivralo.runtime.models.local.weights import CONVERTED, check_name
+from ivralo.runtime.models.local.weights import CONVERTED, find_weights
 from ivralo.runtime.models.messages import Endpoint, Json, Model, Progress
 from ivralo.runtime.models.protocols.chat import ChatModel
 from ivralo.runtime.resources import open_nursery
 
 WINDOW = 16_384
+_HARDWARE_VARIABLES = re.compile(r"(G?OMP|HSA)_\w+|GGML_(?!BACKEND_PATH)\w+|\w+_VISIBLE_DEVICES")
+_HUB_VARIABLES = re.compile(
+    r"(HF|HUGGINGFACE|HUGGING_FACE)_\w+|XDG_CACHE_HOME|SSL_CERT_(FILE|DIR)|DO_NOT_TRACK|(?i:(https?|all|no)_proxy)"
+)
+"""The hub's token is among these, so only an engine that has to download gets them."""
 
 
 @frozen
@@ -51,11 +57,13 @@ async def open_engine(
 
     `name` is empty for the default, else `OWNER/REPOSITORY[:QUANTISATION]` or a GGUF file.
     """
-    check_name(name)
+    if weights := find_weights(name, home):
+        name = str(weights.absolute())
+    environment = _environment(home, downloads=weights is None)
     key = secrets.token_urlsafe(32)
-    settings = {"name": name, "home": str(home), "key": key, "window": endpoint.window or WINDOW}
+    settings = {"name": name, "home": str(home.absolute()), "key": key, "window": endpoint.window or WINDOW}
     with tempfile.TemporaryFile() as log:
-        async with _open_process(log) as process, open_nursery() as nursery:
+        async with _open_process(environment, log) as process, open_nursery() as nursery:
             assert process.stdin
             await process.stdin.send_all(json.dumps(settings).encode() + b"\n")
             ready = await _wait_ready(process, log, progress)
@@ -64,14 +72,24 @@ async def open_engine(
             nursery.cancel_scope.cancel()
 
 
+def _environment(home: Path, downloads: bool) -> dict[str, str]:
+    needed = [_HARDWARE_VARIABLES, *([_HUB_VARIABLES] if downloads else [])]
+    return {
+        "GOMP_SPINCOUNT": "3000",  # Threads that spin for long crawl when a build shares the cores.
+        "IVRALO_HOME": str(home.absolute()),  # For its tracebacks.
+        **isolation.isolated_environment(*needed),
+    }
+
+
 @asynccontextmanager
-async def _open_process(log: IO[bytes]) -> AsyncIterator[trio.Process]:
+async def _open_process(environment: dict[str, str], log: IO[bytes]) -> AsyncIterator[trio.Process]:
     process = await trio.lowlevel.open_process(
-        [sys.executable, "-P", "-m", "ivralo.runtime.models.local.engine"],  # -P: import nothing from the workspace.
+        [*isolation.PYTHON, "-m", "ivralo.runtime.models.local.engine"],
+        cwd=isolation.FOLDER,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=log,
-        env={"GOMP_SPINCOUNT": "3000", **os.environ},  # Threads that spin for long crawl when a build shares the cores.
+        env=environment,
         start_new_session=True,  # Ctrl+C is for ivralo to handle.
     )
     try:
