@@ -13,18 +13,11 @@ from ivralo.actors.archive import Archive
 from ivralo.actors.events import Event, Notice, TurnEnded
 from ivralo.actors.jobs import KEY_FILE, MOST_NOTICES, Job, Order, find_job, job_lock, save_job
 from ivralo.actors.session import MOST_PROMPT, open_session
-from ivralo.actors.settings import find_home, load_settings, provider_of
+from ivralo.actors.settings import find_home, load_settings
 from ivralo.runtime.errors import Problem, UsageProblem, explain
-from ivralo.runtime.models.weights import model_file
+from ivralo.runtime.models import providers
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.store.database import StoreBusy
-
-_VARIABLES = {
-    "chat": ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
-    "openai": ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
-    "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
-    "ollama": ("OLLAMA_HOST",),
-}
 
 
 def take_order(
@@ -50,17 +43,19 @@ def take_order(
 
     trio.run(check)
     model = model or os.environ.get("IVRALO_MODEL") or None
-    chosen = load_settings(find_home(), model).model or ""
-    if provider_of(chosen) == "local" and (file := model_file(chosen.partition(":")[2])) and not file.is_absolute():
-        model = f"local:{file.absolute()}"  # The job starts in another folder.
-    order = Order(prompt, str(folder), model, allow)
-    return evolve(order, addresses=tuple(name for name in variables_used(order) if not name.endswith("_KEY")))
+    if chosen := load_settings(find_home(), model).model:
+        provider, name = providers.find(chosen)
+        if (absolute := provider.absolute(name)) != name:
+            model = f"{provider.name}:{absolute}"  # The job starts in another folder.
+    order, keys = Order(prompt, str(folder), model, allow), providers.key_variables()
+    return evolve(order, addresses=tuple(name for name in variables_used(order) if name not in keys))
 
 
 def variables_used(order: Order) -> list[str]:
     """The names of those in this environment that its model takes."""
-    usual = _VARIABLES.get(provider_of(load_settings(find_home(), order.model).model or ""))
-    return [name for name in ("IVRALO_BASE_URL", "IVRALO_API_KEY", *usual) if os.environ.get(name)] if usual else []
+    if not (model := load_settings(find_home(), order.model).model):
+        return []
+    return [name for name in providers.find(model)[0].variables() if os.environ.get(name)]
 
 
 def run_job(id: str) -> None:

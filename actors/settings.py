@@ -12,6 +12,7 @@ from attrs import Factory, evolve, field, frozen
 
 from ivralo.actors.structuring import Mismatch, between, structure
 from ivralo.runtime.errors import UsageProblem
+from ivralo.runtime.models.descriptor import ADDRESS_VARIABLE, KEY_VARIABLE
 from ivralo.runtime.models.messages import Endpoint
 
 
@@ -71,7 +72,7 @@ class Settings:
         """The address and key belong to the provider of `self.model`, so that no other's key is ever sent there."""
         if provider_of(model) != provider_of(self.model or model):
             return Endpoint()
-        return Endpoint(self.base_url, os.environ.get("IVRALO_API_KEY") or None, self.context_window)
+        return Endpoint(self.base_url, os.environ.get(KEY_VARIABLE) or None, self.context_window)
 
 
 def provider_of(model: str) -> str:
@@ -103,7 +104,7 @@ def load_settings(home: Path, model: str | None = None) -> Settings:
         if settings.model and provider_of(settings.model) != provider_of(model):
             settings = evolve(settings, base_url=None, context_window=None)
         settings = evolve(settings, model=model)
-    return evolve(settings, base_url=os.environ.get("IVRALO_BASE_URL") or settings.base_url)
+    return evolve(settings, base_url=os.environ.get(ADDRESS_VARIABLE) or settings.base_url)
 
 
 def _read(path: Path) -> Settings:

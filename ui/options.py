@@ -19,9 +19,9 @@ folder_option = click.option(
 
 
 def _models(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
-    from ivralo.runtime.models.providers import names
+    from ivralo.runtime.models.providers import descriptors
 
-    return [name if name == "local" else f"{name}:" for name in names() if name.startswith(typed)]
+    return sorted(one.name + (":" if one.needs_name else "") for one in descriptors() if one.name.startswith(typed))
 
 
 def _tools(context: click.Context, option: click.Parameter, typed: str) -> list[str]:

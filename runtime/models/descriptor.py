@@ -39,6 +39,8 @@ class Provider(ABC):
     """The variable that holds its key. Commands never see it."""
     needs_name = True
     """False if the provider's name alone stands for a default model."""
+    downloads = False
+    """Opening a model may download it, so a repository's files cannot choose one."""
     rank = 50
     """Its place among the offers, lowest first."""
 
@@ -64,12 +66,18 @@ class Provider(ABC):
         """The variables that a job needs in its environment to reach the same server with the same key."""
         return ()
 
+    def absolute(self, name: str) -> str:
+        """The name in a form that means the same model in any folder."""
+        return name
+
 
 class HttpProvider(Provider):
     """A provider whose models are on a server. A subclass fills in the attributes and defines `model`."""
 
     address_variable: str
     default_address = ""
+    generic = False
+    """It is the one to suggest for a server of which only the address is known."""
     suggested: tuple[str, ...] = ()
     """The models to offer a user who has its key."""
 

@@ -3,7 +3,8 @@
 import os
 import re
 
-MODEL_KEYS = ("IVRALO_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "HF_TOKEN")
+from ivralo.runtime.models.providers import key_variables
+
 GITHUB_KEYS = ("GITHUB_TOKEN", "GH_TOKEN")
 
 _NO_PROMPTS = {
@@ -29,7 +30,7 @@ _PRIVATE_VALUE = re.compile(r"://[^/\s@]+@|PRIVATE KEY")
 
 def user_environment(*, keep: tuple[str, ...] = ()) -> dict[str, str]:
     """The user's own, less ivralo's keys, and set so that nothing waits for a person."""
-    dropped = {*MODEL_KEYS, *GITHUB_KEYS, *_MISLEADING} - set(keep)
+    dropped = {*key_variables(), *GITHUB_KEYS, *_MISLEADING} - set(keep)
     return {name: value for name, value in os.environ.items() if name not in dropped} | _NO_PROMPTS
 
 

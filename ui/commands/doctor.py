@@ -1,6 +1,5 @@
 """`ivralo doctor`: what works here, and how to fix the rest. It pays for nothing and downloads nothing."""
 
-import difflib
 import functools
 import re
 import shutil
@@ -14,16 +13,13 @@ import trio
 
 from ivralo.actors.approvals import parse_standing
 from ivralo.actors.archive import Archive
-from ivralo.actors.settings import Settings, find_home, load_settings, provider_of
+from ivralo.actors.settings import Settings, find_home, load_settings
 from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.runtime.checkout.git import Git
 from ivralo.runtime.errors import Problem, explain
-from ivralo.runtime.models import local, providers
-from ivralo.runtime.models.streaming import StreamingModel
-from ivralo.runtime.models.weights import find_weights, model_file
+from ivralo.runtime.models import providers
 from ivralo.runtime.worker.confinement import check_confinement
 from ivralo.ui.options import folder_option
-from ivralo.ui.terminal.choice import served_models
 from ivralo.ui.text import visible
 
 OLDEST_GIT = (2, 38)
@@ -81,35 +77,11 @@ async def _no_model() -> Finding:
 
 
 async def _model(home: Path, settings: Settings, name: str) -> Finding:
-    endpoint, (provider, _, wire_name) = settings.endpoint(name), name.partition(":")
-    providers.check(name, endpoint)
-    if provider == "local":
-        if weights := model_file(wire_name) or find_weights(wire_name, home):
-            return "ok", f"{name} runs {weights}"
-        return "note", f"{name} is not here yet: " + (
-            local.describe(home) if not wire_name else "its first use gets it"
-        )
+    endpoint, (provider, wire_name) = settings.endpoint(name), providers.find(name)
+    provider.check(wire_name, endpoint)
     with trio.move_on_after(PATIENCE):
-        async with providers.open_model(name, endpoint, home, lambda _: None) as model:
-            assert isinstance(model, StreamingModel)
-            return _judge(name, model.address.authority, await served_models(model))
+        return await provider.examine(wire_name, endpoint, home)
     return "FIX", f"{name}: its server gave no answer in {PATIENCE} s. Check that it is running, and base_url"
-
-
-def _judge(name: str, server: str, served: list[str] | None) -> Finding:
-    wire_name = name.partition(":")[2]
-    if served is None:
-        return "note", f"{name}: {server} answers but lists no models, so only a request can check the name and key"
-    if {wire_name, f"{wire_name}:latest"} & set(served):
-        return "ok", f"{name} is served by {server}"
-    if provider_of(name) == "ollama":
-        return "FIX", f"{name} is not in the Ollama at {server}. Run: ollama pull {wire_name}"
-    # Many servers take an alias, or any name at all.
-    nearest = ", ".join(difflib.get_close_matches(wire_name, served, 3, 0)) or "none"
-    return (
-        "note",
-        f"{name}: {server} answers, but does not list that name. If requests fail, use one such as: {nearest}",
-    )
 
 
 async def _git(folder: Path) -> Finding:

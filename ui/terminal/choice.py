@@ -14,7 +14,6 @@ from ivralo.actors.settings import Settings
 from ivralo.runtime.errors import Problem, explain
 from ivralo.runtime.models import providers
 from ivralo.runtime.models.descriptor import HttpProvider
-from ivralo.runtime.models.transport.streaming import StreamingModel
 from ivralo.ui.terminal.menu import Option
 
 PATIENCE = 1
@@ -26,18 +25,15 @@ async def find_options(home: Path, settings: Settings, current: str | None) -> l
     offering = providers.descriptors()
     if settings.base_url and not current:
         # The address would go to whichever provider is chosen, and that provider's key with it.
-        options.append(Option("chat:", "a model of the server at base_url"))
-        offering = [provider for provider in offering if not isinstance(provider, HttpProvider)]
+        servers = [provider for provider in offering if isinstance(provider, HttpProvider)]
+        options += [Option(f"{one.name}:", "a model of the server at base_url") for one in servers if one.generic]
+        offering = [provider for provider in offering if provider not in servers]
     for provider in offering:
         with trio.move_on_after(PATIENCE), suppress(Problem, OSError):
             offers = await provider.offers(settings.endpoint(provider.name), home)
             options += [Option(offer.model, offer.note) for offer in offers]
     options.append(Option("", "another model, by name"))
     return [option for index, option in enumerate(options) if not index or option.model != current]
-
-
-async def served_models(model: StreamingModel) -> list[str] | None:
-    return await model.served_models()
 
 
 def save_first_choice(home: Path, settings: Settings, model: str) -> str:

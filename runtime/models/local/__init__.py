@@ -1,3 +1,1 @@
 """The embedded model: its weights, the engine that runs them in a child process, and guidance for a small model."""
-
-from ivralo.runtime.models.local.weights import describe as describe

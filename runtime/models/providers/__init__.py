@@ -6,6 +6,7 @@ them are imported at launch, so each imports its protocol only inside the method
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
@@ -24,6 +25,7 @@ def descriptors() -> list[Provider]:
     return sorted(map(_load, names()), key=lambda provider: provider.rank)
 
 
+@cache
 def key_variables() -> frozenset[str]:
     """Every variable that may hold a key to a model. No program that ivralo starts should see one."""
     return frozenset([KEY_VARIABLE, *(one.key_variable for one in descriptors() if one.key_variable)])
@@ -38,6 +40,11 @@ def find(spec: str) -> tuple[Provider, str]:
     if provider.needs_name and not name.strip():
         raise UsageProblem(f"model {spec!r} has no name: write {prefix}:NAME")
     return provider, name.strip()
+
+
+def may_download(spec: str) -> bool:
+    """Whether opening the model could start a download. It is false for a provider that does not exist."""
+    return any(provider.downloads for provider in descriptors() if provider.name == spec.partition(":")[0])
 
 
 def check(spec: str, endpoint: Endpoint) -> None:

@@ -18,6 +18,7 @@ class Chat(HttpProvider):
     name = "chat"
     address_variable = OPENAI.address_variable
     key_variable = OPENAI.key_variable
+    generic = True
 
     def model(self, name: str, endpoint: Endpoint) -> "StreamingModel":
         from ivralo.runtime.models.protocols.chat import ChatModel

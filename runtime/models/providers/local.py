@@ -12,12 +12,18 @@ class Local(Provider):
     name = "local"
     key_variable = "HF_TOKEN"
     needs_name = False
+    downloads = True
     rank = 90
 
     def check(self, name: str, endpoint: Endpoint) -> None:
         from ivralo.runtime.models.local.weights import check_name
 
         check_name(name)
+
+    def absolute(self, name: str) -> str:
+        from ivralo.runtime.models.local.weights import model_file
+
+        return str(file.absolute()) if (file := model_file(name)) else name
 
     def open(
         self, name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
