@@ -111,5 +111,7 @@ class Models:
         if named := aliases.get(preset.id) or aliases.get(wish):
             return named
         # A repository's file must not start a download or send the code to a provider that the user did not pick.
-        barred = preset.from_repository and (provider_of(wish) != provider_of(self.name) or providers.may_download(wish))
+        barred = preset.from_repository and (
+            provider_of(wish) != provider_of(self.name) or providers.may_download(wish)
+        )
         return wish if ":" in wish and not barred else self.name

@@ -62,7 +62,7 @@ class Record:
                 task.answer = message.text.strip() or task.answer
                 task.tokens += total(usage)
             case e.Heard(text=text, origin=origin):
-                self.history.append(User(text))
+                self.history.append(User(text, note=origin == "note"))
                 if origin == "brief":
                     task.attachments = text.replace(task.brief, "", 1)
                 if origin != "note":
@@ -96,7 +96,9 @@ class Record:
         if len(self._ended) == len(self._batch):
             calls = [self._ended[call.id] for call in self._batch]
             self.task.calls += calls
-            self.history += [Result(call.call, call.text, call.status != "ok") for call in calls]
+            self.history += [
+                Result(call.call, call.text, call.status != "ok", refused=call.status == "refused") for call in calls
+            ]
             self._batch, self._ended = (), {}
 
 

@@ -16,7 +16,7 @@ from attrs import frozen
 from ivralo.actors.events import Kind, Source, Taint
 from ivralo.actors.structuring import structure
 from ivralo.actors.tools.schema import describe
-from ivralo.runtime.models.messages import Json, ToolSpec
+from ivralo.runtime.models.messages import Json, ToolHint, ToolSpec
 
 if TYPE_CHECKING:
     from ivralo.actors.agent import Agent
@@ -93,6 +93,8 @@ class Tool:
     """It runs everything on the agent's worker, which is confined in a worktree."""
     reads: ClassVar[Source | None] = None
     """The outside text that any result of it may hold, an error included."""
+    hint: ClassVar[ToolHint | None] = None
+    """Guidance for the embedded model."""
 
     @classmethod
     def offered(cls, agent: Agent) -> bool:

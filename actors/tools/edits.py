@@ -15,6 +15,7 @@ from ivralo.actors.tools.places import Pinning, require_existing
 from ivralo.runtime.checkout.secrets import is_secret
 from ivralo.runtime.checkout.text import cut, in_thread
 from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.models.messages import ToolHint
 
 if TYPE_CHECKING:
     from ivralo.actors.agent import Agent
@@ -110,6 +111,9 @@ class EditFile(_Editing, Tool):
     """Replace one piece of text in a file."""
 
     name = "edit_file"
+    hint = ToolHint(
+        "edit", "To fix code: read_file first, then edit_file with the wrong line as old and the right line as new."
+    )
 
     path: str
     old: str = argument("text copied from the file")

@@ -11,6 +11,7 @@ from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
 from ivralo.actors.tools.places import Pinning, place_to_read, require_existing, why_private
 from ivralo.runtime.checkout.text import in_thread, require_text
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.models.messages import ToolHint
 
 if TYPE_CHECKING:
     from ivralo.actors.agent import Agent
@@ -38,6 +39,7 @@ class ReadFile(_Reading, Tool):
     """Read a text file, with line numbers."""
 
     name = "read_file"
+    hint = ToolHint("read", 'If the user or a result names a file, read it: read_file {"path": "PATH"}')
 
     path: str
     offset: int = argument("first line", 1)
@@ -76,6 +78,7 @@ class ListFiles(_Reading, Tool):
     """List the files in a folder and its subfolders."""
 
     name = "list_files"
+    hint = ToolHint("list")
 
     path: str = "."
     glob: str = argument("such as *.py", "")
@@ -99,6 +102,10 @@ class SearchFiles(_Reading, Tool):
     """Find the lines of files that match a regular expression."""
 
     name = "search_files"
+    hint = ToolHint(
+        "search",
+        'To find something in the code, search for one key word of the question: search_files {"pattern": "WORD"}',
+    )
 
     pattern: str
     path: str = "."

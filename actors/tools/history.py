@@ -11,6 +11,7 @@ from attrs import frozen
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
 from ivralo.actors.tools.places import Pinning
 from ivralo.runtime.errors import Refusal
+from ivralo.runtime.models.messages import ToolHint
 
 if TYPE_CHECKING:
     from ivralo.actors.agent import Agent
@@ -21,6 +22,7 @@ class GitInspect(Pinning, Tool):
     """Look at git. log lists recent commits and their changes, show gives one commit, diff uncommitted changes."""
 
     name = "git_inspect"
+    hint = ToolHint("history", 'To find which commit changed or broke something: git_inspect {"view": "log"}')
     grants = frozenset({"code.read"})
     effect = Effect.READ
 

@@ -17,7 +17,7 @@ from ivralo.actors.tools.base import Effect, Intent, Later, Outcome, Tool, argum
 from ivralo.actors.tools.schema import with_choices
 from ivralo.runtime.actor import Stop
 from ivralo.runtime.errors import Problem, Refusal
-from ivralo.runtime.models.messages import ToolSpec
+from ivralo.runtime.models.messages import ToolHint, ToolSpec
 
 MOST_PATHS = 64
 
@@ -35,6 +35,11 @@ class RunInstance(_InstanceTool):
     """Open a fresh specialist for one job and get its report."""
 
     name = "run_instance"
+    hint = ToolHint(
+        "delegate",
+        "If the user says instance or names a specialist, do not do the work yourself. "
+        'Call run_instance for each job: run_instance {"specialist": "incident-investigator", "brief": "Find ... in ..."}',
+    )
     effect = Effect.OPEN
 
     specialist: str = argument()

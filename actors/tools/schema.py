@@ -20,7 +20,7 @@ def describe(tool: Any) -> ToolSpec:
             properties[field.name]["description"] = about
     required = [field.name for field in fields if field.default is attrs.NOTHING]
     parameters = {"type": "object", "properties": properties} | ({"required": required} if required else {})
-    return ToolSpec(tool.name, " ".join(tool.__doc__.split()), parameters)
+    return ToolSpec(tool.name, " ".join(tool.__doc__.split()), parameters, tool.hint)
 
 
 def with_choices(spec: ToolSpec, argument: str, choices: list[str]) -> ToolSpec:

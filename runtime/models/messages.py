@@ -75,6 +75,8 @@ class User:
     images: tuple[Image, ...] = ()
     summary: bool = False
     """It stands in for the messages that a compaction removed."""
+    note: bool = False
+    """ivralo wrote it to steer the model. It is no part of the task."""
     role: Literal["user"] = field(default="user", kw_only=True, repr=False)
 
     @property
@@ -117,6 +119,8 @@ class Result:
     text: str
     failed: bool = False
     images: tuple[Image, ...] = ()
+    refused: bool = False
+    """It failed because a rule or a person said no."""
     role: Literal["tool"] = field(default="tool", kw_only=True, repr=False)
 
     @property
@@ -137,11 +141,27 @@ def _squeezed(text: str) -> str:
 Message = User | Assistant | Result
 
 
+Purpose = Literal["search", "list", "read", "history", "edit", "delegate"]
+"""Searching files, listing them, reading one, looking through git's history, changing a part of a file that was read,
+and handing a job to another agent."""
+
+
+@frozen
+class ToolHint:
+    """What a small model is told about a tool, and what decides when it is offered one. It permits nothing."""
+
+    purpose: Purpose
+    tip: str = ""
+    """When to call it and how, in a line."""
+
+
 @frozen
 class ToolSpec:
     name: str
     description: str
     parameters: Json
+    hint: ToolHint | None = None
+    """No protocol sends it."""
 
 
 @frozen

@@ -9,8 +9,10 @@ from ivralo.runtime.models.messages import Assistant, Json, Message, Reasoning, 
 
 _ROLES: dict[str, type[Message]] = {"user": User, "assistant": Assistant, "tool": Result}
 _PARTS: dict[str, type[Text | Reasoning]] = {"text": Text, "reasoning": Reasoning}
+# Version 0.1.0 marked these messages by their first words alone.
 _OLD_SUMMARY = "[ivralo] Earlier steps were replaced by this summary:"
-"""Version 0.1.0 marked a summary by these first words alone."""
+_OLD_NOTE = "[ivralo] "
+_OLD_REFUSAL = "Refused: "
 
 
 def configure(converter: cattrs.Converter) -> None:
@@ -37,9 +39,10 @@ def _current(data: Json) -> Json:
     if "role" in data:
         return data
     if "call" in data:
-        return data | {"role": "tool"}
+        return data | {"role": "tool", "refused": data.get("failed", False) and data["text"].startswith(_OLD_REFUSAL)}
     if "calls" not in data:
-        return data | {"role": "user", "summary": data["text"].startswith(_OLD_SUMMARY)}
+        summary = data["text"].startswith(_OLD_SUMMARY)
+        return data | {"role": "user", "summary": summary, "note": not summary and data["text"].startswith(_OLD_NOTE)}
     payload = dict(data.get("payload") or {})
     layout = _take_layout(payload)
     return data | {"role": "assistant", "layout": layout, "payload": payload or None}

@@ -10,26 +10,13 @@ from typing import TypeGuard
 
 from attrs import evolve, frozen
 
-from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Result, ToolSpec, User
+from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Purpose, Request, Result, ToolSpec, User
 
-HABITS = {
-    "search_files": "To find something in the code, search for one key word of the question: "
-    'search_files {"pattern": "WORD"}',
-    "read_file": 'If the user or a result names a file, read it: read_file {"path": "PATH"}',
-    "git_inspect": 'To find which commit changed or broke something: git_inspect {"view": "log"}',
-    "edit_file": "To fix code: read_file first, then edit_file with the wrong line as old and the right line as new.",
-    "run_instance": "If the user says instance or names a specialist, do not do the work yourself. "
-    'Call run_instance for each job: run_instance {"specialist": "incident-investigator", "brief": "Find ... in ..."}',
-}
-"""By tool, in the order in which the tools are listed."""
-READ, EDIT, GIT = "read_file", "edit_file", "git_inspect"
-OWN_WORDS, REFUSED = "[ivralo]", "Refused:"
-ONLY_AFTER = {EDIT: READ}
-"""Otherwise it invents the text to replace."""
+LISTED_FIRST: tuple[Purpose, ...] = ("search", "read", "history", "edit", "delegate")
 GUESSED = ("path", "paths", "glob")
 """Until it has seen a result, it fills these optional arguments with invented names."""
 MOST_REPEATS = 2
-SURVEYS = ("search_files", "list_files", GIT)
+SURVEYS: tuple[Purpose, ...] = ("search", "list", "history")
 """Their results span many files, and it takes the first or the last unless it is made to choose."""
 TASK_ROOM = 400
 
@@ -64,9 +51,14 @@ CORRECTING = Lead("The corrected code is:\n```\n", "\n```", 120, _all_or_nothing
 """It writes sound code more often as code than inside a JSON string."""
 
 
+def used_for(tools: Sequence[ToolSpec], *purposes: Purpose) -> list[str]:
+    """The names of the tools that have these purposes, in the order of the purposes."""
+    return [tool.name for purpose in purposes for tool in tools if tool.hint and tool.hint.purpose == purpose]
+
+
 def manual(tools: Sequence[ToolSpec]) -> str:
     """Signatures take half the tokens of schemas, and the engine's grammar enforces the types."""
-    rank = {name: index for index, name in enumerate(HABITS)}
+    rank = {name: index for index, name in enumerate(used_for(tools, *LISTED_FIRST))}
     listed = sorted(tools, key=lambda tool: rank.get(tool.name, len(rank)))
     return "\n".join(
         [
@@ -77,7 +69,7 @@ def manual(tools: Sequence[ToolSpec]) -> str:
             "<tool_call></tool_call> XML tags:",
             '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>\n',
             "Questions are about the files of the workspace. You have not seen them, so look before you answer.",
-            *(f"- {HABITS[tool.name]}" for tool in listed if tool.name in HABITS),
+            *(f"- {tool.hint.tip}" for tool in listed if tool.hint and tool.hint.tip),
             "- As soon as a result shows what was asked for, call final_answer and state it in a full sentence.",
         ]
     )
@@ -108,12 +100,13 @@ def worth_calling(tools: Sequence[ToolSpec], history: Sequence[Message]) -> list
             case Result() if call := calls.get(message.call):
                 used.add(call.name)
                 seen[step := (call.name, call.arguments, message.text)] += 1
-                if seen[step] > 1 or message.text.startswith(REFUSED):
+                if seen[step] > 1 or message.refused:
                     resting.add(call.name)
     if seen.total() - len(seen) >= MOST_REPEATS:
         return []
-    unused = {tool.name for tool in tools} - used
-    ready = [tool for tool in tools if tool.name not in resting and ONLY_AFTER.get(tool.name) not in unused]
+    if (readers := used_for(tools, "read")) and used.isdisjoint(readers):
+        resting.update(used_for(tools, "edit"))  # It would invent the text to replace.
+    ready = [tool for tool in tools if tool.name not in resting]
     return ready if used else [_without_guesses(tool) for tool in ready]
 
 
@@ -123,17 +116,19 @@ def _without_guesses(tool: ToolSpec) -> ToolSpec:
     return evolve(tool, parameters=tool.parameters | {"properties": kept})
 
 
-def last_tool(history: Sequence[Message]) -> str:
-    """The tool whose result the history ends with, if it does and the call worked."""
-    if not isinstance(history[-1], Result) or history[-1].failed:
-        return ""
-    return next(message for message in reversed(history) if isinstance(message, Assistant)).calls[-1].name
+def just_used(request: Request, *purposes: Purpose) -> bool:
+    """Whether the history ends with the result of a call that worked, to a tool with one of these purposes."""
+    if not isinstance(last := request.messages[-1], Result) or last.failed:
+        return False
+    reply = next(message for message in reversed(request.messages) if isinstance(message, Assistant))
+    return reply.calls[-1].name in used_for(request.tools, *purposes)
 
 
-def reminded(history: Sequence[Message]) -> Sequence[Message]:
+def reminded(request: Request) -> Sequence[Message]:
     """With the task again after what was just read, by the end of which it has forgotten the question."""
+    history = request.messages
     task = next((message.text for message in reversed(history) if _is_task(message)), "").partition("\n\n")[0]
-    if not task or last_tool(history) not in (*SURVEYS, READ):
+    if not task or not just_used(request, *SURVEYS, "read"):
         return history
     return [*history, User(f"The task: {task[:TASK_ROOM]}")]
 
@@ -142,19 +137,20 @@ def note_of(message: Assistant) -> str:
     return str((message.payload or {}).get("note", ""))
 
 
-def has_settled(history: Sequence[Message], note: str) -> bool:
+def has_settled(request: Request, note: str) -> bool:
     """It drew the same conclusion from git twice, and would go on checking it."""
-    turn = [*takewhile(lambda message: not _is_task(message), reversed(history))]
+    turn = [*takewhile(lambda message: not _is_task(message), reversed(request.messages))]
     replies = [message for message in reversed(turn) if isinstance(message, Assistant) and message.calls]
-    after_git = [note_of(reply) for earlier, reply in pairwise(replies) if earlier.calls[-1].name == GIT]
-    return last_tool(history) == GIT and note in after_git
+    git = used_for(request.tools, "history")
+    after_git = [note_of(reply) for earlier, reply in pairwise(replies) if earlier.calls[-1].name in git]
+    return just_used(request, "history") and note in after_git
 
 
 def left_to_do(tools: Sequence[ToolSpec]) -> list[ToolSpec]:
     """Once the cause is settled, there is only the fix, for an agent that can make it."""
-    can_edit = any(tool.name == EDIT for tool in tools)
-    return [tool for tool in tools if can_edit and tool.name in (READ, EDIT)]
+    needed = used_for(tools, "read", "edit") if used_for(tools, "edit") else []
+    return [tool for tool in tools if tool.name in needed]
 
 
 def _is_task(message: Message) -> TypeGuard[User]:
-    return isinstance(message, User) and not message.summary and not message.text.startswith(OWN_WORDS)
+    return isinstance(message, User) and not (message.summary or message.note)

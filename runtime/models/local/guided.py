@@ -14,15 +14,15 @@ from attrs import define, evolve, field
 from ivralo.runtime.models.local.coaching import (
     CHOOSING,
     CORRECTING,
-    EDIT,
     SURVEYS,
     Lead,
     has_settled,
-    last_tool,
+    just_used,
     left_to_do,
     manual,
     note_of,
     reminded,
+    used_for,
     worth_calling,
 )
 from ivralo.runtime.models.messages import (
@@ -113,13 +113,14 @@ class GuidedModel:
             return await self._send(ChatModel, {}, request, on_text)
         # The prompt describes every tool and never changes, so it stays cached. The grammar allows only those sent.
         system = f"{request.system}\n\n{manual([*request.tools, ANSWER])}"
-        prompt = Request(system, [*map(_as_written, reminded(request.messages))])
-        note = await self._note(prompt, CHOOSING) if last_tool(request.messages) in SURVEYS else ""
-        tools = left_to_do(request.tools) if has_settled(request.messages, note) else request.tools
+        prompt = Request(system, [*map(_as_written, reminded(request))])
+        note = await self._note(prompt, CHOOSING) if just_used(request, *SURVEYS) else ""
+        tools = left_to_do(request.tools) if has_settled(request, note) else request.tools
         tools = [*(worth_calling(tools, request.messages) if request.may_call else ()), ANSWER]
         reply = await self._call(prompt, note, tools, on_text)
-        if [call.name for call in reply.message.calls] == [EDIT] and (note := await self._note(prompt, CORRECTING)):
-            return await self._call(prompt, note, [tool for tool in tools if tool.name == EDIT], on_text)
+        called, *more = [call.name for call in reply.message.calls] or [""]
+        if called in used_for(tools, "edit") and not more and (note := await self._note(prompt, CORRECTING)):
+            return await self._call(prompt, note, [tool for tool in tools if tool.name == called], on_text)
         return reply
 
     async def _note(self, prompt: Request, lead: Lead) -> str:

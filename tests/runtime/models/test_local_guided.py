@@ -3,10 +3,10 @@ import json
 import pytest
 
 from ivralo.actors.tools.catalog import built_in_tools
-from ivralo.runtime.models.local import coaching
 from ivralo.runtime.models.local.guided import AnswerAssembler, GuidedModel
-from ivralo.runtime.models.messages import Assistant, Call, ModelError, Request, Result, ToolSpec, User
+from ivralo.runtime.models.messages import Assistant, Call, ModelError, Reply, Request, Result, ToolHint, ToolSpec, User
 from tests.support.dialects import delta, says
+from tests.support.scripted import call, scripted_session
 from tests.support.wire import open_wire, sse
 
 
@@ -32,7 +32,7 @@ def test_an_answer_streams_as_plain_text(escaped):
 def test_a_reply_is_what_it_opens_with():
     read, answer = ("read", '{"path": "a.py"}'), ("final_answer", '{"answer": "Done."}')
     shown, message = stream(read, answer)
-    assert (shown, message.text, [call.name for call in message.calls]) == ([], "", ["read"])
+    assert (shown, message.text, [one.name for one in message.calls]) == ([], "", ["read"])
     _, message = stream(answer, read)
     assert (message.text, message.calls) == ("Done.", ())
     assert len(stream(read, read, ("edit", "{}"), read)[1].calls) == 2
@@ -41,20 +41,22 @@ def test_a_reply_is_what_it_opens_with():
 
 def spec(name, required, *optional):
     properties = {key: {"type": "string"} for key in (required, *optional)}
-    return ToolSpec(name, "", {"type": "object", "properties": properties, "required": [required]})
+    return ToolSpec(
+        name, "", {"type": "object", "properties": properties, "required": [required]}, built_in_tools()[name].hint
+    )
 
 
 TOOLS = [spec("search_files", "pattern", "path"), spec("read_file", "path"), spec("edit_file", "path")]
 TOOLS.append(spec("git_inspect", "view"))
 
 
-def step(name, result, payload=None):
-    return [Assistant("", (Call("c", name, "{}"),), payload=payload), Result("c", result)]
+def step(name, result, payload=None, refused=False):
+    return [Assistant("", (Call("c", name, "{}"),), payload=payload), Result("c", result, refused, refused=refused)]
 
 
 def calls(name, arguments):
-    call = {"index": 0, "function": {"name": name, "arguments": arguments}}
-    return sse(delta(tool_calls=[call]), delta("tool_calls"), "[DONE]")
+    made = {"index": 0, "function": {"name": name, "arguments": arguments}}
+    return sse(delta(tool_calls=[made]), delta("tool_calls"), "[DONE]")
 
 
 DONE = calls("final_answer", '"answer": "Done."}')
@@ -93,7 +95,8 @@ async def test_a_refused_or_repeated_tool_rests_for_one_reply():
     again = step("search_files", "a.py") * 2
     assert "search_files" not in await offered(*again)
     assert "search_files" in await offered(*again, *step("read_file", "text"))
-    assert "search_files" not in await offered(*step("search_files", "Refused: no"))
+    assert "search_files" not in await offered(*step("search_files", "No.", refused=True))
+    assert "search_files" in await offered(*step("search_files", "Refused: a line of a file"))
 
 
 async def test_a_model_that_goes_in_circles_must_answer_until_the_user_speaks():
@@ -127,18 +130,18 @@ async def test_a_note_on_a_survey_is_unseen_and_the_same_one_twice_ends_the_sear
 async def test_an_edit_is_written_again_after_the_corrected_code():
     answers = calls("edit_file", '{"path": "first"}'), says("x = 1"), calls("edit_file", ' "path": "second"}')
     message, bodies = await exchange(step("read_file", "x = 2"), *answers)
-    assert [json.loads(call.arguments) for call in message.calls] == [{"path": "second"}]
+    assert [json.loads(one.arguments) for one in message.calls] == [{"path": "second"}]
     assert "```\nx = 1\n```\n<tool_call>" in bodies[-1]["messages"][-1]["content"]
 
 
 async def test_an_edit_too_long_to_write_out_stands_as_it_was():
     answers = calls("edit_file", '{"path": "first"}'), sse(delta("length", content="x ="), "[DONE]")
     message, _ = await exchange(step("read_file", "x = 2"), *answers)
-    assert [json.loads(call.arguments) for call in message.calls] == [{"path": "first"}]
+    assert [json.loads(one.arguments) for one in message.calls] == [{"path": "first"}]
 
 
 async def test_ivralos_own_words_are_not_said_again_as_the_task():
-    _, [body] = await exchange([User("[ivralo] A report is ready."), *step("read_file", "text")], DONE)
+    _, [body] = await exchange([User("A report is ready.", note=True), *step("read_file", "text")], DONE)
     assert body["messages"][-2]["content"] == "The task: Go"
 
 
@@ -147,5 +150,24 @@ async def test_an_empty_answer_is_an_error():
         await exchange([], calls("final_answer", '{"answer": ""}'))
 
 
-def test_the_coached_tools_exist():
-    assert {*coaching.HABITS, *coaching.SURVEYS, coaching.READ, coaching.EDIT} <= set(built_in_tools())
+async def test_a_tool_is_coached_by_its_hint_and_not_by_its_name():
+    tools = [ToolSpec("change", "", {}, ToolHint("edit")), ToolSpec("view", "", {}, ToolHint("read", "View first."))]
+    _, [body] = await exchange([], DONE, tools=[*tools, ToolSpec("edit_file", "", {})])
+    assert [tool["function"]["name"] for tool in body["tools"]] == ["view", "edit_file", "final_answer"]
+    assert "\n- View first.\n" in body["messages"][0]["content"]
+
+
+async def test_a_sessions_requests_carry_hints_refusals_and_notes(workspace):
+    steps = [
+        call("read_file", path="README.md"),
+        call("run_command", command="touch x"),
+        Reply(Assistant("A"), cut=True),
+        "Done.",
+    ]
+    async with scripted_session(workspace, {"Go": steps}, answers="n") as session:
+        await session.turn("Go")
+    request = session.model.requests("Go")[-1].request
+    purposes = {tool.name: tool.hint.purpose for tool in request.tools if tool.hint}
+    assert {"read_file": "read", "edit_file": "edit", "search_files": "search"}.items() <= purposes.items()
+    assert [one.refused for one in request.messages if isinstance(one, Result)] == [False, True]
+    assert [one.note for one in request.messages if isinstance(one, User)] == [False, True]

@@ -129,6 +129,13 @@ def test_only_a_message_of_the_released_version_is_a_summary_by_its_words():
     assert [one.summary for one in load({"run": "run", "history": history}, Compacted).history] == [True, False, False]
 
 
+def test_the_released_versions_notes_and_refusals_are_known_as_such():
+    results = [{"call": "a", "text": "Refused: no", "failed": failed} for failed in (True, False)]
+    history = [{"text": "[ivralo] Stop here."}, {"text": "q"}, *results]
+    note, prompt, refusal, quoted = load({"run": "run", "history": history}, Compacted).history
+    assert (note.note, prompt.note, refusal.refused, quoted.refused) == (True, False, True, False)
+
+
 @pytest.mark.parametrize("case", RELEASED)
 async def test_what_the_released_version_stored_is_sent_as_it_sent_it(case):
     spec, stored, sent = (RELEASED[case][key] for key in ("model", "stored", "sent"))
