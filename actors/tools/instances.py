@@ -37,8 +37,8 @@ class RunInstance(_InstanceTool):
     name = "run_instance"
     hint = ToolHint(
         "delegate",
-        "If the user says instance or names a specialist, do not do the work yourself. "
-        'Call run_instance for each job: run_instance {"specialist": "incident-investigator", "brief": "Find ... in ..."}',
+        "If the user says instance or names a specialist, do not do the work yourself. Call run_instance for each "
+        'job: run_instance {"specialist": "incident-investigator", "brief": "Find ... in ..."}',
     )
     effect = Effect.OPEN
 
