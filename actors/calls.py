@@ -207,5 +207,6 @@ def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcom
             would_change,
             outcome.source,
             links,
+            outcome.source_task,
         )
     )

@@ -131,11 +131,19 @@ def _cut(agent: Agent, message: Message, tokens: int) -> str:
     text = message.text
     if not isinstance(message, Result):
         return within(text, tokens)
-    for run in {call.source for call in agent.record.task.calls if call.source and call.call == message.call}:
-        for report in agent.world.archive.events(run, Reported):
-            if text.partition("\n")[0] == report.text.partition("\n")[0]:
-                return fit_report(report, len(text) * tokens // text_size(text))
+    if report := _report_in(agent, message):
+        return fit_report(report, len(text) * tokens // text_size(text))
     return within(text, tokens, "the window was full; call again for a smaller part")
+
+
+def _report_in(agent: Agent, result: Result) -> Reported | None:
+    """The report that a result of the last step holds. Earlier steps may have used the same call id."""
+    call = next((call for call in reversed(agent.record.task.calls) if call.call == result.call), None)
+    if call is None or call.source is None:
+        return None
+    return next(
+        (one for one in agent.world.archive.events(call.source, Reported) if one.task == call.source_task), None
+    )
 
 
 def _open_handles(agent: Agent) -> Iterator[str]:

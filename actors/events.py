@@ -98,6 +98,8 @@ class CallEnded(Event):
     """The run whose report `text` is."""
     links: tuple[str, ...] = ()
     """Addresses that stood word for word in outside text."""
+    source_task: int = 0
+    """The task of `source` that the report is about."""
 
 
 @frozen
@@ -188,6 +190,8 @@ class Reported(Event):
     taint: Taint = frozenset()
     kept: str | None = None
     """The path of its worktree, if that was kept."""
+    task: int = 0
+    """Which of the run's tasks it is about, counted from 1. Version 0.1.0 did not store this."""
 
 
 @frozen

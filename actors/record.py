@@ -11,6 +11,8 @@ class TaskRecord:
     """What a report is made of."""
 
     brief: str = ""
+    number: int = 0
+    """Its place among the run's tasks, from 1."""
     pinned: list[str] = Factory(list)
     """The first message and every tell, which compaction keeps whole."""
     attachments: str = ""
@@ -71,7 +73,7 @@ class Record:
                 del self.history[index]
                 task.pinned = [pinned for pinned in task.pinned if pinned != text]
             case e.TaskStarted():
-                self.task = TaskRecord(event.brief)
+                self.task = TaskRecord(event.brief, task.number + 1)
             case e.Told():
                 task.unread.append(event.text)
             case e.Delivered():
@@ -103,4 +105,4 @@ class Record:
 
 
 def total(usage: Usage | None) -> int:
-    return usage.input + usage.output if usage else 0
+    return usage.total if usage else 0

@@ -67,6 +67,7 @@ def write_report(
         tuple(task.unread),
         record.taint,
         kept,
+        task.number,
     )
 
 

@@ -144,6 +144,6 @@ def _cut_short(run: str, call: Call, subject: str, worker: _Run | None, report: 
     tool = one_line(call.name, 64)
     if worker and report:
         summary, text = f"{worker.who.label} {report.status}", fit_report(report, MOST_ROOM)
-        return e.CallEnded(run, call.id, tool, subject, "ok", summary, text, source=report.run)
+        return e.CallEnded(run, call.id, tool, subject, "ok", summary, text, source=report.run, source_task=report.task)
     rest = f"instance_report gives the report of {worker.who.label}" if worker else "It may have taken effect in part"
     return e.CallEnded(run, call.id, tool, subject, "stopped", "it did not finish", f"Stopped: {KILLED}. {rest}.")

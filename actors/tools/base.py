@@ -71,6 +71,7 @@ class Outcome:
     taint: Taint = frozenset()
     source: str | None = None
     """The run whose report this is."""
+    source_task: int = 0
 
 
 Later = Callable[[], Awaitable[Outcome]]

@@ -166,7 +166,8 @@ def require_text(text: str, name: str) -> None:
 
 
 def as_outcome(agent: Agent, report: Reported, label: str) -> Outcome:
-    return Outcome(fit_report(report, agent.room), f"{label} {report.status}", taint=report.taint, source=report.run)
+    text, summary = fit_report(report, agent.room), f"{label} {report.status}"
+    return Outcome(text, summary, taint=report.taint, source=report.run, source_task=report.task)
 
 
 def _can_open(agent: Agent, preset: Preset) -> bool:

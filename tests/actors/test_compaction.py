@@ -179,6 +179,25 @@ async def test_one_early_overflow_costs_one_compaction(workspace, stated):
     assert len(session.all(e.Compacted)) == 1
 
 
+async def test_a_cut_report_is_the_one_for_that_call_among_a_members_many(workspace):
+    tasks = [call("delegate", member="librarian", task="Look")] * 4
+    findings = (f"Finding {number}. " * 500 for number in range(4))
+    roomy = ScriptedModel({"Look": [lambda seen: next(findings)]})
+
+    class TwoModels(SmallModel):
+        async def complete(self, request, on_text):
+            return await (roomy if request.messages[0].text == "Look" else super()).complete(request, on_text)
+
+    model = TwoModels({}, [tasks, "All read."])
+    async with scripted_session(workspace, model) as session:
+        await session.turn(BRIEF)
+    results = model.long[-1].messages[-4:]
+    assert all(
+        f"> Finding {number}." in one.text and "characters cut" in one.text for number, one in enumerate(results)
+    )
+    assert all(one.text.endswith("Changed: nothing") for one in results)
+
+
 async def test_reports_that_overflow_together_lose_only_answer_and_calls(workspace):
     edits = [call("write_file", path=f"new/{number}.txt", content=f"line {number}\n") for number in range(8)]
     script = {"Look": [edits, "A long finding. " * 400]}
