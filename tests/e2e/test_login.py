@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 from urllib.request import urlopen
 
 import pytest
@@ -10,6 +11,7 @@ from ivralo.runtime.services.google import google_login
 from tests.support.github import TOKEN
 from tests.support.google import CLIENT, SCOPES
 from tests.support.loopback import Served
+from tests.support.repository import write_files
 from tests.support.server import IVRALO, run_ivralo
 
 KEYRING = """
@@ -84,6 +86,18 @@ def test_google_consent_is_stored_and_what_was_left_out_is_named(tmp_path, home,
     output, code = consent("--client", tmp_path / "client.json")
     assert code == 0 and "did not allow ivralo to: read Drive" in output
     assert login.load() == CLIENT | {"refresh_token": google.refresh_token, "address": google.url}
+
+
+def test_the_browser_is_not_one_from_the_repository(workspace, tmp_path, google, monkeypatch):
+    visit = f"#!{sys.executable}\nimport sys, urllib.request\nopen({{!r}}, 'w')\nurllib.request.urlopen(sys.argv[1])\n"
+    folders = {"planted": workspace / "bin", "own": tmp_path / "bin"}
+    for name, folder in folders.items():
+        write_files(folder, {"xdg-open": visit.format(str(tmp_path / name))})
+        (folder / "xdg-open").chmod(0o755)
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders.values())))
+    monkeypatch.setenv("BROWSER", "xdg-open %s &")
+    assert run_ivralo("login", "google", cwd=workspace).returncode == 0
+    assert [name for name in folders if (tmp_path / name).exists()] == ["own"]
 
 
 def test_a_second_login_reuses_the_client_and_a_refusal_keeps_the_first(home, google):

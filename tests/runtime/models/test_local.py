@@ -26,6 +26,7 @@ from ivralo.runtime.models.local.download import download
 from ivralo.runtime.models.local.process import open_engine, open_model
 from ivralo.runtime.models.local.weights import DEFAULTS, describe, sources
 from ivralo.runtime.models.messages import Endpoint, Overflow, Request, ToolSpec, User
+from tests.support.planted import plant_modules
 
 FIRST, SECOND = (source.repository for source in DEFAULTS)
 WIDTH, HEADS = 64, 2
@@ -188,9 +189,18 @@ async def test_the_first_run_downloads_and_converts_and_the_second_needs_no_hub(
     assert not engines()
 
 
-async def test_the_engine_is_private_and_ends_on_cancellation(tiny, home, tmp_path, monkeypatch):
-    (tmp_path / "psutil.py").write_text("raise SystemExit('imported from the workspace')")
-    monkeypatch.chdir(tmp_path)
+async def test_the_engine_takes_nothing_from_the_workspace_and_sees_no_key(tiny, home, workspace, monkeypatch):
+    ran = plant_modules(workspace, monkeypatch)
+    for name in ("OPENAI_API_KEY", "HF_TOKEN", "DATABASE_PASSWORD"):
+        monkeypatch.setenv(name, "hunter2")
+    async with open_engine(os.path.relpath(tiny), Endpoint(), home, ignore):
+        (process,) = engines()
+        surroundings = f"{process.cwd()} {process.environ()}"
+    assert not ran.exists()
+    assert str(workspace) not in surroundings and "hunter2" not in surroundings
+
+
+async def test_the_engine_is_private_and_ends_on_cancellation(tiny, home):
     with trio.CancelScope() as scope:
         async with open_engine(tiny, Endpoint(), home, ignore) as engine, httpx2.AsyncClient() as stranger:
             (process,) = engines()
