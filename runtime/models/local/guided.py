@@ -40,6 +40,7 @@ from ivralo.runtime.models.messages import (
 from ivralo.runtime.models.protocols.chat import ChatModel
 from ivralo.runtime.models.protocols.chat_stream import ChatAssembler
 from ivralo.runtime.models.sizes import message_size, size
+from ivralo.runtime.models.transport.address import Address
 
 ANSWER = ToolSpec(
     "final_answer",  # The name that it learnt in training.
@@ -101,7 +102,7 @@ class GuidedModel:
 
     name: str
     wire_name: str
-    base_url: str
+    address: Address
     api_key: str | None = field(repr=False)
     window: int | None = None
 
@@ -140,7 +141,7 @@ class GuidedModel:
         return Reply(evolve(reply.message, payload={"note": note} if note else None), usage, reply.cut)
 
     async def _send(self, kind: type[ChatModel], extra: Json, request: Request, show: Callable[[str], None]) -> Reply:
-        model = kind(self.name, self.wire_name, self.base_url, self.api_key, self.window, extra)
+        model = kind(self.name, self.wire_name, self.address, self.api_key, self.window, extra)
         async with model.connect() as connection:
             return await connection.complete(request, show)
 

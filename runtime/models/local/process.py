@@ -20,6 +20,7 @@ from ivralo.runtime.models.local.guided import GuidedModel
 from ivralo.runtime.models.local.weights import CONVERTED, find_weights
 from ivralo.runtime.models.messages import Endpoint, Json, Model, Progress
 from ivralo.runtime.models.protocols.chat import ChatModel
+from ivralo.runtime.models.transport.address import Address
 from ivralo.runtime.resources import open_nursery
 
 WINDOW = 16_384
@@ -46,7 +47,8 @@ async def open_model(
 ) -> AsyncIterator[Model]:
     async with open_engine(name, endpoint, home, progress) as engine:
         kind = GuidedModel if engine.weights.endswith(CONVERTED) else ChatModel
-        yield kind(f"local:{name}" if name else "local", "local", engine.base_url, engine.api_key, engine.window)
+        address = Address.parse(engine.base_url)
+        yield kind(f"local:{name}" if name else "local", "local", address, engine.api_key, engine.window)
 
 
 @asynccontextmanager

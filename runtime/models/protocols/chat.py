@@ -29,12 +29,12 @@ class ChatModel(StreamingModel):
         self,
         name: str,
         wire_name: str,
-        base_url: str,
+        address: Address,
         api_key: str | None,
         window: int | None = None,
         extra_body: Json | None = None,
     ) -> None:
-        super().__init__(name, wire_name, Address.parse(base_url), api_key, window)
+        super().__init__(name, wire_name, address, api_key, window)
         self._extra_body = extra_body or {}
 
     def body(self, request: Request) -> Json:

@@ -35,7 +35,7 @@ class Chat(HttpProvider):
         # OpenAI's key must not reach another company merely because both are set up on this machine.
         paired = address.loopback or url.rstrip("/") == usual.rstrip("/")
         key = find_key(endpoint.api_key, self.key_variable if paired else None)
-        return ChatModel(f"{self.name}:{name}", name, url, key, endpoint.window)
+        return ChatModel(f"{self.name}:{name}", name, address, key, endpoint.window)
 
     async def negotiate(self, model: "StreamingModel") -> "StreamingModel":
         return await OLLAMA.in_place_of(model) or model

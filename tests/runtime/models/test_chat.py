@@ -4,6 +4,7 @@ import pytest
 
 from ivralo.runtime.models.messages import Assistant, Call, ModelError, Result, Transient, Usage, User
 from ivralo.runtime.models.protocols.chat import ChatModel
+from ivralo.runtime.models.transport.address import Address
 from tests.support.dialects import KEY, ask, calls_of, delta, piece, request, says
 from tests.support.wire import Answer, document, sse
 
@@ -164,7 +165,7 @@ async def test_a_thought_signature_goes_back_on_the_call(events):
 
 
 def test_gemini_is_told_of_calls_that_it_did_not_sign():
-    model = ChatModel("chat:g", "g", "https://generativelanguage.googleapis.com/v1beta/openai", None)
+    model = ChatModel("chat:g", "g", Address.parse("https://generativelanguage.googleapis.com/v1beta/openai"), None)
     body = model.body(request(Assistant("", (Call("1", R, A),))))
     assert "skip_thought_signature_validator" in str(body["messages"][1]["tool_calls"][0]["extra_content"])
 

@@ -5,6 +5,7 @@ import pytest
 from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.runtime.models.local.guided import AnswerAssembler, GuidedModel
 from ivralo.runtime.models.messages import Assistant, Call, ModelError, Reply, Request, Result, ToolHint, ToolSpec, User
+from ivralo.runtime.models.transport.address import Address
 from tests.support.dialects import delta, says
 from tests.support.scripted import call, scripted_session
 from tests.support.wire import open_wire, sse
@@ -64,8 +65,9 @@ DONE = calls("final_answer", '"answer": "Done."}')
 
 async def exchange(history, *answers, tools=TOOLS):
     """The reply's message, and the body of each request behind it."""
-    async with open_wire(*answers) as wire, GuidedModel("local", "local", wire.url, None).connect() as connection:
-        reply = await connection.complete(Request("", [User("Go"), *history], tools), lambda piece: None)
+    async with open_wire(*answers) as wire:
+        model = GuidedModel("local", "local", Address.parse(wire.url), None)
+        reply = await model.complete(Request("", [User("Go"), *history], tools), lambda piece: None)
     return reply.message, [request.body for request in wire.requests]
 
 
