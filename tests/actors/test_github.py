@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from ivralo.runtime.services import account
+from ivralo.runtime import backoff
 from ivralo.runtime.services.github import github_login
 from tests.support.github import TOKEN, issue
 from tests.support.loopback import HANG_UP, Served, Site, redirect
@@ -16,7 +16,7 @@ COMMENT = call("github_comment", repo="acme/jobs", number=7, body="Fixed in caf√
 
 @pytest.fixture(autouse=True)
 def seventh(github, monkeypatch):
-    monkeypatch.setattr(account, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(backoff, "FIRST_DELAY", 0.001)
     github.facts["/issues/7"] = issue(7, "Nightly job fails", "It raises IndexError.", labels=[{"name": "bug"}])
 
 

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from ivralo.actors import events as e
-from ivralo.runtime.services import account
+from ivralo.runtime import backoff
 from tests.support.google import failure, mail
 from tests.support.loopback import HANG_UP, Served
 from tests.support.outside import as_specialist
@@ -17,7 +17,7 @@ INVITE = call("calendar_invite", title="Review", start="2030-01-31T14:00", end="
 @pytest.fixture(autouse=True)
 def in_berlin(google, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(account, "FIRST_PAUSE", 0.001)
+        patch.setattr(backoff, "FIRST_DELAY", 0.001)
         patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
         time.tzset()
         yield
