@@ -3,24 +3,29 @@
 import functools
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Literal
 
-import trio
 from attrs import frozen
 
 from ivralo.actors import gate
 from ivralo.actors.agent import Agent
 from ivralo.actors.approvals import Need
 from ivralo.actors.events import FilesChanged, Remarked, Status, WorktreeCut, WorktreeSettled
-from ivralo.actors.landing import Landing, edits_in, land, uncarried
+from ivralo.actors.landing import Landing, Switched, branch_switch, edits_in, land, uncarried
 from ivralo.actors.naming import encodable, listed
 from ivralo.runtime.checkout import worktrees
 from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.checkout.git import Git
-from ivralo.runtime.checkout.locks import claimed
-from ivralo.runtime.checkout.patches import Patch, gather
-from ivralo.runtime.checkout.repository import Repository, find_repository, operation_in_progress, uncommitted
+from ivralo.runtime.checkout.locks import claimed, within
+from ivralo.runtime.checkout.patches import PATCH_SECONDS, Patch, gather
+from ivralo.runtime.checkout.repository import (
+    Repository,
+    current_branch,
+    find_repository,
+    operation_in_progress,
+    uncommitted,
+)
 from ivralo.runtime.checkout.rewriting import rewriting
 from ivralo.runtime.checkout.trees import commit, is_private, staged
 from ivralo.runtime.checkout.worktrees import Worktree, from_workspace
@@ -28,7 +33,8 @@ from ivralo.runtime.errors import Problem, Refusal, explain
 from ivralo.runtime.text import count
 
 _MOST_REMARKS = 20
-_TIDY_SECONDS = 120
+_CUT_SECONDS = 600
+_TIDY_SECONDS = 30
 
 
 @frozen
@@ -36,6 +42,7 @@ class Plan:
     repository: Repository
     kind: Literal["instance", "coder"]
     base: str
+    branch: str
     present: bool
     """Whether `base` holds the opener's present files, and not just HEAD."""
     lacking: str
@@ -57,22 +64,27 @@ async def plan_worktree(opener: Agent, kind: Literal["instance", "coder"]) -> Pl
         )
     repository = await find_repository(world.checkout.root)
     prefix = os.path.relpath(world.checkout.root, repository.top)
+    branch = opener.worktree.branch if opener.worktree else await current_branch(repository.git)
     if kind == "instance" and opener.in_workspace:
-        names = [from_workspace(name, prefix) for name in await uncommitted(repository)]
-        return Plan(repository, kind, repository.head, False, _titled("the uncommitted changes to", names))
+        with within(PATCH_SECONDS, "reading the workspace"):
+            names = [from_workspace(name, prefix) for name in await uncommitted(repository)]
+        return Plan(repository, kind, repository.head, branch, False, _titled("the uncommitted changes to", names))
     source, parent = (_whole(opener.worktree), opener.worktree.base) if opener.worktree else (repository.git, None)
     private = functools.partial(is_private, world.home, source.folder)
-    async with rewriting(world.snapshots, world.home), staged(source, private) as now:
-        base = await commit(source, now.tree, parent or repository.head, "Start a coder from the present files")
+    async with rewriting(world.snapshots, world.home, source.folder):
+        with within(PATCH_SECONDS, "reading the workspace"):
+            async with staged(source, private) as now:
+                base = await commit(source, now.tree, parent or repository.head, "Start a coder from the present files")
     names = [from_workspace(name, prefix) for name in now.repositories + now.left_out]
-    return Plan(repository, kind, base, True, _titled("these untracked secrets, large files or repositories:", names))
+    lacking = _titled("these untracked secrets, large files or repositories:", names)
+    return Plan(repository, kind, base, branch, True, lacking)
 
 
 @asynccontextmanager
 async def in_worktree(agent: Agent, plan: Plan) -> AsyncIterator[str]:
     """Gives the note for the coder's first message. However the block ends, the worktree is kept or removed."""
     world, workspace = agent.world, agent.world.checkout.root
-    worktree = Worktree.new(world.home, plan.repository, workspace, plan.kind, plan.base, agent.run)
+    worktree = Worktree.new(world.home, plan.repository, workspace, plan.kind, plan.base, agent.run, plan.branch)
     with claimed(worktree.claim(world.home), worktree.to_json()):
         await _cut(agent, worktree)
         try:
@@ -108,12 +120,18 @@ async def hand_back(agent: Agent, status: Status) -> None:
         if not patch.names:
             return
         target = _whole(opener.worktree) if opener.worktree else (await find_repository(worktree.top)).git
-        if opener.in_workspace:
-            await gate.approve(agent, await _need(patch, target, status))
-        agent.wait_on("its turn to merge")
-        async with opener.checkout.lock:
-            patch = await patch.rechecked()
-            await land(patch, target, world.snapshots, world.home, written)
+        while True:
+            switch = await branch_switch(worktree, target) if opener.in_workspace else None
+            if switch is not None:
+                _remark(agent, *filter(None, [switch]))
+                await gate.approve(agent, await _need(patch, target, status, switch))
+            agent.wait_on("its turn to merge")
+            # A yes was for one branch, so after a switch the question is put again.
+            with suppress(Switched):
+                async with opener.checkout.lock:
+                    patch = await patch.rechecked()
+                    await land(patch, target, world.snapshots, world.home, switch, written)
+                return
     except (Problem, OSError) as error:
         _remark(agent, f"Patch not applied: {explain(error)}")
 
@@ -124,9 +142,11 @@ async def _cut(agent: Agent, worktree: Worktree) -> None:
         agent.wait_on("a free worker")
         async with world.workers:
             agent.wait_on("its worktree")
-            await worktrees.cut(worktree, world.home)
+            with within(_CUT_SECONDS, "the checkout"):
+                await worktrees.cut(worktree, world.home)
     except BaseException as error:
-        with trio.CancelScope(shield=True):
+        # If this fails too, the claim stays for the next start.
+        with suppress(Problem, OSError), within(_TIDY_SECONDS, "tidying", shield=True):
             await worktrees.remove(worktree, world.home)
             worktree.claim(world.home).unlink()
         if isinstance(error, Problem | OSError):
@@ -137,23 +157,31 @@ async def _cut(agent: Agent, worktree: Worktree) -> None:
 async def _settle(agent: Agent, worktree: Worktree) -> None:
     world, settled, place = agent.world, agent.record.task.settled, str(worktree.path)
     try:
-        with trio.fail_after(_TIDY_SECONDS, shield=True):
-            if settled is None:
-                settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
-            await (worktrees.keep(worktree) if settled.kept else worktrees.remove(worktree, world.home))
+        with within(_TIDY_SECONDS, "it", shield=True):
+            if worktree.is_stranded and (settled is None or settled.kept):
+                settled = settled or WorktreeSettled(agent.run, kept=place)
+                _remark(agent, f"The repository was moved or deleted from {worktree.top}; the work is in the worktree")
+                _remark(agent, f"The user can take it in the new place with: ivralo worktrees apply {worktree.name}")
+            else:
+                if settled is None:
+                    settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
+                await (worktrees.keep(worktree) if settled.kept else worktrees.remove(worktree, world.home))
         worktree.claim(world.home).unlink(missing_ok=True)
-    except (Problem, OSError, trio.TooSlowError) as error:
-        cause = f"it took over {_TIDY_SECONDS} s" if isinstance(error, trio.TooSlowError) else explain(error)
-        settled = settled or WorktreeSettled(agent.run, kept=place if worktree.path.exists() else None)
-        _remark(agent, f"Its worktree could not be tidied, which the next start tries again: {cause}")
+    except (Problem, OSError) as error:
+        settled = settled or WorktreeSettled(agent.run, kept=place if os.path.exists(place) else None)
+        _remark(agent, f"Its worktree could not be tidied, which the next start tries again: {explain(error)}")
     agent.emit(settled)
 
 
 async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
     world, edits = agent.world, edits_in(agent.world.archive, worktree)
     if not worktree.is_whole:
-        _remark(agent, "Its worktree was deleted while it worked: its edits were restored, but not what commands wrote")
         await worktrees.rebuild(worktree, world.home, world.snapshots, edits)
+        _remark(
+            agent,
+            "Its worktree, or the .git in it, was deleted while it worked. It was rebuilt from its edits and the files "
+            "that were left, and may lack what commands did",
+        )
     patch = await gather(worktree, edits)
     _remark(agent, *uncarried(patch))
     if patch.names:
@@ -162,11 +190,13 @@ async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
     return bool(patch.names or patch.uncarried)
 
 
-async def _need(patch: Patch, target: Git, status: Status) -> Need:
+async def _need(patch: Patch, target: Git, status: Status, switch: str) -> Need:
     doubts = ["The coder reached a limit, so its work may be unfinished."] if status == "limit" else []
     if any(name.startswith("../") for name in patch.files):
         doubts.append("It changes files outside the workspace.")
-    warnings = [*doubts, *uncarried(patch)[:_MOST_REMARKS]]
+    if switch:
+        doubts.append(encodable(switch))
+    warnings = [*doubts, *map(encodable, uncarried(patch)[:_MOST_REMARKS])]
     if operation := operation_in_progress(target.git_dir):
         warnings.append(f"A {operation} is in progress in the workspace.")
     title, diff = f"Apply its patch to {count(len(patch.names), 'file')}", await patch.diff(target)

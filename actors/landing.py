@@ -10,15 +10,20 @@ from attrs import frozen
 from ivralo.actors.archive import Archive
 from ivralo.actors.events import FileChange, FilesChanged
 from ivralo.runtime.checkout.git import Git
+from ivralo.runtime.checkout.locks import within
 from ivralo.runtime.checkout.merging import merge
-from ivralo.runtime.checkout.patches import Patch
-from ivralo.runtime.checkout.repository import operation_in_progress
+from ivralo.runtime.checkout.patches import PATCH_SECONDS, Patch
+from ivralo.runtime.checkout.repository import current_branch, operation_in_progress
 from ivralo.runtime.checkout.rewriting import Overtaken, rewrite, rewriting
 from ivralo.runtime.checkout.snapshots import Snapshots
 from ivralo.runtime.checkout.worktrees import Worktree
 from ivralo.runtime.errors import Problem
 
 _ATTEMPTS = 3
+
+
+class Switched(Problem):
+    """The target is no longer on the branch for which the patch was approved."""
 
 
 @frozen
@@ -42,15 +47,34 @@ def uncarried(patch: Patch) -> tuple[str, ...]:
     return tuple(f"Not in the patch: {words}" for words in patch.uncarried)
 
 
+async def branch_switch(worktree: Worktree, target: Git) -> str:
+    """A sentence if the user's work tree is on another branch than when the worktree was cut. Otherwise empty."""
+    if worktree.branch and (now := await current_branch(target)) != worktree.branch:
+        return f"The coder started on {worktree.branch}, and the workspace is now on {now}."
+    return ""
+
+
 async def land(
-    patch: Patch, target: Git, snapshots: Snapshots, home: Path, on_written: Callable[[Landing], None] = lambda _: None
+    patch: Patch,
+    target: Git,
+    snapshots: Snapshots,
+    home: Path,
+    switch: str | None,
+    on_written: Callable[[Landing], None] = lambda _: None,
 ) -> Landing:
-    """Once writing has begun, no stop comes between it and `on_written`."""
+    """Merge and write a patch. Once writing has begun, no stop comes between it and `on_written`.
+
+    `switch` is the `branch_switch` that the user agreed to, or None if the target is a coder's worktree.
+    Raises `Switched`, with nothing written, if it no longer holds.
+    """
     root = target.folder / patch.worktree.prefix
-    async with rewriting(snapshots, home):
+    async with rewriting(snapshots, home, root):
         for _ in range(_ATTEMPTS):
             try:
-                merged = await merge(patch, target, snapshots, home)
+                with within(PATCH_SECONDS, "merging"):
+                    merged = await merge(patch, target, snapshots, home)
+                if switch is not None and await branch_switch(patch.worktree, target) != switch:
+                    raise Switched("the workspace's branch was switched at that very moment")
                 await trio.lowlevel.checkpoint_if_cancelled()
                 with trio.CancelScope(shield=True):
                     await trio.to_thread.run_sync(rewrite, snapshots, home, root, merged.changes)

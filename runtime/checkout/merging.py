@@ -1,8 +1,9 @@
 """Merging a patch three-way into a work tree's files as they are now. Git merges in memory, and `rewrite` writes."""
 
+import filecmp
 import functools
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -12,18 +13,20 @@ from attrs import evolve, frozen
 from ivralo.runtime.checkout.git import Git, GitError
 from ivralo.runtime.checkout.patches import Patch
 from ivralo.runtime.checkout.rewriting import Change, Overtaken, is_reachable, obstacles
-from ivralo.runtime.checkout.snapshots import Snapshots
+from ivralo.runtime.checkout.snapshots import Snapshots, version_of
 from ivralo.runtime.checkout.trees import (
     ABSENT,
     SUBMODULE,
     Entry,
     Staged,
+    attribute_values,
     commit,
     differences,
     is_private,
     joined,
     point,
     staged,
+    with_lossy_filter,
 )
 from ivralo.runtime.errors import Problem
 
@@ -49,21 +52,31 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
         entries = await differences(now.git, "diff-tree", "-r", now.tree, tree)
         conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
         # Markers in what a filter stores, such as an LFS pointer, would replace the real content.
-        entries = _writable(entries, await _with_attribute(now.git, "filter", conflicts))
-        await _check_out(patch, now, tree, [entry for entry in entries if entry.new != ABSENT])
+        entries = _writable(entries, set(await attribute_values(now.git, "filter", conflicts)))
+        new_attributes = any(Path(name).name == ".gitattributes" for name in patch.names)
+        written = [entry for entry in entries if entry.new != ABSENT]
+        await _check_out(worktree.git if new_attributes else now.git, now, tree, written, "files")
         unmarked = await _without_markers(now, set(conflicts) - {name for paths, _ in messages for name in paths})
         entries = _writable(entries, unmarked)
+        versions, hiding = await _restore_hidden(now, entries)
+        entries = [entry for entry in entries if entry.name not in hiding]
         changes = await trio.to_thread.run_sync(_changes, entries, top, now.scratch / "files", snapshots, home)
         names = {entry.name for entry in entries}
         # Only now is it certain that the versions just taken are those that were merged.
-        for entry in await differences(now.git, "diff-files", "--ignore-submodules"):
-            if entry.name in names:
-                raise Overtaken(f"{worktree.shown(entry.name)} was changed at that very moment")
+        touched = {top / entry.name for entry in await differences(now.git, "diff-files", "--ignore-submodules")}
+        touched &= {top / name for name in names}
+        touched |= {change.place for change in changes if versions.get(change.place, change.before) != change.before}
+        for place in touched:
+            raise Overtaken(f"{worktree.shown(str(place.relative_to(top)))} was changed at that very moment")
     words = [text for _, text in messages] + [
         f"both sides changed {worktree.shown(name)}" + ("" if name in names else ", so it stays as it was")
         for name in sorted(unmarked)
     ]
-    return Merge(changes, conflicts, tuple(words))
+    words += [
+        f"{worktree.shown(name)} has lines that a git filter hides and the patch would lose, so it stays as it was"
+        for name in sorted(hiding)
+    ]
+    return Merge(changes, (*conflicts, *sorted(hiding - set(conflicts))), tuple(words))
 
 
 async def _merge_trees(patch: Patch, now: Staged) -> tuple[str, tuple[str, ...], list[tuple[list[str], str]]]:
@@ -89,7 +102,7 @@ def _messages(fields: Iterator[str]) -> Iterator[tuple[list[str], str]]:
 
 async def _overruled(patch: Patch, now: Staged, tree: str, handled: set[str]) -> tuple[str, ...]:
     """The files whose merge driver, such as `ours`, dropped the patch's change and reported no conflict."""
-    if not (driven := await _with_attribute(now.git, "merge", set(patch.names) - handled)):
+    if not (driven := await attribute_values(now.git, "merge", set(patch.names) - handled)):
         return ()
     entries = await differences(now.git, "diff-tree", "-r", patch.tree, tree)
     return tuple(entry.name for entry in entries if entry.name in driven and entry.new != ABSENT)
@@ -114,22 +127,35 @@ def _writable(entries: list[Entry], untouched: set[str]) -> list[Entry]:
     ]
 
 
-async def _with_attribute(git: Git, attribute: str, names: Collection[str]) -> set[str]:
-    if not names:
-        return set()
-    fields = (await git.run("check-attr", "-z", "--stdin", attribute, stdin=joined(names))).names
-    return {name for name, value in zip(fields[::3], fields[2::3], strict=True) if not value.startswith("uns")}
-
-
-async def _check_out(patch: Patch, now: Staged, tree: str, entries: list[Entry]) -> None:
-    """Write the merged files to the scratch folder, through the user's filters and line-end settings."""
-    new_attributes = any(Path(name).name == ".gitattributes" for name in patch.names)
-    git = evolve(patch.worktree.git if new_attributes else now.git, index=now.scratch / "merged")
+async def _check_out(git: Git, now: Staged, tree: str, entries: list[Entry], folder: str) -> None:
+    """Write a tree's files to a scratch folder, through the user's filters and line-end settings."""
+    git = evolve(git, index=now.scratch / f"{folder}.index")
     await git.run("read-tree", "--no-sparse-checkout", tree)
     crlf = await _stored_without_cr(now.git, [entry.name for entry in entries if entry.old != ABSENT])
     for names, env in ({entry.name for entry in entries} - crlf, None), (crlf, _AS_CRLF):
         if listed := joined(names):
-            await git.run("checkout-index", f"--prefix={now.scratch}/files/", "-z", "--stdin", stdin=listed, env=env)
+            await git.run("checkout-index", f"--prefix={now.scratch / folder}/", "-z", "--stdin", stdin=listed, env=env)
+
+
+async def _restore_hidden(now: Staged, entries: list[Entry]) -> tuple[dict[Path, str | None], set[str]]:
+    """Merge into the new files what clean filters hide from git in the present ones, such as a notebook's outputs.
+
+    Gives the versions of the files that were read, and the names of those for which it could not be done.
+    """
+    filtered = set(await with_lossy_filter(now.git, (entry.name for entry in entries if entry.old != ABSENT)))
+    versions: dict[Path, str | None] = {}
+    failed: set[str] = set()
+    if filtered:
+        await _check_out(now.git, now, now.tree, [entry for entry in entries if entry.name in filtered], "seen")
+    for name in filtered:
+        present, seen, merged = now.git.folder / name, now.scratch / "seen" / name, now.scratch / "files" / name
+        versions[present] = await trio.to_thread.run_sync(version_of, present)
+        if await trio.to_thread.run_sync(filecmp.cmp, present, seen, False):
+            continue
+        is_file = merged.is_file() and not merged.is_symlink()
+        if not is_file or (await now.git.run("merge-file", "--quiet", merged, seen, present, check=False)).code:
+            failed.add(name)
+    return versions, failed
 
 
 async def _stored_without_cr(git: Git, names: list[str]) -> set[str]:

@@ -1,16 +1,23 @@
 """A worktree's change as one patch."""
 
 import os
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import Self
 
 import trio
 from attrs import evolve, frozen
 
+from ivralo.runtime.checkout.disposable import Disposable
 from ivralo.runtime.checkout.git import Git
-from ivralo.runtime.checkout.trees import ABSENT, Entry, Staged, differences, staged
+from ivralo.runtime.checkout.locks import within
+from ivralo.runtime.checkout.trees import ABSENT, Entry, Staged, differences, joined, with_lossy_filter
 from ivralo.runtime.checkout.worktrees import SET_ASIDE, Worktree, left_in
+from ivralo.runtime.text import one_line
 
+PATCH_SECONDS = 120.0
+"""For gathering a patch, and again for merging it."""
+_MOST_NAMED_IN_A_FOLDER = 10
 LONGEST_DIFF = 2 << 20
 
 
@@ -22,6 +29,7 @@ class Patch:
     """Paths from the top."""
     uncarried: tuple[str, ...]
     """In words, the work that is in the worktree but not in `tree`."""
+    written: Collection[str]
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -36,42 +44,76 @@ class Patch:
 
     async def rechecked(self) -> Self:
         """The same patch, noting any change that the user made in the worktree since it was gathered."""
-        if self.worktree.is_whole:
-            async with staged(self.worktree.git) as now:
-                if now.tree != self.tree:
-                    return evolve(self, uncarried=(*self.uncarried, "later changes in the worktree"))
-        return self
+        if not self.worktree.is_whole:
+            return self
+        now = await gather(self.worktree, self.written)
+        later = ("later changes in the worktree",) if now.tree != self.tree else ()
+        return evolve(self, uncarried=(*now.uncarried, *later))
 
 
-async def gather(worktree: Worktree, written: Iterable[str]) -> Patch:
-    """`written` names, from the top, the files that were written on purpose, unlike a build's ignored output."""
-    async with left_in(worktree) as now:
-        entries = await differences(now.git, "diff-tree", "-r", worktree.base, now.tree)
-        ignored = await _ignored(now.git, entries, written)
-        uncarried = await trio.to_thread.run_sync(_uncarried, worktree, now, ignored)
-        return Patch(worktree, now.tree, tuple(entry.name for entry in entries), uncarried)
+async def gather(worktree: Worktree, written: Collection[str]) -> Patch:
+    """`written` names, from the top, the files that were written on purpose, which are never build output."""
+    with within(PATCH_SECONDS, "reading the worktree"):
+        async with left_in(worktree) as (now, unlisted):
+            entries = await differences(now.git, "diff-tree", "-r", worktree.base, now.tree)
+            tracked = set((await now.git.run("ls-files", "-z")).names)
+            ignored = (await now.git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard")).names
+            meant = _meant(entries, set(written) - tracked, ignored)
+            uncarried = await trio.to_thread.run_sync(
+                lambda: tuple(_uncarried(worktree, now, tracked, meant, ignored, unlisted))
+            )
+            for name in await _with_hidden_lines(worktree, now, tracked):
+                uncarried += (f"{worktree.shown(name)} has lines that a git filter hides",)
+    return Patch(worktree, now.tree, tuple(entry.name for entry in entries), uncarried, written)
 
 
-async def _ignored(git: Git, entries: list[Entry], written: Iterable[str]) -> set[str]:
+def _meant(entries: list[Entry], untracked: set[str], ignored: list[str]) -> set[str]:
     """The written files that git does not hold, and the ignored files that are named like one that has gone."""
-    if untracked := set(written) - {entry.name for entry in entries}:
-        untracked -= set((await git.run("ls-files", "-z")).names)
     gone = [*untracked, *(entry.name for entry in entries if entry.new == ABSENT)]
     arrived = [entry.name for entry in entries if entry.old == ABSENT]
-    if moved := set(map(os.path.basename, gone)) - set(map(os.path.basename, arrived)):
-        ignored = (await git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard")).names
-        untracked.update(name for name in ignored if os.path.basename(name) in moved)
-    return untracked
+    moved = set(map(os.path.basename, gone)) - set(map(os.path.basename, arrived))
+    return untracked | {name for name in ignored if os.path.basename(name) in moved}
 
 
-def _uncarried(worktree: Worktree, now: Staged, untracked: set[str]) -> tuple[str, ...]:
-    path, shown = worktree.path, worktree.shown
+def _uncarried(
+    worktree: Worktree, now: Staged, tracked: set[str], meant: set[str], ignored: list[str], unlisted: list[str]
+) -> Iterator[str]:
+    path, shown, disposable = worktree.path, worktree.shown, Disposable(worktree.path, worktree.top, tracked)
     filled = [name for name in now.submodules if (path / name).is_dir() and any((path / name).iterdir())]
-    folders = tuple(f"{name}/" for name in now.repositories + filled)
-    ignored = [name for name in sorted(untracked) if os.path.lexists(path / name) and not name.startswith(folders)]
-    return (
-        *(f"{shown(name)} is a nested repository (see {SET_ASIDE} in the worktree)" for name in now.repositories),
-        *([f"{SET_ASIDE} holds a nested repository"] if (path / SET_ASIDE).exists() else []),
-        *(f"{shown(name)} is a submodule, and files were written in it" for name in filled),
-        *(f"{shown(name)} is ignored by git" for name in ignored),
-    )
+    yield from (f"{shown(name)} is a nested repository (see {SET_ASIDE} in the worktree)" for name in now.repositories)
+    if (path / SET_ASIDE).exists():
+        yield f"{SET_ASIDE} holds a nested repository"
+    yield from (f"{shown(name)} is a submodule, and files were written in it" for name in filled)
+    told = tuple(f"{name}/" for name in (*now.repositories, *filled, SET_ASIDE))
+
+    def is_work(name: str) -> bool:
+        trio.from_thread.check_cancelled()
+        return not name.startswith(told) and (name in meant or name not in disposable)
+
+    groups = defaultdict(list)
+    for name in filter(is_work, sorted({*ignored, *(name for name in meant if os.path.lexists(path / name))})):
+        groups[disposable.untracked_folder(name) or name].append(name)
+    for folder, names in groups.items():
+        yield from (f"{shown(name)} is ignored by git" for name in names[:_MOST_NAMED_IN_A_FOLDER])
+        if (more := len(names) - _MOST_NAMED_IN_A_FOLDER) > 0:
+            yield f"{more:,} more in {shown(folder)}, which git ignores too"
+    told += tuple(name for name in ignored if name.endswith("/"))
+    for name in filter(is_work, unlisted):
+        yield f"{one_line(shown(name), 100)} is out of git's reach: unreadable, too deep, or named .git"
+
+
+async def _with_hidden_lines(worktree: Worktree, now: Staged, tracked: set[str]) -> list[str]:
+    """The files written since the cut that do not come back from git as they are."""
+    path, seen = worktree.path, now.scratch / "seen"
+
+    def written_since_cut() -> list[str]:
+        since = worktree.record.stat().st_mtime_ns
+        present = (name for name in tracked if os.path.lexists(f"{path}/{name}"))
+        return [name for name in present if os.lstat(f"{path}/{name}").st_ctime_ns >= since]
+
+    def differs(name: str) -> bool:
+        return (path / name).read_bytes().splitlines() != (seen / name).read_bytes().splitlines()
+
+    if names := await with_lossy_filter(now.git, await trio.to_thread.run_sync(written_since_cut)):
+        await now.git.run("checkout-index", f"--prefix={seen}/", "-z", "--stdin", stdin=joined(names))
+    return await trio.to_thread.run_sync(lambda: list(filter(differs, names)))

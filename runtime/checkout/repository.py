@@ -55,6 +55,13 @@ async def find_repository(folder: Path) -> Repository:
     return Repository(top, git_dir, common_dir, lines[3])
 
 
+async def current_branch(git: Git) -> str:
+    """As a person reads it: `branch main`, or `commit 1a2b3c4d5e6f` where HEAD is detached."""
+    if ref := (await git.run("symbolic-ref", "--quiet", "HEAD", check=False)).line:
+        return f"branch {ref.removeprefix('refs/heads/')}"
+    return f"commit {(await git.run('rev-parse', 'HEAD')).line[:12]}"
+
+
 async def uncommitted(repository: Repository) -> list[str]:
     """Paths from the top. An untracked folder is named as one."""
     options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")

@@ -3,9 +3,12 @@
 A journal names every change before the first is made. Whoever next takes the lock undoes what a dead process left.
 """
 
+import errno
 import hashlib
 import json
+import math
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -14,11 +17,13 @@ from pathlib import Path
 import trio
 from attrs import frozen
 
-from ivralo.runtime.checkout.locks import claimed, locked, pending
+from ivralo.runtime.checkout.folders import walk
+from ivralo.runtime.checkout.locks import Busy, abandoned, claimed, locked, pending, read_claim, set_aside
 from ivralo.runtime.checkout.snapshots import Snapshots, version_of
 from ivralo.runtime.errors import Problem, explain
 
 _WRITERS = 16
+_WORTH_RETRYING = (errno.ENOSPC, errno.EDQUOT, errno.ETIMEDOUT)
 
 
 @frozen
@@ -33,11 +38,27 @@ class Overtaken(Problem):
 
 
 @asynccontextmanager
-async def rewriting(snapshots: Snapshots, home: Path) -> AsyncIterator[list[str]]:
-    """Be the only process that rewrites files. Gives a sentence for each unfinished rewrite that was found."""
-    async with locked(home, "rewriting"):
-        journals = sorted(pending(home).glob("*.rewrite"))
-        yield [await trio.to_thread.run_sync(_recover, snapshots, journal) for journal in journals]
+async def rewriting(snapshots: Snapshots, home: Path, root: Path | None = None) -> AsyncIterator[list[str]]:
+    """Be the only process that rewrites files in the work tree around `root`, by default the current folder.
+
+    Gives a sentence for each unfinished rewrite that was found there.
+    """
+    top = _top_of(root or Path.cwd())
+    async with locked(home, "rewriting", top):
+        journals = [journal for journal, at in _abandoned_journals(home) if at == top]
+        yield [text for one in journals for text in await trio.to_thread.run_sync(_recover, snapshots, home, one)]
+
+
+async def recover_rewrites(snapshots: Snapshots, home: Path, seconds: float) -> list[str]:
+    """Put back what dead processes left half written in any work tree, for about `seconds` at most."""
+    told, deadline = [], time.monotonic() + seconds
+    for journal, top in _abandoned_journals(home):
+        try:
+            async with locked(home, "rewriting", top or journal.parent, seconds=0):
+                told += await trio.to_thread.run_sync(_recover, snapshots, home, journal, deadline)
+        except (Busy, OSError) as error:
+            told.append(f"Files that were left half changed are not put back yet: {explain(error)}.")
+    return told
 
 
 def is_reachable(place: Path) -> bool:
@@ -70,37 +91,77 @@ def rewrite(snapshots: Snapshots, home: Path, root: Path, changes: Sequence[Chan
             _each(apply, changes)
         except (OSError, Problem) as error:
             try:
-                _roll_back(snapshots, journal)
+                _roll_back(snapshots, journal, root, changes)
             except (OSError, Problem):
                 raise Problem(f"{explain(error)}. Some files are changed; the next start puts them back") from None
             raise
         journal.unlink()
 
 
-def _recover(snapshots: Snapshots, journal: Path) -> str:
+def _top_of(root: Path) -> Path:
+    """Workspaces that are folders of one work tree share a lock."""
+    return next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
+
+
+def _abandoned_journals(home: Path) -> list[tuple[Path, Path | None]]:
+    """Each with the top of its work tree, if it can be read. A live writer holds its journal, even when suspended."""
+    found: list[tuple[Path, Path | None]] = []
+    for journal in sorted(pending(home).glob("*.rewrite")):
+        try:
+            with abandoned(journal) as text:
+                found += [(journal, _top_of(_parse(text)[0]))] if text is not None else []
+        except (OSError, Problem):
+            found.append((journal, None))
+    return found
+
+
+def _parse(text: str) -> tuple[Path, list[Change]]:
     try:
-        root = _roll_back(snapshots, journal)
-    except (OSError, Problem, ValueError) as error:
-        return f"Files that were left half changed could not be put back: {explain(error)}. {journal} lists them."
-    return f"A change to {root} was cut short, so its files were put back as they were before it."
+        folder, entries = json.loads(text)
+        return Path(folder), [Change(Path(place), before, after) for place, before, after in entries]
+    except (ValueError, TypeError, RecursionError):
+        raise Problem("the list of them is damaged") from None
 
 
-def _roll_back(snapshots: Snapshots, journal: Path) -> Path:
-    folder, entries = json.loads(journal.read_text())
-    root, changes = Path(folder), [Change(Path(place), after, before) for place, before, after in entries]
+def _recover(snapshots: Snapshots, home: Path, journal: Path, deadline: float = math.inf) -> list[str]:
+    if not os.path.lexists(journal):
+        return []
+    try:
+        root, changes = _parse(read_claim(journal))
+        if not root.is_dir():
+            raise Problem(f"{root} was moved or deleted")
+        _roll_back(snapshots, journal, root, changes, deadline)
+    except Exception as error:
+        failure = f"Files that were left half changed could not all be put back: {explain(error)}."
+        if isinstance(error, OSError) and error.errno in _WORTH_RETRYING:
+            return [f"{failure} The next start goes on with it."]
+        return [f"{failure} The list is now {set_aside(home, journal)}"]
+    return [f"A change to {root} was cut short, so its files were put back as they were before it."]
+
+
+def _roll_back(
+    snapshots: Snapshots, journal: Path, root: Path, changes: Sequence[Change], deadline: float = math.inf
+) -> None:
+    """Goes on past a file that cannot be put back, and then raises the first error."""
+    errors: list[Exception] = []
 
     def revert(change: Change) -> None:
-        # A file in any other state was never reached, or has been edited since.
-        if _version(change.place) == change.before and not (change.after and any(_in_the_way(change.place))):
-            _write(snapshots, root, change, journal)
+        try:
+            if time.monotonic() > deadline:
+                raise TimeoutError(errno.ETIMEDOUT, "time ran out", str(root))
+            # A file in any other state was never reached, or has been edited since.
+            if _version(change.place) == change.before and not (change.after and any(_in_the_way(change.place))):
+                _write(snapshots, root, change, journal)
+        except (OSError, Problem) as error:
+            errors.append(error)
 
-    if root.is_dir():
-        for change in changes:
-            if is_reachable(change.place):
-                snapshots.restore(_scratch(journal, change.place), None, root)
-        _each(revert, changes)
+    for change in changes:
+        if is_reachable(change.place):
+            snapshots.restore(_scratch(journal, change.place), None, root)
+    _each(revert, [Change(change.place, change.after, change.before) for change in changes])
+    if errors:
+        raise errors[0]
     journal.unlink()
-    return root
 
 
 def _each(write: Callable[[Change], None], changes: Sequence[Change]) -> None:
@@ -124,8 +185,8 @@ def _version(place: Path) -> str | None:
 
 
 def _write(snapshots: Snapshots, root: Path, change: Change, journal: Path) -> None:
-    if change.after and not change.place.is_symlink():
-        for folder, _, _ in os.walk(change.place, topdown=False):
+    if change.after and change.place.is_dir() and not change.place.is_symlink():
+        for folder in (*reversed([entry.path for entry in walk(change.place)]), change.place):
             with suppress(OSError):
                 os.rmdir(folder)
     snapshots.restore(change.place, change.after, root, _scratch(journal, change.place).name)
@@ -137,4 +198,4 @@ def _in_the_way(place: Path) -> Iterator[Path]:
             yield parent
             return
     if place.is_dir() and not place.is_symlink():
-        yield from (inner for inner in place.rglob("*") if inner.is_symlink() or not inner.is_dir())
+        yield from (Path(entry) for entry in walk(place) if not entry.is_dir(follow_symlinks=False))

@@ -11,6 +11,7 @@ from pathlib import Path
 import trio
 from attrs import evolve, frozen
 
+from ivralo.runtime.checkout.folders import delete
 from ivralo.runtime.checkout.git import Git
 from ivralo.runtime.checkout.secrets import looks_secret
 
@@ -93,6 +94,22 @@ async def differences(git: Git, command: str, *arguments: str) -> list[Entry]:
     return [Entry(name, about[1:7], about[8:14]) for about, name in zip(fields[::2], fields[1::2], strict=True)]
 
 
+async def attribute_values(git: Git, attribute: str, names: Iterable[str]) -> dict[str, str]:
+    """The attribute's value for each of these paths that has one."""
+    if not (listed := joined(names)):
+        return {}
+    fields = (await git.run("check-attr", "-z", "--stdin", attribute, stdin=listed)).names
+    pairs = zip(fields[::3], fields[2::3], strict=True)
+    return {name: value for name, value in pairs if value not in ("unset", "unspecified")}
+
+
+async def with_lossy_filter(git: Git, names: Iterable[str]) -> list[str]:
+    """The files among these whose clean filter may keep some of their content out of git. LFS stores all of it."""
+    filters = await attribute_values(git, "filter", names)
+    places = {name: git.folder / name for name, driver in filters.items() if driver != "lfs"}
+    return [name for name, place in places.items() if os.path.isfile(place) and not os.path.islink(place)]
+
+
 async def commit(git: Git, tree: str, parent: str, message: str) -> str:
     """No ref moves."""
     return (await git.run("commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, tree, env=_AUTHOR)).line
@@ -113,8 +130,8 @@ async def _scratch_folder() -> AsyncIterator[Path]:
     try:
         yield folder
     finally:
-        with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(shutil.rmtree, folder, True)
+        with trio.CancelScope(shield=True), suppress(OSError):
+            await delete(folder)
 
 
 async def _update(git: Git, names: Iterable[str], *flags: str) -> None:

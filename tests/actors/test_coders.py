@@ -47,10 +47,10 @@ async def test_a_patch_lands_through_the_dialog_between_the_users_own_changes(wo
 
 async def test_a_coder_that_changes_nothing_asks_nothing_and_leaves_nothing(workspace, home):
     def build(worktree):
-        write_files(worktree, {"cache/sealed/file": ""})
-        (worktree / "cache/sealed").chmod(0o500)
+        write_files(worktree, {".cache/sealed/file": ""})
+        (worktree / ".cache/sealed").chmod(0o500)
 
-    commit(workspace, {".gitignore": "cache/\n"})
+    commit(workspace, {".gitignore": ".cache/\n"})
     session = await run_coder(workspace, build)
     assert not session.asked and "Changed: nothing" in session.report(1).text
     assert_removed(workspace, home)

@@ -20,19 +20,25 @@ from ivralo.ui.text import visible
 def command(context: click.Context) -> None:
     """List coders' worktrees, or apply a kept one."""
     if context.invoked_subcommand is None:
-        from ivralo.runtime.checkout.worktrees import find_worktrees
+        from ivralo.runtime.checkout.worktrees import find_worktrees, folders_in
 
         home = find_home()
         with closing(Archive(home)) as archive:
             _recover(home, archive)
             found = find_worktrees(home)
             for worktree in found:
-                state = "in use" if kept.is_in_use(worktree, home) else "kept"
+                state = "in use" if kept.is_in_use(worktree.path, home) else "kept"
                 brief = "".join(event.brief for event in archive.events(worktree.run, TaskStarted))
                 print(visible(f"{worktree.name}  {state}  {one_line(brief, 80)}"))
                 print(visible(f"  for {worktree.top / worktree.prefix}\n  at  {worktree.path}"))
+        others = sorted(set(folders_in(home)) - {worktree.path for worktree in found})
+        for folder in others:
+            state = "in use" if kept.is_in_use(folder, home) else f"kept  {kept.why_unusable(folder)}."
+            print(visible(f"{folder.name}  {state}\n  at  {folder}"))
         print(
-            "ivralo worktrees apply NAME merges one; git worktree remove PATH drops it." if found else "No worktrees."
+            "ivralo worktrees apply NAME merges one; git worktree remove PATH drops it."
+            if found or others
+            else "No worktrees."
         )
 
 
@@ -43,7 +49,7 @@ def apply(name: str) -> int:
     home = find_home()
     with closing(Archive(home)) as archive:
         _recover(home, archive)
-        worktree, landing = trio.run(kept.apply, home, archive, name.strip())
+        worktree, landing = trio.run(kept.apply, home, archive, name.strip(), _agrees)
     lines = [
         f"Applied {worktree.name} to {worktree.top / worktree.prefix}: {count(len(landing.changes), 'file')} changed",
         *(f"  {change.path}" for change in landing.changes),
@@ -55,6 +61,12 @@ def apply(name: str) -> int:
     return 1 if landing.conflicts else 0
 
 
+def _agrees(switch: str) -> bool:
+    """With no terminal to ask in, the command itself is the yes."""
+    print(visible(switch))
+    return not (sys.stdin.isatty() and sys.stdout.isatty()) or click.confirm("Apply it there?")
+
+
 def _recover(home: Path, archive: Archive) -> None:
-    for text in trio.run(kept.recover, home, archive):
+    for text in trio.run(kept.recover, home, archive, Path()):
         print(visible(text), file=sys.stderr)
