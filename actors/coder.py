@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Literal
 
 from attrs import frozen
@@ -12,9 +13,10 @@ from ivralo.actors import gate
 from ivralo.actors.agent import Agent
 from ivralo.actors.approvals import Need
 from ivralo.actors.events import FilesChanged, Remarked, Status, WorktreeCut, WorktreeSettled
-from ivralo.actors.landing import Landing, Switched, branch_switch, edits_in, land, uncarried
+from ivralo.actors.landing import UNCOMMITTED, Landing, Switched, branch_switch, edits_in, land, uncarried
 from ivralo.actors.naming import encodable, listed
-from ivralo.runtime.checkout import worktrees
+from ivralo.actors.world import World
+from ivralo.runtime.checkout import unconfined, worktrees
 from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.checkout.git import Git
 from ivralo.runtime.checkout.locks import claimed, within
@@ -34,7 +36,7 @@ from ivralo.runtime.text import count
 
 _MOST_REMARKS = 20
 _CUT_SECONDS = 600
-_TIDY_SECONDS = 30
+_TIDY_SECONDS = 120
 
 
 @frozen
@@ -47,6 +49,8 @@ class Plan:
     """Whether `base` holds the opener's present files, and not just HEAD."""
     lacking: str
     """The opener's files that the worktree will not have as they are."""
+    approved: set[unconfined.Program]
+    """The filters and merge drivers that the user has let run unconfined for this coder. It can grow."""
 
     @property
     def note(self) -> str:
@@ -65,19 +69,18 @@ async def plan_worktree(opener: Agent, kind: Literal["instance", "coder"]) -> Pl
     repository = await find_repository(world.checkout.root)
     prefix = os.path.relpath(world.checkout.root, repository.top)
     branch = opener.worktree.branch if opener.worktree else await current_branch(repository.git)
-    if kind == "instance" and opener.in_workspace:
-        with within(PATCH_SECONDS, "reading the workspace"):
-            names = [from_workspace(name, prefix) for name in await uncommitted(repository)]
-        return Plan(repository, kind, repository.head, branch, False, _titled("the uncommitted changes to", names))
     source, parent = (_whole(opener.worktree), opener.worktree.base) if opener.worktree else (repository.git, None)
-    private = functools.partial(is_private, world.home, source.folder)
-    async with rewriting(world.snapshots, world.home, source.folder):
-        with within(PATCH_SECONDS, "reading the workspace"):
-            async with staged(source, private) as now:
-                base = await commit(source, now.tree, parent or repository.head, "Start a coder from the present files")
-    names = [from_workspace(name, prefix) for name in now.repositories + now.left_out]
-    lacking = _titled("these untracked secrets, large files or repositories:", names)
-    return Plan(repository, kind, base, branch, True, lacking)
+    approved: set[unconfined.Program] = set()
+    await _ask_about_drivers(opener, approved, repository.top, source)
+    async with unconfined.allowing(repository.top, approved):
+        if present := kind == "coder" or not opener.in_workspace:
+            base, names = await _commit_present_files(world, source, parent or repository.head)
+        else:
+            with within(PATCH_SECONDS, "reading the workspace"):
+                base, names = repository.head, await uncommitted(repository)
+    title = "these untracked secrets, large files or repositories:" if present else "the uncommitted changes to"
+    lacking = _titled(title, [from_workspace(name, prefix) for name in names])
+    return Plan(repository, kind, base, branch, present, lacking, approved)
 
 
 @asynccontextmanager
@@ -86,7 +89,7 @@ async def in_worktree(agent: Agent, plan: Plan) -> AsyncIterator[str]:
     world, workspace = agent.world, agent.world.checkout.root
     worktree = Worktree.new(world.home, plan.repository, workspace, plan.kind, plan.base, agent.run, plan.branch)
     with claimed(worktree.claim(world.home), worktree.to_json()):
-        await _cut(agent, worktree)
+        await _cut(agent, worktree, plan)
         try:
             agent.worktree = worktree
             agent.checkout = Checkout(worktree.path / worktree.prefix, workspace, world.home, git_dir=worktree.git_dir)
@@ -95,10 +98,10 @@ async def in_worktree(agent: Agent, plan: Plan) -> AsyncIterator[str]:
                 _remark(agent, f"Its worktree lacked {plan.lacking}")
             yield _introduction(plan, worktree)
         finally:
-            await _settle(agent, worktree)
+            await _settle(agent, worktree, plan)
 
 
-async def hand_back(agent: Agent, status: Status) -> None:
+async def hand_back(agent: Agent, plan: Plan, status: Status) -> None:
     """Offer the patch to the opener. What becomes of it is told in the report, and never fails the coder."""
     world, opener, worktree = agent.world, agent.parent, agent.worktree
     assert opener and worktree
@@ -115,7 +118,9 @@ async def hand_back(agent: Agent, status: Status) -> None:
         agent.record.task.settled = WorktreeSettled(agent.run, landed, landing.conflicts, kept)
 
     try:
-        patch = await gather(worktree, edits_in(world.archive, worktree))
+        await _ask_about_drivers(agent, plan.approved, worktree.top, worktree.git)
+        async with unconfined.allowing(worktree.top, plan.approved):
+            patch = await gather(worktree, edits_in(world.archive, worktree))
         _remark(agent, *uncarried(patch))
         if not patch.names:
             return
@@ -125,10 +130,11 @@ async def hand_back(agent: Agent, status: Status) -> None:
             if switch is not None:
                 _remark(agent, *filter(None, [switch]))
                 await gate.approve(agent, await _need(patch, target, status, switch))
+            await _ask_about_drivers(agent, plan.approved, worktree.top, worktree.git, target)
             agent.wait_on("its turn to merge")
             # A yes was for one branch, so after a switch the question is put again.
             with suppress(Switched):
-                async with opener.checkout.lock:
+                async with opener.checkout.lock, unconfined.allowing(worktree.top, plan.approved):
                     patch = await patch.rechecked()
                     await land(patch, target, world.snapshots, world.home, switch, written)
                 return
@@ -136,11 +142,34 @@ async def hand_back(agent: Agent, status: Status) -> None:
         _remark(agent, f"Patch not applied: {explain(error)}")
 
 
-async def _cut(agent: Agent, worktree: Worktree) -> None:
+async def _ask_about_drivers(agent: Agent, approved: set[unconfined.Program], top: Path, *work_trees: Git) -> None:
+    """Add to `approved` the programs that these work trees need and that cannot be confined, or raise `Refusal`."""
+    with within(PATCH_SECONDS, "reading git's attributes"):
+        programs = await unconfined.needed(top, *work_trees) - approved
+    if not programs:
+        return
+    title, commands = "Run git's filters and merge drivers for a coder", encodable(unconfined.listing(programs))
+    try:
+        await gate.approve(agent, Need("git", None, title, commands, warnings=(unconfined.WARNING,)))
+    except Refusal as refusal:
+        raise Refusal(f"{encodable(unconfined.why_needed(programs))}: {refusal}") from None
+    approved |= programs
+
+
+async def _commit_present_files(world: World, source: Git, parent: str) -> tuple[str, list[str]]:
+    """Gives the commit, and the untracked files and repositories that it lacks."""
+    async with rewriting(world.snapshots, world.home, source.folder):
+        with within(PATCH_SECONDS, "reading the workspace"):
+            async with staged(source, functools.partial(is_private, world.home, source.folder)) as now:
+                base = await commit(source, now.tree, parent, "Start a coder from the present files")
+    return base, now.repositories + now.left_out
+
+
+async def _cut(agent: Agent, worktree: Worktree, plan: Plan) -> None:
     world = agent.world
     try:
         agent.wait_on("a free worker")
-        async with world.workers:
+        async with world.workers, unconfined.allowing(worktree.top, plan.approved):
             agent.wait_on("its worktree")
             with within(_CUT_SECONDS, "the checkout"):
                 await worktrees.cut(worktree, world.home)
@@ -154,18 +183,22 @@ async def _cut(agent: Agent, worktree: Worktree) -> None:
         raise
 
 
-async def _settle(agent: Agent, worktree: Worktree) -> None:
+async def _settle(agent: Agent, worktree: Worktree, plan: Plan) -> None:
     world, settled, place = agent.world, agent.record.task.settled, str(worktree.path)
     try:
         with within(_TIDY_SECONDS, "it", shield=True):
             if worktree.is_stranded and (settled is None or settled.kept):
                 settled = settled or WorktreeSettled(agent.run, kept=place)
-                _remark(agent, f"The repository was moved or deleted from {worktree.top}; the work is in the worktree")
+                _remark(agent, f"Its repository was moved or deleted: {worktree.git_dir} is gone. Its work is kept")
                 _remark(agent, f"The user can take it in the new place with: ivralo worktrees apply {worktree.name}")
             else:
-                if settled is None:
-                    settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
-                await (worktrees.keep(worktree) if settled.kept else worktrees.remove(worktree, world.home))
+                async with unconfined.allowing(worktree.top, plan.approved):
+                    if settled is None:
+                        settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
+                    if not settled.kept:
+                        await worktrees.remove(worktree, world.home)
+                    elif not await worktrees.keep(worktree):
+                        _remark(agent, UNCOMMITTED)
         worktree.claim(world.home).unlink(missing_ok=True)
     except (Problem, OSError) as error:
         settled = settled or WorktreeSettled(agent.run, kept=place if os.path.exists(place) else None)
@@ -182,11 +215,16 @@ async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
             "Its worktree, or the .git in it, was deleted while it worked. It was rebuilt from its edits and the files "
             "that were left, and may lack what commands did",
         )
-    patch = await gather(worktree, edits)
+    how = f"The user can still take it with: ivralo worktrees apply {worktree.name}"
+    try:
+        patch = await gather(worktree, edits)
+    except Refusal:
+        # Only a filter that may not run could tell what has changed.
+        _remark(agent, how)
+        return True
     _remark(agent, *uncarried(patch))
     if patch.names:
-        _remark(agent, f"Its patch changes {listed(patch.files)}")
-        _remark(agent, f"The user can still take it with: ivralo worktrees apply {worktree.name}")
+        _remark(agent, f"Its patch changes {listed(patch.files)}", how)
     return bool(patch.names or patch.uncarried)
 
 

@@ -76,7 +76,7 @@ async def _live(agent: Agent, job: Job) -> Ending:
             agent.hear(await _first_message(agent, job, about_worktree), "brief", job.taint)
             ending = await converse(agent, ends=True)
         if job.plan:
-            await _hand_back(agent, ending.status)
+            await _hand_back(agent, job.plan, ending.status)
     return ending
 
 
@@ -88,10 +88,10 @@ def _place(agent: Agent, job: Job) -> AbstractAsyncContextManager[str]:
     return in_worktree(agent, job.plan)
 
 
-async def _hand_back(agent: Agent, status: Status) -> None:
+async def _hand_back(agent: Agent, plan: Plan, status: Status) -> None:
     from ivralo.actors.coder import hand_back
 
-    await hand_back(agent, status)
+    await hand_back(agent, plan, status)
 
 
 async def _first_message(agent: Agent, job: Job, about_worktree: str) -> str:

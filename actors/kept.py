@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
+from attrs import evolve
 
 from ivralo.actors.archive import Archive
 from ivralo.actors.events import Event, Notice, TaskStarted
@@ -20,6 +21,7 @@ from ivralo.runtime.errors import Problem, Refusal, UsageProblem, explain
 if TYPE_CHECKING:
     from ivralo.actors.landing import Landing
     from ivralo.actors.world import World
+    from ivralo.runtime.checkout.unconfined import Program
     from ivralo.runtime.checkout.worktrees import Worktree
 
 
@@ -68,14 +70,15 @@ async def recover(home: Path, archive: Archive, workspace: Path) -> list[str]:
 
 
 async def apply(
-    home: Path, archive: Archive, name: str, agrees: Callable[[str], bool] = lambda _: True
+    home: Path, archive: Archive, name: str, confirm: Callable[[str], bool] | None = None
 ) -> tuple[Worktree, Landing]:
     """Merge a kept worktree's present files into the work tree that it was cut from. With remarks, it stays.
 
-    If that work tree is on another branch now, `agrees` gets a sentence that says so, and decides.
+    `confirm` puts a question to the user. Without it, the patch lands on whatever branch is checked out, and no
+    filter or merge driver runs unconfined.
     """
-    from ivralo.actors.landing import Landing, branch_switch, edits_in, land, uncarried
-    from ivralo.runtime.checkout import worktrees
+    from ivralo.actors.landing import UNCOMMITTED, branch_switch, edits_in, land, uncarried
+    from ivralo.runtime.checkout import unconfined, worktrees
     from ivralo.runtime.checkout.patches import PATCH_SECONDS, gather
     from ivralo.runtime.checkout.repository import find_repository
 
@@ -83,23 +86,27 @@ async def apply(
         with _taking(worktree := _find(home, name), home):
             try:
                 target = (await find_repository(worktree.top)).git
-                if (switch := await branch_switch(worktree, target)) and not agrees(switch):
-                    raise Refusal("you said no")
-                patch = await gather(worktree, edits_in(archive, worktree))
-                landing = await land(patch, target, _snapshots(home), home, switch)
+                switch = await branch_switch(worktree, target)
+                with within(PATCH_SECONDS, "reading git's attributes"):
+                    programs = await unconfined.needed(worktree.top, worktree.git, target)
+                _ask(confirm, switch, programs)
+                async with unconfined.allowing(worktree.top, programs):
+                    patch = await gather(worktree, edits_in(archive, worktree))
+                    landing = await land(patch, target, _snapshots(home), home, switch)
             except (Problem, OSError) as error:
                 raise Problem(f"{worktree.name} was not applied, and is still kept: {explain(error)}") from None
             remarks = landing.remarks + uncarried(patch)
             try:
                 with within(PATCH_SECONDS, "it"):
                     if remarks:
-                        await worktrees.keep(worktree)
+                        async with unconfined.allowing(worktree.top, programs):
+                            remarks += () if await worktrees.keep(worktree) else (UNCOMMITTED,)
                     else:
                         await worktree.git.run("update-ref", "-d", worktree.ref)
                         await worktrees.remove(worktree, home)
             except (Problem, OSError) as error:
                 remarks += (f"The worktree could not be tidied: {explain(error)}",)
-        return worktree, Landing(landing.changes, landing.conflicts, remarks)
+        return worktree, evolve(landing, remarks=remarks)
 
 
 def is_in_use(folder: Path, home: Path) -> bool:
@@ -113,11 +120,24 @@ def why_unusable(folder: Path) -> str:
     """For a worktree's folder that leads to no repository: the cause, and what the user can do."""
     from ivralo.runtime.checkout.worktrees import linked_git_dir
 
-    if git_dir := linked_git_dir(folder):
+    if (git_dir := linked_git_dir(folder)) and os.path.exists(git_dir):
+        return "Its record is damaged. Copy out the files that you want, and delete the folder"
+    if git_dir:
         return f"Its repository is no longer at {git_dir.parent.parent}. Run ivralo worktrees where it is now"
     if os.path.lexists(folder / ".git"):
         return "Its .git was replaced. Run ivralo worktrees in its repository"
     return "It has no .git. Copy out the files that you want, and delete the folder"
+
+
+def _ask(confirm: Callable[[str], bool] | None, switch: str, programs: frozenset[Program]) -> None:
+    from ivralo.runtime.checkout.unconfined import WARNING, listing, why_needed
+
+    if programs and not confirm:
+        raise Refusal(f"{why_needed(programs)}. Run this command in a terminal, where it can ask you")
+    questions = [f"{switch} Apply it there?"] if switch else []
+    questions += [f"Git needs these programs:\n{listing(programs)}\n{WARNING} Run them?"] if programs else []
+    if confirm and not all(map(confirm, questions)):
+        raise Refusal("you said no")
 
 
 def _find(home: Path, name: str) -> Worktree:
@@ -209,7 +229,7 @@ def _claimed_worktree(claim: Path, text: str, home: Path) -> Worktree:
 
 
 async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]:
-    from ivralo.actors.landing import edits_in
+    from ivralo.actors.landing import UNCOMMITTED, edits_in
     from ivralo.runtime.checkout import worktrees
 
     if not worktree.path.exists() or (worktree.git_dir.exists() and not worktree.record.exists()):
@@ -220,8 +240,8 @@ async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]
         return [f"A coder was cut short, and its work is in {worktree.path}. {why_unusable(worktree.path)}."]
     if not worktree.is_whole:
         await worktrees.rebuild(worktree, home, _snapshots(home), edits_in(archive, worktree))
-    await worktrees.keep(worktree)
-    return [f"A coder was cut short, and its worktree is kept: {worktree.path}"]
+    how = "" if await worktrees.keep(worktree) else f". {UNCOMMITTED}"
+    return [f"A coder was cut short, and its worktree is kept: {worktree.path}{how}"]
 
 
 def _snapshots(home: Path) -> Snapshots:

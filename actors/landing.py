@@ -19,6 +19,7 @@ from ivralo.runtime.checkout.snapshots import Snapshots
 from ivralo.runtime.checkout.worktrees import Worktree
 from ivralo.runtime.errors import Problem
 
+UNCOMMITTED = "Its files are in no commit, because a git filter that they need was not approved"
 _ATTEMPTS = 3
 
 
@@ -32,6 +33,8 @@ class Landing:
     conflicts: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
     """Why the worktree must be kept, as lines of a report."""
+    switch: str = ""
+    """The `branch_switch` under which it landed."""
 
 
 def edits_in(archive: Archive, worktree: Worktree) -> dict[str, str | None]:
@@ -90,6 +93,7 @@ async def land(
             tuple(FileChange(os.path.relpath(one.place, root), one.before, one.after) for one in merged.changes),
             tuple(map(patch.worktree.shown, merged.conflicts)),
             tuple(remarks),
+            switch or "",
         )
         on_written(landing)
         return landing

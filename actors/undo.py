@@ -143,7 +143,7 @@ async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             if present[change.path] != change.before
         }
         left = {name for name in wanted if name in foreign and not await _may_overwrite(main, name, wanted[name])}
-        async with main.checkout.lock, rewriting(world.snapshots, world.home):
+        async with main.checkout.lock, rewriting(world.snapshots, world.home, root):
             agreed = [change for name, change in wanted.items() if name not in left]
             blocked = await trio.to_thread.run_sync(obstacles, agreed)
             restored = {name: one for name, one in wanted.items() if name not in left and one.place not in blocked}

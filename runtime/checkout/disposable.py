@@ -31,7 +31,9 @@ _PRODUCTS = re.compile(
 # People keep sources under these names too, so each file in them is judged by itself.
 _OUTPUT_FOLDERS = ("build", "dist", "out", "coverage")
 _MANIFESTS = ("package.json", "pyproject.toml", "setup.py", "Makefile", "go.mod")
-_BUNDLES = (".js", ".cjs", ".mjs", ".d.ts", ".map", ".css", ".html", ".tar.gz", ".tgz", ".zip", ".jar", ".wasm", ".bin")
+_ARCHIVES = (".tar.gz", ".tgz", ".zip", ".jar", ".wasm")
+_BUNDLES = re.compile(r".+([.-](?=\w*\d)\w{8,}|\.min|\.bundle|\.chunk)\.([cm]?js|css)")
+_PYTHON_BUILD = re.compile(r"(.+/)?build/(lib|bdist)[^/]*/.+")
 _FROM_TYPESCRIPT = re.compile(r"(.+)\.([cm]?js|d\.[cm]?ts(\.map)?)")
 _EXECUTABLES = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
 
@@ -41,9 +43,10 @@ class Disposable:
 
     def __init__(self, worktree: Path, origin: Path, tracked: Collection[str]) -> None:
         self._worktree, self._origin = worktree, origin
-        self._tracked_names = set(map(os.path.basename, tracked))
+        self._tracked_names: dict[str, list[str]] = {}
         self._tracked_folders: set[str] = set()
         for name in tracked:
+            self._tracked_names.setdefault(os.path.basename(name), []).append(name)
             while (name := os.path.dirname(name)) and name not in self._tracked_folders:
                 self._tracked_folders.add(name)
         self._caches: dict[str, bool] = {}
@@ -54,10 +57,15 @@ class Disposable:
             return True
         if _PRODUCTS.fullmatch(base) or self._is_compiled(base):
             return True
-        if folder and self._is_output_folder(folder) and (base.endswith(_BUNDLES) or base in self._tracked_names):
-            return True
+        copies = [self._origin / name]
+        if folder and self._is_output_folder(folder):
+            if base.endswith(_ARCHIVES) or _BUNDLES.fullmatch(base) or self._is_generated(name):
+                return True
+            copies += [self._worktree / source for source in self._tracked_names.get(base, ())]
         with suppress(OSError, Problem), open_file(self._worktree / name) as file:
-            return file.read(4) in _EXECUTABLES or filecmp.cmp(self._worktree / name, self._origin / name, False)
+            if file.read(4) in _EXECUTABLES:
+                return True
+            return any(copy.is_file() and filecmp.cmp(self._worktree / name, copy, False) for copy in copies)
         return False
 
     def untracked_folder(self, name: str) -> str:
@@ -85,9 +93,16 @@ class Disposable:
         parent, base = os.path.split(folder)
         return base in _OUTPUT_FOLDERS and (not parent or self._holds(parent, _MANIFESTS))
 
+    def _is_generated(self, name: str) -> bool:
+        """For a file in an output folder: whether it has a source map, or is setuptools' copy of a module."""
+        is_copy = bool(_PYTHON_BUILD.fullmatch(name)) and os.path.basename(name) in self._tracked_names
+        return is_copy or os.path.isfile(self._worktree / f"{name}.map")
+
     def _is_compiled(self, base: str) -> bool:
         found = _FROM_TYPESCRIPT.fullmatch(base)
-        return found is not None and any(f"{found[1]}.{kind}" in self._tracked_names for kind in ("ts", "tsx", "mts"))
+        return found is not None and any(
+            f"{found[1]}.{kind}" in self._tracked_names for kind in ("ts", "tsx", "mts", "jsx")
+        )
 
     def _holds(self, folder: str, names: Collection[str]) -> bool:
         return any(os.path.exists(os.path.join(self._worktree, folder, name)) for name in names)

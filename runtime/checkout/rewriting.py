@@ -17,6 +17,7 @@ from pathlib import Path
 import trio
 from attrs import frozen
 
+from ivralo.runtime.checkout.folder_lock import folder_lock
 from ivralo.runtime.checkout.folders import walk
 from ivralo.runtime.checkout.locks import Busy, abandoned, claimed, locked, pending, read_claim, set_aside
 from ivralo.runtime.checkout.snapshots import Snapshots, version_of
@@ -38,12 +39,12 @@ class Overtaken(Problem):
 
 
 @asynccontextmanager
-async def rewriting(snapshots: Snapshots, home: Path, root: Path | None = None) -> AsyncIterator[list[str]]:
-    """Be the only process that rewrites files in the work tree around `root`, by default the current folder.
+async def rewriting(snapshots: Snapshots, home: Path, root: Path) -> AsyncIterator[list[str]]:
+    """Be the only process that rewrites files in the work tree around `root`.
 
     Gives a sentence for each unfinished rewrite that was found there.
     """
-    top = _top_of(root or Path.cwd())
+    top = _top_of(root)
     async with locked(home, "rewriting", top):
         journals = [journal for journal, at in _abandoned_journals(home) if at == top]
         yield [text for one in journals for text in await trio.to_thread.run_sync(_recover, snapshots, home, one)]
@@ -82,9 +83,10 @@ def rewrite(snapshots: Snapshots, home: Path, root: Path, changes: Sequence[Chan
     entries = [(str(change.place), change.before, change.after) for change in changes]
 
     def apply(change: Change) -> None:
-        if _version(change.place) != change.before:
-            raise Overtaken(f"{change.place} was changed at that very moment")
-        _write(snapshots, root, change, journal)
+        with folder_lock(change.place.parent, shared=True):
+            if _version(change.place) != change.before:
+                raise Overtaken(f"{change.place} was changed at that very moment")
+            _write(snapshots, root, change, journal)
 
     with claimed(journal, json.dumps([str(root), entries])):
         try:

@@ -21,7 +21,7 @@ from ivralo.runtime.checkout.opening import open_file
 from ivralo.runtime.checkout.repository import Repository
 from ivralo.runtime.checkout.snapshots import Snapshots
 from ivralo.runtime.checkout.trees import Staged, commit, point, staged
-from ivralo.runtime.errors import Problem
+from ivralo.runtime.errors import Problem, Refusal
 
 SET_ASIDE = ".ivralo-nested"
 """Where a kept worktree holds its nested repositories, with which `git worktree remove` would refuse it."""
@@ -129,16 +129,25 @@ async def left_in(worktree: Worktree) -> AsyncIterator[tuple[Staged, list[str]]]
         yield now, unlisted
 
 
-async def keep(worktree: Worktree) -> None:
-    """Commit its files on its detached HEAD, so that plain `git worktree remove` takes it and loses nothing."""
+async def keep(worktree: Worktree) -> bool:
+    """Commit its files on its detached HEAD, so that plain `git worktree remove` takes it and loses nothing.
+
+    False if that needs a filter which may not run. The files then stay uncommitted: stored without it, they would
+    come out wrong, and git-crypt's would lie in the repository as plain text.
+    """
     git = worktree.git
-    async with left_in(worktree) as (now, _):
-        head = await commit(git, now.tree, "HEAD", f"Keep the work of {worktree.name}")
-        await trio.to_thread.run_sync(_tidy, worktree, now.repositories, now.submodules)
-        await point(git, worktree.ref, head)
-        await point(git, "HEAD", head)
-        await trio.to_thread.run_sync(shutil.copy2, now.scratch / "index", worktree.git_dir / "index.kept")
-        (worktree.git_dir / "index.kept").replace(worktree.git_dir / "index")
+    try:
+        async with left_in(worktree) as (now, _):
+            head = await commit(git, now.tree, "HEAD", f"Keep the work of {worktree.name}")
+            await trio.to_thread.run_sync(_tidy, worktree, now.repositories, now.submodules)
+            await point(git, worktree.ref, head)
+            await point(git, "HEAD", head)
+            await trio.to_thread.run_sync(shutil.copy2, now.scratch / "index", worktree.git_dir / "index.kept")
+            (worktree.git_dir / "index.kept").replace(worktree.git_dir / "index")
+    except Refusal:
+        await trio.to_thread.run_sync(_tidy, worktree, [], [])
+        return False
+    return True
 
 
 async def remove(worktree: Worktree, home: Path) -> None:

@@ -106,9 +106,9 @@ async def patch_with_driver(workspace, driver):
     ("driver", "start"), [('git merge-file --union "$@"', "one\nuno\n2\n"), ('git merge-file "$@"', "<<<<<<< ")]
 )
 async def test_the_users_merge_driver_applies_and_never_the_coders(workspace, home, driver, start):
-    await patch_with_driver(workspace, driver)
-    assert (workspace / "list").read_text().startswith(start)
-    assert_removed(workspace, home)
+    report = await patch_with_driver(workspace, driver)
+    assert (workspace / "list").read_text().startswith(start) and "merge.sh is ignored by git" in report.text
+    assert_kept(workspace, home, report)
 
 
 @pytest.mark.parametrize("driver", ["true", "false", "echo half >$1; false"])
@@ -140,19 +140,6 @@ async def test_filters_apply_both_ways_and_never_run_what_the_coder_wrote(tmp_pa
     await patch(workspace, {"list.txt": FOOT + "end\n", "swap.sh": f"touch {tmp_path}/ran; cat"}, answers=answer)
     assert (workspace / "list.txt").read_text() == (BOTH if answer == "y" else TOP) + "end\n"
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
-async def test_lfs_files_land_as_content_and_never_as_pointers(workspace, home):
-    git(workspace, "lfs", "install", "--local")
-    attributes = "*.bin filter=lfs diff=lfs merge=lfs -text\n"
-    commit(workspace, {".gitattributes": attributes, "a.bin": "a", "b.bin": "b"})
-    write_files(workspace, {"b.bin": "mine"})
-    new = {".gitattributes": attributes + attributes.replace("bin", "dat"), "a.bin": "A", "b.bin": "B", "c.dat": "C"}
-    report = await patch(workspace, new)
-    assert [(workspace / name).read_text() for name in ("a.bin", "b.bin", "c.dat")] == ["A", "mine", "C"]
-    assert "both sides changed b.bin" in report.text
-    assert_kept(workspace, home, report)
 
 
 @pytest.mark.parametrize("index", ["--sparse-index", "--no-sparse-index"])

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from ivralo.actors import events as e
-from tests.support.repository import git
+from tests.support.repository import git, write_files
 from tests.support.scripted import call, last_result, open_instance, scripted_session
 
 
@@ -15,6 +15,11 @@ def coder(brief="Code", **more):
 
 def write(path, content):
     return call("write_file", path=path, content=content)
+
+
+def leaving(files):
+    """The work of a coder whose commands write these files."""
+    return lambda worktree: write_files(worktree, files)
 
 
 def worktrees(home):

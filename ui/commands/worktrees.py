@@ -49,8 +49,10 @@ def apply(name: str) -> int:
     home = find_home()
     with closing(Archive(home)) as archive:
         _recover(home, archive)
-        worktree, landing = trio.run(kept.apply, home, archive, name.strip(), _agrees)
+        confirm = _confirm if sys.stdin.isatty() else None
+        worktree, landing = trio.run(kept.apply, home, archive, name.strip(), confirm)
     lines = [
+        *filter(None, [landing.switch]),
         f"Applied {worktree.name} to {worktree.top / worktree.prefix}: {count(len(landing.changes), 'file')} changed",
         *(f"  {change.path}" for change in landing.changes),
         *([f"Conflicts: {', '.join(landing.conflicts)}"] if landing.conflicts else []),
@@ -61,10 +63,8 @@ def apply(name: str) -> int:
     return 1 if landing.conflicts else 0
 
 
-def _agrees(switch: str) -> bool:
-    """With no terminal to ask in, the command itself is the yes."""
-    print(visible(switch))
-    return not (sys.stdin.isatty() and sys.stdout.isatty()) or click.confirm("Apply it there?")
+def _confirm(question: str) -> bool:
+    return click.confirm(visible(question), err=True)
 
 
 def _recover(home: Path, archive: Archive) -> None:

@@ -1,0 +1,137 @@
+"""Work that a patch cannot carry, or could overwrite, is kept and named."""
+
+import pytest
+
+from tests.support.coding import assert_kept, assert_removed, leaving, run_coder, worktrees, write
+from tests.support.repository import commit, git, write_files
+from tests.support.server import run_ivralo
+
+SETTINGS = "".join(f"k{number} = 1\n" for number in range(12))
+IGNORED = "lib/\nbuild/\ndist/\ndata/\n*.local.*\n.env\n__pycache__/\nnode_modules/\nenv/\n*.o\n.coverage\n"
+
+
+async def test_source_files_under_ignored_names_are_named_and_kept(workspace, home):
+    names = ["src/lib/helper.py", "build/nightly.py", "build/webpack.config.js", "data/rows.csv", "a.local.ts", ".env"]
+    commit(workspace, {".gitignore": IGNORED, "package.json": "{}"})
+    report = (await run_coder(workspace, leaving(dict.fromkeys([*names, "app.py"], "work")))).report(1)
+    assert "Changed: app.py\n" in report.text
+    for name in names:
+        assert f"{name} is ignored by git" in report.text and (worktrees(home)[0] / name).read_text() == "work"
+    assert_kept(workspace, home, report)
+
+
+async def test_an_ignored_file_alone_keeps_the_worktree_and_many_are_counted(workspace, home):
+    commit(workspace, {".gitignore": IGNORED})
+    report = (await run_coder(workspace, leaving({f"lib/{number}.py": "x" for number in range(25)}))).report(1)
+    assert "lib/0.py is ignored by git" in report.text and "15 more in lib" in report.text
+    assert_kept(workspace, home, report)
+
+
+async def test_a_file_that_is_changed_and_renamed_to_an_ignored_name_is_kept(workspace, home):
+    def work(worktree):
+        (worktree / "jobs/nightly.py").rename(worktree / "jobs/other.local.py").write_text("changed")
+
+    commit(workspace, {".gitignore": IGNORED})
+    report = (await run_coder(workspace, work)).report(1)
+    assert "jobs/other.local.py is ignored by git" in report.text
+    assert_kept(workspace, home, report)
+
+
+async def test_caches_and_build_output_go_with_the_worktree(workspace, home):
+    names = ["jobs/__pycache__/a.pyc", "node_modules/a/index.js", "env/pyvenv.cfg", "env/bin/activate", "main.o"]
+    names += [".coverage", "dist/jobs-1.tar.gz", "build/lib/jobs/nightly.py", "dist/app.js", "dist/index-3fa9c2d1.js"]
+    names += ["dist/main.js", "dist/main.js.map"]
+    commit(workspace, {".gitignore": IGNORED, "src/app.ts": "source"})
+    files = dict.fromkeys(names, "output") | {"dist/README.md": "# Jobs\n", "a": "a"}
+    report = (await run_coder(workspace, leaving(files))).report(1)
+    assert "Not in the patch" not in report.text
+    assert_removed(workspace, home)
+
+
+@pytest.fixture
+def hiding(workspace):
+    """A repository whose clean filter drops the lines that end in `# local`, and a file with one such line."""
+    git(workspace, "config", "filter.local.clean", "sed '/# local$/d'")
+    commit(workspace, {".gitattributes": "*.ini filter=local\n", "app.ini": SETTINGS})
+    write_files(workspace, {"app.ini": SETTINGS + "mine # local\n"})
+    return workspace
+
+
+async def test_lines_that_a_filter_hides_survive_a_patch(hiding, home):
+    await run_coder(hiding, leaving({"app.ini": SETTINGS.replace("k0 = 1", "k0 = 2")}))
+    assert (hiding / "app.ini").read_text() == SETTINGS.replace("k0 = 1", "k0 = 2") + "mine # local\n"
+    assert_removed(hiding, home)
+
+
+@pytest.mark.parametrize("work", [leaving({"app.ini": SETTINGS + "new\n"}), lambda at: (at / "app.ini").unlink()])
+async def test_a_file_whose_hidden_lines_cannot_be_merged_stays_as_it_was(hiding, home, work):
+    report = (await run_coder(hiding, work)).report(1)
+    assert (hiding / "app.ini").read_text() == SETTINGS + "mine # local\n"
+    assert "app.ini has lines that a git filter hides" in report.text
+    assert_kept(hiding, home, report)
+
+
+async def test_a_coders_lines_that_a_filter_hides_are_named_and_kept(hiding, home):
+    report = (await run_coder(hiding, leaving({"new.ini": "a\nb # local\n"}))).report(1)
+    assert "Not in the patch: new.ini has lines that a git filter hides" in report.text
+    assert (worktrees(home)[0] / "new.ini").read_text() == "a\nb # local\n"
+
+
+@pytest.mark.parametrize("answer", ["y", "n"])
+async def test_after_a_switch_of_branch_the_patch_always_asks(workspace, home, answer):
+    def work(worktree):
+        write_files(worktree, {"a": "a"})
+        git(workspace, "switch", "-qc", "release")
+
+    session = await run_coder(workspace, work, answers=answer, allow=["edit_file"])
+    switch = "The coder started on branch main, and the workspace is now on branch release."
+    (question,) = session.asked
+    assert switch in question.warnings and set(question.keys) == {"y", "n"} and switch in session.report(1).text
+    assert (workspace / "a").exists() == (answer == "y")
+    if answer != "y":
+        applied = run_ivralo("worktrees", "apply", worktrees(home)[0].name, cwd=workspace)
+        assert switch in applied.stdout and (workspace / "a").exists()
+
+
+async def test_a_switch_while_the_dialog_waits_asks_again(workspace):
+    def answer(question):
+        if question.warnings:
+            return "n"
+        git(workspace, "switch", "-qc", "release")
+        return "y"
+
+    session = await run_coder(workspace, leaving({"a": "a"}), answers=answer)
+    assert len(session.asked) == 2 and not (workspace / "a").exists()
+
+
+async def test_a_kept_worktree_follows_a_renamed_repository(workspace, home, tmp_path):
+    await run_coder(workspace, leaving({"a": "a"}), answers="n")
+    (path,), moved = worktrees(home), workspace.rename(tmp_path / "moved")
+    elsewhere = run_ivralo("worktrees", cwd=home).stdout
+    assert f"{path.name}  kept" in elsewhere and "no longer at" in elsewhere
+    assert f"for {moved}\n" in run_ivralo("worktrees", cwd=moved).stdout
+    assert git(path, "status", "--porcelain") == ""
+    assert run_ivralo("worktrees", "apply", path.name, cwd=home).returncode == 0 and (moved / "a").exists()
+    assert_removed(moved, home)
+
+
+@pytest.mark.parametrize("moment", ["work", "dialog"])
+async def test_the_report_is_true_when_the_repository_is_renamed_under_a_coder(workspace, home, tmp_path, moment):
+    moved = tmp_path / "moved"
+
+    def work(worktree):
+        write_files(worktree, {"made": "by a command"})
+        if moment == "work":
+            workspace.rename(moved)
+
+    def answer(question):
+        if question.kind == "patch":
+            workspace.rename(moved)
+        return "y"
+
+    report = (await run_coder(workspace, work, before=[write("edited", "by a tool")], answers=answer)).report(1)
+    (path,) = worktrees(home)
+    assert report.kept == str(path) and "was moved" in report.text and "rebuilt" not in report.text
+    assert run_ivralo("worktrees", "apply", path.name, cwd=moved).returncode == 0
+    assert [(moved / name).read_text() for name in ("made", "edited")] == ["by a command", "by a tool"]
+    assert_removed(moved, home)
