@@ -188,7 +188,7 @@ def _version(place: Path) -> str | None:
 
 def _write(snapshots: Snapshots, root: Path, change: Change, journal: Path) -> None:
     if change.after and change.place.is_dir() and not change.place.is_symlink():
-        for folder in (*reversed([entry.path for entry in walk(change.place)]), change.place):
+        for folder in reversed([change.place, *map(Path, walk(change.place))]):
             with suppress(OSError):
                 os.rmdir(folder)
     snapshots.restore(change.place, change.after, root, _scratch(journal, change.place).name)
