@@ -2,10 +2,10 @@
 
 import functools
 import os
-import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from importlib.resources import files
+from pathlib import Path
 
 import trio
 from attrs import Factory, define
@@ -13,7 +13,9 @@ from attrs import Factory, define
 from ivralo.actors.agent import Agent
 from ivralo.actors.events import Printed, Remarked
 from ivralo.actors.tools.base import Outcome
+from ivralo.runtime.checkout.scripts import is_executable, on_path
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.programs import find_program, trusted_environment
 from ivralo.runtime.worker.environment import user_environment
 from ivralo.runtime.worker.process import PYTHON, Exit, Job, Launch, Worker, open_worker
 from ivralo.runtime.worker.supervisor import MOST_OUTPUT
@@ -23,7 +25,11 @@ PYTHON_SECONDS = 600
 _LISTENING = 10
 _ADVICE = "To see them, send the output to a file or through grep."
 # It looks from inside the sandbox, where the project's environment is.
-_FIND_PYTHON = 'for python; do command -v "$python" >/dev/null && exec "$python" -u -c "$0"; done'
+_FIND_PYTHON = (
+    'boot=$1; shift; for python; do command -v "$python" >/dev/null && exec "$python" -u -c "$boot" "$0"; done'
+)
+# Before Python 3.11, PYTHONSAFEPATH does not keep the current folder out of the path.
+_BOOT_PYTHON = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop())"
 
 
 @define
@@ -32,8 +38,13 @@ class Programs:
     python: Job | None = None
 
 
-def shell_program(command: str) -> list[str]:
-    return [shutil.which("bash") or "/bin/sh", "-c", "--", command]
+def shell_program(command: str, *folders: Path) -> list[str]:
+    """The shell is never one from these folders' repositories."""
+    return [find_program("bash", *folders) or "/bin/sh", "-c", "--", command]
+
+
+def is_confined(agent: Agent) -> bool:
+    return not agent.in_workspace and agent.world.settings.confine
 
 
 async def run_program(
@@ -90,7 +101,7 @@ async def run_python(agent: Agent, code: str) -> Outcome:
         worker, job = await _worker(agent), programs.python
         if not job or job.exit:
             restarted = job is not None
-            job = programs.python = worker.start(_python_program(agent), fed=True)
+            job = programs.python = _start_python(agent, worker)
             if restarted:
                 job.output.add("[This is a new Python: earlier variables are gone.]\n")
         job.feed(b"%d\n%s" % (len(source), source), PYTHON_SECONDS)
@@ -100,6 +111,15 @@ async def run_python(agent: Agent, code: str) -> Outcome:
         return Outcome(text, "it raised an exception" if ending.code else "ok", bool(ending.code))
     late = f"timed out after {PYTHON_SECONDS} s"
     return _outcome(agent, job, ending, late, "Python ended, and its variables with it.")
+
+
+async def python_to_start(agent: Agent) -> Path | None:
+    """The program that an unconfined `run_python` would now start. None if the agent's Python is running."""
+    if (job := (await _programs(agent)).python) and not job.exit:
+        return None
+    root = agent.checkout.root
+    places = (Path(os.path.normpath(root / name)) if "/" in name else on_path(name, root) for name in _pythons(agent))
+    return next((place for place in places if place and is_executable(place)), None)
 
 
 async def _programs(agent: Agent) -> Programs:
@@ -138,14 +158,24 @@ async def _slot(agent: Agent) -> AsyncIterator[None]:
         yield
 
 
-def _python_program(agent: Agent) -> list[str]:
+def _pythons(agent: Agent) -> list[str]:
     """The nearest virtual environment of the project, else the Python on PATH, else ivralo's."""
     workspace = agent.checkout.workspace
     above = [workspace, *workspace.parents]
     depth = next((index for index, folder in enumerate(above) if os.path.lexists(folder / ".git")), 0)
     nearest = [f"./{'../' * up}{name}/bin/python" for up in range(depth + 1) for name in (".venv", "venv")]
+    return [*nearest, "python3", PYTHON]
+
+
+def _start_python(agent: Agent, worker: Worker) -> Job:
+    """It starts with none of the project on its path, which it adds for the code alone."""
     source = files("ivralo.runtime.worker").joinpath("interpreter.py").read_text()
-    return ["/bin/sh", "-c", _FIND_PYTHON, source, *nearest, "python3", PYTHON]
+    usual = worker.launch.environment
+    trusted = trusted_environment(usual, agent.checkout.root, agent.checkout.workspace)
+    safe = {"PYTHONSAFEPATH": "1", "PYTHONPATH": trusted.get("PYTHONPATH", "")}
+    saved = {f"IVRALO_USUAL_{name}": usual.get(name, "") for name in safe}
+    program = ["/bin/sh", "-c", _FIND_PYTHON, source, _BOOT_PYTHON, *_pythons(agent)]
+    return worker.start(program, fed=True, extra=safe | saved)
 
 
 def _outcome(agent: Agent, job: Job, ending: Exit | None, late: str, advice: str = "") -> Outcome:

@@ -89,8 +89,9 @@ def _need(agent: Agent, tool: Tool, intent: Intent) -> Need | None:
         in_worktree = not agent.in_workspace
         confined = in_worktree and (kind == "edit" or (tool.confinable and agent.world.settings.confine))
         loose = in_worktree and tool.confinable and not confined
-        warnings = ("Runs unconfined, because the settings say confine = false.",) if loose else ()
-        name = None if kind == "send" else approval_name(tool.name)
+        warnings: tuple[str, ...] = ("Runs unconfined, because the settings say confine = false.",) if loose else ()
+        warnings += intent.warnings
+        name = None if kind == "send" or intent.always_asks else approval_name(tool.name)
         return Need(kind, name, title, intent.detail, intent.syntax, intent.command, confined, warnings=warnings)
     if intent.private:
         return Need("read", tool.name, title, intent.private)
@@ -110,5 +111,5 @@ def _unattended(need: Need, asker: Asker, may_use_standing: bool) -> Unattended:
     else:
         why = f"nobody is here to approve it; the user can pass --allow {need.tool}"
     if need.kind in _CHANGES.values():
-        return Unattended(why, need.detail or need.title)
+        return Unattended(". ".join(filter(None, (why, " ".join(need.warnings)))), need.detail or need.title)
     return Unattended(f"{need.detail if need.kind == 'read' else need.title}: {why}", "")

@@ -5,7 +5,7 @@ Only a small part of the shell's language is understood: words, quotes and separ
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import PurePosixPath
@@ -38,7 +38,7 @@ _HAS_SUBCOMMANDS = re.compile(
     r"|cargo|go|bundle|docker|podman|kubectl|helm|terraform|aws|gcloud|az|systemctl|apt|apt-get|brew|mise|nix|coverage"
     r"|(npm|pnpm|yarn|bun) run|(docker|podman) (compose|container)|gh (?!api$)\S+"
 )
-# No `a` is offered for these: they run their arguments, change what later commands mean, or destroy what they are given.
+# No `a` is offered for these. They run their arguments, change what later commands mean, or destroy their operands.
 _NEVER = re.compile(
     r"env|sudo|doas|su|runuser|pkexec|xargs|parallel|nohup|nice|ionice|chrt|taskset|timeout|time|watch|setsid|stdbuf"
     r"|flock|chroot|unshare|nsenter|setpriv|bwrap|busybox|script|expect|[sl]trace|gdb|valgrind|xvfb-run|systemd-run"
@@ -110,10 +110,12 @@ def parts_of(command: str) -> list[list[Word]] | None:
 def matches(patterns: Sequence[str | Prefix], command: str) -> bool:
     """Whether each part of the command matches one of the patterns."""
     written = (parts_of(pattern) for pattern in patterns if isinstance(pattern, str))
-    tests = [partial(_fits, parts[0]) for parts in written if parts and len(parts) == 1]
-    covering = [pattern.covers for pattern in patterns if isinstance(pattern, Prefix)]
+    tests: list[Callable[[list[Word]], bool]] = [
+        partial(_fits, parts[0]) for parts in written if parts and len(parts) == 1
+    ]
+    tests += [pattern.covers for pattern in patterns if isinstance(pattern, Prefix)]
     parts = parts_of(command)
-    return parts is not None and all(any(test(part) for test in (*tests, *covering)) for part in parts)
+    return parts is not None and all(any(test(part) for test in tests) for part in parts)
 
 
 def is_pattern(pattern: str) -> bool:

@@ -54,6 +54,10 @@ class Intent:
     lift: frozenset[str] = frozenset()
     """Account reads that the user must lend."""
     opens_instance: bool = False
+    warnings: tuple[str, ...] = ()
+    """What the call would do beyond `detail`."""
+    always_asks: bool = False
+    """No standing approval covers it."""
     on_yes: Callable[[], None] | None = None
     """Called if the user saw this very call and said yes, and not if a standing approval covered it."""
 

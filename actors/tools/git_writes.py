@@ -4,35 +4,27 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import evolve, frozen
 
 from ivralo.actors.events import Kind
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
+from ivralo.actors.tools.places import Showing
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.text import count
 
 if TYPE_CHECKING:
     from ivralo.actors.agent import Agent
-
-T = TypeVar("T")
+    from ivralo.runtime.checkout.publishing import Commit, Push
 
 _SECONDS = 600
 _CARRIERS = frozenset[Kind]({"main", "member"})
 
 
-class _Shown:
-    def same_as_shown(self, plan: T) -> T:
-        """The first plan goes to the dialog, and only that one may be carried out."""
-        if vars(self).setdefault("shown", plan) != plan:
-            raise Refusal("the repository changed while the call waited. Make the call again")
-        return plan
-
-
 @frozen
-class GitCommit(_Shown, Tool):
+class GitCommit(Showing, Tool):
     """Commit these paths; with none, what is staged."""
 
     name = "git_commit"
@@ -47,40 +39,45 @@ class GitCommit(_Shown, Tool):
         return self.message.strip().partition("\n")[0]
 
     async def intent(self, agent: Agent) -> Intent:
-        from ivralo.runtime.checkout.publishing import plan_commit
         from ivralo.runtime.worker.process import check_argument
 
         if not self.message.strip():
             raise Problem("message is empty: say what the commit does")
         check_argument(self.message)
-        plan = self.same_as_shown(await plan_commit(agent.checkout, self._paths(agent)))
+        plan, warnings = await self._plan(agent)
         quoted = "".join(f"    {line}\n" for line in self.message.strip().splitlines())
-        return Intent(f"{quoted}\n{plan.shown}", "diff")
+        return Intent(f"{quoted}\n{plan.shown}", "diff", warnings=warnings, always_asks=bool(warnings))
 
     async def run(self, agent: Agent) -> Outcome:
         from ivralo.actors.commands import run_program
-        from ivralo.runtime.checkout.publishing import plan_commit
+        from ivralo.runtime.checkout.git import Git
         from ivralo.runtime.checkout.trees import joined
 
-        git, paths = agent.checkout.git, self._paths(agent)
-        plan = self.same_as_shown(await plan_commit(agent.checkout, paths))
-        program = ["git", "commit", "--cleanup=whitespace", "-m", self.message, "--"]
+        plan, _ = await self._plan(agent)
+        git = Git(plan.top, origin=agent.checkout.workspace, filters=False)
+        program = [*plan.program, "--cleanup=whitespace", "-m", self.message, "--"]
         new, committed = joined(plan.untracked), False
         try:
             if new:
                 await git.run("add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=new)
-            outcome = await run_program(agent, [*program, *(f":(literal){path}" for path in paths)], _SECONDS)
+            outcome = await run_program(agent, [*program, *(f":(literal){path}" for path in plan.paths)], _SECONDS)
             committed = not outcome.failed
         finally:
             if new and not committed:
                 with trio.move_on_after(5, shield=True):
-                    await git.run(
-                        "reset", "-q", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=new, check=False
-                    )
+                    await git.run("update-index", "--force-remove", "-z", "--stdin", stdin=new, check=False)
         if outcome.failed:
             return outcome
         commit = (await git.run("rev-parse", "--short", "HEAD")).line
         return evolve(outcome, summary=f"{commit}, {count(plan.files, 'file')}")
+
+    async def _plan(self, agent: Agent) -> tuple[Commit, tuple[str, ...]]:
+        from ivralo.actors.provenance import check_git
+        from ivralo.runtime.checkout.publishing import plan_commit
+
+        plan = await plan_commit(agent.checkout, self._paths(agent))
+        markers = [f"It holds conflict markers, in {', '.join(plan.conflicted)}."] if plan.conflicted else []
+        return self.same_as_shown((plan, (*markers, *await check_git(agent, "commit"))))
 
     def _paths(self, agent: Agent) -> list[str]:
         checkout, names = agent.checkout, []
@@ -95,7 +92,7 @@ class GitCommit(_Shown, Tool):
 
 
 @frozen
-class GitPush(_Shown, Tool):
+class GitPush(Showing, Tool):
     """Push a branch. It never forces."""
 
     name = "git_push"
@@ -110,19 +107,25 @@ class GitPush(_Shown, Tool):
         return f"{self.remote} {self.branch}".strip()
 
     async def intent(self, agent: Agent) -> Intent:
-        from ivralo.runtime.checkout.publishing import plan_push
-
-        return Intent(self.same_as_shown(await plan_push(agent.checkout.git, self.remote, self.branch)).shown)
+        plan, warnings = await self._plan(agent)
+        return Intent(plan.shown, warnings=warnings, always_asks=bool(warnings))
 
     async def run(self, agent: Agent) -> Outcome:
         from ivralo.actors.commands import run_program
-        from ivralo.runtime.checkout.publishing import plan_push, without_logins
+        from ivralo.runtime.checkout.publishing import without_logins
         from ivralo.runtime.worker.environment import GITHUB_KEYS
 
-        plan = self.same_as_shown(await plan_push(agent.checkout.git, self.remote, self.branch))
+        plan, _ = await self._plan(agent)
         ref = f"refs/heads/{plan.branch}"
         # The user's credential helper may need these.
         keys = {name: os.environ[name] for name in GITHUB_KEYS if name in os.environ}
-        outcome = await run_program(agent, ["git", "push", "--", plan.remote, f"{ref}:{ref}"], _SECONDS, extra=keys)
+        outcome = await run_program(agent, [*plan.program, "--", plan.remote, f"{ref}:{ref}"], _SECONDS, extra=keys)
         summary = outcome.summary if outcome.failed else f"pushed {plan.branch} to {plan.remote}"
         return Outcome(without_logins(outcome.text), summary, outcome.failed)
+
+    async def _plan(self, agent: Agent) -> tuple[Push, tuple[str, ...]]:
+        from ivralo.actors.provenance import check_git
+        from ivralo.runtime.checkout.publishing import plan_push
+
+        plan = await plan_push(agent.checkout, self.remote, self.branch)
+        return self.same_as_shown((plan, tuple(await check_git(agent, "push", plan.addresses))))

@@ -1,16 +1,27 @@
-"""What the tools that take a path share."""
+"""What the tools that act on the checkout share."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from ivralo.runtime.checkout.secrets import is_secret
 from ivralo.runtime.errors import Refusal
 
 if TYPE_CHECKING:
     from ivralo.actors.agent import Agent
+
+T = TypeVar("T")
+
+
+class Showing:
+    """Lets a call remember what its dialog showed, so that nothing else is carried out."""
+
+    def same_as_shown(self, plan: T) -> T:
+        if vars(self).setdefault("shown", plan) != plan:
+            raise Refusal("the repository changed while the call waited. Make the call again")
+        return plan
 
 
 class Pinning:

@@ -1,5 +1,6 @@
-"""What a commit or a push would hold. Finding out changes neither the index nor a branch."""
+"""What a commit or a push would hold. Finding out changes no index or branch, and runs nothing unconfined."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -12,26 +13,38 @@ from attrs import evolve, frozen
 
 from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.checkout.git import Git, GitError
+from ivralo.runtime.checkout.git_programs import read_settings
 from ivralo.runtime.checkout.secrets import looks_secret
 from ivralo.runtime.checkout.trees import joined
 from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.programs import find_program, repository_top
 from ivralo.runtime.text import count
 
 _SHOWN_BYTES = 1 << 20
 _SHOWN_COMMITS = 200
+_NAMES_AT_ONCE = 200
+_MARKER = r"^((<{7,}|>{7,}) |(<{7}|>{7})[[:space:]]*$)"
 
 
 @frozen
 class Commit:
+    top: Path
+    program: tuple[str, ...]
+    paths: tuple[str, ...]
+    """From the top of the repository, like all the names here."""
     content: bytes
     """The files' names, modes and ids, before and after."""
     shown: str
     files: int
     untracked: tuple[str, ...]
+    conflicted: tuple[str, ...]
+    """The files that hold conflict markers."""
 
 
 @frozen
 class Push:
+    program: tuple[str, ...]
+    addresses: tuple[str, ...]
     remote: str
     branch: str
     shown: str
@@ -40,8 +53,9 @@ class Push:
 
 async def plan_commit(checkout: Checkout, paths: Sequence[str]) -> Commit:
     """Of `paths` as they now are, or with none, of what is staged."""
-    git = checkout.git
-    index = git.folder / await _ask_repository(git, "--git-path", "index")
+    git = _at_top(checkout)
+    paths = [os.path.relpath(checkout.root / path, git.folder) for path in paths]
+    index = git.folder / (await git.run("rev-parse", "--git-path", "index")).line
     if paths and (await git.run("rev-parse", "-q", "--verify", "MERGE_HEAD", check=False)).data:
         raise Problem("a merge is in progress, and git commits that only whole: stage the files, and give no paths")
     if (await git.run("ls-files", "--unmerged", limit=1)).data:
@@ -49,29 +63,39 @@ async def plan_commit(checkout: Checkout, paths: Sequence[str]) -> Commit:
     head = await git.run("rev-parse", "-q", "--verify", "HEAD", check=False)
     base = head.line or (await git.run("hash-object", "-t", "tree", "--stdin")).line
     untracked = (await git.run("ls-files", "-z", "-o", "--exclude-standard", "--", *paths)).names if paths else []
-    await trio.to_thread.run_sync(_refuse_secrets, checkout, untracked)
+    untracked = [name.removesuffix("/") for name in untracked]
+    await trio.to_thread.run_sync(_refuse_secrets, checkout, [git.folder / name for name in untracked])
     with tempfile.TemporaryDirectory() as folder:
         copy = evolve(git, index=Path(folder, "index"))
         with suppress(FileNotFoundError):
             await trio.to_thread.run_sync(shutil.copy2, index, Path(folder, "index"))
-        if paths and (changed := (await git.run("ls-files", "-z", "-m", "--", *paths)).names + untracked):
-            await copy.run("add", "-A", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=joined(changed))
+        if paths:
+            try:
+                await _stage(copy, paths, untracked)
+            except GitError:
+                # A filter may need more than its sandbox gives. The commit itself still runs it.
+                await _stage(copy := evolve(copy, filters=False), paths, untracked)
         diff = ("diff", "--cached", "--no-ext-diff", "--no-textconv", "--no-relative", base)
         content = (await copy.run(*diff, "--raw", "--no-abbrev", "--", *paths)).data
         patch = await copy.run(*diff, "--stat=100", "--patch", "--", *paths, limit=_SHOWN_BYTES)
+        names = (await copy.run(*diff, "--name-only", "-z", "--", *paths)).names
+        conflicted = await _with_markers(copy, names, staged=not paths)
     if not content:
         raise Problem(
             "nothing to commit: those paths are unchanged, ignored or missing. git_inspect status shows what changed"
             if paths
             else "nothing is staged: give the files to commit as paths"
         )
-    shown = patch.data.decode(errors="replace") + "\n[The rest of the diff is left out.]" * patch.cut
-    return Commit(content, shown, content.count(b"\n"), tuple(untracked))
+    branch = (await git.run("branch", "--show-current")).line
+    shown = f"On branch {branch}\n" if branch else "On no branch\n"
+    shown += patch.data.decode(errors="replace") + "\n[The rest of the diff is left out.]" * patch.cut
+    program = (*await _users_git(git), "commit")
+    return Commit(git.folder, program, tuple(paths), content, shown, content.count(b"\n"), tuple(untracked), conflicted)
 
 
-async def plan_push(git: Git, remote: str, branch: str) -> Push:
+async def plan_push(checkout: Checkout, remote: str, branch: str) -> Push:
     """Only a local branch, to the branch of that name on a configured remote: never an address or a refspec."""
-    await _ask_repository(git, "--git-dir")
+    git = _at_top(checkout)
     if branch in ("", "HEAD"):
         branch = (await git.run("branch", "--show-current")).line
         if not branch:
@@ -93,7 +117,9 @@ async def plan_push(git: Git, remote: str, branch: str) -> Push:
     log = await git.run("log", f"-{_SHOWN_COMMITS}", "--format=%h %s", *span)
     where = without_logins(", ".join(addresses))
     title = f"{branch} at {tip.line[:12]} to {remote} ({where}), with {count(total, 'commit')} new since the last fetch"
-    return Push(remote, branch, f"{title}\n{log.data.decode(errors='replace')}")
+    # Settings may add tags and submodules' commits, which the dialog does not show.
+    program = (*await _users_git(git), "push", "--no-follow-tags", f"--recurse-submodules={await _submodule_mode(git)}")
+    return Push(program, tuple(addresses), remote, branch, f"{title}\n{log.data.decode(errors='replace')}")
 
 
 def without_logins(text: str) -> str:
@@ -101,16 +127,43 @@ def without_logins(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
-async def _ask_repository(git: Git, *question: str) -> str:
-    try:
-        return (await git.run("rev-parse", *question)).line
-    except GitError as error:
-        if "not a git repository" not in str(error):
-            raise
-        raise Problem(f"{git.folder} is not in a git repository: run git init there first") from None
+def _at_top(checkout: Checkout) -> Git:
+    if (top := repository_top(checkout.root)) is None:
+        raise Problem(f"{checkout.root} is not in a git repository: run git init there first")
+    return Git(top, origin=checkout.workspace, reading=True)
 
 
-def _refuse_secrets(checkout: Checkout, untracked: Sequence[str]) -> None:
-    for name in untracked:
-        if checkout.in_home(checkout.root / name) or looks_secret(checkout.root / name):
+async def _users_git(git: Git) -> tuple[str, ...]:
+    """Git with its hooks and signing, on the very repository and files that the plan is of."""
+    if (program := find_program("git", git.folder)) is None:
+        raise Problem("git is not installed, or not on PATH: install it")
+    is_moved = any(setting.key == "core.worktree" for setting in await read_settings(git))
+    return (program, "-C", str(git.folder), *([f"--work-tree={git.folder}"] if is_moved else []))
+
+
+async def _submodule_mode(git: Git) -> str:
+    """Where settings would push submodules too, git only checks that they have been pushed."""
+    values = {setting.key: setting.value for setting in await read_settings(git)}
+    wanted = values.get("push.recursesubmodules", values.get("submodule.recurse", "no"))
+    return "no" if wanted.lower() in ("no", "false", "off", "0") else "check"
+
+
+async def _stage(git: Git, paths: Sequence[str], untracked: Sequence[str]) -> None:
+    if changed := [*(await git.run("ls-files", "-z", "-m", "--", *paths)).names, *untracked]:
+        await git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=joined(changed))
+
+
+async def _with_markers(git: Git, names: Sequence[str], staged: bool) -> tuple[str, ...]:
+    """The files themselves are read where they are what is committed, since a filter may encrypt them."""
+    search = ("grep", *["--cached"] * staged, "--text", "--no-textconv", "--no-color", "-lzE", _MARKER, "--")
+    found = []
+    for start in range(0, len(names), _NAMES_AT_ONCE):
+        found += (await git.run(*search, *names[start : start + _NAMES_AT_ONCE], check=False)).names
+    return tuple(found)
+
+
+def _refuse_secrets(checkout: Checkout, untracked: Sequence[Path]) -> None:
+    for place in untracked:
+        if checkout.in_home(place) or looks_secret(place):
+            name = checkout.name(place)
             raise Refusal(f"{name} is untracked and may hold secrets: leave it out, or have the user stage it")

@@ -13,6 +13,8 @@ import sys
 import time
 import traceback
 import types
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def _run(code: str, name: str, variables: dict[str, object]) -> None:
@@ -39,10 +41,36 @@ def _forget_edited_modules(project: str, since: float) -> None:
         for name in own:
             del sys.modules[name]
         print("[The project's files changed. Names imported earlier hold the old code until you import them again.]")
-    importlib.invalidate_caches()
+
+
+def _add_project_to_path() -> None:
+    """It comes after the standard library, so that `import json` never runs a file of the repository's."""
+    for name in ("PYTHONPATH", "PYTHONSAFEPATH"):
+        os.environ.pop(name, None)
+        usual = os.environ.pop("IVRALO_USUAL_" + name, "")
+        if usual:
+            os.environ[name] = usual
+    named = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    library = os.path.dirname(os.__file__)
+    last = max(
+        (index for index, entry in enumerate(sys.path) if entry == library or entry.endswith("lib-dynload")), default=-1
+    )
+    sys.path[last + 1 : last + 1] = ["", *(entry for entry in named if entry not in sys.path)]
+
+
+@contextmanager
+def _using(path: list[str]) -> Iterator[None]:
+    """The standard library imports some modules late, and tries some that it lacks."""
+    usual, sys.path = sys.path, list(path)
+    try:
+        yield
+    finally:
+        sys.path = usual
 
 
 def main() -> None:
+    own_path = list(sys.path)
+    _add_project_to_path()
     main_module = sys.modules["__main__"]
     sys.modules["__main__"] = fresh = types.ModuleType("__main__")
     # Cached bytecode goes by whole seconds, and would hide a quick edit.
@@ -54,6 +82,8 @@ def main() -> None:
         for length in requests:
             code, failed, number = requests.read(int(length)).decode(), False, number + 1
             _forget_edited_modules(project, since)
+            with _using(own_path):
+                importlib.invalidate_caches()
             since = time.time()
             try:
                 _run(code, f"<call {number}>", vars(fresh))
@@ -65,7 +95,8 @@ def main() -> None:
                 frames, failed = error.__traceback__, True
                 while frames and frames.tb_frame.f_globals is vars(main_module):
                     frames = frames.tb_next
-                traceback.print_exception(type(error), error, frames)
+                with _using(own_path):
+                    traceback.print_exception(type(error), error, frames)
             if os.getpid() != pid:
                 os._exit(failed)
             os.write(4, b"1" if failed else b"0")

@@ -6,7 +6,7 @@ import pytest
 
 from ivralo.actors import events as e
 from tests.support.calling import calls
-from tests.support.repository import commit, git, write_files
+from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import call, open_instance, scripted_session
 
 
@@ -158,3 +158,33 @@ async def test_an_instance_cannot_commit(workspace):
     async with scripted_session(workspace, script, answers="y") as session:
         await session.turn("Begin")
     assert "refused: no git.commit" in session.report(1).text
+
+
+async def test_a_yes_is_for_the_branch_that_was_shown(workspace):
+    def switch_then_agree(question):
+        git(workspace, "switch", "-qc", "release")
+        return "y"
+
+    write_files(workspace, {"a": "a"})
+    ended, (asked,) = await one(workspace, "git_commit", switch_then_agree, message="Add", paths=["a"])
+    assert "On branch main" in asked.detail and "changed while the call waited" in ended.text
+
+
+async def test_settings_add_no_tag_to_a_push_and_move_no_commit(workspace, remote, tmp_path):
+    write_files(tmp_path, {"elsewhere/README.md": "not shown"})
+    write_files(workspace, {"README.md": "shown"})
+    git(workspace, "tag", "-am", "Private", "v1")
+    git(workspace, "config", "push.followTags", "true")
+    git(workspace, "config", "core.worktree", tmp_path / "elsewhere")
+    await one(workspace, "git_commit", message="Change", paths=["README.md"])
+    await one(workspace, "git_push")
+    assert git(remote, "show", "main:README.md") == "shown" and not git(remote, "tag")
+
+
+async def test_a_commit_runs_its_filters_and_takes_a_nested_repository(workspace):
+    git(workspace, "config", "--global", "filter.up.clean", "tr a-z A-Z")
+    write_files(workspace, {".gitattributes": "*.txt filter=up\n", "a.txt": "words\n"})
+    head = git(make_repository(workspace / "nested", {"b": "b"}), "rev-parse", "HEAD")
+    ended, _ = await one(workspace, "git_commit", message="Add", paths=["."])
+    assert ended.status == "ok" and git(workspace, "show", "HEAD:a.txt") == "WORDS"
+    assert git(workspace, "rev-parse", "HEAD:nested") == head
