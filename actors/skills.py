@@ -6,7 +6,7 @@ from attrs import frozen
 
 from ivralo.actors.user_files import Complain, Place, loading
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.front_matter import parse
+from ivralo.runtime.front_matter import is_truth, parse
 from ivralo.runtime.text import one_line
 
 LONGEST_DESCRIPTION = 1024
@@ -37,6 +37,7 @@ def load_skills(folders: list[Place], complain: Complain) -> dict[str, Skill]:
 
 def _read(place: Place) -> Skill | None:
     document = parse(place.read())
+    document.check_restriction("disable-model-invocation", is_truth)
     if document.flag("disablemodelinvocation"):
         return None
     name = document.word("name") or one_line(place.path.parent.name)

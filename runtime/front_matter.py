@@ -6,8 +6,10 @@ plain, quoted or block text goes to a YAML parser. A flaw under a key that nobod
 most launches never import the parser.
 """
 
+import os
 import re
 import textwrap
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from attrs import frozen
@@ -17,9 +19,11 @@ from ivralo.runtime.errors import Problem
 MOST_FRONT = 32_000
 MOST_NESTING = 200
 
-_OPENING = re.compile(r"\s*---[^\S\n]*\n")
+_OPENING = re.compile(r"(?:[\s\ufeff\u200b]|<!--(?s:.*?)-->)*+---[^\S\n]*\n")
 _CLOSING = re.compile(r"^-{3,}[^\S\n]*$", re.MULTILINE)
 _KEY = re.compile(r"""["']?([A-Za-z_][\w .-]{0,60})["']?[^\S\n]{0,60}[:=]""")
+_LOOSE_KEY = re.compile(r"\W{0,60}+(\w[\w-]{0,60}(?: (?:tools|only|mode|model invocation)\b)?)(\W*)(.*)", re.IGNORECASE)
+_INLINE_KEY = re.compile(r"""(?<![\w-])([\w-]{1,60})["']?[:=](?=(.{0,300}))""")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _WRAPPERS = ("'", '"', "|", ">")
 _SIMPLY_WRAPPED = re.compile(r"""[|>][-+1-9]{0,2} *(?:\n|\Z)(.*)|"([^"\\]*)"|'([^']*)'""", re.DOTALL)
@@ -29,6 +33,25 @@ _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 def plain(name: str) -> str:
     """A name without its letter case and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def resembles(name: str, meant: str) -> bool:
+    """Whether `name` is `meant`, or a slip away from it. A longer word allows more slips."""
+    return _within(name, meant, min(1 + len(meant) // 10, 3))
+
+
+def _within(one: str, other: str, slips: int) -> bool:
+    """A slip adds, drops or changes a letter, or swaps two."""
+    if one == other or not slips or abs(len(one) - len(other)) > slips:
+        return one == other
+    same = len(os.path.commonprefix([one, other]))
+    one, other = one[same:], other[same:]
+    rests = [(one[1:], other), (one, other[1:]), (one[1:], other[1:]), (one[1::-1] + one[2:], other)]
+    return any(_within(*rest, slips - 1) for rest in rests)
+
+
+def is_truth(text: str) -> bool:
+    return plain(_COMMENT.sub("", text)) in _TRUTHS
 
 
 @frozen
@@ -72,24 +95,42 @@ class Document:
         # YAML cuts `[Bash(a, b)]` at its comma too.
         return dict.fromkeys(_split(key, ", ".join(map(str, items))), True)
 
-    def keys_holding(self, key: str, word: str) -> list[str]:
-        """Of a table, the keys that have this word anywhere below them. `*` if the word stands for the table."""
-        if word not in (raw := self._raw(key) or ""):
-            return []
-        value = _yaml(key, raw)
-        return [name for name in value if word in str(value[name])] if isinstance(value, dict) else ["*"]
+    def table(self, key: str) -> object:
+        """Texts, lists and tables at any depth. None if the key is absent."""
+        return None if (raw := self._raw(key)) is None else _yaml(key, raw)
 
-    def check_not_misplaced(self, key: str) -> None:
-        """A missing list can mean everything, so a misplaced one must not pass for missing."""
-        if key in self.entries:
-            return
-        inner = (line for values in self.entries.values() for value in values for line in value.split("\n")[1:])
-        if any(_key_of(line) == key for line in inner):
-            raise Problem(f"{key} is indented under another key: start it at the left margin")
-        # In a body, `Tools:` is a heading, and what is fenced is an example.
-        stray = "".join(self.body.split("```")[::2]).rpartition("\n---")[0].split("\n")
-        if any(line.lstrip()[:1].islower() and _key_of(line) == key for line in stray):
-            raise Problem(f"a line of --- ends the front matter before {key}: remove that line")
+    def check_restriction(self, key: str, fits: Callable[[str], bool], known: tuple[str, ...] = ()) -> None:
+        """Refuse a restriction that is mistyped or out of place, since a missing one allows everything.
+
+        `key` is spelled as in the manual. `fits` tells its values from prose. Keys in `known` are no slips.
+        """
+        meant = plain(key)
+        for name in self.entries:
+            if name not in (meant, *known) and resembles(name, meant):
+                raise Problem(f"its key {name!r} is not known: write {key}, or remove the line")
+        for name, mark, value, flaw in self._strays():
+            if resembles(name, meant) and (fits(value) or (name == meant not in self.entries and mark == ":")):
+                raise Problem(flaw.format(key))
+
+    def _strays(self) -> Iterator[tuple[str, str, str, str]]:
+        """What could be an entry and is none: its key, the mark after it, its value, and what is wrong."""
+        for first, *lines in (value.split("\n") for values in self.entries.values() for value in values):
+            for found in _INLINE_KEY.finditer(_COMMENT.sub("", first)):
+                yield plain(found[1]), "", found[2], "{} is inside another key's line: give it a line of its own"
+            for line, name, mark, value in _loose_entries(lines):
+                indented = "{} is indented under another key: start it at the left margin"
+                yield name, mark, value, indented if line[0] == " " else "{0} cannot be read: write it as `{0}: ...`"
+        # What is fenced is an example, unless the fence is around the front matter itself.
+        text = self.body if not self.entries and self.body.startswith("```") else "".join(self.body.split("```")[::2])
+        above, _, below = text.rpartition("\n---")
+        flaw = "a line of --- ends the front matter before {}: move it up, or remove that line"
+        if not self.entries:
+            flaw = "{} is outside the front matter: start the file with a line of ---, the keys, and another ---"
+        for part in (above, below):
+            for line, name, mark, value in _loose_entries(part.split("\n")):
+                # In a body, `Tools:` is a heading.
+                if mark in (":", "=") and (line.lstrip()[0].islower() or (not self.entries and is_truth(value))):
+                    yield name, mark * (part is above), value, flaw
 
     def _raw(self, key: str) -> str | None:
         values = self.entries.get(key, [])
@@ -120,8 +161,11 @@ def parse(text: str) -> Document:
     return Document(entries, text[closing.end() :].strip())
 
 
-def _key_of(line: str) -> str | None:
-    return plain(key[1]) if (key := _KEY.match(line.strip())) else None
+def _loose_entries(lines: list[str]) -> Iterator[tuple[str, str, str, str]]:
+    """Each line with its first word, the mark after that, and the rest, or else the next line."""
+    for line, after in zip(lines, [*lines[1:], ""], strict=False):
+        if not line.lstrip().startswith("#") and (found := _LOOSE_KEY.match(line)):
+            yield line, plain(found[1]), found[2].strip(" \"'")[:1], found[3] or after
 
 
 def _unwrapped(key: str, raw: str) -> str:

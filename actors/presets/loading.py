@@ -8,17 +8,15 @@ from attrs import evolve
 
 from ivralo.actors.grants import MAIN, READS, Grants
 from ivralo.actors.presets.preset import Preset
-from ivralo.actors.presets.tool_names import LONGEST_NAME, allowed, denied, split_exceptions
+from ivralo.actors.presets.restrictions import only_reads, tool_lists
+from ivralo.actors.presets.tool_names import LONGEST_NAME, allowed, denied
 from ivralo.actors.user_files import Complain, Place, loading
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.front_matter import Document, parse, plain
+from ivralo.runtime.front_matter import parse, plain
 from ivralo.runtime.text import one_line
 
 CALL_LIMIT = 40
 LONGEST_PURPOSE = 300
-
-_ALLOWING = ("grants", "grant", "tools", "tool", "allowedtools")
-_DENYING = ("disallowedtools", "disallowedtool", "deniedtools", "excludetools")
 
 
 @functools.cache
@@ -62,12 +60,13 @@ def read_preset(text: str, stem: str, servers: Grants) -> Preset:
         raise Problem("it has no front matter: start it with a line of ---, then name, description and tools")
     id = _name(document.word("name") or stem)
     title = _name(document.word("title") or re.sub(r"(?:^|[-_ ])(.)", lambda start: f" {start[1].upper()}", id).strip())
-    wished, refused = _tool_lists(document)
+    wished, refused = tool_lists(document)
     given, taken = allowed(wished, servers, refused), denied(refused, servers)
     partial = set(given.tools.values()) - given.grants
     grants = frozenset((given.grants | partial) - taken.grants)
-    if document.flag("readonly") or document.word("permissionmode").casefold() == "plan":
+    if only_reads(document):
         grants &= READS
+    document.check_restriction("call_limit", str.isdigit)
     job = allowed(document.names("job") or (), servers)
     if job.unknown:
         raise Problem(f"job names {job.unknown[0]!r:.60}, which is no grant here: use some of its own grants")
@@ -85,20 +84,6 @@ def read_preset(text: str, stem: str, servers: Grants) -> Preset:
         named_tools=frozenset(given.tools),
         left_out=tuple(given.unknown),
     )
-
-
-def _tool_lists(document: Document) -> tuple[list[str], list[str]]:
-    """With no list at all, or a table that only switches tools off, a preset starts from everything."""
-    lists = [names for key in _ALLOWING if (names := document.names(key)) is not None]
-    if len(lists) > 1:
-        raise Problem("it lists its tools under two keys: keep either grants or tools")
-    for key in _DENYING if lists else _ALLOWING + _DENYING:
-        document.check_not_misplaced(key)
-    switches = lists[0] if lists else {"*": True}
-    wished, refused = split_exceptions([name for name, on in switches.items() if on] or ["*"] * bool(switches))
-    refused += [name for name, on in switches.items() if not on]
-    refused += [name for key in _DENYING for name in document.names(key) or ()]
-    return wished, refused + document.keys_holding("permission", "deny")
 
 
 def _placed(preset: Preset, place: Place, servers: Grants) -> Preset:

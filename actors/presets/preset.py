@@ -27,4 +27,5 @@ class Preset:
 
     def withholds(self, tool: str, needs: frozenset[str]) -> bool:
         """Whether its file rules out a tool that its grants alone would allow."""
-        return tool in self.denied_tools or (bool(needs & self.partial_grants) and tool not in self.named_tools)
+        denied = tool.casefold() in map(str.casefold, self.denied_tools)
+        return denied or (bool(needs & self.partial_grants) and tool not in self.named_tools)

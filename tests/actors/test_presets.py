@@ -55,7 +55,13 @@ def load(tmp_path, home):
         ("tools: {bash: false}", NO_SHELL),
         ("disallowedTools: Write, WebFetch", MAIN - {EDIT, WEB}),
         ("disallowed-tools:\n  - Bash(rm *)", NO_SHELL),
-        ("disallowedTools: Bash rm *", set()),
+        ("disallowedTools: Bash(echo $(date)), TodoWrite, mcp__absent__get, other_*, tell_instance", NO_SHELL),
+        ("disallowedTools: Web*", MAIN - {WEB}),
+        ("permissions:\n  allow: [Read]\n  deny: [Bash(rm *)]", NO_SHELL),
+        ("permission:\n  edit: Deny\n  external_directory: deny", MAIN - {EDIT}),
+        ("mode: all\ntags: [bash, shell]\nlanguage: Bash\ngoals: Read\tthe code well\nmax_tool_calls: 3", MAIN),
+        ("description: >\n  Knows build\n  tools and their flags\npermissionMode: acceptEdits", MAIN),
+        ("tools: Read\nrecommended_tools: Bash\n# disallowedTools: Read", {READ}),
         ("tools: Read, Bash\ndisallowed tools: [Bash]", {READ}),
         ("tools: Read, Edit, Bash\npermissionMode: plan", {READ}),
         ("tools: Read, Edit\nreadonly: true", {READ}),
@@ -99,7 +105,12 @@ def test_descriptions_load_as_people_write_them(load, description, purpose):
 
 @pytest.mark.parametrize(
     "saved",
-    ["\ufeff" + REVIEWER.replace("\n", "\r\n"), "\n\n" + REVIEWER, REVIEWER.replace("---\nname", "--- \n# note\nNAME")],
+    [
+        "\ufeff" + REVIEWER.replace("\n", "\r\n"),
+        "<!-- MIT\n-->\n\ufeff" + REVIEWER,
+        "\n\n" + REVIEWER,
+        REVIEWER.replace("---\nname", "--- \n# note\nNAME"),
+    ],
 )
 def test_how_a_file_is_saved_changes_nothing(load, saved):
     preset = load(saved)
@@ -133,6 +144,40 @@ def test_how_a_file_is_saved_changes_nothing(load, saved):
 def test_a_file_that_cannot_load_is_named_and_gives_no_specialist(load, home, content, reason):
     complaint = load(content)
     assert str(home / "specialists/mine.md") in complaint and reason in complaint
+
+
+@pytest.mark.parametrize(
+    "front, reason",
+    [
+        *((f"disallowedTools: Write{mark}Bash", "no known tool") for mark in [*"/|+&.，、", " and ", "` `", '" "']),
+        *((f"disallowedTools: {names}", "no known tool") for names in ("Bsah", "Bash rm *", "Edit(a)/Bash(b)")),
+        ("disallowedTools: mcp__ntoes", "'mcp__ntoes'"),
+        ("disallowedTools: mcp__notes__a/Bash", "no known tool"),
+        ("tools: All tools except Write/Bash", "'Write/Bash'"),
+        ("tools: '*, -Bash'", "'-Bash'"),
+        ("tools: {bsah: false}", "'bsah'"),
+        *((f"{key}: Read", "is not known") for key in ("tols", "toosl", "toolset", "allow", "alowed-tools")),
+        *((f"tools: Bash\n{key}: Bash", "is not known") for key in ("disalowedTools", "blocked_tools", "deny")),
+        *((f"color: red\n{line}", "tools cannot be read") for line in ("tools Read", "tools：Read", "- tools: Read")),
+        ("description: Reviews. tools: Read, Grep", "inside another key's line"),
+        ("metadata: {disallowedTools: Bash}", "inside another key's line"),
+        ("tools: Bash\nmetadata:\n  readonly: true", "readonly is indented"),
+        ("color: red\n permissionMode: plan", "permissionMode is indented"),
+        ("color: red\n  toosl:\n  - Read", "tools is indented"),
+        ("raedonly: true", "write readonly"),
+        ("permisionMode: plan", "write permissionMode"),
+        ("permissionMode: paln", "'paln' is not known"),
+        ("permission:\n  bash: denny", "allow, ask or deny"),
+        ("call_limt: 3", "write call_limit"),
+    ],
+)
+def test_a_restriction_that_cannot_be_read_whole_fails_the_file(load, home, front, reason):
+    declare(home / "mcp.json", notes={"command": "true"})
+    assert reason in load(markdown(f"name: mine\n{front}"))
+
+
+def test_a_restriction_below_the_front_matter_fails_the_file(load):
+    assert "ends the front matter before disallowedTools" in load(markdown("name: a", "disallowedTools: Bash\nGo."))
 
 
 def test_a_prompt_may_speak_of_tools(load):

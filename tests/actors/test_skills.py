@@ -1,3 +1,5 @@
+import pytest
+
 from ivralo.actors import events as e
 from tests.support.calling import calls
 from tests.support.extensions import found, markdown
@@ -61,6 +63,28 @@ def test_skills_load_as_people_keep_them(workspace, home):
         "rival",
         "unclosed",
     ]
+
+
+@pytest.mark.parametrize(
+    "text, reason",
+    [
+        ("<!-- MIT -->\n" + markdown("disable-model-invocation: true"), None),
+        ("\ufeff\ufeff" + markdown("Disable_Model_Invocation: yes"), None),
+        ("# Deploy\n" + markdown("disable-model-invocation: true"), "outside the front matter"),
+        ("+++\ndisable-model-invocation = true\n+++\nDeploy.", "outside the front matter"),
+        ("```skill\n" + markdown("disable-model-invocation: true") + "```", "outside the front matter"),
+        (markdown("name: a", "disable-model-invocation: true"), "ends the front matter before"),
+        (markdown("disable-model-invokation: true"), "write disable-model-invocation"),
+        (markdown("metadata:\n  disable-model-invocation: true"), "is indented"),
+        (markdown("description: Deploys.\ndisable-model-invocation true"), "cannot be read"),
+        (markdown("disable-model-invocation: ture"), "true or false"),
+    ],
+)
+def test_a_skill_that_is_not_for_models_is_never_offered(workspace, home, text, reason):
+    write_files(home, {"skills/deploy/SKILL.md": text})
+    extensions = found(workspace, home)
+    assert extensions.skills == {}
+    assert [reason in complaint for complaint in extensions.complaints] == [True] * bool(reason)
 
 
 async def test_a_repository_s_links_open_nothing_outside_it(workspace, home, tmp_path):
