@@ -1,20 +1,14 @@
 """The machine's processes, for an investigator."""
 
-import re
 import time
 from datetime import datetime
 
 import psutil
 
 from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, excerpt, fitting
+from ivralo.runtime.redaction import redact_arguments
 
 _FIELDS = ["pid", "ppid", "username", "status", "create_time", "cpu_times", "memory_info", "name", "cmdline"]
-_SECRET_WORD = r"(?:passw|secret|token|key|auth|credential)[\w-]{0,30}"
-_SECRET_FLAG = re.compile(rf"-[\w-]{{0,40}}{_SECRET_WORD}", re.IGNORECASE)
-_SECRET_VALUE = re.compile(
-    rf"""({_SECRET_WORD}(?:["']?[=:]\s*(?:(?:bearer|basic|token)\s+)?|\s+)|(://)[^/\s:@]*:)(?(2)\S+(?=@)|\S+)""",
-    re.IGNORECASE,
-)
 
 
 def list_processes(room: int) -> Shown:
@@ -37,8 +31,5 @@ def list_processes(room: int) -> Shown:
 
 
 def _masked(arguments: list[str]) -> str:
-    words = [
-        "***" if _SECRET_FLAG.fullmatch(before) else _SECRET_VALUE.sub(r"\1***", word[:1000])
-        for before, word in zip(["", *arguments], arguments[:100], strict=False)
-    ]
+    words = redact_arguments([word[:5000] for word in arguments[:100]])
     return excerpt(" ".join(" ".join(words).split()), 200)

@@ -1,6 +1,7 @@
 """Which files hold secrets. One that git tracks is shared already, and so is no secret."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from ivralo.runtime.checkout.checkout import Checkout
@@ -8,21 +9,59 @@ from ivralo.runtime.checkout.git import Git
 from ivralo.runtime.checkout.opening import open_file
 from ivralo.runtime.errors import Problem
 
+_DATA = r"\.(json[c5]?|ya?ml|toml|ini|cfg|conf|config|properties|xml|csv|txt|db|pickle)"
 _NAMES = re.compile(
-    r"""(^|/)(
-        \.env(rc)?([._~-][^/]*)? | [^/]*\.(env|pem|key|p12|pfx|jks|keystore|ppk|tfvars|tfstate)
-      | id_(rsa|dsa|ecdsa|ed25519)[^/]* | [._]netrc | \.(npmrc|pypirc|pgpass|htpasswd|git-credentials|dev\.vars)
-      | \.?(credentials|secrets?)(\.(json|ya?ml|toml|ini))? | \.(ssh|aws|gnupg|kube)/.+
-      | \.docker/config\.json | \.git/(.+/)?config
-    )$""",
-    re.VERBOSE | re.IGNORECASE,
+    rf"""
+        \.env(rc)?([._~ -].*)? | .*\.env(\.[\w-]+)?{_DATA} | .*\.env\.(local|dev|prod|stag|test)[a-z]* | \.flaskenv
+      | .*\.(env|pem|key|p8|p12|pfx|pkcs12|jks|keystore|ppk|kdbx|keytab|ovpn|kubeconfig|secrets?|token)
+      | .*\.(tfvars|tfstate)(\.json)? | id_(rsa|dsa|ecdsa|ed25519).* | ssh_host_\w+_key | [._]netrc
+      | \.(npmrc|pypirc|pgpass|htpasswd|git-credentials|dev\.vars(\..*)?|dockercfg|s3cfg|boto|terraformrc|authinfo)
+      | \.(my|mylogin)\.cnf | \.pg_service\.conf | \.vault[_-]?(token|pass(word)?)(\.txt)? | rclone\.conf
+      | kubeconfig([._-]\w+)?({_DATA})? | (auth|local\.settings)\.json | (keystore|key|signing)\.properties
+      | \.?(credentials|secrets?)([._-](local|dev|prod|stag|test)[a-z]*)?
+      | \.(.*[_-])?(token|secret|password|credentials)
+      | (.*[._ -])?(secrets?|credentials?|creds|service[_-]?account(key)?|adminsdk)([._ -].*)?{_DATA}
+      | (.*[._ -])?(token|passwords?|(api|access|private|secret|sa)[_-]?keys?){_DATA}
+    """,
+    re.VERBOSE,
 )
-_HARMLESS = (".example", ".sample", ".template", ".dist", ".pub")
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\r?\n|\\n)")
+_FOLDERS = re.compile(
+    r"""(^|/)(
+        \.(ssh|aws|gnupg|kube|azure|secrets)/.+ | secrets/[^/.]+(\.(txt|json|ya?ml))? | \.docker/config\.json
+      | \.git/(.+/)?config(\.worktree)? | \.config/(gh/hosts\.yml|gcloud/.+) | \.gradle/gradle\.properties
+      | \.m2/settings(-security)?\.xml
+    )$""",
+    re.VERBOSE,
+)
+_BACKUP = re.compile(
+    r"(~|#|[ ._-]+(bak|bk|bkp|backup|old|orig|original|prev|previous|save|saved|copy|new|tmp|temp|sw[a-p]|gz|bz2|xz|zst"
+    r"|zip|b64|base64|txt|local|v?\d[\dtz]*)\d*| ?\(\d+\))$"
+)
+_BACKUP_BEFORE_EXTENSION = re.compile(r"([ ._-]+(bak|backup|old|orig|copy|\d+)| ?\(\d+\))+(?=\.\w+$)")
+_HARMLESS = re.compile(rf"\.(example|sample|template|dist|pub)$|[._-](example|sample|template|schema){_DATA}$")
+_PRIVATE_KEY = re.compile(
+    rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\r?\n|\\r|\\n)|PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1\w{50}"
+)
 
 
 def has_secret_name(path: PurePath) -> bool:
-    return bool(_NAMES.search(str(path))) and not path.name.lower().endswith(_HARMLESS)
+    """Whether it has a usual name for a secrets file, or is named as a copy of such a file."""
+    folder = str(path.parent).lower()
+    names = list(_originals(path.name.lower()))
+    usual = any(_NAMES.fullmatch(name) or _FOLDERS.search(f"{folder}/{name}") for name in names)
+    return usual and not any(map(_HARMLESS.search, names))
+
+
+def _originals(name: str) -> Iterator[str]:
+    """The name, then each that it may be a backup of: `a.key.1.bak`, `a.key.1`, `a.key`."""
+    yield name
+    for _ in range(8):
+        if name.endswith((".swp", ".swo")):
+            yield name[1:-4]  # Vim also puts a dot in front.
+        shorter = _BACKUP.sub("", name).removeprefix("#").removeprefix("copy of ")
+        if shorter == name and (shorter := _BACKUP_BEFORE_EXTENSION.sub("", name)) == name:
+            return
+        yield (name := shorter)
 
 
 def holds_secret(place: Path, head: bytes) -> bool:

@@ -4,6 +4,7 @@ import os
 import re
 
 from ivralo.runtime.models.providers import key_variables
+from ivralo.runtime.redaction import secrets_in
 
 GITHUB_KEYS = ("GITHUB_TOKEN", "GH_TOKEN")
 
@@ -20,12 +21,12 @@ _NO_PROMPTS = {
 # With GPG_TTY, a passphrase prompt would be drawn over ivralo's own screen.
 _MISLEADING = ("GPG_TTY", "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX")
 _PRIVATE_NAME = re.compile(
-    r"(KEYS?|TOKENS?)(_|$)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(AUTH|PASS|PAT|DSN|COOKIE|SESSION|WEBHOOK|PROXY)(_|$)"
+    r"(KEYS?|TOKENS?)(_|$)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(AUTH|PASS|PW|PAT|JWT|DSN|COOKIE|SESSION|WEBHOOK|PROXY)(_|$)"
+    r"|AUTHORIZATION|BEARER|(^|_)CREDS(_|$)"
     r"|._PWD$|^(IVRALO_|SSH_|GPG_|DBUS_|DOCKER_|TMUX|GIT_CONFIG_(COUNT|VALUE|PARAMETERS|GLOBAL))"
     r"|^(DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR)$",
     re.IGNORECASE,
 )
-_PRIVATE_VALUE = re.compile(r"://[^/\s@]+@|PRIVATE KEY")
 
 
 def user_environment(*, keep: tuple[str, ...] = ()) -> dict[str, str]:
@@ -39,5 +40,5 @@ def confined_environment() -> dict[str, str]:
     return {
         name: value
         for name, value in user_environment().items()
-        if not _PRIVATE_NAME.search(name) and not _PRIVATE_VALUE.search(value)
+        if not _PRIVATE_NAME.search(name) and not secrets_in(value)
     }

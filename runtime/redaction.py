@@ -1,0 +1,95 @@
+"""Recognising secrets in text: in a variable's value, a process's arguments or a server's error."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+MASK = "***"
+SHORTEST_FRAGMENT = 8
+
+_NAME = (
+    r"(?:pass(?:word|wd|phrase|code)|(?<![a-z])(?:pass|pw|sig|pat|dsn|jwt)|(?:require|store|key)pass|pwd|secret|token"
+    r"|key|auth|authorization|credentials?|creds|signature|cookie)(?:[_-][\w-]{1,30}|s?\d{0,2})"
+)
+_QUOTED = r"""\\?"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?|\{[^}\n]*\}?"""
+_SCHEME = r"(?:(?:bearer|basic|token)\s+)?"
+# In a connection string, a value runs up to a semicolon and may hold spaces.
+_VALUE = rf"{_SCHEME}(?P<secret>(?:{_QUOTED})\S*|[^;=\n]{{1,100}};\S*|\S+)"
+_TOKENS = (
+    r"(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k_(?:live|test)_|sk-|pypi-|AIza|ya29\.)[\w-]{16,}"
+    r"|(?:hf|npm)_[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,4096}\.[\w.-]{8,}"
+)
+_FORMS = [
+    re.compile(form, re.IGNORECASE)
+    for form in (
+        rf"""{_NAME}(?:\\?["'])?(?:\s{{0,3}}=>?|%3D|\s?:(?=[\s"'\\]))[ \t]*{_VALUE}""",
+        # A colon between folders, as in PATH, brings no value.
+        rf"(?<![\w/.-])[\w.-]{{0,40}}?{_NAME}:(?![/:.~$]){_VALUE}",
+        rf"(?<![^\s'\"])(?:-[\w.-]{{0,40}}|\w{{1,40}}_|(?=passw|token|secret)){_NAME}[ \t]+(?!-){_VALUE}",
+        r"\bbearer\s+(?P<secret>\S{8,})",
+        r"://[^/\s:@]{0,200}:(?!\d+/)(?P<secret>\S{1,4096})@",
+        r"://(?P<secret>[^/\s:@]{1,4096})@",
+        r"(?:(?<!\S)(?:-u|--user|--proxy-user)[ =]?[^\s:]{1,200}:)(?P<secret>\S+)",
+        r"(?<!\S)[\w.-]{1,100}:(?P<secret>\S{1,200})@(?:tcp|unix)\(",
+        r"jdbc:oracle:\w+:\w+/(?P<secret>\S{1,200})@",
+        r"(?:hooks\.slack\.com/services|/api/webhooks)/(?P<secret>\S+)",
+        rf"(?<![\w-])(?P<secret>(?-i:{_TOKENS}))",
+        r"PRIVATE KEY(?P<secret>(?s:.+))",
+    )
+]
+_OPTION = re.compile(rf"(?:-[\w.-]{{0,40}}|\w{{1,40}}_|(?=passw)){_NAME}", re.IGNORECASE)
+_ASSIGNMENT = re.compile(rf"[\w.-]{{0,60}}?{_NAME}(?:=|: ){_SCHEME}", re.IGNORECASE)
+_PASSWORD_LETTERS = {
+    "-p": re.compile(r"mysql\w*|mariadb[\w-]*|mongo\w*|sshpass|login|7za?"),
+    "-a": re.compile(r"(redis|valkey)-cli"),
+    "-P": re.compile(r"sqlcmd|ipmitool|mosquitto_\w+|(un)?zip"),
+    "-w": re.compile(r"ldap\w+"),
+}
+"""Short options, and the programs in which they take a password."""
+
+
+def secrets_in(text: str) -> list[str]:
+    """The parts that look like a password, key or token, by their form or by the name before them."""
+    return [text[start:end] for start, end in _spans(text)]
+
+
+def redact(text: str) -> str:
+    """Mask all that `secrets_in` finds."""
+    return _masked(text, _spans(text))
+
+
+def redact_arguments(arguments: Sequence[str]) -> list[str]:
+    """Mask a command's secrets, also where an option and its value are two arguments."""
+    programs = [word.rpartition("/")[2] for word in arguments]
+    letters = tuple(letter for letter, takers in _PASSWORD_LETTERS.items() if any(map(takers.fullmatch, programs)))
+
+    def shown(before: str, word: str) -> str:
+        if _OPTION.fullmatch(before) or before in letters or (before in ("-u", "--user") and ":" in word):
+            return MASK
+        if word.startswith(letters) and word not in letters:
+            return word[:2] + MASK
+        return named[0] + MASK if (named := _ASSIGNMENT.match(word)) else redact(word)
+
+    return [shown(before, word) for before, word in zip(["", *arguments], arguments, strict=False)]
+
+
+def redact_known(text: str, secrets: Iterable[str]) -> str:
+    """Mask these secrets, and any long fragment of one: a program may print it cut short, wrapped or escaped."""
+    fragments = {
+        secret[start : start + SHORTEST_FRAGMENT]
+        for secret in secrets
+        for start in range(max(len(secret) - SHORTEST_FRAGMENT, 0) + 1)
+    }
+    sizes = {len(fragment) for fragment in fragments} - {0}
+    spans = ((at, at + size) for size in sizes for at in range(len(text)) if text[at : at + size] in fragments)
+    return _masked(text, spans)
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    return (found.span("secret") for form in _FORMS for found in form.finditer(text))
+
+
+def _masked(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    hidden = {index for span in spans for index in range(*span)}
+    runs = groupby(enumerate(text), lambda pair: pair[0] in hidden)
+    return "".join(MASK if secret else "".join(mark for _, mark in run) for secret, run in runs) if hidden else text
