@@ -44,7 +44,7 @@ def _within(one: str, other: str, slips: int) -> bool:
     """A slip adds, drops or changes a letter, or swaps two."""
     if one == other or not slips or abs(len(one) - len(other)) > slips:
         return one == other
-    same = len(os.path.commonprefix([one, other]))
+    same = len(os.path.commonprefix([one, other]))  # noqa: RUF071
     one, other = one[same:], other[same:]
     rests = [(one[1:], other), (one, other[1:]), (one[1:], other[1:]), (one[1::-1] + one[2:], other)]
     return any(_within(*rest, slips - 1) for rest in rests)

@@ -1,11 +1,15 @@
-"""Recognising secrets in text: in a variable's value, a process's arguments or a server's error."""
+"""Recognising secrets in text: in a variable's value, a process's arguments, a server's error or a traceback."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from urllib.parse import quote, unquote
 
 MASK = "***"
 SHORTEST_FRAGMENT = 8
+_SHORTEST_SECRET = 4
+"""Masking a value such as `1` would spoil every number, and hide nothing."""
 
 _NAME = (
     r"(?:pass(?:word|wd|phrase|code)|(?<![a-z])(?:pass|pw|sig|pat|dsn|jwt)|(?:require|store|key)pass|pwd|secret|token"
@@ -16,7 +20,7 @@ _SCHEME = r"(?:(?:bearer|basic|token)\s+)?"
 # In a connection string, a value runs up to a semicolon and may hold spaces.
 _VALUE = rf"{_SCHEME}(?P<secret>(?:{_QUOTED})\S*|[^;=\n]{{1,100}};\S*|\S+)"
 _TOKENS = (
-    r"(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k_(?:live|test)_|sk-|pypi-|AIza|ya29\.)[\w-]{16,}"
+    r"(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k_(?:live|test)_|sk-|pypi-|AIza|ya29\.|1//|GOCSPX-)[\w.-]{12,}"
     r"|(?:hf|npm)_[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,4096}\.[\w.-]{8,}"
 )
 _FORMS = [
@@ -26,7 +30,8 @@ _FORMS = [
         # A colon between folders, as in PATH, brings no value.
         rf"(?<![\w/.-])[\w.-]{{0,40}}?{_NAME}:(?![/:.~$]){_VALUE}",
         rf"(?<![^\s'\"])(?:-[\w.-]{{0,40}}|\w{{1,40}}_|(?=passw|token|secret)){_NAME}[ \t]+(?!-){_VALUE}",
-        r"\bbearer\s+(?P<secret>\S{8,})",
+        rf"""{_NAME}\\?["'], b?(?=\\?["']){_VALUE}""",  # A header, as Python prints a pair.
+        r"\bbearer\s+(?P<secret>\S{6,})",
         r"://[^/\s:@]{0,200}:(?!\d+/)(?P<secret>\S{1,4096})@",
         r"://(?P<secret>[^/\s:@]{1,4096})@",
         r"(?:(?<!\S)(?:-u|--user|--proxy-user)[ =]?[^\s:]{1,200}:)(?P<secret>\S+)",
@@ -53,9 +58,16 @@ def secrets_in(text: str) -> list[str]:
     return [text[start:end] for start, end in _spans(text)]
 
 
-def redact(text: str) -> str:
-    """Mask all that `secrets_in` finds."""
-    return _masked(text, _spans(text))
+def redact(text: str, known: Iterable[str] = ()) -> str:
+    """Mask all that `secrets_in` finds, and the `known` secrets, even where one is cut short, wrapped or escaped."""
+    fragments = {
+        secret[start : start + SHORTEST_FRAGMENT]
+        for secret in _spellings(known)
+        for start in range(max(len(secret) - SHORTEST_FRAGMENT, 0) + 1)
+    }
+    sizes = set(map(len, fragments))
+    spans = ((at, at + size) for size in sizes for at in range(len(text)) if text[at : at + size] in fragments)
+    return _masked(text, [*_spans(text), *spans])
 
 
 def redact_arguments(arguments: Sequence[str]) -> list[str]:
@@ -73,16 +85,15 @@ def redact_arguments(arguments: Sequence[str]) -> list[str]:
     return [shown(before, word) for before, word in zip(["", *arguments], arguments, strict=False)]
 
 
-def redact_known(text: str, secrets: Iterable[str]) -> str:
-    """Mask these secrets, and any long fragment of one: a program may print it cut short, wrapped or escaped."""
-    fragments = {
-        secret[start : start + SHORTEST_FRAGMENT]
-        for secret in secrets
-        for start in range(max(len(secret) - SHORTEST_FRAGMENT, 0) + 1)
-    }
-    sizes = {len(fragment) for fragment in fragments} - {0}
-    spans = ((at, at + size) for size in sizes for at in range(len(text)) if text[at : at + size] in fragments)
-    return _masked(text, spans)
+def _spellings(secrets: Iterable[str]) -> set[str]:
+    """Each secret, and the password within it, as an error may quote them."""
+    parts = {part.strip() for secret in secrets for part in (secret, *secret.splitlines(), *secrets_in(secret))}
+    spellings = {form for part in parts for form in (part, unquote(part)) if len(form) >= _SHORTEST_SECRET}
+    for _ in range(2):  # An error may quote another.
+        for part in list(spellings):
+            raw = part.encode(errors="replace")
+            spellings |= {repr(part)[1:-1], repr(raw)[2:-1], json.dumps(part)[1:-1], quote(raw, safe="")}
+    return spellings
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:

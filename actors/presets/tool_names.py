@@ -34,12 +34,12 @@ _EXCEPT = re.compile(r"(all tools|all|\*)? ?\(?(?:except|excluding|without|minus
 _OPENING = ("run_instance", "ask_member")
 _UNGRANTED = {"task": _OPENING, "agent": _OPENING, "skill": ("load_skill",)}
 """Tools that need no grant, and so can only be denied by name."""
-_FOREIGN = frozenset(
+_FOREIGN = (
     "todowrite todoread todo todos bashoutput killshell killbash askuserquestion askuser question enterplanmode "
-    "exitplanmode enterworktree exitworktree slashcommand taskcreate taskget tasklist taskupdate taskoutput taskstop "
-    "teamcreate teamdelete sendmessage toolsearch mcpsearch listmcpresourcestool readmcpresourcetool croncreate "
-    "crondelete cronlist schedulewakeup monitor powershell computer lsp list codesearch externaldirectory doomloop "
-    "savememory writetodos workflow artifact pushnotification remotetrigger none".split()
+    "exitplanmode enterworktree exitworktree slashcommand taskcreate taskget tasklist taskupdate taskoutput "
+    "taskstop teamcreate teamdelete sendmessage toolsearch mcpsearch listmcpresourcestool readmcpresourcetool "
+    "croncreate crondelete cronlist schedulewakeup monitor powershell computer lsp list codesearch "
+    "externaldirectory doomloop savememory writetodos workflow artifact pushnotification remotetrigger none "
 )
 """Other agents' tools that ivralo lacks, so that denying one takes nothing away."""
 
@@ -70,7 +70,8 @@ def split_exceptions(items: list[str]) -> tuple[list[str], list[str]]:
     rest: list[str] = []
     for index, item in enumerate(items):
         if found := _EXCEPT.match(item):
-            items, rest = [*items[:index], found[1] or ""], [item[found.end() :].replace(",", " "), *items[index + 1 :]]
+            first = item[found.end() :].removesuffix(")" * found[0].count("(")).replace(",", " ")
+            items, rest = [*items[:index], found[1] or ""], [first, *items[index + 1 :]]
             break
     negated = [word[1:] for item in items for word in _words(item) if word.startswith("!")]
     return [item for item in items if not item.startswith("!")], negated + rest
@@ -117,7 +118,7 @@ def denied(items: Iterable[str], servers: Grants) -> Meaning:
 def is_tool_name(word: str) -> bool:
     """Whether it names a grant, or a tool of ivralo's or another agent's."""
     folded = word.casefold()
-    foreign = word[:1].isalpha() and plain(word) in _FOREIGN
+    foreign = word[:1].isalpha() and plain(word) in _FOREIGN.split()
     return folded in _GRANTS or folded in _UNGRANTED or foreign or folded.startswith(("mcp__", "mcp."))
 
 
@@ -125,7 +126,7 @@ def _deny(meaning: Meaning, name: str, servers: Grants) -> bool:
     from ivralo.actors.tools.catalog import built_in_tools
 
     folded = name.casefold()
-    if folded in _VARIANTS or (name.replace("_", "").isalpha() and plain(name) in _FOREIGN):
+    if folded in _VARIANTS or (name.replace("_", "").isalpha() and plain(name) in _FOREIGN.split()):
         return True
     if folded in _EVERYTHING:
         meaning.grants |= ALL

@@ -12,8 +12,8 @@ from attrs import evolve, frozen
 from ivralo.actors.events import FileChange, FilesChanged
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
 from ivralo.actors.tools.places import Pinning, require_existing
-from ivralo.runtime.checkout.secrets import is_secret
 from ivralo.runtime.checkout.text import cut, in_thread
+from ivralo.runtime.checkout.tracking import is_secret
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.models.messages import ToolHint
 

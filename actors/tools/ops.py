@@ -11,8 +11,8 @@ from attrs import frozen
 
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
 from ivralo.actors.tools.places import Pinning, place_to_read, why_private
-from ivralo.runtime.checkout.secrets import is_secret
 from ivralo.runtime.checkout.text import Shown, in_thread
+from ivralo.runtime.checkout.tracking import is_secret
 from ivralo.runtime.errors import Problem
 
 if TYPE_CHECKING:

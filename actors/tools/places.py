@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from ivralo.runtime.checkout.secrets import is_secret
+from ivralo.runtime.checkout.tracking import is_secret
 from ivralo.runtime.errors import Refusal
 
 if TYPE_CHECKING:

@@ -13,8 +13,9 @@ from attrs import evolve, frozen
 
 from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.checkout.git import Git, GitError, Output
-from ivralo.runtime.checkout.secrets import holds_secret, is_secret, is_tracked, looks_secret
+from ivralo.runtime.checkout.secrets import holds_secret, looks_secret
 from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, cut, excerpt, fitting
+from ivralo.runtime.checkout.tracking import is_secret, is_tracked
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import count
 

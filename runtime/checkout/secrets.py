@@ -1,11 +1,9 @@
-"""Which files hold secrets. One that git tracks is shared already, and so is no secret."""
+"""Which files look like secrets files, by their name or their content."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
-from ivralo.runtime.checkout.checkout import Checkout
-from ivralo.runtime.checkout.git import Git
 from ivralo.runtime.checkout.opening import open_file
 from ivralo.runtime.errors import Problem
 
@@ -75,12 +73,3 @@ def looks_secret(place: Path) -> bool:
             return holds_secret(place, file.read(4096))
     except (OSError, Problem):
         return False
-
-
-async def is_tracked(checkout: Checkout, place: Path) -> bool:
-    git = checkout.git if checkout.holds(place) else Git(place.parent)
-    return bool((await git.run("ls-files", "-z", "--", place, check=False, limit=1)).data)
-
-
-async def is_secret(checkout: Checkout, place: Path) -> bool:
-    return looks_secret(place) and not await is_tracked(checkout, place)

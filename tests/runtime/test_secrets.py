@@ -3,16 +3,55 @@ from pathlib import PurePath
 import pytest
 
 from ivralo.runtime.checkout.secrets import has_secret_name
-from ivralo.runtime.redaction import redact_arguments, redact_known
+from ivralo.runtime.redaction import redact, redact_arguments
 from ivralo.runtime.worker.environment import confined_environment
 
-SECRET_NAMES = """terraform.tfstate prod.tfvars.json client_secret_1.apps.googleusercontent.com.json secrets.prod.yaml
-    prod.secrets.json app-secrets.yml credentials.csv service-account-key.json shop-firebase-adminsdk-a1.json token.json
-    kubeconfig AuthKey_A1.p8 server.key .netrc .env.local prod.env .vault-token secrets/db_password .git/config
-    .docker/config.json me_accessKeys.csv credentials.tfrc.json .pgpass""".split()
-ORDINARY_NAMES = """secrets.py credentials.go secret_store.ts client_secret.rs docs/secrets.md tokens.json token.py
-    tokenizer.json keys.c secretary.json .env.example secrets.example.yaml id_rsa.pub environment.yml main.tf
-    secrets/__init__.py vite.env.ts config.json password.html""".split()
+SECRET_NAMES = [
+    "terraform.tfstate",
+    "prod.tfvars.json",
+    "client_secret_1.apps.googleusercontent.com.json",
+    "secrets.prod.yaml",
+    "prod.secrets.json",
+    "app-secrets.yml",
+    "credentials.csv",
+    "service-account-key.json",
+    "shop-firebase-adminsdk-a1.json",
+    "token.json",
+    "kubeconfig",
+    "AuthKey_A1.p8",
+    "server.key",
+    ".netrc",
+    ".env.local",
+    "prod.env",
+    ".vault-token",
+    "secrets/db_password",
+    ".git/config",
+    ".docker/config.json",
+    "me_accessKeys.csv",
+    "credentials.tfrc.json",
+    ".pgpass",
+]
+ORDINARY_NAMES = [
+    "secrets.py",
+    "credentials.go",
+    "secret_store.ts",
+    "client_secret.rs",
+    "docs/secrets.md",
+    "tokens.json",
+    "token.py",
+    "tokenizer.json",
+    "keys.c",
+    "secretary.json",
+    ".env.example",
+    "secrets.example.yaml",
+    "id_rsa.pub",
+    "environment.yml",
+    "main.tf",
+    "secrets/__init__.py",
+    "vite.env.ts",
+    "config.json",
+    "password.html",
+]
 COPIES = ["{}", "{}.backup", "{}.BAK", "{}~", "{}.1700000000.backup", "{}-2026-01-02", "{}.old.gz", "{} copy", "#{}#"]
 
 
@@ -84,4 +123,4 @@ def test_an_option_s_value_is_masked_whole(arguments, shown):
 
 
 def test_a_known_secret_is_masked_even_in_part():
-    assert redact_known("bad: a1b2c3d4e5… and 4711", ["a1b2c3d4e5f6g7", "4711"]) == "bad: ***… and ***"
+    assert redact("bad: a1b2c3d4e5… and 4711", ["a1b2c3d4e5f6g7", "4711"]) == "bad: ***… and ***"
