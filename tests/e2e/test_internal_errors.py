@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,7 @@ from ivralo.actors.tools.files import ReadFile
 from ivralo.runtime.errors import Problem, explain
 from ivralo.runtime.tracebacks import MOST_FILES
 from ivralo.ui import cli
+from ivralo.ui.terminal.relay import Relay
 from tests.support.jobs import archive  # noqa: F401
 from tests.support.scripted import call, last_result, open_instance, scripted_session
 
@@ -111,3 +113,13 @@ def test_a_log_that_cannot_be_written_and_an_error_that_cannot_be_printed_do_not
 
     (home / "logs").write_text("in the way")
     assert re.match(r"internal error \(Unprintable.*could not be written", explain(Unprintable()))
+
+
+async def test_the_terminal_gets_the_whole_name_of_a_failed_calls_traceback(workspace, home, monkeypatch):
+    monkeypatch.setattr(ReadFile, "run", planted_bug)
+    shown = []
+    async with scripted_session(workspace, {"Begin": [call("read_file", path="README.md"), "Done."]}) as session:
+        with session.listen(Relay(session, lambda show: show(SimpleNamespace(apply=shown.append))).forward):
+            await session.turn("Begin")
+    (notice,) = [event for event in shown if isinstance(event, e.Notice)]
+    assert_traced(notice.text, home)
