@@ -116,25 +116,24 @@ class SearchFiles(_Reading, Tool):
     async def run(self, agent: Agent) -> Outcome:
         from ivralo.runtime.checkout.listing import find_files
         from ivralo.runtime.checkout.opening import open_file
-        from ivralo.runtime.checkout.searching import NO_MATCHES, near_misses, search
+        from ivralo.runtime.checkout.searching import near_misses, search
 
         if not self.pattern:
             raise Problem("the pattern is empty: give the text to find, or use list_files")
         place = await self.place(agent)
-        note = ""
         if place.is_dir():
-            found = await find_files(agent.checkout, place)
-            folder, files = place, found.tracked
-            note = "\n[The folder has too many files, and some were not searched.]" if found.cut else ""
+            listed = await find_files(agent.checkout, place)
+            folder, files, cut = place, listed.tracked, listed.cut
         else:
             with open_file(place) as file:
                 require_text(file.read(8192), agent.checkout.name(place))
-            folder, files = place.parent, {place.name: True}
+            folder, files, cut = place.parent, {place.name: True}, False
         prefix = _prefix(agent, folder)
-        shown = await in_thread(search, self.pattern, folder, files, prefix, agent.room)
-        if shown.summary == NO_MATCHES:
-            note += await in_thread(near_misses, self.pattern, folder, files, prefix, agent.room - len(shown.text))
-        return Outcome(shown.text + note, shown.summary)
+        found = await in_thread(search, self.pattern, folder, files, prefix, agent.room, cut)
+        text = found.text
+        if found.complete and not found.lines:
+            text += await in_thread(near_misses, self.pattern, folder, files, prefix, agent.room - len(text))
+        return Outcome(text, found.summary)
 
 
 def _prefix(agent: Agent, folder: Path) -> str:

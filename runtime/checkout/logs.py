@@ -40,6 +40,8 @@ class LogReader:
         self._earliest = ""
         self._total = self._scanned = 0
         self._whole = True
+        self._gap = False
+        """Whether a part that should have been read was not: time ran out, or a file or program failed."""
         self._notes = {self._pattern.note} - {""} if self._pattern else set()
 
     def read_files(self, files: dict[Path, str]) -> Shown:
@@ -48,13 +50,18 @@ class LogReader:
                 with open_file(place) as file:
                     self._read(file, name, _UNPACKERS.get(place.suffix))
             except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                self._gap = True
                 self._notes.add(
                     f"[{place.name} could not be read to its end: {getattr(error, 'strerror', '') or error}]"
                 )
         return self._result()
 
     def read_output(self, file: BinaryIO, name: str, notes: list[str]) -> Shown:
+        """Filter what a program printed. `notes` say how that may fall short of the whole log."""
         self._notes.update(notes)
+        self._gap = bool(notes)
+        # The program had a time limit of its own, and what it printed until then must still be read.
+        self._deadline = time.monotonic() + _SECONDS
         self._read(file, name, None)
         return self._result()
 
@@ -88,7 +95,7 @@ class LogReader:
 
     def _is_late(self) -> bool:
         if late := time.monotonic() > self._deadline:
-            self._whole = False
+            self._whole, self._gap = False, True
             self._notes.add(f"[Stopped after {_SECONDS} s, with part of the log not read. Give since and until.]")
         return late
 
@@ -123,6 +130,8 @@ class LogReader:
                     moment = next(filter(None, (time_of(line, written) for line in block.split("\n")[::-1])), moment)
                 continue
             for line in filter(None, block.split("\n")):
+                if self._is_late():
+                    return
                 # A line with no time of its own, as in a traceback, belongs to the one before.
                 if self._timed and (moment := time_of(line, written) or moment) is None:
                     self._notes.add("[Some lines have no time in a known format, so since and until let them pass.]")
@@ -144,4 +153,9 @@ class LogReader:
         for index, (name, line) in enumerate(rows):
             lines += [line] if index and rows[index - 1][0] == name else [f"{name}:", line]
         summary = count(len(rows), "line") + (f" of {self._total:,}" if self._whole and self._total > len(rows) else "")
-        return Shown("\n".join((lines or ["No lines match."]) + notes), summary)
+        if not self._gap:
+            return Shown("\n".join((lines or ["No lines match."]) + notes), summary)
+        unknown = "The log was not read whole, so this does not show that such lines are absent."
+        return Shown(
+            "\n".join((lines or [unknown]) + notes), f"{summary} in part of the log" if lines else "did not finish"
+        )

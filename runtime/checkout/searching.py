@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import trio
+from attrs import frozen
 
 from ivralo.runtime.checkout.opening import open_file
 from ivralo.runtime.checkout.patterns import LinePattern
@@ -14,8 +15,6 @@ from ivralo.runtime.checkout.secrets import holds_secret
 from ivralo.runtime.checkout.text import NOTE_ROOM, Shown, blocks, excerpt, require_text
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import count
-
-NO_MATCHES = "no matches"
 
 _MOST_MATCHES = 200
 _WIDTH = 300
@@ -25,32 +24,49 @@ _SEARCHED_TWICE = 1000
 _NAMED = 15
 
 
-def search(source: str, folder: Path, files: Mapping[str, bool], prefix: str, room: int) -> Shown:
-    """`files` maps each path from `folder` to whether it may be shown even if it looks like a secret."""
+@frozen
+class Found(Shown):
+    lines: int
+    """How many matching lines are shown."""
+    complete: bool
+    """False if the search stopped early, or was not given every file."""
+
+
+def search(source: str, folder: Path, files: Mapping[str, bool], prefix: str, room: int, cut: bool = False) -> Found:
+    """Find the matching lines of `files`, and say what was not searched.
+
+    `files` maps each path from `folder` to whether it may be shown even if it looks like a secret. `cut` says that
+    the folder has more.
+    """
     pattern = LinePattern(source)
     rows: list[str] = []
     found: set[str] = set()
     skipped: list[str] = []
     notes = [pattern.note] if pattern.note else []
+    gaps = ["[The folder has too many files, and some were not searched. Narrow the path.]"] if cut else []
     room -= 2 * NOTE_ROOM
     try:
         for name, number, text in _matches(pattern, folder, files, skipped):
             row = f"{prefix}{name}:{number}: {text}"
             if (room := room - len(row) - 1) < 0 or len(rows) == _MOST_MATCHES:
-                notes.append("[More matches are left out. Narrow the pattern or the path.]")
+                gaps.append("[More matches are left out. Narrow the pattern or the path.]")
                 break
             rows.append(row)
             found.add(name)
     except TimeoutError:
-        notes.append(f"[Stopped after {_SECONDS} s, with the rest not searched. Narrow the path.]")
+        gaps.append(f"[Stopped after {_SECONDS} s, with the rest not searched. Narrow the path.]")
     if skipped:
         notes.append(f"[Not searched, as binary, UTF-16, secret or unreadable: {count(len(skipped), 'file')}.]")
-    if not rows:
+    if rows:
+        lines = rows
+        summary = f"{'at least ' if gaps else ''}{count(len(rows), 'line')} in {count(len(found), 'file')}"
+    elif gaps:
+        lines, summary = ["The search did not finish, so it does not show that the text is absent."], "did not finish"
+    else:
         searched = count(len(files) - len(skipped), "file")
-        nothing = f"No matches in {searched}. An ignored file is searched only when it is the path."
-        return Shown("\n".join([nothing, *notes]), NO_MATCHES)
-    summary = f"{count(len(rows), 'line')} in {count(len(found), 'file')}"
-    return Shown("\n".join(rows + notes), summary)
+        lines = [f"No matches in {searched}. An ignored file is searched only when it is the path."]
+        summary = "no matches"
+    return Found("\n".join(lines + gaps + notes), summary, len(rows), not gaps)
 
 
 def near_misses(source: str, folder: Path, files: Mapping[str, bool], prefix: str, room: int) -> str:
@@ -63,7 +79,7 @@ def near_misses(source: str, folder: Path, files: Mapping[str, bool], prefix: st
         hints.append(f"{title}: {excerpt(', '.join(prefix + name for name in sorted(names or files)[:_NAMED]), 600)}")
     if words and words != [source] and len(files) <= _SEARCHED_TWICE:
         loose = search("|".join(words), folder, files, prefix, _HINT_ROOM)
-        if loose.summary != NO_MATCHES:
+        if loose.lines:
             hints.append(f"Lines with one of its words, in any letter case:\n{loose.text}")
     text = "".join(f"\n{hint}" for hint in hints)
     return text if files and len(text) < room - NOTE_ROOM else ""
@@ -73,8 +89,14 @@ def _matches(
     pattern: LinePattern, folder: Path, files: Mapping[str, bool], skipped: list[str]
 ) -> Iterator[tuple[str, int, str]]:
     deadline = time.monotonic() + _SECONDS
+
+    def check_time() -> None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+
     for name in sorted(files):
         trio.from_thread.check_cancelled()
+        check_time()
         with ExitStack() as stack:
             try:
                 file = stack.enter_context(open_file(place := folder / name))
@@ -88,10 +110,12 @@ def _matches(
             file.seek(0)
             start, last = 1, 0
             for block in blocks(file):
-                for index, line, column in pattern.matches(block):
-                    if start + index > last:
-                        last = start + index
-                        yield name, last, excerpt(line, _WIDTH, column)
+                check_time()
+                lines = block.removesuffix("\n").split("\n") if pattern.may_match(block) else ()
+                for number, line in enumerate(lines, start):
+                    # A slow pattern can take minutes over one block.
+                    check_time()
+                    if number > last and (column := pattern.column(line)) is not None:
+                        last = number
+                        yield name, number, excerpt(line, _WIDTH, column)
                 start += block.count("\n")
-                if time.monotonic() > deadline:
-                    raise TimeoutError
