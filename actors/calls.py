@@ -1,7 +1,7 @@
 """Carrying out the calls of one reply. Each gets exactly one result, however it ends."""
 
 import json
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -12,6 +12,7 @@ from attrs import Factory, define
 from ivralo.actors.agent import Agent
 from ivralo.actors.events import CallEnded, CallStarted, CallStatus
 from ivralo.actors.gate import Unattended, admit, why_not_held
+from ivralo.actors.repeats import MOST_REPEATS, Repeats, Signature, signature_of
 from ivralo.actors.taint import addresses_in
 from ivralo.actors.tools.base import Effect, Later, Outcome, Tool
 from ivralo.runtime.errors import Problem, Refusal, explain, sole
@@ -32,6 +33,10 @@ class Step:
     tool: Tool | Problem
     batch: list["Step"]
     """All the calls of its reply."""
+    signature: Signature
+    repeats: Repeats
+    follows: Sequence["Step"] = ()
+    """Equal calls before it in its reply, if they are so many that their results could rule it out."""
     ended: trio.Event = Factory(trio.Event)
 
     @property
@@ -47,15 +52,10 @@ current_step: ContextVar[Step] = ContextVar("current_step")
 """For the tools that set another agent to work: they need their call's id, and the calls beside it."""
 
 
-async def run_calls(agent: Agent, calls: Sequence[Call]) -> None:
+async def run_calls(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> None:
     """Start them in order. A change waits for the reads before it and holds up the rest; an opening holds up the
     rest until it has its handle."""
-    most = agent.preset.call_limit
-    left = len(calls) if most is None else most - len(agent.record.task.calls)
-    steps: list[Step] = []
-    for index, call in enumerate(calls):
-        tool = _parse(agent, call) if index < left else Refusal(f"the call_limit of {most} is reached")
-        steps.append(Step(call, tool, steps))
+    steps = _plan(agent, calls, repeats)
     reads: list[Step] = []
     queued: deque[Callable[[], Awaitable[None]]] = deque()
 
@@ -82,6 +82,22 @@ async def run_calls(agent: Agent, calls: Sequence[Call]) -> None:
                     await trio.lowlevel.checkpoint()
     finally:
         answer_the_rest(agent, "the work was stopped before this call began")
+    await repeats.review()
+
+
+def _plan(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> list[Step]:
+    most = agent.preset.call_limit
+    left = len(calls) if most is None else most - len(agent.record.task.calls)
+    steps: list[Step] = []
+    equals = defaultdict[Signature, list[Step]](list)
+    for index, call in enumerate(calls):
+        tool = _parse(agent, call) if index < left else Refusal(f"the call_limit of {most} is reached")
+        steps.append(step := Step(call, tool, steps, signature_of(call, tool), repeats))
+        earlier = equals[step.signature]
+        if len(earlier) + repeats.count(step.signature) >= MOST_REPEATS and not step.holds_up_the_rest:
+            step.follows = earlier[-MOST_REPEATS:]
+        earlier.append(step)
+    return steps
 
 
 def answer_the_rest(agent: Agent, why: str) -> None:
@@ -99,9 +115,19 @@ async def _attempt(agent: Agent, step: Step) -> Outcome | Later:
     if isinstance(step.tool, Problem):
         raise step.tool
     await trio.lowlevel.checkpoint_if_cancelled()
+    await _refuse_a_repeat(step)
     current_step.set(step)
     await admit(agent, step.tool)
     return await _perform(agent, step.tool)
+
+
+async def _refuse_a_repeat(step: Step) -> None:
+    for earlier in step.follows:
+        await earlier.ended.wait()
+    if step.follows or step.effect in _EXCLUSIVE:
+        await step.repeats.review()
+    if reason := step.repeats.exhausted(step.signature):
+        raise Refusal(reason)
 
 
 async def _perform(agent: Agent, tool: Tool) -> Outcome | Later:
@@ -183,6 +209,7 @@ async def _run_step(
         # No checkpoint since the tool returned: a report that it collected cannot be lost on the way.
         if isinstance(outcome, Outcome):
             _end(agent, started, status, outcome, would_change)
+            step.repeats.record(step.signature, step.effect, outcome, ok=status == "ok")
             step.ended.set()
         else:
             nursery.start_soon(_run_step, agent, step, started, nursery, outcome)

@@ -15,7 +15,7 @@ Origin = Literal["user", "brief", "tell", "note"]
 Source = Literal["web", "account"]
 Taint = frozenset[Source]
 QuestionKind = Literal[
-    "edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo", "stop"
+    "edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo", "stop", "steps"
 ]
 
 

@@ -1,23 +1,30 @@
 """The one agent loop."""
 
 from ivralo.actors.agent import Agent, Tell
+from ivralo.actors.approvals import Need
 from ivralo.actors.calls import run_calls
+from ivralo.actors.gate import Unattended, approve
 from ivralo.actors.handles import labels
+from ivralo.actors.repeats import Repeats
 from ivralo.actors.report import Ending
 from ivralo.actors.thinking import think
+from ivralo.runtime.errors import Refusal
 from ivralo.runtime.models.messages import ModelError
+from ivralo.runtime.text import count
 
 MOST_CUT_REPLIES = 3
 
 
 async def converse(agent: Agent, *, ends: bool) -> Ending:
     """Work until there is an answer. `ends` says that the agent's instances will end with this task."""
-    remind, cuts = ends, 0
-    while not (limit := _limit_reached(agent)):
+    remind, cuts, steps, repeats = ends, 0, 0, Repeats(agent)
+    while not (limit := repeats.stuck or _limit_reached(agent) or await _out_of_steps(agent, steps)):
         reply = await think(agent)
+        steps += 1
         cuts = cuts + 1 if reply.cut else 0
         if reply.message.calls:
-            await run_calls(agent, reply.message.calls)
+            await run_calls(agent, reply.message.calls, repeats)
+            repeats.warn()
         if cuts >= MOST_CUT_REPLIES:
             return Ending("limit", "its replies kept hitting the model's output limit")
         if reply.cut:
@@ -50,4 +57,21 @@ async def _sum_up(agent: Agent, limit: str) -> Ending:
 def _limit_reached(agent: Agent) -> str:
     if (most := agent.preset.call_limit) is not None and len(agent.record.task.calls) >= most:
         return f"the call_limit of {most} is reached"
+    return agent.budget.spent
+
+
+async def _out_of_steps(agent: Agent, steps: int) -> str:
+    """Why the turn must end after this many requests; empty if it may go on. Each `max_steps` more take a yes."""
+    most = agent.budget.limits.max_steps
+    if agent.kind != "main" or not steps or steps % most:
+        return ""
+    limit = f"this turn has reached limits.max_steps = {most}"
+    title = f"Go on for up to {most:,} more? This turn has made {count(steps, 'model request')} (limits.max_steps)."
+    try:
+        await approve(agent, Need("steps", None, title))
+    except Unattended:
+        return limit
+    except Refusal as refusal:
+        return f"{limit}, and {refusal}"
+    # Its instances went on spending while the question waited.
     return agent.budget.spent

@@ -22,6 +22,7 @@ class Limits:
     max_depth: int = field(default=3, validator=between(0, 32))
     max_instances: int = field(default=8, validator=between(0))
     max_tokens: int = field(default=2_000_000, validator=between(1))
+    max_steps: int = field(default=500, validator=between(1))
     max_streams: int = field(default=8, validator=between(1))
     max_workers: int = field(default=8, validator=between(1))
 

@@ -157,7 +157,9 @@ async def test_an_overflow_that_states_no_window_never_raises_a_known_one(worksp
 
 
 async def test_behind_a_prompt_that_nearly_fills_the_window_results_are_still_read(workspace):
-    model = SmallModel({}, ["Measured.", *[call("read_file", path="README.md")] * 40, "All read."])
+    model = SmallModel(
+        {}, ["Measured.", *(call("read_file", path="README.md", limit=n + 1) for n in range(40)), "All read."]
+    )
     async with scripted_session(workspace, model) as session:
         await session.turn(BRIEF)
     filling = "x" * int((WINDOW * 0.83 / 1.1 - size(model.long.pop())) * 3.5)
@@ -172,8 +174,8 @@ async def test_one_early_overflow_costs_one_compaction(workspace, stated):
     def overflow():
         raise Overflow("too long", stated)
 
-    read = call("read_file", path="README.md")
-    model = SmallModel({}, [read, overflow, *[read] * 10, "All read."], window=None)
+    first, *rest = (call("read_file", path="README.md", limit=n + 1) for n in range(11))
+    model = SmallModel({}, [first, overflow, *rest, "All read."], window=None)
     async with scripted_session(workspace, model) as session:
         assert (await session.turn(BRIEF)).answer == "All read."
     assert len(session.all(e.Compacted)) == 1

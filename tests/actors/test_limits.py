@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import trio
 
@@ -5,7 +7,12 @@ from ivralo.actors import events as e
 from ivralo.runtime.models.messages import ModelError, Reply
 from tests.support.scripted import all_results, as_message, call, hang, last_result, open_instance, scripted_session
 
-IDLE = call("instance_report", handle="any")
+_numbers = itertools.count(1000)
+
+
+def idle(seen=None):
+    """A call that does nothing, and is like no other, so that it is no repeat."""
+    return call("instance_report", handle=next(_numbers))
 
 
 def set_limits(home, **limits):
@@ -88,7 +95,7 @@ async def test_an_instance_is_charged_to_the_turn_in_which_its_tree_began(worksp
 
 async def test_the_call_limit_gives_one_last_request_that_may_not_call(workspace, autojump_clock):
     def look(seen):
-        return [IDLE] * 7 if seen.request.may_call else "What I had so far."
+        return [idle() for _ in range(7)] if seen.request.may_call else "What I had so far."
 
     async with scripted_session(workspace, {"Begin": [open_instance("Look"), "Done."], "Look": [look]}) as session:
         await session.turn("Begin")
@@ -98,14 +105,14 @@ async def test_the_call_limit_gives_one_last_request_that_may_not_call(workspace
 
 
 async def test_a_model_that_ignores_the_last_request_calls_nothing_more(workspace, autojump_clock):
-    async with scripted_session(workspace, {"Begin": [open_instance("Look"), "Done."], "Look": [IDLE]}) as session:
+    async with scripted_session(workspace, {"Begin": [open_instance("Look"), "Done."], "Look": [idle]}) as session:
         await session.turn("Begin")
     assert (session.report(1).status, session.report(1).calls) == ("limit", 40)
 
 
 async def test_the_token_limit_ends_the_whole_tree_and_counts_input_once(workspace, autojump_clock, home):
     set_limits(home, max_tokens=300)
-    script = {"Begin": [open_instance("Look"), IDLE], "Look": [IDLE], "Again": ["A new budget."]}
+    script = {"Begin": [open_instance("Look"), idle], "Look": [idle], "Again": ["A new budget."]}
     async with scripted_session(workspace, script) as session:
         ended = await session.turn("Begin")
         assert (await session.turn("Again")).status == "done"
@@ -125,7 +132,7 @@ async def test_no_instance_is_opened_once_the_tokens_are_spent(workspace, autoju
 
 async def test_connections_are_as_few_as_streams_however_many_instances_live(workspace, autojump_clock, home):
     set_limits(home, max_instances=40, max_streams=3)
-    script = {"Begin": [[open_instance("Look", wait=False)] * 40, "Opened."], "Look": [IDLE, hang]}
+    script = {"Begin": [[open_instance("Look", wait=False)] * 40, "Opened."], "Look": [idle, hang]}
     async with scripted_session(workspace, script) as session, trio.open_nursery() as nursery:
         nursery.start_soon(session.turn, "Begin")
         await trio.sleep(1)
@@ -137,7 +144,7 @@ async def test_a_limit_stays_the_status_when_the_summing_up_fails(workspace, aut
     def look(seen):
         if not seen.request.may_call:
             raise ModelError("the reply was empty")
-        return [IDLE] * 40
+        return [idle() for _ in range(40)]
 
     async with scripted_session(workspace, {"Begin": [open_instance("Look"), "Done."], "Look": [look]}) as session:
         await session.turn("Begin")
@@ -166,7 +173,39 @@ async def test_a_members_instance_stays_with_its_own_turn(workspace, autojump_cl
 
 async def test_a_server_that_counts_no_tokens_is_still_held_to_the_limit(workspace, autojump_clock, home):
     set_limits(home, max_tokens=3000)
-    async with scripted_session(workspace, {"Begin": [lambda seen: Reply(as_message(IDLE, ""))]}) as session:
+    async with scripted_session(workspace, {"Begin": [lambda seen: Reply(as_message(idle(), ""))]}) as session:
         ended = await session.turn("Begin")
     assert (ended.status, ended.summary.tokens) == ("limit", 0)
     assert 5 < len(session.model.seen) < 100
+
+
+async def test_unattended_a_turn_ends_at_500_steps(workspace, autojump_clock):
+    async with scripted_session(workspace, {"Begin": [idle]}) as session:
+        ended = await session.turn("Begin")
+    assert (ended.status, ended.reason) == ("limit", "this turn has reached limits.max_steps = 500")
+    assert [seen.request.may_call for seen in session.model.seen] == [True] * 500 + [False]
+
+
+async def test_attended_each_yes_allows_as_many_steps_again(workspace, autojump_clock, home):
+    set_limits(home, max_steps=3)
+    keys = iter(["y", ("n", "enough")])
+    async with scripted_session(workspace, {"Begin": [idle]}, answers=lambda _: next(keys)) as session:
+        ended = await session.turn("Begin")
+    assert [(question.kind, list(question.keys)) for question in session.asked] == [("steps", ["y", "n"])] * 2
+    assert (ended.status, len(session.all(e.CallEnded))) == ("limit", 6)
+    assert ended.reason.endswith("limits.max_steps = 3, and the user said no: enough")
+
+
+async def test_steps_are_the_main_agents_own_in_one_turn(workspace, autojump_clock, home):
+    set_limits(home, max_steps=2)
+    script = {"Begin": [open_instance("Look"), "Done."], "Look": [idle, idle, idle, "Looked."]}
+    async with scripted_session(workspace, script, answers="n") as session:
+        assert [(await session.turn("Begin")).status for _ in range(2)] == ["done", "done"]
+    assert session.report(2).status == "done" and not session.asked
+
+
+async def test_a_stop_withdraws_the_question_about_steps(workspace, autojump_clock, home):
+    set_limits(home, max_steps=1)
+    async with scripted_session(workspace, {"Begin": [idle]}, answers=lambda _: session.interrupt()) as session:
+        assert (await session.turn("Begin")).status == "stopped"
+        assert session.asked and not session.questions()

@@ -178,7 +178,7 @@ async def test_the_manual_gives_the_error_rates_on_the_held_out_claims(tmp_path)
 async def test_evidence_is_found_behind_many_long_results_with_the_same_words(workspace):
     scattered = "".join(f"{word}\n" + "other words here\n" * 250 for word in ("nightly", "export", "failed", "4812"))
     commit(workspace, {"long.txt": scattered})
-    script = {"Begin": [[call("read_file", path="long.txt")] * 15, READ, "Done."]}
+    script = {"Begin": [[call("read_file", path="long.txt", limit=2000 + n) for n in range(15)], READ, "Done."]}
     assert evidence(await why(workspace, script, "the nightly export failed with 4812")) == [FAILURE]
 
 

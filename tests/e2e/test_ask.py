@@ -210,5 +210,5 @@ def test_a_wait_for_piped_input_is_explained(workspace):
 
 
 def test_many_reads_at_once_do_not_run_out_of_file_descriptors(workspace):
-    with serve({"Begin": [[call("list_files")] * 100, "Fine."]}):
-        assert in_shell("ask Begin", workspace).stderr.count("list_files . → 2 files") == 100
+    with serve({"Begin": [[call("list_files", glob=f"{{*,{n}}}") for n in range(100)], "Fine."]}):
+        assert in_shell("ask Begin", workspace).stderr.count("} → 2 files") == 100

@@ -4,7 +4,7 @@ from tests.support.github import TOKEN, FakeGitHub
 from tests.support.repository import git
 from tests.support.scripted import call, last_result, open_instance
 from tests.support.server import serve
-from tests.support.terminal import CTRL_T, DOWN, IDLE, PAGE_DOWN, open_terminal
+from tests.support.terminal import CTRL_T, DOWN, ENTER, IDLE, PAGE_DOWN, open_terminal
 
 
 def write(name):
@@ -78,3 +78,17 @@ def test_allow_tools_answers_what_it_covers_and_no_more(workspace):
         terminal.send("begin")
         terminal.answer("y", "echo covered → exit code 0", "echo other")
         terminal.see("Asked.", IDLE)
+
+
+def test_the_question_at_max_steps_takes_y_and_n(workspace):
+    script = {
+        "begin": [lambda seen: call("read_file", path="README.md", limit=seen.step + 1)],
+        "Stop here": ["Summed up."],
+    }
+    with serve(script, "[limits]\nmax_steps = 2") as server, open_terminal(workspace) as terminal:
+        terminal.send("begin")
+        terminal.answer("y", "Go on for up to 2 more? This turn has made 2 model requests", " y  yes   n  no\n")
+        terminal.answer("n", "has made 4 model requests")
+        terminal.press(ENTER)
+        terminal.see("Summed up.", "limits.max_steps = 2, and the user said no", IDLE)
+    assert len(server.requests("begin")) == 4
