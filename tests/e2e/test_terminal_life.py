@@ -98,24 +98,49 @@ def test_resize_keeps_the_transcript_and_the_draft(workspace):
 
 
 @pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is the terminal at hand that wraps its rows anew")
-def test_narrowing_a_terminal_that_rewraps_leaves_no_stale_row(workspace, tmp_path_factory):
-    tmux = ["tmux", "-u", "-f", "/dev/null", "-S", str(tmp_path_factory.mktemp("t") / "s")]
+@pytest.mark.parametrize("busy", [False, True], ids=["at rest", "with lines to print"])
+def test_narrowing_a_terminal_that_rewraps_leaves_no_stale_row(workspace, tmp_path_factory, busy):
+    options = ["-u", "-f", "/dev/null", "-S", str(tmp_path_factory.mktemp("t") / "s")]
+
+    def tmux(*arguments):
+        return subprocess.run(["tmux", *options, *arguments], capture_output=True, text=True).stdout.rstrip()
 
     def rows():
-        captured = subprocess.run([*tmux, "capture-pane", "-p", "-S", "-"], capture_output=True, text=True)
-        return captured.stdout.split("\n")
+        return tmux("capture-pane", "-p", "-S", "-").split("\n")
 
+    def columns():
+        descriptor = os.open(tmux("display", "-p", "#{pane_tty}"), os.O_RDONLY | os.O_NOCTTY)
+        try:
+            return os.get_terminal_size(descriptor).columns
+        finally:
+            os.close(descriptor)
+
+    # tmux wakes its own child when that is stopped, hence the shell between them.
+    command = ["new", "/bin/sh", "-c", '"$0"; true', IVRALO]
     with serve({"hello": ["An early answer."]}):
         try:
-            with open_terminal(workspace, *tmux[1:], "new", IVRALO, program=shutil.which("tmux")) as terminal:
+            with open_terminal(workspace, *options, *command, program=shutil.which("tmux")) as terminal:
                 terminal.turn("hello", "An early answer.")
-                terminal.resize(30, 24)
-                terminal.until(lambda: rows().count("─" * 29) == 2)
-                assert sum("─" in row for row in rows()) == 2, "\n".join(rows())
-                assert "  An early answer." in rows() and any(row.startswith("  110 tokens ·") for row in rows())
+                terminal.see("  110 tokens ·", "110 in window")
+                (ivralo,) = psutil.Process(int(tmux("display", "-p", "#{pane_pid}"))).children()
+                # While it is stopped the keys and the new size both arrive, so it meets them together.
+                ivralo.suspend()
+                try:
+                    terminal.until(lambda: ivralo.status() == psutil.STATUS_STOPPED)
+                    if busy:
+                        tmux("send-keys", "/instances", "Enter")
+                    terminal.resize(30, 24)
+                    terminal.until(lambda: columns() == 30)
+                finally:
+                    ivralo.resume()
+                wanted = {"  An early answer.", *(["› /instances", "  No instance is open."] if busy else [])}
+                terminal.until(lambda: (now := rows()).count("─" * 29) == 2 and wanted <= set(now))
+                now = rows()
+                assert sum("─" in row for row in now) == 2, "\n".join(now)
+                assert any(row.startswith("  110 tokens ·") for row in now), "\n".join(now)
                 terminal.raw.clear()  # tmux itself clears the screen.
         finally:
-            subprocess.run([*tmux, "kill-server"], capture_output=True)
+            tmux("kill-server")
 
 
 def test_ctrl_z_hands_the_terminal_to_the_shell_and_fg_takes_it_back(workspace):

@@ -23,7 +23,7 @@ BURST = 4
 _Handler = Callable[[KeyPressEvent], None]
 
 
-def key_bindings(view: View, resumed: Callable[[], None]) -> KeyBindings:
+def key_bindings(view: View, resumed: Callable[[], object]) -> KeyBindings:
     """Of the bindings that fit a key, the last one counts, and a named key beats `Any`."""
     bindings = KeyBindings()
     for bind in (_bind_prompt, _bind_layers, _bind_question, _bind_field):
@@ -212,7 +212,7 @@ def _name(event: KeyPressEvent) -> str:
     return "enter" if key == Keys.Enter else key.value if isinstance(key, Keys) else key
 
 
-def _suspend(resumed: Callable[[], None]) -> None:
+def _suspend(resumed: Callable[[], object]) -> None:
     os.kill(0, signal.SIGTSTP)
     time.sleep(0.1)  # The signal goes to another thread, and this one must not take the terminal back before it acts.
     resumed()

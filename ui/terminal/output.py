@@ -24,10 +24,17 @@ class Output(Vt100_Output):
         self.size = Size(24, 80)
         self.measure()
 
-    def measure(self) -> None:
+    def measure(self) -> bool:
+        """Read the terminal's size, and say whether it has changed."""
+        before = self.size
         with suppress(OSError):
             columns, rows = os.get_terminal_size(self.fileno())
             self.size = Size(rows or 24, columns or 80)
+        return self.size != before
+
+    def discard(self) -> None:
+        """Drop what has been written since the last flush."""
+        self._buffer = []
 
     def erase_down(self) -> None:
         # Not from the first column: in the top row, tmux and others take that for a clear, and save the stale rows.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.data_structures import Point
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.input import Input
@@ -21,7 +22,7 @@ from prompt_toolkit.styles import Style
 
 from ivralo.ui.terminal.frame import Frame, compose, placeholder
 from ivralo.ui.terminal.keys import key_bindings
-from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, width_of
+from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, Line, width_of
 from ivralo.ui.terminal.output import Output, rewraps
 from ivralo.ui.terminal.post import Post
 from ivralo.ui.terminal.rows import Rows
@@ -49,6 +50,10 @@ class Screen:
         # The last column stays empty: terminals disagree on what follows a character there.
         self.view = view = View(driver, history, lambda: max(10, output.size.columns - 1))
         self._frame = Frame([], [])
+        self._shown: tuple[list[Line], Point] | None = None
+        """The live region as the terminal has it: the rows above the prompt, and the cursor."""
+        self._printed: list[Line] = []
+        """The finished lines in the frame that is being drawn."""
         self._timer: asyncio.TimerHandle | None = None
         self._drawn_at = self._composed_at = 0.0
         self.ready = threading.Event()
@@ -105,16 +110,7 @@ class Screen:
             self._output.flush()
 
     def resize(self) -> None:
-        output, layout = self._output, self._app.renderer.last_rendered_screen
-        output.measure()
-        if layout is None:
-            return
-        output.holding = True
-        if rewraps():
-            columns, cursor = output.size.columns, layout.get_cursor_position(self._app.layout.current_window)
-            rows = self._frame.above[: cursor.y]
-            output.cursor_up(sum(max(0, width_of(row) - 1) // columns for row in rows) + cursor.x // columns)
-        self._app.renderer.erase()
+        """Draw a frame, at whose end the new size is noticed."""
         self._app.invalidate()
 
     @property
@@ -161,13 +157,12 @@ class Screen:
     def _before(self, _: object) -> None:
         view, output = self.view, self._output
         output.holding, self._composed_at = True, time.monotonic()
+        if self._app.renderer.last_rendered_screen is None:
+            self._shown = None
         if view.dialogs.held and self._composed_at >= view.dialogs.due:
             view.settle()
         self._focus()
         self._print()
-        if view.bell:
-            view.bell = False
-            output.write_raw("\a")
         # Shorter than the screen, or rows would scroll away that can never be erased.
         height = max(3, output.size.rows - 2)
         self._typing_rows = 0
@@ -178,9 +173,18 @@ class Screen:
         self._frame = compose(view, view.width(), height - self._typing_rows - self._app.layout.is_searching)
 
     def _after(self, _: object) -> None:
-        view = self.view
-        self._output.holding = False
-        self._output.flush()
+        view, output, printed, self._printed = self.view, self._output, self._printed, []
+        # The terminal rewraps its rows before the signal gets here, so the size is checked just before each write.
+        if not self._app.is_done and output.measure():
+            self._start_over(printed)
+            return
+        if view.bell:
+            view.bell = False
+            output.write_raw("\a")
+        output.holding = False
+        output.flush()
+        if drawn := self._app.renderer.last_rendered_screen:
+            self._shown = self._frame.above, drawn.get_cursor_position(self._app.layout.current_window)
         self.ready.set()
         self._drawn_at = now = time.monotonic()
         waits = [due - now for due in (view.flashed[1], view.dialogs.due) if due > self._composed_at]
@@ -193,6 +197,22 @@ class Screen:
         if waits:
             self._draw_in(min(waits))
 
+    def _start_over(self, printed: list[Line]) -> None:
+        """Drop a frame that was drawn for another size, erase the live region as it now stands, and draw again."""
+        output = self._output
+        output.discard()
+        self.view.transcript.unprinted.appendleft(iter(printed))
+        if self._shown:
+            (above, cursor), columns = self._shown, output.size.columns
+            added = sum(max(0, width_of(row) - 1) // columns for row in above[: cursor.y]) + cursor.x // columns
+            output.write_raw("\r")
+            output.cursor_up(cursor.y + added * rewraps())
+            output.erase_down()
+        self._app.renderer.reset()
+        output.holding = False
+        output.flush()
+        self._app.invalidate()
+
     def _print(self) -> None:
         """Write finished lines where the live region was. It is drawn again below them, in the same frame."""
         unprinted, output, deadline = self.view.transcript.unprinted, self._output, time.monotonic() + PRINTING
@@ -202,6 +222,7 @@ class Screen:
             if (line := next(unprinted[0], None)) is None:
                 unprinted.popleft()
                 continue
+            self._printed.append(line)
             for style, text in line:
                 output.set_attributes(_attributes(style), output.get_default_color_depth())
                 output.write(visible(text))
