@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +7,25 @@ from tests.support.outside import described, github, google, site  # noqa: F401
 from tests.support.repository import make_repository
 
 KEPT_VARIABLES = ("PATH", "TMPDIR", "PYTEST_", "HF_HUB_", "SSL_CERT_", "PIP_", "REQUESTS_CA_BUNDLE", "IVRALO_TEST_")
+LIVE_SECONDS = 3600
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "live":
+            item.add_marker(pytest.mark.timeout(LIVE_SECONDS))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_call(item):
+    """Fail a test during which any ivralo process met an internal error. Each such error writes a traceback file."""
+    result = yield
+    if "home" in item.funcargs and not item.get_closest_marker("internal_error"):
+        homes = {item.funcargs["home"], Path(os.environ.get("IVRALO_HOME") or item.funcargs["home"])}
+        if files := sorted(file for home in homes for file in home.glob("logs/error-*.log")):
+            advice = "If the test provokes it on purpose, mark it with @pytest.mark.internal_error."
+            pytest.fail("\n".join([f"An internal error occurred. {advice}", *map(Path.read_text, files)]), False)
+    return result
 
 
 @pytest.fixture(autouse=True)

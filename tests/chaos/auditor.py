@@ -7,7 +7,7 @@ import psutil
 
 from ivralo.actors import events as e
 
-LIMITS = {"max_depth": 3, "max_instances": 6, "max_streams": 3, "max_workers": 2}
+LIMITS = {"max_depth": 3, "max_instances": 6, "max_streams": 3, "max_workers": 2, "max_steps": 6}
 
 
 def survivors(mark):
@@ -58,8 +58,6 @@ class Auditor:
                 assert event.call not in self.provider.broken_calls, "a call of a broken stream ran"
                 assert event.run in self.working, "a call came after the report"
                 self.marks[event.run] += re.findall(r"sleep (\d+\.\d+)", event.subject)
-            case e.CallEnded():
-                assert "internal error" not in event.summary
             case e.Replied(usage=usage) if usage:
                 self.received.add(int(re.search(r"#(\d+)\.", event.message.text)[1]))
             case e.Compacted():
@@ -89,7 +87,6 @@ class Auditor:
         self.working.remove(run)
         self.reports[run] += 1
         self.reported_tokens += report.tokens
-        assert "internal error" not in report.reason
         assert run not in self.dialogs.values(), "a dialog outlived its asker"
         for text in self.tells.pop(run, ()):
             read = any(text in said for said in self.provider.said)

@@ -15,6 +15,8 @@ MUTANTS = {
     "max_depth is passed": ("actors/gate.py", "agent.depth >= ", "agent.depth > "),
     "max_streams is passed": ("actors/world.py", "limits.max_streams", "limits.max_streams + 1"),
     "max_tokens is passed": ("actors/budget.py", "< self.limits.max_tokens", "< self.limits.max_tokens * 2"),
+    "max_steps is passed": ("actors/loop.py", "steps % most", "steps % (most + 1)"),
+    "a repeated call goes on": ("actors/loop.py", "repeats.stuck or ", ""),
     "a report comes twice": ("actors/life.py", "agent.emit(report)", "agent.emit(report), agent.emit(report)"),
     "a stop leaves no report": (
         "actors/life.py",

@@ -10,6 +10,7 @@ import threading
 from collections import Counter
 from random import Random
 
+import pytest
 import trio
 import trio.testing
 from hypothesis import HealthCheck, Phase, seed, settings
@@ -233,6 +234,7 @@ class Chaos(RuleBasedStateMachine):
                 self.thread.join(60)
 
 
+@pytest.mark.timeout(max(600, STEPS // 5))
 def test_the_rules_hold_under_chaos(workspace, home, monkeypatch):
     monkeypatch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
     totals = Counter()
