@@ -189,4 +189,4 @@ def _outcome(agent: Agent, job: Job, ending: Exit | None, late: str, advice: str
     after = f"[{summary[0].upper()}{summary[1:]}. {advice}".rstrip() + "]"
     printed = job.output.take(agent.room - len(after) - 1, _ADVICE).removesuffix("\n")
     failed = bool(ending and ending.code and ending.why != "stopped")
-    return Outcome((f"{printed}\n" if printed else "") + after, summary, failed)
+    return Outcome((f"{printed}\n" if printed else "") + after, summary, failed, pending=ending is None)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from collections import Counter
 from contextlib import suppress
@@ -18,6 +19,18 @@ from ivralo.runtime.text import one_line
 
 WARN_AT = 3
 MOST_REPEATS = 10
+# Bare numbers are not among these: a count that moves is progress.
+_TRIVIA = re.compile(
+    r"""(?ix) \b(?:
+      (?: \d{4}-\d\d-\d\d[T\ ] | (?<!:) ) \d\d?:\d\d (?: :\d\d )? (?: [.,]\d+ )? (?: Z | [+-]\d\d:?\d\d )?
+    | (?: \d{1,9} (?: [.,]\d+ )? \ ? (?: [nuµm]?s | m | h | secs? | (?:milli)?seconds? | mins? | minutes? ) ){1,3} \b
+    | 0x[0-9a-f]{8,16} \b
+    | [0-9a-f]{8} (?: -[0-9a-f]{4} ){3} -[0-9a-f]{12} \b
+    | (?: pid | seed ) [\ =:]{1,2} \d+
+    | (?<=/) (?: tmp[.-]?\w{6,12} | pytest-\d+ ) \b
+    )"""
+)
+"""What differs from one run of a command to the next: times, durations, addresses, random ids and temporary names."""
 
 
 @frozen
@@ -68,7 +81,7 @@ class Repeats:
 
     def record(self, signature: Signature, effect: Effect, outcome: Outcome, *, ok: bool) -> None:
         """Note a call that has ended. It counts from the next `review`."""
-        if _is_waiting(outcome):
+        if outcome.pending:
             # Models pause between two looks at what is still going on, and that is part of the wait.
             self._unreviewed = [one for one in self._unreviewed if not one.may_pause]
             for pause in [one for one in self._counts if one.may_pause]:
@@ -136,16 +149,13 @@ class Repeats:
         return any(self._counts[one] > 1 for one in attempts)
 
 
-def _is_waiting(outcome: Outcome) -> bool:
-    return outcome.summary in ("still running", "still working")
-
-
 def _result(outcome: Outcome) -> bytes:
+    """The same for results that differ only in trivia."""
     text = outcome.text
     if outcome.source:
         # A report's headline holds a run's id, tokens and time, which differ even when the work was the same.
         text = text.partition("\n")[2].replace(outcome.source, "")
-    return _digest(f"{outcome.summary}\n{text}")
+    return _digest(_TRIVIA.sub("", f"{outcome.summary}\n{text}"))
 
 
 def _digest(text: str) -> bytes:

@@ -39,4 +39,5 @@ def test_a_hang_or_an_internal_error_fails_its_test_and_no_other(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(PROJECT)}
     output = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stdout
     assert "3 failed, 1 passed in" in output and "PASSED test_guards.py::test_crashes_on_purpose" in output, output
-    assert "Timeout" in output and "ZeroDivisionError" in output and "KeyError" in output
+    assert "crashed while running 'test_guards.py::test_hangs'" in output, output
+    assert "ZeroDivisionError" in output and "KeyError" in output

@@ -76,6 +76,8 @@ class Outcome:
     source: str | None = None
     """The run whose report this is."""
     source_task: int = 0
+    pending: bool = False
+    """The command or instance that the call looked at has not ended yet."""
 
 
 Later = Callable[[], Awaitable[Outcome]]

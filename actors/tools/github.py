@@ -45,7 +45,9 @@ class GitHubSearch(Tool):
         found, total = await (await _github(agent)).search(query, self.offset + _MOST_LISTED + 1)
         lines = [one_line(headline(issue), 400) for issue in found[self.offset :][:_MOST_LISTED]]
         more = self.offset + len(lines) < len(found)
-        return as_list(agent, lines, "result", self.offset, more, f"{total:,} in all." if total else "")
+        return as_list(
+            agent, lines, "result", self.offset, more, f"{total:,} in all." if total else "", total is not None
+        )
 
 
 @frozen

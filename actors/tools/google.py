@@ -109,8 +109,8 @@ class DriveSearch(_Reading):
         from ivralo.runtime.services.drive import search_drive
 
         check_search(self.query, self.offset)
-        lines, more = await search_drive(await _google(agent), self.query, self.offset, _MOST_LISTED)
-        return as_list(agent, lines, "file", self.offset, more)
+        lines, more, complete = await search_drive(await _google(agent), self.query, self.offset, _MOST_LISTED)
+        return as_list(agent, lines, "file", self.offset, more, complete=complete)
 
 
 @frozen

@@ -192,7 +192,8 @@ def _collect(agent: Agent, handle: Handle, wait: bool) -> Outcome | Later:
 
 
 def _still_working(*handles: Handle) -> Outcome:
-    return Outcome(f"{labels(handles)}: still working. instance_report waits for a report.", "still working")
+    text = f"{labels(handles)}: still working. instance_report waits for a report."
+    return Outcome(text, "still working", pending=True)
 
 
 def _take(agent: Agent, handle: Handle, fate: str = "collected") -> Outcome:

@@ -55,11 +55,17 @@ async def in_parts(agent: Agent, key: Hashable, offset: int, load: Callable[[], 
     return Outcome(f"{part}\n{note}", f"{len(part):,} of {len(text):,} characters", outside=part)
 
 
-def as_list(agent: Agent, lines: Sequence[str], noun: str, offset: int, more: bool, title: str = "") -> Outcome:
+def as_list(
+    agent: Agent, lines: Sequence[str], noun: str, offset: int, more: bool, title: str = "", complete: bool = True
+) -> Outcome:
     shown = fitting(lines, agent.room - NOTE_ROOM - len(title)) or lines[:1]
     more = bool(shown) and (more or len(shown) < len(lines))
     note = f"[There are more: call again with offset={offset + len(shown)}]" if more else ""
     found = "\n".join(shown)
+    if not complete:
+        gap = f"[The server did not finish the search, so {noun}s may be missing. Narrow the query.]"
+        summary = f"at least {count(len(shown), noun)}" if shown else "did not finish"
+        return Outcome("\n".join(filter(None, [title, found, note, gap])), summary, outside=found)
     text = "\n".join(filter(None, [title, found or f"No {'more ' if offset else ''}{noun}s.", note]))
     return Outcome(text, count(len(shown), noun), outside=found)
 

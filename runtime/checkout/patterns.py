@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 
 import regex
 import trio
@@ -46,13 +45,6 @@ class LinePattern:
                 "the pattern takes too long to match. Simplify it: avoid repeats like (a+)+ or .*.*"
             ) from None
         return match.start() if match else None
-
-    def matches(self, block: str) -> Iterator[tuple[int, str, int]]:
-        """The index, text and column of each matching line."""
-        if self.may_match(block):
-            for index, line in enumerate(block.removesuffix("\n").split("\n")):
-                if (column := self.column(line)) is not None:
-                    yield index, line, column
 
 
 def _require_modest(source: str) -> None:

@@ -28,7 +28,7 @@ async def list_events(
 ) -> tuple[list[str], bool]:
     parameters = {"timeMin": first.isoformat(), "timeMax": last.isoformat(), "singleEvents": "true"}
     parameters |= {"orderBy": "startTime"} | ({"q": query} if query else {})
-    events, more = await google.listing(google.url(_EVENTS), parameters, "items", offset + most)
+    events, more, _ = await google.listing(google.url(_EVENTS), parameters, "items", offset + most)
     return [_line(event) for event in events[offset:]], more
 
 

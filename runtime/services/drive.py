@@ -15,19 +15,20 @@ _LISTED = ("id", "name", "mimeType", "modifiedTime")
 _ALL_DRIVES = {"supportsAllDrives": "true"}
 
 
-async def search_drive(google: Google, words: str, offset: int, most: int) -> tuple[list[str], bool]:
+async def search_drive(google: Google, words: str, offset: int, most: int) -> tuple[list[str], bool, bool]:
+    """A line for each file, whether more follow, and whether every drive was searched."""
     literal = words.strip().replace("\\", "\\\\").replace("'", "\\'")
     parameters = _ALL_DRIVES | {
         "q": f"fullText contains '{literal}' and trashed = false" if literal else "trashed = false",
         "includeItemsFromAllDrives": "true",
         "corpora": "allDrives",
-        "fields": f"nextPageToken,files({','.join(_LISTED)})",
+        "fields": f"nextPageToken,incompleteSearch,files({','.join(_LISTED)})",
     }
     # Drive orders a full-text search by relevance, and refuses any other order.
     parameters |= {} if literal else {"orderBy": "modifiedTime desc"}
-    files, more = await google.listing(google.url(_FILES), parameters, "files", offset + most)
+    files, more, complete = await google.listing(google.url(_FILES), parameters, "files", offset + most)
     rows = ([one_line(file[key], 200).removeprefix(_OWN) for key in _LISTED if file.get(key)] for file in files)
-    return [" | ".join(row) for row in rows][offset:], more
+    return [" | ".join(row) for row in rows][offset:], more, complete
 
 
 async def read_file(google: Google, name: str) -> str:

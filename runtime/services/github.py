@@ -58,8 +58,8 @@ class GitHub(Account):
     def url(self, path: str) -> str:
         return self._login.address + path
 
-    async def search(self, query: str, wanted: int) -> tuple[list[Table], int]:
-        """The first `wanted` issues and pull requests, or more, and how many there are."""
+    async def search(self, query: str, wanted: int) -> tuple[list[Table], int | None]:
+        """The first `wanted` issues and pull requests, or more, and how many there are: None if GitHub gave up."""
         items: list[Table] = []
         url: httpx2.URL | None = httpx2.URL(self.url("/search/issues"), params={"q": query, "per_page": _PAGE})
         facts: Table = {}
@@ -68,8 +68,8 @@ class GitHub(Account):
             if not page:
                 break
             items += page
-        if facts.get("incomplete_results") and not items:
-            raise Problem("GitHub's search timed out before it found anything: narrow the query")
+        if facts.get("incomplete_results"):
+            return items, None
         return items, max(facts.get("total_count") or 0, len(items))
 
     async def listing(self, path: str, key: str | None = None) -> tuple[list[Table], bool]:

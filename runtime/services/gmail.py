@@ -28,7 +28,9 @@ async def outline(google: Google, message: str) -> Table:
 
 
 async def search_mail(google: Google, query: str, offset: int, most: int) -> tuple[list[str], bool]:
-    found, more = await google.listing(messages_url(google), {"q": query, "maxResults": 100}, "messages", offset + most)
+    found, more, _ = await google.listing(
+        messages_url(google), {"q": query, "maxResults": 100}, "messages", offset + most
+    )
     lines = {one["id"]: f"{one['id']} (deleted meanwhile)" for one in found[offset:]}
 
     async def describe(message: str) -> None:

@@ -53,14 +53,19 @@ class Google(Account):
         said = error.get("message") if isinstance(error, dict) else error
         return quoting(f"Google answered {answer.status}{advice}", said)
 
-    async def listing(self, url: str, parameters: Parameters, key: str, wanted: int) -> tuple[list[Table], bool]:
-        """The first `wanted` items, and whether more may follow. A page can be empty and yet not the last."""
+    async def listing(self, url: str, parameters: Parameters, key: str, wanted: int) -> tuple[list[Table], bool, bool]:
+        """The first `wanted` items, whether more may follow, and whether Google searched everything.
+
+        A page can be empty and yet not the last.
+        """
         items: list[Table] = []
+        complete = True
         for _ in range(MOST_PAGES):
             page = await self.get_table(url, parameters)
             items += page.get(key) or ()
+            complete = complete and not page.get("incompleteSearch")
             if len(items) > wanted or not (token := page.get("nextPageToken")):
-                return items[:wanted], len(items) > wanted
+                return items[:wanted], len(items) > wanted, complete
             parameters = {**parameters, "pageToken": token}
         raise Problem(f"Google's list went on for over {MOST_PAGES} pages: narrow the search")
 

@@ -84,7 +84,9 @@ async def test_at_its_limit_the_dialog_asks_even_when_edits_are_accepted(workspa
     assert "- 1" in (workspace / "jobs/nightly.py").read_text()
 
 
-@pytest.mark.parametrize("ending", ["stopped at work", "stopped at the dialog", "failed"])
+@pytest.mark.parametrize(
+    "ending", ["stopped at work", "stopped at the dialog", pytest.param("failed", marks=pytest.mark.internal_error)]
+)
 async def test_a_stopped_or_failed_coders_patch_is_kept(workspace, home, ending):
     last = {"stopped at work": hang, "stopped at the dialog": "Done.", "failed": lambda _: 1 / 0}[ending]
     script = {"Begin": [coder(wait=False), "Opened."], "Code": [FIX, last]}

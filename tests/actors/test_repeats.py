@@ -60,6 +60,33 @@ async def test_loops_end_at_the_tenth_call(workspace, loop):
     assert (ended.status, len(session.all(e.CallEnded))) == ("limit", 10)
 
 
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("1 failed in 0.#s, real 0m1.#s, took # ms", "limit"),
+        ("2030-01-31T14:00:#.1#Z refused at 14:#:07", "limit"),
+        ("<Job at 0x7f3a9c0000#> in /tmp/tmpab#_x9z/out, pid #", "limit"),
+        ("request 123e4567-e89b-12d3-a456-4266141740# failed", "limit"),
+        ("# failed in 0.3s", "done"),
+        ("jobs.py:#:10: undefined name", "done"),
+    ],
+)
+async def test_results_that_differ_only_in_trivia_are_equal(workspace, line, status):
+    commit(workspace, {".gitignore": "*.log"})
+    run = command(f"echo >> run.log; echo '{line}' | sed s/#/$((10 + $(wc -l < run.log)))/g")
+    ended, session = await turn(workspace, [*[run] * 11, "Done."])
+    results = {one.text for one in session.all(e.CallEnded)}
+    assert (ended.status, len(results)) == (status, 10 if status == "limit" else 11)
+
+
+async def test_a_member_and_its_colleague_each_end_by_their_own_count(workspace):
+    ask = call("ask_member", member="librarian", question="Look")
+    steps = [call("delegate", member="incident-investigator", task="Dig"), "Done."]
+    ended, session = await turn(workspace, steps, Dig=[ask, *cycle(READ)], Look=cycle(READ))
+    reports = [(report.status, report.calls) for report in session.all(e.Reported)]
+    assert ended.status == "done" and reports[:2] == [("limit", 10), ("limit", 11)]
+
+
 async def test_a_cycle_of_calls_ends_even_if_one_writes_the_same_bytes_again(workspace):
     ended, session = await turn(workspace, cycle(command("echo same > out.txt"), READ, call("list_files")))
     assert (ended.status, len(session.all(e.CallEnded))) == ("limit", 28)

@@ -139,6 +139,7 @@ async def test_a_stop_before_the_first_step_still_gives_a_report(workspace, auto
         assert " · stopped · 0 calls" in (await session.turn("Begin")).answer
 
 
+@pytest.mark.internal_error
 async def test_a_failure_spares_its_siblings_and_its_opener(workspace, autojump_clock):
     def refuse(seen):
         raise ModelError("the key is wrong")

@@ -9,7 +9,10 @@ from ivralo.runtime.checkout import logs, searching
 from ivralo.runtime.checkout.patterns import LinePattern
 from ivralo.runtime.checkout.text import in_thread
 from tests.support.calling import one
+from tests.support.github import issue
+from tests.support.outside import as_specialist
 from tests.support.repository import write_files
+from tests.support.scripted import call
 
 
 @pytest.fixture
@@ -69,3 +72,16 @@ async def test_what_a_program_printed_is_read_however_long_it_ran(tmp_path, slow
     (tmp_path / "output").write_text("needle\n")
     with (tmp_path / "output").open("rb") as output:
         assert "needle" in (await in_thread(reader.read_output, output, "app", [])).text
+
+
+async def test_a_search_that_github_gave_up(workspace, github):
+    pages = [[], [issue(1, "Crash")]]
+    github.upsets = [{"total_count": len(items), "incomplete_results": True, "items": items} for items in pages]
+    (none, some), *_ = await as_specialist(workspace, "github-clerk", *[call("github_search", query="crash")] * 2)
+    assert claims_nothing(none) and some.summary == "at least 1 result" and "in all" not in some.text
+
+
+async def test_a_search_that_left_out_some_drives(workspace, google):
+    google.upsets = [None, *({"incompleteSearch": True, "files": files} for files in ([], [{"id": "f1"}]))]
+    (none, some), *_ = await as_specialist(workspace, "secretary", *[call("drive_search", query="plan")] * 2)
+    assert claims_nothing(none) and some.summary == "at least 1 file" and "may be missing" in some.text

@@ -63,7 +63,7 @@ async def main(folder):
     bare = median(bare_seconds() for _ in range(TIMES))
     print(f"{'bash -c true, on its own':48} {bare * 1000:7.1f} ms")
     for label, confined in (("unconfined", False), ("confined", True)):
-        seconds, _, megabytes = await measure(workspace, [command("true")] * TIMES, confined)
+        seconds, _, megabytes = await measure(workspace, [command(f"true {n}") for n in range(TIMES)], confined)
         first = median([(await measure(workspace, [command("true")], confined))[0][0] for _ in range(5)])
         print(f"{label + ': a command adds':48} {(median(seconds) - bare) * 1000:7.1f} ms  target: under 60")
         print(f"{label + ': the first, which starts the worker':48} {(first - bare) * 1000:7.1f} ms")

@@ -19,7 +19,7 @@ from ivralo.ui.terminal.relay import Relay
 from tests.support.jobs import archive  # noqa: F401
 from tests.support.scripted import call, last_result, open_instance, scripted_session
 
-pytestmark = pytest.mark.usefixtures("home")
+pytestmark = pytest.mark.internal_error
 
 
 def planted_bug(*_, **__):
