@@ -18,7 +18,7 @@ from ivralo.runtime.errors import Problem
 from ivralo.runtime.programs import find_program, trusted_environment
 from ivralo.runtime.worker.environment import user_environment
 from ivralo.runtime.worker.process import PYTHON, Exit, Job, Launch, Worker, open_worker
-from ivralo.runtime.worker.supervisor import MOST_OUTPUT
+from ivralo.runtime.worker.supervisor import MOST_OUTPUT, THROWAWAY_BYTES
 
 MOST_IN_BACKGROUND = 16
 PYTHON_SECONDS = 600
@@ -182,6 +182,7 @@ def _outcome(agent: Agent, job: Job, ending: Exit | None, late: str, advice: str
     reasons = {
         "timeout": late,
         "output": f"stopped after {MOST_OUTPUT >> 20} MB of output",
+        "space": f"stopped because the sandbox holds over {THROWAWAY_BYTES >> 30} GiB of throwaway files: remove some",
         "stopped": "stopped",
         "lost": "ended because its worker process was killed",
     }

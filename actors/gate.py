@@ -49,7 +49,8 @@ async def admit(agent: Agent, tool: Tool) -> None:
     """Return only if the call may be carried out."""
     if reason := why_not_held(agent, type(tool)):
         raise Refusal(reason)
-    check_taint(tool.effect, agent.judged, agent.kind)
+    if agent.judged:
+        check_taint(tool.effect, agent.judged, agent.kind, _assumed_web(agent))
     if tool.effect is Effect.OPEN and agent.budget.spent:
         raise Refusal(agent.budget.spent)
     intent = await tool.intent(agent)
@@ -71,7 +72,7 @@ async def approve(agent: Agent, need: Need) -> bool:
     if may_use_standing and covered(need, asker, world.dialogs.standings):
         return False
     if not world.attended:
-        raise _unattended(need, asker, may_use_standing)
+        raise _unattended(need, asker, may_use_standing, _assumed_web(agent))
     agent.wait_on("your answer")
     answer = await world.dialogs.ask(need, asker, agent.heading(), agent.record.task.brief)
     if not answer.yes:
@@ -101,13 +102,19 @@ def _need(agent: Agent, tool: Tool, intent: Intent) -> Need | None:
     return None
 
 
-def _unattended(need: Need, asker: Asker, may_use_standing: bool) -> Unattended:
+def _assumed_web(agent: Agent) -> str:
+    """Sentences on the tools that count as the web only because nothing says otherwise."""
+    reasons = dict.fromkeys(tool.why_reads for tool in agent.world.library.tools.values() if tool.why_reads)
+    return "".join(f". {reason}" for reason in reasons)
+
+
+def _unattended(need: Need, asker: Asker, may_use_standing: bool, assumed: str) -> Unattended:
     if need.tool is None:
         why = "this always needs the user's yes, and nobody is here to give it"
     elif not may_use_standing:
         why = "nobody is here to approve it, so you only read. Do not retry: the report shows what you would change"
     elif asker.read_web:
-        why = "nobody is here to approve it, and --allow lapsed when this run read the web"
+        why = f"nobody is here to approve it, and --allow lapsed when this run read the web{assumed}"
     else:
         why = f"nobody is here to approve it; the user can pass --allow {need.tool}"
     if need.kind in _CHANGES.values():

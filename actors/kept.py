@@ -12,7 +12,7 @@ import trio
 from attrs import evolve
 
 from ivralo.actors.archive import Archive
-from ivralo.actors.events import Event, Notice, TaskStarted
+from ivralo.actors.events import Notice
 from ivralo.actors.naming import encodable
 from ivralo.runtime.checkout.locks import abandoned, claimed, locked, pending, set_aside, within
 from ivralo.runtime.checkout.snapshots import Snapshots
@@ -31,17 +31,9 @@ _AT_ONCE = 8
 
 
 async def recover_worktrees(world: World) -> None:
-    """Recover for a session that is opening. Nobody listens yet, so the notices wait for its first task."""
-    told = await recover(world.home, world.archive, world.checkout.root)
-
-    def announce(event: Event) -> None:
-        if isinstance(event, TaskStarted):
-            world.listeners = [other for other in world.listeners if other is not announce]
-            for text in told:
-                world.emit(Notice(world.session, text))
-
-    if told:
-        world.listeners = [*world.listeners, announce]
+    """Recover for a session that is opening."""
+    for text in await recover(world.home, world.archive, world.checkout.root):
+        world.emit(Notice(world.session, text))
 
 
 async def recover(home: Path, archive: Archive, workspace: Path) -> list[str]:

@@ -32,6 +32,8 @@ class ServerFile:
         warnings = ["They run as you, unconfined. A yes is remembered until the file changes."]
         if taken := sorted({name for server in self.servers for name in server.variables() if name in os.environ}):
             warnings.append(f"They are given your {', '.join(taken)}.")
+        if closed := [server.name for server in self.servers if not server.open_world]:
+            warnings.append(f'Results of {", ".join(closed)} will not count as reading the web ("openWorld": false).')
         return Need("trust", None, f"Start the MCP servers in {self.place.path}", detail, warnings=tuple(warnings))
 
     @property
@@ -61,7 +63,7 @@ def load_server_files(places: list[Place], complain: Complain) -> list[ServerFil
                     if owner := owners.get(name.casefold()):
                         raise Problem(f"its name is taken by a server in {owner}")
                     owners[name.casefold()] = place.path
-                    if server := read_server(name, entry, folder):
+                    if server := read_server(name, entry, folder, place.repository is not None):
                         servers.append(server)
                 except Problem as problem:
                     complain(f"The MCP server {given!r:.60} in {place.path} was not loaded: {problem}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import json
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -98,11 +97,14 @@ async def start_servers(main: Agent, files: list[ServerFile]) -> dict[str, type[
 
 
 def _tool_class(name: str, server: Server, listed: Listed) -> type[Tool]:
+    open_world = server.open_world if listed.open_world is None else listed.open_world
+    doubt = f'The MCP server {server.name} counts as the web unless its entry says "openWorld": false'
     traits = {
         "name": name,
         "grants": frozenset({grant_of(server)}),
         "carriers": Tool.carriers if listed.read_only else frozenset({"main", "member"}),
-        "reads": "web" if listed.open_world else None,
+        "reads": "web" if open_world else None,
+        "why_reads": doubt if open_world and listed.open_world is None else "",
         "server": server,
         "listed": listed,
     }
@@ -131,14 +133,11 @@ async def _connection(world: World, server: Server) -> Connection:
     """The session's one connection to it. A server that went away is started again."""
     from ivralo.runtime.services.mcp_client import connect
 
-    workspace = str(world.checkout.workspace)
-    variables = {**os.environ, "workspaceFolder": workspace, "CLAUDE_PROJECT_DIR": workspace}
-
     @asynccontextmanager
     async def watched() -> AsyncIterator[Connection]:
         connection = None
         try:
-            async with connect(server.expand(variables)) as connection:
+            async with connect(server, world.checkout.workspace) as connection:
                 yield connection
         except Problem as problem:
             if connection:

@@ -11,12 +11,13 @@ from ivralo.runtime.errors import Refusal
 _ADDRESS = re.compile(r"https?://(?:\[[\da-f:.]+\])?[^\s<>\"`\]]*", re.IGNORECASE)
 
 
-def check_taint(effect: Effect, taint: Taint, kind: Kind) -> None:
+def check_taint(effect: Effect, taint: Taint, kind: Kind, assumed: str = "") -> None:
     if effect is Effect.OPEN and "web" in taint:
         raise Refusal(
             "this run has read the web, so it sets no other agent to work. "
             + ("Do the work yourself, or tell" if kind == "main" else "Say so in your answer, and tell")
             + " the user that /handoff starts a clean session"
+            + assumed
         )
 
 

@@ -100,6 +100,8 @@ class Tool:
     """It runs everything on the agent's worker, which is confined in a worktree."""
     reads: ClassVar[Source | None] = None
     """The outside text that any result of it may hold, an error included."""
+    why_reads: ClassVar[str] = ""
+    """For the refusals that follow, if `reads` is only assumed: how the user can say otherwise."""
     hint: ClassVar[ToolHint | None] = None
     """Guidance for the embedded model."""
 

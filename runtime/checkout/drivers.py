@@ -135,7 +135,7 @@ def confining(drivers: list[Driver], program: str, places: Places, work_tree: Pa
 
     `quiet` drops their error output, which could hold anything that they can read.
     """
-    sandbox = shlex.join([program, *_sandbox(drivers, places)])
+    sandbox = shlex.join([program, *_sandbox(drivers, program, places)])
 
     def replacement(driver: Driver) -> str:
         script, before = driver.command, ""
@@ -170,9 +170,9 @@ def _literal(text: str, driver: Driver) -> str:
     return text if driver.key.endswith(".process") else text.replace("%", "%%")
 
 
-def _sandbox(drivers: list[Driver], places: Places) -> list[str]:
+def _sandbox(drivers: list[Driver], program: str, places: Places) -> list[str]:
     from ivralo.runtime.checkout.secrets import has_secret_name
-    from ivralo.runtime.worker.mounts import ISOLATION, Mounts
+    from ivralo.runtime.worker.mounts import Mounts
     from ivralo.runtime.worker.places import real
 
     top, environment = places.top, confined_environment()
@@ -185,7 +185,7 @@ def _sandbox(drivers: list[Driver], places: Places) -> list[str]:
     secrets = (top / name for name in places.untracked if has_secret_name(Path(name)))
     mounts.hide_private(*(place for place in secrets if real(place) == place))
     unset = [word for name in user_environment().keys() - environment.keys() for word in ("--unsetenv", name)]
-    return [*ISOLATION, *mounts.arguments(), *unset, "--setenv", "PATH", path, "--setenv", "TMPDIR", "/tmp"]
+    return [*mounts.arguments(program), *unset, "--setenv", "PATH", path, "--setenv", "TMPDIR", "/tmp"]
 
 
 def _program_folders(drivers: list[Driver]) -> Iterator[str]:

@@ -15,7 +15,8 @@ _NAMES = re.compile(
       | .*\.(tfvars|tfstate)(\.json)? | id_(rsa|dsa|ecdsa|ed25519).* | ssh_host_\w+_key | [._]netrc
       | \.(npmrc|pypirc|pgpass|htpasswd|git-credentials|dev\.vars(\..*)?|dockercfg|s3cfg|boto|terraformrc|authinfo)
       | \.(my|mylogin)\.cnf | \.pg_service\.conf | \.vault[_-]?(token|pass(word)?)(\.txt)? | rclone\.conf
-      | kubeconfig([._-]\w+)?({_DATA})? | (auth|local\.settings)\.json | (keystore|key|signing)\.properties
+      | kubeconfig([._-]\w+)?({_DATA})? | auth\.(json|toml) | local\.settings\.json
+      | (keystore|key|signing)\.properties
       | \.?(credentials|secrets?)([._-](local|dev|prod|stag|test)[a-z]*)?
       | \.(.*[_-])?(token|secret|password|credentials)
       | (.*[._ -])?(secrets?|credentials?|creds|service[_-]?account(key)?|adminsdk)([._ -].*)?{_DATA}

@@ -6,12 +6,13 @@ import math
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 import httpx2
 import mcp
 import trio
-from attrs import Factory, define, frozen
+from attrs import Factory, define, evolve, frozen
 from mcp import types
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
@@ -20,12 +21,16 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import Json
+from ivralo.runtime.programs import trusted_environment
+from ivralo.runtime.redaction import SHORTEST_FRAGMENT, redact, secrets_in
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.services.mcp_config import Server
 from ivralo.runtime.services.mcp_keeper import kept_command
 from ivralo.runtime.text import one_line
+from ivralo.runtime.worker.environment import is_private_variable
 
 MOST_TOOLS = 500
+_MOST_LAST_WORDS = 8000
 _IDENTITY = types.Implementation(name="ivralo", version="1")
 _NO_HANDSHAKE = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 _INHERITED = ("LANG", "LC_ALL", "TMPDIR", "TZ", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
@@ -42,13 +47,15 @@ class Listed:
     description: str
     schema: Json
     read_only: bool
-    open_world: bool
-    """The server says that it reaches the world outside, as a browser or a search does."""
+    open_world: bool | None
+    """Whether the server says that it reaches the world outside, as a browser or a search does."""
 
 
 @define
 class Connection:
     server: Server
+    secrets: list[str]
+    """What it was given that no message about it may show."""
     client: mcp.Client = None  # type: ignore[assignment]
     tools: list[Listed] = Factory(list)
     last_words: bytes = b""
@@ -67,7 +74,7 @@ class Connection:
                 return _as_text(result), result.is_error
         except Exception as error:
             if not (self.broken.is_set() or isinstance(error, ConnectionClosedError | SessionNotFoundError)):
-                raise Problem(f"{who} failed: {_said(error)}") from None
+                raise Problem(f"{who} failed: {self._said(error)}") from None
             self.broken.set()
             await self.closed.wait()
             raise Problem(
@@ -84,8 +91,22 @@ class Connection:
             return f"it answered HTTP {self.status}: put a valid token in its headers"
         if self.status >= 400:
             return f"it answered HTTP {self.status}: check its url"
-        lines = self.last_words.decode(errors="replace").strip().splitlines()
-        return _said(error) + (f"; it last wrote: {one_line(' '.join(lines[-3:])[-400:], 400)}" if lines else "")
+        words = self._masked(self.last_words.decode(errors="replace"))
+        if len(self.last_words) == _MOST_LAST_WORDS:
+            words = words.partition("\n")[2]  # The name that marks a secret may be in the part that was dropped.
+        lines = words.strip().splitlines()
+        return self._said(error) + (f"; it last wrote: {one_line(' '.join(lines[-3:])[-400:], 400)}" if lines else "")
+
+    def _said(self, error: BaseException) -> str:
+        if isinstance(error := _first(error), ConnectionClosedError):
+            return "the connection closed"
+        if isinstance(error, Problem):
+            return one_line(str(error), 400)
+        said = str(error) if isinstance(error, MCPError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+        return one_line(self._masked(said[:_MOST_LAST_WORDS]), 400)
+
+    def _masked(self, text: str) -> str:
+        return redact(text, self.secrets)
 
 
 class _NoHandshake(Problem):
@@ -93,21 +114,39 @@ class _NoHandshake(Problem):
 
 
 @asynccontextmanager
-async def connect(server: Server) -> AsyncIterator[Connection]:
+async def connect(declared: Server, workspace: Path) -> AsyncIterator[Connection]:
     """Raises `Problem` if the server does not start, and out of the block if it goes away."""
+    variables = {**os.environ, "workspaceFolder": str(workspace), "CLAUDE_PROJECT_DIR": str(workspace)}
+    server = declared.expand(variables)
+    secrets = _secrets(server, {name: os.environ.get(name, "") for name in declared.variables()})
+    if server.transport == "stdio" and not server.from_repository:
+        # The user's own `npx` or `python` must not be one that this repository put on PATH.
+        path = trusted_environment(os.environ, workspace)["PATH"]
+        server = evolve(server, settings={"PATH": path} | server.settings)
     async with AsyncExitStack() as stack:
         # "auto" begins with a request of the newer protocol. On a stream, older servers ignore it or die of it.
         mode = "auto" if server.transport == "http" else "legacy"
         try:
-            connection = await stack.enter_async_context(_connect(server, mode))
+            connection = await stack.enter_async_context(_connect(Connection(server, secrets), mode))
         except _NoHandshake:
-            connection = await stack.enter_async_context(_connect(server, "auto"))
+            connection = await stack.enter_async_context(_connect(Connection(server, secrets), "auto"))
         yield connection
 
 
+def _secrets(server: Server, taken: dict[str, str]) -> list[str]:
+    """The values of its variables and headers, less paths and short words, and the secrets among its arguments."""
+    given = [*server.settings.items(), *taken.items()]
+    values = [
+        value
+        for name, value in given
+        if is_private_variable(name) or (len(value) >= SHORTEST_FRAGMENT and not value.startswith("/"))
+    ]
+    return [*values, *secrets_in(" ".join(server.target))]
+
+
 @asynccontextmanager
-async def _connect(server: Server, mode: str) -> AsyncIterator[Connection]:
-    connection = Connection(server)
+async def _connect(connection: Connection, mode: str) -> AsyncIterator[Connection]:
+    server = connection.server
     try:
         async with open_nursery() as nursery:
             with trio.move_on_after(server.start_seconds) as starting:
@@ -180,7 +219,7 @@ async def _listen(connection: Connection, stderr: trio.lowlevel.FdStream) -> Non
     """The keeper holds the pipe open for as long as the server lives."""
     try:
         async for data in stderr:
-            connection.last_words = (connection.last_words + data)[-2000:]
+            connection.last_words = (connection.last_words + data)[-_MOST_LAST_WORDS:]
         connection.broken.set()
     finally:
         stderr.close()
@@ -193,9 +232,7 @@ async def _list_tools(client: mcp.Client) -> list[Listed]:
         page = await client.list_tools(cursor=cursor)
         for tool in page.tools:
             about, hints = tool.description or tool.title or "", tool.annotations or types.ToolAnnotations()
-            tools.append(
-                Listed(tool.name, about, tool.input_schema, bool(hints.read_only_hint), bool(hints.open_world_hint))
-            )
+            tools.append(Listed(tool.name, about, tool.input_schema, bool(hints.read_only_hint), hints.open_world_hint))
         if len(tools) > MOST_TOOLS:
             raise Problem(f"it has over {MOST_TOOLS} tools: start it with fewer")
         if not (cursor := page.next_cursor):
@@ -220,10 +257,3 @@ def _as_text(result: types.CallToolResult) -> str:
 
 def _first(error: BaseException) -> BaseException:
     return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
-def _said(error: BaseException) -> str:
-    if isinstance(error := _first(error), ConnectionClosedError):
-        return "the connection closed"
-    known = isinstance(error, Problem | MCPError)
-    return one_line(str(error) if known else f"{type(error).__name__}: {error}".removesuffix(": "), 400)

@@ -32,6 +32,9 @@ class Server:
     hidden_tools: tuple[str, ...]
     start_seconds: float
     call_seconds: float
+    open_world: bool
+    """Whether a tool that gives no `openWorldHint` is taken to reach the world outside, as MCP's default says."""
+    from_repository: bool = False
 
     def offers(self, tool: str) -> bool:
         return tool not in self.hidden_tools and (tool in self.chosen_tools or "*" in self.chosen_tools)
@@ -80,7 +83,7 @@ def declarations(text: str) -> dict[str, Any]:
     return table
 
 
-def read_server(name: str, entry: Any, folder: Path) -> Server | None:
+def read_server(name: str, entry: Any, folder: Path, from_repository: bool = False) -> Server | None:
     """None if it is switched off. A relative `cwd` starts from `folder`."""
     if not isinstance(entry, dict):
         raise Problem('it must be an object with a "command" or a "url"')
@@ -109,6 +112,8 @@ def read_server(name: str, entry: Any, folder: Path) -> Server | None:
         _texts(entry, "disabledtools") + _texts(entry, "excludetools"),
         _seconds(entry, "startup_timeout_sec", 30),
         _seconds(entry, "tool_timeout_sec", 300),
+        _switch(entry, "openWorld", True),
+        from_repository,
     )
 
 
@@ -136,7 +141,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _switch(entry: dict[str, Any], key: str, default: bool) -> bool:
-    if not isinstance(value := entry.get(key, default), bool):
+    if not isinstance(value := entry.get(_key(key), default), bool):
         raise Problem(f"{key} takes true or false, without quotes")
     return value
 

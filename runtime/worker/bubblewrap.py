@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ivralo.runtime.checkout.worktrees import Worktree
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.worker.mounts import ISOLATION, Mounts
+from ivralo.runtime.worker.mounts import Mounts
 from ivralo.runtime.worker.places import real
 
 _GIT = Path("/run/git")
@@ -44,6 +44,7 @@ async def git_files(worktree: Worktree, folder: Path) -> list[Path]:
 
 
 def sandbox(
+    program: str,
     worktree: Worktree,
     home: Path,
     environment: Mapping[str, str],
@@ -52,8 +53,8 @@ def sandbox(
     needed: list[Path],
     stashed: list[str],
     overlays: bool,
-) -> list[str]:
-    """Bubblewrap's arguments. `stashed` are the ids of objects to hide."""
+) -> tuple[list[str], list[str]]:
+    """Bubblewrap's command, and the places inside it that are throwaway. `stashed` are the ids of objects to hide."""
     top, user, mounts = worktree.top, real("~"), Mounts(worktree.top, home, overlays)
     mounts.show_tools(environment, dependencies, needed)
     mounts.put(top, "--bind", worktree.path)
@@ -79,7 +80,7 @@ def sandbox(
         mounts.put(_GIT / name, "--ro-bind-try", worktree.common_dir / name)
     if user in mounts.hidden and not user.is_relative_to(top):
         mounts.put(user / ".gitconfig", "--ro-bind", stand_ins / "global")
-    return [*ISOLATION, *mounts.arguments(), "--remount-ro", str(_GIT)]
+    return [program, *mounts.arguments(program), "--remount-ro", str(_GIT)], mounts.throwaway()
 
 
 def has_room(worktree: Worktree, dependency: Path) -> bool:

@@ -77,8 +77,9 @@ async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: 
         # Once they are mounted, the stand-ins need no name.
         with tempfile.TemporaryDirectory() as folder:
             needed = await bubblewrap.git_files(worktree, Path(folder))
-            arguments = await trio.to_thread.run_sync(
+            command, throwaway = await trio.to_thread.run_sync(
                 bubblewrap.sandbox,
+                program,
                 worktree,
                 checkout.home,
                 environment,
@@ -88,7 +89,7 @@ async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: 
                 stashed,
                 overlays,
             )
-            launch = Launch(inside, environment, (program, *arguments), shortfalls=[*shortfalls, *missing])
+            launch = Launch(inside, environment, command, (), [*shortfalls, *missing], throwaway)
             return await stack.enter_async_context(open_worker(launch))
 
     try:

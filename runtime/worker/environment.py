@@ -40,5 +40,9 @@ def confined_environment() -> dict[str, str]:
     return {
         name: value
         for name, value in user_environment().items()
-        if not _PRIVATE_NAME.search(name) and not secrets_in(value)
+        if not is_private_variable(name) and not secrets_in(value)
     }
+
+
+def is_private_variable(name: str) -> bool:
+    return bool(_PRIVATE_NAME.search(name))

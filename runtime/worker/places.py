@@ -22,7 +22,9 @@ _TOOLS = (
     *(f".local/share/{name}" for name in ("uv/python", "uv/tools", "pipx", "pypoetry", "mise", "fnm")),
 )
 _TOOL_VARIABLES = ("JAVA_HOME", "GOROOT", "RUSTUP_HOME", "CONDA_PREFIX", "PYENV_ROOT")
-_INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "include", "pkg/tool", "release", "shims")
+_INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "pkg/tool", "lib/modules", "shims")
+# A project may have `bin` and `include` too, so of such a folder only what `make install` fills is shown.
+_PREFIX_PARTS = ("bin", "sbin", "include", "lib", "lib64", "libexec", "share")
 _KEYS = (
     *("~/.ssh", "~/.gnupg", "~/.aws", "~/.kube", "~/.docker", "~/.config/gh", "~/.config/gcloud", "~/.netrc"),
     *("~/.git-credentials", "~/.npmrc", "~/.pypirc", "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh"),
@@ -74,6 +76,8 @@ def tools(environment: Mapping[str, str], dependencies: list[Path]) -> Iterator[
         for prefix in {folder.parent, real(folder).parent} - {user, real(user / ".local")}:
             if any(os.path.exists(prefix / mark) for mark in _INSTALLATION_MARKS):
                 yield prefix
+            elif os.path.exists(prefix / "include"):
+                yield from (prefix / part for part in _PREFIX_PARTS)
 
 
 def sockets() -> Iterator[Path]:
@@ -88,3 +92,13 @@ def _named(environment: Mapping[str, str], variables: tuple[str, ...]) -> Iterat
         yield from (
             Path(os.path.normpath(path)) for path in environment.get(variable, "").split(":") if path[:1] == "/"
         )
+
+
+def beside_programs(environment: Mapping[str, str]) -> set[Path]:
+    """The folders that hold those on PATH."""
+    return {real(folder).parent for folder in _named(environment, ("PATH",))}
+
+
+def is_system(place: Path) -> bool:
+    """Whether the system's packages own it."""
+    return len(place.parts) < 2 or place.parts[1] in ("usr", "bin", "sbin", "lib", "nix", "snap", "System")

@@ -42,13 +42,15 @@ class Launch:
     around_programs: Sequence[str] = ()
     shortfalls: Sequence[str] = ()
     """What was promised of this place and is not so."""
+    throwaway: Sequence[str] = ()
+    """The folders in which what is written takes memory."""
 
 
 @frozen
 class Exit:
     code: int
     why: str = ""
-    """`timeout`, `output`, `stopped` or `lost`, if it did not end by itself."""
+    """`timeout`, `output`, `space`, `stopped` or `lost`, if it did not end by itself."""
 
 
 class Job:
@@ -155,7 +157,7 @@ def check_argument(text: str) -> None:
 @asynccontextmanager
 async def open_worker(launch: Launch) -> AsyncIterator[Worker]:
     """When the block is left, nothing that its programs started is running. Raises `Problem` if the worker dies."""
-    command = [*launch.around_worker, PYTHON, "-I", "-S", "-c", _BOOT]
+    command = [*launch.around_worker, PYTHON, "-I", "-S", "-c", _BOOT, str(wire.THROWAWAY_BYTES), *launch.throwaway]
     outbox, requests = trio.open_memory_channel[bytes](math.inf)
     worker, ready = Worker(launch, outbox), trio.Event()
     outbox.send_nowait(marshal.dumps(SourceFileLoader(wire.__name__, wire.__file__).get_code(wire.__name__)))

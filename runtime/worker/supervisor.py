@@ -18,6 +18,8 @@ READY, STARTED, OUTPUT, ANSWERED, ENDED = b"R", b"S", b"O", b"A", b"E"
 PIECE = 1 << 17
 """The most output that is passed on at once. Of a faster flow, only the newest is."""
 MOST_OUTPUT = 256 << 20
+THROWAWAY_BYTES = 2 << 30
+"""What a sandbox's programs may write outside their worktree. It is held in memory."""
 
 _PAUSE = 0.04
 _GRACE = 0.5
@@ -249,9 +251,29 @@ def _is_over(job: Job) -> bool:
     return not job.groups and not job.pending and max(job.output, job.answers) < 0
 
 
-def _serve(jobs: dict[int, Job], signals: int) -> None:
+class Throwaway:
+    """Bounds the sum of a sandbox's throwaway folders. Bubblewrap can size each alone, and an overlay not at all."""
+
+    def __init__(self, most: int, folders: list[str]) -> None:
+        self.most, self.folders, self.used = most, folders, 0
+
+    def overflows(self) -> bool:
+        """Whether they are over the limit and still growing, so that a command which tidies up may run."""
+        before, self.used = self.used, sum(map(_bytes_used, self.folders))
+        return self.used > max(self.most, before)
+
+
+def _bytes_used(folder: str) -> int:
+    try:
+        space = os.statvfs(folder)
+    except OSError:
+        return 0
+    return (space.f_blocks - space.f_bfree) * space.f_frsize
+
+
+def _serve(jobs: dict[int, Job], signals: int, throwaway: Throwaway) -> None:
     while True:
-        poll, wake = select.poll(), time.monotonic() + 3600
+        poll, wake = select.poll(), time.monotonic() + (0.1 if jobs and throwaway.folders else 3600)
         for descriptor in (0, signals):
             poll.register(descriptor, select.POLLIN)
         for job in jobs.values():
@@ -264,6 +286,9 @@ def _serve(jobs: dict[int, Job], signals: int) -> None:
         ready = {descriptor for descriptor, _ in poll.poll(max(wake - time.monotonic(), 0) * 1000)}
         for job in jobs.values():
             job.attend(ready)
+        if throwaway.overflows():
+            for job in jobs.values():
+                job.stop(b"space")
         if signals in ready:
             # The first process of a sandbox can be signalled only from inside, and does not give way to that.
             if set(os.read(signals, 4096)) - {signal.SIGCHLD} and os.getpid() != 1:
@@ -288,7 +313,7 @@ def main() -> None:
     jobs: dict[int, Job] = {}
     try:
         _send(READY, 0)
-        _serve(jobs, signals)
+        _serve(jobs, signals, Throwaway(int(sys.argv[1]), sys.argv[2:]))
     except (EOFError, BrokenPipeError):
         pass
     finally:

@@ -11,6 +11,8 @@ from ivralo.actors.summary import Tally
 from ivralo.runtime.actor import Task
 from tests.support.scripted import call, last_result, open_instance, scripted_session
 
+pytestmark = pytest.mark.internal_error
+
 SCRIPT = {
     "Begin": [open_instance("Look"), call("delegate", member="incident-investigator", task="Look"), last_result],
     "Look": ["Seen."],

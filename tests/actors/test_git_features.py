@@ -159,7 +159,11 @@ async def test_unattended_coders_are_refused_with_the_reason(workspace, home, ra
     tasks = [call("delegate", member="code-engineer", task=task) for task in ("Left", "Right")]
     async with scripted_session(workspace, {"Begin": [tasks, all_results]}, allow=["edit_file"]) as session:
         ended = await session.turn("Begin")
-    assert ended.answer.count("cannot be confined") == 2 and "sh swap.sh" in ended.answer and "nobody" in ended.answer
+    assert (
+        ended.answer.count("cannot be confined here without") == 2
+        and "sh swap.sh" in ended.answer
+        and "nobody" in ended.answer
+    )
     assert not ran.exists() and not session.all(e.WorktreeCut)
 
 

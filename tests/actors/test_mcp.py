@@ -60,11 +60,11 @@ async def test_a_server_s_tools_are_asked_for_and_get_only_the_variables_named(w
     assert len(flood) < 31_000 and "characters left out" in flood
     first = session.model.seen[0]
     assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in first.tools)
-    assert len(served(first)) == 7 and "crash" not in served(first)
+    assert len(served(first)) == 9 and "crash" not in served(first)
 
 
 async def test_twenty_instances_share_one_process_and_carry_only_read_only_tools(workspace, home, ledger):
-    declare(home / "mcp.json", notes=ledger.entry())
+    declare(home / "mcp.json", notes=ledger.entry(openWorld=False))
     (home / "config.toml").write_text("[limits]\nmax_instances = 30\n")
     presets = {
         "clerk.md": markdown("tools: mcp__notes"),
@@ -123,7 +123,7 @@ async def test_a_server_that_knows_one_edition_of_the_protocol_works(workspace, 
 
 
 async def test_a_tool_that_says_it_reaches_the_outside_counts_as_the_web(workspace, home):
-    declare(home / "mcp.json", notes=plain_server())
+    declare(home / "mcp.json", notes=plain_server(openWorld=False))
     script = {"Begin": [notes("add"), open_instance("Job"), notes("browse"), open_instance("Job"), last_result]}
     async with scripted_session(workspace, script | {"Job": ["Ran."]}, answers="y") as session:
         assert "has read the web" in (await session.turn("Begin")).answer

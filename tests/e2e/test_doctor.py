@@ -52,8 +52,10 @@ def test_every_fault_is_named_with_its_fix(workspace, home, tmp_path):
 
 
 def test_no_model_no_repository_and_no_bubblewrap(tmp_path):
-    (tmp_path / "git").symlink_to(shutil.which("git"))
-    found = doctor(tmp_path, PATH=str(tmp_path))
+    (programs := tmp_path / "bin").mkdir()
+    (programs / "git").symlink_to(shutil.which("git"))
+    (folder := tmp_path / "folder").mkdir()
+    found = doctor(folder, PATH=str(programs))
     assert found["model"].startswith("FIX no model is set") and "--model local" in found["model"]
     assert "git init" in found["git"]
     assert found["confinement"].startswith("FIX") == bool(shutil.which("bwrap"))

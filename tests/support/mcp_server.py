@@ -29,6 +29,16 @@ def read_notes() -> str:
     return f"notes: {notes}"
 
 
+@server.tool(annotations=ToolAnnotations(open_world_hint=False))
+def count_notes() -> int:
+    return len(notes)
+
+
+@server.tool(annotations=ToolAnnotations(open_world_hint=True))
+def browse() -> str:
+    return "a page"
+
+
 @server.tool()
 def add_note(text: str) -> str:
     notes.append(text)

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
@@ -18,6 +17,7 @@ from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.runtime.checkout.git import Git
 from ivralo.runtime.errors import Problem, explain
 from ivralo.runtime.models import providers
+from ivralo.runtime.programs import find_program
 from ivralo.runtime.worker.confinement import check_confinement
 from ivralo.ui.options import folder_option
 from ivralo.ui.text import visible
@@ -85,7 +85,7 @@ async def _model(home: Path, settings: Settings, name: str) -> Finding:
 
 
 async def _git(folder: Path) -> Finding:
-    if not shutil.which("git"):
+    if not find_program("git", folder):
         return "FIX", "git is not on the PATH. Install it with your system's package manager"
     git = Git(folder)
     version = (await git.run("version")).line
