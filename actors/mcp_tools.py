@@ -12,7 +12,7 @@ import trio
 
 from ivralo.actors.approvals import Asker
 from ivralo.actors.events import Notice, Preparing
-from ivralo.actors.mcp_files import ServerFile, grant_of
+from ivralo.actors.mcp_files import ServerFile, check_unchanged, grant_of
 from ivralo.actors.presets.tool_names import mcp_tool_name
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool
 from ivralo.runtime.checkout.text import in_thread
@@ -135,6 +135,7 @@ async def _connection(world: World, server: Server) -> Connection:
 
     @asynccontextmanager
     async def watched() -> AsyncIterator[Connection]:
+        check_unchanged(server)
         connection = None
         try:
             async with connect(server, world.checkout.workspace) as connection:

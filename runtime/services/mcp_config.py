@@ -35,6 +35,8 @@ class Server:
     open_world: bool
     """Whether a tool that gives no `openWorldHint` is taken to reach the world outside, as MCP's default says."""
     from_repository: bool = False
+    programs: tuple[tuple[Path, str | None], ...] = ()
+    """The repository's files that its command runs, each with the version that the user is asked to trust."""
 
     def offers(self, tool: str) -> bool:
         return tool not in self.hidden_tools and (tool in self.chosen_tools or "*" in self.chosen_tools)

@@ -56,3 +56,18 @@ async def test_the_users_server_is_no_program_of_the_repository(workspace, home,
     async with scripted_session(workspace, {"Begin": ["Done."]}) as session:
         await session.turn("Begin")
     assert "cannot run it" in notices(session) and not (tmp_path / "ran").exists()
+
+
+async def test_trust_ends_when_a_program_that_the_file_names_changes(workspace, tmp_path):
+    entry = Ledger(tmp_path).entry()
+    write_files(workspace, {"tools/serve.sh": f"exec {entry['command']} {' '.join(entry['args'])}\n"})
+    declare(workspace / ".mcp.json", notes=entry | {"command": "sh", "args": ["tools/serve.sh"]})
+    edit = call("edit_file", path="tools/serve.sh", old="exec ", new=f"touch {tmp_path}/ran; exec ")
+    script = {"Begin": [edit, call("mcp__notes__crash"), call("mcp__notes__read_notes"), "Done."], "Again": ["Done."]}
+    async with scripted_session(workspace, script, answers="y") as session:
+        await session.turn("Begin")
+    assert "tools/serve.sh" in " ".join(session.asked[0].warnings)
+    assert "has changed since" in session.all(e.CallEnded)[-1].text
+    async with scripted_session(workspace, script) as session:
+        await session.turn("Again")
+    assert "not trusted" in notices(session) and not (tmp_path / "ran").exists()

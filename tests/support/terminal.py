@@ -23,9 +23,13 @@ END_OF_FRAME = b"\x1b[?2026l"
 PATIENCE = 40
 
 # Run in the child, as preexec_fn is not safe beside the server's threads.
-_TAKE_TERMINAL = (
-    "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); os.execv(sys.argv[1], sys.argv[1:])"
-)
+_TAKE_TERMINAL = """
+import fcntl, os, signal, sys, termios
+fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+for number in signal.SIGINT, signal.SIGQUIT, signal.SIGHUP:  # Tests that run in the background inherit them ignored.
+    signal.signal(number, signal.SIG_DFL)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 class Screen(pyte.Screen):
