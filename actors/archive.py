@@ -93,6 +93,8 @@ class Archive:
         with locks.holding(self.lock(session)) as held:
             if held is None:
                 raise Problem(f"session {session} is in use by another ivralo: end that one, or start a new session")
+            if not self.runs(session):
+                raise Problem(f"session {session} has just been deleted: start a new session")
             yield
 
     def in_use(self, session: str) -> bool:

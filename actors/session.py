@@ -322,13 +322,14 @@ async def open_session(
         async with open_resources() as resources, open_nursery() as agents:
             checkout = Checkout(folder, folder, home)
             world = World(session, checkout, settings, archive, resources, model, standings, attended)
+            stack.callback(world.close)
             world.writer.flush()
             agents.start_soon(world.writer.run, world.fail)
             who = e.RunStarted(session, "main", MAIN.id, MAIN.name, grants=tuple(sorted(MAIN.grants)))
             main = Agent(world, who, MAIN, MAIN.grants, None, world.checkout, Budget(settings.limits), Actor())
             main.record = LiveRecord(world)
             world.agents[session] = main
-            await _recover(main, bool(resume))
+            await _recover(main, bool(resume), agents)
             settle_in(main, agents)
             try:
                 await main.ready.wait()
@@ -342,7 +343,11 @@ async def open_session(
         opened._check_stored()
 
 
-async def _recover(main: Agent, resumed: bool) -> None:
+async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None:
+    if (main.world.home / "snapshots").is_dir():
+        from ivralo.actors.versions import move_copies_quietly
+
+        background.start_soon(move_copies_quietly, main.world.home)
     if any((main.world.home / "pending").glob("*")):
         from ivralo.actors.kept import recover_worktrees
 

@@ -1,6 +1,7 @@
 """`/undo` and changesets. Both take back recorded changes, and ask before one would cost the user a later edit."""
 
 import os
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,8 @@ from ivralo.actors.approvals import Asker, Need, Standing
 from ivralo.actors.events import Event, FileChange, FilesChanged, TaskStarted, Undone
 from ivralo.actors.grants import CODING
 from ivralo.actors.naming import listed
+from ivralo.actors.versions import overwritten_in
+from ivralo.runtime.checkout.snapshots import digest_in
 from ivralo.actors.world import World
 from ivralo.runtime.checkout.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
 from ivralo.runtime.errors import Problem, explain
@@ -147,6 +150,8 @@ async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             agreed = [change for name, change in wanted.items() if name not in left]
             blocked = await trio.to_thread.run_sync(obstacles, agreed)
             restored = {name: one for name, one in wanted.items() if name not in left and one.place not in blocked}
+            overwritten = {name: one.before for name, one in restored.items() if name in foreign and one.before}
+            saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(rewrite, world.snapshots, world.home, root, list(restored.values()))
                 main.emit(Undone(main.run, tuple(changes)))
@@ -156,12 +161,16 @@ async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     if kept := [name for name in wanted if name not in restored]:
         told += f" Left as they are, because they or their folders changed since: {listed(kept)}."
     main.notes.append(f"The user took back {what}. {told}")
-    saved = [
-        f"{name} as it was a moment ago is in {world.snapshots.folder / change.before.partition('-')[2]}"
-        for name, change in restored.items()
-        if name in foreign and change.before
-    ]
-    return "\n".join([f"Took back {what}. {told} {COMMANDS}", *saved])
+    return "\n".join([f"Took back {what}. {told} {COMMANDS}", *(f"{name} as it was a moment ago is in {at}" for name, at in saved.items())])
+
+
+def _set_aside(world: World, versions: dict[str, str]) -> dict[str, Path]:
+    """Write each version as a plain file that the user can open, and give its place. A link's holds its target."""
+    places = {}
+    for name, version in versions.items():
+        places[name] = overwritten_in(world.home, world.session) / digest_in(version)[:12] / Path(name).name
+        world.snapshots.restore(places[name], f"{stat.S_IFREG | 0o600:o}-{digest_in(version)}")
+    return places
 
 
 async def _may_overwrite(main: Agent, name: str, change: Change) -> bool:

@@ -80,6 +80,11 @@ class World:
 
         return Snapshots(self.home / "snapshots")
 
+    def close(self) -> None:
+        """Once the events are stored, they keep the versions that the session needs."""
+        if "snapshots" in vars(self):
+            self.snapshots.close()
+
     @property
     def skill_folders(self) -> tuple[Path, ...]:
         return self.library.skill_folders

@@ -12,11 +12,13 @@ _TRIES = 5
 
 @contextmanager
 def holding(path: Path) -> Iterator[int | None]:
-    """The lock's descriptor, or None if another holds it."""
+    """The lock's descriptor, or None if another holds it. The file names the process that holds it."""
     if (descriptor := acquire(path)) is None:
         yield None
         return
     try:
+        with suppress(OSError):  # A full disk must not keep anyone out.
+            os.pwrite(descriptor, f"{os.getpid():<10}".encode(), 0)
         yield descriptor
     finally:
         release(path, descriptor)
@@ -50,4 +52,13 @@ def is_held(path: Path) -> bool:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
+    return False
+
+
+def held_by_first_release(folder: Path) -> bool:
+    """Whether a process of release 0.1.0 may be at work. Its locks are the ones that name no holder."""
+    for path in folder.glob("*"):
+        with suppress(FileNotFoundError):
+            if not path.stat().st_size and is_held(path):
+                return True
     return False

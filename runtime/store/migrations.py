@@ -21,6 +21,8 @@ MIGRATIONS = {
         CREATE TABLE jobs (id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE schedules (id TEXT PRIMARY KEY, body TEXT NOT NULL);
     """,
+    # No table changes. Versions of files move to the object store, and this keeps out a release that cannot read it.
+    4: "",
 }
 VERSION = max(MIGRATIONS)
 

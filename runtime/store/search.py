@@ -59,11 +59,13 @@ def _index(store: Store, session: str, numbers: list[int], text_of: Callable[[in
     for start in range(0, len(numbers), _BATCH):
         texts = {number: _storable(text_of(number)) for number in numbers[start : start + _BATCH]}
         with store.transaction(wait=False):
-            done = _indexed_through(store, session)  # Another process may be at the same work.
+            # Another process may be at the same work, or have emptied the index.
+            if (now := _indexed_through(store, session)) < done:
+                return
             for number, text in texts.items():
-                if number > done and text:
+                if number > now and text:
                     store.query("INSERT INTO search (rowid, text) VALUES (?, ?)", number, text)
-            store.query("INSERT OR REPLACE INTO searchable VALUES (?, ?)", session, max(done, *texts))
+            store.query("INSERT OR REPLACE INTO searchable VALUES (?, ?)", session, done := max(now, *texts))
 
 
 def _quoted(text: str) -> str:

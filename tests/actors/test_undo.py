@@ -72,7 +72,7 @@ async def test_an_undo_that_cannot_finish_changes_nothing(workspace, home):
     async with scripted_session(workspace, SCRIPT, answers="y") as session:
         await session.turn("First")
         after = files_of(workspace)
-        shutil.rmtree(home / "snapshots")
+        shutil.rmtree(home / "objects")
         with pytest.raises(Problem, match="nothing was taken back: the saved copy"):
             await session.undo()
     assert files_of(workspace) == after

@@ -1,12 +1,25 @@
 """A whole home that an earlier release wrote, opened with this one."""
 
+import fcntl
+import hashlib
+import itertools
 import json
+import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+import trio
 
 from ivralo.actors import events as e
+from ivralo.actors import versions
+from ivralo.actors.archive import Archive
+from ivralo.runtime.checkout import copies
+from ivralo.runtime.errors import Problem
 from tests.support import released
+from tests.support.jobs import eventually
+from tests.support.steps import killer
+from tests.support.versions import assert_sound, content_of
 from tests.support.coding import write
 from tests.support.jobs import archive, ended  # noqa: F401
 from tests.support.released import state_of
@@ -132,3 +145,60 @@ def test_a_schedule_starts_its_job(workspace, ivralo, archive):  # noqa: F811
         (job,) = [one for one in json.loads(ivralo("job", "list", "--json")) if one["schedule"] == schedule["id"]]
         assert ended(archive, job["id"]).status == "done"
     assert (workspace / "report.txt").read_text() == "written\n"
+
+
+def copies_in(home):
+    return {path.name: path.read_bytes() for path in home.glob("snapshots/" + "?" * 64)}
+
+
+async def test_a_session_moves_the_old_copies_and_undo_reaches_them_in_the_object_store(old, home, workspace):
+    async with scripted_session(workspace, {}, answers="n", resume=old["sessions"]["edited"]) as session:
+        await trio.to_thread.run_sync(eventually, lambda: not copies.are_waiting(home / "snapshots"))
+        assert not copies_in(home).keys() & versions.needed(home)
+        for state in reversed(old["before_each_turn"]):
+            await session.undo()
+            assert state_of(workspace) == state
+
+
+def test_a_kill_at_any_step_of_the_migration_loses_nothing(old, home):
+    def events(place):
+        with closing(Archive(place)) as archive:
+            return archive.store.query("SELECT * FROM events")
+
+    contents, template = copies_in(home), shutil.copytree(home, home.parent / "template", symlinks=True)
+    stored, work = events(home), home.parent / "work"
+    with killer() as survives:
+        for step in itertools.count():
+            shutil.copytree(template, work, symlinks=True, ignore=shutil.ignore_patterns("worktrees"))
+            done = survives("migrate", work, step)
+            assert events(work) == stored and {name: content_of(work, name) for name in contents} == contents
+            assert trio.run(versions.move_copies, work)
+            assert {name: content_of(work, name) for name in contents} == contents
+            assert not copies_in(work).keys() & versions.needed(work)
+            assert_sound(work)
+            shutil.rmtree(work)
+            if done:
+                break
+    assert step > 15
+
+
+def test_the_copies_stay_while_the_old_release_runs_and_go_with_their_session_later(old, home, ivralo):
+    (home / "snapshots" / (spare := hashlib.sha256(b"mine").hexdigest())).write_bytes(b"mine")
+    before, named = copies_in(home), versions.needed(home)
+    with (home / "locks" / old["sessions"]["found"]).open("w") as lock:  # As that release owns a session.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert "An older ivralo is running" in ivralo("sessions", "delete", old["sessions"]["edited"])
+        assert copies_in(home) == before
+    assert "Deleted 0 sessions" in ivralo("prune", "--older-than", "100000")
+    assert (gone := named - versions.needed(home)) and copies_in(home).keys() & {spare, *named} == {spare}
+    assert all(content_of(home, name) == before[name] for name in named - gone)
+    for name in gone:
+        with pytest.raises(Problem, match="is gone"):
+            content_of(home, name)
+
+
+def test_pruning_everything_leaves_the_kept_worktrees_and_the_roll_back(old, home, workspace, ivralo):
+    ivralo("prune", "--older-than", "0")
+    assert json.loads(ivralo("sessions", "--json")) == json.loads(ivralo("job", "list", "--json")) == []
+    test_a_patch_that_a_kill_cut_short_is_rolled_back_and_its_worktree_applies(old, home, ivralo)
+    test_a_kept_worktree_is_listed_and_applies(old, workspace, ivralo)

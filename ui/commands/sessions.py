@@ -12,12 +12,15 @@ from ivralo.ui.listing import iso_time, local_time, print_table
 from ivralo.ui.options import folder_option
 
 
-@click.command("sessions")
+@click.group("sessions", invoke_without_command=True)
 @click.option("--here", is_flag=True, help="List only this workspace's.")
 @click.option("--json", "as_json", is_flag=True, help="Print them as a JSON array.")
 @folder_option
-def command(here: bool, as_json: bool, folder: Path) -> None:
-    """List your conversations, the latest first."""
+@click.pass_context
+def command(context: click.Context, here: bool, as_json: bool, folder: Path) -> None:
+    """List your conversations, the latest first, or delete one."""
+    if context.invoked_subcommand:
+        return
     with closing(Archive(find_home())) as archive:
         sessions = archive.sessions(folder if here else None)
     if as_json:
@@ -25,3 +28,15 @@ def command(here: bool, as_json: bool, folder: Path) -> None:
     else:
         rows = [(one.id, local_time(one.used), one.workspace, one.title) for one in sessions]
         print_table(("id", "last turn", "workspace", "first prompt"), rows, "There is no session yet.")
+
+
+@command.command("delete")
+@click.argument("name", metavar="ID")
+def delete(name: str) -> None:
+    """Delete a session with its runs and its stored versions of files. It does not ask."""
+    from ivralo.actors.pruning import delete_session
+    from ivralo.ui.commands.prune import print_pruned
+
+    with closing(Archive(find_home())) as archive:
+        pruned = delete_session(archive, name)
+    print_pruned("\n".join(f"Deleted session {session}." for session in pruned.deleted), pruned)

@@ -1,0 +1,46 @@
+"""`ivralo prune`: delete old sessions."""
+
+import math
+import time
+from contextlib import closing
+
+import click
+
+from ivralo.actors.archive import Archive
+from ivralo.actors.pruning import Pruned, prune
+from ivralo.actors.settings import find_home
+from ivralo.runtime.errors import UsageProblem
+from ivralo.runtime.text import count
+from ivralo.ui.text import visible
+
+_DAY = 24 * 60 * 60
+
+
+@click.command("prune")
+@click.option("--older-than", "days", metavar="DAYS", required=True, help="Such as 30. With 0, every session.")
+def command(days: str) -> None:
+    """Delete the sessions that were last used over DAYS days ago, in all workspaces. It does not ask."""
+    before = time.time() - _number(days) * _DAY
+    with closing(Archive(find_home())) as archive:
+        pruned = prune(archive, before)
+    print_pruned(f"Deleted {count(len(pruned.deleted), 'session')}.", pruned)
+
+
+def print_pruned(headline: str, pruned: Pruned) -> None:
+    lines = [
+        headline,
+        *(f"Session {session} is in use, so it stays." for session in pruned.in_use),
+        *(f"The worktree {name} is still kept: `ivralo worktrees` lists it." for name in pruned.worktrees),
+    ]
+    if pruned.copies_wait:
+        lines.append("An older ivralo is running. Its copies of files stay until the first start after it has ended.")
+    print(visible("\n".join(lines)))
+
+
+def _number(days: str) -> float:
+    try:
+        if 0 <= (number := float(days)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise UsageProblem(f"--older-than takes a number of days, 0 or more, such as 30. It was given {days!r:.40}")
