@@ -57,7 +57,9 @@ def _delete(archive: Archive, sessions: Iterable[str], before: float) -> Pruned:
         with locks.holding(archive.lock(session)) as held:
             if held is None or any(is_running(archive, job) for job in own_jobs):
                 pruned.in_use.append(session)
-            elif deletion.last_used(archive.store, session).get(session, math.inf) < before:  # It may have been resumed.
+            elif (
+                deletion.last_used(archive.store, session).get(session, math.inf) < before
+            ):  # It may have been resumed.
                 runs = archive.runs(session)
                 kept = {run: names for run in runs if (names := _worktrees_of(archive, run))}
                 spared = [number for run in kept for number, _ in archive.numbered(run, *_WORKTREE_NEEDS)]

@@ -15,9 +15,9 @@ from ivralo.actors.events import Event, FileChange, FilesChanged, TaskStarted, U
 from ivralo.actors.grants import CODING
 from ivralo.actors.naming import listed
 from ivralo.actors.versions import overwritten_in
-from ivralo.runtime.checkout.snapshots import digest_in
 from ivralo.actors.world import World
 from ivralo.runtime.checkout.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
+from ivralo.runtime.checkout.snapshots import digest_in
 from ivralo.runtime.errors import Problem, explain
 from ivralo.runtime.text import count, one_line
 
@@ -161,7 +161,12 @@ async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     if kept := [name for name in wanted if name not in restored]:
         told += f" Left as they are, because they or their folders changed since: {listed(kept)}."
     main.notes.append(f"The user took back {what}. {told}")
-    return "\n".join([f"Took back {what}. {told} {COMMANDS}", *(f"{name} as it was a moment ago is in {at}" for name, at in saved.items())])
+    return "\n".join(
+        [
+            f"Took back {what}. {told} {COMMANDS}",
+            *(f"{name} as it was a moment ago is in {at}" for name, at in saved.items()),
+        ]
+    )
 
 
 def _set_aside(world: World, versions: dict[str, str]) -> dict[str, Path]:

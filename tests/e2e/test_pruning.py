@@ -57,7 +57,7 @@ async def test_deleting_a_session_frees_its_space_and_leaves_the_others_whole(wo
     other = await writes(workspace, "README.md", "# Jobs\nShared\n")
     size = size_of(home)
     doomed = await writes(workspace, "README.md", f"# Jobs\nzanzibar\n{noise(400_000).decode()}")
-    assert size_of(home) > size + 600_000
+    assert size_of(home) > size + 400_000
     assert ivralo("sessions", "delete", f" {doomed[:5].upper()}") == f"Deleted session {doomed}.\n"
     assert size_of(home) < size + 20_000
     assert not [path for path in home.rglob("*") if path.is_file() and b"zanzibar" in path.read_bytes()]

@@ -17,14 +17,13 @@ from ivralo.actors.archive import Archive
 from ivralo.runtime.checkout import copies
 from ivralo.runtime.errors import Problem
 from tests.support import released
-from tests.support.jobs import eventually
-from tests.support.steps import killer
-from tests.support.versions import assert_sound, content_of
 from tests.support.coding import write
-from tests.support.jobs import archive, ended  # noqa: F401
+from tests.support.jobs import archive, ended, eventually  # noqa: F401
 from tests.support.released import state_of
 from tests.support.scripted import call, open_instance, scripted_session
 from tests.support.server import run_ivralo, serve
+from tests.support.steps import killer
+from tests.support.versions import assert_sound, content_of
 
 
 @pytest.fixture(params=released.HOMES or [None], ids=lambda path: path and path.name.removesuffix(".tar.xz"))
@@ -162,8 +161,8 @@ async def test_a_session_moves_the_old_copies_and_undo_reaches_them_in_the_objec
 
 def test_a_kill_at_any_step_of_the_migration_loses_nothing(old, home):
     def events(place):
-        with closing(Archive(place)) as archive:
-            return archive.store.query("SELECT * FROM events")
+        with closing(Archive(place)) as opened:
+            return opened.store.query("SELECT * FROM events")
 
     contents, template = copies_in(home), shutil.copytree(home, home.parent / "template", symlinks=True)
     stored, work = events(home), home.parent / "work"
@@ -190,7 +189,8 @@ def test_the_copies_stay_while_the_old_release_runs_and_go_with_their_session_la
         assert "An older ivralo is running" in ivralo("sessions", "delete", old["sessions"]["edited"])
         assert copies_in(home) == before
     assert "Deleted 0 sessions" in ivralo("prune", "--older-than", "100000")
-    assert (gone := named - versions.needed(home)) and copies_in(home).keys() & {spare, *named} == {spare}
+    gone = named - versions.needed(home)
+    assert gone and copies_in(home).keys() & {spare, *named} == {spare}
     assert all(content_of(home, name) == before[name] for name in named - gone)
     for name in gone:
         with pytest.raises(Problem, match="is gone"):
