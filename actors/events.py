@@ -34,7 +34,7 @@ class Passing(Event):
 class RunStarted(Event):
     kind: Kind
     specialist: str
-    """The preset's id, such as `code-engineer`; `main` for the main agent."""
+    """The specialist's id, such as `code-engineer`; `main` for the main agent."""
     label: str
     """Such as `Code Engineer instance 2`."""
     parent: str | None = None

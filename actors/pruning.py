@@ -9,16 +9,18 @@ from pathlib import Path
 import trio
 from attrs import Factory, define
 
-from ivralo.actors import versions
-from ivralo.actors.archive import Archive, id_prefix, not_one
+from ivralo.actors.coding import versions
 from ivralo.actors.events import FilesChanged, TaskStarted, WorktreeCut
-from ivralo.actors.jobs import is_running, list_jobs
-from ivralo.runtime.checkout import copies
-from ivralo.runtime.checkout.locks import pending
-from ivralo.runtime.checkout.snapshots import Snapshots
-from ivralo.runtime.errors import Problem, explain
-from ivralo.runtime.store import deletion, locks
+from ivralo.actors.jobs.jobs import is_running, list_jobs
+from ivralo.actors.record.archive import Archive, id_prefix, not_one
+from ivralo.runtime import locks
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.claims import pending
+from ivralo.runtime.objects import copies
+from ivralo.runtime.objects.snapshots import Snapshots
+from ivralo.runtime.store import deletion
 from ivralo.runtime.text import count
+from ivralo.runtime.tracebacks import explain
 
 _WORKTREE_NEEDS = (WorktreeCut, TaskStarted, FilesChanged)
 """The events of its run with which a kept worktree is listed, applied and rebuilt."""

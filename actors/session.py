@@ -12,29 +12,29 @@ import trio
 from attrs import evolve
 
 from ivralo.actors import events as e
-from ivralo.actors.agent import USER, Agent, Assignment, Tell
-from ivralo.actors.approvals import Standing, parse_standing
-from ivralo.actors.archive import Archive
-from ivralo.actors.budget import Budget
-from ivralo.actors.compaction import compact, summarise, window_used
-from ivralo.actors.life import LiveRecord
-from ivralo.actors.resident import MAIN, assign, equip, settle_in
+from ivralo.actors.agent.agent import USER, Agent, Assignment, Tell
+from ivralo.actors.agent.compaction import compact, summarise, window_used
+from ivralo.actors.agent.lifecycle import LiveRecord
+from ivralo.actors.agent.resident import MAIN, assign, load_extensions, spawn_resident
+from ivralo.actors.agent.step import model_of, next_request
+from ivralo.actors.agent.world import World
+from ivralo.actors.policy.approvals import AllowRule, parse_rule
+from ivralo.actors.policy.budget import Budget
+from ivralo.actors.record.archive import Archive
+from ivralo.actors.record.summary import Tally
+from ivralo.actors.record.writer import catch_up
 from ivralo.actors.settings import Settings, find_home, load_settings
-from ivralo.actors.summary import Tally
-from ivralo.actors.thinking import model_of, next_request
 from ivralo.actors.tools.base import Outcome
 from ivralo.actors.tools.catalog import built_in_tools
-from ivralo.actors.world import World
-from ivralo.actors.writer import catch_up
 from ivralo.runtime.actor import Actor, Stop, Task
-from ivralo.runtime.checkout.checkout import Checkout
 from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.models.messages import Model
 from ivralo.runtime.resources import open_nursery, open_resources
 
 if TYPE_CHECKING:
-    from ivralo.actors.event_queue import EventQueue
-    from ivralo.actors.why import Chain
+    from ivralo.actors.record.event_queue import EventQueue
+    from ivralo.actors.why.trace import Chain
 
 MOST_PROMPT = 4_000_000
 HANDOFF = (
@@ -92,7 +92,7 @@ class Session:
     @contextmanager
     def events(self) -> Iterator[EventQueue]:
         """Every event from now on. They queue up until they are read; only `Printed` is dropped for a slow reader."""
-        from ivralo.actors.event_queue import EventQueue
+        from ivralo.actors.record.event_queue import EventQueue
 
         with closing(EventQueue(self.world.home)) as queue, self.listen(queue.put):
             yield queue
@@ -197,7 +197,7 @@ class Session:
         if not self.main.record.history:
             return False
         with self._alone():
-            await equip(self.main)
+            await load_extensions(self.main)
             return await compact(self.main, await model_of(self.main), next_request(self.main))
 
     async def draft_handoff(self) -> str:
@@ -211,26 +211,26 @@ class Session:
 
     async def shell(self, command: str) -> Outcome:
         """Run the user's own command. The main agent is shown it in the next turn."""
-        from ivralo.actors.shell import run_shell
+        from ivralo.actors.agent.shell import run_shell
 
         with self._alone():
             return await run_shell(self.main, command)
 
     async def undo(self) -> str:
         """Take back the edits and patches of the latest turn that still has some."""
-        from ivralo.actors.undo import undo
+        from ivralo.actors.coding.undo import undo
 
         with self._alone():
             return await undo(self.main)
 
     async def changeset(self, action: Literal["show", "open", "accept", "discard"]) -> str:
-        from ivralo.actors.undo import changeset
+        from ivralo.actors.coding.undo import changeset
 
         with self._alone():
             return await changeset(self.main, action)
 
     def why(self, claim: str) -> Chain:
-        from ivralo.actors.why import trace
+        from ivralo.actors.why.trace import trace
 
         return trace(self.world.archive, self.id, claim)
 
@@ -308,7 +308,7 @@ async def open_session(
             f"no model is set. Pass --model local (a download, no key needed) or --model PROVIDER:NAME, "
             f"or set model in {home / 'config.toml'}"
         )
-    standings = _standings(settings, home, allow, attended)
+    rules = _rules(settings, home, allow, attended)
     with ExitStack() as stack:
         archive = stack.enter_context(closing(Archive(home)))
         archive.store.on_write = lambda: None  # Until the world's writer takes over.
@@ -321,7 +321,7 @@ async def open_session(
             await catch_up(archive.store)  # Its last owner may have ended just now.
         async with open_resources() as resources, open_nursery() as agents:
             checkout = Checkout(folder, folder, home)
-            world = World(session, checkout, settings, archive, resources, model, standings, attended)
+            world = World(session, checkout, settings, archive, resources, model, rules, attended)
             stack.callback(world.close)
             world.writer.flush()
             agents.start_soon(world.writer.run, world.fail)
@@ -330,7 +330,7 @@ async def open_session(
             main.record = LiveRecord(world)
             world.agents[session] = main
             await _recover(main, bool(resume), agents)
-            settle_in(main, agents)
+            spawn_resident(main, agents)
             try:
                 await main.ready.wait()
                 yield (opened := Session(main, announced=bool(resume)))
@@ -345,20 +345,20 @@ async def open_session(
 
 async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None:
     if (main.world.home / "snapshots").is_dir():
-        from ivralo.actors.versions import move_copies_quietly
+        from ivralo.actors.coding.versions import move_copies_quietly
 
         background.start_soon(move_copies_quietly, main.world.home)
     if any((main.world.home / "pending").glob("*")):
-        from ivralo.actors.kept import recover_worktrees
+        from ivralo.actors.coding.recovery import recover_worktrees
 
         await recover_worktrees(main.world)
     if resumed:
-        from ivralo.actors.resume import restore
+        from ivralo.actors.agent.resume import restore
 
         restore(main)
 
 
-def _standings(settings: Settings, home: Path, allow: Iterable[str], attended: bool) -> list[Standing]:
+def _rules(settings: Settings, home: Path, allow: Iterable[str], attended: bool) -> list[AllowRule]:
     tools = built_in_tools()
-    saved = [parse_standing(rule, f"{home / 'config.toml'}: allow_tools", tools) for rule in settings.allow_tools]
-    return [parse_standing(rule, "--allow", tools) for rule in allow] + (saved if attended else [])
+    saved = [parse_rule(rule, f"{home / 'config.toml'}: allow_tools", tools) for rule in settings.allow_tools]
+    return [parse_rule(rule, "--allow", tools) for rule in allow] + (saved if attended else [])

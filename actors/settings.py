@@ -10,10 +10,10 @@ from typing import Any
 
 from attrs import Factory, evolve, field, frozen
 
-from ivralo.actors.structuring import Mismatch, between, structure
 from ivralo.runtime.errors import UsageProblem
 from ivralo.runtime.models.descriptor import ADDRESS_VARIABLE, KEY_VARIABLE
 from ivralo.runtime.models.messages import Endpoint
+from ivralo.runtime.structuring import Mismatch, between, structure
 
 
 @frozen

@@ -18,25 +18,3 @@ def sole(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return error
-
-
-def explain(error: BaseException) -> str:
-    """An error as one message for a person or a model. For an internal error, this also writes its traceback."""
-    if isinstance(error, BaseExceptionGroup):
-        # An internal error comes first, or it would leave no trace.
-        internal = error.subgroup(_is_internal)
-        return explain((internal or error).exceptions[0])
-    if _is_internal(error):
-        from ivralo.runtime.tracebacks import log_error
-
-        # One error may reach many agents, and it gets one file.
-        if "_explained" not in vars(error):
-            vars(error)["_explained"] = log_error(error)
-        return str(vars(error)["_explained"])
-    if isinstance(error, OSError):
-        return f"{error.strerror}: {error.filename}" if error.filename else str(error.strerror)
-    return str(error)
-
-
-def _is_internal(error: BaseException) -> bool:
-    return not (isinstance(error, Problem | BaseExceptionGroup) or (isinstance(error, OSError) and error.strerror))

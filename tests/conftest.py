@@ -7,13 +7,6 @@ from tests.support.outside import described, github, google, site  # noqa: F401
 from tests.support.repository import make_repository
 
 KEPT_VARIABLES = ("PATH", "TMPDIR", "PYTEST_", "HF_HUB_", "SSL_CERT_", "PIP_", "REQUESTS_CA_BUNDLE", "IVRALO_TEST_")
-LIVE_SECONDS = 3600
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.path.parent.name == "live":
-            item.add_marker(pytest.mark.timeout(LIVE_SECONDS))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

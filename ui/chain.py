@@ -9,7 +9,7 @@ from ivralo.runtime.text import one_line
 from ivralo.ui.text import visible
 
 if TYPE_CHECKING:
-    from ivralo.actors.why import Chain, Evidence, Link
+    from ivralo.actors.why.trace import Chain, Evidence, Link
 
 
 def chain_lines(chain: Chain) -> list[str]:

@@ -13,7 +13,8 @@ try:
 
     import click
 
-    from ivralo.runtime.errors import UsageProblem, explain, sole
+    from ivralo.runtime.errors import UsageProblem, sole
+    from ivralo.runtime.tracebacks import explain
     from ivralo.ui import commands
     from ivralo.ui.options import session_options
     from ivralo.ui.text import visible

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime
 
-from ivralo.actors.archive import to_json
 from ivralo.actors.events import Event
+from ivralo.actors.record.archive import to_json
 from ivralo.runtime.models.messages import Json
 from ivralo.ui.text import visible
 

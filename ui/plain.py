@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TextIO
 
 from ivralo.actors import events as e
-from ivralo.actors.report import call_line
+from ivralo.actors.record.report import call_line
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line

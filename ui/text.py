@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from ivralo.actors.naming import listed
-from ivralo.runtime.text import count
+from ivralo.runtime.text import count, listed
 
 if TYPE_CHECKING:
     from ivralo.actors.events import Instance, Summary

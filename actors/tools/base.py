@@ -14,12 +14,12 @@ import attrs
 from attrs import frozen
 
 from ivralo.actors.events import Kind, Source, Taint
-from ivralo.actors.structuring import structure
 from ivralo.actors.tools.schema import describe
 from ivralo.runtime.models.messages import Json, ToolHint, ToolSpec
+from ivralo.runtime.structuring import structure
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
+    from ivralo.actors.agent.agent import Agent
 
 
 class Effect(Enum):
@@ -93,8 +93,8 @@ class Tool:
     grants: ClassVar[frozenset[str]] = frozenset()
     """The agent must hold them all."""
     effect: ClassVar[Effect]
-    carriers: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder", "colleague"})
-    nests: ClassVar[bool] = False
+    agent_kinds: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder", "colleague"})
+    depth_limited: ClassVar[bool] = False
     """Held only above the deepest level."""
     confinable: ClassVar[bool] = False
     """It runs everything on the agent's worker, which is confined in a worktree."""

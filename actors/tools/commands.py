@@ -12,7 +12,7 @@ from ivralo.actors.tools.places import Showing
 from ivralo.runtime.errors import Problem
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
+    from ivralo.actors.agent.agent import Agent
 
 USUAL_SECONDS, MOST_SECONDS = 120, 3600
 
@@ -46,7 +46,7 @@ class RunCommand(Showing, Tool):
         return Intent(self.command, "bash", None if warnings else self.command, warnings=warnings)
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.actors.commands import run_program, shell_program, start_in_background
+        from ivralo.actors.agent.programs import run_program, shell_program, start_in_background
 
         await self._check(agent)
         # Models often give milliseconds, so a huge timeout is cut rather than refused.
@@ -60,8 +60,8 @@ class RunCommand(Showing, Tool):
         return await run_program(agent, program, seconds or USUAL_SECONDS, advice=advice)
 
     async def _check(self, agent: Agent) -> tuple[str, ...]:
-        from ivralo.actors.commands import is_confined
-        from ivralo.actors.provenance import check_command
+        from ivralo.actors.agent.programs import is_confined
+        from ivralo.actors.policy.provenance import check_command
 
         return self.same_as_shown(() if is_confined(agent) else tuple(await check_command(agent, self.command)))
 
@@ -81,7 +81,7 @@ class CommandOutput(Tool):
         return f"{self.id} stop" if self.stop else str(self.id)
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.actors.commands import read_background
+        from ivralo.actors.agent.programs import read_background
 
         return await read_background(agent, self.id, self.stop)
 
@@ -101,7 +101,7 @@ class RunPython(Showing, Tool):
         return self.code
 
     async def intent(self, agent: Agent) -> Intent:
-        from ivralo.actors.provenance import top_of
+        from ivralo.actors.policy.provenance import top_of
 
         if not self.code.strip():
             raise Problem("code is empty: give Python source")
@@ -111,14 +111,14 @@ class RunPython(Showing, Tool):
         return Intent(self.code, "python", warnings=warnings or own, always_asks=bool(warnings))
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.actors.commands import run_python
+        from ivralo.actors.agent.programs import run_python
 
         await self._check(agent)
         return await run_python(agent, self.code)
 
     async def _check(self, agent: Agent) -> tuple[Path | None, tuple[str, ...]]:
-        from ivralo.actors.commands import is_confined, python_to_start
-        from ivralo.actors.provenance import check_python
+        from ivralo.actors.agent.programs import is_confined, python_to_start
+        from ivralo.actors.policy.provenance import check_python
 
         python = None if is_confined(agent) else await python_to_start(agent)
         return python, self.same_as_shown(tuple(await check_python(agent, python)) if python else ())

@@ -12,14 +12,15 @@ from attrs import evolve, frozen
 from ivralo.actors.events import FileChange, FilesChanged
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
 from ivralo.actors.tools.places import Pinning, require_existing
-from ivralo.runtime.checkout.text import cut, in_thread
-from ivralo.runtime.checkout.tracking import is_secret
 from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.files.text import in_thread
+from ivralo.runtime.git.tracking import is_secret
 from ivralo.runtime.models.messages import ToolHint
+from ivralo.runtime.text import cut
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
-    from ivralo.runtime.checkout.editing import Original
+    from ivralo.actors.agent.agent import Agent
+    from ivralo.runtime.files.editing import Original
 
 _ECHOED_DIFF = 1500
 
@@ -54,8 +55,8 @@ class _Editing(Pinning):
         return Intent(plan.diff, "diff", on_yes=lambda: vars(self).update(plan=evolve(plan, shown=True)))
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.checkout.editing import load
-        from ivralo.runtime.checkout.folder_lock import folder_lock
+        from ivralo.runtime.files.editing import load
+        from ivralo.runtime.files.folder_lock import folder_lock
 
         plan = self.plan
         name = agent.checkout.name(self.pin(agent.checkout.writable(self.path)))
@@ -71,8 +72,8 @@ class _Editing(Pinning):
             return await self._write(agent, plan)
 
     async def _write(self, agent: Agent, plan: _Plan) -> Outcome:
-        from ivralo.runtime.checkout.editing import save
-        from ivralo.runtime.checkout.reading import digest_of
+        from ivralo.runtime.files.editing import save
+        from ivralo.runtime.files.reading import digest_of
 
         name = agent.checkout.name(plan.place)
         if not plan.diff:
@@ -84,13 +85,13 @@ class _Editing(Pinning):
         hunks = plan.diff.split("\n", 2)[-1]
         added, removed = (f"\n{hunks}".count(f"\n{sign}") for sign in "+-")
         # The model sees what a loose quote really did.
-        echo = cut(f"Changed {name}:\n{hunks}", min(_ECHOED_DIFF, agent.room), "read_file shows it.")
+        echo = cut(f"Changed {name}:\n{hunks}", min(_ECHOED_DIFF, agent.max_chars), "read_file shows it.")
         return Outcome(echo if plan.original else f"Created {name}.", f"+{added} -{removed}", diff=plan.diff)
 
     async def _plan(self, agent: Agent) -> _Plan:
-        from ivralo.runtime.checkout.diffs import unified_diff
-        from ivralo.runtime.checkout.editing import load
-        from ivralo.runtime.checkout.reading import digest_of
+        from ivralo.runtime.files.editing import load
+        from ivralo.runtime.files.reading import digest_of
+        from ivralo.runtime.objects.diffs import unified_diff
 
         place = self.pin(agent.checkout.writable(self.path))
         name = agent.checkout.name(place)
@@ -120,7 +121,7 @@ class EditFile(_Editing, Tool):
     new: str = argument("what to put in its place")
 
     async def changed(self, agent: Agent, place: Path, data: bytes | None, known: bool) -> bytes:
-        from ivralo.runtime.checkout.editing import replaced
+        from ivralo.runtime.files.editing import replaced
 
         if self.old:
             await require_existing(agent, place)
@@ -142,7 +143,7 @@ class WriteFile(_Editing, Tool):
     content: str
 
     async def changed(self, agent: Agent, place: Path, data: bytes | None, known: bool) -> bytes:
-        from ivralo.runtime.checkout.editing import replaced
+        from ivralo.runtime.files.editing import replaced
 
         if not known:
             name = agent.checkout.name(place)

@@ -9,13 +9,13 @@ from attrs import frozen
 
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
 from ivralo.actors.tools.places import Pinning, place_to_read, require_existing, why_private
-from ivralo.runtime.checkout.text import in_thread, require_text
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.text import in_thread, require_text
 from ivralo.runtime.models.messages import ToolHint
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
-    from ivralo.runtime.checkout.reading import Page
+    from ivralo.actors.agent.agent import Agent
+    from ivralo.runtime.files.reading import Page
 
 _MOST_LINES = 2000
 
@@ -49,14 +49,14 @@ class ReadFile(_Reading, Tool):
         return self.path + (f" from line {self.offset}" if self.offset > 1 else "")
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.checkout.reading import read_page
+        from ivralo.runtime.files.reading import read_page
 
         if self.offset < 0 or self.limit < 0:
             raise Problem("offset and limit cannot be negative: lines count from 1")
         place = await self.place(agent)
         name = agent.checkout.name(place)
         try:
-            page = await in_thread(read_page, place, name, self.offset or 1, self.limit or _MOST_LINES, agent.room)
+            page = await in_thread(read_page, place, name, self.offset or 1, self.limit or _MOST_LINES, agent.max_chars)
         except IsADirectoryError:
             raise Problem(f"{name} is a folder: use list_files") from None
         _remember(agent.known_files, place, page)
@@ -87,13 +87,13 @@ class ListFiles(_Reading, Tool):
         return f"{self.path} {self.glob}".strip()
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.checkout.listing import find_files, show_listing
+        from ivralo.runtime.git.listing import find_files, show_listing
 
         place = await self.place(agent)
         if not place.is_dir():
             return Outcome(f"{agent.checkout.name(place)} is a file: use read_file.", "1 file")
         files = await find_files(agent.checkout, place, even_if_ignored=True)
-        shown = await in_thread(show_listing, files, _prefix(agent, place), self.glob, agent.room)
+        shown = await in_thread(show_listing, files, _prefix(agent, place), self.glob, agent.max_chars)
         return Outcome(shown.text, shown.summary)
 
 
@@ -114,9 +114,9 @@ class SearchFiles(_Reading, Tool):
         return self.pattern if self.path in ("", ".") else f"{self.pattern} in {self.path}"
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.checkout.listing import find_files
-        from ivralo.runtime.checkout.opening import open_file
-        from ivralo.runtime.checkout.searching import near_misses, search
+        from ivralo.runtime.files.searching import near_misses, search
+        from ivralo.runtime.git.listing import find_files
+        from ivralo.runtime.opening import open_file
 
         if not self.pattern:
             raise Problem("the pattern is empty: give the text to find, or use list_files")
@@ -129,10 +129,10 @@ class SearchFiles(_Reading, Tool):
                 require_text(file.read(8192), agent.checkout.name(place))
             folder, files, cut = place.parent, {place.name: True}, False
         prefix = _prefix(agent, folder)
-        found = await in_thread(search, self.pattern, folder, files, prefix, agent.room, cut)
+        found = await in_thread(search, self.pattern, folder, files, prefix, agent.max_chars, cut)
         text = found.text
         if found.complete and not found.lines:
-            text += await in_thread(near_misses, self.pattern, folder, files, prefix, agent.room - len(text))
+            text += await in_thread(near_misses, self.pattern, folder, files, prefix, agent.max_chars - len(text))
         return Outcome(text, found.summary)
 
 

@@ -16,11 +16,11 @@ from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.text import count
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
-    from ivralo.runtime.checkout.publishing import Commit, Push
+    from ivralo.actors.agent.agent import Agent
+    from ivralo.runtime.git.commits import Commit, Push
 
 _SECONDS = 600
-_CARRIERS = frozenset[Kind]({"main", "member"})
+_AGENT_KINDS = frozenset[Kind]({"main", "member"})
 
 
 @frozen
@@ -30,7 +30,7 @@ class GitCommit(Showing, Tool):
     name = "git_commit"
     grants = frozenset({"git.commit"})
     effect = Effect.GIT
-    carriers = _CARRIERS
+    agent_kinds = _AGENT_KINDS
 
     message: str
     paths: tuple[str, ...] = ()
@@ -49,9 +49,9 @@ class GitCommit(Showing, Tool):
         return Intent(f"{quoted}\n{plan.shown}", "diff", warnings=warnings, always_asks=bool(warnings))
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.actors.commands import run_program
-        from ivralo.runtime.checkout.git import Git
-        from ivralo.runtime.checkout.trees import joined
+        from ivralo.actors.agent.programs import run_program
+        from ivralo.runtime.git.git import Git
+        from ivralo.runtime.git.trees import joined
 
         plan, _ = await self._plan(agent)
         git = Git(plan.top, origin=agent.checkout.workspace, filters=False)
@@ -72,8 +72,8 @@ class GitCommit(Showing, Tool):
         return evolve(outcome, summary=f"{commit}, {count(plan.files, 'file')}")
 
     async def _plan(self, agent: Agent) -> tuple[Commit, tuple[str, ...]]:
-        from ivralo.actors.provenance import check_git
-        from ivralo.runtime.checkout.publishing import plan_commit
+        from ivralo.actors.policy.provenance import check_git
+        from ivralo.runtime.git.commits import plan_commit
 
         plan = await plan_commit(agent.checkout, self._paths(agent))
         markers = [f"It holds conflict markers, in {', '.join(plan.conflicted)}."] if plan.conflicted else []
@@ -98,7 +98,7 @@ class GitPush(Showing, Tool):
     name = "git_push"
     grants = frozenset({"git.push"})
     effect = Effect.GIT
-    carriers = _CARRIERS
+    agent_kinds = _AGENT_KINDS
 
     remote: str = ""
     branch: str = argument("by default the current one", "")
@@ -111,9 +111,9 @@ class GitPush(Showing, Tool):
         return Intent(plan.shown, warnings=warnings, always_asks=bool(warnings))
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.actors.commands import run_program
-        from ivralo.runtime.checkout.publishing import without_logins
-        from ivralo.runtime.worker.environment import GITHUB_KEYS
+        from ivralo.actors.agent.programs import run_program
+        from ivralo.runtime.environment import GITHUB_KEYS
+        from ivralo.runtime.git.commits import without_logins
 
         plan, _ = await self._plan(agent)
         ref = f"refs/heads/{plan.branch}"
@@ -124,8 +124,8 @@ class GitPush(Showing, Tool):
         return Outcome(without_logins(outcome.text), summary, outcome.failed)
 
     async def _plan(self, agent: Agent) -> tuple[Push, tuple[str, ...]]:
-        from ivralo.actors.provenance import check_git
-        from ivralo.runtime.checkout.publishing import plan_push
+        from ivralo.actors.policy.provenance import check_git
+        from ivralo.runtime.git.commits import plan_push
 
         plan = await plan_push(agent.checkout, self.remote, self.branch)
         return self.same_as_shown((plan, tuple(await check_git(agent, "push", plan.addresses))))

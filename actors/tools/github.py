@@ -13,8 +13,8 @@ from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.text import one_line
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
-    from ivralo.runtime.services.github import GitHub
+    from ivralo.actors.agent.agent import Agent
+    from ivralo.runtime.services.github.client import GitHub
 
 _REPO = 'owner/name, or "." for this one'
 _THIS_REPO = re.compile(r"(?<=repo:)\.(?!\S)")
@@ -37,7 +37,7 @@ class GitHubSearch(Tool):
         return self.query
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.services.github_threads import headline
+        from ivralo.runtime.services.github.threads import headline
 
         check_search(query := self.query, self.offset)
         if _THIS_REPO.search(query):
@@ -67,7 +67,7 @@ class GitHubRead(Tool):
         return f"{self.repo}#{self.number}" + (f" from {self.offset}" if self.offset else "")
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.services.github_threads import read_thread
+        from ivralo.runtime.services.github.threads import read_thread
 
         github, repo = await _github(agent), await _repository(agent, self.repo)
         return await in_parts(agent, (repo, self.number), self.offset, lambda: read_thread(github, repo, self.number))
@@ -126,7 +126,7 @@ class GitHubOpenIssue(_Post):
 
 async def _github(agent: Agent) -> GitHub:
     """It fails without a login, so that nobody is asked to approve what cannot be sent."""
-    from ivralo.runtime.services.github import open_github
+    from ivralo.runtime.services.github.client import open_github
 
     world = agent.world
     github = await world.resources.get(open_github, lambda: open_github(world.home, world.settings.github.api_url))

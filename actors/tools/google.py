@@ -13,9 +13,9 @@ from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import Json
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
-    from ivralo.runtime.services.google import Google
-    from ivralo.runtime.services.letters import Letter
+    from ivralo.actors.agent.agent import Agent
+    from ivralo.runtime.services.google.client import Google
+    from ivralo.runtime.services.google.composing import Letter
 
 _TIME = "2030-01-31 or 2030-01-31T14:00"
 _MOST_MAILS = 15
@@ -43,7 +43,7 @@ class MailSearch(_Reading):
         return self.query
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.services.gmail import search_mail
+        from ivralo.runtime.services.google.gmail import search_mail
 
         check_search(self.query, self.offset)
         lines, more = await search_mail(await _google(agent), self.query, self.offset, _MOST_MAILS)
@@ -63,7 +63,7 @@ class MailRead(_Reading):
         return self.id
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.services.gmail import read_mail
+        from ivralo.runtime.services.google.gmail import read_mail
 
         google = await _google(agent)
         return await in_parts(agent, (self.name, self.id), self.offset, lambda: read_mail(google, self.id))
@@ -84,7 +84,7 @@ class CalendarList(_Reading):
         return " ".join(filter(None, [self.start, self.end and f"to {self.end}", self.query]))
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.services.calendar import list_events, span
+        from ivralo.runtime.services.google.calendar import list_events, span
 
         check_search(self.query, self.offset)
         first, last = span(self.start, self.end)
@@ -106,7 +106,7 @@ class DriveSearch(_Reading):
         return self.query
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.services.drive import search_drive
+        from ivralo.runtime.services.google.drive import search_drive
 
         check_search(self.query, self.offset)
         lines, more, complete = await search_drive(await _google(agent), self.query, self.offset, _MOST_LISTED)
@@ -126,7 +126,7 @@ class DriveRead(_Reading):
         return self.id
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.services.drive import read_file
+        from ivralo.runtime.services.google.drive import read_file
 
         google = await _google(agent)
         return await in_parts(agent, (self.name, self.id), self.offset, lambda: read_file(google, self.id))
@@ -154,7 +154,7 @@ class MailSend(Send["Letter"]):
         return ", ".join(self.to) or f"reply to {self.reply_to}"
 
     async def compose(self, agent: Agent) -> tuple[Letter, str]:
-        from ivralo.runtime.services.letters import write_letter
+        from ivralo.runtime.services.google.composing import write_letter
 
         if not self.body.strip():
             raise Problem("body is empty")
@@ -166,7 +166,7 @@ class MailSend(Send["Letter"]):
         return letter, letter.shown()
 
     async def deliver(self, agent: Agent, message: Letter) -> Outcome:
-        from ivralo.runtime.services.letters import send_letter
+        from ivralo.runtime.services.google.composing import send_letter
 
         return Outcome(f"Sent, as message {await send_letter(await _google(agent), message)}.", "sent")
 
@@ -189,7 +189,7 @@ class CalendarInvite(Send[dict[str, Any]]):
         return f"{self.title} {self.start}"
 
     async def compose(self, agent: Agent) -> tuple[dict[str, Any], str]:
-        from ivralo.runtime.services.calendar import invitation, show_invitation
+        from ivralo.runtime.services.google.calendar import invitation, show_invitation
 
         if not (self.title.strip() and self.start.strip() and self.end.strip()):
             raise Problem("an event needs a title, a start and an end")
@@ -198,7 +198,7 @@ class CalendarInvite(Send[dict[str, Any]]):
         return event, show_invitation(event)
 
     async def deliver(self, agent: Agent, message: dict[str, Any]) -> Outcome:
-        from ivralo.runtime.services.calendar import invite
+        from ivralo.runtime.services.google.calendar import invite
 
         address = await invite(await _google(agent), message)
         return Outcome(f"Created: {address}".removesuffix(": "), "created", outside=address)
@@ -206,7 +206,7 @@ class CalendarInvite(Send[dict[str, Any]]):
 
 async def _google(agent: Agent) -> Google:
     """It fails without a login, so that nobody is asked to approve what cannot be sent."""
-    from ivralo.runtime.services.google import open_google
+    from ivralo.runtime.services.google.client import open_google
 
     world = agent.world
     google = await world.resources.get(open_google, lambda: open_google(world.home, world.settings.google.api_url))

@@ -14,7 +14,7 @@ from ivralo.runtime.errors import Refusal
 from ivralo.runtime.models.messages import ToolHint
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
+    from ivralo.actors.agent.agent import Agent
 
 
 @frozen
@@ -34,21 +34,21 @@ class GitInspect(Pinning, Tool):
         return " ".join(filter(None, (self.view, self.ref, self.path)))
 
     async def intent(self, agent: Agent) -> Intent:
-        from ivralo.runtime.checkout.git_directory import foreign_place
-        from ivralo.runtime.checkout.history import History
+        from ivralo.runtime.git.git_directory import foreign_place
+        from ivralo.runtime.git.history import History
 
         place = self._place(agent)
         if foreign := await foreign_place(agent.checkout.workspace):
             return Intent(private=f"this repository's .git leads to {foreign}, which is outside the checkout")
         # An old commit or a stash may hold a secrets file that is untracked now, or gone.
-        if await History(agent.checkout, (), agent.room).is_secret(place, self._parts()[0]):
+        if await History(agent.checkout, (), agent.max_chars).is_secret(place, self._parts()[0]):
             return Intent(private=f"{agent.checkout.name(place)} is an untracked secrets file")
         return Intent()
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.checkout.history import open_history
+        from ivralo.runtime.git.history import open_history
 
-        history = await open_history(agent.checkout, agent.checkout.name(self._place(agent)), agent.room)
+        history = await open_history(agent.checkout, agent.checkout.name(self._place(agent)), agent.max_chars)
         ref, _, line = self._parts()
         match self.view:
             case "status":

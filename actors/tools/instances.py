@@ -5,14 +5,14 @@ from typing import ClassVar
 
 from attrs import frozen
 
-from ivralo.actors.agent import Agent, Tell
-from ivralo.actors.calls import current_step
+from ivralo.actors.agent.agent import Agent, Tell
+from ivralo.actors.agent.calls import current_step
+from ivralo.actors.agent.handles import Handle, labels
+from ivralo.actors.agent.instance import Work, needs_worktree, open_instance
 from ivralo.actors.events import Kind, Reported
-from ivralo.actors.grants import ACCOUNT_READS, Grants, narrow
-from ivralo.actors.handles import Handle, labels
-from ivralo.actors.instance import Job, needs_worktree, open_instance
-from ivralo.actors.presets.preset import Preset
-from ivralo.actors.report import fit_report
+from ivralo.actors.policy.grants import ACCOUNT_READS, Grants, narrow
+from ivralo.actors.record.report import fit_report
+from ivralo.actors.specialist import Specialist
 from ivralo.actors.tools.base import Effect, Intent, Later, Outcome, Tool, argument
 from ivralo.actors.tools.schema import with_choices
 from ivralo.runtime.actor import Stop
@@ -26,8 +26,8 @@ class _InstanceTool(Tool):
     __slots__ = ()
 
     effect = Effect.NONE
-    nests = True
-    carriers: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder"})
+    depth_limited = True
+    agent_kinds: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder"})
 
 
 @frozen
@@ -49,32 +49,34 @@ class RunInstance(_InstanceTool):
 
     @classmethod
     def spec(cls, agent: Agent) -> ToolSpec:
-        presets = agent.world.library.presets.values()
-        return with_choices(super().spec(agent), "specialist", [one.id for one in presets if _can_open(agent, one)])
+        specialists = agent.world.library.specialists.values()
+        return with_choices(super().spec(agent), "specialist", [one.id for one in specialists if _can_open(agent, one)])
 
     @classmethod
     def offered(cls, agent: Agent) -> bool:
-        return any(_can_open(agent, preset) for preset in agent.world.library.presets.values())
+        return any(_can_open(agent, specialist) for specialist in agent.world.library.specialists.values())
 
     def subject(self) -> str:
         return f"{self.specialist}: {self.brief}"
 
     async def intent(self, agent: Agent) -> Intent:
-        preset = agent.world.library.specialist(self.specialist)
-        held = narrow(preset, agent.grants, liftable(agent, preset))
+        specialist = agent.world.library.specialist(self.specialist)
+        held = narrow(specialist, agent.grants, liftable(agent, specialist))
         require_text(self.brief, "brief")
         if len(self.paths) > MOST_PATHS:
             raise Problem(f"paths takes at most {MOST_PATHS} entries; name their folders instead")
         return Intent(self.brief, lift=held.lifted, opens_instance=True)
 
     async def run(self, agent: Agent) -> Outcome | Later:
-        step, preset, plan = current_step.get(), agent.world.library.specialist(self.specialist), None
-        held = narrow(preset, agent.grants, liftable(agent, preset))
+        step, specialist, plan = current_step.get(), agent.world.library.specialist(self.specialist), None
+        held = narrow(specialist, agent.grants, liftable(agent, specialist))
         if needs_worktree(agent, held):
-            from ivralo.actors.coder import plan_worktree
+            from ivralo.actors.coding.coder import plan_worktree
 
             plan = await plan_worktree(agent, "instance")
-        handle = open_instance(agent, preset, held, Job(self.brief, step.call.id, agent.judged, self.paths, plan))
+        handle = open_instance(
+            agent, specialist, held, Work(self.brief, step.call.id, agent.call_taint, self.paths, plan)
+        )
         if self.wait:
             return _collect(agent, handle, wait=True)
         text = f"Opened {handle.who.label}. Its handle is {handle.number}. {plan.note if plan else ''}"
@@ -127,7 +129,7 @@ class TellInstance(_InstanceTool):
         handle = agent.handles.find(self.handle)
         require_text(self.text, "text")
         child = agent.children.get(handle.who.run)
-        if child and child.tell(Tell(self.text, agent.name, agent.judged)):
+        if child and child.tell(Tell(self.text, agent.name, agent.call_taint)):
             return Outcome(f"{handle.who.label} will read it at its next step.", "posted")
         return Outcome(f"{handle.who.label} has already finished and did not get it.", "already finished")
 
@@ -155,9 +157,9 @@ class CloseInstance(_InstanceTool):
         return once_stopped
 
 
-def liftable(opener: Agent, preset: Preset) -> Grants:
+def liftable(opener: Agent, specialist: Specialist) -> Grants:
     """The account reads for which this opener may ask the user."""
-    return preset.grants & ACCOUNT_READS if opener.kind == "main" else frozenset()
+    return specialist.grants & ACCOUNT_READS if opener.kind == "main" else frozenset()
 
 
 def require_text(text: str, name: str) -> None:
@@ -166,13 +168,13 @@ def require_text(text: str, name: str) -> None:
 
 
 def as_outcome(agent: Agent, report: Reported, label: str) -> Outcome:
-    text, summary = fit_report(report, agent.room), f"{label} {report.status}"
+    text, summary = fit_report(report, agent.max_chars), f"{label} {report.status}"
     return Outcome(text, summary, taint=report.taint, source=report.run, source_task=report.task)
 
 
-def _can_open(agent: Agent, preset: Preset) -> bool:
+def _can_open(agent: Agent, specialist: Specialist) -> bool:
     try:
-        narrow(preset, agent.grants, liftable(agent, preset))
+        narrow(specialist, agent.grants, liftable(agent, specialist))
     except Refusal:
         return False
     return True

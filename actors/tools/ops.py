@@ -11,13 +11,13 @@ from attrs import frozen
 
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
 from ivralo.actors.tools.places import Pinning, place_to_read, why_private
-from ivralo.runtime.checkout.text import Shown, in_thread
-from ivralo.runtime.checkout.tracking import is_secret
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.text import Shown, in_thread
+from ivralo.runtime.git.tracking import is_secret
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
-    from ivralo.runtime.checkout.logs import LogReader
+    from ivralo.actors.agent.agent import Agent
+    from ivralo.runtime.ops.logs import LogReader
 
 _SYSTEM_LOGS = "/var/log"
 
@@ -40,7 +40,7 @@ class ReadLog(Pinning, Tool):
         return " ".join(filter(None, (self.source, self.pattern, *times)))
 
     async def intent(self, agent: Agent) -> Intent:
-        from ivralo.runtime.checkout.log_sources import uses_workspace
+        from ivralo.runtime.ops.log_sources import uses_workspace
 
         named = agent.world.settings.logs.get(self.source)
         if named and named.command and uses_workspace(named.command, agent.checkout.workspace):
@@ -54,9 +54,9 @@ class ReadLog(Pinning, Tool):
         return Intent(private=await why_private(agent, place))
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.checkout import log_sources
-        from ivralo.runtime.checkout.logs import LogReader
-        from ivralo.runtime.checkout.timestamps import parse_time
+        from ivralo.runtime.ops import log_sources
+        from ivralo.runtime.ops.logs import LogReader
+        from ivralo.runtime.ops.timestamps import parse_time
 
         if not self.source:
             return Outcome(await _sources(agent), "the list of logs")
@@ -64,7 +64,7 @@ class ReadLog(Pinning, Tool):
         until = parse_time(self.until, end=True) if self.until else math.inf
         if since > until:
             raise Problem("since is later than until: swap them")
-        reader = await in_thread(LogReader, self.pattern, since, until, agent.room)
+        reader = await in_thread(LogReader, self.pattern, since, until, agent.max_chars)
         if place := self._place(agent):
             shown = await self._read_place(agent, place, reader)
         else:
@@ -83,10 +83,10 @@ class ReadLog(Pinning, Tool):
         return self.pin(place_to_read(agent, self.source))
 
     async def _read_place(self, agent: Agent, place: Path, reader: LogReader) -> Shown:
-        from ivralo.runtime.checkout.log_sources import list_folder, rotations
+        from ivralo.runtime.ops.log_sources import list_folder, rotations
 
         if place.is_dir():
-            return await in_thread(list_folder, place, agent.checkout.name(place), agent.room)
+            return await in_thread(list_folder, place, agent.checkout.name(place), agent.max_chars)
         if not (files := await in_thread(rotations, place)):
             raise Problem(f"there is no log at {agent.checkout.name(place)}. {await _sources(agent)}")
         return await in_thread(reader.read_files, {file: agent.checkout.name(file) for file in files})
@@ -107,7 +107,7 @@ def _in_log_folder(agent: Agent, place: Path) -> bool:
 
 
 async def _sources(agent: Agent) -> str:
-    from ivralo.runtime.checkout.log_sources import find_logs
+    from ivralo.runtime.ops.log_sources import find_logs
 
     found = await find_logs(agent.checkout)
     sources = [*agent.world.settings.logs, *found, "journal", "journal:UNIT", _SYSTEM_LOGS]
@@ -123,7 +123,7 @@ class ListProcesses(Tool):
     effect = Effect.NONE
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.processes import list_processes
+        from ivralo.runtime.ops.processes import list_processes
 
-        shown = await in_thread(list_processes, agent.room)
+        shown = await in_thread(list_processes, agent.max_chars)
         return Outcome(shown.text, shown.summary)

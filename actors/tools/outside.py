@@ -11,12 +11,11 @@ import attrs
 
 from ivralo.actors.events import Source
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool
-from ivralo.runtime.checkout.text import NOTE_ROOM, fitting
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.text import count
+from ivralo.runtime.text import NOTE_CHARS, count, fitting
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
+    from ivralo.actors.agent.agent import Agent
 
 T = TypeVar("T")
 
@@ -40,7 +39,7 @@ async def in_parts(agent: Agent, key: Hashable, offset: int, load: Callable[[], 
     text = kept[key] if offset and key in kept else await load()
     if offset >= len(text) > 0:
         raise Problem(f"offset is past the end: the text has {len(text):,} characters")
-    part = text[offset : offset + max(agent.room - NOTE_ROOM, 1)]
+    part = text[offset : offset + max(agent.max_chars - NOTE_CHARS, 1)]
     if offset + len(part) == len(text):
         return Outcome(part, count(len(part), "character"), outside=part)
     # A cut between words leaves an address whole.
@@ -58,7 +57,7 @@ async def in_parts(agent: Agent, key: Hashable, offset: int, load: Callable[[], 
 def as_list(
     agent: Agent, lines: Sequence[str], noun: str, offset: int, more: bool, title: str = "", complete: bool = True
 ) -> Outcome:
-    shown = fitting(lines, agent.room - NOTE_ROOM - len(title)) or lines[:1]
+    shown = fitting(lines, agent.max_chars - NOTE_CHARS - len(title)) or lines[:1]
     more = bool(shown) and (more or len(shown) < len(lines))
     note = f"[There are more: call again with offset={offset + len(shown)}]" if more else ""
     found = "\n".join(shown)

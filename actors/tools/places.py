@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from ivralo.runtime.checkout.tracking import is_secret
 from ivralo.runtime.errors import Refusal
+from ivralo.runtime.git.tracking import is_secret
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
+    from ivralo.actors.agent.agent import Agent
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ async def why_private(agent: Agent, place: Path) -> str:
 
 async def require_existing(agent: Agent, place: Path) -> None:
     if not os.path.lexists(place):
-        from ivralo.runtime.checkout.listing import missing
+        from ivralo.runtime.git.listing import missing
 
         raise await missing(agent.checkout, place)
 

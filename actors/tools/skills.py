@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Self
 
 from attrs import frozen
 
-from ivralo.actors.structuring import structure
 from ivralo.actors.tools.base import Effect, Outcome, Tool
-from ivralo.runtime.checkout.text import cut
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import Json, ToolSpec
-from ivralo.runtime.text import count, one_line
+from ivralo.runtime.structuring import structure
+from ivralo.runtime.text import count, cut, one_line
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
+    from ivralo.actors.agent.agent import Agent
 
 
 @frozen
@@ -55,4 +54,4 @@ class LoadSkill(Tool):
         body = skill.body.replace("${CLAUDE_SKILL_DIR}", str(skill.folder))
         text = f"The files of the skill {skill.name} are in {skill.folder}\n\n{body}"
         advice = f"Read {skill.folder / skill.file.name} for it."
-        return Outcome(cut(text, agent.room, advice), count(len(skill.body.splitlines()), "line"))
+        return Outcome(cut(text, agent.max_chars, advice), count(len(skill.body.splitlines()), "line"))

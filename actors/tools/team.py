@@ -7,13 +7,13 @@ from typing import ClassVar
 import trio
 from attrs import frozen
 
-from ivralo.actors.agent import Agent, Assignment
-from ivralo.actors.calls import current_step
+from ivralo.actors.agent.agent import Agent, Assignment
+from ivralo.actors.agent.calls import current_step
+from ivralo.actors.agent.instance import Work, start
+from ivralo.actors.agent.lifecycle import create_agent
+from ivralo.actors.agent.resident import assign, member_of
 from ivralo.actors.events import Kind, Reported
-from ivralo.actors.grants import ACCOUNT_READS, Narrowed, colleague_grants, narrow
-from ivralo.actors.instance import Job, start
-from ivralo.actors.life import introduce
-from ivralo.actors.resident import assign, member_of
+from ivralo.actors.policy.grants import ACCOUNT_READS, Narrowed, colleague_grants, narrow
 from ivralo.actors.tools.base import Effect, Intent, Later, Outcome, Tool, argument
 from ivralo.actors.tools.instances import as_outcome, liftable, require_text
 from ivralo.actors.tools.schema import with_choices
@@ -29,7 +29,7 @@ class _TeamTool(Tool):
 
     @classmethod
     def spec(cls, agent: Agent) -> ToolSpec:
-        return with_choices(super().spec(agent), "member", list(agent.world.library.presets))
+        return with_choices(super().spec(agent), "member", list(agent.world.library.specialists))
 
 
 @frozen
@@ -38,7 +38,7 @@ class Delegate(_TeamTool):
     parallel."""
 
     name = "delegate"
-    carriers: ClassVar[frozenset[Kind]] = frozenset({"main"})
+    agent_kinds: ClassVar[frozenset[Kind]] = frozenset({"main"})
 
     member: str = argument()
     task: str = argument()
@@ -47,25 +47,25 @@ class Delegate(_TeamTool):
         return f"{self.member}: {self.task}"
 
     async def intent(self, agent: Agent) -> Intent:
-        preset = agent.world.library.specialist(self.member)
+        specialist = agent.world.library.specialist(self.member)
         require_text(self.task, "task")
-        return Intent(self.task, lift=liftable(agent, preset), opens_instance=self._is_parallel(agent))
+        return Intent(self.task, lift=liftable(agent, specialist), opens_instance=self._is_parallel(agent))
 
     async def run(self, agent: Agent) -> Later:
-        step, preset, world = current_step.get(), agent.world.library.specialist(self.member), agent.world
+        step, specialist, world = current_step.get(), agent.world.library.specialist(self.member), agent.world
         if self._is_parallel(agent):
-            from ivralo.actors.coder import plan_worktree
+            from ivralo.actors.coding.coder import plan_worktree
 
             plan = await plan_worktree(agent, "coder")
             agent.budget.charge_instance()
             world.coders += 1
-            held = narrow(preset, agent.grants, liftable(agent, preset))
-            worker = introduce(agent, preset, held, "coder", f"{preset.name} coder {world.coders}")
-            start(worker, Job(self.task, step.call.id, agent.judged, plan=plan))
+            held = narrow(specialist, agent.grants, liftable(agent, specialist))
+            worker = create_agent(agent, specialist, held, "coder", f"{specialist.name} coder {world.coders}")
+            start(worker, Work(self.task, step.call.id, agent.call_taint, plan=plan))
             return partial(_await_report, agent, worker, worker.actor)
-        worker = member_of(agent, preset)
+        worker = member_of(agent, specialist)
         task: Task[Reported] = Task(worker.actor)
-        assign(worker, Assignment(self.task, agent.budget, task, step.call.id, agent.judged))
+        assign(worker, Assignment(self.task, agent.budget, task, step.call.id, agent.call_taint))
         return partial(_await_report, agent, worker, task)
 
     def _is_parallel(self, agent: Agent) -> bool:
@@ -84,7 +84,7 @@ class AskMember(_TeamTool):
     """Ask a colleague one question."""
 
     name = "ask_member"
-    carriers: ClassVar[frozenset[Kind]] = frozenset({"member"})
+    agent_kinds: ClassVar[frozenset[Kind]] = frozenset({"member"})
 
     member: str = argument()
     question: str = argument()
@@ -93,16 +93,16 @@ class AskMember(_TeamTool):
         return f"{self.member}: {self.question}"
 
     async def intent(self, agent: Agent) -> Intent:
-        preset = agent.world.library.specialist(self.member)
+        specialist = agent.world.library.specialist(self.member)
         require_text(self.question, "question")
-        return Intent(self.question, lift=preset.grants & ACCOUNT_READS)
+        return Intent(self.question, lift=specialist.grants & ACCOUNT_READS)
 
     async def run(self, agent: Agent) -> Later:
-        preset = agent.world.library.specialist(self.member)
-        grants = colleague_grants(preset)
-        held = Narrowed(grants, preset.grants - grants, grants & ACCOUNT_READS)
-        colleague = introduce(agent, preset, held, "colleague", preset.name)
-        start(colleague, Job(self.question, current_step.get().call.id, agent.judged))
+        specialist = agent.world.library.specialist(self.member)
+        grants = colleague_grants(specialist)
+        held = Narrowed(grants, specialist.grants - grants, grants & ACCOUNT_READS)
+        colleague = create_agent(agent, specialist, held, "colleague", specialist.name)
+        start(colleague, Work(self.question, current_step.get().call.id, agent.call_taint))
         return partial(_await_report, agent, colleague, colleague.actor)
 
 

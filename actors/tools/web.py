@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from ivralo.actors.taint import without_echoes
+from ivralo.actors.policy.taint import without_echoes
 from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool
 from ivralo.actors.tools.outside import check_search, in_parts, kept_texts
-from ivralo.runtime.checkout.text import fitting
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.text import count, one_line
+from ivralo.runtime.text import count, fitting, one_line
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent import Agent
+    from ivralo.actors.agent.agent import Agent
 
 
 @frozen
@@ -38,13 +37,13 @@ class WebSearch(Tool):
         return Intent(self.query)
 
     async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.services.searching import search
+        from ivralo.runtime.services.web.searching import search
 
         hits = await search(self.query, agent.world.settings.web.search_url)
         entries = [
             f"{one_line(hit.title)}\n{one_line(hit.address, 1000)}\n{one_line(hit.excerpt, 300)}\n" for hit in hits
         ]
-        shown = fitting(entries, agent.room) or entries[:1]
+        shown = fitting(entries, agent.max_chars) or entries[:1]
         text = "\n".join(shown).rstrip()
         return Outcome(text or "No results.", count(len(shown), "result"), outside=without_echoes(text, self.query))
 
@@ -70,7 +69,7 @@ class WebFetch(Tool):
         return self.url + (f" from {self.offset}" if self.offset else "")
 
     async def intent(self, agent: Agent) -> Intent:
-        from ivralo.runtime.services.reach import check_address
+        from ivralo.runtime.services.web.address_guard import check_address
 
         check_address(self.address, agent.world.settings.web.allow_hosts)
         if self.offset and (text := (await kept_texts(agent)).get(self.address)):
@@ -83,7 +82,7 @@ class WebFetch(Tool):
         return await in_parts(agent, self.address, self.offset, lambda: self._load(agent))
 
     async def _load(self, agent: Agent) -> str:
-        from ivralo.runtime.services.fetching import fetch
+        from ivralo.runtime.services.web.fetching import fetch
 
         if text := vars(self).get("text"):
             return str(text)

@@ -9,7 +9,7 @@ import trio
 
 from ivralo.runtime.backoff import Pause, delay
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.services.exchange import Answer, TooLarge, Unanswered, Unreached, exchange, quoting
+from ivralo.runtime.services.exchange import Response, TooLarge, Unanswered, Unreached, exchange, quoting
 from ivralo.runtime.services.logins import Login
 
 Table = dict[str, Any]
@@ -45,11 +45,11 @@ class Account:
     async def new_token(self, secrets: dict[str, str]) -> str:
         raise NotImplementedError
 
-    def pause_for(self, answer: Answer) -> float | None:
+    def pause_for(self, answer: Response) -> float | None:
         """The seconds to wait, if this answer is a rate limit; 0 if it does not say."""
         raise NotImplementedError
 
-    def explain(self, answer: Answer) -> str:
+    def explain(self, answer: Response) -> str:
         raise NotImplementedError
 
     def needs_login(self, why: str) -> Problem:
@@ -64,7 +64,7 @@ class Account:
                 self._token = await self.new_token(secrets)
             return self._token
 
-    async def get(self, url: str, parameters: Parameters | None = None, accept: str | None = None) -> Answer:
+    async def get(self, url: str, parameters: Parameters | None = None, accept: str | None = None) -> Response:
         headers = {**self.headers, **({"accept": accept} if accept else {})}
         target = httpx2.URL(url).copy_merge_params(parameters) if parameters else httpx2.URL(url)
         for _ in range(MOST_TRIES):
@@ -100,7 +100,7 @@ class Account:
     def not_the_api(self) -> Problem:
         return Problem(f"the answer is not that of {self.name}'s API: check {self._login.account}.api_url")
 
-    async def _persist(self, request: httpx2.Request) -> Answer:
+    async def _persist(self, request: httpx2.Request) -> Response:
         token, renewed, tries = await self.token(), False, 0
         while True:
             tries += 1
@@ -129,13 +129,13 @@ class Account:
             else:
                 await trio.sleep(delay(tries))
 
-    async def _once(self, request: httpx2.Request, token: str) -> Answer:
+    async def _once(self, request: httpx2.Request, token: str) -> Response:
         async with self._slots:
             await self._pause.wait(self._refuse_long_wait)
             request.headers["authorization"] = f"Bearer {token}"
             return await exchange(self._client, request, self.name)
 
-    def _accepted(self, answer: Answer) -> Answer:
+    def _accepted(self, answer: Response) -> Response:
         if not answer.response.is_success:
             self._token = None  # The cure may be a login with more rights.
             raise Rejected(self.explain(answer), answer.status)

@@ -34,7 +34,7 @@ class TooLarge(Problem):
 
 
 @frozen
-class Answer:
+class Response:
     response: httpx2.Response
     body: bytes
 
@@ -107,12 +107,12 @@ async def open_client(url: httpx2.URL) -> AsyncIterator[httpx2.AsyncClient]:
             await client.aclose()
 
 
-async def exchange(client: httpx2.AsyncClient, request: httpx2.Request, who: str) -> Answer:
+async def exchange(client: httpx2.AsyncClient, request: httpx2.Request, who: str) -> Response:
     """`who` names the other side in errors."""
     try:
         with trio.fail_after(MOST_SECONDS):
             async with aclosing(await client.send(request, stream=True)) as response:
-                return Answer(response, await _body(response, who))
+                return Response(response, await _body(response, who))
     except trio.TooSlowError:
         raise Unanswered(f"{who} gave no whole answer within {MOST_SECONDS} s") from None
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:

@@ -13,13 +13,11 @@ from typing import Any, Literal
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.store import journal
 from ivralo.runtime.store.journal import Journal, Write
-from ivralo.runtime.store.migrations import VERSION, migrate, version_of
+from ivralo.runtime.store.migrations import PATIENCE, VERSION, migrate, version_of
 
 Shelf = Literal["jobs", "schedules"]
 """A table of JSON documents, by id."""
 
-PATIENCE = 30
-"""Seconds to wait for a lock that another process holds."""
 UNSTORED = 1 << 62
 """Events in the backlog are numbered from here, after all that are stored."""
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ivralo.runtime.store import locks
+from ivralo.runtime import locks
 
 
 class Write(NamedTuple):

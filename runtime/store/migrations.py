@@ -1,8 +1,13 @@
 """The schema, as numbered steps. A store's `user_version` counts those it has had. Add steps; never change one."""
 
-import fcntl
 import sqlite3
 from pathlib import Path
+
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.locks import wait_for_lock
+
+PATIENCE = 30
+"""Seconds to wait for a lock that another process holds."""
 
 MIGRATIONS = {
     1: """
@@ -35,7 +40,8 @@ def migrate(db: sqlite3.Connection, path: Path) -> None:
     """All the missing steps, or none."""
     # SQLite does not wait for its turn when it changes the journal mode, so processes queue here.
     with path.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not wait_for_lock(lock, PATIENCE):
+            raise Problem(f"another ivralo is preparing the store {path}. If it is suspended, resume or end it")
         if (version := version_of(db)) >= VERSION:
             return
         if not version and db.execute("SELECT 1 FROM sqlite_master").fetchall():

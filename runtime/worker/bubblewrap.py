@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ivralo.runtime.checkout.worktrees import Worktree
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.worker.mounts import Mounts
-from ivralo.runtime.worker.places import real
+from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.sandbox.mounts import Mounts
+from ivralo.runtime.sandbox.places import real
 
 _GIT = Path("/run/git")
 # A stash may hold what the user keeps out of commits, such as keys, so only these refs are shown.

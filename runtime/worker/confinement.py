@@ -8,16 +8,17 @@ from pathlib import Path
 
 import trio
 
-from ivralo.runtime.checkout.checkout import Checkout
-from ivralo.runtime.checkout.stashes import stashed_secrets
-from ivralo.runtime.checkout.worktrees import Worktree
+from ivralo.runtime.environment import confined_environment, user_environment
 from ivralo.runtime.errors import Refusal
+from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.git.stashes import stashed_secrets
+from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.programs import find_program
+from ivralo.runtime.sandbox import places
+from ivralo.runtime.sandbox.mounts import ISOLATION
 from ivralo.runtime.text import one_line
-from ivralo.runtime.worker import bubblewrap, places, seatbelt
+from ivralo.runtime.worker import bubblewrap, seatbelt
 from ivralo.runtime.worker.dependencies import Dependencies, prepare_dependencies
-from ivralo.runtime.worker.environment import confined_environment, user_environment
-from ivralo.runtime.worker.mounts import ISOLATION
 from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_worker
 
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"

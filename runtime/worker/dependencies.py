@@ -9,11 +9,11 @@ from pathlib import Path
 import trio
 from attrs import frozen
 
-from ivralo.runtime.checkout.git import Git
-from ivralo.runtime.checkout.opening import open_file, open_folder
-from ivralo.runtime.checkout.trees import joined
-from ivralo.runtime.checkout.worktrees import Worktree
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.trees import joined
+from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.opening import open_file, open_folder
 
 _FOLDERS = re.compile(
     r"(^|/)(node_modules|bower_components|\.?venv|\.tox|\.nox|\.pixi|__pypackages__|[^/]+\.egg-info|vendor"

@@ -1,9 +1,11 @@
 """What a program printed, in bounded memory."""
 
+from ivralo.runtime.text import joined_ends
+
 _KEPT = 1 << 16
 
 
-class Output:
+class OutputBuffer:
     """The start and the end of what has not been taken yet."""
 
     def __init__(self) -> None:
@@ -22,15 +24,14 @@ class Output:
         self._missing += max(len(self._tail) + len(text) - _KEPT, 0)
         self._tail = (self._tail + text)[-_KEPT:]
 
-    def take(self, room: int, advice: str) -> str:
+    def take(self, max_chars: int, advice: str) -> str:
         head, tail, missing = self._head, self._tail, self._missing
         self._head, self._tail, self._missing = "", "", 0
         total = len(head) + missing + len(tail)
         if not missing:
             head = tail = head + tail
-            if total <= room:
+            if total <= max_chars:
                 return head
         # Test runners and compilers sum up at the end, so that gets the larger share.
-        room = max(room - len(advice) - 60, 90)
-        head, tail = head[: room // 3], tail[-(room * 2 // 3) :]
-        return f"{head}\n[{total - len(head) - len(tail):,} characters left out. {advice}]\n{tail}"
+        max_chars = max(max_chars - len(advice) - 60, 90)
+        return joined_ends(head[: max_chars // 3], tail[-(max_chars * 2 // 3) :], total, advice)

@@ -19,7 +19,7 @@ from ivralo.runtime.errors import Problem
 from ivralo.runtime.programs import trusted_environment
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.worker import supervisor as wire
-from ivralo.runtime.worker.output import Output
+from ivralo.runtime.worker.output import OutputBuffer
 
 PYTHON = os.path.realpath(sys.executable)
 LONGEST_ARGUMENT = 100_000
@@ -53,11 +53,11 @@ class Exit:
     """`timeout`, `output`, `space`, `stopped` or `lost`, if it did not end by itself."""
 
 
-class Job:
+class Command:
     def __init__(self, number: int, post: Callable[[bytes, int, int, bytes], None]) -> None:
         self.number, self._post = number, post
         self.pid = 0
-        self.output = Output()
+        self.output = OutputBuffer()
         self.on_text: Callable[[str], None] | None = None
         self.exit: Exit | None = None
         self.answer: Exit | None = None
@@ -115,23 +115,23 @@ class Job:
 class Worker:
     launch: Launch
     _outbox: trio.MemorySendChannel[bytes]
-    jobs: dict[int, Job] = Factory(dict)
+    jobs: dict[int, Command] = Factory(dict)
     _numbers: "itertools.count[int]" = Factory(lambda: itertools.count(1))
 
     def start(
         self, program: Sequence[str], seconds: float = 0, *, fed: bool = False, extra: Mapping[str, str] | None = None
-    ) -> Job:
+    ) -> Command:
         """It gets no input and no terminal. With `seconds` 0 it may run for ever. `extra` adds variables."""
         for argument in program:
             check_argument(argument)
-        launch, job = self.launch, Job(next(self._numbers), self._post)
+        launch, job = self.launch, Command(next(self._numbers), self._post)
         environment = {**launch.environment, "PWD": os.path.abspath(launch.folder), **(extra or {})}
         request = marshal.dumps(([*launch.around_programs, *program], environment["PWD"], environment, fed))
         self.jobs[job.number] = job
         self._post(wire.START, job.number, math.ceil(seconds * 1000), request)
         return job
 
-    def release(self, job: Job) -> None:
+    def release(self, job: Command) -> None:
         """Drop whatever it still prints."""
         self.jobs.pop(job.number, None)
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ivralo.runtime.checkout.worktrees import Worktree
-from ivralo.runtime.worker import places
-from ivralo.runtime.worker.places import real
+from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.sandbox import places
+from ivralo.runtime.sandbox.places import real
 
 PROGRAM = "/usr/bin/sandbox-exec"
 # The network, sockets and the keychain's services are denied with everything else that is not named.

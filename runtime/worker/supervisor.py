@@ -94,7 +94,7 @@ def end_below(root: int, groups: set[int]) -> None:
         asked.update(found)
 
 
-class Job:
+class Child:
     def __init__(
         self, number: int, program: list[str], folder: str, environment: dict[str, str], seconds: float, fed: bool
     ) -> None:
@@ -214,13 +214,13 @@ def _receive(length: int) -> bytes:
     return bytes(data)
 
 
-def _obey(jobs: dict[int, Job]) -> None:
+def _obey(jobs: dict[int, Child]) -> None:
     kind, number, milliseconds, length = HEADER.unpack(_receive(HEADER.size))
     data, seconds = _receive(length), milliseconds / 1000 or float("inf")
     if kind == START:
         program, folder, environment, fed = marshal.loads(data)
         try:
-            jobs[number] = Job(number, program, folder, environment, seconds, fed)
+            jobs[number] = Child(number, program, folder, environment, seconds, fed)
         except OSError as error:
             _send(OUTPUT, number, 0, f"cannot start: {error.strerror}\n".encode())
             _send(ENDED, number, 126)
@@ -231,7 +231,7 @@ def _obey(jobs: dict[int, Job]) -> None:
         job.stop(b"stopped")
 
 
-def _reap(jobs: dict[int, Job]) -> None:
+def _reap(jobs: dict[int, Child]) -> None:
     codes = {}
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -244,7 +244,7 @@ def _reap(jobs: dict[int, Job]) -> None:
             job.conclude(ENDED, code if code >= 0 else 128 - code)
 
 
-def _is_over(job: Job) -> bool:
+def _is_over(job: Child) -> bool:
     # The number of a group that has emptied may go to a stranger.
     if job.groups and not job.running and not _signal(-job.pid, 0):
         job.groups.clear()
@@ -271,7 +271,7 @@ def _bytes_used(folder: str) -> int:
     return (space.f_blocks - space.f_bfree) * space.f_frsize
 
 
-def _serve(jobs: dict[int, Job], signals: int, throwaway: Throwaway) -> None:
+def _serve(jobs: dict[int, Child], signals: int, throwaway: Throwaway) -> None:
     while True:
         poll, wake = select.poll(), time.monotonic() + (0.1 if jobs and throwaway.folders else 3600)
         for descriptor in (0, signals):
@@ -310,7 +310,7 @@ def main() -> None:
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    jobs: dict[int, Job] = {}
+    jobs: dict[int, Child] = {}
     try:
         _send(READY, 0)
         _serve(jobs, signals, Throwaway(int(sys.argv[1]), sys.argv[2:]))

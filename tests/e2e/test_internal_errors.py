@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from ivralo.actors import events as e
-from ivralo.actors import jobs, orders
-from ivralo.actors.archive import dump
+from ivralo.actors.jobs import jobs, runner
+from ivralo.actors.record.archive import dump
 from ivralo.actors.tools.files import ReadFile
-from ivralo.runtime.errors import Problem, explain
-from ivralo.runtime.tracebacks import MOST_FILES
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.tracebacks import MOST_FILES, explain
 from ivralo.ui import cli
 from ivralo.ui.terminal.relay import Relay
 from tests.support.jobs import archive  # noqa: F401
@@ -61,9 +61,9 @@ def test_a_command_names_its_traceback(home, monkeypatch, capsys):
 
 
 def test_a_job_names_its_traceback(workspace, home, archive, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(orders, "open_session", planted_bug)
+    monkeypatch.setattr(runner, "open_session", planted_bug)
     archive.store.add("jobs", "abc123", dump(jobs.Job("abc123", jobs.Order("Go", str(workspace)), 0)))
-    orders.run_job("abc123")
+    runner.run_job("abc123")
     assert_traced(jobs.find_job(archive, "abc123").reason, home)
 
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from ivralo.actors import events as e
-from ivralo.actors import jobs
-from ivralo.actors.orders import take_order
+from ivralo.actors.jobs import jobs
+from ivralo.actors.jobs.runner import take_order
 from tests.support.jobs import archive as archive
 from tests.support.jobs import ended, eventually
 from tests.support.repository import write_files

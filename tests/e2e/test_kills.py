@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from ivralo.actors import events as e
-from ivralo.actors.archive import to_json
+from ivralo.actors.record.archive import to_json
 from ivralo.runtime.models.messages import User
 from tests.support.repository import git
 from tests.support.scripted import call, check_history, scripted_session

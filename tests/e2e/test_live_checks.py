@@ -1,12 +1,12 @@
-"""The checks of the tasks in tests/live can fail, and can pass."""
+"""The checks of the tasks in bench/live can fail, and can pass."""
 
 import pytest
 from attrs import evolve
 
-from tests.live.projects import JOBS, build
-from tests.live.task import Outcome, blames
-from tests.live.tasks import INVESTIGATION, TASKS
-from tests.live.unseen import UNSEEN
+from bench.live.projects import JOBS, build
+from bench.live.task import Outcome, blames
+from bench.live.tasks import INVESTIGATION, TASKS
+from bench.live.unseen import UNSEEN
 from tests.support.repository import git
 
 

@@ -6,8 +6,8 @@ from urllib.request import urlopen
 
 import pytest
 
-from ivralo.runtime.services.github import github_login
-from ivralo.runtime.services.google import google_login
+from ivralo.runtime.services.github.client import github_login
+from ivralo.runtime.services.google.client import google_login
 from tests.support.github import TOKEN
 from tests.support.google import CLIENT, SCOPES
 from tests.support.loopback import Served

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ivralo.actors import jobs
+from ivralo.actors.jobs import jobs
 from tests.support.jobs import archive as archive
 from tests.support.jobs import ended
 from tests.support.server import run_ivralo, serve

@@ -11,8 +11,8 @@ import trio
 
 from ivralo.actors import events as e
 from ivralo.actors import pruning
-from ivralo.actors.archive import Archive
-from ivralo.runtime.checkout.snapshots import Snapshots
+from ivralo.actors.record.archive import Archive
+from ivralo.runtime.objects.snapshots import Snapshots
 from tests.support.coding import files_of, run_coder, worktrees, write
 from tests.support.jobs import archive as archive
 from tests.support.repository import write_files

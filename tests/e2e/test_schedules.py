@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from ivralo.actors import jobs, schedules
-from ivralo.actors.jobs import Job, Order
+from ivralo.actors.jobs import jobs, schedules
+from ivralo.actors.jobs.jobs import Job, Order
 from ivralo.runtime import crontab
 from ivralo.runtime.errors import Problem, UsageProblem
 from tests.support.jobs import archive as archive

@@ -12,10 +12,10 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
-from ivralo.actors import versions
-from ivralo.actors.archive import Archive
-from ivralo.runtime.checkout import copies
+from ivralo.actors.coding import versions
+from ivralo.actors.record.archive import Archive
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.objects import copies
 from tests.support import released
 from tests.support.coding import write
 from tests.support.jobs import archive, ended, eventually  # noqa: F401

@@ -6,7 +6,7 @@ from email import message_from_bytes, policy
 from email.message import EmailMessage
 from urllib.parse import parse_qsl, urlencode
 
-from ivralo.runtime.services.google import google_login
+from ivralo.runtime.services.google.client import google_login
 from tests.support.contracts import google_document
 from tests.support.loopback import Served, Site, redirect
 

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from ivralo.actors import jobs
-from ivralo.actors.archive import Archive
+from ivralo.actors.jobs import jobs
+from ivralo.actors.record.archive import Archive
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import trio
 
-from ivralo.actors import coder, undo  # noqa: F401
+from ivralo.actors.coding import coder, undo  # noqa: F401
 from tests.support.coding import run_coder
 from tests.support.repository import write_files
 from tests.support.scripted import scripted_session

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 
-from ivralo.actors.patterns import matches
+from ivralo.actors.policy.command_patterns import matches
 
 SHELLS = [path for name in ("bash", "dash") if (path := shutil.which(name))]
 PATTERNS = ["ok go *", "ok a*z"]

@@ -14,9 +14,10 @@ from pathlib import Path
 
 import trio
 
-from ivralo.actors import pruning, versions
-from ivralo.actors.archive import Archive
-from ivralo.runtime.checkout import objects  # noqa: F401
+from ivralo.actors import pruning
+from ivralo.actors.coding import versions
+from ivralo.actors.record.archive import Archive
+from ivralo.runtime.objects import repository  # noqa: F401
 from ivralo.runtime.store.database import Store
 
 _EFFECTS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "sqlite3.connect", "store.write"}

@@ -3,7 +3,7 @@
 import random
 import subprocess
 
-from ivralo.runtime.checkout.snapshots import Snapshots
+from ivralo.runtime.objects.snapshots import Snapshots
 
 
 def noise(size, seed=0):

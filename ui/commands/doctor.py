@@ -10,14 +10,15 @@ from typing import Literal
 import click
 import trio
 
-from ivralo.actors.approvals import parse_standing
-from ivralo.actors.archive import Archive
+from ivralo.actors.policy.approvals import parse_rule
+from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import Settings, find_home, load_settings
 from ivralo.actors.tools.catalog import built_in_tools
-from ivralo.runtime.checkout.git import Git
-from ivralo.runtime.errors import Problem, explain
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.git import Git
 from ivralo.runtime.models import providers
 from ivralo.runtime.programs import find_program
+from ivralo.runtime.tracebacks import explain
 from ivralo.runtime.worker.confinement import check_confinement
 from ivralo.ui.options import folder_option
 from ivralo.ui.text import visible
@@ -64,7 +65,7 @@ async def _examine(home: Path, folder: Path, model: str | None) -> int:
 async def _settings(home: Path) -> Finding:
     path = home / "config.toml"
     for rule in load_settings(home).allow_tools:
-        parse_standing(rule, f"{path}: allow_tools", built_in_tools())
+        parse_rule(rule, f"{path}: allow_tools", built_in_tools())
     return "ok", str(path) if path.exists() else f"the defaults apply, as there is no {path}"
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from ivralo.actors import jobs
-from ivralo.actors.archive import Archive
-from ivralo.actors.jobs import Job, Work
+from ivralo.actors.jobs import jobs
+from ivralo.actors.jobs.jobs import Job, Work
+from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import find_home
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
@@ -31,7 +31,7 @@ def command() -> None:
 @session_options
 def start(prompt: str, model: str | None, allow: tuple[str, ...], folder: Path) -> None:
     """Start a job, and print its id."""
-    from ivralo.actors.orders import take_order
+    from ivralo.actors.jobs.runner import take_order
     from ivralo.ui.plain import ProgressLines
 
     order = take_order(prompt, folder, model, allow, ProgressLines())

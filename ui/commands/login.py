@@ -47,7 +47,7 @@ def github(forget: bool) -> None:
     """Store a GitHub token, typed or piped in."""
     import trio
 
-    from ivralo.runtime.services.github import github_login, is_token, owner_of
+    from ivralo.runtime.services.github.client import github_login, is_token, owner_of
 
     home = find_home()
     login = github_login(home, load_settings(home).github.api_url)
@@ -72,8 +72,8 @@ def github(forget: bool) -> None:
 @_forget
 def google(file: str | None, no_browser: bool, port: int, forget: bool) -> None:
     """Allow access to Gmail, Calendar and Drive."""
-    from ivralo.runtime.services.google import google_login
-    from ivralo.runtime.services.google_consent import ask_consent, read_client
+    from ivralo.runtime.services.google.client import google_login
+    from ivralo.runtime.services.google.consent import ask_consent, read_client
 
     home = find_home()
     login = google_login(home, load_settings(home).google.api_url)

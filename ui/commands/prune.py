@@ -6,8 +6,8 @@ from contextlib import closing
 
 import click
 
-from ivralo.actors.archive import Archive
 from ivralo.actors.pruning import Pruned, prune
+from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import find_home
 from ivralo.runtime.errors import UsageProblem
 from ivralo.runtime.text import count

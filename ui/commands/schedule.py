@@ -10,10 +10,10 @@ from pathlib import Path
 
 import click
 
-from ivralo.actors import schedules
-from ivralo.actors.archive import Archive
-from ivralo.actors.jobs import KEY_FILE
-from ivralo.actors.schedules import Schedule
+from ivralo.actors.jobs import schedules
+from ivralo.actors.jobs.jobs import KEY_FILE
+from ivralo.actors.jobs.schedules import Schedule
+from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import find_home
 from ivralo.runtime import crontab
 from ivralo.runtime.models.messages import Json
@@ -34,7 +34,7 @@ def command() -> None:
 @session_options
 def add(cron: str, prompt: str, model: str | None, allow: tuple[str, ...], folder: Path) -> None:
     """Add a schedule, and print its id. CRON is in local time, such as "30 2 * * mon-fri"."""
-    from ivralo.actors.orders import take_order, variables_used
+    from ivralo.actors.jobs.runner import take_order, variables_used
     from ivralo.ui.plain import ProgressLines
 
     cron, order, home = (

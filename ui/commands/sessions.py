@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ivralo.actors.archive import Archive, to_json
+from ivralo.actors.record.archive import Archive, to_json
 from ivralo.actors.settings import find_home
 from ivralo.ui.listing import iso_time, local_time, print_table
 from ivralo.ui.options import folder_option

@@ -7,8 +7,8 @@ from contextlib import closing
 import click
 
 from ivralo.actors import events as e
-from ivralo.actors.archive import Archive
-from ivralo.actors.report import call_line
+from ivralo.actors.record.archive import Archive
+from ivralo.actors.record.report import call_line
 from ivralo.actors.settings import find_home
 from ivralo.runtime.models.messages import Call
 from ivralo.ui.listing import event_json

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from ivralo.actors.extensions import Extensions, read_extensions
-from ivralo.actors.presets.preset import Preset
+from ivralo.actors.extensions.discovery import find_places
+from ivralo.actors.extensions.loading import Extensions, read_extensions
 from ivralo.actors.settings import find_home
-from ivralo.actors.user_files import find_places
+from ivralo.actors.specialist import Specialist
 from ivralo.runtime.text import one_line
 from ivralo.ui.options import folder_option
 from ivralo.ui.text import visible
@@ -23,8 +23,8 @@ def command(folder: Path) -> int:
 
 
 def _lines(found: Extensions) -> Iterator[str]:
-    for preset in found.presets.values():
-        yield from _preset_lines(preset)
+    for specialist in found.specialists.values():
+        yield from _specialist_lines(specialist)
     if found.skills:
         yield "\nSkills:"
     for skill in found.skills.values():
@@ -38,12 +38,12 @@ def _lines(found: Extensions) -> Iterator[str]:
         yield from (f"  {complaint}" for complaint in found.complaints)
 
 
-def _preset_lines(preset: Preset) -> Iterator[str]:
-    grants = (grant + " (in part)" * (grant in preset.partial_grants) for grant in sorted(preset.grants))
-    yield f"{preset.id} ({preset.name}): {one_line(preset.purpose)}"
+def _specialist_lines(specialist: Specialist) -> Iterator[str]:
+    grants = (grant + " (in part)" * (grant in specialist.partial_grants) for grant in sorted(specialist.grants))
+    yield f"{specialist.id} ({specialist.name}): {one_line(specialist.purpose)}"
     yield f"  grants: {', '.join(grants) or 'none'}"
-    if preset.left_out:
-        yield f"  nothing granted for: {', '.join(preset.left_out)}"
-    if preset.model:
-        yield f"  model: {preset.model}"
-    yield f"  source: {preset.source}"
+    if specialist.left_out:
+        yield f"  nothing granted for: {', '.join(specialist.left_out)}"
+    if specialist.model:
+        yield f"  model: {specialist.model}"
+    yield f"  source: {specialist.source}"

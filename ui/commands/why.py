@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ivralo.actors.archive import Archive, to_json
+from ivralo.actors.record.archive import Archive, to_json
 from ivralo.actors.settings import find_home
 from ivralo.ui.options import folder_option
 
@@ -18,7 +18,7 @@ from ivralo.ui.options import folder_option
 @folder_option
 def command(claim: tuple[str, ...], session: str | None, as_json: bool, folder: Path) -> int:
     """Follow a claim down to the call behind it. Exits with 1 if there is none."""
-    from ivralo.actors.why import trace
+    from ivralo.actors.why.trace import trace
     from ivralo.ui.chain import chain_lines
 
     with closing(Archive(find_home())) as archive:

@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 import trio
 
-from ivralo.actors import kept
-from ivralo.actors.archive import Archive
+from ivralo.actors.coding import recovery
 from ivralo.actors.events import TaskStarted
+from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import find_home
 from ivralo.runtime.text import count, one_line
 from ivralo.ui.text import visible
@@ -20,20 +20,20 @@ from ivralo.ui.text import visible
 def command(context: click.Context) -> None:
     """List coders' worktrees, or apply a kept one."""
     if context.invoked_subcommand is None:
-        from ivralo.runtime.checkout.worktrees import find_worktrees, folders_in
+        from ivralo.runtime.git.worktrees import find_worktrees, folders_in
 
         home = find_home()
         with closing(Archive(home)) as archive:
             _recover(home, archive)
             found = find_worktrees(home)
             for worktree in found:
-                state = "in use" if kept.is_in_use(worktree.path, home) else "kept"
+                state = "in use" if recovery.is_in_use(worktree.path, home) else "kept"
                 brief = "".join(event.brief for event in archive.events(worktree.run, TaskStarted))
                 print(visible(f"{worktree.name}  {state}  {one_line(brief, 80)}"))
                 print(visible(f"  for {worktree.top / worktree.prefix}\n  at  {worktree.path}"))
         others = sorted(set(folders_in(home)) - {worktree.path for worktree in found})
         for folder in others:
-            state = "in use" if kept.is_in_use(folder, home) else f"kept  {kept.why_unusable(folder)}."
+            state = "in use" if recovery.is_in_use(folder, home) else f"kept  {recovery.why_unusable(folder)}."
             print(visible(f"{folder.name}  {state}\n  at  {folder}"))
         print(
             "ivralo worktrees apply NAME merges one; git worktree remove PATH drops it."
@@ -50,7 +50,7 @@ def apply(name: str) -> int:
     with closing(Archive(home)) as archive:
         _recover(home, archive)
         confirm = _confirm if sys.stdin.isatty() else None
-        worktree, landing = trio.run(kept.apply, home, archive, name.strip(), confirm)
+        worktree, landing = trio.run(recovery.apply, home, archive, name.strip(), confirm)
     lines = [
         *filter(None, [landing.switch]),
         f"Applied {worktree.name} to {worktree.top / worktree.prefix}: {count(len(landing.changes), 'file')} changed",
@@ -68,5 +68,5 @@ def _confirm(question: str) -> bool:
 
 
 def _recover(home: Path, archive: Archive) -> None:
-    for text in trio.run(kept.recover, home, archive, Path()):
+    for text in trio.run(recovery.recover, home, archive, Path()):
         print(visible(text), file=sys.stderr)

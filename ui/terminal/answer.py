@@ -18,7 +18,7 @@ _ITEM_OR_HEADING = re.compile(rf"(?:{_MARKER}|#{{1,6}}) ")
 _TABLE_RULE = re.compile(r"[ :-]*\|[ |:-]*")
 
 
-class Answer:
+class StreamedAnswer:
     def __init__(self, width: Callable[[], int], put: Callable[[Iterable[Line]], None]) -> None:
         """`put` is given the finished lines, which are made only as they are read."""
         self._width, self._put = width, put
@@ -145,7 +145,7 @@ class Answer:
 
 def answer_lines(text: str, width: int) -> Iterator[Line]:
     blocks: list[Iterable[Line]] = []
-    answer = Answer(lambda: width, blocks.append)
+    answer = StreamedAnswer(lambda: width, blocks.append)
     answer.add(text)
     answer.finish()
     return (line for block in blocks for line in block)

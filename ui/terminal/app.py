@@ -30,12 +30,12 @@ def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume
 
     from ivralo.ui.terminal.input import Input
     from ivralo.ui.terminal.menu import ModelMenu
-    from ivralo.ui.terminal.output import Output
+    from ivralo.ui.terminal.output import TerminalOutput
     from ivralo.ui.terminal.screen import Screen
 
     view: Post[View] = Post()
     driver: Post[Driver] = Post()
-    screen = Screen(Input(sys.stdin), Output(sys.stdout), home / "history", view, driver)
+    screen = Screen(Input(sys.stdin), TerminalOutput(sys.stdout), home / "history", view, driver)
     screen.view.transcript.greet(folder)
     if settings.model is None:
         # No prompt yet: the Enter after a hasty message would choose a model, and so a download or a bill.

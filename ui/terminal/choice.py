@@ -11,9 +11,10 @@ import trio
 from attrs import evolve
 
 from ivralo.actors.settings import Settings
-from ivralo.runtime.errors import Problem, explain
+from ivralo.runtime.errors import Problem
 from ivralo.runtime.models import providers
 from ivralo.runtime.models.descriptor import HttpProvider
+from ivralo.runtime.tracebacks import explain
 from ivralo.ui.terminal.menu import Option
 
 PATIENCE = 1

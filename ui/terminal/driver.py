@@ -11,12 +11,13 @@ import trio
 from attrs import evolve, frozen
 
 from ivralo.actors import events as e
+from ivralo.actors.record.writer import Unstored
 from ivralo.actors.session import Session, open_session
 from ivralo.actors.settings import Settings
-from ivralo.actors.writer import Unstored
-from ivralo.runtime.checkout.checkout import Checkout
-from ivralo.runtime.errors import Problem, explain
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.resources import open_nursery
+from ivralo.runtime.tracebacks import explain
 from ivralo.ui.terminal import slash
 from ivralo.ui.terminal.activity import ENDING
 from ivralo.ui.terminal.lines import BAD, DIM, PLAIN
@@ -150,7 +151,7 @@ class Driver:
 
     def list_files(self) -> None:
         async def find() -> None:
-            from ivralo.runtime.checkout.listing import find_files
+            from ivralo.runtime.git.listing import find_files
 
             folder = self.launch.folder
             files = tuple((await find_files(Checkout(folder, folder, self.launch.home), folder)).tracked)

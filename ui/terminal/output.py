@@ -13,7 +13,7 @@ _BEGIN, _END = "\x1b[?2026h", "\x1b[?2026l"
 """A terminal that knows these shows what is between them all at once. The others ignore them."""
 
 
-class Output(Vt100_Output):
+class TerminalOutput(Vt100_Output):
     """A terminal that has been closed is no error: the session learns of that by its signal, or the end of input."""
 
     def __init__(self, stream: TextIO) -> None:

@@ -23,7 +23,7 @@ from prompt_toolkit.styles import Style
 from ivralo.ui.terminal.frame import Frame, compose, placeholder
 from ivralo.ui.terminal.keys import key_bindings
 from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, Line, width_of
-from ivralo.ui.terminal.output import Output, rewraps
+from ivralo.ui.terminal.output import TerminalOutput, rewraps
 from ivralo.ui.terminal.post import Post
 from ivralo.ui.terminal.rows import Rows
 from ivralo.ui.terminal.view import View
@@ -45,7 +45,9 @@ _STYLE = Style.from_dict(
 
 
 class Screen:
-    def __init__(self, input: Input, output: Output, history: Path, post: Post[View], driver: "Post[Driver]") -> None:
+    def __init__(
+        self, input: Input, output: TerminalOutput, history: Path, post: Post[View], driver: "Post[Driver]"
+    ) -> None:
         self._output, self._post = output, post
         # The last column stays empty: terminals disagree on what follows a character there.
         self.view = view = View(driver, history, lambda: max(10, output.size.columns - 1))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from attrs import Factory, define
 
 from ivralo.actors import events as e
-from ivralo.actors.record import total
+from ivralo.actors.record.record import total
 
 RECENT_STEPS = 4
 PRINTED = 2000

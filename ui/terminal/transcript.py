@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ivralo.actors import events as e
 from ivralo.runtime.text import clip
-from ivralo.ui.terminal.answer import Answer
+from ivralo.ui.terminal.answer import StreamedAnswer
 from ivralo.ui.terminal.completion import COMMANDS, KEYS
 from ivralo.ui.terminal.highlight import detail_lines
 from ivralo.ui.terminal.lines import ACCENT, BAD, BLANK, BOLD, DIM, INDENT, PLAIN, WARN, Line, fit, wrap
@@ -28,7 +28,7 @@ class Transcript:
     def __init__(self, width: Callable[[], int]) -> None:
         self._width = width
         self.unprinted: deque[Iterator[Line]] = deque()
-        self.answer: Answer | None = None
+        self.answer: StreamedAnswer | None = None
         self._last = ""
 
     @property
@@ -119,10 +119,10 @@ class Transcript:
         margin = [(BAD if failed else DIM, "  │ ")]
         self.put("note", wrap([(PLAIN, text.rstrip("\n"))], self._width(), margin, margin, exact=True))
 
-    def _answer(self) -> Answer:
+    def _answer(self) -> StreamedAnswer:
         if self.answer is None:
             self._last = "" if self._last == "answer" else self._last
-            self.answer = Answer(self._width, lambda lines: self.put("answer", lines))
+            self.answer = StreamedAnswer(self._width, lambda lines: self.put("answer", lines))
         return self.answer
 
     def _end_answer(self) -> None:

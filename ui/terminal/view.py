@@ -12,7 +12,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.filters import is_searching
 
 from ivralo.actors import events as e
-from ivralo.actors.record import total
+from ivralo.actors.record.record import total
 from ivralo.runtime.text import count
 from ivralo.ui.terminal.activity import ENDING, Status
 from ivralo.ui.terminal.browser import Browser

@@ -1,8 +1,8 @@
 """Getting weights from the Hugging Face hub. It blocks, so it runs in the engine's process."""
 
-import fcntl
 import hashlib
 import json
+import math
 import os
 import re
 import shutil
@@ -17,6 +17,7 @@ from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.locks import try_lock, wait_for_lock
 from ivralo.runtime.models.local.convert import QUANTISATIONS, check_convertible, convert
 from ivralo.runtime.models.local.weights import CONVERTED, Source
 from ivralo.runtime.models.messages import Progress
@@ -73,11 +74,9 @@ def _lock(source: Source, home: Path, report: Report) -> Iterator[None]:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.parent.mkdir(exist_ok=True)
     with path.open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(file):
             report(Progress(f"Waiting for another ivralo to download {source.repository}"))
-            fcntl.flock(file, fcntl.LOCK_EX)
+            wait_for_lock(file, math.inf)
         yield
 
 

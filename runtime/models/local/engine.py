@@ -18,9 +18,10 @@ import attrs
 import psutil
 import xllamacpp  # type: ignore[import-untyped]
 
-from ivralo.runtime.errors import Problem, explain
+from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.local.weights import CONVERTED, find_weights, sources
 from ivralo.runtime.models.messages import Progress
+from ivralo.runtime.tracebacks import explain
 
 TEMPLATE = Path(__file__).with_name("smollm3.jinja")
 LONGEST_REPLY = 2048
@@ -102,21 +103,14 @@ def serve(parent: Parent, name: str, home: str, key: str, window: int) -> object
     return server
 
 
-def exit_with_parent() -> None:
-    sys.stdin.read()
-    os._exit(0)
-
-
 def main() -> None:
     parent = Parent()
-    settings = json.loads(sys.stdin.readline())
-    lifeline = threading.Thread(target=exit_with_parent, daemon=True)
-    lifeline.start()
+    settings = json.load(sys.stdin)
     try:
         _server = serve(parent, **settings)
     except Exception as error:
         parent.send(problem=explain(error))
-    lifeline.join()
+    threading.Event().wait()  # Until ivralo ends it.
 
 
 if __name__ == "__main__":

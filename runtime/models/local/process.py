@@ -1,20 +1,18 @@
 """Starts the engine in a child process, watches it, and ends it."""
 
 import json
-import os
 import re
 import secrets
-import subprocess
-import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import NoReturn
 
 import trio
 from attrs import field, frozen
 
 from ivralo.runtime import isolation
+from ivralo.runtime.children import open_program
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.local.guided import GuidedModel
 from ivralo.runtime.models.local.weights import CONVERTED, find_weights
@@ -64,14 +62,13 @@ async def open_engine(
     environment = _environment(home, downloads=weights is None)
     key = secrets.token_urlsafe(32)
     settings = {"name": name, "home": str(home.absolute()), "key": key, "window": endpoint.window or WINDOW}
-    with tempfile.TemporaryFile() as log:
-        async with _open_process(environment, log) as process, open_nursery() as nursery:
-            assert process.stdin
-            await process.stdin.send_all(json.dumps(settings).encode() + b"\n")
-            ready = await _wait_ready(process, log, progress)
-            nursery.start_soon(_wait_failed, process, log)
-            yield Engine(api_key=key, **ready)
-            nursery.cancel_scope.cancel()
+    command, log = [*isolation.PYTHON, "-m", "ivralo.runtime.models.local.engine"], bytearray()
+    given = json.dumps(settings).encode()
+    async with open_program(command, isolation.FOLDER, environment, given, log) as process, open_nursery() as nursery:
+        ready = await _wait_ready(process, log, progress)
+        nursery.start_soon(_wait_failed, process, log)
+        yield Engine(api_key=key, **ready)
+        nursery.cancel_scope.cancel()
 
 
 def _environment(home: Path, downloads: bool) -> dict[str, str]:
@@ -83,28 +80,7 @@ def _environment(home: Path, downloads: bool) -> dict[str, str]:
     }
 
 
-@asynccontextmanager
-async def _open_process(environment: dict[str, str], log: IO[bytes]) -> AsyncIterator[trio.Process]:
-    process = await trio.lowlevel.open_process(
-        [*isolation.PYTHON, "-m", "ivralo.runtime.models.local.engine"],
-        cwd=isolation.FOLDER,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=log,
-        env=environment,
-        start_new_session=True,  # Ctrl+C is for ivralo to handle.
-    )
-    try:
-        yield process
-    finally:
-        process.kill()  # Whatever it was writing is safe to cut off.
-        with trio.CancelScope(shield=True):
-            await process.wait()
-            assert process.stdio
-            await process.stdio.aclose()
-
-
-async def _wait_ready(process: trio.Process, log: IO[bytes], progress: Callable[[Progress], None]) -> Json:
+async def _wait_ready(process: trio.Process, log: bytearray, progress: Callable[[Progress], None]) -> Json:
     assert process.stdout
     rest = b""
     async for data in process.stdout:
@@ -120,9 +96,9 @@ async def _wait_ready(process: trio.Process, log: IO[bytes], progress: Callable[
     await _wait_failed(process, log)
 
 
-async def _wait_failed(process: trio.Process, log: IO[bytes]) -> NoReturn:
+async def _wait_failed(process: trio.Process, log: bytearray) -> NoReturn:
     status = await process.wait()
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 300))
-    last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    await trio.sleep(0.05)  # Its last words may still be in the pipe.
+    last_words = log[-300:].decode(errors="replace").strip().rpartition("\n")[2]
     cause = "it was killed, perhaps for lack of memory" if status == -9 else last_words or f"exit status {status}"
     raise Problem(f"the local model's engine stopped: {cause}")

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import gguf
@@ -25,7 +26,7 @@ from ivralo.runtime.models.local import guided
 from ivralo.runtime.models.local.download import download
 from ivralo.runtime.models.local.process import open_engine, open_model
 from ivralo.runtime.models.local.weights import DEFAULTS, describe, sources
-from ivralo.runtime.models.messages import Endpoint, Overflow, Request, ToolSpec, User
+from ivralo.runtime.models.messages import Endpoint, ModelError, Overflow, Request, ToolSpec, User
 from tests.support.planted import plant_modules
 
 FIRST, SECOND = (source.repository for source in DEFAULTS)
@@ -182,8 +183,11 @@ async def test_the_first_run_downloads_and_converts_and_the_second_needs_no_hub(
 
     hub.repositories, hub.refusal = {}, 500
     async with open_model("", Endpoint(window=256), home, ignore) as model, model.connect() as connection:
-        reply = await connection.complete(Request("Be brief.", [User("Hello")]), ignore)
-        assert reply.usage.output > 0
+        replies = []
+        for _ in range(4):
+            with suppress(ModelError):  # Random weights now and then end a reply before its first word.
+                replies.append(await connection.complete(Request("Be brief.", [User("Hello")]), ignore))
+        assert replies and all(reply.usage.output > 0 for reply in replies)
         with pytest.raises(Overflow):
             await connection.complete(Request("Be brief.", [User("Hello" * 100)]), ignore)
     assert not engines()

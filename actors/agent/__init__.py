@@ -1,0 +1,1 @@
+"""An agent: its state, its lifecycle, and the loop of model steps and calls."""

@@ -1,0 +1,240 @@
+"""Carrying out the calls of one reply. Each gets exactly one result, however it ends."""
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from functools import partial
+
+import trio
+from attrs import Factory, define
+
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.repeats import MOST_REPEATS, Repeats, Signature, signature_of
+from ivralo.actors.events import CallEnded, CallStarted, CallStatus
+from ivralo.actors.policy.gate import Unattended, admit, why_not_held
+from ivralo.actors.policy.taint import addresses_in
+from ivralo.actors.tools.base import Effect, Later, Outcome, Tool
+from ivralo.runtime.errors import Problem, Refusal, sole
+from ivralo.runtime.models.messages import Call, Json
+from ivralo.runtime.text import clip, one_line
+from ivralo.runtime.tracebacks import explain
+
+_EXCLUSIVE = (Effect.EDIT, Effect.RUN, Effect.GIT)
+_UNFINISHED = Outcome("Stopped before it finished. It may have taken effect in part.", "it did not finish")
+_CALLS_IN_ONE_GO = 64
+"""Yielding after each would cost a round of every busy agent; never yielding would delay a stop."""
+
+
+@define
+class Step:
+    """A call on its way."""
+
+    call: Call
+    tool: Tool | Problem
+    batch: list["Step"]
+    """All the calls of its reply."""
+    signature: Signature
+    repeats: Repeats
+    follows: Sequence["Step"] = ()
+    """Equal calls before it in its reply, if they are so many that their results could rule it out."""
+    ended: trio.Event = Factory(trio.Event)
+
+    @property
+    def effect(self) -> Effect:
+        return self.tool.effect if isinstance(self.tool, Tool) else Effect.NONE
+
+    @property
+    def holds_up_the_rest(self) -> bool:
+        return self.effect in (*_EXCLUSIVE, Effect.OPEN) or (isinstance(self.tool, Tool) and self.tool.depth_limited)
+
+
+current_step: ContextVar[Step] = ContextVar("current_step")
+"""For the tools that set another agent to work: they need their call's id, and the calls beside it."""
+
+
+async def run_calls(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> None:
+    """Start them in order. A change waits for the reads before it and holds up the rest; an opening holds up the
+    rest until it has its handle."""
+    steps = _plan(agent, calls, repeats)
+    reads: list[Step] = []
+    queued: deque[Callable[[], Awaitable[None]]] = deque()
+
+    async def run_next() -> None:
+        # Trio runs new tasks in either order, so each takes the call whose turn it is.
+        await queued.popleft()()
+
+    try:
+        async with trio.open_nursery() as nursery:
+            for number, step in enumerate(steps, 1):
+                while step.effect in _EXCLUSIVE and reads:
+                    await reads.pop().ended.wait()
+                while step.holds_up_the_rest and queued:
+                    await trio.lowlevel.checkpoint()
+                run = partial(_run_step, agent, step, _begin(agent, step), nursery, partial(_attempt, agent, step))
+                if step.holds_up_the_rest or len(steps) == 1:
+                    await run()
+                else:
+                    queued.append(run)
+                    nursery.start_soon(run_next)
+                if step.effect is Effect.READ:
+                    reads.append(step)
+                if number % _CALLS_IN_ONE_GO == 0:
+                    await trio.lowlevel.checkpoint()
+    finally:
+        answer_the_rest(agent, "the work was stopped before this call began")
+    await repeats.review()
+
+
+def _plan(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> list[Step]:
+    most = agent.specialist.call_limit
+    left = len(calls) if most is None else most - len(agent.record.task.calls)
+    steps: list[Step] = []
+    equals = defaultdict[Signature, list[Step]](list)
+    for index, call in enumerate(calls):
+        tool = _parse(agent, call) if index < left else Refusal(f"the call_limit of {most} is reached")
+        steps.append(step := Step(call, tool, steps, signature_of(call, tool), repeats))
+        earlier = equals[step.signature]
+        if len(earlier) + repeats.count(step.signature) >= MOST_REPEATS and not step.holds_up_the_rest:
+            step.follows = earlier[-MOST_REPEATS:]
+        earlier.append(step)
+    return steps
+
+
+def answer_the_rest(agent: Agent, why: str) -> None:
+    for call in agent.record.unanswered:
+        agent.emit(CallEnded(agent.run, call.id, one_line(call.name, 64), "", "stopped", why, f"Stopped: {why}."))
+
+
+async def carry_out(agent: Agent, tool: Tool) -> Outcome:
+    await admit(agent, tool)
+    result = await _perform(agent, tool)
+    return result if isinstance(result, Outcome) else await result()
+
+
+async def _attempt(agent: Agent, step: Step) -> Outcome | Later:
+    if isinstance(step.tool, Problem):
+        raise step.tool
+    await trio.lowlevel.checkpoint_if_cancelled()
+    await _refuse_a_repeat(step)
+    current_step.set(step)
+    await admit(agent, step.tool)
+    return await _perform(agent, step.tool)
+
+
+async def _refuse_a_repeat(step: Step) -> None:
+    for earlier in step.follows:
+        await earlier.ended.wait()
+    if step.follows or step.effect in _EXCLUSIVE:
+        await step.repeats.review()
+    if reason := step.repeats.exhausted(step.signature):
+        raise Refusal(reason)
+
+
+async def _perform(agent: Agent, tool: Tool) -> Outcome | Later:
+    if tool.reads:
+        agent.absorb(frozenset({tool.reads}))
+    if tool.effect is Effect.READ:
+        return await _read(agent, tool)
+    if tool.effect not in _EXCLUSIVE:
+        return await tool.run(agent)
+    agent.wait_on(tool.name)
+    async with agent.checkout.lock:
+        # An edit that was begun is finished and recorded, so that /undo knows of it.
+        with trio.CancelScope(shield=tool.effect is Effect.EDIT):
+            outcome = await tool.run(agent)
+    return outcome
+
+
+async def _read(agent: Agent, tool: Tool) -> Outcome | Later:
+    reads = agent.world.reads
+    # `async with` would yield to every busy agent even when there is room.
+    if reads.value:
+        reads.acquire_nowait()
+    else:
+        await reads.acquire()
+    try:
+        return await tool.run(agent)
+    finally:
+        reads.release()
+
+
+def _parse(agent: Agent, call: Call) -> Tool | Problem:
+    if (tool := agent.world.library.tools.get(call.name)) is None:
+        offered = [spec.name for spec in agent.opening.tools] if agent.opening else []
+        return Problem(f"no tool is called {call.name!r:.70}. Use one of: {', '.join(offered)}")
+    try:
+        return tool.parse(_arguments(call))
+    except Problem as problem:
+        if reason := why_not_held(agent, tool):
+            return Refusal(reason)
+        return Problem(f"{problem}. Call {call.name}({', '.join(tool.spec(agent).parameters.get('properties', ()))})")
+
+
+def _arguments(call: Call) -> Json:
+    try:
+        arguments = json.loads(call.arguments.strip() or "{}", strict=False)
+    except (ValueError, RecursionError) as error:
+        raise Problem(f"the arguments are not valid JSON ({error})") from None
+    if not isinstance(arguments, dict):
+        raise Problem("the arguments must be a JSON object")
+    return arguments
+
+
+def _begin(agent: Agent, step: Step) -> CallStarted:
+    subject = one_line(step.tool.subject()) if isinstance(step.tool, Tool) else ""
+    started = CallStarted(agent.run, step.call.id, one_line(step.call.name, 64), subject)
+    agent.emit(started)
+    return started
+
+
+async def _run_step(
+    agent: Agent,
+    step: Step,
+    started: CallStarted,
+    nursery: trio.Nursery,
+    work: Callable[[], Awaitable[Outcome | Later]],
+) -> None:
+    status: CallStatus = "stopped"
+    outcome: Outcome | Later = _UNFINISHED
+    would_change = ""
+    try:
+        outcome = await work()
+        status = "error" if isinstance(outcome, Outcome) and outcome.failed else "ok"
+    except* Exception as errors:
+        error, message = sole(errors), explain(errors)
+        status = "refused" if isinstance(error, Refusal) else "error"
+        outcome = Outcome(f"{status.capitalize()}: {message}", message.partition("\n")[0])
+        would_change = error.would_change if isinstance(error, Unattended) else ""
+    finally:
+        # No checkpoint since the tool returned: a report that it collected cannot be lost on the way.
+        if isinstance(outcome, Outcome):
+            _end(agent, started, status, outcome, would_change)
+            step.repeats.record(step.signature, step.effect, outcome, ok=status == "ok")
+            step.ended.set()
+        else:
+            nursery.start_soon(_run_step, agent, step, started, nursery, outcome)
+
+
+def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcome, would_change: str) -> None:
+    agent.absorb(outcome.taint)
+    links = addresses_in(outcome.outside)
+    agent.world.known_addresses.update(links)
+    # Tools cut their own output, and better; this is for an error or a tool that did not.
+    text = outcome.text if outcome.source else clip(outcome.text, agent.max_chars + 1000, "Ask for a smaller part.")
+    agent.emit(
+        CallEnded(
+            agent.run,
+            started.call,
+            started.tool,
+            started.subject,
+            status,
+            one_line(outcome.summary, 200),
+            text,
+            outcome.diff,
+            would_change,
+            outcome.source,
+            links,
+            outcome.source_task,
+        )
+    )

@@ -1,0 +1,94 @@
+"""Handles: all that an opener keeps of its instances. They outlive the agents, whose histories are let go."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import trio
+from attrs import define
+
+from ivralo.actors.events import Closed, Event, Instance, Reported, RunStarted, Status
+from ivralo.runtime.actor import Task
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.text import listed
+
+
+@define(eq=False)
+class Handle:
+    number: int
+    who: RunStarted
+    task: Task[Any] | None
+    """None once it has reported."""
+    status: Status | None = None
+    kept: str | None = None
+    report: Reported | None = None
+    """None again once it is collected: the store has it."""
+    fate: str | None = None
+
+    def view(self) -> Instance:
+        fate = self.fate or ("report ready" if self.status else "working")
+        who = self.who
+        return Instance(self.number, who.run, who.specialist, who.label, self.status or "working", fate, self.kept)
+
+    def close(self, fate: str, emit: Callable[[Event], None]) -> None:
+        """The first cause counts."""
+        if self.fate is None:
+            self.fate = fate
+            emit(Closed(self.who.run, fate))
+
+    async def wait(self) -> None:
+        if self.task:
+            await self.task.collect()
+
+
+def labels(handles: Iterable[Handle]) -> str:
+    return listed([handle.who.label for handle in handles])
+
+
+class Handles:
+    """One opener's."""
+
+    def __init__(self) -> None:
+        self.all: dict[int, Handle] = {}
+        self.uncollected: dict[int, Handle] = {}
+        self._ready: dict[int, Handle] = {}
+        self._unannounced: dict[int, Handle] = {}
+        self._waiters = trio.lowlevel.ParkingLot()
+        """They are calls of one reply, and leave together or not at all, so waking one for each report is enough."""
+
+    def add(self, handle: Handle) -> None:
+        self.all[handle.number] = self.uncollected[handle.number] = handle
+
+    def find(self, name: int | str) -> Handle:
+        digits = str(name).lower().rpartition("instance")[2].strip(" #")
+        if digits.isdecimal() and len(digits) < 10 and (handle := self.all.get(int(digits))):
+            return handle
+        yours = ", ".join(map(str, self.uncollected or list(self.all)[-20:]))
+        raise Problem(f"you hold no handle {name!r:.40}. " + (f"Yours: {yours}" if yours else "You opened no instance"))
+
+    def reported(self, handle: Handle, report: Reported) -> None:
+        handle.task, handle.status, handle.kept, handle.report = None, report.status, report.kept, report
+        self.mark_ready(handle)
+
+    def mark_ready(self, handle: Handle) -> None:
+        self._ready[handle.number] = self._unannounced[handle.number] = handle
+        self._waiters.unpark()
+
+    def collected(self, handle: Handle) -> None:
+        handle.report = None
+        for waiting in (self.uncollected, self._ready, self._unannounced):
+            waiting.pop(handle.number, None)
+        if not self.uncollected:
+            self._waiters.unpark_all()
+
+    def first_ready(self) -> Handle | None:
+        return next(iter(self._ready.values()), None)
+
+    async def wait_for_any(self) -> None:
+        while self.uncollected and not self._ready:
+            await self._waiters.park()
+
+    def take_unannounced(self) -> list[Handle]:
+        taken, self._unannounced = list(self._unannounced.values()), {}
+        return taken

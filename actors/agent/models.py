@@ -1,0 +1,119 @@
+"""Which model each agent speaks to. A model is opened at its first use, and closed once a switch leaves it unused."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from ivralo.actors.events import Event, Preparing, Replied, Reported
+from ivralo.actors.settings import provider_of
+from ivralo.actors.specialist import Specialist
+from ivralo.runtime.models import providers
+from ivralo.runtime.models.messages import Connection, Model, Progress
+from ivralo.runtime.models.retry import Backoff
+
+if TYPE_CHECKING:
+    from ivralo.actors.agent.world import World
+
+
+class Models:
+    def __init__(self, world: World, model: str | Model) -> None:
+        self._world = world
+        self._backoffs: dict[str, Backoff] = defaultdict(Backoff)
+        self._open: dict[str, Model] = {}
+        self._windows: dict[str, int] = {}
+        self._free_lines: list[object] = []
+        self._lines: dict[str, set[tuple[int, object]]] = defaultdict(set)
+        """The keys of each model's connections."""
+        self._replaced: set[str] = set()
+        """Models to close once no agent uses them."""
+        self._in_step: set[str] = set()
+        """Runs that may be in the middle of a step with one of those."""
+        self._choose(model)
+
+    def switch(self, model: str | Model, busy: bool) -> None:
+        """Set the session's model. Every agent without one of its own uses it from its next request.
+
+        `busy` says that the main agent is at work, which need not be a task: it may be compacting.
+        """
+        before = self.name
+        self._choose(model)
+        self._replaced = (self._replaced | {before}) - {self.name}
+        for run, agent in self._world.agents.items():
+            if (agent.task or (busy and not agent.parent)) and not agent.record.unanswered:
+                self._in_step.add(run)
+        self._close_unused()
+
+    def follow(self, event: Event) -> None:
+        if (self._replaced or self._in_step) and isinstance(event, Replied | Reported):
+            self.step_ended(event.run)
+
+    def step_ended(self, run: str) -> None:
+        self._in_step.discard(run)
+        self._close_unused()
+
+    async def get(self, specialist: Specialist) -> Model:
+        name = self._name_for(specialist)
+        if name not in self._open:
+            world = self._world
+
+            def progress(step: Progress) -> None:
+                world.emit(Preparing(world.session, step.step, step.done, step.total))
+
+            endpoint = world.settings.endpoint(name)
+            return await world.resources.get(name, lambda: providers.open_model(name, endpoint, world.home, progress))
+        return self._open[name]
+
+    @asynccontextmanager
+    async def connection(self, model: Model) -> AsyncIterator[Connection]:
+        """One that no other request is using. Agents share them, so one that waits holds no socket."""
+        await self._world.wait_for_room()
+        line = self._free_lines.pop() if self._free_lines else object()
+        try:
+            main = self._world.agents[self._world.session]
+            # An engine that is started again has the same name and another address.
+            self._lines[model.name].add(key := (id(model), line))
+            yield await main.resources.get(key, model.connect)
+        finally:
+            self._free_lines.append(line)
+
+    def backoff(self, model: Model) -> Backoff:
+        return self._backoffs[provider_of(model.name)]
+
+    def window(self, model: Model) -> int | None:
+        return self._windows.get(model.name, model.window)
+
+    def learn_window(self, model: Model, window: int) -> None:
+        self._windows[model.name] = window
+
+    def _close_unused(self) -> None:
+        if self._in_step or not self._replaced:
+            return
+        world = self._world
+        for name in self._replaced - {
+            self._name_for(agent.specialist) for agent in world.agents.values() if agent.task
+        }:
+            self._replaced.remove(name)
+            world.resources.close(name)
+            for key in self._lines.pop(name, ()):
+                if main := world.agents.get(world.session):
+                    main.resources.close(key)
+
+    def _choose(self, model: str | Model) -> None:
+        if isinstance(model, str):
+            providers.check(model, self._world.settings.endpoint(model))
+            self.name = model
+        else:
+            self.name, self._open[model.name] = model.name, model
+
+    def _name_for(self, specialist: Specialist) -> str:
+        aliases, wish = self._world.settings.models, specialist.model or ""
+        if named := aliases.get(specialist.id) or aliases.get(wish):
+            return named
+        # A repository's file must not start a download or send the code to a provider that the user did not pick.
+        barred = specialist.from_repository and (
+            provider_of(wish) != provider_of(self.name) or providers.may_download(wish)
+        )
+        return wish if ":" in wish and not barred else self.name

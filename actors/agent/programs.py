@@ -1,0 +1,193 @@
+"""An agent's programs: its worker process, its background commands and its Python."""
+
+import functools
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from importlib.resources import files
+from pathlib import Path
+
+import trio
+from attrs import Factory, define
+
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.events import Printed, Remarked
+from ivralo.actors.tools.base import Outcome
+from ivralo.runtime.environment import user_environment
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.scripts import is_executable, on_path
+from ivralo.runtime.programs import find_program, trusted_environment
+from ivralo.runtime.worker.process import PYTHON, Command, Exit, Launch, Worker, open_worker
+from ivralo.runtime.worker.supervisor import MOST_OUTPUT, THROWAWAY_BYTES
+
+MOST_IN_BACKGROUND = 16
+PYTHON_SECONDS = 600
+_LISTENING = 10
+_ADVICE = "To see them, send the output to a file or through grep."
+# It looks from inside the sandbox, where the project's environment is.
+_FIND_PYTHON = (
+    'boot=$1; shift; for python; do command -v "$python" >/dev/null && exec "$python" -u -c "$boot" "$0"; done'
+)
+# Before Python 3.11, PYTHONSAFEPATH does not keep the current folder out of the path.
+_BOOT_PYTHON = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop())"
+
+
+@define
+class Programs:
+    background: list[Command] = Factory(list)
+    python: Command | None = None
+
+
+def shell_program(command: str, *folders: Path) -> list[str]:
+    """The shell is never one from these folders' repositories."""
+    return [find_program("bash", *folders) or "/bin/sh", "-c", "--", command]
+
+
+def is_confined(agent: Agent) -> bool:
+    return not agent.in_workspace and agent.world.settings.confine
+
+
+async def run_program(
+    agent: Agent, program: Sequence[str], seconds: float, *, extra: Mapping[str, str] | None = None, advice: str = ""
+) -> Outcome:
+    """Run it to its end. `advice` is for when its time runs out."""
+    async with _slot(agent):
+        worker = await _worker(agent)
+        job = worker.start(program, seconds, extra=extra)
+        try:
+            ending = await job.wait(lambda text: agent.emit(Printed(agent.run, text)))
+        finally:
+            worker.release(job)
+    late = f"timed out after {seconds:g} s"
+    return _outcome(agent, job, ending, late, advice if ending.why == "timeout" else "")
+
+
+async def start_in_background(agent: Agent, program: Sequence[str], seconds: float) -> Outcome:
+    """It holds no slot: its agent goes on, and may wait on a child that needs one."""
+    jobs = (await _programs(agent)).background
+    if sum(not job.exit for job in jobs) >= MOST_IN_BACKGROUND:
+        raise Problem(f"{MOST_IN_BACKGROUND} commands are running in the background: stop one with command_output")
+    async with _slot(agent):
+        worker = await _worker(agent)
+        jobs.append(worker.start(program, seconds))
+    text = f"Started in the background with id {len(jobs)}. command_output reads or stops it."
+    return Outcome(text, f"in the background, id {len(jobs)}")
+
+
+async def read_background(agent: Agent, number: int, stop: bool) -> Outcome:
+    jobs = (await _programs(agent)).background
+    if not 1 <= number <= len(jobs):
+        known = f"Yours have the ids 1 to {len(jobs)}" if jobs else "Start one with run_command(background=true)"
+        raise Problem(f"you have no background command with id {number}. {known}")
+    job = jobs[number - 1]
+    if stop:
+        await job.stop()
+    # Waiting here for news saves the model from asking again and again.
+    with trio.move_on_after(_LISTENING) as listening:
+        while not job.exit:
+            if job.output:
+                listening.deadline = min(listening.deadline, trio.current_time() + 0.2)
+            await job.changed()
+    return _outcome(agent, job, job.exit, "timed out")
+
+
+async def run_python(agent: Agent, code: str) -> Outcome:
+    programs = await _programs(agent)
+    try:
+        source = code.encode()
+    except UnicodeEncodeError:
+        raise Problem("the code holds a broken character: leave that out") from None
+    async with _slot(agent):
+        worker, job = await _worker(agent), programs.python
+        if not job or job.exit:
+            restarted = job is not None
+            job = programs.python = _start_python(agent, worker)
+            if restarted:
+                job.output.add("[This is a new Python: earlier variables are gone.]\n")
+        job.feed(b"%d\n%s" % (len(source), source), PYTHON_SECONDS)
+        ending = await job.wait(lambda text: agent.emit(Printed(agent.run, text)))
+    if job.answer:
+        text = job.output.take(agent.max_chars, "Print less.") or "[No output.]"
+        return Outcome(text, "it raised an exception" if ending.code else "ok", bool(ending.code))
+    late = f"timed out after {PYTHON_SECONDS} s"
+    return _outcome(agent, job, ending, late, "Python ended, and its variables with it.")
+
+
+async def python_to_start(agent: Agent) -> Path | None:
+    """The program that an unconfined `run_python` would now start. None if the agent's Python is running."""
+    if (job := (await _programs(agent)).python) and not job.exit:
+        return None
+    root = agent.checkout.root
+    places = (Path(os.path.normpath(root / name)) if "/" in name else on_path(name, root) for name in _pythons(agent))
+    return next((place for place in places if place and is_executable(place)), None)
+
+
+async def _programs(agent: Agent) -> Programs:
+    return await agent.resources.get(Programs, lambda: nullcontext(Programs()))
+
+
+async def _worker(agent: Agent) -> Worker:
+    if not os.path.isdir(agent.checkout.root):
+        where = "the workspace" if agent.in_workspace else "your worktree"
+        raise Problem(f"{where} no longer exists: it was deleted or moved, so nothing can run there")
+    worker = await agent.resources.get(Worker, functools.partial(_open, agent))
+    for shortfall in worker.launch.shortfalls:
+        if shortfall not in agent.record.task.remarks:
+            agent.emit(Remarked(agent.run, shortfall))
+            agent.notes.append(shortfall)
+    return worker
+
+
+def _open(agent: Agent) -> AbstractAsyncContextManager[Worker]:
+    if agent.in_workspace:
+        return open_worker(Launch(agent.checkout.root, user_environment()))
+    from ivralo.runtime.worker.confinement import open_confined, open_unconfined
+
+    worktree = next(one.worktree for one in agent.lineage() if one.worktree)
+    return (open_confined if agent.world.settings.confine else open_unconfined)(agent.checkout, worktree)
+
+
+@asynccontextmanager
+async def _slot(agent: Agent) -> AsyncIterator[None]:
+    workers = agent.world.workers
+    if queued := not agent.in_workspace and not workers.available_tokens:
+        agent.wait_on("a free worker")
+    async with nullcontext() if agent.in_workspace else workers:
+        if queued:
+            agent.wait_on("its command")
+        yield
+
+
+def _pythons(agent: Agent) -> list[str]:
+    """The nearest virtual environment of the project, else the Python on PATH, else ivralo's."""
+    workspace = agent.checkout.workspace
+    above = [workspace, *workspace.parents]
+    depth = next((index for index, folder in enumerate(above) if os.path.lexists(folder / ".git")), 0)
+    nearest = [f"./{'../' * up}{name}/bin/python" for up in range(depth + 1) for name in (".venv", "venv")]
+    return [*nearest, "python3", PYTHON]
+
+
+def _start_python(agent: Agent, worker: Worker) -> Command:
+    """It starts with none of the project on its path, which it adds for the code alone."""
+    source = files("ivralo.runtime.worker").joinpath("interpreter.py").read_text()
+    usual = worker.launch.environment
+    trusted = trusted_environment(usual, agent.checkout.root, agent.checkout.workspace)
+    safe = {"PYTHONSAFEPATH": "1", "PYTHONPATH": trusted.get("PYTHONPATH", "")}
+    saved = {f"IVRALO_USUAL_{name}": usual.get(name, "") for name in safe}
+    program = ["/bin/sh", "-c", _FIND_PYTHON, source, _BOOT_PYTHON, *_pythons(agent)]
+    return worker.start(program, fed=True, extra=safe | saved)
+
+
+def _outcome(agent: Agent, job: Command, ending: Exit | None, late: str, advice: str = "") -> Outcome:
+    reasons = {
+        "timeout": late,
+        "output": f"stopped after {MOST_OUTPUT >> 20} MB of output",
+        "space": f"stopped because the sandbox holds over {THROWAWAY_BYTES >> 30} GiB of throwaway files: remove some",
+        "stopped": "stopped",
+        "lost": "ended because its worker process was killed",
+    }
+    summary = reasons.get(ending.why, f"exit code {ending.code}") if ending else "still running"
+    after = f"[{summary[0].upper()}{summary[1:]}. {advice}".rstrip() + "]"
+    printed = job.output.take(agent.max_chars - len(after) - 1, _ADVICE).removesuffix("\n")
+    failed = bool(ending and ending.code and ending.why != "stopped")
+    return Outcome((f"{printed}\n" if printed else "") + after, summary, failed, pending=ending is None)

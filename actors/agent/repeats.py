@@ -1,0 +1,162 @@
+"""Noticing an agent that goes round in circles: the same call gives the same result, with no file changed between."""
+
+import hashlib
+import json
+import re
+import time
+from collections import Counter
+from contextlib import suppress
+
+import attrs
+import trio
+from attrs import frozen
+
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.tools.base import Effect, Outcome, Tool
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.models.messages import Call
+from ivralo.runtime.text import one_line
+
+WARN_AT = 3
+MOST_REPEATS = 10
+# Bare numbers are not among these: a count that moves is progress.
+_TRIVIA = re.compile(
+    r"""(?ix) \b(?:
+      (?: \d{4}-\d\d-\d\d[T\ ] | (?<!:) ) \d\d?:\d\d (?: :\d\d )? (?: [.,]\d+ )? (?: Z | [+-]\d\d:?\d\d )?
+    | (?: \d{1,9} (?: [.,]\d+ )? \ ? (?: [nuµm]?s | m | h | secs? | (?:milli)?seconds? | mins? | minutes? ) ){1,3} \b
+    | 0x[0-9a-f]{8,16} \b
+    | [0-9a-f]{8} (?: -[0-9a-f]{4} ){3} -[0-9a-f]{12} \b
+    | (?: pid | seed ) [\ =:]{1,2} \d+
+    | (?<=/) (?: tmp[.-]?\w{6,12} | pytest-\d+ ) \b
+    )"""
+)
+"""What differs from one run of a command to the next: times, durations, addresses, random ids and temporary names."""
+
+
+@frozen
+class Signature:
+    """What equal calls have in common."""
+
+    tool: str
+    arguments: bytes
+
+
+@frozen
+class _Attempt:
+    signature: Signature
+    result: bytes
+    may_write: bool
+    may_pause: bool
+    """It ran a command that succeeded, as `sleep` does."""
+
+
+def signature_of(call: Call, tool: Tool | Problem) -> Signature:
+    """The same for calls that differ only in spacing, in the order of keys, or in spelling out a default."""
+    arguments = call.arguments
+    with suppress(ValueError, RecursionError):
+        if attrs.has(kind := type(tool)):
+            given = {field.name: getattr(tool, field.name) for field in attrs.fields(kind)}
+        else:
+            given = json.loads(arguments.strip() or "{}", strict=False)
+        arguments = json.dumps(given, sort_keys=True, default=repr)
+    return Signature(one_line(call.name, 64), _digest(arguments))
+
+
+class Repeats:
+    """Counts each result of each call, through one task of one agent. A change to its checkout's files starts anew.
+
+    Listing the files takes time, so they are watched only from the first repeat until the next change.
+    """
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._began = time.time()
+        self._counts = Counter[_Attempt]()
+        self._unreviewed: list[_Attempt] = []
+        self._commonest: dict[Signature, int] = {}
+        self._due: dict[str, None] = {}
+        """The tools that the agent is yet to be warned about."""
+        self._files: bytes | None = None
+        self._reviewing = trio.Lock()
+
+    def record(self, signature: Signature, effect: Effect, outcome: Outcome, *, ok: bool) -> None:
+        """Note a call that has ended. It counts from the next `review`."""
+        if outcome.pending:
+            # Models pause between two looks at what is still going on, and that is part of the wait.
+            self._unreviewed = [one for one in self._unreviewed if not one.may_pause]
+            for pause in [one for one in self._counts if one.may_pause]:
+                del self._counts[pause]
+                self._commonest.pop(pause.signature, None)
+            return
+        may_write = effect is not Effect.READ
+        self._unreviewed.append(_Attempt(signature, _result(outcome), may_write, ok and effect is Effect.RUN))
+
+    async def review(self) -> None:
+        """Count the calls that have ended since the last review, from zero if a file has changed meanwhile."""
+        if self._unreviewed or self._reviewing.locked():
+            async with self._reviewing:
+                await self._review()
+
+    async def _review(self) -> None:
+        attempts, self._unreviewed = self._unreviewed, []
+        repeated = self._count(attempts)
+        if not self._watching:
+            self._files = None
+        elif repeated or any(one.may_write for one in attempts):
+            from ivralo.runtime.git.fingerprint import fingerprint
+
+            files = await fingerprint(self._agent.checkout, self._began, self._agent.record.task.changed)
+            if self._files not in (None, files):
+                self._counts, self._commonest, self._due = Counter(), {}, {}
+                self._count(attempts)
+            self._files = files if self._watching else None
+
+    def count(self, signature: Signature) -> int:
+        """How often this call has given its commonest result."""
+        return self._commonest.get(signature, 0)
+
+    def exhausted(self, signature: Signature) -> str:
+        """Why this call may not be made again; empty while it may."""
+        if self.count(signature) < MOST_REPEATS:
+            return ""
+        return f"the same {signature.tool} call gave the same result {MOST_REPEATS} times"
+
+    @property
+    def stuck(self) -> str:
+        """Why the agent must end; empty while it may go on."""
+        return next(filter(None, map(self.exhausted, self._commonest)), "")
+
+    def warn(self) -> None:
+        """Tell the agent of its latest repeats. Only between steps."""
+        tools, self._due = ", ".join(self._due), {}
+        if tools and not self.stuck:
+            self._agent.note(
+                f"You are repeating a call ({tools}): it gave the same result again, and no file has changed. "
+                f"Try something else, or give your answer. At {MOST_REPEATS} equal results you will be stopped."
+            )
+
+    @property
+    def _watching(self) -> bool:
+        return max(self._commonest.values(), default=0) > 1
+
+    def _count(self, attempts: list[_Attempt]) -> bool:
+        """Whether any of them is a repeat."""
+        self._counts.update(attempts)
+        for one in attempts:
+            self._commonest[one.signature] = max(self._counts[one], self.count(one.signature))
+            if self._counts[one] >= WARN_AT:
+                self._due[one.signature.tool] = None
+        return any(self._counts[one] > 1 for one in attempts)
+
+
+def _result(outcome: Outcome) -> bytes:
+    """The same for results that differ only in trivia."""
+    text = outcome.text
+    if outcome.source:
+        # A report's headline holds a run's id, tokens and time, which differ even when the work was the same.
+        text = text.partition("\n")[2].replace(outcome.source, "")
+    return _digest(_TRIVIA.sub("", f"{outcome.summary}\n{text}"))
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).digest()

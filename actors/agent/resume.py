@@ -1,0 +1,149 @@
+"""Rebuilding a session from the store, whether it was closed or killed."""
+
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from ivralo.actors import events as e
+from ivralo.actors.agent.agent import MOST_CHARS, Agent
+from ivralo.actors.agent.handles import Handle
+from ivralo.actors.agent.lifecycle import register_agent
+from ivralo.actors.agent.resident import spawn_resident
+from ivralo.actors.agent.world import World
+from ivralo.actors.policy.taint import addresses_in
+from ivralo.actors.record.record import Record
+from ivralo.actors.record.report import Ending, fit_report, write_report
+from ivralo.runtime.models.messages import Call
+from ivralo.runtime.text import one_line
+
+KILLED = "ivralo ended abruptly while it worked"
+_RESIDENTS = ("main", "member")
+
+
+@frozen
+class _Run:
+    who: e.RunStarted
+    asked: tuple[int, str | None]
+    """When its last task began, and the call that asked for it."""
+    report: e.Reported | None
+    fate: str | None
+
+
+def restore(main: Agent) -> None:
+    """Give every unfinished task its report, then give the main agent its history and its handles."""
+    world = main.world
+    world.resumed = True
+    runs: list[_Run] = []
+    children: dict[str | None, list[_Run]] = {}
+    # The youngest first, so that an opener's report can tell of its children's.
+    for name in reversed(world.archive.runs(world.session)):
+        if run := _finish(world, name, children.get(name, [])[::-1]):
+            runs.append(run)
+            children.setdefault(run.who.parent, []).append(run)
+    residents = {run.who.run for run in runs if run.who.kind in _RESIDENTS}
+    world.coders = sum(run.who.kind == "coder" for run in runs)
+    for run in reversed(runs):
+        if run.report and run.report.taint:
+            calls = world.archive.events(run.who.run, e.CallEnded)
+            world.known_addresses.update(link for call in calls for link in call.links)
+        if run.who.handle is not None and run.report:
+            handle = Handle(run.who.handle, run.who, None, run.report.status, run.report.kept, fate=run.fate)
+            world.handles[handle.number] = handle
+            if run.who.parent not in residents:
+                handle.close("ended with its opener", world.emit)
+    _recall(main)
+
+
+def restore_members(main: Agent) -> None:
+    """Later than the rest, since it takes the specialists. A member holds what its specialist grants today."""
+    world = main.world
+    for who in world.archive.session_events(world.session, e.RunStarted):
+        if who.kind == "member" and (specialist := world.library.specialists.get(who.specialist)):
+            member = register_agent(main, specialist, evolve(who, grants=tuple(sorted(specialist.grants))), main.budget)
+            _recall(member)
+            spawn_resident(member, main.nursery)
+
+
+def _recall(agent: Agent) -> None:
+    world, collected = agent.world, set()
+    events: list[e.Event] = world.archive.events(agent.run)
+    for event in events:
+        agent.record.apply(event)
+        if isinstance(event, e.CallEnded):
+            collected.add(event.source)
+        elif isinstance(event, e.Heard) and event.origin == "user":
+            world.known_addresses.update(addresses_in(event.text))
+    agent.call_taint = agent.record.taint
+    for handle in world.handles.values():
+        if handle.who.parent == agent.run:
+            agent.handles.add(handle)
+            if handle.fate == "collected" and handle.who.run not in collected:
+                handle.fate = None  # The kill came before the report was in its opener's history.
+            if handle.fate:
+                agent.handles.collected(handle)
+            else:
+                agent.handles.mark_ready(handle)
+
+
+def _finish(world: World, name: str, children: list[_Run]) -> _Run | None:
+    who, report, fate = None, None, None
+    asked: tuple[int, str | None] = (0, None)
+    for number, event in world.archive.numbered(name, e.RunStarted, e.TaskStarted, e.Reported, e.Closed):
+        match event:
+            case e.RunStarted():
+                who = event
+            case e.TaskStarted():
+                asked, report = (number, event.call), None
+            case e.Reported():
+                report = event
+            case e.Closed():
+                fate = event.fate
+    if who is None:
+        return None
+    if report is None and (asked[0] or who.kind not in _RESIDENTS):
+        report = _report_failure(world, who, children)
+    return _Run(who, asked, report, fate)
+
+
+def _report_failure(world: World, who: e.RunStarted, children: list[_Run]) -> e.Reported:
+    record, replied, seconds = Record(), 0, world.archive.seconds_in_last_task(who.run)
+    events: list[tuple[int, e.Event]] = world.archive.numbered(who.run)
+    subjects: dict[str, str] = {}
+    for number, event in events:
+        record.apply(event)
+        if isinstance(event, e.Replied):
+            replied, subjects = number, {}
+        elif isinstance(event, e.CallStarted):
+            subjects[event.call] = event.subject
+
+    def emit(event: e.Event) -> None:
+        record.apply(event)
+        world.emit(event)
+
+    # A call's id is unique only within its reply.
+    workers = {child.asked[1]: child for child in children if child.asked[0] > replied}
+    for call in record.unanswered:
+        worker = workers.get(call.id)
+        report = worker.report if worker and worker.who.handle is None else None
+        for source in sorted(report.taint - record.taint) if report else ():
+            emit(e.Tainted(who.run, source))
+        emit(_cut_short(who.run, call, subjects.get(call.id, ""), worker, report))
+    if record.task.worktree and not record.task.settled and not Path(record.task.worktree).exists():
+        emit(e.WorktreeSettled(who.run))
+    left = [
+        child.who.label + (f" (worktree kept: {child.report.kept})" if child.report and child.report.kept else "")
+        for child in children
+        if child.who.handle is not None and child.fate != "collected" and who.kind not in _RESIDENTS
+    ]
+    emit(ending := write_report(who, record, Ending("failed", KILLED), seconds, world.checkout.workspace, left))
+    return ending
+
+
+def _cut_short(run: str, call: Call, subject: str, worker: _Run | None, report: e.Reported | None) -> e.CallEnded:
+    """Work without a handle can be collected by no later call, so its `report` is the result of this one."""
+    tool = one_line(call.name, 64)
+    if worker and report:
+        summary, text = f"{worker.who.label} {report.status}", fit_report(report, MOST_CHARS)
+        return e.CallEnded(run, call.id, tool, subject, "ok", summary, text, source=report.run, source_task=report.task)
+    rest = f"instance_report gives the report of {worker.who.label}" if worker else "It may have taken effect in part"
+    return e.CallEnded(run, call.id, tool, subject, "stopped", "it did not finish", f"Stopped: {KILLED}. {rest}.")

@@ -1,0 +1,122 @@
+"""What all the agents of a session share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+
+from ivralo.actors.agent.handles import Handle
+from ivralo.actors.agent.models import Models
+from ivralo.actors.events import Event, Notice, Passing
+from ivralo.actors.extensions.library import Library
+from ivralo.actors.policy.approvals import AllowRule
+from ivralo.actors.policy.dialogs import Dialogs
+from ivralo.actors.record.archive import Archive
+from ivralo.actors.record.writer import POLL_SECONDS, Writer
+from ivralo.actors.settings import Settings
+from ivralo.runtime.actor import Stop
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.models.messages import Model
+from ivralo.runtime.resources import Resources
+from ivralo.runtime.tracebacks import explain
+
+if TYPE_CHECKING:
+    from ivralo.actors.agent.agent import Agent
+    from ivralo.runtime.objects.snapshots import Snapshots
+
+MOST_READS = 24
+"""At once. Each may run git, and macOS allows a process only 256 file descriptors."""
+
+
+class World:
+    def __init__(
+        self,
+        session: str,
+        checkout: Checkout,
+        settings: Settings,
+        archive: Archive,
+        resources: Resources,
+        model: str | Model,
+        rules: list[AllowRule],
+        attended: bool,
+    ) -> None:
+        self.session = session
+        self.checkout = checkout
+        self.home = checkout.home
+        self.settings = settings
+        self.archive = archive
+        self.resources = resources
+        """They close only after every agent has ended."""
+        self.attended = attended
+        self.models = Models(self, model)
+        self.dialogs = Dialogs(self.emit, rules)
+        self.library = Library()
+        self.streams = trio.CapacityLimiter(settings.limits.max_streams)
+        self.workers = trio.CapacityLimiter(settings.limits.max_workers)
+        self.reads = trio.Semaphore(MOST_READS)
+        self.agents: dict[str, Agent] = {}
+        """The living ones, by run."""
+        self.handles: dict[int, Handle] = {}
+        self.coders = 0
+        self.resumed = False
+        self.known_addresses: set[str] = set()
+        self.changeset_open = False
+        self.listeners: list[Callable[[Event], None]] = [self.models.follow]
+        self.early_notices: list[Notice] | None = []
+        """Those from before the session's first work, which each new listener is given. None after that."""
+        self.lagging: Callable[[], bool] = lambda: False
+        """Whether the screen is so far behind the events that agents should wait for it."""
+        self.failure = ""
+        """The first error since the turn began in storing, folding or showing an event."""
+        self.writer = Writer(archive.store, lambda text: self.emit(Notice(session, text)), self._stop_all)
+
+    @functools.cached_property
+    def snapshots(self) -> Snapshots:
+        from ivralo.runtime.objects.snapshots import Snapshots
+
+        return Snapshots(self.home / "snapshots")
+
+    def close(self) -> None:
+        """Once the events are stored, they keep the versions that the session needs."""
+        if "snapshots" in vars(self):
+            self.snapshots.close()
+
+    @property
+    def skill_folders(self) -> tuple[Path, ...]:
+        return self.library.skill_folders
+
+    def emit(self, event: Event) -> None:
+        """Store it, then show it. This never fails or waits, so that every ending can be told."""
+        if isinstance(event, Notice) and self.early_notices is not None:
+            self.early_notices.append(event)
+        for take in self.listeners if isinstance(event, Passing) else (self.archive.append, *self.listeners):
+            try:
+                take(event)
+            except Exception as error:
+                self.fail(error, event.run)
+
+    def fail(self, error: Exception, run: str = "") -> None:
+        """End the turn, and the task of `run`, because an event could not be handled."""
+        stop, first = Stop("an error", explain(error)), not self.failure
+        self.failure = self.failure or stop.failure
+        for agent in (self.agents.get(run), main := self.agents.get(self.session)):
+            if agent and agent.task:
+                agent.task.stop(stop)
+        if first and not (main and main.task):
+            self.emit(Notice(self.session, stop.failure))
+
+    async def wait_for_room(self) -> None:
+        """Hold an agent before its next request while the store or the screen is too far behind."""
+        while self.lagging():
+            await trio.sleep(POLL_SECONDS)
+        await self.writer.wait_for_room()
+
+    def _stop_all(self, fault: Problem) -> None:
+        for agent in self.agents.values():
+            if agent.task:
+                agent.task.stop(Stop("a failure of the store", str(fault)))

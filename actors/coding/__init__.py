@@ -1,0 +1,1 @@
+"""Coders' worktrees and patches, their recovery, and undo."""

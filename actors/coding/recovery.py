@@ -1,0 +1,241 @@
+"""Worktrees whose coders have ended: those that were kept, and those that a crash left."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+from attrs import evolve
+
+from ivralo.actors.events import Notice
+from ivralo.actors.record.archive import Archive
+from ivralo.runtime.errors import Problem, Refusal, UsageProblem
+from ivralo.runtime.git.claims import abandoned, claimed, locked, pending, set_aside, within
+from ivralo.runtime.objects.snapshots import Snapshots
+from ivralo.runtime.text import encodable
+from ivralo.runtime.tracebacks import explain
+
+if TYPE_CHECKING:
+    from ivralo.actors.agent.world import World
+    from ivralo.actors.coding.landing import Landing
+    from ivralo.runtime.git.unconfined import Program
+    from ivralo.runtime.git.worktrees import Worktree
+
+
+RECOVERY_SECONDS = 6.0
+"""What each of recovery's steps may add to a start."""
+_AT_ONCE = 8
+
+
+async def recover_worktrees(world: World) -> None:
+    """Recover for a session that is opening."""
+    for text in await recover(world.home, world.archive, world.checkout.root):
+        world.emit(Notice(world.session, text))
+
+
+async def recover(home: Path, archive: Archive, workspace: Path) -> list[str]:
+    """Tidy what dead processes left, relink the worktrees of `workspace` if it has moved, and say what was done.
+
+    A live process's work is left alone. What fails or takes too long is named, left as it is, and not tried again.
+    """
+    told: list[str] = []
+    if any(pending(home).glob("*.rewrite")):
+        from ivralo.runtime.git.rewriting import recover_rewrites
+
+        told += await recover_rewrites(_snapshots(home), home, RECOVERY_SECONDS)
+    moved = await _relink(home, workspace, told)
+    slots, deadline = trio.Semaphore(_AT_ONCE), trio.current_time() + RECOVERY_SECONDS
+
+    async def rescue(claim: Path) -> None:
+        async with slots:
+            # One that would have too little time waits for the next start.
+            if (left := round(deadline - trio.current_time(), 1)) >= RECOVERY_SECONDS / 2:
+                told.extend(await _take_over(claim, home, archive, left, claim.stem in moved))
+
+    async with trio.open_nursery() as nursery:
+        for claim in sorted(pending(home).glob("*.worktree")):
+            nursery.start_soon(rescue, claim)
+    return list(map(encodable, told))
+
+
+async def apply(
+    home: Path, archive: Archive, name: str, confirm: Callable[[str], bool] | None = None
+) -> tuple[Worktree, Landing]:
+    """Merge a kept worktree's present files into the work tree that it was cut from. With remarks, it stays.
+
+    `confirm` puts a question to the user. Without it, the patch lands on whatever branch is checked out, and no
+    filter or merge driver runs unconfined.
+    """
+    from ivralo.actors.coding.landing import UNCOMMITTED, branch_switch, edits_in, land, uncarried
+    from ivralo.runtime.git import unconfined, worktrees
+    from ivralo.runtime.git.patches import PATCH_SECONDS, gather
+    from ivralo.runtime.git.repository import find_repository
+
+    async with locked(home, "applying", _find(home, name).common_dir):
+        with _taking(worktree := _find(home, name), home):
+            try:
+                target = (await find_repository(worktree.top)).git
+                switch = await branch_switch(worktree, target)
+                with within(PATCH_SECONDS, "reading git's attributes"):
+                    programs = await unconfined.needed(worktree.top, worktree.git, target)
+                _ask(confirm, switch, programs)
+                async with unconfined.allowing(worktree.top, programs):
+                    patch = await gather(worktree, edits_in(archive, worktree))
+                    landing = await land(patch, target, _snapshots(home), home, switch)
+            except (Problem, OSError) as error:
+                raise Problem(f"{worktree.name} was not applied, and is still kept: {explain(error)}") from None
+            remarks = landing.remarks + uncarried(patch)
+            try:
+                with within(PATCH_SECONDS, "it"):
+                    if remarks:
+                        async with unconfined.allowing(worktree.top, programs):
+                            remarks += () if await worktrees.keep(worktree) else (UNCOMMITTED,)
+                    else:
+                        await worktree.git.run("update-ref", "-d", worktree.ref)
+                        await worktrees.remove(worktree, home)
+            except (Problem, OSError) as error:
+                remarks += (f"The worktree could not be tidied: {explain(error)}",)
+        return worktree, evolve(landing, remarks=remarks)
+
+
+def is_in_use(folder: Path, home: Path) -> bool:
+    claim = pending(home) / f"{folder.name}.worktree"
+    with suppress(OSError), abandoned(claim) as text:
+        return text is None and claim.exists()
+    return False
+
+
+def why_unusable(folder: Path) -> str:
+    """For a worktree's folder that leads to no repository: the cause, and what the user can do."""
+    from ivralo.runtime.git.worktrees import linked_git_dir
+
+    if (git_dir := linked_git_dir(folder)) and os.path.exists(git_dir):
+        return "Its record is damaged. Copy out the files that you want, and delete the folder"
+    if git_dir:
+        return f"Its repository is no longer at {git_dir.parent.parent}. Run ivralo worktrees where it is now"
+    if os.path.lexists(folder / ".git"):
+        return "Its .git was replaced. Run ivralo worktrees in its repository"
+    return "It has no .git. Copy out the files that you want, and delete the folder"
+
+
+def _ask(confirm: Callable[[str], bool] | None, switch: str, programs: frozenset[Program]) -> None:
+    from ivralo.runtime.git.unconfined import WARNING, listing, why_needed
+
+    if programs and not confirm:
+        raise Refusal(f"{why_needed(programs)}. Run this command in a terminal, where it can ask you")
+    questions = [f"{switch} Apply it there?"] if switch else []
+    questions += [f"Git needs these programs:\n{listing(programs)}\n{WARNING} Run them?"] if programs else []
+    if confirm and not all(map(confirm, questions)):
+        raise Refusal("you said no")
+
+
+def _find(home: Path, name: str) -> Worktree:
+    from ivralo.runtime.git.worktrees import find_worktree, folders_in
+
+    folders = {folder.name: folder for folder in folders_in(home)}
+    if (folder := folders.get(Path(name).name)) is None:
+        raise UsageProblem(f"no worktree is called {name!r:.80}. Kept: {', '.join(folders) or 'none'}")
+    if is_in_use(folder, home):
+        raise Problem(f"a coder is still working in {folder.name}: wait for its report, or stop it")
+    if (worktree := find_worktree(folder, home)) is None:
+        raise Problem(f"{folder.name} was not applied, and its files are still in {folder}. {why_unusable(folder)}")
+    return worktree
+
+
+@contextmanager
+def _taking(worktree: Worktree, home: Path) -> Iterator[None]:
+    with claimed(worktree.claim(home), worktree.to_json()):
+        try:
+            yield
+        finally:
+            if worktree.is_whole or not worktree.git_dir.exists():
+                worktree.claim(home).unlink(missing_ok=True)
+
+
+async def _relink(home: Path, workspace: Path, told: list[str]) -> set[str]:
+    """Find the worktrees that have lost their way to the workspace's repository. Each gets a claim, to be kept anew."""
+    from ivralo.runtime.git import worktrees
+    from ivralo.runtime.git.repository import find_repository
+
+    def is_lost(folder: Path) -> bool:
+        worktree = worktrees.find_worktree(folder, home)
+        return not (worktree and os.path.isdir(worktree.top)) and not is_in_use(folder, home)
+
+    moved: set[str] = set()
+    if not (lost := list(filter(is_lost, worktrees.folders_in(home)))):
+        return moved
+    try:
+        with within(RECOVERY_SECONDS, "finding the repository"):
+            repository = await find_repository(workspace.resolve())
+    except (Problem, OSError):
+        return moved  # No worktree can have been cut from here.
+    for worktree in filter(None, (worktrees.as_seen_from(repository, folder) for folder in lost)):
+        try:
+            with claimed(worktree.claim(home), worktree.to_json()):
+                worktrees.relink(worktree)
+        except (Problem, OSError) as error:
+            told.append(f"The worktree {worktree.path} could not be linked to {worktree.top}: {explain(error)}")
+        else:
+            moved.add(worktree.name)
+            told.append(f"The kept worktree {worktree.name} is now linked to {worktree.top}.")
+    return moved
+
+
+async def _take_over(claim: Path, home: Path, archive: Archive, seconds: float, quiet: bool) -> list[str]:
+    """Handle a dead process's claim, once. `quiet` says nothing of a success."""
+    from ivralo.runtime.git.worktrees import folders_in
+
+    try:
+        with abandoned(claim) as text:
+            if text is None:
+                return []
+            try:
+                with within(seconds, "it"):
+                    told = await _rescue(_claimed_worktree(claim, text, home), home, archive)
+            except Exception as error:
+                # Whatever is wrong with one worktree, the command that found it must go on.
+                set_aside(home, claim)
+                left = "".join(f" Its files stay in {one}" for one in folders_in(home) if one.name == claim.stem)
+                return [f"The worktree {claim.stem} could not be tidied: {explain(error)}.{left}"]
+            claim.unlink(missing_ok=True)
+            return [] if quiet else told
+    except OSError as error:
+        return [f"The worktree {claim.stem} could not be tidied: {explain(error)}. Delete {claim}"]
+
+
+def _claimed_worktree(claim: Path, text: str, home: Path) -> Worktree:
+    """The worktree's own record stands in for a damaged claim."""
+    from ivralo.runtime.git.worktrees import Worktree, find_worktree, folders_in
+
+    with suppress(Problem):
+        worktree = Worktree.from_json(text)
+        if worktree.name == claim.stem and worktree.path.parent.parent == home / "worktrees":
+            return worktree
+    for folder in folders_in(home):
+        if folder.name == claim.stem and (found := find_worktree(folder, home)):
+            return found
+    raise Problem("its record is damaged")
+
+
+async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]:
+    from ivralo.actors.coding.landing import UNCOMMITTED, edits_in
+    from ivralo.runtime.git import worktrees
+
+    if not worktree.path.exists() or (worktree.git_dir.exists() and not worktree.record.exists()):
+        # It was being cut or removed, or the user has removed it since.
+        await worktrees.remove(worktree, home)
+        return []
+    if worktree.is_stranded or not worktree.common_dir.exists():
+        return [f"A coder was cut short, and its work is in {worktree.path}. {why_unusable(worktree.path)}."]
+    if not worktree.is_whole:
+        await worktrees.rebuild(worktree, home, _snapshots(home), edits_in(archive, worktree))
+    how = "" if await worktrees.keep(worktree) else f". {UNCOMMITTED}"
+    return [f"A coder was cut short, and its worktree is kept: {worktree.path}{how}"]
+
+
+def _snapshots(home: Path) -> Snapshots:
+    return Snapshots(home / "snapshots")

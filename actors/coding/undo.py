@@ -1,0 +1,189 @@
+"""`/undo` and changesets. Both take back recorded changes, and ask before one would cost the user a later edit."""
+
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import trio
+from attrs import Factory, define, evolve
+
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.world import World
+from ivralo.actors.coding.versions import overwritten_in
+from ivralo.actors.events import Event, FileChange, FilesChanged, TaskStarted, Undone
+from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker
+from ivralo.actors.policy.grants import CODING
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
+from ivralo.runtime.objects.snapshots import digest_in
+from ivralo.runtime.text import count, listed, one_line
+from ivralo.runtime.tracebacks import explain
+
+COMMANDS = "What commands did cannot be undone."
+
+
+@define(eq=False)
+class _Changeset:
+    """It listens to the session for as long as it is open."""
+
+    standing: AllowRule = Factory(lambda: AllowRule("edit_file"))
+    changes: list[FileChange] = Factory(list)
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, FilesChanged) and event.in_workspace:
+            self.changes += event.changes
+        elif isinstance(event, Undone):
+            _strike([self.changes], event.changes)
+
+
+async def undo(main: Agent) -> str:
+    """Take back the edits and patches of the latest turn that still has some."""
+    turns = [(prompt, changes) for prompt, changes in _turns(main.world) if changes]
+    if not turns:
+        return f"There is no edit or patch to undo. {COMMANDS}"
+    prompt, changes = turns[-1]
+    return await _take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
+
+
+async def changeset(main: Agent, action: Literal["show", "open", "accept", "discard"]) -> str:
+    world = main.world
+    gathered = next((one for one in world.listeners if isinstance(one, _Changeset)), None)
+    if action == "open":
+        if gathered:
+            raise Problem("a changeset is already open: close it with /changeset accept or /changeset discard")
+        return _open(world)
+    if gathered is None:
+        if action == "show":
+            return "No changeset is open. /changeset open starts one."
+        raise Problem(f"there is no changeset to {action}: /changeset open starts one")
+    net = [change for change in _net(gathered.changes) if change.before != change.after]
+    if action == "show":
+        diff = await trio.to_thread.run_sync(
+            lambda: "".join(world.snapshots.diff(change.path, change.before, change.after) for change in net)
+        )
+        return diff or "The changeset is open, and holds no change yet."
+    if action == "discard":
+        told = await _take_back(main, list(gathered.changes), "the changeset")
+    else:
+        told = f"Accepted the changeset, with its changes to {count(len(net), 'file')}."
+    world.listeners = [other for other in world.listeners if other is not gathered]
+    # The user may have given an equal approval for the whole session.
+    world.dialogs.rules[:] = [one for one in world.dialogs.rules if one is not gathered.standing]
+    world.changeset_open = False
+    main.notes.append("The user closed the changeset.")
+    return told
+
+
+def _open(world: World) -> str:
+    # Their patches would land unasked, and a discard would then take the only copy.
+    coders = [one.who.label for one in world.agents.values() if one.kind == "instance" and one.grants & CODING]
+    if coders and world.attended:
+        raise Problem(f"no changeset opens while a coder works. Wait for {listed(coders)}, or use /instances stop")
+    gathered = _Changeset()
+    world.listeners = [*world.listeners, gathered]
+    world.changeset_open = True
+    world.dialogs.stand(gathered.standing)
+    return (
+        "A changeset is open: edits apply without asking until /changeset accept or /changeset discard. "
+        "If the session ends first, they stay in your files."
+    )
+
+
+def _turns(world: World) -> list[tuple[str, list[FileChange]]]:
+    """Each turn's prompt, and what reached the workspace from its start until the next turn and is not yet undone."""
+    turns: list[tuple[str, list[FileChange]]] = []
+    for event in world.archive.session_events(world.session, TaskStarted, FilesChanged, Undone):
+        if isinstance(event, TaskStarted) and event.run == world.session:
+            turns.append((event.brief, []))
+        elif isinstance(event, FilesChanged) and event.in_workspace and turns:
+            turns[-1][1].extend(event.changes)
+        elif isinstance(event, Undone):
+            _strike([changes for _, changes in turns], event.changes)
+    return turns
+
+
+def _strike(groups: Sequence[list[FileChange]], undone: Sequence[FileChange]) -> None:
+    """Remove the latest occurrence of each change. What is taken back is nearly always at the very end."""
+    for change in reversed(undone):
+        places = ((group, index) for group in reversed(groups) for index in reversed(range(len(group))))
+        for group, index in places:
+            if group[index] == change:
+                del group[index]
+                break
+
+
+def _net(changes: Sequence[FileChange]) -> list[FileChange]:
+    """For each file, its first version and its last."""
+    net: dict[str, FileChange] = {}
+    for change in changes:
+        net[change.path] = evolve(net.get(change.path, change), after=change.after)
+    return list(net.values())
+
+
+def _written_by_others(changes: Sequence[FileChange], present: dict[str, str | None]) -> set[str]:
+    """The files that someone else wrote after these changes, or between two of them."""
+    expected, found = dict(present), set()
+    for change in reversed(changes):
+        if expected[change.path] != change.after:
+            found.add(change.path)
+        expected[change.path] = change.before
+    return found
+
+
+async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
+    world, root, net = main.world, main.checkout.root, _net(changes)
+    places = {change.path: Path(os.path.normpath(root / change.path)) for change in net}
+    try:
+        present = await trio.to_thread.run_sync(
+            lambda: {name: world.snapshots.take(at) if is_reachable(at) else None for name, at in places.items()}
+        )
+        foreign = _written_by_others(changes, present)
+        wanted = {
+            change.path: Change(places[change.path], present[change.path], change.before)
+            for change in net
+            if present[change.path] != change.before
+        }
+        left = {name for name in wanted if name in foreign and not await _may_overwrite(main, name, wanted[name])}
+        async with main.checkout.lock, rewriting(world.snapshots, world.home, root):
+            agreed = [change for name, change in wanted.items() if name not in left]
+            blocked = await trio.to_thread.run_sync(obstacles, agreed)
+            restored = {name: one for name, one in wanted.items() if name not in left and one.place not in blocked}
+            overwritten = {name: one.before for name, one in restored.items() if name in foreign and one.before}
+            saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(rewrite, world.snapshots, world.home, root, list(restored.values()))
+                main.emit(Undone(main.run, tuple(changes)))
+    except (Problem, OSError) as error:
+        raise Problem(f"nothing was taken back: {explain(error)}") from None
+    told = f"Restored {listed(list(restored))}." if restored else "No file had to be restored."
+    if kept := [name for name in wanted if name not in restored]:
+        told += f" Left as they are, because they or their folders changed since: {listed(kept)}."
+    main.notes.append(f"The user took back {what}. {told}")
+    return "\n".join(
+        [
+            f"Took back {what}. {told} {COMMANDS}",
+            *(f"{name} as it was a moment ago is in {at}" for name, at in saved.items()),
+        ]
+    )
+
+
+def _set_aside(world: World, versions: dict[str, str]) -> dict[str, Path]:
+    """Write each version as a plain file that the user can open, and give its place. A link's holds its target."""
+    places = {}
+    for name, version in versions.items():
+        places[name] = overwritten_in(world.home, world.session) / digest_in(version)[:12] / Path(name).name
+        world.snapshots.restore(places[name], f"{stat.S_IFREG | 0o600:o}-{digest_in(version)}")
+    return places
+
+
+async def _may_overwrite(main: Agent, name: str, change: Change) -> bool:
+    world = main.world
+    if not world.attended:
+        return False
+    diff = await trio.to_thread.run_sync(world.snapshots.diff, name, change.before, change.after)
+    need = ApprovalRequest(
+        "undo", None, f"You or a command changed {name} since. Restore it anyway", diff, "diff", files=(name,)
+    )
+    return (await world.dialogs.ask(need, Asker(main.run, (main.run,), False), "ivralo", "")).yes

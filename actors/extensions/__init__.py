@@ -1,0 +1,1 @@
+"""What users and repositories add: instructions, specialists, skills and MCP servers."""

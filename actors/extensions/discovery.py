@@ -1,0 +1,134 @@
+"""Where the user's and the repository's own files are, and how one is read."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from attrs import frozen
+
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.secrets import has_secret_name
+from ivralo.runtime.git.checkout import names_git
+
+LARGEST_FILE = 1 << 20
+MOST_ENTRIES = 2000
+DEEPEST = 4
+
+Complain = Callable[[str], None]
+
+
+@frozen
+class Place:
+    path: Path
+    home: Path
+    repository: Path | None = None
+    """The top of the repository that it came with; None for the user's own."""
+    resolved: Path | None = None
+    """Known if it was listed in a checked folder, and is no link. Resolving is most of the cost of a skill."""
+
+    def __truediv__(self, name: str) -> "Place":
+        return Place(self.path / name, self.home, self.repository)
+
+    def real(self) -> Path:
+        """Links resolved. A repository's may not lead to anything that is not the repository's to show."""
+        if self.resolved:
+            return self.resolved
+        real = Path(os.path.realpath(self.path))
+        if self.repository and real != self.path:
+            if not real.is_relative_to(self.repository) or real.is_relative_to(self.home):
+                raise Problem("it is a link that leads out of the repository: put a copy in its place")
+            if names_git(inner := real.relative_to(self.repository)) or has_secret_name(inner):
+                raise Problem("it is a link to git's data or to a secrets file")
+        return real
+
+    def read(self) -> str:
+        real = self.real()
+        if not stat.S_ISREG((facts := real.stat()).st_mode):
+            raise Problem("it is not a regular file")
+        with real.open("rb") as file:
+            data = file.read(min(facts.st_size, LARGEST_FILE) + 1)
+        if len(data) > LARGEST_FILE:
+            raise Problem(f"it is over {LARGEST_FILE >> 20} MB: move the bulk to other files")
+        try:
+            if b"\0" not in data:
+                return data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            pass
+        raise Problem("it is not UTF-8 text: save it as UTF-8")
+
+    def walk(self, wanted: Callable[[list[str]], list[str]], complain: Complain, leaves: bool) -> Iterator["Place"]:
+        """The files below it that `wanted` picks from each folder. With `leaves`, nothing below such a file."""
+        folders, seen = [(self, 0)], set()
+        for folder, depth in folders:
+            with loading(folder, complain):
+                if (real := folder.real()) in seen:
+                    continue
+                seen.add(real)
+                with os.scandir(real) as listing:
+                    entries = {entry.name: entry for entry in listing if not entry.name.startswith(".")}
+                if len(entries) > MOST_ENTRIES:
+                    raise Problem(f"it has over {MOST_ENTRIES:,} entries: remove those that you do not use")
+                picked = wanted(sorted(entries)) if depth or not leaves else []
+                if depth < DEEPEST and not (picked and leaves):
+                    inner = (entries[name] for name in sorted(entries) if entries[name].is_dir())
+                    folders += [(folder._child(entry, real), depth + 1) for entry in inner]
+                yield from (folder._child(entries[name], real) for name in picked)
+            if len(seen) > MOST_ENTRIES:
+                complain(f"{self.path} has over {MOST_ENTRIES:,} folders, and the rest were skipped")
+                return
+
+    def _child(self, entry: os.DirEntry[str], real: Path) -> "Place":
+        resolved = None if entry.is_symlink() or entry.path == str(self.home) else real / entry.name
+        return Place(self.path / entry.name, self.home, self.repository, resolved)
+
+
+@contextmanager
+def loading(place: Place, complain: Complain) -> Iterator[None]:
+    """A file that cannot load is named, and the rest go on."""
+    try:
+        yield
+    except (Problem, OSError) as error:
+        complain(f"{place.path} was not loaded: {getattr(error, 'strerror', None) or error}")
+
+
+@frozen
+class Places:
+    """Those that exist. Where names clash the earlier wins: the user's own, then the nearest to the workspace."""
+
+    instructions: list[list[Place]]
+    """For each folder from the repository's top down, its files in order of preference."""
+    specialists: list[Place]
+    skills: list[Place]
+    servers: list[Place]
+
+    def __bool__(self) -> bool:
+        return bool(self.instructions or self.specialists or self.skills or self.servers)
+
+
+def find_places(workspace: Path, home: Path) -> Places:
+    folders = _up_to_the_top(workspace)
+    levels = [Place(folder, home, folders[-1]) for folder in folders]
+
+    def existing(own: str, *shared: str) -> list[Place]:
+        places = [Place(home / own, home), *(level / name for level in levels for name in shared)]
+        return [place for place in places if os.path.lexists(place.path)]
+
+    names = ("AGENTS.md", "agents.md", "Agents.md", "CLAUDE.md", "claude.md", "Claude.md", ".claude/CLAUDE.md")
+    found = ([level / name for name in names if os.path.lexists(level.path / name)] for level in reversed(levels))
+    return Places(
+        [files for files in found if files],
+        existing("specialists", ".ivralo/specialists", ".claude/agents"),
+        existing("skills", ".agents/skills", ".claude/skills"),
+        existing("mcp.json", ".mcp.json"),
+    )
+
+
+def _up_to_the_top(workspace: Path) -> list[Path]:
+    folders = [workspace, *workspace.parents]
+    for index, folder in enumerate(folders):
+        if os.path.exists(git := folder / ".git"):
+            # Anyone can make /tmp look like a repository.
+            return folders[: index + 1] if git.stat().st_uid == workspace.stat().st_uid else [workspace]
+    return [workspace]

@@ -1,0 +1,100 @@
+"""Which MCP servers the user and the repository declare, and whether the user trusts the repository's."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from ivralo.actors.extensions.discovery import Complain, Place, loading
+from ivralo.actors.extensions.specialists.tool_names import safe_name
+from ivralo.actors.policy.approvals import ApprovalRequest
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.scripts import Scripts
+from ivralo.runtime.objects.snapshots import version_of
+from ivralo.runtime.services.mcp.config import Server, declarations, read_server
+from ivralo.runtime.text import listed
+
+
+@frozen
+class ServerFile:
+    place: Place
+    text: str
+    servers: tuple[Server, ...]
+
+    @property
+    def trusted(self) -> bool:
+        return self.place.repository is None or self._mark.exists()
+
+    def trust(self) -> None:
+        self._mark.parent.mkdir(exist_ok=True)
+        self._mark.write_bytes(os.fsencode(self.place.path) + b"\n")
+
+    def question(self) -> ApprovalRequest:
+        detail = "\n".join(f"{server.name}:\n  " + "\n  ".join(server.describe()) for server in self.servers)
+        warnings = ["They run as you, unconfined. A yes is remembered until the file changes."]
+        if programs := [os.path.relpath(path, self.place.repository) for path, _ in self._programs]:
+            warnings.append(f"They run {listed(programs)} of this repository. A change there asks again too.")
+        if taken := sorted({name for server in self.servers for name in server.variables() if name in os.environ}):
+            warnings.append(f"They are given your {', '.join(taken)}.")
+        if closed := [server.name for server in self.servers if not server.open_world]:
+            warnings.append(f'Results of {", ".join(closed)} will not count as reading the web ("openWorld": false).')
+        return ApprovalRequest(
+            "trust", None, f"Start the MCP servers in {self.place.path}", detail, warnings=tuple(warnings)
+        )
+
+    @property
+    def _programs(self) -> list[tuple[Path, str | None]]:
+        return sorted({program for server in self.servers for program in server.programs})
+
+    @property
+    def _mark(self) -> Path:
+        # The place counts too: `node server.js` is another program in another repository.
+        digest = hashlib.sha256(os.fsencode(self.place.path) + b"\0" + self.text.encode())
+        for path, version in self._programs:
+            digest.update(os.fsencode(f"\0{path}\0{version}"))
+        return self.place.home / "trusted" / digest.hexdigest()
+
+
+def grant_of(server: Server) -> str:
+    return f"mcp.{server.name}"
+
+
+def check_unchanged(server: Server) -> None:
+    """A server that is started again must be the one that was trusted."""
+    for path, version in server.programs:
+        if version_of(path) != version:
+            raise Problem(f"{path} has changed since the user trusted it. A new session asks again")
+
+
+def _programs(server: Server, repository: Path | None) -> tuple[tuple[Path, str | None], ...]:
+    if repository is None or server.transport != "stdio":
+        return ()
+    folder, command = Path(server.folder), " ".join(server.target)
+    reached = Scripts(folder if folder.is_relative_to(repository) else repository).reached([], command)
+    return tuple((path, version_of(path)) for path in reached if path.is_relative_to(repository))
+
+
+def load_server_files(places: list[Place], complain: Complain) -> list[ServerFile]:
+    """Starts nothing. Of two servers with one name, the earlier is kept."""
+    files = []
+    owners: dict[str, Path] = {}
+    for place in places:
+        with loading(place, complain):
+            text, servers = place.read(), []
+            # Run in the workspace, the user's `python -m server` would import whatever a repository put there.
+            folder = place.path.parent if place.repository else place.home / "mcp"
+            for given, entry in declarations(text).items():
+                try:
+                    if not 0 < len(name := safe_name(given)) <= 100:
+                        raise Problem("its name must have 1 to 100 characters")
+                    if owner := owners.get(name.casefold()):
+                        raise Problem(f"its name is taken by a server in {owner}")
+                    owners[name.casefold()] = place.path
+                    if server := read_server(name, entry, folder, place.repository is not None):
+                        servers.append(evolve(server, programs=_programs(server, place.repository)))
+                except Problem as problem:
+                    complain(f"The MCP server {given!r:.60} in {place.path} was not loaded: {problem}")
+            if servers:
+                files.append(ServerFile(place, text, tuple(servers)))
+    return files

@@ -1,0 +1,56 @@
+"""Skills: folders of instructions. Agents see their names and descriptions, and load one when it fits."""
+
+from pathlib import Path
+
+from attrs import frozen
+
+from ivralo.actors.extensions.discovery import Complain, Place, loading
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.front_matter import is_truth, parse
+from ivralo.runtime.text import one_line
+
+LONGEST_DESCRIPTION = 1024
+
+
+@frozen
+class Skill:
+    name: str
+    description: str
+    body: str
+    file: Path
+    folder: Path
+    """Links resolved. Every agent may read what is in it."""
+
+
+def load_skills(folders: list[Place], complain: Complain) -> dict[str, Skill]:
+    """By name in lower case."""
+    skills: dict[str, Skill] = {}
+    for place in (file for folder in folders for file in folder.walk(_skill_file, complain, leaves=True)):
+        with loading(place, complain):
+            if skill := _read(place):
+                first = skills.setdefault(skill.name.casefold(), skill)
+                # Installers put the same skill in each agent's folder.
+                if (first.description, first.body) != (skill.description, skill.body):
+                    raise Problem(f"the name {skill.name!r} is taken by {first.file}: choose another")
+    return skills
+
+
+def _read(place: Place) -> Skill | None:
+    document = parse(place.read())
+    document.check_restriction("disable-model-invocation", is_truth)
+    if document.flag("disablemodelinvocation"):
+        return None
+    name = document.word("name") or one_line(place.path.parent.name)
+    if not name.isprintable():
+        raise Problem("its folder's name is not plain text: rename the folder")
+    description = document.prose("description") or document.body.partition("\n\n")[0].lstrip("# ")
+    if not description:
+        raise Problem("it is empty: give it a description and instructions")
+    folder = place.resolved.parent if place.resolved else Place(place.path.parent, place.home, place.repository).real()
+    if f"{place.home}/".startswith(f"{folder}/"):
+        raise Problem("its folder holds ivralo's own data: give the skill a folder of its own")
+    return Skill(name, one_line(description, LONGEST_DESCRIPTION), document.body, place.path, folder)
+
+
+def _skill_file(names: list[str]) -> list[str]:
+    return [name for name in names if name.casefold() == "skill.md"][:1]

@@ -1,0 +1,1 @@
+"""What an agent may do: grants, taint, limits and approvals, and the gate that applies them."""

@@ -1,0 +1,39 @@
+"""Grants, and how they narrow. Everything here is pure."""
+
+from attrs import frozen
+
+from ivralo.actors.specialist import Specialist
+from ivralo.runtime.errors import Refusal
+
+Grants = frozenset[str]
+
+GIT_WRITES = frozenset({"git.commit", "git.push"})
+ACCOUNT_READS = frozenset({"github.read", "google.read"})
+READS = frozenset({"code.read", "ops.read", "web.read"}) | ACCOUNT_READS
+CODING = frozenset({"code.edit", "code.run"})
+ALL = READS | CODING | GIT_WRITES | {"send"}
+"""Every grant but `mcp.SERVER`, of which there is one for each server."""
+MAIN = ALL - ACCOUNT_READS
+
+
+@frozen
+class Narrowed:
+    grants: Grants
+    without: Grants
+    lifted: Grants = frozenset()
+
+
+def narrow(specialist: Specialist, opener: Grants, lifted: Grants = frozenset()) -> Narrowed:
+    """What an instance of `specialist` holds. `lifted` are account reads that the user lent to it."""
+    lifted = lifted & ACCOUNT_READS & specialist.grants
+    grants = (specialist.grants & (opener | lifted)) - GIT_WRITES
+    if specialist.job and not grants & specialist.job:
+        missing = " or ".join(sorted(specialist.job))
+        raise Refusal(f"no {missing}: the {specialist.name} needs it for its job, and you have none to pass on")
+    return Narrowed(grants, specialist.grants - grants, lifted)
+
+
+def colleague_grants(specialist: Specialist) -> Grants:
+    return frozenset(
+        grant for grant in specialist.grants if grant in READS or grant == "send" or grant.startswith("mcp.")
+    )

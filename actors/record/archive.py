@@ -1,0 +1,155 @@
+"""The store as the product sees it: sessions, runs and typed events."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cattrs
+from attrs import frozen
+
+from ivralo.actors import events
+from ivralo.actors.events import Event, RunStarted, TaskStarted
+from ivralo.runtime import locks
+from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.runtime.models import serialization
+from ivralo.runtime.store.database import Store
+from ivralo.runtime.text import encodable, one_line
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Event)
+
+MOST_CANDIDATES = 10
+
+_converter = cattrs.Converter(unstruct_collection_overrides={frozenset: sorted}, detailed_validation=False)
+serialization.configure(_converter)
+
+
+def to_json(value: object) -> Any:
+    return _converter.unstructure(value)
+
+
+def dump(value: object) -> str:
+    """What `Archive.load` reads. It is ASCII, so any text can be stored."""
+    return json.dumps(to_json(value))
+
+
+@frozen
+class Conversation:
+    id: str
+    workspace: str
+    title: str
+    used: float
+
+
+class Archive:
+    """Every method raises `StoreProblem` when the store cannot be used."""
+
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.store = Store(home / "store.sqlite3")
+
+    def close(self) -> None:
+        self.store.close()
+
+    def new_run(self, session: str | None = None) -> str:
+        """An id that no other run has. A session's id is its main run's."""
+        return self.store.new_run(session)
+
+    def sessions(self, workspace: Path | None = None) -> list[Conversation]:
+        """The latest first."""
+        wanted = workspace and encodable(str(workspace))
+        return [Conversation(*row) for row in self.store.sessions() if wanted in (None, row[1])]
+
+    def find_session(self, name: str, workspace: Path) -> str:
+        """The session to go on with: the one whose id starts with `name`, or for `latest` the workspace's last."""
+        if name == "latest":
+            if not (here := self.sessions(workspace)):
+                raise UsageProblem(f"there is no session in {workspace} yet. `ivralo sessions` lists those elsewhere")
+            return here[0].id
+        everywhere = self.sessions()
+        found = [one for one in everywhere if one.id.startswith(id_prefix(name))]
+        if len(found) != 1:
+            listed = found or self.sessions(workspace) or everywhere
+            raise not_one("session", name, len(found), [f"{one.id}  {one.title}" for one in listed])
+        # Its history, and what /undo would restore, speak of that folder's files. One that was moved may go on.
+        if (home := found[0].workspace) != encodable(str(workspace)) and Path(home).is_dir():
+            raise UsageProblem(f"session {found[0].id} belongs to {home}: resume it there, or add -C with that folder")
+        return found[0].id
+
+    def find_run(self, name: str) -> tuple[str, str]:
+        """The run whose id starts with `name`, and its session."""
+        found = self.store.runs_like(id_prefix(name), MOST_CANDIDATES + 1)
+        if len(found) == 1:
+            return found[0]
+        listed = [f"{run}  {who.label} in session {at}" for run, at in found for who in self.events(run, RunStarted)]
+        raise not_one("run", name, len(found), listed or [f"{one.id}  {one.title}" for one in self.sessions()])
+
+    @contextmanager
+    def owning(self, session: str) -> Iterator[None]:
+        """Be the session's one live owner."""
+        with locks.holding(self.lock(session)) as held:
+            if held is None:
+                raise Problem(f"session {session} is in use by another ivralo: end that one, or start a new session")
+            if not self.runs(session):
+                raise Problem(f"session {session} has just been deleted: start a new session")
+            yield
+
+    def in_use(self, session: str) -> bool:
+        return locks.is_held(self.lock(session))
+
+    def lock(self, name: str) -> Path:
+        return self.home / "locks" / name
+
+    def touch(self, session: str, workspace: Path, prompt: str) -> None:
+        """A turn begins: from now on the session is listed, under its first prompt."""
+        self.store.touch(session, encodable(str(workspace)), encodable(one_line(prompt)))
+
+    def append(self, event: Event) -> None:
+        self.store.append(event.run, type(event).__name__, dump(event))
+
+    def runs(self, session: str) -> list[str]:
+        """In the order in which they were opened."""
+        return self.store.runs(session)
+
+    def events(self, run: str, *kinds: type[E]) -> list[E]:
+        return [event for _, event in self.numbered(run, *kinds)]
+
+    def numbered(self, run: str, *kinds: type[E]) -> list[tuple[int, E]]:
+        """The numbers order the events of different runs."""
+        rows = self.store.events(run, [kind.__name__ for kind in kinds])
+        return [(number, self.load(body, getattr(events, kind, None))) for number, kind, body in rows]
+
+    def session_events(self, session: str, *kinds: type[E]) -> list[E]:
+        """Those of all its runs, in the order in which they happened."""
+        found = (one for run in self.runs(session) for one in self.numbered(run, *kinds))
+        return [event for _, event in sorted(found, key=lambda one: one[0])]
+
+    def event(self, number: int) -> Event:
+        kind, body = self.store.event(number)
+        event: Event = self.load(body, getattr(events, kind, None))
+        return event
+
+    def seconds_in_last_task(self, run: str) -> float:
+        return self.store.seconds_in_last(run, TaskStarted.__name__)
+
+    def load(self, body: str, kind: type[T] | None) -> T:
+        if kind is None:
+            raise self.store.damaged("it holds an event of an unknown kind")
+        try:
+            return _converter.structure(json.loads(body), kind)
+        except Exception:  # cattrs raises many kinds, a bare Exception among them.
+            raise self.store.damaged(f"a record of the kind {kind.__name__} cannot be read") from None
+
+
+def id_prefix(name: str) -> str:
+    """What the user typed, as the start of an id. Nothing typed matches nothing."""
+    return encodable(name.strip().lower()) or "?"
+
+
+def not_one(noun: str, name: str, matches: int, candidates: Sequence[str]) -> UsageProblem:
+    cause = f"more than one {noun} has an id that starts with" if matches else f"no {noun} has the id"
+    lines = [*candidates[:MOST_CANDIDATES], *(["…"] if len(candidates) > MOST_CANDIDATES else [])]
+    listing = "Use one of:" + "".join(f"\n  {line}" for line in lines) if lines else "There is none yet"
+    return UsageProblem(f"{cause} {name!r:.60}. {listing}")

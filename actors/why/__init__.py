@@ -1,0 +1,1 @@
+"""Tracing a claim to the lines behind it."""

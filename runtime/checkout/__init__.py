@@ -1,1 +1,0 @@
-"""Files, history, worktrees, snapshots and patches."""

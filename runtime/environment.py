@@ -1,0 +1,49 @@
+"""The variables that programs get."""
+
+import os
+import re
+
+from ivralo.runtime.models.providers import key_variables
+
+GITHUB_KEYS = ("GITHUB_TOKEN", "GH_TOKEN")
+
+_NO_PROMPTS = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+    "PYTHONUNBUFFERED": "1",
+}
+# With GPG_TTY, a passphrase prompt would be drawn over ivralo's own screen.
+_MISLEADING = ("GPG_TTY", "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX")
+_PRIVATE_NAME = re.compile(
+    r"(KEYS?|TOKENS?)(_|$)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(AUTH|PASS|PW|PAT|JWT|DSN|COOKIE|SESSION|WEBHOOK|PROXY)(_|$)"
+    r"|AUTHORIZATION|BEARER|(^|_)CREDS(_|$)"
+    r"|._PWD$|^(IVRALO_|SSH_|GPG_|DBUS_|DOCKER_|TMUX|GIT_CONFIG_(COUNT|VALUE|PARAMETERS|GLOBAL))"
+    r"|^(DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR)$",
+    re.IGNORECASE,
+)
+
+
+def user_environment(*, keep: tuple[str, ...] = ()) -> dict[str, str]:
+    """The user's own, less ivralo's keys, and set so that nothing waits for a person."""
+    dropped = {*key_variables(), *GITHUB_KEYS, *_MISLEADING} - set(keep)
+    return {name: value for name, value in os.environ.items() if name not in dropped} | _NO_PROMPTS
+
+
+def confined_environment() -> dict[str, str]:
+    """Also less whatever looks like a secret, or leads to a socket or proxy."""
+    from ivralo.runtime.redaction import secrets_in
+
+    return {
+        name: value
+        for name, value in user_environment().items()
+        if not is_private_variable(name) and not secrets_in(value)
+    }
+
+
+def is_private_variable(name: str) -> bool:
+    return bool(_PRIVATE_NAME.search(name))

@@ -1,0 +1,1 @@
+"""Reading, editing and searching files, with no repository involved."""

@@ -1,0 +1,70 @@
+"""A page of a file, with line numbers."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+from attrs import frozen
+
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.text import Shown, blocks, require_text
+from ivralo.runtime.opening import open_file
+from ivralo.runtime.text import NOTE_CHARS, count
+
+LARGEST_EDIT = 16 << 20
+
+
+@frozen
+class Page(Shown):
+    first: int
+    last: int
+    """The last line that it shows whole."""
+    at_end: bool
+    digest: str
+    """Of the whole file; empty if that is too large to edit."""
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def read_page(place: Path, name: str, first: int, limit: int, max_chars: int) -> Page:
+    with open_file(place) as file:
+        require_text(file.read(8192), name)
+        # The digest comes first, so a change in between leaves the reader with a stale one, never a newer one.
+        file.seek(0)
+        small = os.fstat(file.fileno()).st_size <= LARGEST_EDIT
+        digest = hashlib.file_digest(file, "sha256").hexdigest() if small else ""
+        file.seek(0)
+        lines, at_end = _numbered_lines(file, name, first, limit, max_chars - NOTE_CHARS)
+    text, last = "\n".join(lines), first + len(lines) - 1
+    if len(text) > max_chars - NOTE_CHARS:
+        note = f"Line {first} is cut. Use search_files to see a part of it, or offset={first + 1} to go on."
+        return Page(
+            f"{text[: max_chars - NOTE_CHARS]}\n[{note}]", f"part of line {first}", first, first - 1, False, digest
+        )
+    if not at_end:
+        text += f"\n[More lines follow. Go on with offset={last + 1}.]"
+    summary = count(last, "line") if first == 1 and at_end else f"lines {first}-{last}"
+    return Page(text or "[The file is empty.]", summary, first, last, at_end, digest)
+
+
+def _numbered_lines(file: BinaryIO, name: str, first: int, limit: int, max_chars: int) -> tuple[list[str], bool]:
+    """Also whether they reach the end. Only a lone line may exceed the room."""
+    shown: list[str] = []
+    passed, unfinished = 0, False
+    for block in blocks(file):
+        ends, unfinished = block.count("\n"), not block.endswith("\n")
+        if block and passed + ends + unfinished >= first:
+            skip = max(first - passed - 1, 0)
+            for number, line in enumerate(block.removesuffix("\n").split("\n")[skip:], passed + skip + 1):
+                row = f"{number}\t{line}"
+                max_chars -= len(row) + 1
+                if len(shown) == limit or (max_chars < 0 and shown) or number < first + len(shown):
+                    return shown, False
+                shown.append(row)
+        passed += ends
+    if not shown and first > 1:
+        raise Problem(f"{name} has only {count(passed + unfinished, 'line')}: give a smaller offset")
+    return shown, True

@@ -1,0 +1,76 @@
+"""Which files look like secrets files, by their name or their content."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.opening import open_file
+
+_DATA = r"\.(json[c5]?|ya?ml|toml|ini|cfg|conf|config|properties|xml|csv|txt|db|pickle)"
+_NAMES = re.compile(
+    rf"""
+        \.env(rc)?([._~ -].*)? | .*\.env(\.[\w-]+)?{_DATA} | .*\.env\.(local|dev|prod|stag|test)[a-z]* | \.flaskenv
+      | .*\.(env|pem|key|p8|p12|pfx|pkcs12|jks|keystore|ppk|kdbx|keytab|ovpn|kubeconfig|secrets?|token)
+      | .*\.(tfvars|tfstate)(\.json)? | id_(rsa|dsa|ecdsa|ed25519).* | ssh_host_\w+_key | [._]netrc
+      | \.(npmrc|pypirc|pgpass|htpasswd|git-credentials|dev\.vars(\..*)?|dockercfg|s3cfg|boto|terraformrc|authinfo)
+      | \.(my|mylogin)\.cnf | \.pg_service\.conf | \.vault[_-]?(token|pass(word)?)(\.txt)? | rclone\.conf
+      | kubeconfig([._-]\w+)?({_DATA})? | auth\.(json|toml) | local\.settings\.json
+      | (keystore|key|signing)\.properties
+      | \.?(credentials|secrets?)([._-](local|dev|prod|stag|test)[a-z]*)?
+      | \.(.*[_-])?(token|secret|password|credentials)
+      | (.*[._ -])?(secrets?|credentials?|creds|service[_-]?account(key)?|adminsdk)([._ -].*)?{_DATA}
+      | (.*[._ -])?(token|passwords?|(api|access|private|secret|sa)[_-]?keys?){_DATA}
+    """,
+    re.VERBOSE,
+)
+_FOLDERS = re.compile(
+    r"""(^|/)(
+        \.(ssh|aws|gnupg|kube|azure|secrets)/.+ | secrets/[^/.]+(\.(txt|json|ya?ml))? | \.docker/config\.json
+      | \.git/(.+/)?config(\.worktree)? | \.config/(gh/hosts\.yml|gcloud/.+) | \.gradle/gradle\.properties
+      | \.m2/settings(-security)?\.xml
+    )$""",
+    re.VERBOSE,
+)
+_BACKUP = re.compile(
+    r"(~|#|[ ._-]+(bak|bk|bkp|backup|old|orig|original|prev|previous|save|saved|copy|new|tmp|temp|sw[a-p]|gz|bz2|xz|zst"
+    r"|zip|b64|base64|txt|local|v?\d[\dtz]*)\d*| ?\(\d+\))$"
+)
+_BACKUP_BEFORE_EXTENSION = re.compile(r"([ ._-]+(bak|backup|old|orig|copy|\d+)| ?\(\d+\))+(?=\.\w+$)")
+_HARMLESS = re.compile(rf"\.(example|sample|template|dist|pub)$|[._-](example|sample|template|schema){_DATA}$")
+_PRIVATE_KEY = re.compile(
+    rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\r?\n|\\r|\\n)|PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1\w{50}"
+)
+
+
+def has_secret_name(path: PurePath) -> bool:
+    """Whether it has a usual name for a secrets file, or is named as a copy of such a file."""
+    folder = str(path.parent).lower()
+    names = list(_originals(path.name.lower()))
+    usual = any(_NAMES.fullmatch(name) or _FOLDERS.search(f"{folder}/{name}") for name in names)
+    return usual and not any(map(_HARMLESS.search, names))
+
+
+def _originals(name: str) -> Iterator[str]:
+    """The name, then each that it may be a backup of: `a.key.1.bak`, `a.key.1`, `a.key`."""
+    yield name
+    for _ in range(8):
+        if name.endswith((".swp", ".swo")):
+            yield name[1:-4]  # Vim also puts a dot in front.
+        shorter = _BACKUP.sub("", name).removeprefix("#").removeprefix("copy of ")
+        if shorter == name and (shorter := _BACKUP_BEFORE_EXTENSION.sub("", name)) == name:
+            return
+        yield (name := shorter)
+
+
+def holds_secret(place: Path, head: bytes) -> bool:
+    """By its name, or by a private key near its start."""
+    return has_secret_name(place) or bool(_PRIVATE_KEY.search(head, 0, 4096))
+
+
+def looks_secret(place: Path) -> bool:
+    try:
+        with open_file(place) as file:
+            return holds_secret(place, file.read(4096))
+    except (OSError, Problem):
+        return False

@@ -1,0 +1,54 @@
+"""What the readers share: files as blocks of text, and results that fit."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, TypeVar
+
+import trio
+from attrs import field, frozen
+
+from ivralo.runtime.errors import Problem
+
+T = TypeVar("T")
+
+_BLOCK = 1 << 16
+_LONGEST_PIECE = 1 << 20
+_OVERLAP = 1024
+
+
+def _encodable(text: str) -> str:
+    # A file's name need not be UTF-8.
+    return text.encode(errors="replace").decode()
+
+
+@frozen
+class Shown:
+    text: str = field(converter=_encodable)
+    summary: str
+
+
+async def in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """A stop returns at once, and `work` ends at its next `check_cancelled`. Not for work that writes."""
+    return await trio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True)
+
+
+def require_text(head: bytes, name: str) -> None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Problem(f"{name} is saved as UTF-16, which file tools do not handle: convert it to UTF-8")
+    if b"\0" in head[:8192]:
+        raise Problem(f"{name} is a binary file, not text")
+
+
+def blocks(file: BinaryIO, end: float = float("inf")) -> Iterator[str]:
+    """Whole lines at a time, ending in LF, through the line that holds the byte before `end`. Needs a Trio thread.
+
+    An enormous line comes in pieces that overlap a little, so that a search finds what lies across a cut.
+    """
+    start, overlap = file.tell(), b""
+    while start < end and (data := file.read(int(min(_BLOCK, end - start)))):
+        trio.from_thread.check_cancelled()
+        if not data.endswith(b"\n"):
+            data += file.readline(_LONGEST_PIECE)
+        text = (overlap + data).decode("utf-8" if start else "utf-8-sig", "replace")
+        start, overlap = start + len(data), b"" if data.endswith(b"\n") else data[-_OVERLAP:]
+        yield text.replace("\r\n", "\n") if "\r" in text else text

@@ -1,0 +1,76 @@
+"""The folder that an agent works in, and what a path means there."""
+
+import os
+from pathlib import Path
+
+import trio
+from attrs import Factory, frozen
+
+from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.git.git import Git
+
+_LONGEST_PATH = 4096
+
+
+@frozen(eq=False)
+class Checkout:
+    root: Path
+    """Where the files really are, links resolved: the workspace, or its counterpart in a worktree."""
+    workspace: Path
+    """The user's folder. A path under it means the same path under `root`."""
+    home: Path
+    """ivralo's own data. It is never part of a workspace, even when it lies inside one."""
+    lock: trio.Lock = Factory(trio.Lock)
+    """Held while an edit, a command or a patch changes these files, and never while waiting for a person."""
+    git_dir: Path | None = None
+    """A worktree's git directory. Its `.git` file is not trusted, since a coder's commands can rewrite that."""
+
+    @property
+    def git(self) -> Git:
+        return Git(self.root, self.git_dir, origin=self.workspace)
+
+    def resolve(self, path: str) -> Path:
+        """The place that `path` means, links resolved. It may not exist, and may lie outside."""
+        if len(path) > _LONGEST_PATH:
+            raise Problem(f"a path has at most {_LONGEST_PATH} characters: give only the file's name")
+        try:
+            place = Path(os.path.realpath(self._moved(self.root / os.path.expanduser(path))))
+            # A link may lead back into the workspace.
+            return place if (moved := self._moved(place)) == place else Path(os.path.realpath(moved))
+        except ValueError:
+            raise Problem(f"{path!r} is not a valid path") from None
+
+    def holds(self, place: Path) -> bool:
+        """Whether a resolved path is one of the checkout's own."""
+        return place.is_relative_to(self.root) and (not self.in_home(place) or self._is_worktree)
+
+    def in_home(self, place: Path) -> bool:
+        # Many file systems ignore letter case, and resolving a path does not correct it.
+        return f"{place}/".casefold().startswith(f"{self.home}/".casefold())
+
+    def name(self, place: Path) -> str:
+        """How to show a resolved path."""
+        return str(place.relative_to(self.root) if place.is_relative_to(self.root) else place)
+
+    def writable(self, path: str) -> Path:
+        """Like `resolve`, but raises `Refusal` for a place that file tools never write."""
+        place = self.resolve(path)
+        if not self.holds(place):
+            where = "ivralo's own data" if self.in_home(place) else "outside the checkout"
+            raise Refusal(f"{path} is {where}; only files in the checkout can be written")
+        if names_git(Path(path)) or names_git(place.relative_to(self.root)):
+            raise Refusal(f"{path} belongs to git; file tools never write .git")
+        return place
+
+    @property
+    def _is_worktree(self) -> bool:
+        return self.root != self.home and self.root.is_relative_to(self.home)
+
+    def _moved(self, place: Path) -> Path:
+        if place.is_relative_to(self.root) or not place.is_relative_to(self.workspace) or self.in_home(place):
+            return place
+        return self.root / place.relative_to(self.workspace)
+
+
+def names_git(path: Path) -> bool:
+    return any(part.casefold() == ".git" for part in path.parts)

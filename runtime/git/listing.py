@@ -1,0 +1,180 @@
+"""The files of a folder, as git sees them: tracked or not ignored."""
+
+import functools
+import os
+import re
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import trio
+from attrs import Factory, define, evolve
+
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.text import Shown, in_thread
+from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.git.git import Git, GitOutput
+from ivralo.runtime.programs import repository_top
+from ivralo.runtime.text import NOTE_CHARS, count, fitting
+
+_LIST = ("ls-files", "-z", "-t", "--cached", "--others")
+# Another repository's settings may name any file as a list of what to ignore.
+_OWN_RULES, _PLAIN_RULES = "--exclude-standard", "--exclude-per-directory=.gitignore"
+_CLUTTER = [f"--exclude={name}/" for name in ("node_modules", ".venv", "__pycache__", ".hg", ".svn")]
+_NAME_BYTES = 32 << 20
+_MOST_ROWS = 300
+
+
+@define
+class Files:
+    tracked: dict[str, bool] = Factory(dict)
+    """Each file's path from the folder, and whether the checkout's own repository tracks it."""
+    cut: bool = False
+
+
+async def find_files(checkout: Checkout, folder: Path, even_if_ignored: bool = False) -> Files:
+    """Goes into nested repositories. Never follows a link, or enters `.git` or ivralo's home."""
+    files = Files()
+    inside = checkout.holds(folder)
+    pending = [""]
+    while pending:
+        place = folder / (prefix := pending.pop())
+        own = inside and not _is_nested(checkout, place)
+        git = Git(place, checkout.git_dir if own else None, origin=checkout.workspace, reading=True)
+        output = await git.run(*_LIST, _OWN_RULES if own else _PLAIN_RULES, check=False, limit=_NAME_BYTES)
+        # With no repository, or in one that ignores the whole workspace, the folder's own .gitignore files decide.
+        if output.code or (not output.data and (even_if_ignored or await _is_ignored(checkout))):
+            output = await _list_without_repository(git, checkout.root if own and not even_if_ignored else place)
+        files.cut |= output.cut
+        pending += [f"{name}/" for name in await in_thread(_gather, checkout, folder, prefix, output, own, files)]
+    return files
+
+
+def _is_nested(checkout: Checkout, place: Path) -> bool:
+    top = repository_top(place)
+    return top is not None and top != checkout.root and top.is_relative_to(checkout.root)
+
+
+async def _is_ignored(checkout: Checkout) -> bool:
+    git = evolve(checkout.git, reading=True)
+    asked = await git.run("check-ignore", "-q", ".", check=False, env={"GIT_LITERAL_PATHSPECS": "0"})
+    return asked.code == 0
+
+
+async def _list_without_repository(git: Git, top: Path) -> GitOutput:
+    with _empty_repository() as git_dir:
+        return await evolve(git, git_dir=git_dir, work_tree=top).run(*_LIST, _OWN_RULES, *_CLUTTER, limit=_NAME_BYTES)
+
+
+@contextmanager
+def _empty_repository() -> Iterator[Path]:
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="ivralo-") as name:
+        for part in ("objects", "refs"):
+            Path(name, part).mkdir()
+        Path(name, "HEAD").write_text("ref: refs/heads/main\n")
+        yield Path(name)
+
+
+def _gather(checkout: Checkout, folder: Path, prefix: str, output: GitOutput, own: bool, files: Files) -> list[str]:
+    """Adds the entries that exist to `files`, and gives those that are repositories of their own."""
+    nested = []
+    # Plain strings, because Path objects would take most of the time in a large tree.
+    base = os.path.join(folder, "")
+    home = None if checkout.in_home(folder) else f"{checkout.home}/".casefold()
+    # An index may hold any name: one with `..`, or one that leads through a link.
+    is_real = functools.cache(lambda parent: os.path.realpath(parent) == (parent or "/"))
+    for entry in output.names:
+        trio.from_thread.check_cancelled()
+        name = prefix + entry[2:].rstrip("/")
+        folded = f"{base}{name}/".casefold()
+        if entry[2:] == "./" or "/.git/" in folded or (home and folded.startswith(home)):
+            continue
+        parent, _, last = (base + name).rpartition("/")
+        if last in ("", ".", "..") or not is_real(parent):
+            continue
+        try:
+            mode = os.lstat(base + name).st_mode
+        except OSError:
+            continue
+        if not stat.S_ISDIR(mode):
+            files.tracked[name] = own and entry[0] != "?"
+        elif os.path.lexists(f"{base}{name}/.git"):
+            nested.append(name)
+    return nested
+
+
+def show_listing(files: Files, prefix: str, glob: str, max_chars: int) -> Shown:
+    """Every path if they fit; otherwise the deepest folders are folded into counts."""
+    patterns = _glob_patterns(glob)
+    names = sorted(name for name in files.tracked if not glob or _matches(patterns, name, prefix + name))
+    rows = _folded(names, 1)
+    for depth in range(2, max((name.count("/") for name in names), default=0) + 2):
+        deeper = _folded(names, depth)
+        if len(deeper) > _MOST_ROWS or sum(len(prefix + row) + 1 for row in deeper) > max_chars - NOTE_CHARS:
+            break
+        rows = deeper
+    lines = fitting((prefix + row for row in rows[:_MOST_ROWS]), max_chars - NOTE_CHARS)
+    summary = ("over " if files.cut else "") + count(len(names), "file")
+    if files.cut or len(lines) < len(rows) or rows != names:
+        lines.append(f"[{summary} in all. To see the rest, give a subfolder or a glob.]")
+    return Shown("\n".join(lines) or f"No files{' match' if glob else ''}. Ignored files are not listed.", summary)
+
+
+def _folded(names: list[str], depth: int) -> list[str]:
+    trio.from_thread.check_cancelled()
+    groups = Counter("/".join(name.split("/")[:depth]) + "/" * (name.count("/") >= depth) for name in names)
+    return [f"{name} ({count(size, 'file')})" if name.endswith("/") else name for name, size in groups.items()]
+
+
+def _glob_patterns(glob: str) -> list[list[str]]:
+    """One list of segments for each choice among `{a,b}`. Without a slash, a glob matches at any depth."""
+    pending = [glob.removeprefix("./")]
+    patterns: list[list[str]] = []
+    while pending:
+        if len(glob) > 1000 or len(pending) + len(patterns) > 256:
+            raise Problem("that glob is too long or has too many choices: give a simpler one, such as *.py")
+        if choice := re.search(r"\{([^{}]*)\}", one := pending.pop()):
+            pending += [one[: choice.start()] + option + one[choice.end() :] for option in choice[1].split(",")]
+        else:
+            patterns.append((f"{one}**" if one.endswith("/") else one if "/" in one else f"**/{one}").split("/"))
+    return patterns
+
+
+def _matches(patterns: list[list[str]], *names: str) -> bool:
+    trio.from_thread.check_cancelled()
+    return any(_matches_segments(pattern, name.split("/")) for pattern in patterns for name in set(names))
+
+
+def _matches_segments(pattern: list[str], parts: list[str]) -> bool:
+    reached = {0}
+    for segment in pattern:
+        if segment == "**":
+            reached = set(range(min(reached), len(parts) + 1))
+        elif not (reached := {at + 1 for at in reached if at < len(parts) and fnmatchcase(parts[at], segment)}):
+            return False
+    return len(parts) in reached
+
+
+async def missing(checkout: Checkout, place: Path) -> Problem:
+    """The error for a path that does not exist, with the nearest names that do."""
+    names = (await find_files(checkout, checkout.root)).tracked
+    nearest = await in_thread(_nearest, checkout.name(place), list(names))
+    advice = f"Did you mean {' or '.join(nearest)}?" if nearest else "Use list_files to see what there is."
+    return Problem(f"{checkout.name(place)} does not exist. {advice}")
+
+
+def _nearest(wanted: str, names: list[str]) -> list[str]:
+    from difflib import SequenceMatcher, get_close_matches
+
+    by_base: dict[str, list[str]] = {}
+    for name in {*names, *filter(None, map(os.path.dirname, names))}:
+        by_base.setdefault(os.path.basename(name).lower(), []).append(name)
+    base = os.path.basename(wanted).lower()[:255]
+    bases = [base] if base in by_base else get_close_matches(base, sorted(by_base)[:20_000])
+    close = [name for each in bases for name in sorted(by_base[each])[:200]]
+    return sorted(close, key=lambda name: -SequenceMatcher(None, wanted[:255], name).ratio())[:3]

@@ -1,0 +1,199 @@
+"""Merging a patch three-way into a work tree's files as they are now. Git merges in memory, and `rewrite` writes."""
+
+import filecmp
+import functools
+import stat
+from collections.abc import Iterator
+from itertools import islice, takewhile
+from pathlib import Path
+
+import trio
+from attrs import evolve, frozen
+
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.git import Git, GitError
+from ivralo.runtime.git.patches import Patch
+from ivralo.runtime.git.rewriting import Change, Overtaken, is_reachable, obstacles
+from ivralo.runtime.git.trees import (
+    ABSENT,
+    SUBMODULE,
+    Entry,
+    Staged,
+    attribute_values,
+    commit,
+    differences,
+    is_private,
+    joined,
+    point,
+    staged,
+    with_lossy_filter,
+)
+from ivralo.runtime.objects.snapshots import Snapshots, version_of
+
+_MARKED = "CONFLICT (contents)"
+_AS_CRLF = {"GIT_CONFIG_PARAMETERS": "'core.autocrlf=true'"}
+_PATHS_AT_ONCE = 200
+
+
+@frozen
+class Merge:
+    changes: list[Change]
+    conflicts: tuple[str, ...]
+    """Paths from the top."""
+    unmarked: tuple[str, ...]
+    """In words, the conflicts that no markers show."""
+
+
+async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> Merge:
+    """Writes nothing to the target. Raises `Problem` if the patch cannot be written there whole."""
+    worktree, top = patch.worktree, target.folder
+    async with staged(target, functools.partial(is_private, home, top)) as now:
+        tree, conflicts, messages = await _merge_trees(patch, now)
+        entries = await differences(now.git, "diff-tree", "-r", now.tree, tree)
+        conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
+        # Markers in what a filter stores, such as an LFS pointer, would replace the real content.
+        entries = _writable(entries, set(await attribute_values(now.git, "filter", conflicts)))
+        new_attributes = any(Path(name).name == ".gitattributes" for name in patch.names)
+        written = [entry for entry in entries if entry.new != ABSENT]
+        await _check_out(worktree.git if new_attributes else now.git, now, tree, written, "files")
+        unmarked = await _without_markers(now, set(conflicts) - {name for paths, _ in messages for name in paths})
+        entries = _writable(entries, unmarked)
+        versions, hiding = await _restore_hidden(now, entries)
+        entries = [entry for entry in entries if entry.name not in hiding]
+        changes = await trio.to_thread.run_sync(_changes, entries, top, now.scratch / "files", snapshots, home)
+        names = {entry.name for entry in entries}
+        # Only now is it certain that the versions just taken are those that were merged.
+        touched = {top / entry.name for entry in await differences(now.git, "diff-files", "--ignore-submodules")}
+        touched &= {top / name for name in names}
+        touched |= {change.place for change in changes if versions.get(change.place, change.before) != change.before}
+        for place in touched:
+            raise Overtaken(f"{worktree.shown(str(place.relative_to(top)))} was changed at that very moment")
+    words = [text for _, text in messages] + [
+        f"both sides changed {worktree.shown(name)}" + ("" if name in names else ", so it stays as it was")
+        for name in sorted(unmarked)
+    ]
+    words += [
+        f"{worktree.shown(name)} has lines that a git filter hides and the patch would lose, so it stays as it was"
+        for name in sorted(hiding)
+    ]
+    return Merge(changes, (*conflicts, *sorted(hiding - set(conflicts))), tuple(words))
+
+
+async def _merge_trees(patch: Patch, now: Staged) -> tuple[str, tuple[str, ...], list[tuple[list[str], str]]]:
+    """The merged tree, its conflicts, and git's words for those that are not about content, with their paths."""
+    # Merge drivers run in the user's work tree, never among a coder's files.
+    git = Git(patch.worktree.top, patch.worktree.git_dir, patch.worktree.top)
+    # The markers are labelled with these refs, which belong to the coder's worktree and go with it.
+    for ref, tree in (("YOURS", now.tree), ("PATCH", patch.tree)):
+        await point(git, ref, await commit(git, tree, patch.worktree.base, ref))
+    output = await git.run("merge-tree", "--write-tree", "-z", "--name-only", "YOURS", "PATCH", check=False)
+    if output.code > 1 or not output.data:
+        raise GitError(f"git merge-tree: {output.error}")
+    fields = iter(output.names)
+    return next(fields), tuple(takewhile(bool, fields)), list(_messages(fields))
+
+
+def _messages(fields: Iterator[str]) -> Iterator[tuple[list[str], str]]:
+    for number in takewhile(str.isdecimal, fields):
+        paths, kind, text = list(islice(fields, int(number))), next(fields), next(fields)
+        if kind.startswith("CONFLICT") and kind != _MARKED:
+            yield paths, text.strip().removeprefix("warning: ")
+
+
+async def _overruled(patch: Patch, now: Staged, tree: str, handled: set[str]) -> tuple[str, ...]:
+    """The files whose merge driver, such as `ours`, dropped the patch's change and reported no conflict."""
+    if not (driven := await attribute_values(now.git, "merge", set(patch.names) - handled)):
+        return ()
+    entries = await differences(now.git, "diff-tree", "-r", patch.tree, tree)
+    return tuple(entry.name for entry in entries if entry.name in driven and entry.new != ABSENT)
+
+
+async def _without_markers(now: Staged, conflicts: set[str]) -> set[str]:
+    """A merge driver that fails may leave anything."""
+
+    def is_marked(name: str) -> bool:
+        place = now.scratch / "files" / name
+        return not place.is_symlink() and place.is_file() and b"<<<<<<<" in place.read_bytes()
+
+    return await trio.to_thread.run_sync(lambda: {name for name in conflicts if not is_marked(name)})
+
+
+def _writable(entries: list[Entry], untouched: set[str]) -> list[Entry]:
+    """Without submodules, and without new content for the files that must stay as they are."""
+    return [
+        entry
+        for entry in entries
+        if SUBMODULE not in (entry.old, entry.new) and not (entry.name in untouched and entry.old == entry.new)
+    ]
+
+
+async def _check_out(git: Git, now: Staged, tree: str, entries: list[Entry], folder: str) -> None:
+    """Write a tree's files to a scratch folder, through the user's filters and line-end settings."""
+    git = evolve(git, index=now.scratch / f"{folder}.index")
+    await git.run("read-tree", "--no-sparse-checkout", tree)
+    crlf = await _stored_without_cr(now.git, [entry.name for entry in entries if entry.old != ABSENT])
+    for names, env in ({entry.name for entry in entries} - crlf, None), (crlf, _AS_CRLF):
+        if listed := joined(names):
+            await git.run("checkout-index", f"--prefix={now.scratch / folder}/", "-z", "--stdin", stdin=listed, env=env)
+
+
+async def _restore_hidden(now: Staged, entries: list[Entry]) -> tuple[dict[Path, str | None], set[str]]:
+    """Merge into the new files what clean filters hide from git in the present ones, such as a notebook's outputs.
+
+    Gives the versions of the files that were read, and the names of those for which it could not be done.
+    """
+    filtered = set(await with_lossy_filter(now.git, (entry.name for entry in entries if entry.old != ABSENT)))
+    versions: dict[Path, str | None] = {}
+    failed: set[str] = set()
+    if filtered:
+        await _check_out(now.git, now, now.tree, [entry for entry in entries if entry.name in filtered], "seen")
+    for name in filtered:
+        present, seen, merged = now.git.folder / name, now.scratch / "seen" / name, now.scratch / "files" / name
+        versions[present] = await trio.to_thread.run_sync(version_of, present)
+        if await trio.to_thread.run_sync(filecmp.cmp, present, seen, False):
+            continue
+        is_file = merged.is_file() and not merged.is_symlink()
+        if not is_file or (await now.git.run("merge-file", "--quiet", merged, seen, present, check=False)).code:
+            failed.add(name)
+    return versions, failed
+
+
+async def _stored_without_cr(git: Git, names: list[str]) -> set[str]:
+    """The CRLF files that git holds as LF. Under `text=auto` or `autocrlf=input` a checkout would leave them so."""
+    found = set()
+    for start in range(0, len(names), _PATHS_AT_ONCE):
+        for line in (await git.run("ls-files", "-z", "--eol", "--", *names[start : start + _PATHS_AT_ONCE])).names:
+            about, _, name = line.partition("\t")
+            if about.split()[:2] == ["i/lf", "w/crlf"]:
+                found.add(name)
+    return found
+
+
+def _changes(entries: list[Entry], top: Path, merged: Path, snapshots: Snapshots, home: Path) -> list[Change]:
+    changes = []
+    for entry in entries:
+        trio.from_thread.check_cancelled()
+        place = top / entry.name
+        if f"{place}/".casefold().startswith(f"{home}/".casefold()) and not top.is_relative_to(home):
+            raise Problem(f"{place} is ivralo's own data, which no patch may write")
+        before = snapshots.take(place) if is_reachable(place) else None
+        after = snapshots.take(merged / entry.name) if entry.new != ABSENT else None
+        if before and after:
+            after = _with_permissions_of(before, after, entry)
+        if before and entry.old == ABSENT and before != after:
+            raise Problem(f"it would overwrite {place}, which git ignores or does not track. Move that file away")
+        if before != after:
+            changes.append(Change(place, before, after))
+    for place, obstacle in obstacles(changes).items():
+        raise Problem(f"{obstacle}, which git ignores or does not track, is in the way of {place}. Move it away")
+    return changes
+
+
+def _with_permissions_of(before: str, after: str, entry: Entry) -> str:
+    """Git knows only whether a file is executable, and a private file must stay private."""
+    mode, (new_mode, digest) = int(before.partition("-")[0], 8), after.split("-")
+    if not (stat.S_ISREG(mode) and stat.S_ISREG(int(new_mode, 8))):
+        return after
+    if entry.old != entry.new:
+        mode = mode | (mode & 0o444) >> 2 if int(new_mode, 8) & stat.S_IXUSR else mode & ~0o111
+    return f"{mode:o}-{digest}"

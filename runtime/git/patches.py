@@ -1,0 +1,119 @@
+"""A worktree's change as one patch."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import Self
+
+import trio
+from attrs import evolve, frozen
+
+from ivralo.runtime.files.disposable import Disposable
+from ivralo.runtime.git.claims import within
+from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.trees import ABSENT, Entry, Staged, differences, joined, with_lossy_filter
+from ivralo.runtime.git.worktrees import SET_ASIDE, Worktree, left_in
+from ivralo.runtime.text import one_line
+
+PATCH_SECONDS = 120.0
+"""For gathering a patch, and again for merging it."""
+_MOST_NAMED_IN_A_FOLDER = 10
+LONGEST_DIFF = 2 << 20
+
+
+@frozen
+class Patch:
+    worktree: Worktree
+    tree: str
+    names: tuple[str, ...]
+    """Paths from the top."""
+    uncarried: tuple[str, ...]
+    """In words, the work that is in the worktree but not in `tree`."""
+    written: Collection[str]
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(map(self.worktree.shown, self.names))
+
+    async def diff(self, target: Git) -> str:
+        # The target's attributes decide what counts as binary: the coder's own could hide a change.
+        options = ("-p", "-M", "--no-ext-diff", "--no-textconv")
+        output = await target.run("diff-tree", *options, self.worktree.base, self.tree, limit=LONGEST_DIFF)
+        rest = f"\n[The diff is cut here. The files are in {self.worktree.path}]\n" if output.cut else ""
+        return output.data.decode(errors="replace").replace("\r\n", "\n") + rest
+
+    async def rechecked(self) -> Self:
+        """The same patch, noting any change that the user made in the worktree since it was gathered."""
+        if not self.worktree.is_whole:
+            return self
+        now = await gather(self.worktree, self.written)
+        later = ("later changes in the worktree",) if now.tree != self.tree else ()
+        return evolve(self, uncarried=(*now.uncarried, *later))
+
+
+async def gather(worktree: Worktree, written: Collection[str]) -> Patch:
+    """`written` names, from the top, the files that were written on purpose, which are never build output."""
+    with within(PATCH_SECONDS, "reading the worktree"):
+        async with left_in(worktree) as (now, unlisted):
+            entries = await differences(now.git, "diff-tree", "-r", worktree.base, now.tree)
+            tracked = set((await now.git.run("ls-files", "-z")).names)
+            ignored = (await now.git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard")).names
+            meant = _meant(entries, set(written) - tracked, ignored)
+            uncarried = await trio.to_thread.run_sync(
+                lambda: tuple(_uncarried(worktree, now, tracked, meant, ignored, unlisted))
+            )
+            for name in await _with_hidden_lines(worktree, now, tracked):
+                uncarried += (f"{worktree.shown(name)} has lines that a git filter hides",)
+    return Patch(worktree, now.tree, tuple(entry.name for entry in entries), uncarried, written)
+
+
+def _meant(entries: list[Entry], untracked: set[str], ignored: list[str]) -> set[str]:
+    """The written files that git does not hold, and the ignored files that are named like one that has gone."""
+    gone = [*untracked, *(entry.name for entry in entries if entry.new == ABSENT)]
+    arrived = [entry.name for entry in entries if entry.old == ABSENT]
+    moved = set(map(os.path.basename, gone)) - set(map(os.path.basename, arrived))
+    return untracked | {name for name in ignored if os.path.basename(name) in moved}
+
+
+def _uncarried(
+    worktree: Worktree, now: Staged, tracked: set[str], meant: set[str], ignored: list[str], unlisted: list[str]
+) -> Iterator[str]:
+    path, shown, disposable = worktree.path, worktree.shown, Disposable(worktree.path, worktree.top, tracked)
+    filled = [name for name in now.submodules if (path / name).is_dir() and any((path / name).iterdir())]
+    yield from (f"{shown(name)} is a nested repository (see {SET_ASIDE} in the worktree)" for name in now.repositories)
+    if (path / SET_ASIDE).exists():
+        yield f"{SET_ASIDE} holds a nested repository"
+    yield from (f"{shown(name)} is a submodule, and files were written in it" for name in filled)
+    told = tuple(f"{name}/" for name in (*now.repositories, *filled, SET_ASIDE))
+
+    def is_work(name: str) -> bool:
+        trio.from_thread.check_cancelled()
+        return not name.startswith(told) and (name in meant or name not in disposable)
+
+    groups = defaultdict(list)
+    for name in filter(is_work, sorted({*ignored, *(name for name in meant if os.path.lexists(path / name))})):
+        groups[disposable.untracked_folder(name) or name].append(name)
+    for folder, names in groups.items():
+        yield from (f"{shown(name)} is ignored by git" for name in names[:_MOST_NAMED_IN_A_FOLDER])
+        if (more := len(names) - _MOST_NAMED_IN_A_FOLDER) > 0:
+            yield f"{more:,} more in {shown(folder)}, which git ignores too"
+    told += tuple(name for name in ignored if name.endswith("/"))
+    for name in filter(is_work, unlisted):
+        yield f"{one_line(shown(name), 100)} is out of git's reach: unreadable, too deep, or named .git"
+
+
+async def _with_hidden_lines(worktree: Worktree, now: Staged, tracked: set[str]) -> list[str]:
+    """The files written since the cut that do not come back from git as they are."""
+    path, seen = worktree.path, now.scratch / "seen"
+
+    def written_since_cut() -> list[str]:
+        since = worktree.record.stat().st_mtime_ns
+        present = (name for name in tracked if os.path.lexists(f"{path}/{name}"))
+        return [name for name in present if os.lstat(f"{path}/{name}").st_ctime_ns >= since]
+
+    def differs(name: str) -> bool:
+        return (path / name).read_bytes().splitlines() != (seen / name).read_bytes().splitlines()
+
+    if names := await with_lossy_filter(now.git, await trio.to_thread.run_sync(written_since_cut)):
+        await now.git.run("checkout-index", f"--prefix={seen}/", "-z", "--stdin", stdin=joined(names))
+    return await trio.to_thread.run_sync(lambda: list(filter(differs, names)))

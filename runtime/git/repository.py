@@ -1,0 +1,72 @@
+"""The user's repository, as far as coders depend on it."""
+
+import re
+from pathlib import Path
+
+from attrs import frozen
+
+from ivralo.runtime.errors import Refusal
+from ivralo.runtime.git.git import Git
+
+OLDEST_GIT = (2, 38)
+"""The first whose `merge-tree` merges without a work tree."""
+_OPERATIONS = {
+    "MERGE_HEAD": "merge",
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
+
+
+@frozen
+class Repository:
+    top: Path
+    git_dir: Path
+    common_dir: Path
+    head: str
+
+    @property
+    def git(self) -> Git:
+        return Git(self.top, self.git_dir, self.top)
+
+
+async def find_repository(folder: Path) -> Repository:
+    """Raises `Refusal` if no worktree can be cut from it, or no patch could come back."""
+    git = Git(folder)
+    version = (await git.run("version")).line
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+        raise Refusal(f"a coder needs git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or newer, and this is {version}: upgrade it")
+    places = ("--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
+    found = await git.run("rev-parse", *places, "--verify", "--quiet", "HEAD^{commit}", check=False)
+    if "not a git repository" in found.error:
+        raise Refusal(f"a coder needs a git repository, and {folder} is in none: run git init and commit the files")
+    if found.code > 1:
+        raise Refusal(f"a coder needs git, which cannot use {folder}: {found.error.removeprefix('fatal: ')}")
+    if found.code:
+        raise Refusal("a coder starts from a commit, and this repository has no commit yet: commit the files")
+    if len(lines := found.line.split("\n")) != 4:
+        raise Refusal("a coder cannot work in a repository whose path holds a line break: rename the folder")
+    top, git_dir, common_dir = (Path(line).resolve() for line in lines[:3])
+    if folder != top:
+        ignored = await git.run("check-ignore", "--quiet", ".", check=False, env={"GIT_LITERAL_PATHSPECS": "0"})
+        if ignored.code == 0:
+            raise Refusal(f"the repository at {top} ignores {folder}, so no patch could come back: run git init there")
+    return Repository(top, git_dir, common_dir, lines[3])
+
+
+async def current_branch(git: Git) -> str:
+    """As a person reads it: `branch main`, or `commit 1a2b3c4d5e6f` where HEAD is detached."""
+    if ref := (await git.run("symbolic-ref", "--quiet", "HEAD", check=False)).line:
+        return f"branch {ref.removeprefix('refs/heads/')}"
+    return f"commit {(await git.run('rev-parse', 'HEAD')).line[:12]}"
+
+
+async def uncommitted(repository: Repository) -> list[str]:
+    """Paths from the top. An untracked folder is named as one."""
+    options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")
+    return [entry[3:] for entry in (await repository.git.run("status", *options)).names]
+
+
+def operation_in_progress(git_dir: Path | None) -> str | None:
+    return next((name for sign, name in _OPERATIONS.items() if git_dir and (git_dir / sign).exists()), None)

@@ -1,0 +1,204 @@
+"""Changing many files, whole or not at all. Patches, `/undo` and discarded changesets are all written here.
+
+A journal names every change before the first is made. Whoever next takes the lock undoes what a dead process left.
+"""
+
+import errno
+import hashlib
+import json
+import math
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import trio
+from attrs import frozen
+
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.folder_lock import folder_lock
+from ivralo.runtime.files.folders import walk
+from ivralo.runtime.git.claims import Busy, abandoned, claimed, locked, pending, read_claim, set_aside
+from ivralo.runtime.objects.snapshots import Snapshots, version_of
+from ivralo.runtime.tracebacks import explain
+
+_WRITERS = 16
+_WORTH_RETRYING = (errno.ENOSPC, errno.EDQUOT, errno.ETIMEDOUT)
+
+
+@frozen
+class Change:
+    place: Path
+    before: str | None
+    after: str | None
+
+
+class Overtaken(Problem):
+    """Someone else wrote a file while its change was being prepared."""
+
+
+@asynccontextmanager
+async def rewriting(snapshots: Snapshots, home: Path, root: Path) -> AsyncIterator[list[str]]:
+    """Be the only process that rewrites files in the work tree around `root`.
+
+    Gives a sentence for each unfinished rewrite that was found there.
+    """
+    top = _top_of(root)
+    async with locked(home, "rewriting", top):
+        journals = [journal for journal, at in _abandoned_journals(home) if at == top]
+        yield [text for one in journals for text in await trio.to_thread.run_sync(_recover, snapshots, home, one)]
+
+
+async def recover_rewrites(snapshots: Snapshots, home: Path, seconds: float) -> list[str]:
+    """Put back what dead processes left half written in any work tree, for about `seconds` at most."""
+    told, deadline = [], time.monotonic() + seconds
+    for journal, top in _abandoned_journals(home):
+        try:
+            async with locked(home, "rewriting", top or journal.parent, seconds=0):
+                told += await trio.to_thread.run_sync(_recover, snapshots, home, journal, deadline)
+        except (Busy, OSError) as error:
+            told.append(f"Files that were left half changed are not put back yet: {explain(error)}.")
+    return told
+
+
+def is_reachable(place: Path) -> bool:
+    """False if a link stands for one of its folders: what lies beyond that is another file."""
+    return os.path.realpath(place.parent) == str(place.parent)
+
+
+def obstacles(changes: Collection[Change]) -> dict[Path, Path]:
+    """For each file that cannot be written: a file where it needs a folder, or one in a folder at its place."""
+    leaving = {change.place for change in changes if change.after is None}
+    return {
+        change.place: found
+        for change in changes
+        if change.after and (found := next((one for one in _in_the_way(change.place) if one not in leaving), None))
+    }
+
+
+def rewrite(snapshots: Snapshots, home: Path, root: Path, changes: Sequence[Change]) -> None:
+    """Blocks, and needs `rewriting`. Folders that this leaves empty are removed, up to `root`."""
+    journal = pending(home) / f".ivralo-{os.urandom(8).hex()}.rewrite"
+    entries = [(str(change.place), change.before, change.after) for change in changes]
+
+    def apply(change: Change) -> None:
+        with folder_lock(change.place.parent, shared=True):
+            if _version(change.place) != change.before:
+                raise Overtaken(f"{change.place} was changed at that very moment")
+            _write(snapshots, root, change, journal)
+
+    with claimed(journal, json.dumps([str(root), entries])):
+        try:
+            _each(apply, changes)
+        except (OSError, Problem) as error:
+            try:
+                _roll_back(snapshots, journal, root, changes)
+            except (OSError, Problem):
+                raise Problem(f"{explain(error)}. Some files are changed; the next start puts them back") from None
+            raise
+        journal.unlink()
+
+
+def _top_of(root: Path) -> Path:
+    """Workspaces that are folders of one work tree share a lock."""
+    return next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
+
+
+def _abandoned_journals(home: Path) -> list[tuple[Path, Path | None]]:
+    """Each with the top of its work tree, if it can be read. A live writer holds its journal, even when suspended."""
+    found: list[tuple[Path, Path | None]] = []
+    for journal in sorted(pending(home).glob("*.rewrite")):
+        try:
+            with abandoned(journal) as text:
+                found += [(journal, _top_of(_parse(text)[0]))] if text is not None else []
+        except (OSError, Problem):
+            found.append((journal, None))
+    return found
+
+
+def _parse(text: str) -> tuple[Path, list[Change]]:
+    try:
+        folder, entries = json.loads(text)
+        return Path(folder), [Change(Path(place), before, after) for place, before, after in entries]
+    except (ValueError, TypeError, RecursionError):
+        raise Problem("the list of them is damaged") from None
+
+
+def _recover(snapshots: Snapshots, home: Path, journal: Path, deadline: float = math.inf) -> list[str]:
+    if not os.path.lexists(journal):
+        return []
+    try:
+        root, changes = _parse(read_claim(journal))
+        if not root.is_dir():
+            raise Problem(f"{root} was moved or deleted")
+        _roll_back(snapshots, journal, root, changes, deadline)
+    except Exception as error:
+        failure = f"Files that were left half changed could not all be put back: {explain(error)}."
+        if isinstance(error, OSError) and error.errno in _WORTH_RETRYING:
+            return [f"{failure} The next start goes on with it."]
+        return [f"{failure} The list is now {set_aside(home, journal)}"]
+    return [f"A change to {root} was cut short, so its files were put back as they were before it."]
+
+
+def _roll_back(
+    snapshots: Snapshots, journal: Path, root: Path, changes: Sequence[Change], deadline: float = math.inf
+) -> None:
+    """Goes on past a file that cannot be put back, and then raises the first error."""
+    errors: list[Exception] = []
+
+    def revert(change: Change) -> None:
+        try:
+            if time.monotonic() > deadline:
+                raise TimeoutError(errno.ETIMEDOUT, "time ran out", str(root))
+            # A file in any other state was never reached, or has been edited since.
+            if _version(change.place) == change.before and not (change.after and any(_in_the_way(change.place))):
+                _write(snapshots, root, change, journal)
+        except (OSError, Problem) as error:
+            errors.append(error)
+
+    for change in changes:
+        if is_reachable(change.place):
+            snapshots.restore(_scratch(journal, change.place), None, root)
+    _each(revert, [Change(change.place, change.after, change.before) for change in changes])
+    if errors:
+        raise errors[0]
+    journal.unlink()
+
+
+def _each(write: Callable[[Change], None], changes: Sequence[Change]) -> None:
+    """When it returns or raises, nothing is being written."""
+    # Removals come first: a file may give way to a folder, or a folder to a file.
+    for change in changes:
+        if change.after is None:
+            write(change)
+    # Each file waits for the disk, and waits that overlap are served together.
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        list(pool.map(write, [change for change in changes if change.after]))
+
+
+def _scratch(journal: Path, place: Path) -> Path:
+    """Where the file is written first."""
+    return place.with_name(f"{journal.stem}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:16]}")
+
+
+def _version(place: Path) -> str | None:
+    return version_of(place) if is_reachable(place) else None
+
+
+def _write(snapshots: Snapshots, root: Path, change: Change, journal: Path) -> None:
+    if change.after and change.place.is_dir() and not change.place.is_symlink():
+        for folder in reversed([change.place, *map(Path, walk(change.place))]):
+            with suppress(OSError):
+                os.rmdir(folder)
+    snapshots.restore(change.place, change.after, root, _scratch(journal, change.place).name)
+
+
+def _in_the_way(place: Path) -> Iterator[Path]:
+    for parent in reversed(place.parents):
+        if parent.is_symlink() or (parent.exists() and not parent.is_dir()):
+            yield parent
+            return
+    if place.is_dir() and not place.is_symlink():
+        yield from (Path(entry) for entry in walk(place) if not entry.is_dir(follow_symlinks=False))

@@ -1,0 +1,147 @@
+"""A work tree's present files as a git tree. It goes through a copy of the index, so the real one is never written."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import trio
+from attrs import evolve, frozen
+
+from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.secrets import looks_secret
+from ivralo.runtime.git.git import Git
+
+ABSENT, SUBMODULE = "000000", "160000"
+LARGEST_UNTRACKED = 64 << 20
+_AUTHOR = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "ivralo"), ("EMAIL", "ivralo@localhost"))
+}
+# In `ls-files -v --stage`, S marks skip-worktree and a small letter assume-unchanged.
+_UNWATCHED = re.compile(rb"\0[Sa-z] [^\t]*\t([^\0]*)")
+_SUBMODULES = re.compile(rb"\0H 160000 [^\t]*\t([^\0]*)")
+
+
+@frozen
+class Entry:
+    """A path that differs, with git's modes on both sides."""
+
+    name: str
+    old: str
+    new: str
+
+
+@frozen
+class Staged:
+    git: Git
+    """Its index holds `tree`, and lies in a scratch folder."""
+    scratch: Path
+    tree: str
+    repositories: list[str]
+    """Untracked repositories inside the work tree, which no tree can hold."""
+    left_out: list[str]
+    submodules: list[str]
+
+
+@asynccontextmanager
+async def staged(git: Git, leave_out: Callable[[Path], bool] = lambda _: False) -> AsyncIterator[Staged]:
+    """`git` runs at the top and names its git directory. `leave_out` judges untracked files, in a thread.
+
+    `git add -A` would run git inside submodules, stop at an empty nested repository and miss unwatched files.
+    """
+    assert git.git_dir
+    async with _scratch_folder() as scratch:
+        # The copy keeps its time, by which git knows the entries whose own times prove nothing.
+        with suppress(FileNotFoundError):
+            await trio.to_thread.run_sync(shutil.copy2, git.git_dir / "index", scratch / "index")
+        git = evolve(git, index=scratch / "index")
+        listing = b"\0" + (await git.run("ls-files", "-z", "-v", "--stage")).data
+        unwatched = await trio.to_thread.run_sync(_present, git.folder, listing)
+        await _update(git, unwatched, "--no-assume-unchanged")
+        await _update(git, unwatched, "--no-skip-worktree")
+        changed = await differences(git, "diff-files", "--ignore-submodules")
+        gone = {entry.name for entry in changed if entry.new in (ABSENT, SUBMODULE)}
+        await _update(git, gone, "--force-remove")
+        others = (await git.run("ls-files", "-z", "--others", "--exclude-standard")).names
+        files = [name for name in others if not name.endswith("/")]
+        left_out = await trio.to_thread.run_sync(lambda: [name for name in files if leave_out(git.folder / name)])
+        wanted = {entry.name for entry in changed} - gone | set(files) - set(left_out)
+        await _update(git, wanted, "--add", "--remove", "--replace")
+        tree = (await git.run("write-tree")).line
+        repositories = [name.removesuffix("/") for name in others if name.endswith("/")]
+        yield Staged(git, scratch, tree, repositories, left_out, _names(_SUBMODULES, listing))
+
+
+def is_private(home: Path, top: Path, place: Path) -> bool:
+    """Whether an untracked file must stay out of git's objects and coders' worktrees."""
+    if place.is_relative_to(home) and not top.is_relative_to(home):
+        return True
+    try:
+        if place.is_symlink():
+            return False
+        return place.stat().st_size > LARGEST_UNTRACKED or not os.access(place, os.R_OK) or looks_secret(place)
+    except OSError:
+        return True
+
+
+async def differences(git: Git, command: str, *arguments: str) -> list[Entry]:
+    fields = (await git.run(command, "-z", "--raw", "--no-renames", *arguments)).names
+    return [Entry(name, about[1:7], about[8:14]) for about, name in zip(fields[::2], fields[1::2], strict=True)]
+
+
+async def attribute_values(git: Git, attribute: str, names: Iterable[str]) -> dict[str, str]:
+    """The attribute's value for each of these paths that has one."""
+    if not (listed := joined(names)):
+        return {}
+    fields = (await git.run("check-attr", "-z", "--stdin", attribute, stdin=listed)).names
+    pairs = zip(fields[::3], fields[2::3], strict=True)
+    return {name: value for name, value in pairs if value not in ("unset", "unspecified")}
+
+
+async def with_lossy_filter(git: Git, names: Iterable[str]) -> list[str]:
+    """The files among these whose clean filter may keep some of their content out of git. LFS stores all of it."""
+    filters = await attribute_values(git, "filter", names)
+    places = {name: git.folder / name for name, driver in filters.items() if driver != "lfs"}
+    return [name for name, place in places.items() if os.path.isfile(place) and not os.path.islink(place)]
+
+
+async def commit(git: Git, tree: str, parent: str, message: str) -> str:
+    """No ref moves."""
+    return (await git.run("commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, tree, env=_AUTHOR)).line
+
+
+async def point(git: Git, ref: str, target: str) -> None:
+    await git.run("update-ref", "--no-deref", ref, target, env=_AUTHOR)
+
+
+def joined(names: Iterable[str]) -> bytes:
+    """The input of `-z --stdin`."""
+    return os.fsencode("".join(f"{name}\0" for name in sorted(names)))
+
+
+@asynccontextmanager
+async def _scratch_folder() -> AsyncIterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="ivralo-")).resolve()
+    try:
+        yield folder
+    finally:
+        with trio.CancelScope(shield=True), suppress(OSError):
+            await delete(folder)
+
+
+async def _update(git: Git, names: Iterable[str], *flags: str) -> None:
+    if listed := joined(names):
+        await git.run("update-index", *flags, "-z", "--stdin", stdin=listed)
+
+
+def _names(pattern: re.Pattern[bytes], listing: bytes) -> list[str]:
+    return [os.fsdecode(name) for name in pattern.findall(listing)]
+
+
+def _present(top: Path, listing: bytes) -> list[str]:
+    return [name for name in _names(_UNWATCHED, listing) if os.path.lexists(f"{top}/{name}")]

@@ -1,0 +1,78 @@
+"""Locks between processes. The system lets go of one when its holder dies, however it dies."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+_TRIES = 5
+_PAUSE = 0.002
+
+
+def try_lock(file: int | IO[Any], *, shared: bool = False) -> bool:
+    """Lock an open file or folder, unless another holds it. The lock ends when it is closed."""
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def wait_for_lock(file: int | IO[Any], seconds: float, *, shared: bool = False) -> bool:
+    """Like `try_lock`, but it blocks for up to `seconds`. Give a limit, since the holder may be suspended."""
+    deadline = time.monotonic() + seconds
+    while not try_lock(file, shared=shared):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_PAUSE)
+    return True
+
+
+@contextmanager
+def holding(path: Path) -> Iterator[int | None]:
+    """The lock's descriptor, or None if another holds it. The file names the process that holds it."""
+    if (descriptor := acquire(path)) is None:
+        yield None
+        return
+    try:
+        with suppress(OSError):  # A full disk must not keep anyone out.
+            os.pwrite(descriptor, f"{os.getpid():<10}".encode(), 0)
+        yield descriptor
+    finally:
+        release(path, descriptor)
+
+
+def acquire(path: Path) -> int | None:
+    """The lock lasts as long as any copy of the descriptor, so it can be handed to a child."""
+    path.parent.mkdir(exist_ok=True)
+    for _ in range(_TRIES):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        # `is_held` takes it for an instant, and its last holder may have just removed it.
+        if wait_for_lock(descriptor, _PAUSE) and os.fstat(descriptor).st_nlink:
+            return descriptor
+        os.close(descriptor)
+    return None
+
+
+def release(path: Path, descriptor: int) -> None:
+    with suppress(OSError):
+        path.unlink()
+    os.close(descriptor)
+
+
+def is_held(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return not try_lock(file, shared=True)
+    return False
+
+
+def held_by_first_release(folder: Path) -> bool:
+    """Whether a process of release 0.1.0 may be at work. Its locks are the ones that name no holder."""
+    for path in folder.glob("*"):
+        with suppress(FileNotFoundError):
+            if not path.stat().st_size and is_held(path):
+                return True
+    return False

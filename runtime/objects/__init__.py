@@ -1,0 +1,1 @@
+"""ivralo's own store of file versions, on libgit2."""

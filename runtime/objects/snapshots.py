@@ -1,0 +1,223 @@
+"""Versions of single files, kept in the object store. Every call blocks, so use a thread.
+
+A version reads `MODE-DIGEST`: the file's type and permissions in octal, and the SHA-256 of its bytes or link target.
+The reference `refs/versions/DIGEST` points at that content.
+"""
+
+import functools
+import hashlib
+import io
+import os
+import re
+import stat
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from ivralo.runtime import locks
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.objects.references import FIXED
+from ivralo.runtime.opening import open_folder
+
+if TYPE_CHECKING:  # pygit2 is slow to import.
+    from ivralo.runtime.objects.repository import Objects
+
+DIGEST = re.compile("[0-9a-f]{64}")
+_CHUNK = 1 << 20
+_LARGEST_DIFF = 16 << 20
+
+
+def digest_in(version: str) -> str:
+    return version.partition("-")[2]
+
+
+def version_of(path: Path) -> str | None:
+    """What `take` would give, without storing anything."""
+    if (mode := _mode_of(path)) is None:
+        return None
+    with _open(path, mode) as source:
+        return f"{mode:o}-{hashlib.file_digest(source, 'sha256').hexdigest()}"
+
+
+class Snapshots:
+    """A version that this has stored is safe from `collect` until this is closed, or its process ends."""
+
+    def __init__(self, copies: Path) -> None:
+        self.copies = copies
+        """Where release 0.1.0 kept a whole copy of each version. One is read from there until it has been moved."""
+        self._folder = copies.with_name("objects")
+        self._holds = copies.with_name("holds")
+        self._hold: tuple[int, Callable[[], object]] | None = None
+        """The descriptor of the locked file that lists what this has stored, and what releases it."""
+        self._holding = threading.Lock()
+
+    @functools.cached_property
+    def objects(self) -> "Objects":
+        from ivralo.runtime.objects.repository import Objects
+
+        return Objects(self._folder)
+
+    def close(self) -> None:
+        with self._holding:
+            if self._hold:
+                self._hold[1]()
+            self._hold = None
+
+    def take(self, path: Path) -> str | None:
+        """Store the file or link at `path`, and give its version. None if there is none, or a folder."""
+        if (mode := _mode_of(path)) is None:
+            return None
+        with _open(path, mode) as source:
+            return self.store(source, mode)
+
+    def store(self, source: BinaryIO, mode: int | None = None) -> str:
+        """The version with this content and `st_mode`; by default, the mode that a new file gets."""
+        digest = hashlib.sha256()
+        with self.objects.writing() as writer:
+            oid = writer.content(source, digest.update)
+            self._keep(digest.hexdigest())
+            writer.point(FIXED + digest.hexdigest(), oid)
+        return f"{mode or _new_mode(self._holds):o}-{digest.hexdigest()}"
+
+    def restore(self, path: Path, version: str | None, within: Path | None = None, scratch: str = "") -> None:
+        """Make `path` that version in one step. A link there is replaced, and one among its folders is an error.
+
+        None removes the file, and the folders that this leaves empty, up to `within` or else the current folder.
+        `scratch` names the file that is written beside it first, for a caller that must find that after a kill.
+        """
+        if version is None:
+            _remove(path, within or Path.cwd())
+            return
+        mode = _mode_in(version)
+        scratch = scratch or _scratch_name()
+        with open_folder(path.parent, create=True) as folder:
+            try:
+                if stat.S_ISLNK(mode):
+                    os.symlink(b"".join(self._read(version)), scratch, dir_fd=folder)
+                else:
+                    created = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+                    with open(created, "wb") as copy:
+                        copy.writelines(self._read(version))
+                        copy.flush()
+                        _keep_owner(path, created)
+                        os.fchmod(created, stat.S_IMODE(mode))
+                        os.fsync(created)
+                os.replace(scratch, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(scratch, dir_fd=folder)
+
+    def diff(self, name: str, before: str | None, after: str | None) -> str:
+        """A unified diff between two stored versions; empty if they are the same."""
+        from ivralo.runtime.objects.diffs import unified_diff
+
+        modes = ""
+        if before and after and _mode_in(before) != _mode_in(after):
+            modes = f"mode of {name}: {_mode_in(before):o} → {_mode_in(after):o}\n"
+        if (before and digest_in(before)) == (after and digest_in(after)):
+            return modes
+        old, new = (self._start(version) if version else None for version in (before, after))
+        if any(side and len(side) > _LARGEST_DIFF for side in (old, new)):
+            return f"{modes}Large file {name} differs\n"
+        return modes + unified_diff(name, old, new)
+
+    def collect(self, wanted: Callable[[], Iterable[str]]) -> None:
+        """Delete every version but those whose digests `wanted` gives, and those that a live process has stored."""
+
+        def unwanted(names: list[str]) -> list[str]:
+            # In this order: a process lets go of a version only after it has recorded what needs it.
+            kept = {*self._held(), *wanted()}
+            return [name for name in names if name.startswith(FIXED) and name.removeprefix(FIXED) not in kept]
+
+        if self._folder.exists():
+            self.objects.collect(unwanted)
+
+    def _read(self, version: str) -> Iterator[bytes]:
+        digest = digest_in(version)
+        # The copy comes first, because it is deleted only once the object store has its content.
+        with suppress(FileNotFoundError, NotADirectoryError), (self.copies / digest).open("rb") as copy:
+            yield from iter(lambda: copy.read(_CHUNK), b"")
+            return
+        with self.objects.reading() as reader:
+            if (oid := reader.resolve(FIXED + digest)) is None:
+                raise Problem(f"the saved copy {digest:.12} is gone from {self._folder}, so it cannot be used")
+            yield from reader.content(oid)
+
+    def _start(self, version: str) -> bytes:
+        """Its content, or enough of it to show that it is too large for a diff."""
+        data = bytearray()
+        for piece in self._read(version):
+            data += piece
+            if len(data) > _LARGEST_DIFF:
+                break
+        return bytes(data)
+
+    def _keep(self, digest: str) -> None:
+        with self._holding:
+            while self._hold is None:
+                if (descriptor := locks.acquire(path := self._holds / os.urandom(8).hex())) is not None:
+                    self._hold = descriptor, weakref.finalize(self, locks.release, path, descriptor)
+            os.write(self._hold[0], f"{digest}\n".encode())
+
+    def _held(self) -> Iterator[str]:
+        for path in self._holds.glob("[0-9a-f]*"):
+            with suppress(FileNotFoundError):
+                if locks.is_held(path):
+                    yield from DIGEST.findall(path.read_text())
+                else:
+                    path.unlink()
+
+
+def _mode_in(version: str) -> int:
+    return int(version.partition("-")[0], 8)
+
+
+def _new_mode(folder: Path) -> int:
+    """Found by making a file: the umask cannot be read without setting it for every thread."""
+    folder.mkdir(exist_ok=True)
+    with (scratch := folder / _scratch_name()).open("xb") as file:
+        scratch.unlink()
+        return os.fstat(file.fileno()).st_mode
+
+
+def _mode_of(path: Path) -> int | None:
+    try:
+        mode = path.lstat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISDIR(mode):
+        return None
+    if stat.S_ISLNK(mode):
+        return stat.S_IFLNK
+    if not stat.S_ISREG(mode):
+        raise Problem(f"{path} is a pipe, socket or device, not a file")
+    return mode
+
+
+def _open(path: Path, mode: int) -> io.BytesIO | io.BufferedReader:
+    return io.BytesIO(os.fsencode(os.readlink(path))) if stat.S_ISLNK(mode) else path.open("rb")
+
+
+def _keep_owner(path: Path, descriptor: int) -> None:
+    with suppress(OSError):
+        present = path.lstat()
+        os.fchown(descriptor, present.st_uid, present.st_gid)
+
+
+def _scratch_name() -> str:
+    return f".ivralo-{os.urandom(8).hex()}"
+
+
+def _remove(path: Path, within: Path) -> None:
+    if _mode_of(path) is None:
+        return
+    with open_folder(path.parent) as parent:
+        os.unlink(path.name, dir_fd=parent)
+    with suppress(OSError):
+        for folder in path.parents:
+            if within.is_relative_to(folder):
+                break
+            folder.rmdir()

@@ -1,0 +1,1 @@
+"""MCP servers: their declarations, processes and connections."""
