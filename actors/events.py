@@ -1,28 +1,45 @@
-"""Everything that happens in a session, as one stream. Screens, the store and reports all read it."""
+"""Everything that happens in a session, as one stream. Screens, the store and reports all read it.
 
-from typing import Literal
+A `wire_name` or a field, once released, keeps its meaning. A new field needs a default, and if that would be wrong for
+stored events, a higher `VERSION` and a step in `record/upgrades.py`.
+"""
 
-from attrs import frozen
+import time
+from typing import ClassVar, Literal
 
-from ivralo.runtime.models.messages import Assistant, Message, Usage
+from attrs import Factory, field, frozen
 
-Kind = Literal["main", "member", "instance", "coder", "colleague"]
-"""A `coder` is one of several Code Engineers delegated to at once."""
-Status = Literal["done", "limit", "stopped", "failed"]
-CallStatus = Literal["ok", "error", "refused", "stopped"]
-Origin = Literal["user", "brief", "tell", "note"]
-"""Who wrote a user message: the person, an opener (first message, later message), or ivralo."""
-Source = Literal["web", "account"]
-Taint = frozenset[Source]
-QuestionKind = Literal[
-    "edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo", "stop", "steps"
-]
+from ivralo.actors.event_parts import (
+    Attachment as Attachment,
+    CallLine as CallLine,
+    CallStatus as CallStatus,
+    Effect as Effect,
+    FileChange as FileChange,
+    Instance as Instance,
+    Kind as Kind,
+    Origin as Origin,
+    Question as Question,
+    QuestionKind as QuestionKind,
+    Rule as Rule,
+    RuleSource as RuleSource,
+    Source as Source,
+    Status as Status,
+    Summary as Summary,
+    Taint as Taint,
+)
+from ivralo.runtime.models.messages import Assistant, Json, Message, Usage
+
+VERSION = 2
 
 
 @frozen
 class Event:
+    wire_name: ClassVar[str]
+    """Its `type` in JSON."""
     run: str
     """The run that it happened in."""
+    time: float = field(factory=time.time, kw_only=True, eq=False)
+    """In seconds since 1970."""
 
 
 @frozen
@@ -32,6 +49,7 @@ class Passing(Event):
 
 @frozen
 class RunStarted(Event):
+    wire_name = "run_started"
     kind: Kind
     specialist: str
     """The specialist's id, such as `code-engineer`; `main` for the main agent."""
@@ -48,6 +66,7 @@ class RunStarted(Event):
 class TaskStarted(Event):
     """A turn of the main agent, a delegation to a member, or the one job of any other run. `Reported` ends it."""
 
+    wire_name = "task_started"
     brief: str
     call: str | None = None
     """The parent's call that asked for it."""
@@ -55,33 +74,86 @@ class TaskStarted(Event):
 
 @frozen
 class Heard(Event):
+    wire_name = "heard"
     text: str
     origin: Origin
+    attachments: tuple[Attachment, ...] = ()
+    posted: bool = False
+    """It is the oldest `Noted` that was still unread."""
+
+
+@frozen
+class Noted(Event):
+    """A note from ivralo reached the run's mailbox. `Heard` follows at its next step, even after a resume."""
+
+    wire_name = "noted"
+    text: str
+    attachments: tuple[Attachment, ...] = ()
 
 
 @frozen
 class Retracted(Event):
     """A message of the user's that no reply followed leaves the history."""
 
+    wire_name = "retracted"
     text: str
 
 
 @frozen
+class RequestStarted(Passing):
+    """One attempt at a model request has its stream."""
+
+    wire_name = "request_started"
+    model: str
+    purpose: Literal["step", "summary"]
+
+
+@frozen
+class RequestEnded(Event):
+    wire_name = "request_ended"
+    model: str
+    purpose: Literal["step", "summary"]
+    status: Literal["ok", "error", "stopped"]
+    seconds: float
+    usage: Usage | None = None
+
+
+@frozen
 class Replied(Event):
+    wire_name = "replied"
     message: Assistant
     usage: Usage | None = None
 
 
 @frozen
 class CallStarted(Event):
+    wire_name = "call_started"
     call: str
     tool: str
     subject: str
     """Its main arguments on one line, such as `log jobs/`."""
+    arguments: Json = Factory(dict)
+    """Empty if the model wrote no valid object. `Replied` has them as written."""
+    effect: Effect = Effect.NONE
+    paths: tuple[str, ...] = ()
+    """The files and folders that its arguments name."""
+
+
+@frozen
+class Approved(Event):
+    """A call or a patch that needs a yes got one: from the user's `key`, or else from `rules`."""
+
+    wire_name = "approved"
+    kind: QuestionKind
+    title: str
+    call: str | None = None
+    key: str | None = None
+    rules: tuple[Rule, ...] = ()
 
 
 @frozen
 class CallEnded(Event):
+    wire_name = "call_ended"
     call: str
     tool: str
     subject: str
@@ -100,10 +172,16 @@ class CallEnded(Event):
     """Addresses that stood word for word in outside text."""
     source_task: int = 0
     """The task of `source` that the report is about."""
+    effect: Effect = Effect.NONE
+    files: tuple[str, ...] = ()
+    """Those that it read or wrote, which `text` need not name."""
+    own_lines: tuple[str, ...] = ()
+    """Lines of `text` that ivralo added to what a file or a program gave."""
 
 
 @frozen
 class Tainted(Event):
+    wire_name = "tainted"
     source: Source
 
 
@@ -111,48 +189,46 @@ class Tainted(Event):
 class Told(Event):
     """A message reached the run's mailbox. `Heard` follows when the run reads it."""
 
+    wire_name = "told"
     text: str
     by: str
+    origin: Origin = "tell"
 
 
 @frozen
 class Delivered(Event):
     """A model accepted a request that held the oldest `tells` of those still undelivered."""
 
+    wire_name = "delivered"
     tells: int
-
-
-@frozen
-class FileChange:
-    path: str
-    """Relative to the checkout."""
-    before: str | None
-    after: str | None
-    """Versions in the snapshot store; None where there is no file."""
 
 
 @frozen
 class FilesChanged(Event):
     """An edit of this run, or a patch of one that it opened, was written to its checkout."""
 
+    wire_name = "files_changed"
     changes: tuple[FileChange, ...]
     in_workspace: bool
 
 
 @frozen
 class Undone(Event):
-    """`/undo` or `/changeset discard` took back the changes of these snapshot versions."""
+    """`/undo` or `/changeset discard` took back the changes of these versions."""
 
+    wire_name = "undone"
     changes: tuple[FileChange, ...]
 
 
 @frozen
 class WorktreeCut(Event):
+    wire_name = "worktree_cut"
     path: str
 
 
 @frozen
 class WorktreeSettled(Event):
+    wire_name = "worktree_settled"
     landed: tuple[str, ...] = ()
     """The files of its patch, if that reached the opener's checkout."""
     conflicts: tuple[str, ...] = ()
@@ -164,11 +240,13 @@ class WorktreeSettled(Event):
 class Remarked(Event):
     """A line that belongs in the run's report, such as `Unconfined: ...`."""
 
+    wire_name = "remarked"
     text: str
 
 
 @frozen
 class Compacted(Event):
+    wire_name = "compacted"
     history: tuple[Message, ...]
     """What the run goes on from."""
     usage: Usage | None = None
@@ -176,12 +254,13 @@ class Compacted(Event):
 
 @frozen
 class Reported(Event):
+    wire_name = "reported"
     status: Status
     reason: str
     """Why it is not `done`: who stopped it, which limit, what failed."""
     answer: str
     text: str
-    """The whole report. Its first line is the headline."""
+    """The other fields, as a model or a person reads them."""
     calls: int
     refused: int
     tokens: int
@@ -191,47 +270,35 @@ class Reported(Event):
     kept: str | None = None
     """The path of its worktree, if that was kept."""
     task: int = 0
-    """Which of the run's tasks it is about, counted from 1. Version 0.1.0 did not store this."""
+    """Which of the run's tasks it is about, counted from 1."""
+    label: str = ""
+    call_list: tuple[CallLine, ...] = ()
+    changed: tuple[str, ...] = ()
+    untracked: tuple[Effect, ...] = ()
+    """Effects of its calls that may have changed files beyond `changed`."""
+    without: tuple[str, ...] = ()
+    lifted: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+    uncollected: tuple[str, ...] = ()
+    """Its own instances whose reports it never read."""
+    unseen: tuple[str, ...] = ()
+    """Paths in the answer that nothing showed it."""
+    remarks: tuple[str, ...] = ()
 
 
 @frozen
 class Closed(Event):
     """An instance is no longer open."""
 
+    wire_name = "closed"
     fate: str
-    """`collected`, `closed by ...` or `ended with ...`."""
-
-
-@frozen
-class Instance:
-    """How an instance stands."""
-
-    handle: int
-    run: str
-    specialist: str
-    label: str
-    status: Literal[Status, "working"]
-    fate: str
-    """For people: `working`, `report ready`, or how it was closed."""
-    kept: str | None = None
-    """The path of its worktree, if that was kept."""
-
-
-@frozen
-class Summary:
-    ended: tuple[Instance, ...] = ()
-    open: tuple[Instance, ...] = ()
-    tokens: int = 0
-    """All reported input and output of the whole tree since the last summary."""
-    seconds: float = 0.0
-    changed: tuple[str, ...] = ()
-    refused: tuple[str, ...] = ()
-    kept: tuple[str, ...] = ()
-    """Worktrees that were kept."""
+    """`collected`, `closed by ...` or `ended with ...`, for people."""
+    collected: bool = False
 
 
 @frozen
 class TurnEnded(Event):
+    wire_name = "turn_ended"
     status: Status
     reason: str
     answer: str
@@ -244,6 +311,7 @@ class TurnEnded(Event):
 class Streamed(Passing):
     """A piece of a reply. `Replied` then gives it whole; `Retrying` withdraws it."""
 
+    wire_name = "streamed"
     text: str
 
 
@@ -251,17 +319,20 @@ class Streamed(Passing):
 class Printed(Passing):
     """Output of a command that is running."""
 
+    wire_name = "printed"
     text: str
 
 
 @frozen
 class Waiting(Passing):
+    wire_name = "waiting"
     on: str
     """Such as `the model`, `a free stream`, `instance 3`, `your answer`, `read_file`."""
 
 
 @frozen
 class Retrying(Passing):
+    wire_name = "retrying"
     reason: str
     seconds: float
 
@@ -270,6 +341,7 @@ class Retrying(Passing):
 class Preparing(Passing):
     """Something slow is getting ready: the embedded model, or an MCP server."""
 
+    wire_name = "preparing"
     step: str
     done: int
     total: int | None
@@ -277,34 +349,20 @@ class Preparing(Passing):
 
 @frozen
 class Notice(Passing):
+    wire_name = "notice"
     text: str
 
 
 @frozen
-class Question:
-    id: int
-    kind: QuestionKind
-    heading: str
-    """Who asks, for whom."""
-    brief: str
-    title: str
-    """What is asked, on one line."""
-    detail: str
-    syntax: str
-    """A lexer for `detail`: `diff`, `bash`, `python`, `json` or `text`."""
-    keys: dict[str, str]
-    """Each key that answers it, and what that key means. `y` and `n` are always there."""
-    files: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-
-
-@frozen
-class Asked(Passing):
+class Asked(Event):
+    wire_name = "asked"
     question: Question
 
 
 @frozen
-class Settled(Passing):
+class Settled(Event):
+    wire_name = "settled"
     question: int
     key: str | None
     """None when the question was withdrawn."""
+    reason: str = ""

@@ -16,6 +16,7 @@ from ivralo.actors.record.archive import Archive, id_prefix, not_one
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.claims import pending
+from ivralo.runtime.git.worktrees import delete_orphans
 from ivralo.runtime.objects import copies
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.store import deletion
@@ -81,6 +82,7 @@ def _free_space(archive: Archive, pruned: Pruned) -> Pruned:
             if not _worktrees_of(archive, run):
                 deletion.delete_events(archive.store, run)
         pruned.copies_wait = not trio.run(versions.move_copies, home)
+        trio.run(delete_orphans, home)
         Snapshots(versions.copies_in(home)).collect(lambda: versions.needed(home))
         if pruned.deleted or archive.store.query("PRAGMA freelist_count")[0][0]:
             deletion.shrink(archive.store)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import trio
 from attrs import evolve
 
 from ivralo.actors import events as e
-from ivralo.actors.agent.agent import USER, Agent, Assignment, Tell
+from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.compaction import compact, summarise, window_used
 from ivralo.actors.agent.lifecycle import LiveRecord
-from ivralo.actors.agent.resident import MAIN, assign, load_extensions, spawn_resident
+from ivralo.actors.agent.messages import USER, Assignment, Errand, Tell
+from ivralo.actors.agent.resident import MAIN, load_extensions, spawn_resident
 from ivralo.actors.agent.step import model_of, next_request
 from ivralo.actors.agent.world import World
 from ivralo.actors.policy.approvals import AllowRule, parse_rule
@@ -24,10 +25,11 @@ from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.summary import Tally
 from ivralo.actors.record.writer import catch_up
 from ivralo.actors.settings import Settings, find_home, load_settings
+from ivralo.actors.team import AgentTeam
 from ivralo.actors.tools.base import Outcome
 from ivralo.actors.tools.catalog import built_in_tools
-from ivralo.runtime.actor import Actor, Stop, Task
-from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.runtime.actor import Actor, Crash, Stop, Task
+from ivralo.runtime.errors import Problem, UsageProblem, sole
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.models.messages import Model
 from ivralo.runtime.resources import open_nursery, open_resources
@@ -35,6 +37,8 @@ from ivralo.runtime.resources import open_nursery, open_resources
 if TYPE_CHECKING:
     from ivralo.actors.record.event_queue import EventQueue
     from ivralo.actors.why.trace import Chain
+
+T = TypeVar("T")
 
 MOST_PROMPT = 4_000_000
 HANDOFF = (
@@ -55,7 +59,7 @@ class Session:
         self._busy = False
         self._failed = False
         """Whether the latest turn did."""
-        self._tally = Tally(self.world)
+        self._tally = Tally(lambda run: self.world.agents[run].who)
         self.world.listeners.append(self._tally)
 
     @property
@@ -106,7 +110,7 @@ class Session:
         with self._alone():
             began, task = trio.current_time(), Task[e.Reported](self.main.actor)
             self.world.archive.touch(self.id, self.workspace, prompt)
-            assign(self.main, Assignment(prompt, Budget(self.world.settings.limits), task, last=last))
+            self.main.actor.mailbox.post(Assignment(task, prompt, Budget(self.world.settings.limits), last=last))
             try:
                 await task.collect()
             finally:
@@ -117,7 +121,7 @@ class Session:
                         await self._end_all(task.stopped if report.status == "stopped" else None)
                 for text in report.undelivered:
                     self._retract(text)
-                summary = self._tally.take(trio.current_time() - began)
+                summary = self._summary(began)
                 ended = e.TurnEnded(self.id, report.status, report.reason, report.answer, summary, report.undelivered)
                 self.main.emit(ended := self._with_failure(ended))
                 self._failed = ended.status == "failed"
@@ -134,8 +138,8 @@ class Session:
 
     def interrupt(self) -> None:
         """Stop the turn. Instances go on."""
-        if self.main.task:
-            self.main.task.stop(Stop(USER))
+        if task := self.main.next_task:
+            task.stop(Stop(USER))
 
     def questions(self) -> list[e.Question]:
         return self.world.dialogs.waiting
@@ -166,8 +170,8 @@ class Session:
         below = {run} | {agent.run for agent in self.world.agents.values() if run in (a.run for a in agent.lineage())}
         chosen = [handle for handle in before if handle.who.run == run or handle.who.parent in below]
         tasks = [handle.task for handle in chosen if handle.task]
-        if task and (agent := self.world.agents.get(run)) and agent.task:
-            tasks.append(agent.task)
+        if task and (agent := self.world.agents.get(run)) and agent.next_task:
+            tasks.append(agent.next_task)
         for one in tasks:
             one.stop(Stop(USER))
         for handle in chosen:
@@ -180,7 +184,7 @@ class Session:
         """End whatever is still open, and say how. Leaving `open_session` does the same in silence."""
         began = trio.current_time()
         await self._end_all(None)
-        return self._tally.take(trio.current_time() - began)
+        return self._summary(began)
 
     def set_model(self, model: str | Model) -> None:
         self.world.models.switch(model, self._busy)
@@ -196,38 +200,45 @@ class Session:
         """False if there was nothing to compact."""
         if not self.main.record.history:
             return False
-        with self._alone():
+
+        async def work() -> bool:
             await load_extensions(self.main)
             return await compact(self.main, await model_of(self.main), next_request(self.main))
+
+        return await self._errand(work)
 
     async def draft_handoff(self) -> str:
         """A brief for a clean session. It may carry web text, so a person must read it before it is used."""
         if not self.main.record.history:
             raise Problem("there is no conversation to hand off yet")
-        with self._alone():
+
+        async def work() -> str:
             model = await model_of(self.main)
             window = self.world.models.window(model)
             return (await summarise(self.main, model, HANDOFF, self.main.record.history, window)).message.text.strip()
+
+        return await self._errand(work)
 
     async def shell(self, command: str) -> Outcome:
         """Run the user's own command. The main agent is shown it in the next turn."""
         from ivralo.actors.agent.shell import run_shell
 
-        with self._alone():
-            return await run_shell(self.main, command)
+        return await self._errand(lambda: run_shell(self.main, command))
 
     async def undo(self) -> str:
         """Take back the edits and patches of the latest turn that still has some."""
         from ivralo.actors.coding.undo import undo
 
-        with self._alone():
-            return await undo(self.main)
+        return await self._errand(lambda: undo(self.main))
 
     async def changeset(self, action: Literal["show", "open", "accept", "discard"]) -> str:
         from ivralo.actors.coding.undo import changeset
 
-        with self._alone():
-            return await changeset(self.main, action)
+        return await self._errand(lambda: changeset(self.main, action))
+
+    def pace(self, lagging: Callable[[], bool]) -> None:
+        """Hold each agent before its next request for as long as a screen says that it is `lagging`."""
+        self.world.lagging = lagging
 
     def why(self, claim: str) -> Chain:
         from ivralo.actors.why.trace import trace
@@ -237,6 +248,27 @@ class Session:
     def history(self, run: str | None = None) -> list[e.Event]:
         """The stored events of a run; by default, of the main agent's."""
         return self.world.archive.events(run or self.id)
+
+    async def _errand(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Have the main agent do it between turns. Cancelling stops it."""
+        with self._alone():
+            task = Task[T | Stop | Crash](self.main.actor)
+            self.main.actor.mailbox.post(Errand(task, work))
+            try:
+                result = await task.collect()
+            finally:
+                task.stop(Stop(USER))
+                with trio.CancelScope(shield=True):
+                    await task.collect()
+        if isinstance(result, Crash):
+            raise sole(result.error)
+        if isinstance(result, Stop):
+            raise Problem("this session has ended")
+        return result
+
+    def _summary(self, began: float) -> e.Summary:
+        every = (handle.view() for handle in self.world.handles.values())
+        return self._tally.take(trio.current_time() - began, every, self.instances())
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -321,7 +353,7 @@ async def open_session(
             await catch_up(archive.store)  # Its last owner may have ended just now.
         async with open_resources() as resources, open_nursery() as agents:
             checkout = Checkout(folder, folder, home)
-            world = World(session, checkout, settings, archive, resources, model, rules, attended)
+            world = World[Agent](session, checkout, settings, archive, resources, model, rules, attended, AgentTeam)
             stack.callback(world.close)
             world.writer.flush()
             agents.start_soon(world.writer.run, world.fail)
@@ -361,4 +393,4 @@ async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None
 def _rules(settings: Settings, home: Path, allow: Iterable[str], attended: bool) -> list[AllowRule]:
     tools = built_in_tools()
     saved = [parse_rule(rule, f"{home / 'config.toml'}: allow_tools", tools) for rule in settings.allow_tools]
-    return [parse_rule(rule, "--allow", tools) for rule in allow] + (saved if attended else [])
+    return [parse_rule(rule, "--allow", tools, "--allow") for rule in allow] + (saved if attended else [])

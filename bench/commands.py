@@ -11,7 +11,7 @@ import psutil
 import trio
 
 from ivralo.actors import events as e
-from ivralo.actors.agent.programs import shell_program
+from ivralo.runtime.programs import shell_program
 from tests.support.commands import command
 from tests.support.repository import make_repository, write_files
 from tests.support.scripted import open_instance, scripted_session

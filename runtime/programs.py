@@ -47,3 +47,8 @@ def trusted_environment(environment: Mapping[str, str], *folders: Path) -> dict[
 def find_program(name: str, *folders: Path) -> str | None:
     """The path of a program on the part of PATH that lies outside these folders' repositories."""
     return shutil.which(name, path=trusted_environment({"PATH": os.environ.get("PATH", "")}, *folders)["PATH"])
+
+
+def shell_program(command: str, *folders: Path) -> list[str]:
+    """The shell is never one from these folders' repositories."""
+    return [find_program("bash", *folders) or "/bin/sh", "-c", "--", command]

@@ -20,9 +20,9 @@ def explain(error: BaseException) -> str:
     """An error as one message for a person or a model. For an internal error, this also writes its traceback."""
     if isinstance(error, BaseExceptionGroup):
         # An internal error comes first, or it would leave no trace.
-        internal = error.subgroup(_is_internal)
+        internal = error.subgroup(is_internal)
         return explain((internal or error).exceptions[0])
-    if _is_internal(error):
+    if is_internal(error):
         # One error may reach many agents, and it gets one file.
         if "_explained" not in vars(error):
             vars(error)["_explained"] = _log_error(error)
@@ -32,7 +32,7 @@ def explain(error: BaseException) -> str:
     return str(error)
 
 
-def _is_internal(error: BaseException) -> bool:
+def is_internal(error: BaseException) -> bool:
     return not (isinstance(error, Problem | BaseExceptionGroup) or (isinstance(error, OSError) and error.strerror))
 
 

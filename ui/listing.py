@@ -1,13 +1,9 @@
 """Tables, times and JSON, for the commands that print what is stored."""
 
-import re
 import sys
 from collections.abc import Sequence
 from datetime import datetime
 
-from ivralo.actors.events import Event
-from ivralo.actors.record.archive import to_json
-from ivralo.runtime.models.messages import Json
 from ivralo.ui.text import visible
 
 
@@ -26,7 +22,3 @@ def local_time(moment: float) -> str:
 
 def iso_time(moment: float) -> str:
     return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")
-
-
-def event_json(event: Event) -> Json:
-    return {"type": re.sub(r"(?<!^)(?=[A-Z])", "_", type(event).__name__).lower(), **to_json(event)}

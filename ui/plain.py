@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import TextIO
 
 from ivralo.actors import events as e
-from ivralo.actors.record.report import call_line
+from ivralo.actors.record.report import call_line, headline
+from ivralo.actors.record.wire import event_json
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
-from ivralo.ui.listing import event_json
 from ivralo.ui.text import summary_lines, visible
 
 BAR = 24
@@ -39,7 +39,7 @@ class ProgressLines:
             case e.Replied() if event.message.calls and event.message.text.strip() and not label:
                 self._say(event.message.text.strip())
             case e.Reported() if label:
-                self._say(event.text.partition("\n")[0] + (f" · {event.reason}" if event.reason else ""))
+                self._say(headline(event) + (f" · {event.reason}" if event.reason else ""))
             case e.Compacted():
                 self._say(f"{prefix}compacted its history")
             case e.Retrying() if (line := f"{event.reason}; trying again in {event.seconds:.0f} s") != self._retry:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import trio
-from attrs import Factory, define, field, frozen
+from attrs import Factory, define, evolve, field
 
 from ivralo.actors import events as e
 from ivralo.actors.agent.handles import Handles
+from ivralo.actors.agent.messages import Assignment, Mail, Tell
+from ivralo.actors.agent.world import World
 from ivralo.actors.policy.budget import Budget
 from ivralo.actors.policy.grants import Grants
+from ivralo.actors.policy.roles import ROLES, Role
 from ivralo.actors.policy.taint import addresses_in
 from ivralo.actors.record.record import Record
 from ivralo.actors.specialist import Specialist
@@ -22,44 +25,22 @@ from ivralo.runtime.models.messages import Request
 from ivralo.runtime.resources import Resources
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent.world import World
     from ivralo.runtime.git.worktrees import Worktree
 
-USER = "the user"
 MOST_CHARS = 30_000
-
-
-@frozen
-class Tell:
-    text: str
-    by: str
-    taint: e.Taint = frozenset()
-    origin: e.Origin = "tell"
-
-
-@frozen
-class Assignment:
-    """A turn for the main agent, or a delegation for a member."""
-
-    brief: str
-    budget: Budget
-    task: Task[e.Reported]
-    call: str | None = None
-    taint: e.Taint = frozenset()
-    last: bool = False
-    """The session ends with it."""
+NOTE = "[ivralo] "
 
 
 @define(eq=False)
 class Agent:
-    world: World
+    world: World[Agent]
     who: e.RunStarted
     specialist: Specialist
     grants: Grants
     parent: Agent | None
     checkout: Checkout
     budget: Budget
-    actor: Actor[Tell | Assignment, Any]
+    actor: Actor[Mail, Any]
     record: Record = Factory(Record)
     handles: Handles = Factory(Handles)
     children: dict[str, Agent] = Factory(dict)
@@ -70,8 +51,6 @@ class Agent:
     """Whether a tell would still be read."""
     call_taint: e.Taint = frozenset()
     """Its taint when the model wrote the latest reply."""
-    notes: list[str] = Factory(list)
-    """What ivralo will tell it at its next step."""
     draft: list[str] = Factory(list)
     """The reply that is streaming."""
     opening: Request | None = None
@@ -90,17 +69,20 @@ class Agent:
         return self.who.run
 
     @property
-    def kind(self) -> e.Kind:
-        return self.who.kind
+    def role(self) -> Role:
+        return ROLES[self.who.kind]
 
     @property
-    def depth(self) -> int:
-        return self.parent.depth + 1 if self.parent else 0
+    def next_task(self) -> Task[Any] | None:
+        """What it is working on, or is about to."""
+        if self.task or not self.role.resident:
+            return self.task
+        return waiting.task if (waiting := self.actor.mailbox.first(Assignment)) else None
 
     @property
     def name(self) -> str:
         """Its label as it stands in a sentence."""
-        return self.who.label if self.kind in ("instance", "coder") else f"the {self.who.label}"
+        return self.who.label if self.role.numbered else f"the {self.who.label}"
 
     @property
     def in_workspace(self) -> bool:
@@ -115,7 +97,7 @@ class Agent:
         """Who it is and whom it works for."""
         parts = [self.who.label]
         for below, above in zip(self.lineage(), list(self.lineage())[1:], strict=False):
-            link = "answering" if below.kind == "colleague" else "for" if above.kind == "main" else "opened by"
+            link = below.role.relation or ("opened by" if above.parent else "for")
             parts.append(f"{link} {above.name}")
         return ", ".join(parts)
 
@@ -126,19 +108,28 @@ class Agent:
     def wait_on(self, what: str) -> None:
         self.world.emit(e.Waiting(self.run, what))
 
-    def hear(self, text: str, origin: e.Origin, taint: e.Taint = frozenset()) -> None:
+    def hear(
+        self, text: str, origin: e.Origin, taint: e.Taint = frozenset(), attachments: Sequence[e.Attachment] = ()
+    ) -> None:
+        """Add a message to its history. Only the agent itself does this, between steps."""
         self.absorb(taint)
         if origin == "user":
-            self.world.known_addresses.update(addresses_in(text))
-        self.emit(e.Heard(self.run, text, origin))
+            self.world.gate.known_addresses.update(addresses_in(text))
+        self.emit(e.Heard(self.run, text, origin, tuple(attachments)))
 
     def note(self, text: str) -> None:
-        """A word from ivralo itself. Only between steps: others use `notes`."""
-        self.hear(f"[ivralo] {text}", "note")
+        """Hear a word from ivralo itself."""
+        self.hear(NOTE + text, "note")
 
     def hear_notes(self) -> None:
-        while self.notes:
-            self.note(self.notes.pop(0))
+        for note in self.actor.mailbox.take(e.Noted):
+            self.emit(e.Heard(self.run, note.text, "note", note.attachments, posted=True))
+
+    def post_note(self, text: str, attachments: Sequence[e.Attachment] = ()) -> None:
+        """Leave a word from ivralo for its next step. Attachments count their places from the end of `NOTE`."""
+        moved = (evolve(one, start=one.start + len(NOTE), end=one.end + len(NOTE)) for one in attachments)
+        self.emit(note := e.Noted(self.run, NOTE + text, tuple(moved)))
+        self.actor.mailbox.post(note)
 
     def absorb(self, taint: e.Taint) -> None:
         """Call it before the text is stored, so that no crash can leave the text without its taint."""
@@ -147,8 +138,10 @@ class Agent:
 
     def tell(self, tell: Tell) -> bool:
         """False if it comes too late."""
-        if accepted := self.listening and self.actor.mailbox.post(tell):
-            self.emit(e.Told(self.run, tell.text, tell.by))
+        mailbox = self.actor.mailbox
+        will_read = self.listening or (self.task is None and mailbox.holds(Assignment))
+        if accepted := will_read and mailbox.post(tell):
+            self.emit(e.Told(self.run, tell.text, tell.by, tell.origin))
         return accepted
 
     def stored_edits(self, wanted: Callable[[Path], bool]) -> Iterator[tuple[Path, list[e.FilesChanged]]]:

@@ -1,29 +1,31 @@
 """Carrying out the calls of one reply. Each gets exactly one result, however it ends."""
 
-import json
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
-from contextvars import ContextVar
 from functools import partial
 
 import trio
 from attrs import Factory, define
 
 from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.context import context_of
+from ivralo.actors.agent.parsing import arguments_as_data, parse_call
 from ivralo.actors.agent.repeats import MOST_REPEATS, Repeats, Signature, signature_of
-from ivralo.actors.events import CallEnded, CallStarted, CallStatus
-from ivralo.actors.policy.gate import Unattended, admit, why_not_held
+from ivralo.actors.events import CallEnded, CallStarted, CallStatus, Notice
+from ivralo.actors.policy.gate import Unattended
 from ivralo.actors.policy.taint import addresses_in
-from ivralo.actors.tools.base import Effect, Later, Outcome, Tool
+from ivralo.actors.tools.base import Context, Effect, Later, Outcome, Plan, Stale, Tool
 from ivralo.runtime.errors import Problem, Refusal, sole
-from ivralo.runtime.models.messages import Call, Json
+from ivralo.runtime.models.messages import Call
 from ivralo.runtime.text import clip, one_line
-from ivralo.runtime.tracebacks import explain
+from ivralo.runtime.tracebacks import explain, is_internal
 
 _EXCLUSIVE = (Effect.EDIT, Effect.RUN, Effect.GIT)
 _UNFINISHED = Outcome("Stopped before it finished. It may have taken effect in part.", "it did not finish")
 _CALLS_IN_ONE_GO = 64
 """Yielding after each would cost a round of every busy agent; never yielding would delay a stop."""
+_MOST_PLANS = 50
+"""For one call, while other processes keep changing what it is about."""
 
 
 @define
@@ -32,8 +34,8 @@ class Step:
 
     call: Call
     tool: Tool | Problem
-    batch: list["Step"]
-    """All the calls of its reply."""
+    batch: Sequence[Tool]
+    """All the valid calls of its reply."""
     signature: Signature
     repeats: Repeats
     follows: Sequence["Step"] = ()
@@ -49,14 +51,10 @@ class Step:
         return self.effect in (*_EXCLUSIVE, Effect.OPEN) or (isinstance(self.tool, Tool) and self.tool.depth_limited)
 
 
-current_step: ContextVar[Step] = ContextVar("current_step")
-"""For the tools that set another agent to work: they need their call's id, and the calls beside it."""
-
-
 async def run_calls(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> None:
     """Start them in order. A change waits for the reads before it and holds up the rest; an opening holds up the
     rest until it has its handle."""
-    steps = _plan(agent, calls, repeats)
+    steps = _steps(agent, calls, repeats)
     reads: list[Step] = []
     queued: deque[Callable[[], Awaitable[None]]] = deque()
 
@@ -86,14 +84,16 @@ async def run_calls(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> No
     await repeats.review()
 
 
-def _plan(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> list[Step]:
+def _steps(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> list[Step]:
     most = agent.specialist.call_limit
     left = len(calls) if most is None else most - len(agent.record.task.calls)
     steps: list[Step] = []
+    batch: list[Tool] = []
     equals = defaultdict[Signature, list[Step]](list)
     for index, call in enumerate(calls):
-        tool = _parse(agent, call) if index < left else Refusal(f"the call_limit of {most} is reached")
-        steps.append(step := Step(call, tool, steps, signature_of(call, tool), repeats))
+        tool = parse_call(agent, call) if index < left else Refusal(f"the call_limit of {most} is reached")
+        batch += [tool] if isinstance(tool, Tool) else []
+        steps.append(step := Step(call, tool, batch, signature_of(call, tool), repeats))
         earlier = equals[step.signature]
         if len(earlier) + repeats.count(step.signature) >= MOST_REPEATS and not step.holds_up_the_rest:
             step.follows = earlier[-MOST_REPEATS:]
@@ -107,8 +107,8 @@ def answer_the_rest(agent: Agent, why: str) -> None:
 
 
 async def carry_out(agent: Agent, tool: Tool) -> Outcome:
-    await admit(agent, tool)
-    result = await _perform(agent, tool)
+    """A call that ivralo makes for the agent, and that is in no reply."""
+    result = await _call(agent, tool, context_of(agent), None)
     return result if isinstance(result, Outcome) else await result()
 
 
@@ -117,9 +117,21 @@ async def _attempt(agent: Agent, step: Step) -> Outcome | Later:
         raise step.tool
     await trio.lowlevel.checkpoint_if_cancelled()
     await _refuse_a_repeat(step)
-    current_step.set(step)
-    await admit(agent, step.tool)
-    return await _perform(agent, step.tool)
+    return await _call(agent, step.tool, context_of(agent, step.call.id, step.batch), step.call.id)
+
+
+async def _call(agent: Agent, tool: Tool, context: Context, call: str | None) -> Outcome | Later:
+    """Prepare, gate and run. No plan runs but one that the gate has judged."""
+    gate, plans = agent.world.gate, 0
+    gate.check(agent, type(tool))
+    while True:
+        plan, plans = await tool.prepare(context), plans + 1
+        seen = await gate.admit(agent, type(tool), plan.intent, tool.subject(), call)
+        try:
+            return await _perform(agent, tool, plan)
+        except Stale:
+            if seen or plans == _MOST_PLANS:
+                raise
 
 
 async def _refuse_a_repeat(step: Step) -> None:
@@ -131,22 +143,22 @@ async def _refuse_a_repeat(step: Step) -> None:
         raise Refusal(reason)
 
 
-async def _perform(agent: Agent, tool: Tool) -> Outcome | Later:
+async def _perform(agent: Agent, tool: Tool, plan: Plan) -> Outcome | Later:
     if tool.reads:
         agent.absorb(frozenset({tool.reads}))
     if tool.effect is Effect.READ:
-        return await _read(agent, tool)
+        return await _read(agent, plan)
     if tool.effect not in _EXCLUSIVE:
-        return await tool.run(agent)
+        return await plan.run()
     agent.wait_on(tool.name)
     async with agent.checkout.lock:
         # An edit that was begun is finished and recorded, so that /undo knows of it.
         with trio.CancelScope(shield=tool.effect is Effect.EDIT):
-            outcome = await tool.run(agent)
+            outcome = await plan.run()
     return outcome
 
 
-async def _read(agent: Agent, tool: Tool) -> Outcome | Later:
+async def _read(agent: Agent, plan: Plan) -> Outcome | Later:
     reads = agent.world.reads
     # `async with` would yield to every busy agent even when there is room.
     if reads.value:
@@ -154,36 +166,17 @@ async def _read(agent: Agent, tool: Tool) -> Outcome | Later:
     else:
         await reads.acquire()
     try:
-        return await tool.run(agent)
+        return await plan.run()
     finally:
         reads.release()
 
 
-def _parse(agent: Agent, call: Call) -> Tool | Problem:
-    if (tool := agent.world.library.tools.get(call.name)) is None:
-        offered = [spec.name for spec in agent.opening.tools] if agent.opening else []
-        return Problem(f"no tool is called {call.name!r:.70}. Use one of: {', '.join(offered)}")
-    try:
-        return tool.parse(_arguments(call))
-    except Problem as problem:
-        if reason := why_not_held(agent, tool):
-            return Refusal(reason)
-        return Problem(f"{problem}. Call {call.name}({', '.join(tool.spec(agent).parameters.get('properties', ()))})")
-
-
-def _arguments(call: Call) -> Json:
-    try:
-        arguments = json.loads(call.arguments.strip() or "{}", strict=False)
-    except (ValueError, RecursionError) as error:
-        raise Problem(f"the arguments are not valid JSON ({error})") from None
-    if not isinstance(arguments, dict):
-        raise Problem("the arguments must be a JSON object")
-    return arguments
-
-
 def _begin(agent: Agent, step: Step) -> CallStarted:
-    subject = one_line(step.tool.subject()) if isinstance(step.tool, Tool) else ""
-    started = CallStarted(agent.run, step.call.id, one_line(step.call.name, 64), subject)
+    call, tool = step.call, step.tool
+    subject, paths = (one_line(tool.subject()), tool.named_paths()) if isinstance(tool, Tool) else ("", ())
+    started = CallStarted(
+        agent.run, call.id, one_line(call.name, 64), subject, arguments_as_data(call), step.effect, paths
+    )
     agent.emit(started)
     return started
 
@@ -205,6 +198,9 @@ async def _run_step(
         error, message = sole(errors), explain(errors)
         status = "refused" if isinstance(error, Refusal) else "error"
         outcome = Outcome(f"{status.capitalize()}: {message}", message.partition("\n")[0])
+        if is_internal(error):
+            # A call's line is cut to fit, and the name of the traceback's file must be whole.
+            agent.world.emit(Notice(agent.run, message))
         would_change = error.would_change if isinstance(error, Unattended) else ""
     finally:
         # No checkpoint since the tool returned: a report that it collected cannot be lost on the way.
@@ -217,11 +213,12 @@ async def _run_step(
 
 
 def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcome, would_change: str) -> None:
-    agent.absorb(outcome.taint)
+    if report := outcome.report:
+        agent.absorb(report.taint)
     links = addresses_in(outcome.outside)
-    agent.world.known_addresses.update(links)
+    agent.world.gate.known_addresses.update(links)
     # Tools cut their own output, and better; this is for an error or a tool that did not.
-    text = outcome.text if outcome.source else clip(outcome.text, agent.max_chars + 1000, "Ask for a smaller part.")
+    text = outcome.text if report else clip(outcome.text, agent.max_chars + 1000, "Ask for a smaller part.")
     agent.emit(
         CallEnded(
             agent.run,
@@ -233,8 +230,11 @@ def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcom
             text,
             outcome.diff,
             would_change,
-            outcome.source,
-            links,
-            outcome.source_task,
+            source=report.run if report else None,
+            links=links,
+            source_task=report.task if report else 0,
+            effect=started.effect,
+            files=outcome.files,
+            own_lines=outcome.own_lines,
         )
     )

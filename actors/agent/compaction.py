@@ -82,7 +82,7 @@ async def summarise(agent: Agent, model: Model, task: str, messages: Sequence[Me
     while True:
         request = Request(task, [User(transcript(messages, max_tokens))], may_call=False)
         try:
-            return await send(agent, model, partial(evolve, request))
+            return await send(agent, model, partial(evolve, request), purpose="summary")
         except Overflow:
             if (max_tokens := min(max_tokens, size(request)) // 2) < 200:
                 raise

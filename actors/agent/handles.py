@@ -25,17 +25,19 @@ class Handle:
     report: Reported | None = None
     """None again once it is collected: the store has it."""
     fate: str | None = None
+    """How it was closed, for people. None while it is open."""
+    was_collected: bool = False
 
     def view(self) -> Instance:
         fate = self.fate or ("report ready" if self.status else "working")
         who = self.who
         return Instance(self.number, who.run, who.specialist, who.label, self.status or "working", fate, self.kept)
 
-    def close(self, fate: str, emit: Callable[[Event], None]) -> None:
+    def close(self, fate: str, emit: Callable[[Event], None], *, collected: bool = False) -> None:
         """The first cause counts."""
         if self.fate is None:
-            self.fate = fate
-            emit(Closed(self.who.run, fate))
+            self.fate, self.was_collected = fate, collected
+            emit(Closed(self.who.run, fate, collected))
 
     async def wait(self) -> None:
         if self.task:

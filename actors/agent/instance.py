@@ -1,31 +1,35 @@
 """Agents with one job: instances, parallel coders and colleagues. Each is an actor in its opener's nursery."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import TYPE_CHECKING
+from typing import Literal, Protocol
 
 import trio
 from attrs import frozen
 
-from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.agent import NOTE, Agent
 from ivralo.actors.agent.calls import carry_out
 from ivralo.actors.agent.handles import Handle
 from ivralo.actors.agent.lifecycle import child_nursery, conclude, create_agent, forget
 from ivralo.actors.agent.loop import converse
 from ivralo.actors.agent.step import model_of
-from ivralo.actors.events import Reported, Status, Taint, TaskStarted
-from ivralo.actors.policy.grants import CODING, Narrowed
-from ivralo.actors.record.citations import UNREAD
+from ivralo.actors.events import Attachment, Reported, Status, Taint, TaskStarted
+from ivralo.actors.policy.grants import Narrowed
 from ivralo.actors.record.report import Ending
 from ivralo.actors.specialist import Specialist
+from ivralo.actors.tools.files import ListFiles, ReadFile
 from ivralo.runtime.actor import Crash, Stop
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.tracebacks import explain
 
-if TYPE_CHECKING:
-    from ivralo.actors.coding.coder import WorktreePlan
+
+class Workplace(Protocol):
+    """A checkout of the agent's own."""
+
+    def enter(self, agent: Agent) -> AbstractAsyncContextManager[str]:
+        """Gives a note for the agent's first message."""
+
+    async def hand_back(self, agent: Agent, status: Status) -> None: ...
 
 
 @frozen
@@ -35,16 +39,10 @@ class Work:
     taint: Taint
     """The opener's, when it wrote the brief."""
     paths: Sequence[str] = ()
-    plan: WorktreePlan | None = None
-    """Where its worktree will be cut from, if it gets one."""
+    workplace: Workplace | None = None
 
 
-def needs_worktree(opener: Agent, held: Narrowed) -> bool:
-    """Unattended, an instance only reads, whatever it holds."""
-    return opener.world.attended and bool(held.grants & CODING)
-
-
-def open_instance(opener: Agent, specialist: Specialist, held: Narrowed, job: Work) -> Handle:
+def open_instance(opener: Agent, specialist: Specialist, held: Narrowed, work: Work) -> Handle:
     """Has no checkpoint: an instance never exists without its handle."""
     world = opener.world
     opener.budget.charge_instance()
@@ -52,15 +50,15 @@ def open_instance(opener: Agent, specialist: Specialist, held: Narrowed, job: Wo
     agent = create_agent(opener, specialist, held, "instance", f"{specialist.name} instance {number}", number)
     handle = world.handles[number] = Handle(number, agent.who, agent.actor)
     opener.handles.add(handle)
-    start(agent, job, lambda report: opener.handles.reported(handle, report))
+    start(agent, work, lambda report: opener.handles.reported(handle, report))
     return handle
 
 
-def start(agent: Agent, job: Work, on_report: Callable[[Reported], None] = lambda _: None) -> None:
+def start(agent: Agent, work: Work, on_report: Callable[[Reported], None] = lambda _: None) -> None:
     assert agent.parent
     began = trio.current_time()
     agent.task, agent.listening = agent.actor, True
-    agent.emit(TaskStarted(agent.run, job.brief, job.call))
+    agent.emit(TaskStarted(agent.run, work.brief, work.call))
 
     def report(how: Ending | Stop | Crash) -> Reported:
         reported = conclude(agent, how, began, ends=True)
@@ -68,51 +66,39 @@ def start(agent: Agent, job: Work, on_report: Callable[[Reported], None] = lambd
         on_report(reported)
         return reported
 
-    agent.actor.spawn(agent.parent.nursery, lambda: _live(agent, job), report)
+    agent.actor.spawn(agent.parent.nursery, lambda: _live(agent, work), report)
 
 
-async def _live(agent: Agent, job: Work) -> Ending:
-    async with _place(agent, job) as about_worktree:
+async def _live(agent: Agent, work: Work) -> Ending:
+    async with work.workplace.enter(agent) if work.workplace else nullcontext("") as about_worktree:
         async with child_nursery(agent):
-            agent.hear(await _first_message(agent, job, about_worktree), "brief", job.taint)
+            text, attachments = await _first_message(agent, work, about_worktree)
+            agent.hear(text, "brief", work.taint, attachments)
             ending = await converse(agent, ends=True)
-        if job.plan:
-            await _hand_back(agent, job.plan, ending.status)
+        if work.workplace:
+            await work.workplace.hand_back(agent, ending.status)
     return ending
 
 
-def _place(agent: Agent, job: Work) -> AbstractAsyncContextManager[str]:
-    if job.plan is None:
-        return nullcontext("")
-    from ivralo.actors.coding.coder import in_worktree
+async def _first_message(agent: Agent, work: Work, about_worktree: str) -> tuple[str, list[Attachment]]:
+    text, attachments = work.brief, []
 
-    return in_worktree(agent, job.plan)
+    def attach(kind: Literal["file", "remark"], name: str, heading: str, content: str) -> None:
+        nonlocal text
+        text += f"\n\n{heading}{content}"
+        attachments.append(Attachment(kind, name, len(text) - len(content), len(text)))
 
-
-async def _hand_back(agent: Agent, plan: WorktreePlan, status: Status) -> None:
-    from ivralo.actors.coding.coder import hand_back
-
-    await hand_back(agent, plan, status)
-
-
-async def _first_message(agent: Agent, job: Work, about_worktree: str) -> str:
-    parts = [job.brief]
-    if job.paths:
+    if work.paths:
         await model_of(agent)
-        agent.max_chars = max(500, min(agent.max_chars, agent.max_chars * 3 // 2 // len(job.paths)))
-        parts += [await _attachment(agent, path) for path in job.paths]
+        agent.max_chars = max(500, min(agent.max_chars, agent.max_chars * 3 // 2 // len(work.paths)))
+    for path in work.paths:
+        try:
+            tool = ListFiles(path=path) if agent.checkout.resolve(path).is_dir() else ReadFile(path=path)
+            attach("file", path, f"--- {path} ---\n", (await carry_out(agent, tool)).text)
+        except (Problem, OSError, ValueError) as error:
+            text += "\n\n" + f"{NOTE}Could not read {path}: {explain(error)}".replace("\n", " ")
     if agent.who.without:
-        parts.append(f"[ivralo] You are without {', '.join(agent.who.without)}. If the job needs that, say so.")
+        attach("remark", "", NOTE, f"You are without {', '.join(agent.who.without)}. If the job needs that, say so.")
     if about_worktree:
-        parts.append(f"[ivralo] {about_worktree}")
-    return "\n\n".join(parts)
-
-
-async def _attachment(agent: Agent, path: str) -> str:
-    from ivralo.actors.tools.files import ListFiles, ReadFile
-
-    try:
-        tool = ListFiles(path=path) if agent.checkout.resolve(path).is_dir() else ReadFile(path=path)
-        return f"--- {path} ---\n{(await carry_out(agent, tool)).text}"
-    except (Problem, OSError, ValueError) as error:
-        return f"{UNREAD} {path}: {explain(error)}".replace("\n", " ")
+        attach("remark", "", NOTE, about_worktree)
+    return text, attachments

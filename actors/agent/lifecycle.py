@@ -5,7 +5,8 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from ivralo.actors.agent.agent import Agent, Tell
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.messages import Tell
 from ivralo.actors.agent.world import World
 from ivralo.actors.events import Event, Kind, Replied, Reported, RunStarted
 from ivralo.actors.policy.budget import Budget
@@ -22,7 +23,7 @@ from ivralo.runtime.tracebacks import explain
 class LiveRecord(Record):
     """The record of a living agent. An event that cannot be folded ends the turn, and its sender goes on."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World[Agent]) -> None:
         super().__init__()
         self._world = world
 
@@ -121,4 +122,6 @@ def _bare_report(agent: Agent, reason: str, seconds: float) -> Reported:
     ]
     counts = len(task.calls), sum(call.status == "refused" for call in task.calls), task.tokens, seconds
     text, unread = "\n".join(lines), tuple(task.unread)
-    return Reported(agent.run, "failed", reason, task.answer, text, *counts, unread, agent.record.taint, kept)
+    return Reported(
+        agent.run, "failed", reason, task.answer, text, *counts, unread, agent.record.taint, kept, label=agent.who.label
+    )

@@ -1,12 +1,13 @@
 """The one agent loop."""
 
-from ivralo.actors.agent.agent import Agent, Tell
+from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.calls import run_calls
 from ivralo.actors.agent.handles import labels
+from ivralo.actors.agent.messages import Tell
 from ivralo.actors.agent.repeats import Repeats
 from ivralo.actors.agent.step import model_step
 from ivralo.actors.policy.approvals import ApprovalRequest
-from ivralo.actors.policy.gate import Unattended, approve
+from ivralo.actors.policy.gate import Unattended
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.models.messages import ModelError
@@ -63,12 +64,12 @@ def _limit_reached(agent: Agent) -> str:
 async def _out_of_steps(agent: Agent, steps: int) -> str:
     """Why the turn must end after this many requests; empty if it may go on. Each `max_steps` more take a yes."""
     most = agent.budget.limits.max_steps
-    if agent.kind != "main" or not steps or steps % most:
+    if not agent.role.faces_user or not steps or steps % most:
         return ""
     limit = f"this turn has reached limits.max_steps = {most}"
     title = f"Go on for up to {most:,} more? This turn has made {count(steps, 'model request')} (limits.max_steps)."
     try:
-        await approve(agent, ApprovalRequest("steps", None, title))
+        await agent.world.gate.approve(agent, ApprovalRequest("steps", None, title))
     except Unattended:
         return limit
     except Refusal as refusal:

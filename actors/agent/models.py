@@ -1,26 +1,33 @@
 """Which model each agent speaks to. A model is opened at its first use, and closed once a switch leaves it unused."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
 
+from ivralo.actors.agent.living import Living
 from ivralo.actors.events import Event, Preparing, Replied, Reported
-from ivralo.actors.settings import provider_of
+from ivralo.actors.settings import Settings, provider_of
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.models import providers
 from ivralo.runtime.models.messages import Connection, Model, Progress
 from ivralo.runtime.models.retry import Backoff
-
-if TYPE_CHECKING:
-    from ivralo.actors.agent.world import World
+from ivralo.runtime.resources import Resources
 
 
 class Models:
-    def __init__(self, world: World, model: str | Model) -> None:
-        self._world = world
+    def __init__(
+        self,
+        session: str,
+        settings: Settings,
+        home: Path,
+        resources: Resources,
+        agents: Mapping[str, Living],
+        emit: Callable[[Event], None],
+        model: str | Model,
+    ) -> None:
+        self._session, self._settings, self._home = session, settings, home
+        self._resources, self._agents, self._emit = resources, agents, emit
         self._backoffs: dict[str, Backoff] = defaultdict(Backoff)
         self._open: dict[str, Model] = {}
         self._windows: dict[str, int] = {}
@@ -41,8 +48,8 @@ class Models:
         before = self.name
         self._choose(model)
         self._replaced = (self._replaced | {before}) - {self.name}
-        for run, agent in self._world.agents.items():
-            if (agent.task or (busy and not agent.parent)) and not agent.record.unanswered:
+        for run, agent in self._agents.items():
+            if (agent.next_task or (busy and not agent.who.parent)) and not agent.record.unanswered:
                 self._in_step.add(run)
         self._close_unused()
 
@@ -57,22 +64,20 @@ class Models:
     async def get(self, specialist: Specialist) -> Model:
         name = self._name_for(specialist)
         if name not in self._open:
-            world = self._world
 
             def progress(step: Progress) -> None:
-                world.emit(Preparing(world.session, step.step, step.done, step.total))
+                self._emit(Preparing(self._session, step.step, step.done, step.total))
 
-            endpoint = world.settings.endpoint(name)
-            return await world.resources.get(name, lambda: providers.open_model(name, endpoint, world.home, progress))
+            endpoint = self._settings.endpoint(name)
+            return await self._resources.get(name, lambda: providers.open_model(name, endpoint, self._home, progress))
         return self._open[name]
 
     @asynccontextmanager
     async def connection(self, model: Model) -> AsyncIterator[Connection]:
         """One that no other request is using. Agents share them, so one that waits holds no socket."""
-        await self._world.wait_for_room()
         line = self._free_lines.pop() if self._free_lines else object()
         try:
-            main = self._world.agents[self._world.session]
+            main = self._agents[self._session]
             # An engine that is started again has the same name and another address.
             self._lines[model.name].add(key := (id(model), line))
             yield await main.resources.get(key, model.connect)
@@ -91,25 +96,24 @@ class Models:
     def _close_unused(self) -> None:
         if self._in_step or not self._replaced:
             return
-        world = self._world
         for name in self._replaced - {
-            self._name_for(agent.specialist) for agent in world.agents.values() if agent.task
+            self._name_for(agent.specialist) for agent in self._agents.values() if agent.next_task
         }:
             self._replaced.remove(name)
-            world.resources.close(name)
+            self._resources.close(name)
             for key in self._lines.pop(name, ()):
-                if main := world.agents.get(world.session):
+                if main := self._agents.get(self._session):
                     main.resources.close(key)
 
     def _choose(self, model: str | Model) -> None:
         if isinstance(model, str):
-            providers.check(model, self._world.settings.endpoint(model))
+            providers.check(model, self._settings.endpoint(model))
             self.name = model
         else:
             self.name, self._open[model.name] = model.name, model
 
     def _name_for(self, specialist: Specialist) -> str:
-        aliases, wish = self._world.settings.models, specialist.model or ""
+        aliases, wish = self._settings.models, specialist.model or ""
         if named := aliases.get(specialist.id) or aliases.get(wish):
             return named
         # A repository's file must not start a download or send the code to a provider that the user did not pick.

@@ -4,21 +4,21 @@ import functools
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from importlib.resources import files
 from pathlib import Path
 
 import trio
-from attrs import Factory, define
+from attrs import Factory, define, frozen
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.events import Printed, Remarked
 from ivralo.actors.tools.base import Outcome
 from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.scripts import is_executable, on_path
-from ivralo.runtime.programs import find_program, trusted_environment
+from ivralo.runtime.programs import trusted_environment
+from ivralo.runtime.sandbox.places import THROWAWAY_BYTES
+from ivralo.runtime.worker import supervisor
 from ivralo.runtime.worker.process import PYTHON, Command, Exit, Launch, Worker, open_worker
-from ivralo.runtime.worker.supervisor import MOST_OUTPUT, THROWAWAY_BYTES
+from ivralo.runtime.worker.supervisor import MOST_OUTPUT
 
 MOST_IN_BACKGROUND = 16
 PYTHON_SECONDS = 600
@@ -33,97 +33,101 @@ _BOOT_PYTHON = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.
 
 
 @define
-class Programs:
+class _Running:
     background: list[Command] = Factory(list)
     python: Command | None = None
 
 
-def shell_program(command: str, *folders: Path) -> list[str]:
-    """The shell is never one from these folders' repositories."""
-    return [find_program("bash", *folders) or "/bin/sh", "-c", "--", command]
+@frozen
+class AgentPrograms:
+    """The `Programs` of a tool's context."""
 
+    _agent: Agent
 
-def is_confined(agent: Agent) -> bool:
-    return not agent.in_workspace and agent.world.settings.confine
+    @property
+    def confined(self) -> bool:
+        return not self._agent.in_workspace and self._agent.world.settings.confine
 
+    async def run(
+        self, program: Sequence[str], seconds: float, *, extra: Mapping[str, str] | None = None, advice: str = ""
+    ) -> Outcome:
+        agent = self._agent
+        async with _slot(agent):
+            worker = await _worker(agent)
+            job = worker.start(program, seconds, extra=extra)
+            try:
+                ending = await job.wait(lambda text: agent.emit(Printed(agent.run, text)))
+            finally:
+                worker.release(job)
+        late = f"timed out after {seconds:g} s"
+        return _outcome(agent, job, ending, late, advice if ending.why == "timeout" else "")
 
-async def run_program(
-    agent: Agent, program: Sequence[str], seconds: float, *, extra: Mapping[str, str] | None = None, advice: str = ""
-) -> Outcome:
-    """Run it to its end. `advice` is for when its time runs out."""
-    async with _slot(agent):
-        worker = await _worker(agent)
-        job = worker.start(program, seconds, extra=extra)
+    async def start_in_background(self, program: Sequence[str], seconds: float) -> Outcome:
+        """It holds no slot: its agent goes on, and may wait on a child that needs one."""
+        agent = self._agent
+        jobs = (await _programs(agent)).background
+        if sum(not job.exit for job in jobs) >= MOST_IN_BACKGROUND:
+            raise Problem(f"{MOST_IN_BACKGROUND} commands are running in the background: stop one with command_output")
+        async with _slot(agent):
+            worker = await _worker(agent)
+            jobs.append(worker.start(program, seconds))
+        text = f"Started in the background with id {len(jobs)}. command_output reads or stops it."
+        return Outcome(text, f"in the background, id {len(jobs)}")
+
+    async def read_background(self, number: int, stop: bool) -> Outcome:
+        agent = self._agent
+        jobs = (await _programs(agent)).background
+        if not 1 <= number <= len(jobs):
+            known = f"Yours have the ids 1 to {len(jobs)}" if jobs else "Start one with run_command(background=true)"
+            raise Problem(f"you have no background command with id {number}. {known}")
+        job = jobs[number - 1]
+        if stop:
+            await job.stop()
+        # Waiting here for news saves the model from asking again and again.
+        with trio.move_on_after(_LISTENING) as listening:
+            while not job.exit:
+                if job.output:
+                    listening.deadline = min(listening.deadline, trio.current_time() + 0.2)
+                await job.changed()
+        return _outcome(agent, job, job.exit, "timed out")
+
+    async def run_python(self, code: str) -> Outcome:
+        agent = self._agent
+        programs = await _programs(agent)
         try:
+            source = code.encode()
+        except UnicodeEncodeError:
+            raise Problem("the code holds a broken character: leave that out") from None
+        async with _slot(agent):
+            worker, job = await _worker(agent), programs.python
+            if not job or job.exit:
+                restarted = job is not None
+                job = programs.python = _start_python(agent, worker)
+                if restarted:
+                    job.output.add("[This is a new Python: earlier variables are gone.]\n")
+            job.feed(b"%d\n%s" % (len(source), source), PYTHON_SECONDS)
             ending = await job.wait(lambda text: agent.emit(Printed(agent.run, text)))
-        finally:
-            worker.release(job)
-    late = f"timed out after {seconds:g} s"
-    return _outcome(agent, job, ending, late, advice if ending.why == "timeout" else "")
+        if job.answer:
+            text = job.output.take(agent.max_chars, "Print less.") or "[No output.]"
+            return Outcome(text, "it raised an exception" if ending.code else "ok", bool(ending.code))
+        late = f"timed out after {PYTHON_SECONDS} s"
+        return _outcome(agent, job, ending, late, "Python ended, and its variables with it.")
+
+    async def python_to_start(self) -> Path | None:
+        from ivralo.runtime.files.scripts import is_executable, on_path
+
+        agent = self._agent
+        if (job := (await _programs(agent)).python) and not job.exit:
+            return None
+        root = agent.checkout.root
+        places = (
+            Path(os.path.normpath(root / name)) if "/" in name else on_path(name, root) for name in _pythons(agent)
+        )
+        return next((place for place in places if place and is_executable(place)), None)
 
 
-async def start_in_background(agent: Agent, program: Sequence[str], seconds: float) -> Outcome:
-    """It holds no slot: its agent goes on, and may wait on a child that needs one."""
-    jobs = (await _programs(agent)).background
-    if sum(not job.exit for job in jobs) >= MOST_IN_BACKGROUND:
-        raise Problem(f"{MOST_IN_BACKGROUND} commands are running in the background: stop one with command_output")
-    async with _slot(agent):
-        worker = await _worker(agent)
-        jobs.append(worker.start(program, seconds))
-    text = f"Started in the background with id {len(jobs)}. command_output reads or stops it."
-    return Outcome(text, f"in the background, id {len(jobs)}")
-
-
-async def read_background(agent: Agent, number: int, stop: bool) -> Outcome:
-    jobs = (await _programs(agent)).background
-    if not 1 <= number <= len(jobs):
-        known = f"Yours have the ids 1 to {len(jobs)}" if jobs else "Start one with run_command(background=true)"
-        raise Problem(f"you have no background command with id {number}. {known}")
-    job = jobs[number - 1]
-    if stop:
-        await job.stop()
-    # Waiting here for news saves the model from asking again and again.
-    with trio.move_on_after(_LISTENING) as listening:
-        while not job.exit:
-            if job.output:
-                listening.deadline = min(listening.deadline, trio.current_time() + 0.2)
-            await job.changed()
-    return _outcome(agent, job, job.exit, "timed out")
-
-
-async def run_python(agent: Agent, code: str) -> Outcome:
-    programs = await _programs(agent)
-    try:
-        source = code.encode()
-    except UnicodeEncodeError:
-        raise Problem("the code holds a broken character: leave that out") from None
-    async with _slot(agent):
-        worker, job = await _worker(agent), programs.python
-        if not job or job.exit:
-            restarted = job is not None
-            job = programs.python = _start_python(agent, worker)
-            if restarted:
-                job.output.add("[This is a new Python: earlier variables are gone.]\n")
-        job.feed(b"%d\n%s" % (len(source), source), PYTHON_SECONDS)
-        ending = await job.wait(lambda text: agent.emit(Printed(agent.run, text)))
-    if job.answer:
-        text = job.output.take(agent.max_chars, "Print less.") or "[No output.]"
-        return Outcome(text, "it raised an exception" if ending.code else "ok", bool(ending.code))
-    late = f"timed out after {PYTHON_SECONDS} s"
-    return _outcome(agent, job, ending, late, "Python ended, and its variables with it.")
-
-
-async def python_to_start(agent: Agent) -> Path | None:
-    """The program that an unconfined `run_python` would now start. None if the agent's Python is running."""
-    if (job := (await _programs(agent)).python) and not job.exit:
-        return None
-    root = agent.checkout.root
-    places = (Path(os.path.normpath(root / name)) if "/" in name else on_path(name, root) for name in _pythons(agent))
-    return next((place for place in places if place and is_executable(place)), None)
-
-
-async def _programs(agent: Agent) -> Programs:
-    return await agent.resources.get(Programs, lambda: nullcontext(Programs()))
+async def _programs(agent: Agent) -> _Running:
+    return await agent.resources.get(_Running, lambda: nullcontext(_Running()))
 
 
 async def _worker(agent: Agent) -> Worker:
@@ -134,7 +138,7 @@ async def _worker(agent: Agent) -> Worker:
     for shortfall in worker.launch.shortfalls:
         if shortfall not in agent.record.task.remarks:
             agent.emit(Remarked(agent.run, shortfall))
-            agent.notes.append(shortfall)
+            agent.post_note(shortfall)
     return worker
 
 
@@ -169,7 +173,7 @@ def _pythons(agent: Agent) -> list[str]:
 
 def _start_python(agent: Agent, worker: Worker) -> Command:
     """It starts with none of the project on its path, which it adds for the code alone."""
-    source = files("ivralo.runtime.worker").joinpath("interpreter.py").read_text()
+    source = Path(supervisor.__file__).with_name("interpreter.py").read_text()
     usual = worker.launch.environment
     trusted = trusted_environment(usual, agent.checkout.root, agent.checkout.workspace)
     safe = {"PYTHONSAFEPATH": "1", "PYTHONPATH": trusted.get("PYTHONPATH", "")}
@@ -190,4 +194,6 @@ def _outcome(agent: Agent, job: Command, ending: Exit | None, late: str, advice:
     after = f"[{summary[0].upper()}{summary[1:]}. {advice}".rstrip() + "]"
     printed = job.output.take(agent.max_chars - len(after) - 1, _ADVICE).removesuffix("\n")
     failed = bool(ending and ending.code and ending.why != "stopped")
-    return Outcome((f"{printed}\n" if printed else "") + after, summary, failed, pending=ending is None)
+    return Outcome(
+        (f"{printed}\n" if printed else "") + after, summary, failed, own_lines=(after,), pending=ending is None
+    )

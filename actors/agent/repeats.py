@@ -151,10 +151,9 @@ class Repeats:
 
 def _result(outcome: Outcome) -> bytes:
     """The same for results that differ only in trivia."""
-    text = outcome.text
-    if outcome.source:
-        # A report's headline holds a run's id, tokens and time, which differ even when the work was the same.
-        text = text.partition("\n")[2].replace(outcome.source, "")
+    report = outcome.report
+    # A run's id, tokens and time differ even when the work was the same.
+    text = repr((report.answer, report.call_list, report.changed, report.reason)) if report else outcome.text
     return _digest(_TRIVIA.sub("", f"{outcome.summary}\n{text}"))
 
 

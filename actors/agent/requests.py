@@ -1,10 +1,13 @@
 """Sending a request: the shared backoff, a stream slot, and the charge to the turn."""
 
 from collections.abc import Callable
+from typing import Literal
+
+import trio
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.events import Retrying
-from ivralo.runtime.models.messages import Model, Reply, Request, Usage
+from ivralo.actors.events import RequestEnded, RequestStarted, Retrying
+from ivralo.runtime.models.messages import Connection, Model, Reply, Request, Usage
 from ivralo.runtime.models.sizes import message_size, size
 
 
@@ -14,6 +17,7 @@ async def send(
     build: Callable[[], Request],
     on_text: Callable[[str], None] = lambda _: None,
     sent_before: int = 0,
+    purpose: Literal["step", "summary"] = "step",
 ) -> Reply:
     world = agent.world
     backoff = world.models.backoff(model)
@@ -21,12 +25,13 @@ async def send(
     async def attempt() -> Reply:
         if not world.streams.available_tokens:
             agent.wait_on("a free stream")
+        await world.wait_for_room()
         # The slot is held for the request alone, or parents that wait would starve their children.
         async with world.streams, world.models.connection(model) as connection:
             await backoff.wait(notify)
             agent.wait_on("the model")
             request = build()
-            reply = await connection.complete(request, on_text)
+            reply = await _complete(agent, connection, request, on_text, RequestStarted(agent.run, model.name, purpose))
         # A server that reports no usage is charged an estimate, so that the limit still ends a runaway.
         usage = reply.usage or Usage(size(request), message_size(reply.message))
         agent.budget.tokens += usage.total - min(usage.input, sent_before)
@@ -37,3 +42,21 @@ async def send(
         world.emit(Retrying(agent.run, reason, seconds))
 
     return await backoff.persist(attempt, notify)
+
+
+async def _complete(
+    agent: Agent, connection: Connection, request: Request, on_text: Callable[[str], None], started: RequestStarted
+) -> Reply:
+    status: Literal["ok", "error", "stopped"] = "stopped"
+    began, usage = trio.current_time(), None
+    agent.world.emit(started)
+    try:
+        reply = await connection.complete(request, on_text)
+        status, usage = "ok", reply.usage
+        return reply
+    except Exception:
+        status = "error"
+        raise
+    finally:
+        seconds = trio.current_time() - began
+        agent.world.emit(RequestEnded(agent.run, started.model, started.purpose, status, seconds, usage))

@@ -9,13 +9,16 @@ from typing import NoReturn
 import trio
 from attrs import evolve
 
-from ivralo.actors.agent.agent import Agent, Assignment
+from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.handles import labels
-from ivralo.actors.agent.lifecycle import child_nursery, conclude, create_agent, forget
+from ivralo.actors.agent.lifecycle import child_nursery, conclude, create_agent, forget, register_agent
 from ivralo.actors.agent.loop import converse
-from ivralo.actors.events import TaskStarted
+from ivralo.actors.agent.messages import Assignment, Errand, Order
+from ivralo.actors.events import RunStarted, TaskStarted
+from ivralo.actors.extensions.host import Host
 from ivralo.actors.extensions.library import load_library
 from ivralo.actors.policy import grants
+from ivralo.actors.policy.roles import ROLES
 from ivralo.actors.record.report import Ending
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.actor import Crash, Stop
@@ -35,10 +38,13 @@ MAIN = Specialist(
 
 def spawn_resident(agent: Agent, nursery: trio.Nursery) -> None:
     def retire(how: Stop | Crash) -> None:
-        # Someone waits for each assignment that it did not get to.
-        for assignment in agent.actor.mailbox.take(Assignment):
-            _begin(agent, assignment)
-            assignment.task.reply(conclude(agent, how, trio.current_time(), ends=False))
+        # Someone waits for each order that it did not get to.
+        for order in agent.actor.mailbox.take(Order):
+            if isinstance(order, Assignment):
+                _begin(agent, order)
+                order.task.reply(conclude(agent, how, trio.current_time(), ends=False))
+            else:
+                order.task.reply(how)
         forget(agent)
 
     agent.actor.spawn(nursery, functools.partial(_serve, agent), retire)
@@ -46,7 +52,7 @@ def spawn_resident(agent: Agent, nursery: trio.Nursery) -> None:
 
 def member_of(main: Agent, specialist: Specialist) -> Agent:
     for child in main.children.values():
-        if child.kind == "member" and child.specialist.id == specialist.id:
+        if child.role.resident and child.specialist.id == specialist.id:
             return child
     held = grants.Narrowed(specialist.grants, frozenset(), specialist.grants & grants.ACCOUNT_READS)
     member = create_agent(main, specialist, held, "member", specialist.name)
@@ -58,45 +64,56 @@ async def load_extensions(main: Agent) -> None:
     """Done at the first need rather than at launch, because trusting an MCP file takes a dialog."""
     world = main.world
     if not world.library.tools:
-        world.library = await load_library(main)
+        dialogs = world.dialogs if world.attended else None
+        host = Host(world.session, world.checkout.workspace, world.home, world.resources, dialogs, world.emit)
+        world.library = await load_library(host)
+        reasons = dict.fromkeys(tool.why_reads for tool in world.library.tools.values() if tool.why_reads)
+        world.gate.assumed_web = "".join(f". {reason}" for reason in reasons)
         main.grants = grants.MAIN | world.library.mcp_grants
         main.who = evolve(main.who, grants=tuple(sorted(main.grants)))
         if world.resumed:
-            from ivralo.actors.agent.resume import restore_members
+            _restore_members(main)
 
-            restore_members(main)
+
+def _restore_members(main: Agent) -> None:
+    """Later than the rest of a resumed session, since a member holds what its specialist grants today."""
+    from ivralo.actors.agent.resume import recall
+
+    world = main.world
+    for who in world.archive.session_events(world.session, RunStarted):
+        if who.parent and ROLES[who.kind].resident and (specialist := world.library.specialists.get(who.specialist)):
+            member = register_agent(main, specialist, evolve(who, grants=tuple(sorted(specialist.grants))), main.budget)
+            recall(member)
+            spawn_resident(member, main.nursery)
 
 
 async def _serve(agent: Agent) -> NoReturn:
     async with child_nursery(agent):
         while True:
-            assignment = await agent.actor.mailbox.receive(Assignment)
-            _begin(agent, assignment)
-            ending = functools.partial(conclude, agent, began=trio.current_time(), ends=False)
-            await assignment.task.run(functools.partial(_work, agent, assignment), ending)
-            if agent.handles.uncollected and (await assignment.task.collect()).status == "stopped":
-                waiting = labels(agent.handles.uncollected.values())
-                agent.notes.append(f"Your last task was interrupted. instance_report still works for: {waiting}.")
+            match await agent.actor.mailbox.receive(Order):
+                case Assignment() as assignment:
+                    await _carry_out(agent, assignment)
+                case Errand(task=task, work=work):
+                    await task.run(work, lambda result: result)
 
 
-def assign(agent: Agent, assignment: Assignment) -> None:
-    """An idle agent is at work from this moment, so that a tell which follows at once is read."""
-    mailbox = agent.actor.mailbox
-    if agent.task is None and not mailbox.holds(Assignment):
-        _begin(agent, assignment)
-    mailbox.post(assignment)
+async def _carry_out(agent: Agent, assignment: Assignment) -> None:
+    _begin(agent, assignment)
+    ending = functools.partial(conclude, agent, began=trio.current_time(), ends=False)
+    await assignment.task.run(functools.partial(_work, agent, assignment), ending)
+    if agent.handles.uncollected and (await assignment.task.collect()).status == "stopped":
+        waiting = labels(agent.handles.uncollected.values())
+        agent.post_note(f"Your last task was interrupted. instance_report still works for: {waiting}.")
 
 
 def _begin(agent: Agent, assignment: Assignment) -> None:
-    if agent.task is assignment.task:
-        return
     agent.task, agent.budget, agent.listening = assignment.task, assignment.budget, True
     agent.emit(TaskStarted(agent.run, assignment.brief, assignment.call))
     agent.hear_notes()
-    agent.hear(assignment.brief, "user" if agent.kind == "main" else "brief", assignment.taint)
+    agent.hear(assignment.brief, "user" if agent.role.faces_user else "brief", assignment.taint)
 
 
 async def _work(agent: Agent, assignment: Assignment) -> Ending:
-    if agent.kind == "main":
+    if agent.parent is None:
         await load_extensions(agent)
     return await converse(agent, ends=assignment.last)

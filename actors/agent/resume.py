@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from ivralo.actors import events as e
 from ivralo.actors.agent.agent import MOST_CHARS, Agent
 from ivralo.actors.agent.handles import Handle
-from ivralo.actors.agent.lifecycle import register_agent
-from ivralo.actors.agent.resident import spawn_resident
 from ivralo.actors.agent.world import World
+from ivralo.actors.policy.roles import ROLES
 from ivralo.actors.policy.taint import addresses_in
 from ivralo.actors.record.record import Record
 from ivralo.actors.record.report import Ending, fit_report, write_report
@@ -17,7 +16,6 @@ from ivralo.runtime.models.messages import Call
 from ivralo.runtime.text import one_line
 
 KILLED = "ivralo ended abruptly while it worked"
-_RESIDENTS = ("main", "member")
 
 
 @frozen
@@ -26,7 +24,7 @@ class _Run:
     asked: tuple[int, str | None]
     """When its last task began, and the call that asked for it."""
     report: e.Reported | None
-    fate: str | None
+    closed: e.Closed | None
 
 
 def restore(main: Agent) -> None:
@@ -40,31 +38,24 @@ def restore(main: Agent) -> None:
         if run := _finish(world, name, children.get(name, [])[::-1]):
             runs.append(run)
             children.setdefault(run.who.parent, []).append(run)
-    residents = {run.who.run for run in runs if run.who.kind in _RESIDENTS}
+    residents = {run.who.run for run in runs if ROLES[run.who.kind].resident}
     world.coders = sum(run.who.kind == "coder" for run in runs)
     for run in reversed(runs):
         if run.report and run.report.taint:
             calls = world.archive.events(run.who.run, e.CallEnded)
-            world.known_addresses.update(link for call in calls for link in call.links)
+            world.gate.known_addresses.update(link for call in calls for link in call.links)
         if run.who.handle is not None and run.report:
-            handle = Handle(run.who.handle, run.who, None, run.report.status, run.report.kept, fate=run.fate)
+            handle = Handle(run.who.handle, run.who, None, run.report.status, run.report.kept)
+            if run.closed:
+                handle.fate, handle.was_collected = run.closed.fate, run.closed.collected
             world.handles[handle.number] = handle
             if run.who.parent not in residents:
                 handle.close("ended with its opener", world.emit)
-    _recall(main)
+    recall(main)
 
 
-def restore_members(main: Agent) -> None:
-    """Later than the rest, since it takes the specialists. A member holds what its specialist grants today."""
-    world = main.world
-    for who in world.archive.session_events(world.session, e.RunStarted):
-        if who.kind == "member" and (specialist := world.library.specialists.get(who.specialist)):
-            member = register_agent(main, specialist, evolve(who, grants=tuple(sorted(specialist.grants))), main.budget)
-            _recall(member)
-            spawn_resident(member, main.nursery)
-
-
-def _recall(agent: Agent) -> None:
+def recall(agent: Agent) -> None:
+    """Give the main agent or a member its history, its unread notes and its handles."""
     world, collected = agent.world, set()
     events: list[e.Event] = world.archive.events(agent.run)
     for event in events:
@@ -72,12 +63,14 @@ def _recall(agent: Agent) -> None:
         if isinstance(event, e.CallEnded):
             collected.add(event.source)
         elif isinstance(event, e.Heard) and event.origin == "user":
-            world.known_addresses.update(addresses_in(event.text))
+            world.gate.known_addresses.update(addresses_in(event.text))
     agent.call_taint = agent.record.taint
+    for note in agent.record.notes:
+        agent.actor.mailbox.post(note)
     for handle in world.handles.values():
         if handle.who.parent == agent.run:
             agent.handles.add(handle)
-            if handle.fate == "collected" and handle.who.run not in collected:
+            if handle.was_collected and handle.who.run not in collected:
                 handle.fate = None  # The kill came before the report was in its opener's history.
             if handle.fate:
                 agent.handles.collected(handle)
@@ -85,8 +78,8 @@ def _recall(agent: Agent) -> None:
                 agent.handles.mark_ready(handle)
 
 
-def _finish(world: World, name: str, children: list[_Run]) -> _Run | None:
-    who, report, fate = None, None, None
+def _finish(world: World[Agent], name: str, children: list[_Run]) -> _Run | None:
+    who, report, closed = None, None, None
     asked: tuple[int, str | None] = (0, None)
     for number, event in world.archive.numbered(name, e.RunStarted, e.TaskStarted, e.Reported, e.Closed):
         match event:
@@ -97,15 +90,15 @@ def _finish(world: World, name: str, children: list[_Run]) -> _Run | None:
             case e.Reported():
                 report = event
             case e.Closed():
-                fate = event.fate
+                closed = event
     if who is None:
         return None
-    if report is None and (asked[0] or who.kind not in _RESIDENTS):
+    if report is None and (asked[0] or not ROLES[who.kind].resident):
         report = _report_failure(world, who, children)
-    return _Run(who, asked, report, fate)
+    return _Run(who, asked, report, closed)
 
 
-def _report_failure(world: World, who: e.RunStarted, children: list[_Run]) -> e.Reported:
+def _report_failure(world: World[Agent], who: e.RunStarted, children: list[_Run]) -> e.Reported:
     record, replied, seconds = Record(), 0, world.archive.seconds_in_last_task(who.run)
     events: list[tuple[int, e.Event]] = world.archive.numbered(who.run)
     subjects: dict[str, str] = {}
@@ -133,7 +126,9 @@ def _report_failure(world: World, who: e.RunStarted, children: list[_Run]) -> e.
     left = [
         child.who.label + (f" (worktree kept: {child.report.kept})" if child.report and child.report.kept else "")
         for child in children
-        if child.who.handle is not None and child.fate != "collected" and who.kind not in _RESIDENTS
+        if child.who.handle is not None
+        and not (child.closed and child.closed.collected)
+        and not ROLES[who.kind].resident
     ]
     emit(ending := write_report(who, record, Ending("failed", KILLED), seconds, world.checkout.workspace, left))
     return ending

@@ -2,10 +2,11 @@
 
 from attrs import evolve
 
-from ivralo.actors.agent.agent import MOST_CHARS, Agent, Tell
+from ivralo.actors.agent.agent import MOST_CHARS, Agent
 from ivralo.actors.agent.compaction import compact, near_window, shrink
 from ivralo.actors.agent.handles import labels
-from ivralo.actors.agent.prompt import offered_tools, system_prompt
+from ivralo.actors.agent.messages import Tell
+from ivralo.actors.agent.prompt import opening_request
 from ivralo.actors.agent.requests import send
 from ivralo.actors.events import Delivered, Replied, Streamed
 from ivralo.runtime.models.history import claim_id
@@ -24,8 +25,7 @@ async def model_of(agent: Agent) -> Model:
 
 def next_request(agent: Agent) -> Request:
     if agent.opening is None:
-        tools = offered_tools(agent)
-        agent.opening = Request(system_prompt(agent, tools), (), tuple(tool.spec(agent) for tool in tools))
+        agent.opening = opening_request(agent)
     return evolve(agent.opening, messages=tuple(agent.record.history))
 
 
@@ -89,9 +89,9 @@ def _sent_before(agent: Agent) -> int:
 
 
 def _read_mail(agent: Agent) -> None:
-    if ready := agent.handles.take_unannounced():
-        agent.notes.append(f"Report ready, for instance_report: {labels(ready)}.")
     agent.hear_notes()
+    if ready := agent.handles.take_unannounced():
+        agent.note(f"Report ready, for instance_report: {labels(ready)}.")
     for tell in agent.actor.mailbox.take(Tell):
-        text = tell.text if agent.kind == "main" else f"Message from {tell.by}: {tell.text}"
+        text = tell.text if agent.role.faces_user else f"Message from {tell.by}: {tell.text}"
         agent.hear(text, tell.origin, tell.taint)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import trio
 
 from ivralo.actors.agent.handles import Handle
+from ivralo.actors.agent.living import Living
 from ivralo.actors.agent.models import Models
 from ivralo.actors.events import Event, Notice, Passing
 from ivralo.actors.extensions.library import Library
 from ivralo.actors.policy.approvals import AllowRule
 from ivralo.actors.policy.dialogs import Dialogs
+from ivralo.actors.policy.gate import Gate
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.writer import POLL_SECONDS, Writer
 from ivralo.actors.settings import Settings
+from ivralo.actors.tools.context import Team
 from ivralo.runtime.actor import Stop
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import Checkout
@@ -26,14 +29,15 @@ from ivralo.runtime.resources import Resources
 from ivralo.runtime.tracebacks import explain
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
     from ivralo.runtime.objects.snapshots import Snapshots
+
+A = TypeVar("A", bound=Living)
 
 MOST_READS = 24
 """At once. Each may run git, and macOS allows a process only 256 file descriptors."""
 
 
-class World:
+class World(Generic[A]):
     def __init__(
         self,
         session: str,
@@ -44,6 +48,7 @@ class World:
         model: str | Model,
         rules: list[AllowRule],
         attended: bool,
+        team_of: Callable[[A, str], Team],
     ) -> None:
         self.session = session
         self.checkout = checkout
@@ -53,20 +58,23 @@ class World:
         self.resources = resources
         """They close only after every agent has ended."""
         self.attended = attended
-        self.models = Models(self, model)
+        self.team_of = team_of
+        """For an agent and the id of its call. It is given from above, since a team opens agents in turn."""
+        self.agents: dict[str, A] = {}
+        """The living ones, by run."""
+        self.models = Models(session, settings, self.home, resources, self.agents, self.emit, model)
         self.dialogs = Dialogs(self.emit, rules)
+        self.gate = Gate(settings, self.dialogs, attended)
         self.library = Library()
         self.streams = trio.CapacityLimiter(settings.limits.max_streams)
         self.workers = trio.CapacityLimiter(settings.limits.max_workers)
         self.reads = trio.Semaphore(MOST_READS)
-        self.agents: dict[str, Agent] = {}
-        """The living ones, by run."""
         self.handles: dict[int, Handle] = {}
         self.coders = 0
         self.resumed = False
-        self.known_addresses: set[str] = set()
         self.changeset_open = False
         self.listeners: list[Callable[[Event], None]] = [self.models.follow]
+        self._unshown: deque[Event] = deque()
         self.early_notices: list[Notice] | None = []
         """Those from before the session's first work, which each new listener is given. None after that."""
         self.lagging: Callable[[], bool] = lambda: False
@@ -86,28 +94,30 @@ class World:
         if "snapshots" in vars(self):
             self.snapshots.close()
 
-    @property
-    def skill_folders(self) -> tuple[Path, ...]:
-        return self.library.skill_folders
-
     def emit(self, event: Event) -> None:
         """Store it, then show it. This never fails or waits, so that every ending can be told."""
         if isinstance(event, Notice) and self.early_notices is not None:
             self.early_notices.append(event)
-        for take in self.listeners if isinstance(event, Passing) else (self.archive.append, *self.listeners):
-            try:
-                take(event)
-            except Exception as error:
-                self.fail(error, event.run)
+        if not isinstance(event, Passing):
+            self._give(self.archive.append, event)
+        self._unshown.append(event)
+        # An event that a listener causes, as by answering a question, waits until all have seen this one.
+        if len(self._unshown) == 1:
+            while self._unshown:
+                try:
+                    for listener in self.listeners:
+                        self._give(listener, self._unshown[0])
+                finally:
+                    self._unshown.popleft()
 
     def fail(self, error: Exception, run: str = "") -> None:
         """End the turn, and the task of `run`, because an event could not be handled."""
         stop, first = Stop("an error", explain(error)), not self.failure
         self.failure = self.failure or stop.failure
         for agent in (self.agents.get(run), main := self.agents.get(self.session)):
-            if agent and agent.task:
-                agent.task.stop(stop)
-        if first and not (main and main.task):
+            if agent and agent.next_task:
+                agent.next_task.stop(stop)
+        if first and not (main and main.next_task):
             self.emit(Notice(self.session, stop.failure))
 
     async def wait_for_room(self) -> None:
@@ -118,5 +128,11 @@ class World:
 
     def _stop_all(self, fault: Problem) -> None:
         for agent in self.agents.values():
-            if agent.task:
-                agent.task.stop(Stop("a failure of the store", str(fault)))
+            if agent.next_task:
+                agent.next_task.stop(Stop("a failure of the store", str(fault)))
+
+    def _give(self, take: Callable[[Event], None], event: Event) -> None:
+        try:
+            take(event)
+        except Exception as error:
+            self.fail(error, event.run)

@@ -3,26 +3,25 @@
 import functools
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.world import World
 from ivralo.actors.coding.landing import UNCOMMITTED, Landing, Switched, branch_switch, edits_in, land, uncarried
 from ivralo.actors.events import FilesChanged, Remarked, Status, WorktreeCut, WorktreeSettled
-from ivralo.actors.policy import gate
 from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.git import unconfined, worktrees
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.claims import claimed, within
 from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.keeping import keep
 from ivralo.runtime.git.patches import PATCH_SECONDS, Patch, gather
 from ivralo.runtime.git.repository import (
-    Repository,
     current_branch,
     find_repository,
     operation_in_progress,
@@ -30,7 +29,7 @@ from ivralo.runtime.git.repository import (
 )
 from ivralo.runtime.git.rewriting import rewriting
 from ivralo.runtime.git.trees import commit, is_private, staged
-from ivralo.runtime.git.worktrees import Worktree, from_workspace
+from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.text import count, encodable, listed
 from ivralo.runtime.tracebacks import explain
 
@@ -41,12 +40,9 @@ _TIDY_SECONDS = 120
 
 @frozen
 class WorktreePlan:
-    repository: Repository
-    kind: Literal["instance", "coder"]
-    base: str
-    branch: str
+    worktree: Worktree
     present: bool
-    """Whether `base` holds the opener's present files, and not just HEAD."""
+    """Whether its base holds the opener's present files, and not just HEAD."""
     lacking: str
     """The opener's files that the worktree will not have as they are."""
     approved: set[unconfined.Program]
@@ -56,6 +52,12 @@ class WorktreePlan:
     def note(self) -> str:
         """For the opener."""
         return f"Its worktree lacks {self.lacking}." if self.lacking else ""
+
+    def enter(self, agent: Agent) -> AbstractAsyncContextManager[str]:
+        return _in_worktree(agent, self)
+
+    async def hand_back(self, agent: Agent, status: Status) -> None:
+        await _hand_back(agent, self, status)
 
 
 async def plan_worktree(opener: Agent, kind: Literal["instance", "coder"]) -> WorktreePlan:
@@ -67,27 +69,32 @@ async def plan_worktree(opener: Agent, kind: Literal["instance", "coder"]) -> Wo
             "/changeset accept or /changeset discard"
         )
     repository = await find_repository(world.checkout.root)
-    prefix = os.path.relpath(world.checkout.root, repository.top)
     branch = opener.worktree.branch if opener.worktree else await current_branch(repository.git)
-    source, parent = (_whole(opener.worktree), opener.worktree.base) if opener.worktree else (repository.git, None)
+    worktree = Worktree.new(world.home, repository, world.checkout.root, kind, branch)
+    source = _whole(opener.worktree) if opener.worktree else repository.git
+    await worktrees.delete_orphans(world.home)
     approved: set[unconfined.Program] = set()
     await _ask_about_drivers(opener, approved, repository.top, source)
     async with unconfined.allowing(repository.top, approved):
         if present := kind == "coder" or not opener.in_workspace:
-            base, names = await _commit_present_files(world, source, parent or repository.head)
+            worktree, names = await _from_present_files(world, worktree, source, opener.worktree)
         else:
             with within(PATCH_SECONDS, "reading the workspace"):
-                base, names = repository.head, await uncommitted(repository)
-    title = "these untracked secrets, large files or repositories:" if present else "the uncommitted changes to"
-    lacking = _titled(title, [from_workspace(name, prefix) for name in names])
-    return WorktreePlan(repository, kind, base, branch, present, lacking, approved)
+                names = await uncommitted(repository)
+    title = (
+        "these untracked secrets, large or changing files, or repositories:"
+        if present
+        else "the uncommitted changes to"
+    )
+    lacking = _titled(title, [worktree.shown(name) for name in names])
+    return WorktreePlan(worktree, present, lacking, approved)
 
 
 @asynccontextmanager
-async def in_worktree(agent: Agent, plan: WorktreePlan) -> AsyncIterator[str]:
+async def _in_worktree(agent: Agent, plan: WorktreePlan) -> AsyncIterator[str]:
     """Gives the note for the coder's first message. However the block ends, the worktree is kept or removed."""
     world, workspace = agent.world, agent.world.checkout.root
-    worktree = Worktree.new(world.home, plan.repository, workspace, plan.kind, plan.base, agent.run, plan.branch)
+    worktree = evolve(plan.worktree, run=agent.run)
     with claimed(worktree.claim(world.home), worktree.to_json()):
         await _cut(agent, worktree, plan)
         try:
@@ -101,7 +108,7 @@ async def in_worktree(agent: Agent, plan: WorktreePlan) -> AsyncIterator[str]:
             await _settle(agent, worktree, plan)
 
 
-async def hand_back(agent: Agent, plan: WorktreePlan, status: Status) -> None:
+async def _hand_back(agent: Agent, plan: WorktreePlan, status: Status) -> None:
     """Offer the patch to the opener. What becomes of it is told in the report, and never fails the coder."""
     world, opener, worktree = agent.world, agent.parent, agent.worktree
     assert opener and worktree
@@ -129,7 +136,7 @@ async def hand_back(agent: Agent, plan: WorktreePlan, status: Status) -> None:
             switch = await branch_switch(worktree, target) if opener.in_workspace else None
             if switch is not None:
                 _remark(agent, *filter(None, [switch]))
-                await gate.approve(agent, await _need(patch, target, status, switch))
+                await agent.world.gate.approve(agent, await _need(patch, target, status, switch))
             await _ask_about_drivers(agent, plan.approved, worktree.top, worktree.git, target)
             agent.wait_on("its turn to merge")
             # A yes was for one branch, so after a switch the question is put again.
@@ -150,19 +157,27 @@ async def _ask_about_drivers(agent: Agent, approved: set[unconfined.Program], to
         return
     title, commands = "Run git's filters and merge drivers for a coder", encodable(unconfined.listing(programs))
     try:
-        await gate.approve(agent, ApprovalRequest("git", None, title, commands, warnings=(unconfined.WARNING,)))
+        await agent.world.gate.approve(
+            agent, ApprovalRequest("git", None, title, commands, warnings=(unconfined.WARNING,))
+        )
     except Refusal as refusal:
         raise Refusal(f"{encodable(unconfined.why_needed(programs))}: {refusal}") from None
     approved |= programs
 
 
-async def _commit_present_files(world: World, source: Git, parent: str) -> tuple[str, list[str]]:
-    """Gives the commit, and the untracked files and repositories that it lacks."""
+async def _from_present_files(
+    world: World[Agent], worktree: Worktree, source: Git, parent: Worktree | None
+) -> tuple[Worktree, list[str]]:
+    """Gives the worktree with its base, and the untracked files and repositories that this lacks."""
+    head = parent.head if parent else worktree.head
+    worktree.private.mkdir(mode=0o700, parents=True)
+    # The index of a parent's own base names objects that go when the parent does.
+    git = evolve(source, objects=worktree.objects, index=None)
     async with rewriting(world.snapshots, world.home, source.folder):
         with within(PATCH_SECONDS, "reading the workspace"):
-            async with staged(source, functools.partial(is_private, world.home, source.folder)) as now:
-                base = await commit(source, now.tree, parent, "Start a coder from the present files")
-    return base, now.repositories + now.left_out
+            async with staged(git, functools.partial(is_private, world.home, source.folder)) as now:
+                base = await commit(git, now.tree, head, "Start a coder from the present files")
+    return evolve(worktree, base=base, head=head), now.repositories + now.left_out
 
 
 async def _cut(agent: Agent, worktree: Worktree, plan: WorktreePlan) -> None:
@@ -197,7 +212,7 @@ async def _settle(agent: Agent, worktree: Worktree, plan: WorktreePlan) -> None:
                         settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
                     if not settled.kept:
                         await worktrees.remove(worktree, world.home)
-                    elif not await worktrees.keep(worktree):
+                    elif not await keep(worktree):
                         _remark(agent, UNCOMMITTED)
         worktree.claim(world.home).unlink(missing_ok=True)
     except (Problem, OSError) as error:

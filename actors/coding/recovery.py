@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import trio
 from attrs import evolve
 
-from ivralo.actors.events import Notice
+from ivralo.actors.events import FilesChanged, Notice
 from ivralo.actors.record.archive import Archive
 from ivralo.runtime.errors import Problem, Refusal, UsageProblem
 from ivralo.runtime.git.claims import abandoned, claimed, locked, pending, set_aside, within
@@ -31,7 +31,7 @@ RECOVERY_SECONDS = 6.0
 _AT_ONCE = 8
 
 
-async def recover_worktrees(world: World) -> None:
+async def recover_worktrees(world: World[Any]) -> None:
     """Recover for a session that is opening."""
     for text in await recover(world.home, world.archive, world.checkout.root):
         world.emit(Notice(world.session, text))
@@ -72,8 +72,14 @@ async def apply(
     """
     from ivralo.actors.coding.landing import UNCOMMITTED, branch_switch, edits_in, land, uncarried
     from ivralo.runtime.git import unconfined, worktrees
+    from ivralo.runtime.git.keeping import keep
     from ivralo.runtime.git.patches import PATCH_SECONDS, gather
     from ivralo.runtime.git.repository import find_repository
+
+    def record(landing: Landing) -> None:
+        """So that a hook or script which came this way counts as an agent's."""
+        if landing.changes:
+            archive.append(FilesChanged(worktree.run, landing.changes, in_workspace=False))
 
     async with locked(home, "applying", _find(home, name).common_dir):
         with _taking(worktree := _find(home, name), home):
@@ -85,7 +91,7 @@ async def apply(
                 _ask(confirm, switch, programs)
                 async with unconfined.allowing(worktree.top, programs):
                     patch = await gather(worktree, edits_in(archive, worktree))
-                    landing = await land(patch, target, _snapshots(home), home, switch)
+                    landing = await land(patch, target, _snapshots(home), home, switch, record)
             except (Problem, OSError) as error:
                 raise Problem(f"{worktree.name} was not applied, and is still kept: {explain(error)}") from None
             remarks = landing.remarks + uncarried(patch)
@@ -93,7 +99,7 @@ async def apply(
                 with within(PATCH_SECONDS, "it"):
                     if remarks:
                         async with unconfined.allowing(worktree.top, programs):
-                            remarks += () if await worktrees.keep(worktree) else (UNCOMMITTED,)
+                            remarks += () if await keep(worktree) else (UNCOMMITTED,)
                     else:
                         await worktree.git.run("update-ref", "-d", worktree.ref)
                         await worktrees.remove(worktree, home)
@@ -224,6 +230,7 @@ def _claimed_worktree(claim: Path, text: str, home: Path) -> Worktree:
 async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]:
     from ivralo.actors.coding.landing import UNCOMMITTED, edits_in
     from ivralo.runtime.git import worktrees
+    from ivralo.runtime.git.keeping import keep
 
     if not worktree.path.exists() or (worktree.git_dir.exists() and not worktree.record.exists()):
         # It was being cut or removed, or the user has removed it since.
@@ -233,7 +240,7 @@ async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]
         return [f"A coder was cut short, and its work is in {worktree.path}. {why_unusable(worktree.path)}."]
     if not worktree.is_whole:
         await worktrees.rebuild(worktree, home, _snapshots(home), edits_in(archive, worktree))
-    how = "" if await worktrees.keep(worktree) else f". {UNCOMMITTED}"
+    how = "" if await keep(worktree) else f". {UNCOMMITTED}"
     return [f"A coder was cut short, and its worktree is kept: {worktree.path}{how}"]
 
 

@@ -28,7 +28,7 @@ COMMANDS = "What commands did cannot be undone."
 class _Changeset:
     """It listens to the session for as long as it is open."""
 
-    standing: AllowRule = Factory(lambda: AllowRule("edit_file"))
+    rule: AllowRule = Factory(lambda: AllowRule("changeset", "edit_file"))
     changes: list[FileChange] = Factory(list)
 
     def __call__(self, event: Event) -> None:
@@ -70,28 +70,28 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
         told = f"Accepted the changeset, with its changes to {count(len(net), 'file')}."
     world.listeners = [other for other in world.listeners if other is not gathered]
     # The user may have given an equal approval for the whole session.
-    world.dialogs.rules[:] = [one for one in world.dialogs.rules if one is not gathered.standing]
+    world.dialogs.rules[:] = [one for one in world.dialogs.rules if one is not gathered.rule]
     world.changeset_open = False
-    main.notes.append("The user closed the changeset.")
+    main.post_note("The user closed the changeset.")
     return told
 
 
-def _open(world: World) -> str:
+def _open(world: World[Agent]) -> str:
     # Their patches would land unasked, and a discard would then take the only copy.
-    coders = [one.who.label for one in world.agents.values() if one.kind == "instance" and one.grants & CODING]
+    coders = [one.who.label for one in world.agents.values() if one.who.handle and one.grants & CODING]
     if coders and world.attended:
         raise Problem(f"no changeset opens while a coder works. Wait for {listed(coders)}, or use /instances stop")
     gathered = _Changeset()
     world.listeners = [*world.listeners, gathered]
     world.changeset_open = True
-    world.dialogs.stand(gathered.standing)
+    world.dialogs.allow(gathered.rule)
     return (
         "A changeset is open: edits apply without asking until /changeset accept or /changeset discard. "
         "If the session ends first, they stay in your files."
     )
 
 
-def _turns(world: World) -> list[tuple[str, list[FileChange]]]:
+def _turns(world: World[Agent]) -> list[tuple[str, list[FileChange]]]:
     """Each turn's prompt, and what reached the workspace from its start until the next turn and is not yet undone."""
     turns: list[tuple[str, list[FileChange]]] = []
     for event in world.archive.session_events(world.session, TaskStarted, FilesChanged, Undone):
@@ -160,7 +160,7 @@ async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     told = f"Restored {listed(list(restored))}." if restored else "No file had to be restored."
     if kept := [name for name in wanted if name not in restored]:
         told += f" Left as they are, because they or their folders changed since: {listed(kept)}."
-    main.notes.append(f"The user took back {what}. {told}")
+    main.post_note(f"The user took back {what}. {told}")
     return "\n".join(
         [
             f"Took back {what}. {told} {COMMANDS}",
@@ -169,7 +169,7 @@ async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     )
 
 
-def _set_aside(world: World, versions: dict[str, str]) -> dict[str, Path]:
+def _set_aside(world: World[Agent], versions: dict[str, str]) -> dict[str, Path]:
     """Write each version as a plain file that the user can open, and give its place. A link's holds its target."""
     places = {}
     for name, version in versions.items():

@@ -1,25 +1,17 @@
 """What a session's agents draw on: specialists, skills, MCP tools and the repository's instructions."""
 
-from __future__ import annotations
-
-from pathlib import Path
-from typing import TYPE_CHECKING
-
 from attrs import Factory, frozen
 
-from ivralo.actors.events import Notice
 from ivralo.actors.extensions.discovery import find_places
+from ivralo.actors.extensions.host import Host
 from ivralo.actors.extensions.specialists.loading import built_in_specialists
 from ivralo.actors.specialist import Specialist
 from ivralo.actors.tools.base import Tool
 from ivralo.actors.tools.catalog import built_in_tools
+from ivralo.actors.tools.context import Skill
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.front_matter import plain
-
-if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
-    from ivralo.actors.extensions.skills import Skill
 
 MOST_NOTICES = 20
 
@@ -38,10 +30,6 @@ class Library:
         lines = "".join(f"\n- {skill.name}: {skill.description}" for skill in self.skills.values())
         return lines and f"Skills. When one fits the job, call load_skill first:{lines}"
 
-    @property
-    def skill_folders(self) -> tuple[Path, ...]:
-        return tuple(skill.folder for skill in self.skills.values())
-
     def specialist(self, name: str) -> Specialist:
         for specialist in self.specialists.values():
             if plain(name) in (plain(specialist.id), plain(specialist.name)):
@@ -49,22 +37,21 @@ class Library:
         raise Problem(f"no specialist is called {name!r:.60}. Use one of: {', '.join(self.specialists)}")
 
 
-async def load_library(main: Agent) -> Library:
+async def load_library(host: Host) -> Library:
     """Called once, as the first turn begins, so that prompts and tool lists never change within a run."""
-    world = main.world
-    if not (places := find_places(world.checkout.workspace, world.home)):
+    if not (places := find_places(host.workspace, host.home)):
         return Library(built_in_specialists(), built_in_tools())
     from ivralo.actors.extensions.loading import read_extensions
 
     found = await in_thread(read_extensions, places)
     for complaint in found.complaints[:MOST_NOTICES]:
-        world.emit(Notice(main.run, complaint))
+        host.notice(complaint)
     if len(found.complaints) > MOST_NOTICES:
-        world.emit(Notice(main.run, f"ivralo specialists lists all {len(found.complaints):,} files that failed."))
+        host.notice(f"ivralo specialists lists all {len(found.complaints):,} files that failed.")
     served: dict[str, type[Tool]] = {}
     if found.server_files:
         from ivralo.actors.extensions.mcp_tools import start_servers
 
-        served = await start_servers(main, found.server_files)
+        served = await start_servers(host, found.server_files)
     grants = frozenset(grant for tool in served.values() for grant in tool.grants)
     return Library(found.specialists, built_in_tools() | served, grants, found.instructions, found.skills)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from attrs import frozen
 
 from ivralo.actors.extensions.discovery import Complain, Place, Places, loading
-from ivralo.actors.extensions.skills import Skill, load_skills
+from ivralo.actors.extensions.skills import load_skills
 from ivralo.actors.extensions.specialists.loading import load_specialists
 from ivralo.actors.specialist import Specialist
+from ivralo.actors.tools.context import Skill
 from ivralo.runtime.text import clip
 
 if TYPE_CHECKING:

@@ -1,25 +1,12 @@
 """Skills: folders of instructions. Agents see their names and descriptions, and load one when it fits."""
 
-from pathlib import Path
-
-from attrs import frozen
-
 from ivralo.actors.extensions.discovery import Complain, Place, loading
+from ivralo.actors.tools.context import Skill
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.front_matter import is_truth, parse
 from ivralo.runtime.text import one_line
 
 LONGEST_DESCRIPTION = 1024
-
-
-@frozen
-class Skill:
-    name: str
-    description: str
-    body: str
-    file: Path
-    folder: Path
-    """Links resolved. Every agent may read what is in it."""
 
 
 def load_skills(folders: list[Place], complain: Complain) -> dict[str, Skill]:

@@ -15,7 +15,8 @@ from typing import Literal
 from attrs import evolve, frozen
 
 from ivralo.actors import events as e
-from ivralo.actors.record.archive import Archive, dump, id_prefix, not_one
+from ivralo.actors.record.archive import Archive, id_prefix, not_one
+from ivralo.actors.record.wire import dump
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.store.database import new_id

@@ -13,7 +13,8 @@ from attrs import evolve, frozen
 from cronsim import CronSim, CronSimError
 
 from ivralo.actors.jobs.jobs import Job, Order, is_running, start_job
-from ivralo.actors.record.archive import Archive, dump, id_prefix, not_one
+from ivralo.actors.record.archive import Archive, id_prefix, not_one
+from ivralo.actors.record.wire import dump
 from ivralo.runtime import locks
 from ivralo.runtime.errors import UsageProblem
 from ivralo.runtime.store.database import new_id

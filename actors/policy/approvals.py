@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from ivralo.actors.events import QuestionKind
+from ivralo.actors.events import QuestionKind, Rule, RuleSource
+from ivralo.actors.policy.intent import Traits
 from ivralo.runtime.errors import UsageProblem
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class ApprovalRequest:
     """Whether it can touch nothing but a worktree."""
     files: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    call: str | None = None
 
 
 @frozen
@@ -42,6 +44,9 @@ class Asker:
 
 @frozen
 class AllowRule:
+    """A standing approval."""
+
+    source: RuleSource
     tool: str | None
     """None: whatever is confined to `worktree`."""
     pattern: str | Prefix | None = None
@@ -52,58 +57,63 @@ class AllowRule:
     despite_web: str | None = None
     """The run in whose dialog it was given, if that said that the run had read the web."""
 
+    def as_data(self) -> Rule:
+        tool = self.tool or "all in the worktree"
+        return Rule(f"{tool}({self.pattern})" if self.pattern else tool, self.source)
 
-def covered(need: ApprovalRequest, asker: Asker, rules: Sequence[AllowRule]) -> bool:
-    if need.tool is None:
-        return False
+
+def covering(request: ApprovalRequest, asker: Asker, rules: Sequence[AllowRule]) -> list[AllowRule]:
+    """The rules that between them allow it, with none to spare. Empty if it must be asked for."""
+    if request.tool is None:
+        return []
     fitting = [
-        standing
-        for standing in rules
-        if standing.tool in (need.tool, None)
-        and (need.confined or not standing.confined_only)
-        and (standing.worktree is None or standing.worktree in asker.lineage)
-        and (not asker.read_web or standing.despite_web == asker.run)
+        rule
+        for rule in rules
+        if rule.tool in (request.tool, None)
+        and (request.confined or not rule.confined_only)
+        and (rule.worktree is None or rule.worktree in asker.lineage)
+        and (not asker.read_web or rule.despite_web == asker.run)
     ]
-    if any(standing.pattern is None for standing in fitting):
-        return True
-    if not fitting or need.command is None:
-        return False
-    from ivralo.actors.policy.command_patterns import matches
+    if whole := [rule for rule in fitting if rule.pattern is None]:
+        return whole[:1]
+    if not fitting or request.command is None:
+        return []
+    from ivralo.actors.policy.command_patterns import matching
 
-    return matches([standing.pattern for standing in fitting if standing.pattern], need.command)
+    by_pattern = {rule.pattern: rule for rule in reversed(fitting) if rule.pattern}
+    return [by_pattern[pattern] for pattern in matching(list(by_pattern), request.command)]
 
 
-def offers(need: ApprovalRequest, asker: Asker) -> dict[str, tuple[str, list[AllowRule]]]:
+def offers(request: ApprovalRequest, asker: Asker) -> dict[str, tuple[str, list[AllowRule]]]:
     """The keys beyond yes and no: what each means, and the standing approvals that it gives."""
     web = asker.run if asker.read_web else None
     found: dict[str, tuple[str, list[AllowRule]]] = {}
-    if need.command is not None:
+    if request.command is not None:
         from ivralo.actors.policy.command_patterns import prefix_patterns
 
-        if patterns := prefix_patterns(need.command):
-            given = [AllowRule(need.tool, pattern, need.confined, despite_web=web) for pattern in patterns]
+        if patterns := prefix_patterns(request.command):
+            given = [AllowRule("a", request.tool, pattern, request.confined, despite_web=web) for pattern in patterns]
             proviso = ", with usual options" if any(pattern.usage for pattern in patterns) else ""
             found["a"] = f"yes to {', '.join(map(str, patterns))} for the session{proviso}", given
-    elif need.tool and need.kind in ("edit", "patch", "git", "mcp"):
-        what = "all edits and patches" if need.tool == "edit_file" else need.tool
-        found["a"] = f"yes to {what} for the session", [AllowRule(need.tool, despite_web=web)]
-    if need.confined:
-        found["w"] = "yes to all in this worktree", [AllowRule(None, None, True, asker.run, web)]
+    elif request.tool and request.kind in ("edit", "patch", "git", "mcp"):
+        what = "all edits and patches" if request.tool == "edit_file" else request.tool
+        found["a"] = f"yes to {what} for the session", [AllowRule("a", request.tool, despite_web=web)]
+    if request.confined:
+        found["w"] = "yes to all in this worktree", [AllowRule("w", None, None, True, asker.run, web)]
     return found
 
 
-def approval_name(tool: str) -> str:
-    return "edit_file" if tool == "write_file" else tool
-
-
-def parse_rule(rule: str, where: str, tools: Collection[str]) -> AllowRule:
+def parse_rule(
+    rule: str, where: str, tools: Mapping[str, type[Traits]], source: RuleSource = "allow_tools"
+) -> AllowRule:
     """From `edit_file` or `run_command(uv run pytest *)`."""
     parts = re.fullmatch(r"([\w-]+)(?:\((.*\S.*)\))?", rule.strip(), re.DOTALL)
     if not parts or not (parts[1] in tools or parts[1].startswith("mcp__")):
         raise UsageProblem(
             f"{where}: no tool is called {rule!r}. Use run_command(PATTERN) or one of: {', '.join(tools)}"
         )
-    if parts[2] and parts[1] != "run_command":
+    traits = tools.get(parts[1], Traits)
+    if parts[2] and not traits.takes_patterns:
         raise UsageProblem(f"{where}: only run_command takes a pattern; write {parts[1]} alone")
     if parts[2]:
         from ivralo.actors.policy.command_patterns import is_pattern
@@ -113,4 +123,4 @@ def parse_rule(rule: str, where: str, tools: Collection[str]) -> AllowRule:
                 f"{where}: {rule!r} can never match: a pattern is one simple command, with no ;, &&, |, $ or "
                 "redirection. Give each command its own entry"
             )
-    return AllowRule(approval_name(parts[1]), parts[2] and parts[2].strip())
+    return AllowRule(source, traits.allowed_as or parts[1], parts[2] and parts[2].strip())

@@ -109,13 +109,19 @@ def parts_of(command: str) -> list[list[Word]] | None:
 
 def matches(patterns: Sequence[str | Prefix], command: str) -> bool:
     """Whether each part of the command matches one of the patterns."""
-    written = (parts_of(pattern) for pattern in patterns if isinstance(pattern, str))
-    tests: list[Callable[[list[Word]], bool]] = [
-        partial(_fits, parts[0]) for parts in written if parts and len(parts) == 1
-    ]
-    tests += [pattern.covers for pattern in patterns if isinstance(pattern, Prefix)]
-    parts = parts_of(command)
-    return parts is not None and all(any(test(part) for test in tests) for part in parts)
+    return bool(matching(patterns, command))
+
+
+def matching(patterns: Sequence[str | Prefix], command: str) -> list[str | Prefix]:
+    """The first pattern that each part of the command matches. Empty if some part matches none."""
+    tests: dict[str | Prefix, Callable[[list[Word]], bool]] = {}
+    for pattern in patterns:
+        if isinstance(pattern, Prefix):
+            tests[pattern] = pattern.covers
+        elif (written := parts_of(pattern)) and len(written) == 1:
+            tests[pattern] = partial(_fits, written[0])
+    found = [next((pattern for pattern, test in tests.items() if test(part)), None) for part in parts_of(command) or ()]
+    return list(dict.fromkeys(filter(None, found))) if all(found) else []
 
 
 def is_pattern(pattern: str) -> bool:

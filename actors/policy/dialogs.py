@@ -1,30 +1,35 @@
 """The one queue of questions for the user, and the standing approvals that answer some of them."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import trio
 from attrs import Factory, define, frozen
 
 from ivralo.actors.events import Asked, Event, Question, Settled
-from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker, covered, offers
+from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker, covering, offers
 from ivralo.runtime.errors import Problem
 
 
 @frozen
 class Answer:
-    yes: bool
+    key: str | None
+    """None if the question was withdrawn."""
     reason: str = ""
-    standing: bool = False
-    """Whether a standing approval gave it, and not the user."""
+    rules: Sequence[AllowRule] = ()
+    """The standing approvals that answered in the user's place."""
+
+    @property
+    def yes(self) -> bool:
+        return self.key not in ("n", None)
 
 
 @define
 class _Open:
     question: Question
-    need: ApprovalRequest
+    request: ApprovalRequest
     asker: Asker
-    answer: Answer = Answer(False)
+    answer: Answer = Answer(None)
     answered: trio.Event = Factory(trio.Event)
 
 
@@ -39,20 +44,30 @@ class Dialogs:
     def waiting(self) -> list[Question]:
         return [entry.question for entry in self._open.values()]
 
-    async def ask(self, need: ApprovalRequest, asker: Asker, heading: str, brief: str) -> Answer:
+    async def ask(self, request: ApprovalRequest, asker: Asker, heading: str, brief: str) -> Answer:
         """Holds up the asker alone. If that is cancelled, the question is withdrawn."""
-        keys = {"y": "yes", "n": "no"} | {key: meaning for key, (meaning, _) in offers(need, asker).items()}
-        warnings = need.warnings + (("This run has read the web.",) if asker.read_web else ())
+        keys = {"y": "yes", "n": "no"} | {key: meaning for key, (meaning, _) in offers(request, asker).items()}
+        warnings = request.warnings + (("This run has read the web.",) if asker.read_web else ())
         number = next(self._numbers)
         question = Question(
-            number, need.kind, heading, brief, need.title, need.detail, need.syntax, keys, need.files, warnings
+            number,
+            request.kind,
+            heading,
+            brief,
+            request.title,
+            request.detail,
+            request.syntax,
+            keys,
+            request.files,
+            warnings,
+            request.call,
         )
-        entry = self._open[number] = _Open(question, need, asker)
+        entry = self._open[number] = _Open(question, request, asker)
         try:
             self._emit(Asked(asker.run, question))
             await entry.answered.wait()
         finally:
-            self._settle(number, None)
+            self._settle(number, Answer(None))
         return entry.answer
 
     def answer(self, number: int, key: str, reason: str = "") -> bool:
@@ -61,19 +76,19 @@ class Dialogs:
             return False
         if key not in entry.question.keys:
             raise Problem(f"{key!r} does not answer this question. Use one of: {', '.join(entry.question.keys)}")
-        self._settle(number, key, reason)
-        if offer := offers(entry.need, entry.asker).get(key):
-            self.stand(*offer[1])
+        self._settle(number, Answer(key, reason))
+        if offer := offers(entry.request, entry.asker).get(key):
+            self.allow(*offer[1])
         return True
 
-    def stand(self, *rules: AllowRule) -> None:
+    def allow(self, *rules: AllowRule) -> None:
         self.rules.extend(rules)
         for number, entry in list(self._open.items()):
-            if covered(entry.need, entry.asker, self.rules):
-                self._settle(number, "y", standing=True)
+            if found := covering(entry.request, entry.asker, self.rules):
+                self._settle(number, Answer("y", rules=found))
 
-    def _settle(self, number: int, key: str | None, reason: str = "", standing: bool = False) -> None:
+    def _settle(self, number: int, answer: Answer) -> None:
         if entry := self._open.pop(number, None):
-            entry.answer = Answer(key not in ("n", None), reason, standing)
+            entry.answer = answer
             entry.answered.set()
-            self._emit(Settled(entry.asker.run, number, key))
+            self._emit(Settled(entry.asker.run, number, answer.key, answer.reason))

@@ -1,18 +1,23 @@
 """The one gate between a call and its effect: grant, taint, limits, approval, in that order."""
 
-from __future__ import annotations
+from collections.abc import Iterator
+from typing import Protocol
 
-from typing import TYPE_CHECKING
+from attrs import Factory, define, evolve
 
-from ivralo.actors.events import QuestionKind
-from ivralo.actors.policy.approvals import ApprovalRequest, Asker, approval_name, covered
+from ivralo.actors.events import Approved, Effect, Event, QuestionKind, RunStarted, Taint, Waiting
+from ivralo.actors.policy.approvals import ApprovalRequest, Asker, covering
+from ivralo.actors.policy.budget import Budget
+from ivralo.actors.policy.dialogs import Answer, Dialogs
+from ivralo.actors.policy.grants import Grants
+from ivralo.actors.policy.intent import Intent, Traits
+from ivralo.actors.policy.roles import ROLES
 from ivralo.actors.policy.taint import check_taint, could_leak
-from ivralo.actors.tools.base import Effect, Intent, Tool
+from ivralo.actors.record.record import Record
+from ivralo.actors.settings import Settings
+from ivralo.actors.specialist import Specialist
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.text import one_line
-
-if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
 
 _CHANGES: dict[Effect, QuestionKind] = {
     Effect.EDIT: "edit",
@@ -31,94 +36,118 @@ class Unattended(Refusal):
         self.would_change = would_change
 
 
-def why_not_held(agent: Agent, tool: type[Tool]) -> str:
-    """Empty if the agent holds the tool. This decides both what is offered and what is carried out."""
-    if missing := tool.grants - agent.grants:
-        return "no " + ", ".join(sorted(missing))
-    if agent.kind not in tool.agent_kinds:
-        return f"{tool.name} is not given to {'the main agent' if agent.kind == 'main' else agent.kind + 's'}"
-    if tool.depth_limited and agent.depth >= (most := agent.world.settings.limits.max_depth):
-        return f"you are at depth {agent.depth}, and limits.max_depth = {most}"
-    for above in agent.lineage():
-        if above.specialist.withholds(tool.name, tool.grants):
-            return f"the {above.specialist.name}'s file rules out {tool.name}"
-    return ""
+class Caller(Protocol):
+    """An agent, as far as the gate looks at it."""
+
+    who: RunStarted
+    specialist: Specialist
+    grants: Grants
+    budget: Budget
+    record: Record
+    call_taint: Taint
+
+    @property
+    def in_workspace(self) -> bool: ...
+
+    def lineage(self) -> Iterator["Caller"]: ...
+
+    def heading(self) -> str: ...
+
+    def emit(self, event: Event) -> None: ...
 
 
-async def admit(agent: Agent, tool: Tool) -> None:
-    """Return only if the call may be carried out."""
-    if reason := why_not_held(agent, type(tool)):
-        raise Refusal(reason)
-    if agent.call_taint:
-        check_taint(tool.effect, agent.call_taint, agent.kind, _assumed_web(agent))
-    if tool.effect is Effect.OPEN and agent.budget.spent:
-        raise Refusal(agent.budget.spent)
-    intent = await tool.intent(agent)
-    if intent.opens_instance:
-        agent.budget.check_instance()
-    if intent.private and agent.kind != "main":
-        raise Refusal(intent.private)
-    if (need := _need(agent, tool, intent)) and await approve(agent, need) and intent.on_yes:
-        intent.on_yes()
+@define
+class Gate:
+    """One for a session. `check` and `admit` raise `Refusal` unless the call may go on."""
 
-
-async def approve(agent: Agent, need: ApprovalRequest) -> bool:
-    """Return True once the user allows it, or False once a standing approval does; raise `Refusal` otherwise."""
-    world = agent.world
-    # A patch is judged by all that its coder has read; a call, by what was known when the model wrote it.
-    taint = agent.record.taint if need.kind == "patch" else agent.call_taint
-    asker = Asker(agent.run, tuple(one.run for one in agent.lineage()), "web" in taint)
-    may_use_standing = world.attended or agent.kind in ("main", "member", "coder")
-    if may_use_standing and covered(need, asker, world.dialogs.rules):
-        return False
-    if not world.attended:
-        raise _unattended(need, asker, may_use_standing, _assumed_web(agent))
-    agent.wait_on("your answer")
-    answer = await world.dialogs.ask(need, asker, agent.heading(), agent.record.task.brief)
-    if not answer.yes:
-        raise Refusal("the user said no" + (f": {answer.reason}" if answer.reason else ""))
-    return not answer.standing
-
-
-def _need(agent: Agent, tool: Tool, intent: Intent) -> ApprovalRequest | None:
-    title = one_line(f"{tool.name} {tool.subject()}", 200)
-    if intent.lift:
-        return ApprovalRequest(
-            "lift", None, f"Lend {', '.join(sorted(intent.lift))} to {tool.subject().partition(':')[0]}", intent.detail
-        )
-    if kind := _CHANGES.get(tool.effect):
-        in_worktree = not agent.in_workspace
-        confined = in_worktree and (kind == "edit" or (tool.confinable and agent.world.settings.confine))
-        loose = in_worktree and tool.confinable and not confined
-        warnings: tuple[str, ...] = ("Runs unconfined, because the settings say confine = false.",) if loose else ()
-        warnings += intent.warnings
-        name = None if kind == "send" or intent.always_asks else approval_name(tool.name)
-        return ApprovalRequest(
-            kind, name, title, intent.detail, intent.syntax, intent.command, confined, warnings=warnings
-        )
-    if intent.private:
-        return ApprovalRequest("read", tool.name, title, intent.private)
-    if could_leak(tool.effect, intent, agent.call_taint, agent.world.known_addresses):
-        warning = "The model wrote this after reading outside text, and it could carry private data out."
-        return ApprovalRequest("fetch", tool.name, title, intent.address or intent.detail, warnings=(warning,))
-    return None
-
-
-def _assumed_web(agent: Agent) -> str:
+    settings: Settings
+    dialogs: Dialogs
+    attended: bool
+    known_addresses: set[str] = Factory(set)
+    """Those that the user, a page or an account wrote."""
+    assumed_web: str = ""
     """Sentences on the tools that count as the web only because nothing says otherwise."""
-    reasons = dict.fromkeys(tool.why_reads for tool in agent.world.library.tools.values() if tool.why_reads)
-    return "".join(f". {reason}" for reason in reasons)
 
+    def why_not_held(self, caller: Caller, tool: type[Traits]) -> str:
+        """Empty if the agent holds the tool. This decides both what is offered and what is carried out."""
+        if missing := tool.grants - caller.grants:
+            return "no " + ", ".join(sorted(missing))
+        if caller.who.kind not in tool.agent_kinds:
+            return f"{tool.name} is not given to {f'{caller.who.kind}s' if caller.who.parent else 'the main agent'}"
+        lineage = list(caller.lineage())
+        if tool.depth_limited and (depth := len(lineage) - 1) >= (most := self.settings.limits.max_depth):
+            return f"you are at depth {depth}, and limits.max_depth = {most}"
+        for above in lineage:
+            if above.specialist.withholds(tool.name, tool.grants):
+                return f"the {above.specialist.name}'s file rules out {tool.name}"
+        return ""
 
-def _unattended(need: ApprovalRequest, asker: Asker, may_use_standing: bool, assumed: str) -> Unattended:
-    if need.tool is None:
-        why = "this always needs the user's yes, and nobody is here to give it"
-    elif not may_use_standing:
-        why = "nobody is here to approve it, so you only read. Do not retry: the report shows what you would change"
-    elif asker.read_web:
-        why = f"nobody is here to approve it, and --allow lapsed when this run read the web{assumed}"
-    else:
-        why = f"nobody is here to approve it; the user can pass --allow {need.tool}"
-    if need.kind in _CHANGES.values():
-        return Unattended(". ".join(filter(None, (why, " ".join(need.warnings)))), need.detail or need.title)
-    return Unattended(f"{need.detail if need.kind == 'read' else need.title}: {why}", "")
+    def check(self, caller: Caller, tool: type[Traits]) -> None:
+        """Judge by the tool alone, before the call is prepared."""
+        if reason := self.why_not_held(caller, tool):
+            raise Refusal(reason)
+        check_taint(tool.effect, caller.call_taint, ROLES[caller.who.kind], self.assumed_web)
+        if tool.effect is Effect.OPEN and caller.budget.spent:
+            raise Refusal(caller.budget.spent)
+
+    async def admit(self, caller: Caller, tool: type[Traits], intent: Intent, subject: str, call: str | None) -> bool:
+        """Judge what the prepared call would do. True if the user saw it and said yes."""
+        if intent.opens_instance:
+            caller.budget.check_instance()
+        if intent.private and not ROLES[caller.who.kind].faces_user:
+            raise Refusal(intent.private)
+        request = self._request(caller, tool, intent, one_line(f"{tool.name} {subject}", 200))
+        return request is not None and await self.approve(caller, evolve(request, call=call))
+
+    async def approve(self, caller: Caller, request: ApprovalRequest) -> bool:
+        """Return True once the user allows it, or False once a standing approval does; raise `Refusal` otherwise."""
+        # A patch is judged by all that its coder has read; a call, by what was known when the model wrote it.
+        taint, run = caller.record.taint if request.kind == "patch" else caller.call_taint, caller.who.run
+        asker = Asker(run, tuple(one.who.run for one in caller.lineage()), "web" in taint)
+        may_act = self.attended or ROLES[caller.who.kind].acts_unattended
+        if may_act and (rules := covering(request, asker, self.dialogs.rules)):
+            answer = Answer("y", rules=rules)
+        elif self.attended:
+            caller.emit(Waiting(run, "your answer"))
+            answer = await self.dialogs.ask(request, asker, caller.heading(), caller.record.task.brief)
+        else:
+            raise self._unattended(request, asker, may_act)
+        if not answer.yes:
+            raise Refusal("the user said no" + (f": {answer.reason}" if answer.reason else ""))
+        key, used = None if answer.rules else answer.key, tuple(rule.as_data() for rule in answer.rules)
+        caller.emit(Approved(run, request.kind, request.title, request.call, key, used))
+        return not answer.rules
+
+    def _request(self, caller: Caller, tool: type[Traits], intent: Intent, title: str) -> ApprovalRequest | None:
+        if intent.lift:
+            title = f"Lend {', '.join(sorted(intent.lift))} to {intent.borrower}"
+            return ApprovalRequest("lift", None, title, intent.detail)
+        if kind := _CHANGES.get(tool.effect):
+            in_worktree = not caller.in_workspace
+            confined = in_worktree and (kind == "edit" or (tool.confinable and self.settings.confine))
+            loose = in_worktree and tool.confinable and not confined
+            warnings = ("Runs unconfined, because the settings say confine = false.",) * loose + intent.warnings
+            name = None if kind == "send" or intent.always_asks else tool.allowed_as or tool.name
+            return ApprovalRequest(
+                kind, name, title, intent.detail, intent.syntax, intent.command, confined, (), warnings
+            )
+        if intent.private:
+            return ApprovalRequest("read", tool.name, title, intent.private)
+        if could_leak(tool.effect, intent, caller.call_taint, self.known_addresses):
+            warning = "The model wrote this after reading outside text, and it could carry private data out."
+            return ApprovalRequest("fetch", tool.name, title, intent.address or intent.detail, warnings=(warning,))
+        return None
+
+    def _unattended(self, request: ApprovalRequest, asker: Asker, may_act: bool) -> Unattended:
+        if request.tool is None:
+            why = "this always needs the user's yes, and nobody is here to give it"
+        elif not may_act:
+            why = "nobody is here to approve it, so you only read. Do not retry: the report shows what you would change"
+        elif asker.read_web:
+            why = f"nobody is here to approve it, and --allow lapsed when this run read the web{self.assumed_web}"
+        else:
+            why = f"nobody is here to approve it; the user can pass --allow {request.tool}"
+        if request.kind in _CHANGES.values():
+            message = ". ".join(filter(None, (why, " ".join(request.warnings))))
+            return Unattended(message, request.detail or request.title)
+        return Unattended(f"{request.detail if request.kind == 'read' else request.title}: {why}", "")

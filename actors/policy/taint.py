@@ -4,18 +4,19 @@ import re
 from collections.abc import Container
 from urllib.parse import unquote
 
-from ivralo.actors.events import Kind, Taint
-from ivralo.actors.tools.base import Effect, Intent
+from ivralo.actors.events import Effect, Taint
+from ivralo.actors.policy.intent import Intent
+from ivralo.actors.policy.roles import Role
 from ivralo.runtime.errors import Refusal
 
 _ADDRESS = re.compile(r"https?://(?:\[[\da-f:.]+\])?[^\s<>\"`\]]*", re.IGNORECASE)
 
 
-def check_taint(effect: Effect, taint: Taint, kind: Kind, assumed: str = "") -> None:
+def check_taint(effect: Effect, taint: Taint, role: Role, assumed: str = "") -> None:
     if effect is Effect.OPEN and "web" in taint:
         raise Refusal(
             "this run has read the web, so it sets no other agent to work. "
-            + ("Do the work yourself, or tell" if kind == "main" else "Say so in your answer, and tell")
+            + ("Do the work yourself, or tell" if role.faces_user else "Say so in your answer, and tell")
             + " the user that /handoff starts a clean session"
             + assumed
         )

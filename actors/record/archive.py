@@ -4,16 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
-import cattrs
 from attrs import frozen
 
-from ivralo.actors import events
-from ivralo.actors.events import Event, RunStarted, TaskStarted
+from ivralo.actors.events import VERSION, Event, RunStarted, TaskStarted
+from ivralo.actors.record.wire import KINDS, dump, from_json, stored_kind
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem, UsageProblem
-from ivralo.runtime.models import serialization
 from ivralo.runtime.store.database import Store
 from ivralo.runtime.text import encodable, one_line
 
@@ -21,18 +19,6 @@ T = TypeVar("T")
 E = TypeVar("E", bound=Event)
 
 MOST_CANDIDATES = 10
-
-_converter = cattrs.Converter(unstruct_collection_overrides={frozenset: sorted}, detailed_validation=False)
-serialization.configure(_converter)
-
-
-def to_json(value: object) -> Any:
-    return _converter.unstructure(value)
-
-
-def dump(value: object) -> str:
-    """What `Archive.load` reads. It is ASCII, so any text can be stored."""
-    return json.dumps(to_json(value))
 
 
 @frozen
@@ -107,7 +93,7 @@ class Archive:
         self.store.touch(session, encodable(str(workspace)), encodable(one_line(prompt)))
 
     def append(self, event: Event) -> None:
-        self.store.append(event.run, type(event).__name__, dump(event))
+        self.store.append(event.run, stored_kind(type(event)), dump(event), event.time)
 
     def runs(self, session: str) -> list[str]:
         """In the order in which they were opened."""
@@ -117,30 +103,50 @@ class Archive:
         return [event for _, event in self.numbered(run, *kinds)]
 
     def numbered(self, run: str, *kinds: type[E]) -> list[tuple[int, E]]:
-        """The numbers order the events of different runs."""
-        rows = self.store.events(run, [kind.__name__ for kind in kinds])
-        return [(number, self.load(body, getattr(events, kind, None))) for number, kind, body in rows]
+        """The numbers order the events of different runs. Events that only a later release knows are left out."""
+        rows = self.store.events(run, list(map(stored_kind, kinds)))
+        return [(row[0], cast(E, event)) for row in rows if (event := self._load_event(*row[1:]))]
 
     def session_events(self, session: str, *kinds: type[E]) -> list[E]:
         """Those of all its runs, in the order in which they happened."""
         found = (one for run in self.runs(session) for one in self.numbered(run, *kinds))
         return [event for _, event in sorted(found, key=lambda one: one[0])]
 
-    def event(self, number: int) -> Event:
-        kind, body = self.store.event(number)
-        event: Event = self.load(body, getattr(events, kind, None))
-        return event
+    def event(self, number: int) -> Event | None:
+        return self._load_event(*self.store.event(number))
 
     def seconds_in_last_task(self, run: str) -> float:
-        return self.store.seconds_in_last(run, TaskStarted.__name__)
+        return self.store.seconds_in_last(run, stored_kind(TaskStarted))
 
-    def load(self, body: str, kind: type[T] | None) -> T:
-        if kind is None:
-            raise self.store.damaged("it holds an event of an unknown kind")
+    def load(self, body: str, kind: type[T]) -> T:
+        """A record that is no event, such as a job."""
+        with self._reading(kind.__name__):
+            return from_json(json.loads(body), kind)
+
+    def _load_event(self, kind: str, at: float, body: str) -> Event | None:
+        if kind not in KINDS:
+            return None
+        with self._reading(kind):
+            data = json.loads(body) | {"time": at}
+            if (version := data.get("version", 1)) == 1:
+                from ivralo.actors.record.upgrades import from_version_1
+
+                data = from_version_1(kind, data, lambda: [one.brief for one in self.events(data["run"], TaskStarted)])
+            try:
+                return from_json(data, KINDS[kind])
+            except Exception:
+                if version > VERSION:
+                    return None
+                raise
+
+    @contextmanager
+    def _reading(self, kind: str) -> Iterator[None]:
         try:
-            return _converter.structure(json.loads(body), kind)
+            yield
+        except Problem:
+            raise
         except Exception:  # cattrs raises many kinds, a bare Exception among them.
-            raise self.store.damaged(f"a record of the kind {kind.__name__} cannot be read") from None
+            raise self.store.damaged(f"a record of the kind {kind} cannot be read") from None
 
 
 def id_prefix(name: str) -> str:

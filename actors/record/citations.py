@@ -3,11 +3,8 @@
 import re
 from pathlib import Path
 
-from ivralo.actors.events import CallEnded
+from ivralo.actors.events import Effect
 from ivralo.actors.record.record import TaskRecord
-
-UNREAD = "[ivralo] Could not read"
-"""Opens the line for an entry of `paths` that shows nothing."""
 
 _ADDRESS = re.compile(r"://\S+")
 _WORD = re.compile(r"[\w~./@+-]+")
@@ -18,31 +15,23 @@ _ALONE = re.compile(
     r"|md|rst|txt|csv|log|json|toml|yaml|yml|ini|cfg|conf|xml|lock)$"
 )
 _PRODUCT = re.compile(r"(Node|Next|Nuxt|Vue|React|Express|Three|D3|Chart)\.js|console\.log")
-_SHOW_THEIR_SUBJECT = {"read_file", "read_log", "edit_file", "write_file"}
-# Git's other views take any path as a filter, and name in their text the files that they do show.
-_ONE_FILE_VIEW = re.compile(r"blame |show \S*:")
 
 
 def unseen_paths(task: TaskRecord, workspace: Path) -> list[str]:
     cited = [word for word in dict.fromkeys(_words(_ADDRESS.sub(" ", task.answer), workspace)) if _is_path(word)]
     if not cited:
         return []
-    shown = [line for line in task.attachments.splitlines() if not line.startswith(UNREAD)]
-    shown += [*task.changed, *(task.settled.landed if task.settled else ())]
+    shown = [*task.attachments, *task.changed, *(task.settled.landed if task.settled else ())]
     for call in task.calls:
         shown.append(call.would_change)
         # A command that fails has still run, and its traceback shows real files.
-        if call.status == "ok" or call.source or (call.status == "error" and call.tool.startswith("run_")):
-            shown += [call.text, call.subject if _shows_its_subject(call) else ""]
+        if call.status == "ok" or call.source or (call.status == "error" and call.effect is Effect.RUN):
+            shown += [call.text, *call.files]
     seen: set[str] = set()
     for word in set(_words("\n".join(shown), workspace)):
         parts = word.split("/")
         seen.update("/".join(parts[start:]) for start in range(len(parts)))
     return [path for path in cited if path not in seen]
-
-
-def _shows_its_subject(call: CallEnded) -> bool:
-    return call.tool in _SHOW_THEIR_SUBJECT or (call.tool == "git_inspect" and bool(_ONE_FILE_VIEW.match(call.subject)))
 
 
 def _words(text: str, workspace: Path) -> list[str]:

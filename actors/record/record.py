@@ -15,7 +15,8 @@ class TaskRecord:
     """Its place among the run's tasks, from 1."""
     pinned: list[str] = Factory(list)
     """The first message and every tell, which compaction keeps whole."""
-    attachments: str = ""
+    attachments: list[str] = Factory(list)
+    """What ivralo showed it with the brief."""
     answer: str = ""
     calls: list[e.CallEnded] = Factory(list)
     tokens: int = 0
@@ -31,6 +32,8 @@ class Record:
     history: list[Message] = Factory(list)
     taint: e.Taint = frozenset()
     task: TaskRecord = Factory(TaskRecord)
+    notes: list[e.Noted] = Factory(list)
+    """Those that it has not heard yet."""
     usage: Usage | None = None
     """Of the latest request since the last compaction."""
     measured: int = 0
@@ -66,14 +69,21 @@ class Record:
             case e.Heard(text=text, origin=origin):
                 self.history.append(User(text, note=origin == "note"))
                 if origin == "brief":
-                    task.attachments = text.replace(task.brief, "", 1)
+                    task.attachments = [f"{one.name}\n{text[one.start : one.end]}" for one in event.attachments]
+                if event.posted:
+                    del self.notes[:1]
                 if origin != "note":
                     task.pinned.append(text)
             case e.Retracted(text=text) if (index := self.awaiting_reply(text)) is not None:
                 del self.history[index]
                 task.pinned = [pinned for pinned in task.pinned if pinned != text]
             case e.TaskStarted():
-                self.task = TaskRecord(event.brief, task.number + 1)
+                # A tell may overtake the assignment that it follows in the mailbox.
+                self.task = TaskRecord(event.brief, task.number + 1, unread=task.unread)
+            case e.Reported():
+                task.unread = []
+            case e.Noted():
+                self.notes.append(event)
             case e.Told():
                 task.unread.append(event.text)
             case e.Delivered():

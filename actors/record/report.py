@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from ivralo.actors.events import CallEnded, Reported, RunStarted, Status
+from ivralo.actors.events import CallEnded, CallLine, Effect, Reported, RunStarted, Status
 from ivralo.actors.record.citations import unseen_paths
-from ivralo.actors.record.record import Record, TaskRecord
+from ivralo.actors.record.record import Record
 from ivralo.runtime.text import count, listed, one_line
 
 _MOST_NAMED = 200
-_COMMANDS = {"run_command", "run_python"}
+_UNTRACKED = {Effect.RUN: "commands", Effect.MCP: "MCP tools"}
 
 
 @frozen
@@ -25,77 +24,120 @@ class Ending:
 def write_report(
     who: RunStarted, record: Record, ending: Ending, seconds: float, workspace: Path, uncollected: Sequence[str] = ()
 ) -> Reported:
-    task = record.task
-    refused = sum(call.status == "refused" for call in task.calls)
-    kept = task.settled.kept if task.settled else task.worktree
-    headline = (
-        f"{who.label} · run {who.run} · {ending.status} · {count(len(task.calls), 'call')}, {refused} refused"
-        f" · {count(task.tokens, 'token')} · {seconds:.1f} s"
-    )
-    lists = {
-        "Without": who.without,
-        "Lifted": who.lifted,
-        "Conflicts": task.settled.conflicts if task.settled else (),
-        "Worktree kept": [kept] if kept else (),
-        "Never collected": uncollected,
-        "Not seen": unseen_paths(task, workspace) if who.kind != "main" else (),
-    }
-    lines = [
-        headline,
-        *(f"> {line}".rstrip() for line in task.answer.splitlines()),
-        "Calls:" if task.calls else "Calls: none",
-        *(f"  {call_line(call)}" for call in task.calls),
-        f"Changed: {_changed(task)}",
-        *_would_have_changed(task),
-        *(f"{title}: {_joined(items)}" for title, items in lists.items() if items),
-        *(["Read the web"] if "web" in record.taint else []),
-        *(one_line(remark, 2000) for remark in task.remarks),
-        *(f"Undelivered: {one_line(text, 2000)}" for text in task.unread),
-        *([f"Ended: {one_line(ending.reason, 1000)}"] if ending.reason else []),
-    ]
-    return Reported(
+    task, settled = record.task, record.task.settled
+    changed, effects = tuple(task.changed), {call.effect for call in task.calls if call.status != "refused"}
+    if task.worktree:  # Its patch holds all that its commands wrote.
+        changed, effects = settled.landed if settled else (), effects - {Effect.RUN}
+    report = Reported(
         who.run,
         ending.status,
         ending.reason,
         task.answer,
-        "\n".join(lines),
-        len(task.calls),
-        refused,
-        task.tokens,
-        seconds,
-        tuple(task.unread),
-        record.taint,
-        kept,
-        task.number,
+        text="",
+        calls=len(task.calls),
+        refused=sum(call.status == "refused" for call in task.calls),
+        tokens=task.tokens,
+        seconds=seconds,
+        undelivered=tuple(task.unread),
+        taint=record.taint,
+        kept=settled.kept if settled else task.worktree,
+        task=task.number,
+        label=who.label,
+        call_list=tuple(
+            CallLine(one.tool, one.subject, one.status, one.summary, one.would_change) for one in task.calls
+        ),
+        changed=changed,
+        untracked=tuple(effect for effect in _UNTRACKED if effect in effects),
+        without=who.without,
+        lifted=who.lifted,
+        conflicts=settled.conflicts if settled else (),
+        uncollected=tuple(uncollected),
+        unseen=tuple(unseen_paths(task, workspace)) if who.parent else (),
+        remarks=tuple(one_line(remark, 2000) for remark in task.remarks),
+    )
+    return evolve(report, text=_render(report, _answer_lines(report), _call_lines(report)))
+
+
+def headline(report: Reported) -> str:
+    return (
+        f"{report.label} · run {report.run} · {report.status} · {count(report.calls, 'call')}, {report.refused} refused"
+        f" · {count(report.tokens, 'token')} · {report.seconds:.1f} s"
     )
 
 
-def call_line(call: CallEnded) -> str:
+def call_line(call: CallEnded | CallLine) -> str:
     outcome = call.summary if call.status == "ok" else f"{call.status}: {call.summary}"
     return f"{call.tool} {call.subject}".rstrip() + f" → {outcome}"
+
+
+def without_own_lines(call: CallEnded) -> str:
+    """What the file or the program gave."""
+    return "\n".join("" if line in call.own_lines else line for line in call.text.split("\n"))
+
+
+def unmerged_lines(report: Reported) -> list[str]:
+    """What is left for the user to merge."""
+    return _list_lines({"Conflicts": report.conflicts, "Worktree kept": [report.kept] if report.kept else ()})
 
 
 def fit_report(report: Reported, max_chars: int) -> str:
     """Cut the call list, then the answer. What ivralo says of changes, grants and the ending is never cut."""
     if len(report.text) <= max_chars:
         return report.text
-    headline, *rest = report.text.split("\n")
-    answer = list(takewhile(lambda line: line.startswith(">"), rest))
-    title, *rest = rest[len(answer) :]
-    calls = list(takewhile(lambda line: line.startswith("  "), rest))
-    facts = rest[len(calls) :]
-    max_chars = max(max_chars - _length([headline, *facts]) - 200, max_chars // 2)
-    calls = _fit(calls, max(max_chars // 4, max_chars - _length(answer)), report.run)
-    return "\n".join([headline, *_fit(answer, max_chars - _length(calls), report.run), title, *calls, *facts])
+    answer = _answer_lines(report)
+    max_chars = max(max_chars - len(_render(report, [], [])) - 200, max_chars // 2)
+    calls = _fit(_call_lines(report), max(max_chars // 4, max_chars - _length(answer)), report.run)
+    return _render(report, _fit(answer, max_chars - _length(calls), report.run), calls)
+
+
+def _render(report: Reported, answer: list[str], calls: list[str]) -> str:
+    untracked = " and ".join(_UNTRACKED[effect] for effect in report.untracked)
+    lines = [
+        headline(report),
+        *answer,
+        "Calls:" if report.calls else "Calls: none",
+        *calls,
+        f"Changed: {_joined(report.changed) or 'nothing'}"
+        + (f" by edits; what its {untracked} wrote is not tracked" if untracked else ""),
+        *_would_have_changed(report),
+        *_list_lines({"Without": report.without, "Lifted": report.lifted}),
+        *unmerged_lines(report),
+        *_list_lines({"Never collected": report.uncollected, "Not seen": report.unseen}),
+        *(["Read the web"] if "web" in report.taint else []),
+        *report.remarks,
+        *(f"Undelivered: {one_line(text, 2000)}" for text in report.undelivered),
+        *([f"Ended: {one_line(report.reason, 1000)}"] if report.reason else []),
+    ]
+    return "\n".join(lines)
+
+
+def _answer_lines(report: Reported) -> list[str]:
+    return [f"> {line}".rstrip() for line in report.answer.splitlines()]
+
+
+def _call_lines(report: Reported) -> list[str]:
+    return [f"  {call_line(call)}" for call in report.call_list]
+
+
+def _list_lines(lists: dict[str, Sequence[str]]) -> list[str]:
+    return [f"{title}: {_joined(items)}" for title, items in lists.items() if items]
+
+
+def _would_have_changed(report: Reported) -> Iterator[str]:
+    calls = [call for call in report.call_list if call.would_change]
+    if calls:
+        yield "Would have changed:"
+    for call in calls:
+        yield f"  {call.tool} {call.subject}".rstrip()
+        if call.would_change != call.subject:
+            yield from (f"    {line}" for line in call.would_change.splitlines())
 
 
 def _fit(lines: list[str], max_chars: int, run: str) -> list[str]:
     if (excess := _length(lines) - max_chars) <= 0:
         return lines
-    return [
-        *"\n".join(lines)[: max(max_chars, 0)].splitlines(),
-        f"[{excess:,} characters cut; `ivralo show {run}` has them]",
-    ]
+    kept = "\n".join(lines)[: max(max_chars, 0)].splitlines()
+    return [*kept, f"[{excess:,} characters cut; `ivralo show {run}` has them]"]
 
 
 def _length(lines: Sequence[str]) -> int:
@@ -105,25 +147,3 @@ def _length(lines: Sequence[str]) -> int:
 def _joined(items: Sequence[str]) -> str:
     # A file's name may hold a line break, which must not start a line of the report.
     return re.sub(r"[^\S ]", lambda found: repr(found[0])[1:-1], listed(items, _MOST_NAMED))
-
-
-def _changed(task: TaskRecord) -> str:
-    used = {call.tool for call in task.calls if call.status != "refused"}
-    changed = list(task.changed)
-    untracked = ["commands"] if used & _COMMANDS else []
-    if task.worktree:  # Its patch holds all that its commands wrote.
-        changed, untracked = list(task.settled.landed if task.settled else ()), []
-    if any(tool.startswith("mcp__") for tool in used):
-        untracked.append("MCP tools")
-    caveat = f" by edits; what its {' and '.join(untracked)} wrote is not tracked" if untracked else ""
-    return (_joined(changed) or "nothing") + caveat
-
-
-def _would_have_changed(task: TaskRecord) -> Iterator[str]:
-    calls = [call for call in task.calls if call.would_change]
-    if calls:
-        yield "Would have changed:"
-    for call in calls:
-        yield f"  {call.tool} {call.subject}".rstrip()
-        if call.would_change != call.subject:
-            yield from (f"    {line}" for line in call.would_change.splitlines())

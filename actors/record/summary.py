@@ -1,20 +1,17 @@
 """What happened in the whole tree since the last summary."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
 from ivralo.actors import events as e
 from ivralo.actors.record.record import total
 from ivralo.actors.record.report import call_line
 
-if TYPE_CHECKING:
-    from ivralo.actors.agent.world import World
-
 
 class Tally:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    """`who` gives the start of a living run."""
+
+    def __init__(self, who: Callable[[str], e.RunStarted]) -> None:
+        self._who = who
         self._clear()
 
     def __call__(self, event: e.Event) -> None:
@@ -24,8 +21,8 @@ class Tally:
             case e.Replied() | e.Compacted():
                 self._tokens += total(event.usage)
             case e.CallEnded(status="refused"):
-                agent = self._world.agents[event.run]
-                self._refused.append((f"{agent.who.label} › " if agent.parent else "") + call_line(event))
+                who = self._who(event.run)
+                self._refused.append((f"{who.label} › " if who.parent else "") + call_line(event))
             case e.FilesChanged(in_workspace=True):
                 self._changed.update(dict.fromkeys(change.path for change in event.changes))
             case e.Reported(kept=str(kept)):
@@ -33,11 +30,10 @@ class Tally:
             case e.Closed():
                 self._ended.add(event.run)
 
-    def take(self, seconds: float) -> e.Summary:
-        handles = self._world.handles.values()
+    def take(self, seconds: float, every: Iterable[e.Instance], still_open: Iterable[e.Instance]) -> e.Summary:
         summary = e.Summary(
-            tuple(handle.view() for handle in handles if handle.who.run in self._ended),
-            tuple(handle.view() for handle in handles if handle.fate is None),
+            tuple(one for one in every if one.run in self._ended),
+            tuple(still_open),
             self._tokens,
             seconds,
             tuple(self._changed),

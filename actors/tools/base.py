@@ -1,117 +1,61 @@
-"""What a tool is: a frozen attrs class of arguments, the grants that it needs, an effect and a function.
+"""What a tool is: a frozen attrs class of arguments, with traits and a way to prepare a call.
 
-A tool never checks permission. It describes the call in an `Intent`, the gate decides, and only then is `run` called.
-Either method raises `Problem` to give the model an error.
+A tool never checks permission. `prepare` gives a `Plan`, the gate judges and shows its intent, and only then does that
+same plan run. Either step raises `Problem` to give the model an error.
 """
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
-from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from functools import partial
+from typing import Any, ClassVar, Literal, Self, cast
 
 import attrs
 from attrs import frozen
 
-from ivralo.actors.events import Kind, Source, Taint
+from ivralo.actors.events import Effect as Effect
+from ivralo.actors.policy.intent import Intent as Intent, Traits
+from ivralo.actors.tools.context import Context as Context
+from ivralo.actors.tools.outcome import Later as Later, Outcome as Outcome
 from ivralo.actors.tools.schema import describe
+from ivralo.runtime.errors import Refusal
 from ivralo.runtime.models.messages import Json, ToolHint, ToolSpec
 from ivralo.runtime.structuring import structure
 
-if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
-
-
-class Effect(Enum):
-    NONE = auto()
-    """Changes nothing and reads no file of the checkout."""
-    READ = auto()
-    SEARCH = auto()
-    """Sends the model's words to a search engine."""
-    FETCH = auto()
-    OPEN = auto()
-    """Sets another agent to work."""
-    EDIT = auto()
-    RUN = auto()
-    GIT = auto()
-    MCP = auto()
-    SEND = auto()
+Evidence = Literal["none", "view", "query", "output", "echo"]
+"""How far a result can back a claim. `none`: it holds agents' own words. `view`: the arguments only choose what is
+shown. `query`: they can come back, in this result only. `output`: a program's, even a failed one's. `echo`: they can
+come back anywhere later."""
 
 
 @frozen
-class Intent:
-    """What the gate, and the person behind it, must know of a call."""
+class Plan:
+    """A prepared call. `run` holds all that was worked out for `intent`, and does just that."""
 
-    detail: str = ""
-    """The diff, command or message, in full."""
-    syntax: str = "text"
-    command: str | None = None
-    """A shell command, for patterns to match."""
-    address: str | None = None
-    """The address to fetch."""
-    private: str = ""
-    """Why a read is not the agent's by right, such as `/etc/hosts is outside the checkout`."""
-    lift: frozenset[str] = frozenset()
-    """Account reads that the user must lend."""
-    opens_instance: bool = False
-    warnings: tuple[str, ...] = ()
-    """What the call would do beyond `detail`."""
-    always_asks: bool = False
-    """No standing approval covers it."""
-    on_yes: Callable[[], None] | None = None
-    """Called if the user saw this very call and said yes, and not if a standing approval covered it."""
+    run: Callable[[], Awaitable[Outcome | Later]]
+    intent: Intent = attrs.Factory(Intent)
 
 
-@frozen
-class Outcome:
-    text: str
-    """For the model; at most `agent.room` characters, with a note on how to read what was left out."""
-    summary: str
-    """One short line for the report, with no text of a file, page or mail in it."""
-    failed: bool = False
-    diff: str = ""
-    outside: str = ""
-    """The part of `text` that a web page or an account wrote, with nothing of the model's arguments in it."""
-    taint: Taint = frozenset()
-    source: str | None = None
-    """The run whose report this is."""
-    source_task: int = 0
-    pending: bool = False
-    """The command or instance that the call looked at has not ended yet."""
+class Stale(Refusal):
+    """What a plan rested on has changed, and it did nothing. Unless the user saw it, the call is prepared anew."""
 
 
-Later = Callable[[], Awaitable[Outcome]]
-"""The rest of a call that has taken its place in the order and now only waits, so that the next may start."""
-
-
-class Tool:
+class Tool(Traits):
     """The subclass's docstring is its description for the model. Keep it short: every request carries it."""
 
     __slots__ = ()
 
-    name: ClassVar[str]
-    grants: ClassVar[frozenset[str]] = frozenset()
-    """The agent must hold them all."""
-    effect: ClassVar[Effect]
-    agent_kinds: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder", "colleague"})
-    depth_limited: ClassVar[bool] = False
-    """Held only above the deepest level."""
-    confinable: ClassVar[bool] = False
-    """It runs everything on the agent's worker, which is confined in a worktree."""
-    reads: ClassVar[Source | None] = None
-    """The outside text that any result of it may hold, an error included."""
-    why_reads: ClassVar[str] = ""
-    """For the refusals that follow, if `reads` is only assumed: how the user can say otherwise."""
     hint: ClassVar[ToolHint | None] = None
     """Guidance for the embedded model."""
+    evidence: ClassVar[Evidence] = "echo"
+    shows: ClassVar[str] = ""
+    """A word for what its results are, such as `log`, which their lines need not hold to back a claim."""
 
     @classmethod
-    def offered(cls, agent: Agent) -> bool:
+    def offered(cls, context: Context) -> bool:
         """Whether it is of any use to an agent that holds it."""
         return True
 
     @classmethod
-    def spec(cls, agent: Agent) -> ToolSpec:
+    def spec(cls, context: Context) -> ToolSpec:
         return describe(cast(Any, cls))
 
     @classmethod
@@ -122,13 +66,22 @@ class Tool:
         """The main arguments, for the transcript and the report."""
         return ""
 
-    async def intent(self, agent: Agent) -> Intent:
-        return Intent()
+    def named_paths(self) -> tuple[str, ...]:
+        return ()
 
-    async def run(self, agent: Agent) -> Outcome | Later:
+    async def prepare(self, context: Context) -> Plan:
+        """Changes nothing. A tool that has nothing to show the gate need only define `run`."""
+        return Plan(partial(self.run, context))
+
+    async def run(self, context: Context) -> Outcome | Later:
         raise NotImplementedError
 
 
 def argument(about: str = "", default: Any = attrs.NOTHING) -> Any:
     """A field with a description. Its type is str, int, float, bool, a Literal, `tuple[str, ...]`, or one `| None`."""
     return attrs.field(default=default, metadata={"about": about})
+
+
+def require_same(planned: object, present: object, what: str) -> None:
+    if planned != present:
+        raise Stale(f"{what} changed while the call waited. Make the call again")

@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
-from ivralo.actors.tools.places import Showing
+from ivralo.actors.tools.base import (
+    Context,
+    Effect,
+    Intent,
+    Outcome,
+    Plan,
+    Tool,
+    argument,
+    require_same,
+)
 from ivralo.runtime.errors import Problem
-
-if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
+from ivralo.runtime.programs import shell_program
 
 USUAL_SECONDS, MOST_SECONDS = 120, 3600
 
 
 @frozen
-class RunCommand(Showing, Tool):
+class RunCommand(Tool):
     """Run a shell command. Each starts in the checkout, and gets no input."""
 
     name = "run_command"
+    takes_patterns = True
     grants = frozenset({"code.run"})
     effect = Effect.RUN
     confinable = True
+    evidence = "output"
 
     command: str
     timeout: float | None = argument(f"seconds, {USUAL_SECONDS} by default", None)
@@ -33,7 +41,7 @@ class RunCommand(Showing, Tool):
     def subject(self) -> str:
         return self.command
 
-    async def intent(self, agent: Agent) -> Intent:
+    async def prepare(self, context: Context) -> Plan:
         from ivralo.runtime.worker.process import check_argument
 
         if not self.command.strip():
@@ -41,29 +49,25 @@ class RunCommand(Showing, Tool):
         if not (self.timeout or 0) >= 0:
             raise Problem("timeout must be a positive number of seconds")
         check_argument(self.command)
-        warnings = await self._check(agent)
+        warnings = await self._check(context)
         # A pattern speaks only of the words. Whoever allows every command allows these programs by their paths too.
-        return Intent(self.command, "bash", None if warnings else self.command, warnings=warnings)
+        intent = Intent(self.command, "bash", None if warnings else self.command, warnings=warnings)
+        return Plan(partial(self._start, context, warnings), intent)
 
-    async def run(self, agent: Agent) -> Outcome:
-        from ivralo.actors.agent.programs import run_program, shell_program, start_in_background
-
-        await self._check(agent)
+    async def _start(self, context: Context, warnings: tuple[str, ...]) -> Outcome:
+        require_same(warnings, await self._check(context), "the repository")
+        program = shell_program(self.command, context.checkout.root, context.checkout.workspace)
         # Models often give milliseconds, so a huge timeout is cut rather than refused.
-        program, seconds = (
-            shell_program(self.command, agent.checkout.root, agent.checkout.workspace),
-            min(self.timeout or 0, MOST_SECONDS),
-        )
+        seconds = min(self.timeout or 0, MOST_SECONDS)
         if self.background:
-            return await start_in_background(agent, program, seconds)
+            return await context.programs.start_in_background(program, seconds)
         advice = "Give a longer timeout, or run it with background=true."
-        return await run_program(agent, program, seconds or USUAL_SECONDS, advice=advice)
+        return await context.programs.run(program, seconds or USUAL_SECONDS, advice=advice)
 
-    async def _check(self, agent: Agent) -> tuple[str, ...]:
-        from ivralo.actors.agent.programs import is_confined
+    async def _check(self, context: Context) -> tuple[str, ...]:
         from ivralo.actors.policy.provenance import check_command
 
-        return self.same_as_shown(() if is_confined(agent) else tuple(await check_command(agent, self.command)))
+        return () if context.programs.confined else tuple(await check_command(context, self.command))
 
 
 @frozen
@@ -73,6 +77,7 @@ class CommandOutput(Tool):
     name = "command_output"
     grants = frozenset({"code.run"})
     effect = Effect.NONE
+    evidence = "output"
 
     id: int
     stop: bool = False
@@ -80,45 +85,46 @@ class CommandOutput(Tool):
     def subject(self) -> str:
         return f"{self.id} stop" if self.stop else str(self.id)
 
-    async def run(self, agent: Agent) -> Outcome:
-        from ivralo.actors.agent.programs import read_background
-
-        return await read_background(agent, self.id, self.stop)
+    async def run(self, context: Context) -> Outcome:
+        return await context.programs.read_background(self.id, self.stop)
 
 
 @frozen
-class RunPython(Showing, Tool):
+class RunPython(Tool):
     """Run Python code. Variables stay between calls."""
 
     name = "run_python"
     grants = frozenset({"code.run"})
     effect = Effect.RUN
     confinable = True
+    evidence = "output"
 
     code: str
 
     def subject(self) -> str:
         return self.code
 
-    async def intent(self, agent: Agent) -> Intent:
+    async def prepare(self, context: Context) -> Plan:
         from ivralo.actors.policy.provenance import top_of
 
         if not self.code.strip():
             raise Problem("code is empty: give Python source")
-        python, warnings = await self._check(agent)
+        python, warnings = await self._check(context)
         # Nothing tells an environment that the user made from one that an archive held, so both are named.
-        own = (f"It starts {agent.checkout.name(python)}.",) if python and python.is_relative_to(top_of(agent)) else ()
-        return Intent(self.code, "python", warnings=warnings or own, always_asks=bool(warnings))
+        own = (
+            (f"It starts {context.checkout.name(python)}.",)
+            if python and python.is_relative_to(top_of(context))
+            else ()
+        )
+        intent = Intent(self.code, "python", warnings=warnings or own, always_asks=bool(warnings))
+        return Plan(partial(self._start, context, warnings), intent)
 
-    async def run(self, agent: Agent) -> Outcome:
-        from ivralo.actors.agent.programs import run_python
+    async def _start(self, context: Context, warnings: tuple[str, ...]) -> Outcome:
+        require_same(warnings, (await self._check(context))[1], "the repository")
+        return await context.programs.run_python(self.code)
 
-        await self._check(agent)
-        return await run_python(agent, self.code)
-
-    async def _check(self, agent: Agent) -> tuple[Path | None, tuple[str, ...]]:
-        from ivralo.actors.agent.programs import is_confined, python_to_start
+    async def _check(self, context: Context) -> tuple[Path | None, tuple[str, ...]]:
         from ivralo.actors.policy.provenance import check_python
 
-        python = None if is_confined(agent) else await python_to_start(agent)
-        return python, self.same_as_shown(tuple(await check_python(agent, python)) if python else ())
+        python = None if context.programs.confined else await context.programs.python_to_start()
+        return python, tuple(await check_python(context, python)) if python else ()

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
-from attrs import evolve, frozen
+from attrs import frozen
 
-from ivralo.actors.events import FileChange, FilesChanged
-from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
-from ivralo.actors.tools.places import Pinning, require_existing
+from ivralo.actors.events import FileChange
+from ivralo.actors.tools.base import (
+    Context,
+    Effect,
+    Intent,
+    Outcome,
+    Plan,
+    Stale,
+    Tool,
+    argument,
+    require_same,
+)
+from ivralo.actors.tools.places import LINK, require_existing
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.tracking import is_secret
@@ -19,96 +30,88 @@ from ivralo.runtime.models.messages import ToolHint
 from ivralo.runtime.text import cut
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
     from ivralo.runtime.files.editing import Original
 
 _ECHOED_DIFF = 1500
 
 
 @frozen
-class _Plan:
+class _Edit:
     place: Path
     original: Original | None
     known: bool
     """Whether the agent has seen the whole file as it is."""
     data: bytes
     diff: str
-    shown: bool = False
-    """Whether the user saw the diff and said yes to it."""
 
 
-class _Editing(Pinning):
+class _Editing(Tool):
+    __slots__ = ()
+
     grants = frozenset({"code.edit"})
     effect = Effect.EDIT
+    allowed_as = "edit_file"
     path: str
-    plan: _Plan
 
     def subject(self) -> str:
         return self.path
 
-    async def changed(self, agent: Agent, place: Path, data: bytes | None, known: bool) -> bytes:
+    def named_paths(self) -> tuple[str, ...]:
+        return (self.path,)
+
+    async def changed(self, context: Context, place: Path, data: bytes | None, known: bool) -> bytes:
         """The file's new content, given its present one."""
         raise NotImplementedError
 
-    async def intent(self, agent: Agent) -> Intent:
-        plan = vars(self)["plan"] = await self._plan(agent)
-        return Intent(plan.diff, "diff", on_yes=lambda: vars(self).update(plan=evolve(plan, shown=True)))
+    async def prepare(self, context: Context) -> Plan:
+        edit = await self._work_out(context)
+        return Plan(partial(self._write, context, edit), Intent(edit.diff, "diff"))
 
-    async def run(self, agent: Agent) -> Outcome:
-        from ivralo.runtime.files.editing import load
+    async def _write(self, context: Context, edit: _Edit) -> Outcome:
+        from ivralo.runtime.files.editing import load, save
         from ivralo.runtime.files.folder_lock import folder_lock
-
-        plan = self.plan
-        name = agent.checkout.name(self.pin(agent.checkout.writable(self.path)))
-        with ExitStack() as held:
-            await trio.to_thread.run_sync(held.enter_context, folder_lock(plan.place.parent, create=not plan.original))
-            if await in_thread(load, plan.place, name) != plan.original:
-                if plan.shown:
-                    raise Refusal(
-                        f"{name} changed while the call waited, so nothing was written. Read it and try again"
-                    )
-                # A standing approval covers any edit. Under the lock, no other ivralo can overtake this plan too.
-                plan = await self._plan(agent)
-            return await self._write(agent, plan)
-
-    async def _write(self, agent: Agent, plan: _Plan) -> Outcome:
-        from ivralo.runtime.files.editing import save
         from ivralo.runtime.files.reading import digest_of
 
-        name = agent.checkout.name(plan.place)
-        if not plan.diff:
-            return Outcome(f"{name} already has that content, so nothing changed.", "unchanged")
-        before, after = await trio.to_thread.run_sync(save, agent.world.snapshots, plan.place, plan.original, plan.data)
-        agent.emit(FilesChanged(agent.run, (FileChange(name, before, after),), agent.in_workspace))
-        if plan.known:
-            agent.known_files[plan.place] = digest_of(plan.data)
-        hunks = plan.diff.split("\n", 2)[-1]
+        require_same(edit.place, context.checkout.writable(self.path), LINK)
+        name, files = context.checkout.name(edit.place), (self.path,)
+        with ExitStack() as held:
+            await trio.to_thread.run_sync(held.enter_context, folder_lock(edit.place.parent, create=not edit.original))
+            if await in_thread(load, edit.place, name) != edit.original:
+                raise Stale(f"{name} changed while the call waited, so nothing was written. Read it and try again")
+            if not edit.diff:
+                return Outcome(f"{name} already has that content, so nothing changed.", "unchanged", files=files)
+            versions = await trio.to_thread.run_sync(save, context.snapshots(), edit.place, edit.original, edit.data)
+        context.record_edit(FileChange(name, *versions))
+        if edit.known:
+            context.known_files[edit.place] = digest_of(edit.data)
+        hunks = edit.diff.split("\n", 2)[-1]
         added, removed = (f"\n{hunks}".count(f"\n{sign}") for sign in "+-")
         # The model sees what a loose quote really did.
-        echo = cut(f"Changed {name}:\n{hunks}", min(_ECHOED_DIFF, agent.max_chars), "read_file shows it.")
-        return Outcome(echo if plan.original else f"Created {name}.", f"+{added} -{removed}", diff=plan.diff)
+        echo = cut(f"Changed {name}:\n{hunks}", min(_ECHOED_DIFF, context.max_chars), "read_file shows it.")
+        text = echo if edit.original else f"Created {name}."
+        return Outcome(text, f"+{added} -{removed}", diff=edit.diff, files=files)
 
-    async def _plan(self, agent: Agent) -> _Plan:
+    async def _work_out(self, context: Context) -> _Edit:
         from ivralo.runtime.files.editing import load
         from ivralo.runtime.files.reading import digest_of
         from ivralo.runtime.objects.diffs import unified_diff
 
-        place = self.pin(agent.checkout.writable(self.path))
-        name = agent.checkout.name(place)
+        place = context.checkout.writable(self.path)
+        name = context.checkout.name(place)
         if self.path.endswith("/"):
             raise Problem(f"{self.path} names a folder: give the path of a file, and its folders are made as needed")
         original = await in_thread(load, place, name)
         present = original.data if original else None
-        known = not present or agent.known_files.get(place) == digest_of(present)
+        known = not present or context.known_files.get(place) == digest_of(present)
         # A diff, or even the answer to whether a quote matches, would give its content away.
-        if not known and await is_secret(agent.checkout, place):
+        if not known and await is_secret(context.checkout, place):
             raise Refusal(f"{name} is an untracked secrets file: it can be changed only after read_file has shown it")
-        data = await self.changed(agent, place, present, known)
-        return _Plan(place, original, known, data, await in_thread(unified_diff, name, present, data))
+        data = await self.changed(context, place, present, known)
+        return _Edit(place, original, known, data, await in_thread(unified_diff, name, present, data))
 
 
 @frozen
-class EditFile(_Editing, Tool):
+class EditFile(_Editing):
     """Replace one piece of text in a file."""
 
     name = "edit_file"
@@ -120,11 +123,11 @@ class EditFile(_Editing, Tool):
     old: str = argument("text copied from the file")
     new: str = argument("what to put in its place")
 
-    async def changed(self, agent: Agent, place: Path, data: bytes | None, known: bool) -> bytes:
+    async def changed(self, context: Context, place: Path, data: bytes | None, known: bool) -> bytes:
         from ivralo.runtime.files.editing import replaced
 
         if self.old:
-            await require_existing(agent, place)
+            await require_existing(context, place)
         elif data:
             raise Problem("`old` is empty. To add text, give a line next to it as `old`, and both as `new`")
         result = await in_thread(replaced, data or b"", self.old, self.new)
@@ -134,7 +137,7 @@ class EditFile(_Editing, Tool):
 
 
 @frozen
-class WriteFile(_Editing, Tool):
+class WriteFile(_Editing):
     """Create a file, or replace all of one that you have read."""
 
     name = "write_file"
@@ -142,10 +145,10 @@ class WriteFile(_Editing, Tool):
     path: str
     content: str
 
-    async def changed(self, agent: Agent, place: Path, data: bytes | None, known: bool) -> bytes:
+    async def changed(self, context: Context, place: Path, data: bytes | None, known: bool) -> bytes:
         from ivralo.runtime.files.editing import replaced
 
         if not known:
-            name = agent.checkout.name(place)
+            name = context.checkout.name(place)
             raise Refusal(f"you have not read all of {name} as it now is. Call read_file first, or use edit_file")
         return await in_thread(replaced, data or b"", None, self.content)

@@ -3,42 +3,63 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from attrs import frozen
 
-from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
-from ivralo.actors.tools.places import Pinning, place_to_read, require_existing, why_private
+from ivralo.actors.tools.base import (
+    Context,
+    Effect,
+    Evidence,
+    Intent,
+    Outcome,
+    Plan,
+    Tool,
+    argument,
+    require_same,
+)
+from ivralo.actors.tools.places import LINK, place_to_read, require_existing, why_private
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import in_thread, require_text
 from ivralo.runtime.models.messages import ToolHint
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
     from ivralo.runtime.files.reading import Page
 
 _MOST_LINES = 2000
 
 
-class _Reading(Pinning):
+class _Reading(Tool):
+    __slots__ = ()
+
     grants = frozenset({"code.read"})
     effect = Effect.READ
+    evidence: ClassVar[Evidence] = "view"
     path: str
 
-    async def intent(self, agent: Agent) -> Intent:
-        return Intent(private=await why_private(agent, self.pin(place_to_read(agent, self.path))))
+    def named_paths(self) -> tuple[str, ...]:
+        return (self.path,)
 
-    async def place(self, agent: Agent) -> Path:
-        place = self.pin(place_to_read(agent, self.path))
-        await require_existing(agent, place)
-        return place
+    async def prepare(self, context: Context) -> Plan:
+        place = place_to_read(context, self.path)
+
+        async def run() -> Outcome:
+            require_same(place, place_to_read(context, self.path), LINK)
+            await require_existing(context, place)
+            return await self.read(context, place)
+
+        return Plan(run, Intent(private=await why_private(context, place)))
+
+    async def read(self, context: Context, place: Path) -> Outcome:
+        raise NotImplementedError
 
 
 @frozen
-class ReadFile(_Reading, Tool):
+class ReadFile(_Reading):
     """Read a text file, with line numbers."""
 
     name = "read_file"
+    shows = "file"
     hint = ToolHint("read", 'If the user or a result names a file, read it: read_file {"path": "PATH"}')
 
     path: str
@@ -48,19 +69,20 @@ class ReadFile(_Reading, Tool):
     def subject(self) -> str:
         return self.path + (f" from line {self.offset}" if self.offset > 1 else "")
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def read(self, context: Context, place: Path) -> Outcome:
         from ivralo.runtime.files.reading import read_page
 
         if self.offset < 0 or self.limit < 0:
             raise Problem("offset and limit cannot be negative: lines count from 1")
-        place = await self.place(agent)
-        name = agent.checkout.name(place)
+        name = context.checkout.name(place)
         try:
-            page = await in_thread(read_page, place, name, self.offset or 1, self.limit or _MOST_LINES, agent.max_chars)
+            page = await in_thread(
+                read_page, place, name, self.offset or 1, self.limit or _MOST_LINES, context.max_chars
+            )
         except IsADirectoryError:
             raise Problem(f"{name} is a folder: use list_files") from None
-        _remember(agent.known_files, place, page)
-        return Outcome(page.text, page.summary)
+        _remember(context.known_files, place, page)
+        return Outcome(page.text, page.summary, files=(self.path,))
 
 
 def _remember(known: dict[Path, str], place: Path, page: Page) -> None:
@@ -74,7 +96,7 @@ def _remember(known: dict[Path, str], place: Path, page: Page) -> None:
 
 
 @frozen
-class ListFiles(_Reading, Tool):
+class ListFiles(_Reading):
     """List the files in a folder and its subfolders."""
 
     name = "list_files"
@@ -86,22 +108,22 @@ class ListFiles(_Reading, Tool):
     def subject(self) -> str:
         return f"{self.path} {self.glob}".strip()
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def read(self, context: Context, place: Path) -> Outcome:
         from ivralo.runtime.git.listing import find_files, show_listing
 
-        place = await self.place(agent)
         if not place.is_dir():
-            return Outcome(f"{agent.checkout.name(place)} is a file: use read_file.", "1 file")
-        files = await find_files(agent.checkout, place, even_if_ignored=True)
-        shown = await in_thread(show_listing, files, _prefix(agent, place), self.glob, agent.max_chars)
+            return Outcome(f"{context.checkout.name(place)} is a file: use read_file.", "1 file")
+        files = await find_files(context.checkout, place, even_if_ignored=True)
+        shown = await in_thread(show_listing, files, _prefix(context, place), self.glob, context.max_chars)
         return Outcome(shown.text, shown.summary)
 
 
 @frozen
-class SearchFiles(_Reading, Tool):
+class SearchFiles(_Reading):
     """Find the lines of files that match a regular expression."""
 
     name = "search_files"
+    shows = "file"
     hint = ToolHint(
         "search",
         'To find something in the code, search for one key word of the question: search_files {"pattern": "WORD"}',
@@ -113,28 +135,27 @@ class SearchFiles(_Reading, Tool):
     def subject(self) -> str:
         return self.pattern if self.path in ("", ".") else f"{self.pattern} in {self.path}"
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def read(self, context: Context, place: Path) -> Outcome:
         from ivralo.runtime.files.searching import near_misses, search
         from ivralo.runtime.git.listing import find_files
         from ivralo.runtime.opening import open_file
 
         if not self.pattern:
             raise Problem("the pattern is empty: give the text to find, or use list_files")
-        place = await self.place(agent)
         if place.is_dir():
-            listed = await find_files(agent.checkout, place)
+            listed = await find_files(context.checkout, place)
             folder, files, cut = place, listed.tracked, listed.cut
         else:
             with open_file(place) as file:
-                require_text(file.read(8192), agent.checkout.name(place))
+                require_text(file.read(8192), context.checkout.name(place))
             folder, files, cut = place.parent, {place.name: True}, False
-        prefix = _prefix(agent, folder)
-        found = await in_thread(search, self.pattern, folder, files, prefix, agent.max_chars, cut)
+        prefix = _prefix(context, folder)
+        found = await in_thread(search, self.pattern, folder, files, prefix, context.max_chars, cut)
         text = found.text
         if found.complete and not found.lines:
-            text += await in_thread(near_misses, self.pattern, folder, files, prefix, agent.max_chars - len(text))
+            text += await in_thread(near_misses, self.pattern, folder, files, prefix, context.max_chars - len(text))
         return Outcome(text, found.summary)
 
 
-def _prefix(agent: Agent, folder: Path) -> str:
-    return "" if folder == agent.checkout.root else agent.checkout.name(folder).rstrip("/") + "/"
+def _prefix(context: Context, folder: Path) -> str:
+    return "" if folder == context.checkout.root else context.checkout.name(folder).rstrip("/") + "/"

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from ivralo.actors.tools.base import Effect, Outcome, Tool, argument
+from ivralo.actors.tools.base import Context, Effect, Outcome, Tool, argument
 from ivralo.actors.tools.outside import Send, as_list, check_search, in_parts
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.text import one_line
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
     from ivralo.runtime.services.github.client import GitHub
 
 _REPO = 'owner/name, or "." for this one'
@@ -26,6 +25,7 @@ class GitHubSearch(Tool):
     """Search issues and pull requests."""
 
     name = "github_search"
+    evidence = "query"
     grants = frozenset({"github.read"})
     effect = Effect.NONE
     reads = "account"
@@ -36,17 +36,17 @@ class GitHubSearch(Tool):
     def subject(self) -> str:
         return self.query
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, context: Context) -> Outcome:
         from ivralo.runtime.services.github.threads import headline
 
         check_search(query := self.query, self.offset)
         if _THIS_REPO.search(query):
-            query = _THIS_REPO.sub(await _repository(agent, "."), query)
-        found, total = await (await _github(agent)).search(query, self.offset + _MOST_LISTED + 1)
+            query = _THIS_REPO.sub(await _repository(context, "."), query)
+        found, total = await (await _github(context)).search(query, self.offset + _MOST_LISTED + 1)
         lines = [one_line(headline(issue), 400) for issue in found[self.offset :][:_MOST_LISTED]]
         more = self.offset + len(lines) < len(found)
         return as_list(
-            agent, lines, "result", self.offset, more, f"{total:,} in all." if total else "", total is not None
+            context, lines, "result", self.offset, more, f"{total:,} in all." if total else "", total is not None
         )
 
 
@@ -66,18 +66,18 @@ class GitHubRead(Tool):
     def subject(self) -> str:
         return f"{self.repo}#{self.number}" + (f" from {self.offset}" if self.offset else "")
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, context: Context) -> Outcome:
         from ivralo.runtime.services.github.threads import read_thread
 
-        github, repo = await _github(agent), await _repository(agent, self.repo)
-        return await in_parts(agent, (repo, self.number), self.offset, lambda: read_thread(github, repo, self.number))
+        github, repo = await _github(context), await _repository(context, self.repo)
+        return await in_parts(context, (repo, self.number), self.offset, lambda: read_thread(github, repo, self.number))
 
 
 class _Post(Send[tuple[str, dict[str, str]]]):
     grants = frozenset({"github.read", "send"})
 
-    async def deliver(self, agent: Agent, message: tuple[str, dict[str, str]]) -> Outcome:
-        github, (path, body) = await _github(agent), message
+    async def deliver(self, context: Context, message: tuple[str, dict[str, str]]) -> Outcome:
+        github, (path, body) = await _github(context), message
         address = str((await github.send(github.url(path), body)).get("html_url", ""))
         return Outcome(f"Posted: {address}".removesuffix(": "), "posted", outside=address)
 
@@ -95,10 +95,10 @@ class GitHubComment(_Post):
     def subject(self) -> str:
         return f"{self.repo}#{self.number}"
 
-    async def compose(self, agent: Agent) -> tuple[tuple[str, dict[str, str]], str]:
+    async def compose(self, context: Context) -> tuple[tuple[str, dict[str, str]], str]:
         if not self.body.strip():
             raise Problem("body is empty")
-        repo = await _repository(agent, self.repo)
+        repo = await _repository(context, self.repo)
         message = f"/repos/{repo}/issues/{self.number}/comments", {"body": self.body}
         return message, f"Comment on: {repo}#{self.number}\n\n{self.body}"
 
@@ -116,27 +116,27 @@ class GitHubOpenIssue(_Post):
     def subject(self) -> str:
         return f"{self.repo}: {self.title}"
 
-    async def compose(self, agent: Agent) -> tuple[tuple[str, dict[str, str]], str]:
+    async def compose(self, context: Context) -> tuple[tuple[str, dict[str, str]], str]:
         if self.title.splitlines() != [self.title] or not self.title.strip():
             raise Refusal("title must be one line of text, with no newline")
-        repo = await _repository(agent, self.repo)
+        repo = await _repository(context, self.repo)
         message = f"/repos/{repo}/issues", {"title": self.title, "body": self.body}
         return message, f"New issue in: {repo}\nTitle: {self.title}\n\n{self.body}"
 
 
-async def _github(agent: Agent) -> GitHub:
+async def _github(context: Context) -> GitHub:
     """It fails without a login, so that nobody is asked to approve what cannot be sent."""
     from ivralo.runtime.services.github.client import open_github
 
-    world = agent.world
-    github = await world.resources.get(open_github, lambda: open_github(world.home, world.settings.github.api_url))
+    home, address = context.checkout.home, context.settings.github.api_url
+    github = await context.shared.get(open_github, lambda: open_github(home, address))
     await github.token()
     return github
 
 
-async def _repository(agent: Agent, name: str) -> str:
+async def _repository(context: Context, name: str) -> str:
     if name.strip() == ".":
-        name = (await agent.world.checkout.git.run("config", "remote.origin.url", check=False)).line
+        name = (await context.workspace.git.run("config", "remote.origin.url", check=False)).line
         if not name:
             raise Problem('the workspace has no remote called origin for "." to mean: write owner/name')
-    return (await _github(agent)).repository(name)
+    return (await _github(context)).repository(name)

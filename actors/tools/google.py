@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from attrs import frozen
 
 from ivralo.actors.events import Source
-from ivralo.actors.tools.base import Effect, Outcome, Tool, argument
+from ivralo.actors.tools.base import Context, Effect, Outcome, Tool, argument
 from ivralo.actors.tools.outside import Send, as_list, check_search, in_parts
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import Json
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
     from ivralo.runtime.services.google.client import Google
     from ivralo.runtime.services.google.composing import Letter
 
@@ -35,6 +34,7 @@ class MailSearch(_Reading):
     """Search the user's mail, newest first."""
 
     name = "mail_search"
+    evidence = "query"
 
     query: str = argument("Such as: from:ann is:unread invoice", "")
     offset: int = 0
@@ -42,12 +42,12 @@ class MailSearch(_Reading):
     def subject(self) -> str:
         return self.query
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, context: Context) -> Outcome:
         from ivralo.runtime.services.google.gmail import search_mail
 
         check_search(self.query, self.offset)
-        lines, more = await search_mail(await _google(agent), self.query, self.offset, _MOST_MAILS)
-        return as_list(agent, lines, "message", self.offset, more)
+        lines, more = await search_mail(await _google(context), self.query, self.offset, _MOST_MAILS)
+        return as_list(context, lines, "message", self.offset, more)
 
 
 @frozen
@@ -62,11 +62,11 @@ class MailRead(_Reading):
     def subject(self) -> str:
         return self.id
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, context: Context) -> Outcome:
         from ivralo.runtime.services.google.gmail import read_mail
 
-        google = await _google(agent)
-        return await in_parts(agent, (self.name, self.id), self.offset, lambda: read_mail(google, self.id))
+        google = await _google(context)
+        return await in_parts(context, (self.name, self.id), self.offset, lambda: read_mail(google, self.id))
 
 
 @frozen
@@ -83,14 +83,14 @@ class CalendarList(_Reading):
     def subject(self) -> str:
         return " ".join(filter(None, [self.start, self.end and f"to {self.end}", self.query]))
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, context: Context) -> Outcome:
         from ivralo.runtime.services.google.calendar import list_events, span
 
         check_search(self.query, self.offset)
         first, last = span(self.start, self.end)
-        lines, more = await list_events(await _google(agent), first, last, self.query, self.offset, _MOST_LISTED)
+        lines, more = await list_events(await _google(context), first, last, self.query, self.offset, _MOST_LISTED)
         title = f"From {first:%A} {first.isoformat()} until {last.isoformat()}:"
-        return as_list(agent, lines, "event", self.offset, more, title)
+        return as_list(context, lines, "event", self.offset, more, title)
 
 
 @frozen
@@ -98,6 +98,7 @@ class DriveSearch(_Reading):
     """Find Drive files by words in their name or text; with none, the latest."""
 
     name = "drive_search"
+    evidence = "query"
 
     query: str = ""
     offset: int = 0
@@ -105,12 +106,12 @@ class DriveSearch(_Reading):
     def subject(self) -> str:
         return self.query
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, context: Context) -> Outcome:
         from ivralo.runtime.services.google.drive import search_drive
 
         check_search(self.query, self.offset)
-        lines, more, complete = await search_drive(await _google(agent), self.query, self.offset, _MOST_LISTED)
-        return as_list(agent, lines, "file", self.offset, more, complete=complete)
+        lines, more, complete = await search_drive(await _google(context), self.query, self.offset, _MOST_LISTED)
+        return as_list(context, lines, "file", self.offset, more, complete=complete)
 
 
 @frozen
@@ -125,11 +126,11 @@ class DriveRead(_Reading):
     def subject(self) -> str:
         return self.id
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def run(self, context: Context) -> Outcome:
         from ivralo.runtime.services.google.drive import read_file
 
-        google = await _google(agent)
-        return await in_parts(agent, (self.name, self.id), self.offset, lambda: read_file(google, self.id))
+        google = await _google(context)
+        return await in_parts(context, (self.name, self.id), self.offset, lambda: read_file(google, self.id))
 
 
 @frozen
@@ -153,22 +154,22 @@ class MailSend(Send["Letter"]):
     def subject(self) -> str:
         return ", ".join(self.to) or f"reply to {self.reply_to}"
 
-    async def compose(self, agent: Agent) -> tuple[Letter, str]:
+    async def compose(self, context: Context) -> tuple[Letter, str]:
         from ivralo.runtime.services.google.composing import write_letter
 
         if not self.body.strip():
             raise Problem("body is empty")
-        google = await _google(agent)
+        google = await _google(context)
         if self.reply_to:
             # The original is read before the gate, and its words show in an error or in a send that is refused.
-            agent.absorb(frozenset({"account"}))
+            context.absorb(frozenset({"account"}))
         letter = await write_letter(google, self.to, self.cc, self.title, self.body, self.reply_to)
         return letter, letter.shown()
 
-    async def deliver(self, agent: Agent, message: Letter) -> Outcome:
+    async def deliver(self, context: Context, message: Letter) -> Outcome:
         from ivralo.runtime.services.google.composing import send_letter
 
-        return Outcome(f"Sent, as message {await send_letter(await _google(agent), message)}.", "sent")
+        return Outcome(f"Sent, as message {await send_letter(await _google(context), message)}.", "sent")
 
 
 @frozen
@@ -188,27 +189,27 @@ class CalendarInvite(Send[dict[str, Any]]):
     def subject(self) -> str:
         return f"{self.title} {self.start}"
 
-    async def compose(self, agent: Agent) -> tuple[dict[str, Any], str]:
+    async def compose(self, context: Context) -> tuple[dict[str, Any], str]:
         from ivralo.runtime.services.google.calendar import invitation, show_invitation
 
         if not (self.title.strip() and self.start.strip() and self.end.strip()):
             raise Problem("an event needs a title, a start and an end")
-        await _google(agent)
+        await _google(context)
         event = invitation(self.title, self.start, self.end, self.guests, self.description, self.location)
         return event, show_invitation(event)
 
-    async def deliver(self, agent: Agent, message: dict[str, Any]) -> Outcome:
+    async def deliver(self, context: Context, message: dict[str, Any]) -> Outcome:
         from ivralo.runtime.services.google.calendar import invite
 
-        address = await invite(await _google(agent), message)
+        address = await invite(await _google(context), message)
         return Outcome(f"Created: {address}".removesuffix(": "), "created", outside=address)
 
 
-async def _google(agent: Agent) -> Google:
+async def _google(context: Context) -> Google:
     """It fails without a login, so that nobody is asked to approve what cannot be sent."""
     from ivralo.runtime.services.google.client import open_google
 
-    world = agent.world
-    google = await world.resources.get(open_google, lambda: open_google(world.home, world.settings.google.api_url))
+    home, address = context.checkout.home, context.settings.google.api_url
+    google = await context.shared.get(open_google, lambda: open_google(home, address))
     await google.token()
     return google

@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from attrs import frozen
 
-from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool, argument
-from ivralo.actors.tools.places import Pinning
+from ivralo.actors.tools.base import (
+    Context,
+    Effect,
+    Intent,
+    Outcome,
+    Plan,
+    Tool,
+    argument,
+    require_same,
+)
+from ivralo.actors.tools.places import LINK
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.models.messages import ToolHint
 
-if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
-
 
 @frozen
-class GitInspect(Pinning, Tool):
+class GitInspect(Tool):
     """Look at git. log lists recent commits and their changes, show gives one commit, diff uncommitted changes."""
 
     name = "git_inspect"
     hint = ToolHint("history", 'To find which commit changed or broke something: git_inspect {"view": "log"}')
     grants = frozenset({"code.read"})
     effect = Effect.READ
+    evidence = "view"
+    shows = "git commit"
 
     view: Literal["status", "diff", "log", "show", "blame"]
     ref: str = argument("a commit or branch", "")
@@ -33,22 +42,29 @@ class GitInspect(Pinning, Tool):
     def subject(self) -> str:
         return " ".join(filter(None, (self.view, self.ref, self.path)))
 
-    async def intent(self, agent: Agent) -> Intent:
+    def named_paths(self) -> tuple[str, ...]:
+        return (path,) if (path := self._parts()[1]) else ()
+
+    async def prepare(self, context: Context) -> Plan:
+        place = self._place(context)
+        return Plan(partial(self._inspect, context, place), Intent(private=await self._why_private(context, place)))
+
+    async def _why_private(self, context: Context, place: Path) -> str:
         from ivralo.runtime.git.git_directory import foreign_place
         from ivralo.runtime.git.history import History
 
-        place = self._place(agent)
-        if foreign := await foreign_place(agent.checkout.workspace):
-            return Intent(private=f"this repository's .git leads to {foreign}, which is outside the checkout")
+        if foreign := await foreign_place(context.checkout.workspace):
+            return f"this repository's .git leads to {foreign}, which is outside the checkout"
         # An old commit or a stash may hold a secrets file that is untracked now, or gone.
-        if await History(agent.checkout, (), agent.max_chars).is_secret(place, self._parts()[0]):
-            return Intent(private=f"{agent.checkout.name(place)} is an untracked secrets file")
-        return Intent()
+        if await History(context.checkout, (), context.max_chars).is_secret(place, self._parts()[0]):
+            return f"{context.checkout.name(place)} is an untracked secrets file"
+        return ""
 
-    async def run(self, agent: Agent) -> Outcome:
+    async def _inspect(self, context: Context, place: Path) -> Outcome:
         from ivralo.runtime.git.history import open_history
 
-        history = await open_history(agent.checkout, agent.checkout.name(self._place(agent)), agent.max_chars)
+        require_same(place, self._place(context), LINK)
+        history = await open_history(context.checkout, context.checkout.name(place), context.max_chars)
         ref, _, line = self._parts()
         match self.view:
             case "status":
@@ -61,7 +77,9 @@ class GitInspect(Pinning, Tool):
                 shown = await (history.file(ref) if ":" in self.ref else history.show(ref))
             case "blame":
                 shown = await history.blame(ref, line)
-        return Outcome(shown.text, shown.summary)
+        # The other views take any path as a filter, and name in their text the files that they do show.
+        one_file = self.view == "blame" or (self.view == "show" and ":" in self.ref)
+        return Outcome(shown.text, shown.summary, files=self.named_paths() * one_file, own_lines=shown.own_lines)
 
     def _parts(self) -> tuple[str, str, int]:
         """The revision, path and first line, from the forms `COMMIT:PATH` and `PATH:LINE`."""
@@ -71,9 +89,9 @@ class GitInspect(Pinning, Tool):
             return ref, numbered[1], max(int(numbered[2]), 1)
         return ref, path, 1
 
-    def _place(self, agent: Agent) -> Path:
+    def _place(self, context: Context) -> Path:
         _, path, _ = self._parts()
-        place = self.pin(agent.checkout.resolve(path))
-        if not agent.checkout.holds(place):
+        place = context.checkout.resolve(path)
+        if not context.checkout.holds(place):
             raise Refusal(f"{path} is outside the checkout, and git_inspect sees only what is inside")
         return place

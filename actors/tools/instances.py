@@ -5,17 +5,10 @@ from typing import ClassVar
 
 from attrs import frozen
 
-from ivralo.actors.agent.agent import Agent, Tell
-from ivralo.actors.agent.calls import current_step
-from ivralo.actors.agent.handles import Handle, labels
-from ivralo.actors.agent.instance import Work, needs_worktree, open_instance
-from ivralo.actors.events import Kind, Reported
-from ivralo.actors.policy.grants import ACCOUNT_READS, Grants, narrow
-from ivralo.actors.record.report import fit_report
+from ivralo.actors.events import Kind
 from ivralo.actors.specialist import Specialist
-from ivralo.actors.tools.base import Effect, Intent, Later, Outcome, Tool, argument
+from ivralo.actors.tools.base import Context, Effect, Evidence, Intent, Later, Outcome, Plan, Tool, argument
 from ivralo.actors.tools.schema import with_choices
-from ivralo.runtime.actor import Stop
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.models.messages import ToolHint, ToolSpec
 
@@ -27,6 +20,7 @@ class _InstanceTool(Tool):
 
     effect = Effect.NONE
     depth_limited = True
+    evidence: ClassVar[Evidence] = "none"
     agent_kinds: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder"})
 
 
@@ -48,39 +42,27 @@ class RunInstance(_InstanceTool):
     wait: bool = argument("false: get a handle at once", True)
 
     @classmethod
-    def spec(cls, agent: Agent) -> ToolSpec:
-        specialists = agent.world.library.specialists.values()
-        return with_choices(super().spec(agent), "specialist", [one.id for one in specialists if _can_open(agent, one)])
+    def spec(cls, context: Context) -> ToolSpec:
+        return with_choices(super().spec(context), "specialist", _openable(context))
 
     @classmethod
-    def offered(cls, agent: Agent) -> bool:
-        return any(_can_open(agent, specialist) for specialist in agent.world.library.specialists.values())
+    def offered(cls, context: Context) -> bool:
+        return bool(_openable(context))
 
     def subject(self) -> str:
         return f"{self.specialist}: {self.brief}"
 
-    async def intent(self, agent: Agent) -> Intent:
-        specialist = agent.world.library.specialist(self.specialist)
-        held = narrow(specialist, agent.grants, liftable(agent, specialist))
+    def named_paths(self) -> tuple[str, ...]:
+        return self.paths
+
+    async def prepare(self, context: Context) -> Plan:
+        specialist = context.team.find(self.specialist)
+        held = context.team.narrow(specialist)
         require_text(self.brief, "brief")
         if len(self.paths) > MOST_PATHS:
             raise Problem(f"paths takes at most {MOST_PATHS} entries; name their folders instead")
-        return Intent(self.brief, lift=held.lifted, opens_instance=True)
-
-    async def run(self, agent: Agent) -> Outcome | Later:
-        step, specialist, plan = current_step.get(), agent.world.library.specialist(self.specialist), None
-        held = narrow(specialist, agent.grants, liftable(agent, specialist))
-        if needs_worktree(agent, held):
-            from ivralo.actors.coding.coder import plan_worktree
-
-            plan = await plan_worktree(agent, "instance")
-        handle = open_instance(
-            agent, specialist, held, Work(self.brief, step.call.id, agent.call_taint, self.paths, plan)
-        )
-        if self.wait:
-            return _collect(agent, handle, wait=True)
-        text = f"Opened {handle.who.label}. Its handle is {handle.number}. {plan.note if plan else ''}"
-        return Outcome(text.rstrip(), f"opened instance {handle.number}")
+        run = partial(context.team.open, specialist, held, self.brief, self.paths, self.wait)
+        return Plan(run, Intent(self.brief, lift=held.lifted, borrower=specialist.id, opens_instance=True))
 
 
 @frozen
@@ -95,22 +77,10 @@ class InstanceReport(_InstanceTool):
     def subject(self) -> str:
         return str(self.handle)
 
-    async def run(self, agent: Agent) -> Outcome | Later:
+    async def run(self, context: Context) -> Outcome | Later:
         if str(self.handle).strip().lower() == "any":
-            return partial(self._next_to_finish, agent)
-        return _collect(agent, agent.handles.find(self.handle), self.wait)
-
-    async def _next_to_finish(self, agent: Agent) -> Outcome:
-        handles = agent.handles
-        if self.wait:
-            agent.wait_on("any instance")
-            with agent.actor.mailbox.until(Tell):
-                await handles.wait_for_any()
-        if ready := handles.first_ready():
-            return _take(agent, ready)
-        if handles.uncollected:
-            return _still_working(*handles.uncollected.values())
-        return Outcome("None is left: every report has been collected.", "none left")
+            return partial(context.team.collect_any, self.wait)
+        return context.team.collect(self.handle, self.wait)
 
 
 @frozen
@@ -125,13 +95,9 @@ class TellInstance(_InstanceTool):
     def subject(self) -> str:
         return f"{self.handle}: {self.text}"
 
-    async def run(self, agent: Agent) -> Outcome:
-        handle = agent.handles.find(self.handle)
+    async def run(self, context: Context) -> Outcome:
         require_text(self.text, "text")
-        child = agent.children.get(handle.who.run)
-        if child and child.tell(Tell(self.text, agent.name, agent.call_taint)):
-            return Outcome(f"{handle.who.label} will read it at its next step.", "posted")
-        return Outcome(f"{handle.who.label} has already finished and did not get it.", "already finished")
+        return context.team.tell(self.handle, self.text)
 
 
 @frozen
@@ -145,21 +111,8 @@ class CloseInstance(_InstanceTool):
     def subject(self) -> str:
         return str(self.handle)
 
-    async def run(self, agent: Agent) -> Later:
-        handle = agent.handles.find(self.handle)
-        if handle.task:
-            handle.task.stop(Stop(agent.name))
-
-        async def once_stopped() -> Outcome:
-            await handle.wait()
-            return _take(agent, handle, f"closed by {agent.name}")
-
-        return once_stopped
-
-
-def liftable(opener: Agent, specialist: Specialist) -> Grants:
-    """The account reads for which this opener may ask the user."""
-    return specialist.grants & ACCOUNT_READS if opener.kind == "main" else frozenset()
+    async def run(self, context: Context) -> Later:
+        return context.team.close(self.handle)
 
 
 def require_text(text: str, name: str) -> None:
@@ -167,40 +120,12 @@ def require_text(text: str, name: str) -> None:
         raise Problem(f"{name} is empty")
 
 
-def as_outcome(agent: Agent, report: Reported, label: str) -> Outcome:
-    text, summary = fit_report(report, agent.max_chars), f"{label} {report.status}"
-    return Outcome(text, summary, taint=report.taint, source=report.run, source_task=report.task)
+def _openable(context: Context) -> list[str]:
+    def can_open(specialist: Specialist) -> bool:
+        try:
+            context.team.narrow(specialist)
+        except Refusal:
+            return False
+        return True
 
-
-def _can_open(agent: Agent, specialist: Specialist) -> bool:
-    try:
-        narrow(specialist, agent.grants, liftable(agent, specialist))
-    except Refusal:
-        return False
-    return True
-
-
-def _collect(agent: Agent, handle: Handle, wait: bool) -> Outcome | Later:
-    def as_it_stands() -> Outcome:
-        return _still_working(handle) if handle.task else _take(agent, handle)
-
-    async def once_reported() -> Outcome:
-        agent.wait_on(f"instance {handle.number}")
-        with agent.actor.mailbox.until(Tell):
-            await handle.wait()
-        return as_it_stands()
-
-    return once_reported if wait and handle.task else as_it_stands()
-
-
-def _still_working(*handles: Handle) -> Outcome:
-    text = f"{labels(handles)}: still working. instance_report waits for a report."
-    return Outcome(text, "still working", pending=True)
-
-
-def _take(agent: Agent, handle: Handle, fate: str = "collected") -> Outcome:
-    report = handle.report or agent.world.archive.events(handle.who.run, Reported)[-1]
-    assert isinstance(report, Reported)
-    agent.handles.collected(handle)
-    handle.close(fate, agent.world.emit)
-    return as_outcome(agent, report, f"instance {handle.number}")
+    return [specialist.id for specialist in context.team.specialists.values() if can_open(specialist)]

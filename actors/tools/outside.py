@@ -5,17 +5,15 @@ from __future__ import annotations
 import json
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
+from functools import partial
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import attrs
 
 from ivralo.actors.events import Source
-from ivralo.actors.tools.base import Effect, Intent, Outcome, Tool
+from ivralo.actors.tools.base import Context, Effect, Intent, Outcome, Plan, Tool
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import NOTE_CHARS, count, fitting
-
-if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
 
 T = TypeVar("T")
 
@@ -26,20 +24,20 @@ MOST_SENT = 60_000
 """Characters. GitHub takes little more, and nobody reads more in a dialog."""
 
 
-async def kept_texts(agent: Agent) -> dict[Hashable, str]:
+async def kept_texts(context: Context) -> dict[Hashable, str]:
     """The long texts that this agent has begun, so that their parts fit together and cost no second request."""
-    return await agent.resources.get(kept_texts, lambda: nullcontext(dict[Hashable, str]()))
+    return await context.resources.get(kept_texts, lambda: nullcontext(dict[Hashable, str]()))
 
 
-async def in_parts(agent: Agent, key: Hashable, offset: int, load: Callable[[], Awaitable[str]]) -> Outcome:
+async def in_parts(context: Context, key: Hashable, offset: int, load: Callable[[], Awaitable[str]]) -> Outcome:
     """The part from `offset` of an outside text."""
     if offset < 0:
         raise Problem("offset cannot be negative")
-    kept = await kept_texts(agent)
+    kept = await kept_texts(context)
     text = kept[key] if offset and key in kept else await load()
     if offset >= len(text) > 0:
         raise Problem(f"offset is past the end: the text has {len(text):,} characters")
-    part = text[offset : offset + max(agent.max_chars - NOTE_CHARS, 1)]
+    part = text[offset : offset + max(context.max_chars - NOTE_CHARS, 1)]
     if offset + len(part) == len(text):
         return Outcome(part, count(len(part), "character"), outside=part)
     # A cut between words leaves an address whole.
@@ -55,9 +53,9 @@ async def in_parts(agent: Agent, key: Hashable, offset: int, load: Callable[[], 
 
 
 def as_list(
-    agent: Agent, lines: Sequence[str], noun: str, offset: int, more: bool, title: str = "", complete: bool = True
+    context: Context, lines: Sequence[str], noun: str, offset: int, more: bool, title: str = "", complete: bool = True
 ) -> Outcome:
-    shown = fitting(lines, agent.max_chars - NOTE_CHARS - len(title)) or lines[:1]
+    shown = fitting(lines, context.max_chars - NOTE_CHARS - len(title)) or lines[:1]
     more = bool(shown) and (more or len(shown) < len(lines))
     note = f"[There are more: call again with offset={offset + len(shown)}]" if more else ""
     found = "\n".join(shown)
@@ -90,19 +88,16 @@ class Send(Tool, Generic[T]):
     effect = Effect.SEND
     reads: ClassVar[Source | None] = "account"
 
-    async def compose(self, agent: Agent) -> tuple[T, str]:
+    async def compose(self, context: Context) -> tuple[T, str]:
         """The message, and its full text and recipients for a person."""
         raise NotImplementedError
 
-    async def deliver(self, agent: Agent, message: T) -> Outcome:
+    async def deliver(self, context: Context, message: T) -> Outcome:
         raise NotImplementedError
 
-    async def intent(self, agent: Agent) -> Intent:
+    async def prepare(self, context: Context) -> Plan:
         check_encodable(written := json.dumps(attrs.astuple(cast(Any, self)), ensure_ascii=False))
         if len(written) > MOST_SENT:
             raise Problem(f"a message may hold at most {MOST_SENT:,} characters")
-        vars(self)["message"], shown = await self.compose(agent)
-        return Intent(shown)
-
-    async def run(self, agent: Agent) -> Outcome:
-        return await self.deliver(agent, vars(self)["message"])
+        message, shown = await self.compose(context)
+        return Plan(partial(self.deliver, context, message), Intent(shown))

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from attrs import frozen
 
-from ivralo.actors.tools.base import Effect, Outcome, Tool
+from ivralo.actors.tools.base import Context, Effect, Outcome, Tool
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import Json, ToolSpec
 from ivralo.runtime.structuring import structure
 from ivralo.runtime.text import count, cut, one_line
-
-if TYPE_CHECKING:
-    from ivralo.actors.agent.agent import Agent
 
 
 @frozen
@@ -27,15 +24,16 @@ class _Arguments:
 class LoadSkill(Tool):
     name = "load_skill"
     effect = Effect.NONE
+    evidence = "view"
 
     wanted: str
 
     @classmethod
-    def offered(cls, agent: Agent) -> bool:
-        return bool(agent.world.library.skills)
+    def offered(cls, context: Context) -> bool:
+        return bool(context.skills)
 
     @classmethod
-    def spec(cls, agent: Agent) -> ToolSpec:
+    def spec(cls, context: Context) -> ToolSpec:
         parameters = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
         return ToolSpec(cls.name, "Get a skill's instructions.", parameters)
 
@@ -46,12 +44,12 @@ class LoadSkill(Tool):
     def subject(self) -> str:
         return self.wanted
 
-    async def run(self, agent: Agent) -> Outcome:
-        skills = agent.world.library.skills
+    async def run(self, context: Context) -> Outcome:
+        skills = context.skills
         if (skill := skills.get(self.wanted.strip().casefold())) is None:
             names = one_line(", ".join(one.name for one in skills.values()), 2000)
             raise Problem(f"no skill is called {self.wanted!r:.70}. Use one of: {names or 'none'}")
         body = skill.body.replace("${CLAUDE_SKILL_DIR}", str(skill.folder))
         text = f"The files of the skill {skill.name} are in {skill.folder}\n\n{body}"
         advice = f"Read {skill.folder / skill.file.name} for it."
-        return Outcome(cut(text, agent.max_chars, advice), count(len(skill.body.splitlines()), "line"))
+        return Outcome(cut(text, context.max_chars, advice), count(len(skill.body.splitlines()), "line"))

@@ -10,8 +10,10 @@ from attrs import Factory, define, frozen
 
 from ivralo.actors import events as e
 from ivralo.actors.record.archive import Archive
-from ivralo.actors.record.citations import UNREAD
-from ivralo.actors.record.report import call_line
+from ivralo.actors.record.report import call_line, without_own_lines
+from ivralo.actors.record.wire import stored_kind
+from ivralo.actors.tools.base import Tool
+from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.actors.why.claims import Term
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.store.search import search_events
@@ -20,18 +22,8 @@ from ivralo.runtime.text import one_line
 _ROUNDS = ((60_000, 0.0), (200_000, 0.0), (3_000_000, 0.5))
 """How many characters of the likeliest results are read line by line, and what share of the terms those must hold."""
 
-_TALK = {"run_instance", "instance_report", "tell_instance", "close_instance", "delegate", "ask_member"}
-_ONLY_LOOK = {"read_file", "list_files", "search_files", "git_inspect", "read_log", "list_processes", "load_skill"}
-"""Their arguments choose what is shown, and are neither shown back nor written anywhere."""
-_QUERIES = {"web_search", "web_fetch", "github_search", "mail_search", "drive_search"}
-"""Their arguments can come back only in their own results."""
-_COMMANDS = {"run_command", "run_python", "command_output"}
-_SHOWS = {"git_inspect": "git commit", "read_log": "log", "read_file": "file", "search_files": "file"}
+_KINDS = [stored_kind(e.CallEnded), stored_kind(e.Heard)]
 _PLACES = ("path", "source", "url", "repo", "number", "ref")
-_ATTACHMENT = re.compile(r"^--- (.+) ---\n", re.MULTILINE)
-_USERS_COMMAND = re.compile(r"\[ivralo\] The user ran this command:\n\$ (.*)\n")
-_HEADING = re.compile(r"^The newest changes \(.*", re.MULTILINE)
-"""ivralo's own line in a git log, which would match any claim that a file was changed."""
 _TEST_RUNNER = re.compile(r"\b(pytest|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|nextest)\b")
 _SHOWS_A_FILE = re.compile(r"\b(cat|head|tail|sed|grep|rg)\b")
 CODE_FILE = r"\.(py|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|cs|c|h|cc|cpp|sh)\b"
@@ -90,12 +82,12 @@ def find_sources(archive: Archive, session: str, runs: dict[str, Run], terms: Se
 
     def sources(number: int) -> list[Source]:
         event = archive.event(number)
-        return list(_sources(number, event, runs[event.run])) if event.run in runs else []
+        return list(_sources(number, event, runs[event.run])) if event and event.run in runs else []
 
     def text_of(number: int) -> str:
         return "\n".join(f"{source.place}\n{source.text}" for source in sources(number))
 
-    found = search_events(archive.store, session, ["CallEnded", "Heard"], text_of, [term.query for term in terms])
+    found = search_events(archive.store, session, _KINDS, text_of, [term.query for term in terms])
     common = Counter(term for held in found.values() for term in held)
     rarity = {term: math.log(1 + len(found) / count) for term, count in common.items()}
     waiting = sorted(found, key=lambda number: (sum(rarity[term] for term in found[number]), number))
@@ -115,8 +107,8 @@ def own_words(runs: dict[str, Run]) -> Iterator[Written]:
         ends = [*(number for number, _ in run.replies[1:]), math.inf]
         for (number, reply), following in zip(run.replies, ends, strict=False):
             for call in reply.message.calls:
-                if call.name not in _TALK | _ONLY_LOOK:
-                    reach = (name, following) if call.name in _QUERIES else (None, math.inf)
+                if (evidence := _tool(call.name).evidence) not in ("none", "view"):
+                    reach = (name, following) if evidence == "query" else (None, math.inf)
                     yield from (Written(line, number, *reach) for line in _written(call.parsed_arguments()))
 
 
@@ -136,30 +128,33 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _sources(number: int, event: e.Event, run: Run) -> Iterator[Source]:
-    if isinstance(event, e.Heard) and event.origin == "brief":
-        brief = max((one for one in run.briefs if one[0] < number and event.text.startswith(one[1])), default=None)
-        parts = _ATTACHMENT.split(event.text[len(brief[1]) :] if brief else "")
-        for path, text in zip(parts[1::2], parts[2::2], strict=True):
-            shown = re.split(rf"\n\n(?:\[ivralo\] |{re.escape(UNREAD)})", text)[0]
-            yield Source(number, event.run, f"{path}, given with the brief", path, shown, _kind_of(path))
-    elif isinstance(event, e.Heard) and event.origin == "note" and (typed := _USERS_COMMAND.match(event.text)):
-        call = f"!{one_line(typed[1])}, run by the user"
-        yield _output(number, event.run, call, typed[1], event.text[typed.end() :])
-    elif isinstance(event, e.CallEnded) and event.tool not in _TALK and not event.source and _ran(event):
+    if isinstance(event, e.Heard):
+        for one in event.attachments:
+            text = event.text[one.start : one.end]
+            if one.kind == "file":
+                yield Source(number, event.run, f"{one.name}, given with the brief", one.name, text, _kind_of(one.name))
+            elif one.kind == "command":
+                yield _output(number, event.run, f"!{one_line(one.name)}, run by the user", one.name, text)
+    elif isinstance(event, e.CallEnded) and _is_evidence(event):
         calls = next((reply.message.calls for at, reply in reversed(run.replies) if at < number), ())
         arguments = next((call.parsed_arguments() for call in calls if call.id == event.call), {})
-        if event.tool in _COMMANDS:
+        if (tool := _tool(event.tool)).evidence == "output":
             yield _output(number, event.run, call_line(event), str(arguments.get("command", "")), event.text)
         else:
-            place = " ".join(
-                [_SHOWS.get(event.tool, ""), *(str(arguments[key]) for key in _PLACES if arguments.get(key))]
-            )
-            yield Source(number, event.run, call_line(event), place, _HEADING.sub("", event.text), _kind_of(place))
+            place = " ".join([tool.shows, *(str(arguments[key]) for key in _PLACES if arguments.get(key))])
+            yield Source(number, event.run, call_line(event), place, without_own_lines(event), _kind_of(place))
 
 
-def _ran(call: e.CallEnded) -> bool:
+def _tool(name: str) -> type[Tool]:
+    """An MCP server's tool has the default traits."""
+    return built_in_tools().get(name, Tool)
+
+
+def _is_evidence(call: e.CallEnded) -> bool:
+    if (evidence := _tool(call.tool).evidence) == "none" or call.source:
+        return False
     # A command that fails has still run. Any other error is only ivralo's word on the arguments.
-    return call.status == "ok" or (call.status == "error" and call.tool in _COMMANDS)
+    return call.status == "ok" or (call.status == "error" and evidence == "output")
 
 
 def _output(number: int, run: str, call: str, command: str, text: str) -> Source:

@@ -25,6 +25,8 @@ def _encodable(text: str) -> str:
 class Shown:
     text: str = field(converter=_encodable)
     summary: str
+    own_lines: tuple[str, ...] = field(default=(), kw_only=True)
+    """Headings in `text`, which say nothing of what was read."""
 
 
 async def in_thread(work: Callable[..., T], *arguments: object) -> T:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -34,7 +35,7 @@ _FIXED = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_EDITOR"
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 _INERT = (
     *("cat-file", "check-attr", "check-ignore", "commit-tree", "config", "diff-tree", "rev-list", "rev-parse"),
-    *("show-ref", "version"),
+    *("show-ref", "version", "ls-tree", "pack-objects", "unpack-objects"),
 )
 _READING_SECONDS = 120
 
@@ -77,6 +78,8 @@ class Git:
     """A call has a time limit, and skips filters that cannot be confined. Otherwise one that needs them is refused."""
     filters: bool = True
     """False skips them everywhere."""
+    objects: tuple[Path, ...] = ()
+    """Object folders in place of the repository's. Git writes to the first, and reads them all."""
 
     async def run(
         self,
@@ -160,6 +163,10 @@ class Git:
             environment |= _repository_of(self.folder)
         if self.index:
             environment["GIT_INDEX_FILE"] = str(self.index)
+        if self.objects:
+            quoted = (re.sub(r'["\\]', r"\\\g<0>", str(folder)) for folder in self.objects[1:])
+            environment["GIT_OBJECT_DIRECTORY"] = str(self.objects[0])
+            environment["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = ":".join(f'"{folder}"' for folder in quoted)
         return environment
 
 

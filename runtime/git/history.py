@@ -26,6 +26,7 @@ _PATCH = (
 _DATE = "--date=format-local:%Y-%m-%d %H:%M"
 _MOST_COMMITS = 30
 _MOST_FILES = 1000
+_RECENT = "The newest changes (view=show gives any other):"
 _PATCH_ROOM = 4000
 _UNFILTERED = "[Git's filters cannot be confined here and were skipped, so a file that has one may only seem changed.]"
 _STRAY_NAME = re.compile(rb"(?i)(^|\0)/|(^|[/\0])(\.\.|\.git)[/\0]")
@@ -90,8 +91,8 @@ class History:
             patches = (await self._patch("log", "--format=%n%x00commit %h %s", "-5", "-U1", *walk)).split("\n\0")[1:]
         bare = (_PLAIN_HEADER.sub(r"In \1:", patch) for patch in patches)
         if recent := fitting(bare, min(_PATCH_ROOM, self.max_chars - len(text) - NOTE_CHARS)):
-            text += "\n\nThe newest changes (view=show gives any other):\n" + "\n".join(recent).rstrip()
-        return Shown(text, count(len(rows), "commit"))
+            text += f"\n\n{_RECENT}\n" + "\n".join(recent).rstrip()
+        return Shown(text, count(len(rows), "commit"), own_lines=(_RECENT,) if recent else ())
 
     async def show(self, ref: str) -> Shown:
         commit = await self._commit(ref)

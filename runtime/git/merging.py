@@ -2,8 +2,10 @@
 
 import filecmp
 import functools
+import os
 import stat
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -25,6 +27,7 @@ from ivralo.runtime.git.trees import (
     is_private,
     joined,
     point,
+    scratch_folder,
     staged,
     with_lossy_filter,
 )
@@ -33,6 +36,7 @@ from ivralo.runtime.objects.snapshots import Snapshots, version_of
 _MARKED = "CONFLICT (contents)"
 _AS_CRLF = {"GIT_CONFIG_PARAMETERS": "'core.autocrlf=true'"}
 _PATHS_AT_ONCE = 200
+_SMALL = 1 << 20
 
 
 @frozen
@@ -47,7 +51,7 @@ class Merge:
 async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> Merge:
     """Writes nothing to the target. Raises `Problem` if the patch cannot be written there whole."""
     worktree, top = patch.worktree, target.folder
-    async with staged(target, functools.partial(is_private, home, top)) as now:
+    async with _staged_aside(patch, target, home) as now:
         tree, conflicts, messages = await _merge_trees(patch, now)
         entries = await differences(now.git, "diff-tree", "-r", now.tree, tree)
         conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
@@ -55,7 +59,9 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
         entries = _writable(entries, set(await attribute_values(now.git, "filter", conflicts)))
         new_attributes = any(Path(name).name == ".gitattributes" for name in patch.names)
         written = [entry for entry in entries if entry.new != ABSENT]
-        await _check_out(worktree.git if new_attributes else now.git, now, tree, written, "files")
+        await _check_out(
+            evolve(worktree.git, objects=now.git.objects) if new_attributes else now.git, now, tree, written, "files"
+        )
         unmarked = await _without_markers(now, set(conflicts) - {name for paths, _ in messages for name in paths})
         entries = _writable(entries, unmarked)
         versions, hiding = await _restore_hidden(now, entries)
@@ -79,14 +85,49 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
     return Merge(changes, (*conflicts, *sorted(hiding - set(conflicts))), tuple(words))
 
 
+@asynccontextmanager
+async def _staged_aside(patch: Patch, target: Git, home: Path) -> AsyncIterator[Staged]:
+    """The target's files as far as the patch can meet them, in objects that last only for the block."""
+    matters = await _reach_of(patch, target.folder)
+    async with scratch_folder() as objects:
+        git = evolve(target, objects=(objects, *patch.worktree.objects, *target.objects))
+        async with staged(git, functools.partial(is_private, home, target.folder), matters) as now:
+            yield now
+
+
+async def _reach_of(patch: Patch, top: Path) -> Callable[[str, bool], bool]:
+    """Which of the target's changed files the merge must read. A folder of data is none of its business."""
+    worktree, names = patch.worktree, set(patch.names)
+    folders = {str(folder) for name in names for folder in Path(name).parents}
+    listed = (await worktree.git.run("ls-tree", "-r", "-t", "-l", "-z", worktree.base)).names
+    sizes = {name: about.split()[3] for about, _, name in (line.partition("\t") for line in listed)}
+    # Where a file or folder that the patch touches is gone, the user may have renamed it to anything of its size.
+    missing = [name for name in (names | folders) & sizes.keys() if not os.path.lexists(top / name)]
+    largest = max([_SMALL, *(2 * int(sizes[name]) for name in missing if sizes[name].isdecimal())])
+
+    def matters(name: str, tracked: bool) -> bool:
+        if name in names or name in folders or any(str(folder) in names for folder in Path(name).parents):
+            return True
+        with suppress(OSError):
+            return bool(missing) and (tracked or (top / name).lstat().st_size <= largest)
+        return False
+
+    return matters
+
+
 async def _merge_trees(patch: Patch, now: Staged) -> tuple[str, tuple[str, ...], list[tuple[list[str], str]]]:
     """The merged tree, its conflicts, and git's words for those that are not about content, with their paths."""
     # Merge drivers run in the user's work tree, never among a coder's files.
-    git = Git(patch.worktree.top, patch.worktree.git_dir, patch.worktree.top)
-    # The markers are labelled with these refs, which belong to the coder's worktree and go with it.
-    for ref, tree in (("YOURS", now.tree), ("PATCH", patch.tree)):
-        await point(git, ref, await commit(git, tree, patch.worktree.base, ref))
-    output = await git.run("merge-tree", "--write-tree", "-z", "--name-only", "YOURS", "PATCH", check=False)
+    git = Git(patch.worktree.top, patch.worktree.git_dir, patch.worktree.top, objects=now.git.objects)
+    # The markers are labelled with these refs, which belong to the coder's worktree.
+    sides = {"YOURS": now.tree, "PATCH": patch.tree}
+    try:
+        for ref, tree in sides.items():
+            await point(git, ref, await commit(git, tree, patch.worktree.base, ref))
+        output = await git.run("merge-tree", "--write-tree", "-z", "--name-only", *sides, check=False)
+    finally:
+        with trio.move_on_after(5, shield=True):
+            await git.run("update-ref", "--no-deref", "--stdin", stdin=b"delete YOURS\ndelete PATCH\n", check=False)
     if output.code > 1 or not output.data:
         raise GitError(f"git merge-tree: {output.error}")
     fields = iter(output.names)

@@ -38,7 +38,9 @@ class Patch:
     async def diff(self, target: Git) -> str:
         # The target's attributes decide what counts as binary: the coder's own could hide a change.
         options = ("-p", "-M", "--no-ext-diff", "--no-textconv")
-        output = await target.run("diff-tree", *options, self.worktree.base, self.tree, limit=LONGEST_DIFF)
+        output = await evolve(target, objects=self.worktree.objects).run(
+            "diff-tree", *options, self.worktree.base, self.tree, limit=LONGEST_DIFF
+        )
         rest = f"\n[The diff is cut here. The files are in {self.worktree.path}]\n" if output.cut else ""
         return output.data.decode(errors="replace").replace("\r\n", "\n") + rest
 

@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 
 from ivralo.runtime.files.folders import delete
 from ivralo.runtime.files.secrets import looks_secret
-from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.git import Git, GitError
 
 ABSENT, SUBMODULE = "000000", "160000"
 LARGEST_UNTRACKED = 64 << 20
@@ -49,16 +49,22 @@ class Staged:
 
 
 @asynccontextmanager
-async def staged(git: Git, leave_out: Callable[[Path], bool] = lambda _: False) -> AsyncIterator[Staged]:
-    """`git` runs at the top and names its git directory. `leave_out` judges untracked files, in a thread.
+async def staged(
+    git: Git, leave_out: Callable[[Path], bool] | None = None, matters: Callable[[str, bool], bool] | None = None
+) -> AsyncIterator[Staged]:
+    """`git` runs at the top and names its git directory.
+
+    `leave_out` is for a work tree in use: it judges untracked files, and one that is being written is left out too.
+    `matters` is given each changed file's name and whether it is tracked. One that does not is never read, and stays
+    as the index has it. Both run in a thread.
 
     `git add -A` would run git inside submodules, stop at an empty nested repository and miss unwatched files.
     """
     assert git.git_dir
-    async with _scratch_folder() as scratch:
+    async with scratch_folder() as scratch:
         # The copy keeps its time, by which git knows the entries whose own times prove nothing.
         with suppress(FileNotFoundError):
-            await trio.to_thread.run_sync(shutil.copy2, git.git_dir / "index", scratch / "index")
+            await trio.to_thread.run_sync(shutil.copy2, git.index or git.git_dir / "index", scratch / "index")
         git = evolve(git, index=scratch / "index")
         listing = b"\0" + (await git.run("ls-files", "-z", "-v", "--stage")).data
         unwatched = await trio.to_thread.run_sync(_present, git.folder, listing)
@@ -69,16 +75,60 @@ async def staged(git: Git, leave_out: Callable[[Path], bool] = lambda _: False) 
         await _update(git, gone, "--force-remove")
         others = (await git.run("ls-files", "-z", "--others", "--exclude-standard")).names
         files = [name for name in others if not name.endswith("/")]
-        left_out = await trio.to_thread.run_sync(lambda: [name for name in files if leave_out(git.folder / name)])
-        wanted = {entry.name for entry in changed} - gone | set(files) - set(left_out)
-        await _update(git, wanted, "--add", "--remove", "--replace")
+        edited = [entry.name for entry in changed if entry.name not in gone]
+        wanted, left_out = await trio.to_thread.run_sync(_choose, git.folder, edited, files, leave_out, matters)
+        # No tree can be written while a path is unmerged.
+        wanted = sorted({*wanted, *({entry.name for entry in changed if entry.old == ABSENT} - gone)})
+        left_out += await _add(git, wanted, forgiving=leave_out is not None)
         tree = (await git.run("write-tree")).line
         repositories = [name.removesuffix("/") for name in others if name.endswith("/")]
         yield Staged(git, scratch, tree, repositories, left_out, _names(_SUBMODULES, listing))
 
 
+def _choose(
+    top: Path,
+    edited: list[str],
+    untracked: list[str],
+    leave_out: Callable[[Path], bool] | None,
+    matters: Callable[[str, bool], bool] | None,
+) -> tuple[list[str], list[str]]:
+    """The files to stage, and those that are left out."""
+    if matters:
+        edited, untracked = (
+            [one for one in edited if matters(one, True)],
+            [one for one in untracked if matters(one, False)],
+        )
+    left_out = [name for name in untracked if leave_out and leave_out(top / name)]
+    return sorted({*edited, *untracked} - set(left_out)), left_out
+
+
+async def _add(git: Git, names: list[str], forgiving: bool) -> list[str]:
+    """Stage these. With `forgiving`, gives those that changed as git read them, such as a live database."""
+
+    def states() -> list[object]:
+        return [_state(git.folder / name) for name in names]
+
+    unstable: list[str] = []
+    while True:
+        before = await trio.to_thread.run_sync(states) if forgiving else []
+        try:
+            await _update(git, names, "--add", "--remove", "--replace")
+            return unstable
+        except GitError:
+            after = await trio.to_thread.run_sync(states) if forgiving else []
+            if not (moving := {name for name, old, new in zip(names, before, after, strict=False) if old != new}):
+                raise
+            unstable, names = [*unstable, *sorted(moving)], [name for name in names if name not in moving]
+
+
+def _state(place: Path) -> object:
+    with suppress(OSError):
+        return (about := place.lstat()).st_ctime_ns, about.st_size
+    return None
+
+
 def is_private(home: Path, top: Path, place: Path) -> bool:
-    """Whether an untracked file must stay out of git's objects and coders' worktrees."""
+    """Whether an untracked file must stay out of merges and coders' worktrees."""
     if place.is_relative_to(home) and not top.is_relative_to(home):
         return True
     try:
@@ -125,7 +175,7 @@ def joined(names: Iterable[str]) -> bytes:
 
 
 @asynccontextmanager
-async def _scratch_folder() -> AsyncIterator[Path]:
+async def scratch_folder() -> AsyncIterator[Path]:
     folder = Path(tempfile.mkdtemp(prefix="ivralo-")).resolve()
     try:
         yield folder

@@ -1,4 +1,4 @@
-"""Coders' worktrees: cutting, keeping and removing them."""
+"""Coders' worktrees: cutting, finding and removing them."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import stat
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -14,17 +15,19 @@ from typing import Self
 import trio
 from attrs import asdict, evolve, frozen
 
-from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import allow, delete, walk
 from ivralo.runtime.git.claims import locked, pending
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.repository import Repository
-from ivralo.runtime.git.trees import Staged, commit, point, staged
+from ivralo.runtime.git.trees import Staged, staged
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.opening import open_file
 
 SET_ASIDE = ".ivralo-nested"
 """Where a kept worktree holds its nested repositories, with which `git worktree remove` would refuse it."""
+PRIVATE = "patches"
+_ORPHAN_SECONDS = 3600
 _RECORD = "ivralo.json"
 _LARGEST_RECORD = 1 << 16
 
@@ -46,16 +49,23 @@ class Worktree:
     """The run that works in it."""
     branch: str = ""
     """What the user had checked out when it was cut, as `current_branch` gives it. Empty if that is not known."""
+    head: str = ""
+    """The user's commit under `base`. While this is set, `base` and the patch are in `private`, not the repository."""
+    user_git_dir: str = ""
+    """That of `top`, from `common_dir`. It finds a linked work tree that has moved. Empty if it is not known."""
 
     @classmethod
-    def new(
-        cls, home: Path, repository: Repository, workspace: Path, kind: str, base: str, run: str, branch: str = ""
-    ) -> Self:
-        """Only its name and place: `cut` makes it."""
+    def new(cls, home: Path, repository: Repository, workspace: Path, kind: str, branch: str) -> Self:
+        """Only its name and place, to start from the repository's HEAD. `cut` makes it."""
         top, common, name = repository.top, repository.common_dir, f"{kind}-{os.urandom(4).hex()}"
         slug = re.sub(r"[^a-z0-9]+", "-", top.name.lower())[:40].strip("-") or "repository"
         path = home / "worktrees" / f"{slug}-{hashlib.sha256(bytes(top)).hexdigest()[:8]}" / name
-        return cls(path, top, common / "worktrees" / name, common, base, os.path.relpath(workspace, top), run, branch)
+        prefix, head, own = (
+            os.path.relpath(workspace, top),
+            repository.head,
+            os.path.relpath(repository.git_dir, common),
+        )
+        return cls(path, top, common / "worktrees" / name, common, head, prefix, "", branch, head, own)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -78,7 +88,22 @@ class Worktree:
 
     @property
     def git(self) -> Git:
-        return Git(self.path, self.git_dir, self.path, origin=self.top)
+        index = self.private / "index" if self.holds_users_files else None
+        return Git(self.path, self.git_dir, self.path, index, self.top, objects=self.objects)
+
+    @property
+    def private(self) -> Path:
+        """A folder in ivralo's home, for git objects and for the index of `base`."""
+        return self.path.parents[2] / PRIVATE / self.name
+
+    @property
+    def objects(self) -> tuple[Path, ...]:
+        return (*([self.private] if self.head else []), self.common_dir / "objects")
+
+    @property
+    def holds_users_files(self) -> bool:
+        """Whether `base` has uncommitted work of the opener's."""
+        return self.head not in ("", self.base)
 
     @property
     def ref(self) -> str:
@@ -113,10 +138,18 @@ def from_workspace(name: str, prefix: str) -> str:
 
 
 async def cut(worktree: Worktree, home: Path) -> None:
+    head = worktree.head or worktree.base
     # Two `git worktree add` at once can read each other's half-written files. The slow part needs no lock.
     async with locked(home, "worktrees", worktree.common_dir):
-        await Git(worktree.top).run("worktree", "add", "--detach", "--no-checkout", worktree.path, worktree.base)
-    await worktree.git.run("read-tree", "--reset", "-u", "--no-recurse-submodules", worktree.base)
+        await Git(worktree.top).run("worktree", "add", "--detach", "--no-checkout", worktree.path, head)
+    if worktree.head:
+        worktree.private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    check_out = ("read-tree", "--reset", "-u", "--no-recurse-submodules")
+    # Git's own index and HEAD must name only objects of the repository, or the user's `git gc` would fail.
+    await evolve(worktree.git, index=None).run(*check_out, head)
+    if worktree.holds_users_files:
+        shutil.copy2(worktree.git_dir / "index", worktree.private / "index")
+        await worktree.git.run(*check_out, worktree.base)
     (worktree.path / worktree.prefix).mkdir(parents=True, exist_ok=True)
     worktree.record.write_text(worktree.to_json())
 
@@ -129,28 +162,22 @@ async def left_in(worktree: Worktree) -> AsyncIterator[tuple[Staged, list[str]]]
         yield now, unlisted
 
 
-async def keep(worktree: Worktree) -> bool:
-    """Commit its files on its detached HEAD, so that plain `git worktree remove` takes it and loses nothing.
-
-    False if that needs a filter which may not run. The files then stay uncommitted: stored without it, they would
-    come out wrong, and git-crypt's would lie in the repository as plain text.
-    """
-    git = worktree.git
-    try:
-        async with left_in(worktree) as (now, _):
-            head = await commit(git, now.tree, "HEAD", f"Keep the work of {worktree.name}")
-            await trio.to_thread.run_sync(_tidy, worktree, now.repositories, now.submodules)
-            await point(git, worktree.ref, head)
-            await point(git, "HEAD", head)
-            await trio.to_thread.run_sync(shutil.copy2, now.scratch / "index", worktree.git_dir / "index.kept")
-            (worktree.git_dir / "index.kept").replace(worktree.git_dir / "index")
-    except Refusal:
-        await trio.to_thread.run_sync(_tidy, worktree, [], [])
-        return False
-    return True
-
-
 async def remove(worktree: Worktree, home: Path) -> None:
+    await _remove_checkout(worktree, home)
+    await delete(worktree.private)
+
+
+async def delete_orphans(home: Path) -> None:
+    """Delete the private folders whose worktrees were never cut, or were removed by hand."""
+    in_use = {folder.name for folder in folders_in(home)} | {claim.stem for claim in pending(home).glob("*")}
+    for folder in (home / PRIVATE).glob("*"):
+        with suppress(OSError):
+            # One is made a moment before its claim.
+            if folder.name not in in_use and time.time() - folder.stat().st_mtime > _ORPHAN_SECONDS:
+                await delete(folder)
+
+
+async def _remove_checkout(worktree: Worktree, home: Path) -> None:
     # Were the record to outlast a kill, the missing files would pass for the coder's deletions.
     with suppress(FileNotFoundError, NotADirectoryError):
         worktree.record.unlink()
@@ -168,7 +195,7 @@ async def rebuild(worktree: Worktree, home: Path, snapshots: Snapshots, edits: M
     with suppress(FileNotFoundError):
         worktree.path.rename(remains)
     try:
-        await remove(worktree, home)
+        await _remove_checkout(worktree, home)
         await cut(worktree, home)
     except BaseException:
         if remains.exists():
@@ -226,50 +253,53 @@ def as_seen_from(repository: Repository, folder: Path) -> Worktree | None:
     with suppress(OSError, Problem):
         old = Worktree.from_json(_read(git_dir / _RECORD))
         if os.path.lexists(folder / ".git") and old.name == folder.name:
-            # A linked work tree of the user's stays where it is when the main one moves.
-            top = old.top if os.path.isfile(old.top / ".git") else repository.top
-            return evolve(old, path=folder, top=top, git_dir=git_dir, common_dir=repository.common_dir)
+            top = _top_now(old, repository)
+            return evolve(old, path=folder, top=top, git_dir=git_dir, common_dir=repository.common_dir) if top else None
     return None
+
+
+def _top_now(old: Worktree, repository: Repository) -> Path | None:
+    """The work tree that it was cut from. None if that cannot be told from this one."""
+    if os.path.isfile(old.top / ".git"):
+        return old.top  # A linked work tree of the user's stays where it is when the main one moves.
+    if old.user_git_dir in ("", os.path.relpath(repository.git_dir, repository.common_dir)):
+        return repository.top
+    if old.user_git_dir == ".":
+        return repository.common_dir.parent if repository.common_dir.name == ".git" else None
+    own = repository.common_dir / old.user_git_dir
+    # One that was removed leaves its patches to whichever work tree asks for them.
+    return (own / _read(own / "gitdir").rstrip("\n")).resolve().parent if own.exists() else repository.top
 
 
 def relink(worktree: Worktree) -> None:
     """Write its present paths to its record and git's files. A `.git` that is a folder is left for `keep`."""
-    _write_anew(worktree.git_dir / "gitdir", bytes(worktree.path / ".git") + b"\n")
+    write_anew(worktree.git_dir / "gitdir", bytes(worktree.path / ".git") + b"\n")
+    save_record(worktree)
+    if not (link := worktree.path / ".git").is_dir() or link.is_symlink():
+        write_link(worktree)
+
+
+def save_record(worktree: Worktree) -> None:
     about, scratch = worktree.record.stat(), worktree.record.with_suffix(".new")
-    _write_anew(scratch, worktree.to_json().encode())
+    write_anew(scratch, worktree.to_json().encode())
     # The record's time says when the worktree was cut.
     os.utime(scratch, ns=(about.st_atime_ns, about.st_mtime_ns))
     scratch.replace(worktree.record)
-    if not (link := worktree.path / ".git").is_dir() or link.is_symlink():
-        _write_link(worktree)
 
 
-def _tidy(worktree: Worktree, repositories: list[str], submodules: list[str]) -> None:
-    aside, link = worktree.path / SET_ASIDE, worktree.path / ".git"
-    nested = repositories + [name for name in submodules if os.path.lexists(worktree.path / name / ".git")]
-    if link.is_dir() and not link.is_symlink():
-        nested.append(".git")
-    if nested:
-        if aside.is_symlink() or aside.is_file():
-            aside.rename(f"{aside}-{os.urandom(2).hex()}")
-        aside.mkdir(exist_ok=True)
-        _write_anew(aside / ".gitignore", b"*\n")
-    for name in nested:
-        (worktree.path / name).rename(aside / f"{Path(name).name}-{os.urandom(2).hex()}")
-        if name in submodules:
-            (worktree.path / name).mkdir()
-    _write_link(worktree)
-    # A killed git leaves its locks, and no other process works on this worktree.
-    for lock in (*worktree.git_dir.glob("*.lock"), worktree.common_dir / f"{worktree.ref}.lock"):
-        with suppress(FileNotFoundError, NotADirectoryError):
-            lock.unlink()
+def as_recorded(worktree: Worktree) -> Worktree:
+    """With the base that its own record names, which keeping it changes."""
+    with suppress(OSError, Problem):
+        recorded = Worktree.from_json(_read(worktree.record))
+        return evolve(worktree, base=recorded.base, head=recorded.head)
+    return worktree
 
 
-def _write_link(worktree: Worktree) -> None:
-    _write_anew(worktree.path / ".git", b"gitdir: " + bytes(worktree.git_dir) + b"\n")
+def write_link(worktree: Worktree) -> None:
+    write_anew(worktree.path / ".git", b"gitdir: " + bytes(worktree.git_dir) + b"\n")
 
 
-def _write_anew(place: Path, data: bytes) -> None:
+def write_anew(place: Path, data: bytes) -> None:
     """The coder may have left a link there."""
     if place.is_symlink() or not place.is_file() or _read(place) != os.fsdecode(data):
         place.unlink(missing_ok=True)

@@ -9,7 +9,6 @@ from pathlib import Path
 from ivralo.runtime.sandbox import places
 from ivralo.runtime.sandbox.credentials import credentials_below
 from ivralo.runtime.sandbox.places import real
-from ivralo.runtime.worker import supervisor
 
 MOST_CREDENTIALS = 100
 """A folder with more is hidden whole, since each takes a mount."""
@@ -98,7 +97,7 @@ class Mounts:
 
     def arguments(self, program: str) -> list[str]:
         """All that the bubblewrap at `program` is to be told."""
-        size = ("--size", str(supervisor.THROWAWAY_BYTES)) if _can_size(program) else ()
+        size = ("--size", str(places.THROWAWAY_BYTES)) if _can_size(program) else ()
         mounts = [(*size * (how == ("--tmpfs",)), *how, str(place)) for place, how in sorted(self._mounts.items())]
         return [*ISOLATION, *(word for mount in mounts for word in mount), "--remount-ro", "/dev"]
 

@@ -7,6 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+THROWAWAY_BYTES = 2 << 30
+"""What a sandbox's programs may write outside their worktree. It is held in memory."""
+
 _PRIVATE_FOLDERS = ("/home", "/root", "/Users", "/mnt", "/media", "/Volumes")
 _CACHES = (
     *(".npm/_cacache", ".npm/_npx", ".yarn/berry/cache", ".bun/install", ".local/share/pnpm", ".cargo/registry"),

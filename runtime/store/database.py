@@ -131,8 +131,8 @@ class Store:
         """Id, workspace, title and time of last use; the latest first."""
         return self.query("SELECT id, workspace, title, used FROM sessions ORDER BY used DESC")
 
-    def append(self, run: str, kind: str, body: str) -> None:
-        self._write("events", run, kind, time.time(), body)
+    def append(self, run: str, kind: str, body: str, at: float | None = None) -> None:
+        self._write("events", run, kind, at or time.time(), body)
 
     def runs(self, session: str) -> list[str]:
         stored = [row[0] for row in self.query("SELECT id FROM runs WHERE session = ? ORDER BY rowid", session)]
@@ -147,27 +147,29 @@ class Store:
             most,
         )
 
-    def events(self, run: str, kinds: Sequence[str] = ()) -> list[tuple[int, str, str]]:
-        """Number, kind and body. Numbers give the order of all events in the store."""
+    def events(self, run: str, kinds: Sequence[str] = ()) -> list[tuple[int, str, float, str]]:
+        """Number, kind, time and body. Numbers give the order of all events in the store."""
         only = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
-        stored = self.query(f"SELECT id, kind, body FROM events WHERE run = ? {only} ORDER BY id", run, *kinds)
+        stored = self.query(f"SELECT id, kind, at, body FROM events WHERE run = ? {only} ORDER BY id", run, *kinds)
         return stored + self.unstored_events([run], kinds)
 
-    def unstored_events(self, runs: Sequence[str], kinds: Sequence[str] = ()) -> list[tuple[int, str, str]]:
+    def unstored_events(self, runs: Sequence[str], kinds: Sequence[str] = ()) -> list[tuple[int, str, float, str]]:
         """Those in the backlog. Their numbers hold until the next `flush`."""
         rows = (
             (number, write.values) for number, write in enumerate(self.backlog, UNSTORED) if write.table == "events"
         )
         return [
-            (number, kind, body) for number, (run, kind, _, body) in rows if run in runs and kind in (kinds or [kind])
+            (number, kind, at, body)
+            for number, (run, kind, at, body) in rows
+            if run in runs and kind in (kinds or [kind])
         ]
 
-    def event(self, number: int) -> tuple[str, str]:
+    def event(self, number: int) -> tuple[str, float, str]:
         if number >= UNSTORED:
-            _, kind, _, body = self.backlog[number - UNSTORED].values
+            _, kind, at, body = self.backlog[number - UNSTORED].values
         else:
-            kind, body = self.query("SELECT kind, body FROM events WHERE id = ?", number)[0]
-        return kind, body
+            kind, at, body = self.query("SELECT kind, at, body FROM events WHERE id = ?", number)[0]
+        return kind, at, body
 
     def seconds_in_last(self, run: str, kind: str) -> float:
         statement = "SELECT max(at) - max(CASE WHEN kind = ? THEN at END) FROM events WHERE run = ?"

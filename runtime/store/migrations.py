@@ -26,7 +26,7 @@ MIGRATIONS = {
         CREATE TABLE jobs (id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE schedules (id TEXT PRIMARY KEY, body TEXT NOT NULL);
     """,
-    # No table changes. Versions of files move to the object store, and this keeps out a release that cannot read it.
+    # No table changes. It keeps out a release that can read neither the object store nor events of version 2.
     4: "",
 }
 VERSION = max(MIGRATIONS)

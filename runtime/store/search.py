@@ -29,7 +29,7 @@ def search_events(
     # What another process's lock keeps out of the index is searched in memory.
     with suppress(StoreBusy):
         _index(store, session, numbers, text_of)
-    numbers += [number for number, _, _ in store.unstored_events(store.runs(session), kinds)]
+    numbers += [number for number, *_ in store.unstored_events(store.runs(session), kinds)]
     found: dict[int, set[int]] = {number: set() for number in numbers}
     done = _indexed_through(store, session)
     rest = [number for number in numbers if number > done]

@@ -18,6 +18,7 @@ from attrs import Factory, frozen
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.programs import trusted_environment
 from ivralo.runtime.resources import open_nursery
+from ivralo.runtime.sandbox import places
 from ivralo.runtime.worker import supervisor as wire
 from ivralo.runtime.worker.output import OutputBuffer
 
@@ -157,7 +158,7 @@ def check_argument(text: str) -> None:
 @asynccontextmanager
 async def open_worker(launch: Launch) -> AsyncIterator[Worker]:
     """When the block is left, nothing that its programs started is running. Raises `Problem` if the worker dies."""
-    command = [*launch.around_worker, PYTHON, "-I", "-S", "-c", _BOOT, str(wire.THROWAWAY_BYTES), *launch.throwaway]
+    command = [*launch.around_worker, PYTHON, "-I", "-S", "-c", _BOOT, str(places.THROWAWAY_BYTES), *launch.throwaway]
     outbox, requests = trio.open_memory_channel[bytes](math.inf)
     worker, ready = Worker(launch, outbox), trio.Event()
     outbox.send_nowait(marshal.dumps(SourceFileLoader(wire.__name__, wire.__file__).get_code(wire.__name__)))

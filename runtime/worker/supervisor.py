@@ -18,8 +18,6 @@ READY, STARTED, OUTPUT, ANSWERED, ENDED = b"R", b"S", b"O", b"A", b"E"
 PIECE = 1 << 17
 """The most output that is passed on at once. Of a faster flow, only the newest is."""
 MOST_OUTPUT = 256 << 20
-THROWAWAY_BYTES = 2 << 30
-"""What a sandbox's programs may write outside their worktree. It is held in memory."""
 
 _PAUSE = 0.04
 _GRACE = 0.5

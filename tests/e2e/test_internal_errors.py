@@ -10,7 +10,7 @@ import pytest
 
 from ivralo.actors import events as e
 from ivralo.actors.jobs import jobs, runner
-from ivralo.actors.record.archive import dump
+from ivralo.actors.record.wire import dump
 from ivralo.actors.tools.files import ReadFile
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.tracebacks import MOST_FILES, explain
@@ -38,7 +38,7 @@ def assert_traced(message, home):
 
 
 async def test_a_call_an_instance_and_a_turn_each_name_their_traceback(workspace, home, monkeypatch):
-    monkeypatch.setattr(ReadFile, "run", planted_bug)
+    monkeypatch.setattr(ReadFile, "read", planted_bug)
     script = {
         "Begin": [call("read_file", path="README.md"), open_instance("Look"), planted_bug],
         "Look": [planted_bug, last_result],
@@ -116,7 +116,7 @@ def test_a_log_that_cannot_be_written_and_an_error_that_cannot_be_printed_do_not
 
 
 async def test_the_terminal_gets_the_whole_name_of_a_failed_calls_traceback(workspace, home, monkeypatch):
-    monkeypatch.setattr(ReadFile, "run", planted_bug)
+    monkeypatch.setattr(ReadFile, "read", planted_bug)
     shown = []
     async with scripted_session(workspace, {"Begin": [call("read_file", path="README.md"), "Done."]}) as session:
         with session.listen(Relay(session, lambda show: show(SimpleNamespace(apply=shown.append))).forward):

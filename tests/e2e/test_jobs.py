@@ -10,8 +10,7 @@ import pytest
 from ivralo.actors import events as e
 from ivralo.actors.jobs import jobs
 from ivralo.actors.jobs.runner import take_order
-from tests.support.jobs import archive as archive
-from tests.support.jobs import ended, eventually
+from tests.support.jobs import archive as archive, ended, eventually
 from tests.support.repository import write_files
 from tests.support.scripted import call, open_instance
 from tests.support.server import IVRALO, run_ivralo, serve

@@ -13,13 +13,13 @@ from pathlib import Path
 import pytest
 
 from ivralo.actors import events as e
-from ivralo.actors.record.archive import to_json
+from ivralo.actors.record.wire import to_json
 from ivralo.runtime.models.messages import User
 from tests.support.repository import git
 from tests.support.scripted import call, check_history, scripted_session
 
-EVENTS = 150
-CODER_EVENTS = 55
+EVENTS = 205
+CODER_EVENTS = 95
 """About what a whole run has."""
 
 

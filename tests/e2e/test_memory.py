@@ -40,11 +40,8 @@ def test_sessions_show_why_and_continue(workspace, tmp_path):
     assert f"Opened: Incident Investigator instance 1 · run {run}" in ivralo("show", session["id"])
     shown = ivralo("show", run)
     assert all(part in shown for part in ("Brief:\n  Read the log", '{"source": "jobs.log"}', "│ 02:14 deploy 4812"))
-    assert json.loads(ivralo("show", run, "--json"))["events"][-1] == {
-        "type": "closed",
-        "run": run,
-        "fate": "collected",
-    }
+    closed = json.loads(ivralo("show", run, "--json"))["events"][-1]
+    assert closed.items() >= {"type": "closed", "run": run, "fate": "collected", "collected": True}.items()
     assert f"{session['id']}  Begin" in ivralo("show", "nonesuch", code=2)
 
 

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from ivralo.actors.jobs import jobs
-from tests.support.jobs import archive as archive
-from tests.support.jobs import ended
+from tests.support.jobs import archive as archive, ended
 from tests.support.server import run_ivralo, serve
 from tests.support.terminal import open_terminal
 

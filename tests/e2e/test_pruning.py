@@ -9,8 +9,7 @@ from contextlib import closing
 import pytest
 import trio
 
-from ivralo.actors import events as e
-from ivralo.actors import pruning
+from ivralo.actors import events as e, pruning
 from ivralo.actors.record.archive import Archive
 from ivralo.runtime.objects.snapshots import Snapshots
 from tests.support.coding import files_of, run_coder, worktrees, write
@@ -37,7 +36,7 @@ def ivralo(workspace):
 async def writes(workspace, name, text):
     """A session that writes a file, has an instance read it, and is searched."""
     script = {
-        "Write": [write(name, text), open_instance("Check"), "Done."],
+        "Write": [call("read_file", path=name), write(name, text), open_instance("Check"), "Done."],
         "Check": [call("read_file", path="jobs/nightly.py"), "Fine."],
     }
     async with scripted_session(workspace, script, answers="y") as session:

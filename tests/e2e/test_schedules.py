@@ -11,8 +11,7 @@ from ivralo.actors.jobs import jobs, schedules
 from ivralo.actors.jobs.jobs import Job, Order
 from ivralo.runtime import crontab
 from ivralo.runtime.errors import Problem, UsageProblem
-from tests.support.jobs import archive as archive
-from tests.support.jobs import ended
+from tests.support.jobs import archive as archive, ended
 from tests.support.server import IVRALO, run_ivralo, serve
 
 ZONE = "America/New_York"

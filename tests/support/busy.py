@@ -7,7 +7,7 @@ import sys
 import trio
 
 from ivralo.actors import events as e
-from ivralo.actors.record.archive import to_json
+from ivralo.actors.record.wire import to_json
 from tests.support.scripted import ScriptedModel, call, open_instance, scripted_session
 
 READ = call("read_file", path="README.md")

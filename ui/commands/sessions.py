@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from ivralo.actors.record.archive import Archive, to_json
+from ivralo.actors.record.archive import Archive
+from ivralo.actors.record.wire import to_json
 from ivralo.actors.settings import find_home
 from ivralo.ui.listing import iso_time, local_time, print_table
 from ivralo.ui.options import folder_option

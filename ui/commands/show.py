@@ -9,12 +9,13 @@ import click
 from ivralo.actors import events as e
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.report import call_line
+from ivralo.actors.record.wire import event_json
 from ivralo.actors.settings import find_home
 from ivralo.runtime.models.messages import Call
-from ivralo.ui.listing import event_json
 from ivralo.ui.text import visible
 
 _HEARD = {"user": "User", "brief": "Brief", "tell": "Tell", "note": "Note"}
+_RULE_SOURCES = {"a": "an earlier key a", "w": "an earlier key w", "changeset": "the open changeset"}
 
 
 @click.command("show")
@@ -38,12 +39,17 @@ def command(id: str, as_json: bool) -> None:
 
 def _lines(events: Iterable[e.Event]) -> Iterator[str]:
     waiting: dict[str, Call] = {}
+    approvals: dict[str, e.Approved] = {}
+    unread: list[e.Noted] = []
     for event in events:
         match event:
             case e.RunStarted():
                 yield f"{event.label} · run {event.run}" + (f" · opened by run {event.parent}" if event.parent else "")
                 yield f"Grants: {', '.join(event.grants) or 'none'}"
+            case e.Noted():
+                unread.append(event)
             case e.Heard():
+                del unread[: event.posted]
                 yield from _block(_HEARD[event.origin], event.text)
             case e.Retracted():
                 yield from _block("Taken back unanswered", event.text)
@@ -52,8 +58,14 @@ def _lines(events: Iterable[e.Event]) -> Iterator[str]:
             case e.Replied():
                 waiting = {call.id: call for call in event.message.calls}
                 yield from _block("Said", event.message.text)
+            case e.Approved(call=str(call_id)):
+                approvals[call_id] = event
+            case e.Approved():
+                yield f"\n{event.title}\n  {_approval(event)}"
             case e.CallEnded():
                 yield f"\nCall: {call_line(event)}"
+                if approved := approvals.pop(event.call, None):
+                    yield f"  {_approval(approved)}"
                 yield from _indented(call.arguments if (call := waiting.pop(event.call, None)) else "", "  ")
                 yield from _indented(event.text, "  │ ")
             case e.Compacted():
@@ -64,6 +76,17 @@ def _lines(events: Iterable[e.Event]) -> Iterator[str]:
                 yield f"\nHandle: {event.fate}"
     for call in waiting.values():
         yield from _block(f"Call without a result: {call.name}", call.arguments or "{}")
+        if approved := approvals.get(call.id):
+            yield f"  {_approval(approved)}"
+    for note in unread:
+        yield from _block("Note, not read yet", note.text)
+
+
+def _approval(approved: e.Approved) -> str:
+    if approved.key:
+        return f"approved by the user, with the key {approved.key}"
+    rules = (f"{rule.allows} from {_RULE_SOURCES.get(rule.source, rule.source)}" for rule in approved.rules)
+    return f"approved by the rule {' and '.join(rules)}"
 
 
 def _block(title: str, text: str) -> list[str]:

@@ -13,7 +13,7 @@ from ivralo.runtime.errors import UsageProblem
 from ivralo.ui.terminal.post import Post
 
 if TYPE_CHECKING:
-    from ivralo.ui.terminal.driver import Driver
+    from ivralo.ui.terminal.orders import Orders
     from ivralo.ui.terminal.view import View
 
 SWITCH_SECONDS = 0.001
@@ -28,14 +28,15 @@ def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume
         return _without_terminal(folder, model, allow, resume, settings.model is not None)
     import asyncio
 
+    from ivralo.ui.terminal import slash
     from ivralo.ui.terminal.input import Input
     from ivralo.ui.terminal.menu import ModelMenu
     from ivralo.ui.terminal.output import TerminalOutput
     from ivralo.ui.terminal.screen import Screen
 
     view: Post[View] = Post()
-    driver: Post[Driver] = Post()
-    screen = Screen(Input(sys.stdin), TerminalOutput(sys.stdout), home / "history", view, driver)
+    driver: Post[Orders] = Post()
+    screen = Screen(Input(sys.stdin), TerminalOutput(sys.stdout), home / "history", view, driver, slash.COMMANDS)
     screen.view.transcript.greet(folder)
     if settings.model is None:
         # No prompt yet: the Enter after a hasty message would choose a model, and so a download or a bill.
@@ -61,14 +62,18 @@ def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume
     try:
         screen.ready.wait(1)
         # The prompt takes typing while the rest is imported.
-        from ivralo.ui.terminal.driver import Launch, drive
+        import trio
+
+        from ivralo.ui.terminal.driver import Driver, Launch
 
         # Every frame leaves cyclic garbage, and a key waits while that is collected: so little at a time, and never
         # the modules again.
         gc.freeze()
         gc.set_threshold(YOUNG_OBJECTS, 2, 10)
         launch = Launch(folder, home, settings, model, allow, resume)
-        code = drive(launch, view, driver, signals, lambda: view(lambda _: screen.resize()))
+        code = trio.run(
+            Driver(launch, view, slash.carry_out).run, driver, signals, lambda: view(lambda _: screen.resize())
+        )
     finally:
         view(lambda view: view.close())
         thread.join()

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from attrs import define
 
@@ -15,10 +14,7 @@ from ivralo.ui.terminal.answer import answer_lines
 from ivralo.ui.terminal.highlight import detail_lines
 from ivralo.ui.terminal.lines import ACCENT, BLANK, BOLD, DIM, PLAIN, Line, Scroll, around, hints, rule
 from ivralo.ui.terminal.steps import call_line
-from ivralo.ui.terminal.team import Run
-
-if TYPE_CHECKING:
-    from ivralo.ui.terminal.view import View
+from ivralo.ui.terminal.team import Run, Team
 
 _SYNTAXES = {"command": "bash", "code": "python"}
 
@@ -38,12 +34,12 @@ class Entry:
 
 
 class Browser:
-    def __init__(self, view: View, run: str, events: Sequence[e.Event]) -> None:
-        self._view = view
+    def __init__(self, team: Team, browse: Callable[[str], None], run: str, events: Sequence[e.Event]) -> None:
+        self._browse = browse
         self._label = next((event.label for event in events if isinstance(event, e.RunStarted)), "main agent")
-        self._entries = _entries(events, view.team.runs.get(run)) or [Entry("", "", "Nothing has happened yet.")]
+        self._entries = _entries(events, team.runs.get(run)) or [Entry("", "", "Nothing has happened yet.")]
         calls = [index for index, entry in enumerate(self._entries) if entry.is_call]
-        self._chosen = calls[-1] if calls and run == view.team.main.who.run else len(self._entries) - 1
+        self._chosen = calls[-1] if calls and run == team.main.who.run else len(self._entries) - 1
         self._body: tuple[tuple[int, int], Scroll] | None = None
 
     @property
@@ -55,7 +51,7 @@ class Browser:
         if move := {"up": -1, "down": 1, "home": -len(self._entries), "end": len(self._entries)}.get(key):
             self._chosen = max(0, min(len(self._entries) - 1, self._chosen + move))
         elif key in ("enter", "right") and (run := self._entries[self._chosen].run):
-            self._view.browse(run)
+            self._browse(run)
         elif self._body:
             self._body[1].move({" ": "pagedown", "b": "pageup", "j": "down", "k": "up"}.get(key, key))
 

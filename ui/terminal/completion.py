@@ -4,24 +4,12 @@ import functools
 import heapq
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 MOST = 50
 
-COMMANDS = {
-    "/instances": "list the open instances; stop N|all; tell N TEXT",
-    "/why": "follow a CLAIM down to its evidence",
-    "/changeset": "show the gathered edits; open, accept or discard",
-    "/undo": "take back the last turn's edits",
-    "/handoff": "draft a brief, and start a clean session from it",
-    "/model": "show the model, or switch to PROVIDER:NAME",
-    "/compact": "replace the earlier conversation by a summary",
-    "/new": "end this session and start another",
-    "/help": "commands and keys",
-    "/exit": "end the session and leave",
-}
 KEYS = {
     "!COMMAND": "run a command yourself; the agent sees its output",
     "@PATH": "complete the name of a file",
@@ -34,10 +22,21 @@ KEYS = {
     "↑ ↓ Ctrl+R": "history, and a search of it",
     "Ctrl+C": "clear the prompt, stop the turn, or (twice) leave",
 }
-_ARGUMENTS: dict[tuple[str, ...], Mapping[str, str]] = {
-    ("/instances",): {"stop": "stop one and all that it opened", "tell": "send one a message"},
-    ("/changeset",): {"open": "gather edits without asking", "accept": "keep them", "discard": "restore the files"},
-}
+
+
+@frozen
+class SlashCommand:
+    """A row of the table in `slash`."""
+
+    about: str
+    run: Callable[..., None]
+    takes_words: bool = False
+    """`run` is given the rest of the line."""
+    actions: Mapping[str, str] = Factory(dict)
+    """The first words that it takes, each with what it does."""
+    handle_actions: Mapping[str, Mapping[str, str]] = Factory(dict)
+    """Actions that an instance's handle follows, each with what else may stand there."""
+    synonym: str = ""
 
 
 @frozen
@@ -48,25 +47,25 @@ class Suggestion:
     """How many characters before the cursor."""
 
 
-def is_command(text: str) -> bool:
+def is_command(text: str, commands: Mapping[str, SlashCommand]) -> bool:
     """A message may start with an absolute path."""
-    if (word := re.match(r"/[^\s/]+(?=\s)", text)) and word[0] not in COMMANDS and os.path.exists(word[0]):
+    if (word := re.match(r"/[^\s/]+(?=\s)", text)) and word[0] not in commands and os.path.exists(word[0]):
         return False
     return bool(re.match(r"!|/[^\s/]*(\s|$)", text))
 
 
-def suggest(typed: str, handles: Mapping[str, str], files: tuple[str, ...]) -> list[Suggestion]:
+def suggest(
+    typed: str, commands: Mapping[str, SlashCommand], handles: Mapping[str, str], files: tuple[str, ...]
+) -> list[Suggestion]:
     if mention := re.search(r"(?:^|\s)@(\S*)\Z", typed[-300:]):
         return [Suggestion(f"@{path}", "", len(mention[1]) + 1) for path in _nearest(mention[1].lower(), files)]
     if not typed.startswith("/") or len(typed) > 100:
         return []
     *before, word = re.split(" +", typed)
-    choices: dict[tuple[str, ...], Mapping[str, str]] = {
-        (): COMMANDS,
-        **_ARGUMENTS,
-        ("/instances", "stop"): {**handles, "all": "every instance"},
-        ("/instances", "tell"): handles,
-    }
+    choices: dict[tuple[str, ...], Mapping[str, str]] = {(): {name: one.about for name, one in commands.items()}}
+    for name, command in commands.items():
+        choices[name,] = command.actions
+        choices |= {(name, action): {**handles, **others} for action, others in command.handle_actions.items()}
     offered = choices.get(tuple(before), {})
     return [Suggestion(text, about, len(word)) for text, about in offered.items() if text.startswith(word.lower())]
 

@@ -18,9 +18,9 @@ from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.tracebacks import explain
-from ivralo.ui.terminal import slash
 from ivralo.ui.terminal.activity import ENDING
 from ivralo.ui.terminal.lines import BAD, DIM, PLAIN
+from ivralo.ui.terminal.orders import Orders
 from ivralo.ui.terminal.post import Post
 from ivralo.ui.terminal.relay import Relay
 from ivralo.ui.terminal.view import View
@@ -42,7 +42,8 @@ class Launch:
 class Driver:
     """The public methods are the screen's orders. None of them blocks or raises."""
 
-    def __init__(self, launch: Launch, view: Post[View]) -> None:
+    def __init__(self, launch: Launch, view: Post[View], carry_out: Callable[["Driver", str], None]) -> None:
+        self._carry_out = carry_out
         self.launch = launch
         self.view: Post[View] = view
         self._session: Session | None = None
@@ -64,7 +65,8 @@ class Driver:
             raise Problem("no model is chosen yet: /model shows the choices")
         return self._session
 
-    async def run(self, orders: Post["Driver"], signals: Sequence[signal.Signals], resized: Callable[[], None]) -> int:
+    async def run(self, orders: Post[Orders], signals: Sequence[signal.Signals], resized: Callable[[], None]) -> int:
+        """Until the user leaves. `signals` are blocked before and after. Returns the exit code."""
         with trio.open_signal_receiver(*signals) as received:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
             async with open_nursery() as outer:
@@ -109,7 +111,7 @@ class Driver:
             self._commands.append(line)
         else:
             with self._telling_errors():
-                slash.carry_out(self, line)
+                self._carry_out(self, line)
 
     def interrupt(self, asked: bool) -> None:
         if self._job:
@@ -262,7 +264,7 @@ class Driver:
         relay, past, model = Relay(session, self.view), session.history() if self._used else [], session.model
         self.view(lambda view: view.begin(session.id, past))
         self.view(lambda view: view.set_model(model))
-        session.world.lagging = relay.is_lagging
+        session.pace(relay.is_lagging)
         for instance in session.instances():
             relay.recall(instance.run)
             self.say(f"Open: {instance_line(instance)}", DIM)
@@ -298,13 +300,6 @@ class Driver:
         if self._session:
             window = await self._session.window()
             self.view(lambda view: view.set_window(window))
-
-
-def drive(
-    launch: Launch, view: Post[View], orders: Post[Driver], signals: list[signal.Signals], resized: Callable[[], None]
-) -> int:
-    """Until the user leaves. `signals` are blocked before and after. Returns the exit code."""
-    return trio.run(Driver(launch, view).run, orders, signals, resized)
 
 
 def _load_markdown() -> None:

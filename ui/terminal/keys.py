@@ -12,7 +12,6 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
 from ivralo.ui.terminal.browser import Browser
-from ivralo.ui.terminal.completion import COMMANDS
 from ivralo.ui.terminal.dialog import OWN
 from ivralo.ui.terminal.panel import Panel
 from ivralo.ui.terminal.view import View
@@ -54,7 +53,7 @@ def _bind_prompt(bindings: KeyBindings, view: View) -> None:
         elif before.endswith("\\"):
             buffer.delete_before_cursor()
             buffer.insert_text("\n")
-        elif prompt.unfinished and not (len(found) == 1 and found[0].text in COMMANDS):
+        elif prompt.unfinished and not (len(found) == 1 and found[0].text in view.commands):
             prompt.complete()
         elif time.monotonic() >= view.sendable_at:
             if prompt.unfinished:

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from attrs import frozen
 
 from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, PLAIN, Line, around, hints, pad, rule, wrap
+from ivralo.ui.terminal.orders import Orders
+from ivralo.ui.terminal.post import Post
 
-if TYPE_CHECKING:
-    from ivralo.ui.terminal.view import View
+
+class Host(Protocol):
+    """The view, as far as a menu uses it."""
+
+    driver: Post[Orders]
+
+    def ask_text(self, label: str, take: Callable[[str], None], start: str, /) -> None: ...
 
 
 @frozen
@@ -23,7 +30,7 @@ class Option:
 class ModelMenu:
     keys = hints(("↑↓", "choose"), ("Enter", "use it"), ("Tab", "edit its name"), ("Esc", "close"))
 
-    def __init__(self, view: View, title: str, options: Sequence[Option]) -> None:
+    def __init__(self, view: Host, title: str, options: Sequence[Option]) -> None:
         self._view, self._title, self._options = view, title, options
         self._chosen = 0
 

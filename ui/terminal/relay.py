@@ -17,7 +17,6 @@ class Relay:
         self._session = session
         self._view: Post[View] = view
         self._known = {session.id}
-        self._logs = str(session.world.home / "logs")
         self._pieces: list[str] = []
         self._posted = self._shown = 0
         """Each is written by one thread only."""
@@ -39,9 +38,6 @@ class Relay:
             self.recall(event.run, event)
         self._known.add(event.run)
         self._post(event)
-        if isinstance(event, e.CallEnded) and event.status == "error" and self._logs in event.summary:
-            # A call's line is cut to the screen's width, and the name of a traceback's file must be whole.
-            self._post(e.Notice(event.run, event.summary))
 
     def recall(self, run: str, coming: e.Event | None = None) -> None:
         """Tell the screen of a run from before the session was resumed."""

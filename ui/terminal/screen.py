@@ -4,7 +4,7 @@ import asyncio
 import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,8 @@ from ivralo.ui.terminal.view import View
 from ivralo.ui.text import visible
 
 if TYPE_CHECKING:
-    from ivralo.ui.terminal.driver import Driver
+    from ivralo.ui.terminal.completion import SlashCommand
+    from ivralo.ui.terminal.orders import Orders
 
 FRAME = 0.06
 """Seconds between the frames that events cause. A key draws one at once."""
@@ -46,11 +47,17 @@ _STYLE = Style.from_dict(
 
 class Screen:
     def __init__(
-        self, input: Input, output: TerminalOutput, history: Path, post: Post[View], driver: "Post[Driver]"
+        self,
+        input: Input,
+        output: TerminalOutput,
+        history: Path,
+        post: Post[View],
+        driver: "Post[Orders]",
+        commands: "Mapping[str, SlashCommand]",
     ) -> None:
         self._output, self._post = output, post
         # The last column stays empty: terminals disagree on what follows a character there.
-        self.view = view = View(driver, history, lambda: max(10, output.size.columns - 1))
+        self.view = view = View(driver, commands, history, lambda: max(10, output.size.columns - 1))
         self._frame = Frame([], [])
         self._shown: tuple[list[Line], Point] | None = None
         """The live region as the terminal has it: the rows above the prompt, and the cursor."""

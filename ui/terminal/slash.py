@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import trio
-
 from ivralo.runtime.errors import Problem
-from ivralo.ui.terminal.completion import COMMANDS
+from ivralo.ui.terminal.completion import SlashCommand
 from ivralo.ui.terminal.lines import DIM
 from ivralo.ui.terminal.menu import ModelMenu
 from ivralo.ui.text import instance_line
@@ -17,23 +14,21 @@ from ivralo.ui.text import instance_line
 if TYPE_CHECKING:
     from ivralo.ui.terminal.driver import Driver
 
-_SYNONYMS = {"/quit": "/exit", "/clear": "/new"}
-
 
 def carry_out(driver: Driver, line: str) -> None:
     if line.startswith("!"):
         return _shell(driver, line[1:].strip())
     name, rest = _split(line)
-    name = _SYNONYMS.get(name.lower(), name.lower())
+    name = next((known for known, one in COMMANDS.items() if one.synonym == name.lower()), name.lower())
     if name not in COMMANDS:
         nearest = difflib.get_close_matches(name[:40], COMMANDS, 1, 0.5)
         advice = f"Did you mean {nearest[0]}?" if nearest else "/help lists them."
         raise Problem(f"no command is called {name:.40}. {advice}")
-    if name in _WITH_WORDS:
-        return _WITH_WORDS[name](driver, rest)
+    if (command := COMMANDS[name]).takes_words:
+        return command.run(driver, rest)
     if rest:
         raise Problem(f"{name} takes nothing after it")
-    return _BARE[name](driver)
+    return command.run(driver)
 
 
 def _instances(driver: Driver, words: str) -> None:
@@ -98,6 +93,8 @@ def _model(driver: Driver, model: str) -> None:
 
 
 def _shell(driver: Driver, command: str) -> None:
+    import trio
+
     session = driver.session
 
     async def work() -> None:
@@ -142,17 +139,26 @@ def _split(text: str) -> tuple[str, str]:
     return first, rest
 
 
-_WITH_WORDS: dict[str, Callable[[Driver, str], None]] = {
-    "/instances": _instances,
-    "/why": _why,
-    "/changeset": _changeset,
-    "/model": _model,
-}
-_BARE: dict[str, Callable[[Driver], None]] = {
-    "/undo": _undo,
-    "/handoff": _handoff,
-    "/compact": _compact,
-    "/new": lambda driver: driver.restart(),
-    "/help": lambda driver: driver.view(lambda view: view.transcript.help()),
-    "/exit": lambda driver: driver.quit(),
+COMMANDS: dict[str, SlashCommand] = {
+    "/instances": SlashCommand(
+        "list the open instances; stop N|all; tell N TEXT",
+        _instances,
+        takes_words=True,
+        actions={"stop": "stop one and all that it opened", "tell": "send one a message"},
+        handle_actions={"stop": {"all": "every instance"}, "tell": {}},
+    ),
+    "/why": SlashCommand("follow a CLAIM down to its evidence", _why, takes_words=True),
+    "/changeset": SlashCommand(
+        "show the gathered edits; open, accept or discard",
+        _changeset,
+        takes_words=True,
+        actions={"open": "gather edits without asking", "accept": "keep them", "discard": "restore the files"},
+    ),
+    "/undo": SlashCommand("take back the last turn's edits", _undo),
+    "/handoff": SlashCommand("draft a brief, and start a clean session from it", _handoff),
+    "/model": SlashCommand("show the model, or switch to PROVIDER:NAME", _model, takes_words=True),
+    "/compact": SlashCommand("replace the earlier conversation by a summary", _compact),
+    "/new": SlashCommand("end this session and start another", lambda driver: driver.restart(), synonym="/clear"),
+    "/help": SlashCommand("commands and keys", lambda driver: driver.view(lambda view: view.transcript.help(COMMANDS))),
+    "/exit": SlashCommand("end the session and leave", lambda driver: driver.quit(), synonym="/quit"),
 }

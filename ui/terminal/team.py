@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from attrs import Factory, define
 
 from ivralo.actors import events as e
+from ivralo.actors.policy.roles import ROLES
 from ivralo.actors.record.record import total
 
 RECENT_STEPS = 4
@@ -63,7 +64,7 @@ class Run:
     @property
     def resident(self) -> bool:
         """Whether its steps stay in the transcript. Those of the others fold."""
-        return self.who.kind in ("main", "member")
+        return ROLES[self.who.kind].resident
 
     def wait(self, on: str) -> None:
         if on != self.waits_on:

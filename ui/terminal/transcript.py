@@ -1,15 +1,15 @@
 """What stays in the terminal's scrollback."""
 
-import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
 from ivralo.actors import events as e
+from ivralo.actors.record.report import unmerged_lines, without_own_lines
 from ivralo.runtime.text import clip
 from ivralo.ui.terminal.answer import StreamedAnswer
-from ivralo.ui.terminal.completion import COMMANDS, KEYS
+from ivralo.ui.terminal.completion import KEYS, SlashCommand
 from ivralo.ui.terminal.highlight import detail_lines
 from ivralo.ui.terminal.lines import ACCENT, BAD, BLANK, BOLD, DIM, INDENT, PLAIN, WARN, Line, fit, wrap
 from ivralo.ui.terminal.steps import fold_line, name, prefix, status_style, step_line
@@ -20,8 +20,6 @@ DIFF_ROWS = 24
 OUTPUT_ROWS = 4
 ECHOED = 2000
 BRANCH: Line = [(DIM, "  └ ")]
-
-_EXIT_CODE = re.compile(r"\[Exit code \d+\.\]\s*\Z")
 
 
 class Transcript:
@@ -68,7 +66,7 @@ class Transcript:
                 self.answer = None
             case e.Heard(origin="user") if main:
                 self.echo(event.text)
-            case e.Told(by="the user") if not main:
+            case e.Told(origin="user") if not main:
                 self.put(
                     "note", wrap([(DIM, "Told "), name(run), (PLAIN, f": {clip(event.text, ECHOED)}")], self._width())
                 )
@@ -104,8 +102,8 @@ class Transcript:
     def divide(self, title: str) -> None:
         self.put("divider", [fit([(DIM, f"── {title} ──")], self._width())])
 
-    def help(self) -> None:
-        for kind, table in (("commands", COMMANDS), ("keys", KEYS)):
+    def help(self, commands: Mapping[str, SlashCommand]) -> None:
+        for kind, table in (("commands", {word: one.about for word, one in commands.items()}), ("keys", KEYS)):
             for key, does in table.items():
                 self.put(kind, wrap([(PLAIN, does)], self._width(), [(ACCENT, f"  {key:<13}")]))
 
@@ -138,7 +136,7 @@ class Transcript:
             self._step(step, status_style(report.status))
         self.put("step", [fit([*BRANCH, *fold_line(run, report)], self._width())])
         notes = [report.reason] if report.status in ("failed", "limit") else []
-        notes += [line for line in report.text.split("\n") if line.startswith(("Conflicts:", "Worktree kept:"))]
+        notes += unmerged_lines(report)
         for note in notes:
             self.put("step", wrap([(WARN, clip(note, 1000))], self._width(), [*INDENT, *INDENT]))
 
@@ -149,8 +147,8 @@ class Transcript:
             yield from islice(rows, DIFF_ROWS)
             if next(rows, None):
                 yield [(DIM, "     … Ctrl+O shows the rest")]
-        elif call.tool in ("run_command", "run_python") and call.status in ("ok", "error"):
-            yield from output_lines(_EXIT_CODE.sub("", call.text[-4000:]), width)
+        elif call.effect is e.Effect.RUN and call.status in ("ok", "error"):
+            yield from output_lines(without_own_lines(call), width)
 
 
 def output_lines(text: str, width: int) -> list[Line]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from attrs import evolve, frozen
 from prompt_toolkit.document import Document
@@ -17,19 +17,17 @@ from ivralo.runtime.text import count
 from ivralo.ui.terminal.activity import ENDING, Status
 from ivralo.ui.terminal.browser import Browser
 from ivralo.ui.terminal.card import Card
-from ivralo.ui.terminal.completion import Suggestion, is_command, suggest
+from ivralo.ui.terminal.completion import SlashCommand, Suggestion, is_command, suggest
 from ivralo.ui.terminal.dialog import OWN, READING, Dialogs
 from ivralo.ui.terminal.highlight import detail_lines
 from ivralo.ui.terminal.lines import ACCENT, DIM, Line
 from ivralo.ui.terminal.menu import ModelMenu
+from ivralo.ui.terminal.orders import Orders
 from ivralo.ui.terminal.post import Post
 from ivralo.ui.terminal.prompt import Editor, Prompt
 from ivralo.ui.terminal.team import Run, Team
 from ivralo.ui.terminal.transcript import Transcript
 from ivralo.ui.text import visible
-
-if TYPE_CHECKING:
-    from ivralo.ui.terminal.driver import Driver
 
 LONG_JOB = 10
 """Seconds of work after which its end rings the bell."""
@@ -59,8 +57,11 @@ class Field:
 
 
 class View:
-    def __init__(self, driver: Post[Driver], history: Path, width: Callable[[], int]) -> None:
+    def __init__(
+        self, driver: Post[Orders], commands: Mapping[str, SlashCommand], history: Path, width: Callable[[], int]
+    ) -> None:
         self.driver = driver
+        self.commands = commands
         self.width = width
         self.team = Team("")
         self.status = Status()
@@ -179,7 +180,7 @@ class View:
         if self.before_handoff is not None:
             self.end_brief()
             self.driver(lambda driver: driver.restart(text))
-        elif is_command(typed):
+        elif is_command(typed, self.commands):
             self.transcript.echo(text)
             self.driver(lambda driver: driver.command(text))
         else:
@@ -230,7 +231,7 @@ class View:
         self.driver(lambda driver: driver.read(run))
 
     def open_transcript(self, run: str, events: Sequence[e.Event]) -> None:
-        self.layers.append(Browser(self, run, events))
+        self.layers.append(Browser(self.team, self.browse, run, events))
 
     def flash(self, text: str) -> None:
         self.flashed = text, time.monotonic() + FLASH
@@ -246,4 +247,4 @@ class View:
 
     def _suggest(self, typed: str) -> list[Suggestion]:
         instances = (run for run in self.team.runs.values() if run.who.handle and not run.fate)
-        return suggest(typed, {str(run.who.handle): run.who.label for run in instances}, self.files)
+        return suggest(typed, self.commands, {str(run.who.handle): run.who.label for run in instances}, self.files)

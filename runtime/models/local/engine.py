@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,6 @@ import xllamacpp  # type: ignore[import-untyped]
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.local.weights import CONVERTED, find_weights, sources
 from ivralo.runtime.models.messages import Progress
-from ivralo.runtime.tracebacks import explain
 
 TEMPLATE = Path(__file__).with_name("smollm3.jinja")
 LONGEST_REPLY = 2048
@@ -108,8 +108,10 @@ def main() -> None:
     settings = json.load(sys.stdin)
     try:
         _server = serve(parent, **settings)
-    except Exception as error:
-        parent.send(problem=explain(error))
+    except (Problem, OSError) as error:
+        parent.send(problem=str(error))
+    except Exception:
+        parent.send(crash=traceback.format_exc())
     threading.Event().wait()  # Until ivralo ends it.
 
 

@@ -59,7 +59,7 @@ async def open_engine(
     """
     if weights := find_weights(name, home):
         name = str(weights.absolute())
-    environment = _environment(home, downloads=weights is None)
+    environment = _environment(downloads=weights is None)
     key = secrets.token_urlsafe(32)
     settings = {"name": name, "home": str(home.absolute()), "key": key, "window": endpoint.window or WINDOW}
     command, log = [*isolation.PYTHON, "-m", "ivralo.runtime.models.local.engine"], bytearray()
@@ -71,11 +71,10 @@ async def open_engine(
         nursery.cancel_scope.cancel()
 
 
-def _environment(home: Path, downloads: bool) -> dict[str, str]:
+def _environment(downloads: bool) -> dict[str, str]:
     needed = [_HARDWARE_VARIABLES, *([_HUB_VARIABLES] if downloads else [])]
     return {
         "GOMP_SPINCOUNT": "3000",  # Threads that spin for long crawl when a build shares the cores.
-        "IVRALO_HOME": str(home.absolute()),  # For its tracebacks.
         **isolation.isolated_environment(*needed),
     }
 
@@ -91,6 +90,8 @@ async def _wait_ready(process: trio.Process, log: bytearray, progress: Callable[
                     progress(Progress(**step))
                 case {"problem": message}:
                     raise Problem(message)
+                case {"crash": traceback}:
+                    raise RuntimeError(f"the local model's engine failed:\n{traceback}")
                 case {"ready": ready}:
                     return dict(ready)
     await _wait_failed(process, log)

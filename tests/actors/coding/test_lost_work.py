@@ -1,6 +1,7 @@
 """Work that a patch cannot carry, or could overwrite, is kept and named."""
 
 import pytest
+import trio
 
 from tests.support.coding import assert_kept, assert_removed, leaving, run_coder, worktrees, write
 from tests.support.repository import commit, git, write_files
@@ -135,3 +136,12 @@ async def test_the_report_is_true_when_the_repository_is_renamed_under_a_coder(w
     assert run_ivralo("worktrees", "apply", path.name, cwd=moved).returncode == 0
     assert [(moved / name).read_text() for name in ("made", "edited")] == ["by a command", "by a tool"]
     assert_removed(moved, home)
+
+
+def test_a_kept_patch_follows_its_linked_work_tree_when_that_is_moved(workspace, home, tmp_path):
+    git(workspace, "worktree", "add", "-q", linked := tmp_path / "feature")
+    trio.run(lambda: run_coder(linked, leaving({"new.txt": "work\n"}), answers="n"))
+    git(workspace, "worktree", "move", linked, moved := tmp_path / "moved")
+    run_ivralo("worktrees", cwd=workspace)
+    assert run_ivralo("worktrees", "apply", worktrees(home)[0].name, cwd=moved).returncode == 0
+    assert (moved / "new.txt").exists() and not (workspace / "new.txt").exists()

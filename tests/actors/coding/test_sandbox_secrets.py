@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from ivralo.runtime.worker import supervisor
+from ivralo.runtime.sandbox import places
 from tests.support.commands import as_coder, command
 from tests.support.repository import commit, git, write_files
 
@@ -54,7 +54,7 @@ async def test_a_stashed_key_cannot_be_dug_out_of_the_repository(workspace):
 
 
 async def test_throwaway_space_is_bounded_in_each_place_and_in_all(workspace, monkeypatch):
-    monkeypatch.setattr(supervisor, "THROWAWAY_BYTES", 8 << 20)
+    monkeypatch.setattr(places, "THROWAWAY_BYTES", 8 << 20)
     commit(workspace, {".gitignore": "node_modules/\n"})
     write_files(workspace, {"node_modules/left.js": ""})
     fill = "head -c {}M /dev/zero >{}/big".format

@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from ivralo.actors import events as e
 from ivralo.actors.policy.grants import ALL, narrow

@@ -16,8 +16,7 @@ from ivralo.actors.record.archive import Archive
 from ivralo.runtime.store.database import PATIENCE, Store
 from ivralo.runtime.store.journal import Journal, abandoned
 from ivralo.ui.commands import doctor
-from tests.support.jobs import archive as archive
-from tests.support.jobs import ended, eventually
+from tests.support.jobs import archive as archive, ended, eventually
 from tests.support.scripted import ScriptedModel, call, hang, last_result, open_instance, scripted_session
 from tests.support.server import IVRALO, run_ivralo, serve
 from tests.support.terminal import ESC, open_terminal

@@ -21,8 +21,7 @@ from attrs import evolve
 from gguf.vocab import bytes_to_unicode
 
 from ivralo.runtime.errors import Problem, UsageProblem
-from ivralo.runtime.models.local import convert as conversion
-from ivralo.runtime.models.local import guided
+from ivralo.runtime.models.local import convert as conversion, guided
 from ivralo.runtime.models.local.download import download
 from ivralo.runtime.models.local.process import open_engine, open_model
 from ivralo.runtime.models.local.weights import DEFAULTS, describe, sources

@@ -8,7 +8,7 @@ import pytest
 from attrs import evolve
 
 from ivralo.actors.events import Compacted, Replied
-from ivralo.actors.record.archive import to_json
+from ivralo.actors.record.wire import to_json
 from ivralo.runtime.models import serialization
 from ivralo.runtime.models.messages import Assistant, Call, Image, Reasoning, Request, Result, Text, User
 from ivralo.runtime.models.sizes import message_size

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import attrs
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from ivralo.actors import events as e
 from ivralo.actors.jobs.jobs import list_jobs, work_of
@@ -63,7 +62,7 @@ def test_eight_processes_create_write_and_index_one_store_at_once(tmp_path):
         with closing(Store(path)) as store:
             assert store.query("PRAGMA journal_mode") == [("wal",)]
             assert store.query("PRAGMA integrity_check") == [("ok",)]
-            bodies = [[body for _, _, body in store.events(run)] for run in store.runs("shared")]
+            bodies = [[body for *_, body in store.events(run)] for run in store.runs("shared")]
             assert bodies == [[str(number) for number in range(50)]] * 8
 
 
@@ -72,7 +71,7 @@ def test_an_older_store_is_migrated_with_its_events(tmp_path):
         db.executescript(f"{migrations.MIGRATIONS[1]} INSERT INTO events VALUES (1, 'a', 'K', 0, 'b');")
         db.execute("PRAGMA user_version = 1")
     with closing(Store(tmp_path / "store")) as store:
-        assert store.events("a") == [(1, "K", "b")]
+        assert store.events("a") == [(1, "K", 0, "b")]
         assert store.query("PRAGMA user_version") == [(migrations.VERSION,)]
         assert store.documents("jobs") == []
 
@@ -163,6 +162,8 @@ def values_of(kind):
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if attrs.has(kind):
         return st.builds(kind, **{field.name: values_of(field.type) for field in attrs.fields(kind)})
+    if kind is e.Effect:
+        return st.sampled_from(kind)
     if origin is typing.Literal:
         return st.sampled_from(parts)
     if origin in (typing.Union, types.UnionType):
@@ -187,12 +188,27 @@ def test_every_kind_of_event_is_read_as_it_was_written(home, kind):
         check()
 
 
-@pytest.mark.parametrize(("kind", "body"), [("Heard", "{"), ("Heard", "{}"), ("Unheard", "{}")])
+@pytest.mark.parametrize(("kind", "body"), [("Heard", "{"), ("Heard", "{}")])
 def test_an_event_that_cannot_be_read_is_damage(home, kind, body):
     with closing(Archive(home)) as archive:
         archive.store.append("a", kind, body)
         with pytest.raises(StoreProblem, match="is damaged"):
             archive.events("a")
+
+
+async def test_events_of_a_later_release_are_skipped_or_read_as_far_as_they_are_known(workspace, home):
+    async with scripted_session(workspace, {"Begin": ["Done."]}) as session:
+        await session.turn("Begin")
+        before = session.history()
+    with closing(Archive(home)) as archive:
+        archive.store.append(session.id, "Unheard", "{}")
+        archive.store.append(session.id, "Heard", f'{{"version": 99, "run": "{session.id}", "parts": []}}')
+        archive.store.append(
+            session.id, "Remarked", f'{{"version": 99, "run": "{session.id}", "text": "A", "b": 1}}', 5
+        )
+    async with scripted_session(workspace, {"Again": [lambda seen: seen.said]}, resume=session.id) as resumed:
+        assert resumed.history() == [*before, e.Remarked(session.id, "A")] and resumed.history()[-1].time == 5
+        assert (await resumed.turn("Again")).answer == "Begin\nAgain" and not resumed.why("a claim").supported
 
 
 async def test_a_full_disk_stops_the_turn_and_nothing_is_lost_once_there_is_room(workspace):

@@ -15,6 +15,7 @@ from ivralo.actors import events as e
 from ivralo.ui.terminal.output import TerminalOutput
 from ivralo.ui.terminal.post import Post
 from ivralo.ui.terminal.screen import Screen
+from ivralo.ui.terminal.slash import COMMANDS
 from tests.support.terminal import CTRL_C, CTRL_O, CTRL_R, CTRL_T, CTRL_U, ENTER, ESC, PAGE_DOWN, TAB, UP
 
 KEYS = {"y": "yes", "n": "no", "a": "always", "w": "in this worktree"}
@@ -77,7 +78,9 @@ def desk(tmp_path, monkeypatch):
 
     driver = SimpleNamespace(**{name: order(name) for name in ORDERS})
     with open(os.devnull, "w") as nowhere, asyncio.Runner() as runner:
-        screen = Screen(DummyInput(), TerminalOutput(nowhere), tmp_path / "history", Post(), lambda call: call(driver))
+        screen = Screen(
+            DummyInput(), TerminalOutput(nowhere), tmp_path / "history", Post(), lambda call: call(driver), COMMANDS
+        )
         screen._app.timeoutlen = 0
         desk = Desk(screen, runner.get_loop())
         monkeypatch.setattr(time, "monotonic", lambda: desk.now)

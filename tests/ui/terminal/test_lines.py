@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from ivralo.ui.terminal import markdown
 from ivralo.ui.terminal.answer import StreamedAnswer, answer_lines

@@ -9,6 +9,7 @@ from ivralo.runtime.text import one_line
 from ivralo.ui.terminal.frame import compose
 from ivralo.ui.terminal.lines import width_of
 from ivralo.ui.terminal.panel import Panel
+from ivralo.ui.terminal.slash import COMMANDS
 from ivralo.ui.terminal.view import View
 
 
@@ -21,7 +22,7 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def view(tmp_path, clock):
-    view = View(print, tmp_path / "history", lambda: 79)
+    view = View(print, COMMANDS, tmp_path / "history", lambda: 79)
     view.begin("main", [])
     view.set_job("Working")
     return view

@@ -1,0 +1,53 @@
+"""What can be posted to an agent's mailbox, which is the only way to give it work or words.
+
+A note is posted as the `Noted` event that stores it.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from attrs import frozen
+
+from ivralo.actors import events as e
+from ivralo.actors.policy.budget import Budget
+from ivralo.runtime.actor import Task
+
+USER = "the user"
+
+
+@frozen
+class Tell:
+    text: str
+    by: str
+    taint: e.Taint = frozenset()
+    origin: e.Origin = "tell"
+
+
+@frozen
+class Order:
+    """Work for the main agent or a member, which takes one order at a time."""
+
+    task: Task[Any]
+    """The sender stops the work and gets its reply through this."""
+
+
+@frozen
+class Assignment(Order):
+    """A turn for the main agent, or a delegation for a member. The reply is its report."""
+
+    brief: str
+    budget: Budget
+    call: str | None = None
+    taint: e.Taint = frozenset()
+    last: bool = False
+    """The session ends with it."""
+
+
+@frozen
+class Errand(Order):
+    """Work between turns, such as a compaction or an undo. The reply is its result, a `Stop` or a `Crash`."""
+
+    work: Callable[[], Awaitable[object]]
+
+
+Mail = Tell | Order | e.Noted

@@ -1,0 +1,127 @@
+"""The values that events are made of. `events` offers them too."""
+
+from enum import StrEnum, auto
+from typing import Literal
+
+from attrs import frozen
+
+Kind = Literal["main", "member", "instance", "coder", "colleague"]
+"""A `coder` is one of several Code Engineers delegated to at once."""
+Status = Literal["done", "limit", "stopped", "failed"]
+CallStatus = Literal["ok", "error", "refused", "stopped"]
+Origin = Literal["user", "brief", "tell", "note"]
+"""Who wrote a user message: the person, an opener (first message, later message), or ivralo."""
+Source = Literal["web", "account"]
+Taint = frozenset[Source]
+QuestionKind = Literal[
+    "edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo", "stop", "steps"
+]
+RuleSource = Literal["--allow", "allow_tools", "a", "w", "changeset"]
+"""A flag, a setting, a key that the user pressed in an earlier dialog, or an open changeset."""
+
+
+class Effect(StrEnum):
+    """What a call does."""
+
+    NONE = auto()
+    """Changes nothing and reads no file of the checkout."""
+    READ = auto()
+    SEARCH = auto()
+    """Sends the model's words to a search engine."""
+    FETCH = auto()
+    OPEN = auto()
+    """Sets another agent to work."""
+    EDIT = auto()
+    RUN = auto()
+    GIT = auto()
+    MCP = auto()
+    SEND = auto()
+
+
+@frozen
+class Attachment:
+    """A part of a message that ivralo put there: a file, the output of the user's command, or a remark."""
+
+    kind: Literal["file", "command", "remark"]
+    name: str
+    """The path or the command."""
+    start: int
+    end: int
+    """Its content is `text[start:end]`."""
+
+
+@frozen
+class Rule:
+    """A standing approval."""
+
+    allows: str
+    """As `--allow` takes it, such as `run_command(pytest *)`."""
+    source: RuleSource
+
+
+@frozen
+class CallLine:
+    """A call as a report lists it."""
+
+    tool: str
+    subject: str
+    status: CallStatus
+    summary: str
+    would_change: str = ""
+
+
+@frozen
+class FileChange:
+    path: str
+    """Relative to the checkout."""
+    before: str | None
+    after: str | None
+    """Versions in the object store; None where there is no file."""
+
+
+@frozen
+class Instance:
+    """How an instance stands."""
+
+    handle: int
+    run: str
+    specialist: str
+    label: str
+    status: Literal[Status, "working"]
+    fate: str
+    """For people: `working`, `report ready`, or how it was closed."""
+    kept: str | None = None
+    """The path of its worktree, if that was kept."""
+
+
+@frozen
+class Summary:
+    ended: tuple[Instance, ...] = ()
+    open: tuple[Instance, ...] = ()
+    tokens: int = 0
+    """All reported input and output of the whole tree since the last summary."""
+    seconds: float = 0.0
+    changed: tuple[str, ...] = ()
+    refused: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
+    """Worktrees that were kept."""
+
+
+@frozen
+class Question:
+    id: int
+    kind: QuestionKind
+    heading: str
+    """Who asks, for whom."""
+    brief: str
+    title: str
+    """What is asked, on one line."""
+    detail: str
+    syntax: str
+    """A lexer for `detail`: `diff`, `bash`, `python`, `json` or `text`."""
+    keys: dict[str, str]
+    """Each key that answers it, and what that key means. `y` and `n` are always there."""
+    files: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    call: str | None = None
+    """The call that waits for the answer, if it is one."""

@@ -1,0 +1,44 @@
+"""Events and other records as JSON, for the store and for programs."""
+
+import json
+from typing import Any, TypeVar
+
+import cattrs
+
+from ivralo.actors import events
+from ivralo.actors.events import VERSION, Event
+from ivralo.runtime.models import serialization
+from ivralo.runtime.models.messages import Json
+
+T = TypeVar("T")
+
+_converter = cattrs.Converter(unstruct_collection_overrides={frozenset: sorted}, detailed_validation=False)
+serialization.configure(_converter)
+
+
+def stored_kind(kind: type[Event]) -> str:
+    """Its name in the store: `CallEnded` for the wire name `call_ended`."""
+    return kind.wire_name.title().replace("_", "")
+
+
+KINDS: dict[str, type[Event]] = {
+    stored_kind(kind): kind for kind in vars(events).values() if isinstance(kind, type) and hasattr(kind, "wire_name")
+}
+
+
+def to_json(value: object) -> Any:
+    return _converter.unstructure(value)
+
+
+def from_json(data: object, kind: type[T]) -> T:
+    """Keys that it does not know are ignored."""
+    return _converter.structure(data, kind)
+
+
+def event_json(event: Event) -> Json:
+    return {"type": event.wire_name, "version": VERSION, **to_json(event)}
+
+
+def dump(value: object) -> str:
+    """What `Archive` loads. It is ASCII, so any text can be stored."""
+    return json.dumps(event_json(value) if isinstance(value, Event) else to_json(value))

@@ -1,0 +1,113 @@
+"""All that a tool can reach. It gets no agent and no session, so it can neither widen a grant nor answer a dialog."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from attrs import frozen
+
+from ivralo.actors.events import FileChange, FilesChanged, Taint
+from ivralo.actors.policy.grants import Grants, Narrowed
+from ivralo.actors.policy.intent import Traits
+from ivralo.actors.settings import Settings
+from ivralo.actors.specialist import Specialist
+from ivralo.actors.tools.outcome import Later, Outcome
+from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.resources import Resources
+
+if TYPE_CHECKING:
+    from ivralo.runtime.objects.snapshots import Snapshots
+
+
+@frozen
+class Skill:
+    name: str
+    description: str
+    body: str
+    file: Path
+    folder: Path
+    """Links resolved. Every agent may read what is in it."""
+
+
+class Programs(Protocol):
+    """The agent's worker process, which is confined if the agent has a worktree."""
+
+    @property
+    def confined(self) -> bool: ...
+
+    async def run(
+        self, program: Sequence[str], seconds: float, *, extra: Mapping[str, str] | None = None, advice: str = ""
+    ) -> Outcome:
+        """Run it to its end. `extra` adds variables, and `advice` is for when its time runs out."""
+
+    async def start_in_background(self, program: Sequence[str], seconds: float) -> Outcome: ...
+
+    async def read_background(self, number: int, stop: bool) -> Outcome: ...
+
+    async def run_python(self, code: str) -> Outcome: ...
+
+    async def python_to_start(self) -> Path | None:
+        """The program that an unconfined `run_python` would now start. None if the agent's Python is running."""
+
+
+class Team(Protocol):
+    """The other agents, as one call reaches them. A handle is what the model wrote."""
+
+    @property
+    def specialists(self) -> Mapping[str, Specialist]: ...
+
+    def find(self, name: str) -> Specialist: ...
+
+    def liftable(self, specialist: Specialist) -> Grants:
+        """The account reads for which this agent may ask the user."""
+
+    def narrow(self, specialist: Specialist) -> Narrowed:
+        """What an instance would hold. Raises `Refusal` if it could not do its job."""
+
+    async def open(
+        self, specialist: Specialist, held: Narrowed, brief: str, paths: Sequence[str], wait: bool
+    ) -> Outcome | Later: ...
+
+    def collect(self, handle: int | str, wait: bool) -> Outcome | Later: ...
+
+    async def collect_any(self, wait: bool) -> Outcome: ...
+
+    def tell(self, handle: int | str, text: str) -> Outcome: ...
+
+    def close(self, handle: int | str) -> Later: ...
+
+    async def delegate(self, specialist: Specialist, task: str) -> Later: ...
+
+    async def open_coder(self, specialist: Specialist, held: Narrowed, task: str) -> Later: ...
+
+    async def ask(self, specialist: Specialist, held: Narrowed, question: str) -> Later: ...
+
+
+@frozen
+class Context:
+    checkout: Checkout
+    """Where the agent works: the workspace, or a worktree."""
+    workspace: Checkout
+    settings: Settings
+    skills: Mapping[str, Skill]
+    max_chars: int
+    """Of one result."""
+    batch: Sequence[Traits]
+    """All the valid calls of the same reply."""
+    programs: Programs
+    team: Team
+    resources: Resources
+    """They close with the agent."""
+    shared: Resources
+    """They close with the session."""
+    snapshots: Callable[[], Snapshots]
+    known_files: dict[Path, str]
+    """The digests of the files that the agent has read."""
+    record_edit: Callable[[FileChange], None]
+    stored_edits: Callable[[Callable[[Path], bool]], Iterable[tuple[Path, Sequence[FilesChanged]]]]
+    wait_on: Callable[[str], None]
+    """Tells the screen what the call is waiting for."""
+    absorb: Callable[[Taint], None]
+    """For outside text that is read while the call is prepared."""

@@ -1,0 +1,97 @@
+"""Keeping a worktree for the user. Only now does anything of it enter their repository."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+from attrs import evolve
+
+from ivralo.runtime.errors import Refusal
+from ivralo.runtime.files.folders import delete
+from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.trees import Staged, commit, differences, point
+from ivralo.runtime.git.worktrees import SET_ASIDE, Worktree, as_recorded, left_in, save_record, write_anew, write_link
+
+_SHAPE_THE_REST = (".gitignore", ".gitattributes")
+
+
+async def keep(worktree: Worktree) -> bool:
+    """Commit its files on its detached HEAD, so that plain `git worktree remove` takes it and loses nothing.
+
+    The user's uncommitted files that the coder did not change are taken out first, so that no ref leads to them.
+
+    False if that needs a filter which may not run. The files then stay uncommitted: stored without it, they would
+    come out wrong, and git-crypt's would lie in the repository as plain text.
+    """
+    worktree = as_recorded(worktree)
+    git = worktree.git
+    try:
+        async with left_in(worktree) as (now, _):
+            await trio.to_thread.run_sync(_tidy, worktree, now.repositories, now.submodules)
+            base, tree = await _without_users_files(worktree, now) if worktree.holds_users_files else ("", now.tree)
+            head = await commit(git, tree, base or "HEAD", f"Keep the work of {worktree.name}")
+            if worktree.head:
+                await _copy_to_repository(worktree, head)
+                # First, or after a kill the files that are taken out would pass for the coder's deletions.
+                save_record(evolve(worktree, base=base or worktree.base, head=""))
+            if tree != now.tree:
+                await now.git.run("read-tree", "--reset", "-u", "--no-recurse-submodules", tree)
+            await point(git, worktree.ref, head)
+            await point(git, "HEAD", head)
+            await trio.to_thread.run_sync(shutil.copy2, now.scratch / "index", worktree.git_dir / "index.kept")
+            (worktree.git_dir / "index.kept").replace(worktree.git_dir / "index")
+    except Refusal:
+        await trio.to_thread.run_sync(_tidy, worktree, [], [])
+        return False
+    await delete(worktree.private)
+    return True
+
+
+async def _without_users_files(worktree: Worktree, now: Staged) -> tuple[str, str]:
+    """A base commit and a tree that differ by the same patch, and from the user's commit only where it does."""
+    git = evolve(now.git, index=now.scratch / "reduced.index")
+    touched = {entry.name for entry in await differences(git, "diff-tree", "-r", worktree.base, now.tree)}
+    base, tree = [await _reduced(git, worktree.head, side, touched) for side in (worktree.base, now.tree)]
+    return await commit(git, base, worktree.head, "Start a coder from the present files"), tree
+
+
+async def _reduced(git: Git, head: str, source: str, names: set[str]) -> str:
+    """The tree of `head`, with these files as they are in `source`."""
+    fields = (await git.run("diff-tree", "-r", "-z", "--raw", "--no-renames", head, source)).names
+    lines = [
+        f"{about.split()[1]} {about.split()[3]}\t{name}\0"
+        for about, name in zip(fields[::2], fields[1::2], strict=True)
+        if name in names or os.path.basename(name) in _SHAPE_THE_REST
+    ]
+    await git.run("read-tree", "--no-sparse-checkout", head)
+    await git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
+    return (await git.run("write-tree")).line
+
+
+async def _copy_to_repository(worktree: Worktree, head: str) -> None:
+    wanted = f"{head}\n^{worktree.head}\n".encode()
+    pack = await worktree.git.run("pack-objects", "--revs", "--stdout", "--local", "--quiet", stdin=wanted)
+    await evolve(worktree.git, objects=()).run("unpack-objects", "-q", stdin=pack.data)
+
+
+def _tidy(worktree: Worktree, repositories: list[str], submodules: list[str]) -> None:
+    aside, link = worktree.path / SET_ASIDE, worktree.path / ".git"
+    nested = repositories + [name for name in submodules if os.path.lexists(worktree.path / name / ".git")]
+    if link.is_dir() and not link.is_symlink():
+        nested.append(".git")
+    if nested:
+        if aside.is_symlink() or aside.is_file():
+            aside.rename(f"{aside}-{os.urandom(2).hex()}")
+        aside.mkdir(exist_ok=True)
+        write_anew(aside / ".gitignore", b"*\n")
+    for name in nested:
+        (worktree.path / name).rename(aside / f"{Path(name).name}-{os.urandom(2).hex()}")
+        if name in submodules:
+            (worktree.path / name).mkdir()
+    write_link(worktree)
+    # A killed git leaves its locks, and no other process works on this worktree.
+    for lock in (*worktree.git_dir.glob("*.lock"), worktree.common_dir / f"{worktree.ref}.lock"):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            lock.unlink()
