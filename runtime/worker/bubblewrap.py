@@ -5,7 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import trio
+
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.stashes import packs_without
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.sandbox.mounts import Mounts
 from ivralo.runtime.sandbox.places import real
@@ -73,6 +76,10 @@ def sandbox(
     for name in stashed:
         if (worktree.common_dir / "objects" / name[:2] / name[2:]).is_file():
             mounts.put(_GIT / "objects" / name[:2] / name[2:], "--ro-bind", os.devnull)
+    if stashed and (packs := trio.from_thread.run(packs_without, worktree.git, stashed, stand_ins / "objects")):
+        mounts.put(_GIT / "objects/pack", "--tmpfs")
+        for file in packs:
+            mounts.put(_GIT / "objects/pack" / file.name, "--ro-bind-try", file)
     mounts.put(_GIT / "worktrees/coder", "--ro-bind", worktree.git_dir)
     # The LFS filter needs somewhere to write, even for `git status`.
     mounts.put(_GIT / "lfs", "--tmpfs")
