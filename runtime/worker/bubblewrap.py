@@ -33,6 +33,9 @@ async def git_files(worktree: Worktree, folder: Path) -> list[Path]:
         name, has_value, value = entry.partition("\n")
         section, *middle, key = name.split(".")
         heading = f"{section} {_quoted('.'.join(middle))}" if middle else section
+        if section == "filter" and middle != ["lfs"]:
+            value = {"clean": _stand_in_filter(worktree, value), "required": "false"}.get(key, value)
+            has_value = has_value or value
         if scope in files:
             files[scope] += f"[{heading}]\n{key} = {_quoted(value) if has_value else 'true'}\n"
         if key == "excludesfile":
@@ -44,6 +47,13 @@ async def git_files(worktree: Worktree, folder: Path) -> list[Path]:
     alternates = worktree.common_dir / "objects/info/alternates"
     borrowed = os.fsdecode(alternates.read_bytes()).splitlines() if alternates.exists() else []
     return [place for place in (*named, *map(Path, borrowed)) if place.is_absolute()]
+
+
+def _stand_in_filter(worktree: Worktree, command: str) -> str:
+    """A clean filter that gives an untouched file as the index has it: the real one may need a key that is hidden."""
+    untouched = f'test -n "$(find ./%f ! -cnewer {_GIT}/worktrees/coder/{worktree.record.name})"'
+    real_filter = "cat" if not command or "git-crypt" in command else command
+    return f"{untouched} && git cat-file blob :0:%f 2>/dev/null && exit\n{real_filter}"
 
 
 def sandbox(
