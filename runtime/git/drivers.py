@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import Factory, frozen
@@ -20,6 +21,9 @@ from attrs import Factory, frozen
 from ivralo.runtime.environment import confined_environment, user_environment
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.programs import find_program, trusted_environment
+
+if TYPE_CHECKING:
+    from ivralo.runtime.sandbox.mounts import Mounts
 
 KEYS = r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver|hook\..*\.command)$"
 _LFS = re.compile(r"git[- ]lfs (filter-process|clean|smudge)( --skip)?( --)?( %f)?")
@@ -29,6 +33,7 @@ _LFS_OFFLINE = "'lfs.skipdownloaderrors=true' 'lfs.transfer.maxretries=1' 'lfs.t
 _SCRATCH_PLACES = ("GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES")
 _OF_THE_CALL = ("GIT_DIR", "GIT_WORK_TREE", *_SCRATCH_PLACES, "GIT_CONFIG_PARAMETERS", "IVRALO_SANDBOX")
 _REFUSED = "ivralo-unconfined-driver"
+_NO_STORE = "ivralo-no-lfs-store"
 _WRAPPED = re.compile(r"exec 3<<'(\w{32})'[^\n]*\n(.*?)\n\1\n.*? /bin/sh /dev/fd/3", re.DOTALL)
 
 _allowed: ContextVar[frozenset[str]] = ContextVar("allowed", default=frozenset())
@@ -72,6 +77,11 @@ class Guard:
             raise Refusal(
                 "this repository needs a git filter or merge driver, which cannot be confined here and was not "
                 "approved. Install bubblewrap (ivralo doctor checks it), or do this where you can answer the question"
+            )
+        if _NO_STORE in errors.splitlines() and self.options:
+            raise Refusal(
+                "this repository chooses a folder for Git LFS's content that is not an LFS store. "
+                "Correct lfs.storage or the link .git/lfs, or set lfs.storage in your global git config"
             )
         return _WRAPPED.sub(r"\2", errors)
 
@@ -134,20 +144,28 @@ def refusing(drivers: list[Driver], places: Places) -> Guard:
 def confining(drivers: list[Driver], program: str, places: Places, work_tree: Path, quiet: bool) -> Guard:
     """Each runs with no network, no secrets and nowhere to write. It blocks, so use a thread.
 
-    `quiet` drops their error output, which could hold anything that they can read.
+    `quiet` is for a call that only reads. It drops their error output, which could hold anything that they can read.
     """
-    sandbox = shlex.join([program, *_sandbox(drivers, program, places)])
+    mounts, settings = _mounts(drivers, places), _settings(places)
+    sandbox = shlex.join([program, *mounts.arguments(program), *_variables()])
+    store = _lfs_store(places, *settings.get("lfs.storage", ("", False)))
 
     def replacement(driver: Driver) -> str:
         script, before = driver.command, ""
         more = [word for name in _OF_THE_CALL for word in ("--unsetenv", name)] + ["--chdir", str(places.top)]
+        # Under any other command, LFS must fail to store a file, and not put it where it is thrown away.
+        more += _lfs_settings(places.common_dir / "lfs")
+        if settings.get(driver.key) == (script, True):
+            more += _own_files(script, mounts, places.top)
         if driver.kind == "merge":
             # It must rewrite one file, which goes in and comes out as a stream.
             script = re.sub("%.", lambda found: "/tmp/ours" if found[0] == "%A" else found[0], script)
             script = f"cat >/tmp/ours\n(\n{script}\n) >&2\nstatus=$?; cat /tmp/ours; exit $status"
             before = "exec <%A; rm %A; exec >%A; "
         elif _LFS.fullmatch(script):
-            before, more = _for_lfs(places, work_tree)
+            if store is None and not quiet:
+                return f"echo {_NO_STORE} >&2; exit 1"
+            before, more = _for_lfs(places, work_tree, store)
             before = _literal(before, driver)
         # Git fills in file names within the here-document, and none of them can hold its random last line.
         end = os.urandom(16).hex()
@@ -171,7 +189,17 @@ def _literal(text: str, driver: Driver) -> str:
     return text if driver.key.endswith(".process") else text.replace("%", "%%")
 
 
-def _sandbox(drivers: list[Driver], program: str, places: Places) -> list[str]:
+def _settings(places: Places) -> dict[str, tuple[str, bool]]:
+    """The drivers' commands and LFS's store, each with whether the user set it, and not the repository."""
+    from ivralo.runtime.git.git import Git
+
+    asked = ("config", "-z", "--show-scope", "--get-regexp", rf"{KEYS}|^lfs\.storage$")
+    fields = trio.from_thread.run(lambda: Git(places.top).run(*asked, check=False)).names
+    entries = zip(fields[::2], (entry.partition("\n") for entry in fields[1::2]), strict=True)
+    return {key: (value, scope in ("system", "global")) for scope, (key, _, value) in entries}
+
+
+def _mounts(drivers: list[Driver], places: Places) -> "Mounts":
     from ivralo.runtime.files.secrets import has_secret_name
     from ivralo.runtime.sandbox.mounts import Mounts
     from ivralo.runtime.sandbox.places import real
@@ -185,26 +213,81 @@ def _sandbox(drivers: list[Driver], program: str, places: Places) -> list[str]:
         mounts.put(place, "--ro-bind", place)
     secrets = (top / name for name in places.untracked if has_secret_name(Path(name)))
     mounts.hide_private(*(place for place in secrets if real(place) == place))
+    return mounts
+
+
+def _variables() -> list[str]:
+    environment = confined_environment()
     unset = [word for name in user_environment().keys() - environment.keys() for word in ("--unsetenv", name)]
-    return [*mounts.arguments(program), *unset, "--setenv", "PATH", path, "--setenv", "TMPDIR", "/tmp"]
+    return [*unset, "--setenv", "PATH", environment.get("PATH", os.defpath), "--setenv", "TMPDIR", "/tmp"]
+
+
+def _paths_in(command: str) -> list[Path]:
+    """Its words, as a shell would expand those that start at the home folder."""
+    with suppress(ValueError):
+        words = (re.sub(r"^(-[\w-]+=)?(\$HOME\b|\$\{HOME\}|~)", "~", word) for word in shlex.split(command))
+        return [Path(os.path.expanduser(word)) for word in words]
+    return []
 
 
 def _program_folders(drivers: list[Driver]) -> Iterator[str]:
     """Installers such as nbstripout's name a program by its whole path, which need not be on PATH."""
-    for driver in drivers:
-        with suppress(ValueError, IndexError):
-            program = Path(shlex.split(driver.command)[0])
-            if program.is_absolute() and program.parent.name == "bin" and os.access(program, os.X_OK):
-                yield str(program.parent)
+    for program in (program for driver in drivers for program in _paths_in(driver.command)[:1]):
+        if program.is_absolute() and program.parent.name == "bin" and os.access(program, os.X_OK):
+            yield str(program.parent)
 
 
-def _for_lfs(places: Places, work_tree: Path) -> tuple[str, list[str]]:
-    """A shell command to run first, and more arguments. LFS measures a file where it runs, and keeps its content."""
-    store = Path(os.path.realpath(places.common_dir / "lfs"))
+def _own_files(command: str, mounts: "Mounts", top: Path) -> list[str]:
+    """Arguments that show the files which a command of the user's names, and the scripts that they call."""
+    from ivralo.runtime.files.scripts import Scripts
+    from ivralo.runtime.files.secrets import looks_secret
+    from ivralo.runtime.sandbox.places import real
+
+    shown: dict[Path, Path] = {}
+    for named in _paths_in(command):
+        # A script of the repository's must not choose what is shown.
+        if (
+            named.is_absolute()
+            and os.path.isfile(named)
+            and not any(p.is_relative_to(top) for p in (named, real(named)))
+        ):
+            folder = real(named).parent
+            for file in Scripts(folder).reached([named]):
+                if file.is_relative_to(folder) and mounts.may_show(file) and not looks_secret(file):
+                    shown |= {
+                        file: file,
+                        named if file == real(named) else named.parent / file.relative_to(folder): file,
+                    }
+    hidden = (place for place in shown if mounts.is_covered(place) and not place.is_relative_to(top))
+    return [word for place in hidden for word in ("--ro-bind", str(shown[place]), str(place))]
+
+
+def _lfs_store(places: Places, configured: str, is_users: bool) -> Path | None:
+    """Where LFS keeps content. None if the repository chose a folder that may hold something else."""
+    store = Path(os.path.realpath(places.common_dir / (configured or "lfs")))
+    if store == places.common_dir / "lfs" or (is_users and os.path.isabs(configured)):
+        return store
+    try:
+        names = set(os.listdir(store)) if os.path.lexists(store) else set()
+    except OSError:
+        return None
+    return store if names <= _LFS_STORE and ("objects" in names or store.is_relative_to(places.common_dir)) else None
+
+
+def _lfs_settings(store: Path) -> list[str]:
+    """The store is always named, since the sandbox does not see every file of git's settings."""
+    quoted = str(store).replace("'", "'\\''")
+    return ["--setenv", "GIT_CONFIG_PARAMETERS", f"{_LFS_OFFLINE} 'lfs.storage={quoted}'"]
+
+
+def _for_lfs(places: Places, work_tree: Path, store: Path | None) -> tuple[str, list[str]]:
+    """A shell command to run first, and more arguments. LFS measures a file where it runs, and keeps its content.
+
+    With no store the content is thrown away, which does only for a read.
+    """
     arguments = ["--ro-bind", str(work_tree), str(work_tree)] if work_tree != places.top else []
-    arguments += ["--chdir", str(work_tree), "--setenv", "GIT_CONFIG_PARAMETERS", _LFS_OFFLINE]
+    arguments += ["--chdir", str(work_tree), *_lfs_settings(store or Path("/tmp/lfs"))]
     arguments += [word for name in _SCRATCH_PLACES for word in ("--unsetenv", name)]
-    # A link may lead anywhere.
-    if store.parent == places.common_dir or ((store / "objects").is_dir() and set(os.listdir(store)) <= _LFS_STORE):
-        return f"mkdir -p {shlex.quote(str(store))}; ", [*arguments, "--bind", str(store), str(store)]
-    return "", arguments
+    if store is None:
+        return "", arguments
+    return f"mkdir -p {shlex.quote(str(store))}; ", [*arguments, "--bind", str(store), str(store)]
