@@ -8,17 +8,20 @@ from ivralo.runtime.errors import Problem
 from ivralo.runtime.opening import open_file
 
 _DATA = r"\.(json[c5]?|ya?ml|toml|ini|cfg|conf|config|properties|xml|csv|txt|db|pickle)"
+_STAGE = r"[._-](local|dev|prod|stag|test)[a-z]*"
 _NAMES = re.compile(
     rf"""
         \.env(rc)?([._~ -].*)? | .*\.env(\.[\w-]+)?{_DATA} | .*\.env\.(local|dev|prod|stag|test)[a-z]* | \.flaskenv
-      | .*\.(env|pem|key|p8|p12|pfx|pkcs12|jks|keystore|ppk|kdbx|keytab|ovpn|kubeconfig|secrets?|token)
+      | .*\.(env|pem|key|p8|p12|pfx|pkcs12|jks|keystore|ppk|kdbx|keytab|ovpn|kubeconfig|secrets?|token|password)
       | .*\.(tfvars|tfstate)(\.json)? | id_(rsa|dsa|ecdsa|ed25519).* | ssh_host_\w+_key | [._]netrc
       | \.(npmrc|pypirc|pgpass|htpasswd|git-credentials|dev\.vars(\..*)?|dockercfg|s3cfg|boto|terraformrc|authinfo)
       | \.(my|mylogin)\.cnf | \.pg_service\.conf | \.vault[_-]?(token|pass(word)?)(\.txt)? | rclone\.conf
       | kubeconfig([._-]\w+)?({_DATA})? | auth\.(json|toml) | local\.settings\.json
       | (keystore|key|signing)\.properties
-      | \.?(credentials|secrets?)([._-](local|dev|prod|stag|test)[a-z]*)?
-      | \.(.*[_-])?(token|secret|password|credentials)
+      | \.?(credentials|secrets?)({_STAGE})?
+      | (\.|.*[_-])(token|secret|password|credentials) | (.*[._-])?(api|access|private|secret)[_-]?key | \..*[_-]key
+      | \.?(credentials|creds|secrets?)({_STAGE})?\.((ba|z)?sh|fish|ps1) | env{_STAGE}(\.sh)? | .+\.env\.sh
+      | kaggle\.json | rootkey\.csv | k3s\.yaml | kube\.config | \.(renviron|sentryclirc|databrickscfg)
       | (.*[._ -])?(secrets?|credentials?|creds|service[_-]?account(key)?|adminsdk)([._ -].*)?{_DATA}
       | (.*[._ -])?(token|passwords?|(api|access|private|secret|sa)[_-]?keys?){_DATA}
     """,
@@ -26,7 +29,8 @@ _NAMES = re.compile(
 )
 _FOLDERS = re.compile(
     r"""(^|/)(
-        \.(ssh|aws|gnupg|kube|azure|secrets)/.+ | secrets/[^/.]+(\.(txt|json|ya?ml))? | \.docker/config\.json
+        \.(ssh|aws|gnupg|kube|azure|secrets)/.+ | \.docker/config\.json | \.bundle/config
+      | secrets/((local|dev|prod|stag|test)[a-z]*/)?[^/.]+(\.(txt|json|ya?ml))?
       | \.git/(.+/)?config(\.worktree)? | \.config/(gh/hosts\.yml|gcloud/.+) | \.gradle/gradle\.properties
       | \.m2/settings(-security)?\.xml
     )$""",
@@ -38,6 +42,19 @@ _BACKUP = re.compile(
 )
 _BACKUP_BEFORE_EXTENSION = re.compile(r"([ ._-]+(bak|backup|old|orig|copy|\d+)| ?\(\d+\))+(?=\.\w+$)")
 _HARMLESS = re.compile(rf"\.(example|sample|template|dist|pub)$|[._-](example|sample|template|schema){_DATA}$")
+# These are about secrets and hold none: a form, an icon, a translation, a scanner, a contract's interface.
+_ABOUT_SECRETS = re.compile(
+    r"""/(
+        ([^/]*[._-])?(reset|forgot(ten)?|change|confirm|update|recover|enter|edit|set|show|hide)[._-]?password(\.\w+)?
+      | (get|gen|generate|create|rotate|check|detect|scan|expired|invalid|fake|mock|dummy)[_-](token|secret|password)s?
+        (\.\w+)?
+      | ([^/]*[._-])?(secret|credential)s?[._-](scan\w*|check\w*|detect\w*|rotation|policy)\.\w+
+      | \.env\.d\.ts | templates/secrets?\.ya?ml | \.github/workflows/[^/]+\.ya?ml
+      | res/(layout|drawable|menu|navigation)[^/]*/[^/]+\.xml | (abis?|contracts|[^/]+\.sol)/[^/]*token\.json
+      | (locales?|i18n|translations)/([\w-]+/)?[^/]*(password|token)s?\.(json|ya?ml|properties)
+    )$""",
+    re.VERBOSE,
+)
 _PRIVATE_KEY = re.compile(
     rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\r?\n|\\r|\\n)|PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1\w{50}"
 )
@@ -48,7 +65,7 @@ def has_secret_name(path: PurePath) -> bool:
     folder = str(path.parent).lower()
     names = list(_originals(path.name.lower()))
     usual = any(_NAMES.fullmatch(name) or _FOLDERS.search(f"{folder}/{name}") for name in names)
-    return usual and not any(map(_HARMLESS.search, names))
+    return usual and not any(_HARMLESS.search(name) or _ABOUT_SECRETS.search(f"/{folder}/{name}") for name in names)
 
 
 def _originals(name: str) -> Iterator[str]:
@@ -65,7 +82,11 @@ def _originals(name: str) -> Iterator[str]:
 
 def holds_secret(place: Path, head: bytes) -> bool:
     """By its name, or by a private key near its start."""
-    return has_secret_name(place) or bool(_PRIVATE_KEY.search(head, 0, 4096))
+    return has_secret_name(place) or holds_private_key(head)
+
+
+def holds_private_key(head: bytes) -> bool:
+    return bool(_PRIVATE_KEY.search(head, 0, 4096))
 
 
 def looks_secret(place: Path) -> bool:
