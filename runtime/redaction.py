@@ -23,6 +23,13 @@ _TOKENS = (
     r"(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k_(?:live|test)_|sk-|pypi-|AIza|ya29\.|1//|GOCSPX-)[\w.-]{12,}"
     r"|(?:hf|npm)_[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,4096}\.[\w.-]{8,}"
 )
+_PASSWORD_LETTERS = {
+    "-p": re.compile(r"mysql\w*|mariadb[\w-]*|mongo\w*|sshpass|login|7za?"),
+    "-a": re.compile(r"(redis|valkey)-cli"),
+    "-P": re.compile(r"sqlcmd|ipmitool|mosquitto_\w+|(un)?zip"),
+    "-w": re.compile(r"ldap\w+"),
+}
+"""Short options, and the programs in which they take a password."""
 _FORMS = [
     re.compile(form, re.IGNORECASE)
     for form in (
@@ -36,6 +43,15 @@ _FORMS = [
         r"://(?P<secret>[^/\s:@]{1,4096})@",
         r"(?:(?<!\S)(?:-u|--user|--proxy-user)[ =]?[^\s:]{1,200}:)(?P<secret>\S+)",
         r"(?<!\S)[\w.-]{1,100}:(?P<secret>\S{1,200})@(?:tcp|unix)\(",
+        *(
+            # A whole command line may be one argument, as after `sh -c`.
+            rf"(?-i:(?<![\w-])(?:{takers.pattern})(?:[ \t][^\n;|&]{{0,300}}?)??[ \t]{letter})[ \t]*"
+            rf"(?P<secret>(?:{_QUOTED})\S*|\S+)"
+            for letter, takers in _PASSWORD_LETTERS.items()
+        ),
+        r"(?<!\S)(?-i:-u ?\w{1,100} -p)(?P<secret>\S+)",
+        r"(?<!\S)(?-i:-U) ?[^\s%]{1,100}%(?P<secret>\S+)",
+        r"\bsqlplus\s(?:-\w+\s)*\w+/(?P<secret>[^\s@]+)",
         r"jdbc:oracle:\w+:\w+/(?P<secret>\S{1,200})@",
         r"(?:hooks\.slack\.com/services|/api/webhooks)/(?P<secret>\S+)",
         rf"(?<![\w-])(?P<secret>(?-i:{_TOKENS}))",
@@ -43,14 +59,8 @@ _FORMS = [
     )
 ]
 _OPTION = re.compile(rf"(?:-[\w.-]{{0,40}}|\w{{1,40}}_|(?=passw)){_NAME}", re.IGNORECASE)
+_LOGIN = re.compile(r"(-u|--user) .*:.*|(-U|--user) .*%.*|\S*sqlplus \w+/.+", re.DOTALL)
 _ASSIGNMENT = re.compile(rf"[\w.-]{{0,60}}?{_NAME}(?:=|: ){_SCHEME}", re.IGNORECASE)
-_PASSWORD_LETTERS = {
-    "-p": re.compile(r"mysql\w*|mariadb[\w-]*|mongo\w*|sshpass|login|7za?"),
-    "-a": re.compile(r"(redis|valkey)-cli"),
-    "-P": re.compile(r"sqlcmd|ipmitool|mosquitto_\w+|(un)?zip"),
-    "-w": re.compile(r"ldap\w+"),
-}
-"""Short options, and the programs in which they take a password."""
 
 
 def secrets_in(text: str) -> list[str]:
@@ -76,7 +86,7 @@ def redact_arguments(arguments: Sequence[str]) -> list[str]:
     letters = tuple(letter for letter, takers in _PASSWORD_LETTERS.items() if any(map(takers.fullmatch, programs)))
 
     def shown(before: str, word: str) -> str:
-        if _OPTION.fullmatch(before) or before in letters or (before in ("-u", "--user") and ":" in word):
+        if _OPTION.fullmatch(before) or before in letters or _LOGIN.fullmatch(f"{before} {word}"):
             return MASK
         if word.startswith(letters) and word not in letters:
             return word[:2] + MASK

@@ -4,7 +4,8 @@ import json
 import logging
 import math
 import os
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, NoReturn
@@ -35,6 +36,11 @@ _IDENTITY = types.Implementation(name="ivralo", version="1")
 _NO_HANDSHAKE = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 _INHERITED = ("LANG", "LC_ALL", "TMPDIR", "TZ", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+# An option, a path, a script or a package. Any other argument may be a token.
+_PLAIN_ARGUMENT = re.compile(
+    r"-[a-z-]+|[~.]*/.*|.*\.(py|[cm]?[jt]s|sh|jar|json|toml|ya?ml|db)"
+    r"|(@[\w.-]+/[\w.-]+|[a-z]+([-_./][a-z]+)+)([@:][\w.]{1,12})?"
+)
 
 # The SDK logs tracebacks, which would land in the middle of the user's screen.
 for _logger in ("mcp", "client"):
@@ -134,14 +140,25 @@ async def connect(declared: Server, workspace: Path) -> AsyncIterator[Connection
 
 
 def _secrets(server: Server, taken: dict[str, str]) -> list[str]:
-    """The values of its variables and headers, less paths and short words, and the secrets among its arguments."""
+    """The values of its variables and headers, less paths and short words, and the arguments that may be secrets."""
     given = [*server.settings.items(), *taken.items()]
     values = [
         value
         for name, value in given
         if is_private_variable(name) or (len(value) >= SHORTEST_FRAGMENT and not value.startswith("/"))
     ]
-    return [*values, *secrets_in(" ".join(server.target))]
+    return [*values, *secrets_in(" ".join(server.target)), *_opaque_arguments(server)]
+
+
+def _opaque_arguments(server: Server) -> Iterator[str]:
+    """A token need not have a name before it, or a known form. It may also be a part of an address."""
+    start = server.transport == "stdio"
+    for before, argument in list(zip(("", *server.target), server.target, strict=False))[start:]:
+        if address := re.match(r"\w+://[^/]*", argument):
+            parts = re.split(r"[/?&=#]", argument[address.end() :])
+        else:
+            parts = [] if before == "-m" or " " in argument else [re.sub(r"^-[\w-]+=", "", argument)]
+        yield from (part for part in parts if len(part) >= SHORTEST_FRAGMENT and not _PLAIN_ARGUMENT.fullmatch(part))
 
 
 @asynccontextmanager
