@@ -1,6 +1,6 @@
 """Finds the programs that a call would start without showing them, and that the user did not choose.
 
-Each function gives warnings for the dialog. They name the program and who chose it: an scene, or the repository.
+Each function gives warnings for the dialog. They name the program and who chose it: an agent, or the repository.
 """
 
 import glob
@@ -9,24 +9,41 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Protocol
 
 import trio
 
-from ivralo.actors.events import FilesChanged
+from ivralo.actors.events import FileChange, FilesChanged
 from ivralo.actors.policy.command_patterns import parts_of
+from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.scripts import Scripts, on_path, text_of
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.commits import without_logins
 from ivralo.runtime.git.git import Git, GitError
 from ivralo.runtime.git.git_programs import HELPERS, local_remote, started_by
-from ivralo.runtime.objects.snapshots import version_of
+from ivralo.runtime.objects.snapshots import Snapshots, version_of
 from ivralo.runtime.programs import repository_top
 
 _EMPTY = hashlib.sha256().hexdigest()
 _ASSIGNMENT = re.compile(r"\w+=")
 _GIT_VALUE_OPTIONS = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
+_WRAPPERS = re.compile(
+    r"timeout|env|nice|ionice|nohup|time|command|exec|sudo|doas|xargs|stdbuf|setsid|flock|eval|(ba|da|z|k)?sh"
+    r"|if|then|elif|else|while|until|do|[!{]"
+)
+_START_NOTHING = re.compile(r"git|gh|echo|printf|[ef]?grep|rg|cat|ls|head|tail|wc|which|type|man|cd")
+# With no other options, `git log` reads commits and converts no file.
+_PLAIN_LOG = re.compile(
+    r"(?!-).*|--|-n?\d*|--(oneline|graph|all|reverse|no-merges|first-parent|name-only|name-status|(short|num)?stat)"
+    r"|--(decorate|format|pretty|date|since|until|author|grep|max-count)(=.*)?"
+)
+_ONLY_STAGED = re.compile(r"-[qsn]+|--(amend|no-edit|quiet|signoff|no-verify|message=.*)|-[qsn]*m.*", re.DOTALL)
+_MARKER = r"^((<{7,}|>{7,}) |(<{7}|>{7})[[:space:]]*$)"
+_NAMES_AT_ONCE = 200
+# Fields of a package.json that hold no command. A script may be called `version` too.
+_DESCRIPTIVE = re.compile(r'"(version":\s*"\d[\w.+-]*|(description|license|author|homepage)":\s*"[^"\\\n]*)"')
 
 
 class Scene(Protocol):
@@ -46,7 +63,7 @@ async def check_git(
     """`addresses` are those of a push."""
     if (top := repository_top(folder or scene.checkout.root)) is None:
         return []
-    started, scripts = await started_by(Git(top, origin=scene.checkout.workspace), subcommand), Scripts(top)
+    started = await started_by(git := Git(top, origin=scene.checkout.workspace), subcommand)
     warnings = [
         without_logins(f"It may run {one.value}, which the repository's own config chose ({one.key}).")
         for one in started.settings
@@ -59,22 +76,27 @@ async def check_git(
         if place.is_relative_to(top)
     ]
     commands = "\n".join(one.value for one in started.settings)
-    files = await trio.to_thread.run_sync(scripts.reached, started.hooks, commands)
+    listed = (await git.run("ls-files", "-z", "-co", "--exclude-standard")).names if started.hooks or commands else []
+    files = await trio.to_thread.run_sync(Scripts(top, listed).reached, started.hooks, commands)
     helpers = await _strangers(scene, top, filter(None, (on_path(name, top) for name in HELPERS)))
     return warnings + _warnings(top, helpers | dict.fromkeys(await _edited(scene, top, files), "an agent edited"))
 
 
 async def check_command(scene: Scene, command: str) -> list[str]:
-    """Of programs that PATH finds in the repository, and of git. A path that the command spells out is shown."""
+    """Of programs that PATH finds in the repository, of git, and of conflict markers in a commit.
+
+    A path that the command spells out is shown.
+    """
     folder, top, warnings = scene.checkout.root, top_of(scene), []
-    programs = []
-    for name, *arguments in _simple_commands(command):
+    programs, commands = [], list(_simple_commands(command))
+    for number, (name, *arguments) in enumerate(commands):
         if name in ("cd", "pushd") and arguments:
             folder = Path(os.path.realpath(folder / os.path.expanduser(arguments[-1])))
         elif "/" not in name and (program := on_path(name, folder)):
             programs += [program, *_startup_files(program)]
         if os.path.basename(name) == "git":
-            warnings += await _check_git_command(scene, folder, arguments)
+            may_have_added = any({"add", "stage"} & set(words) for words in commands[:number])
+            warnings += await _check_git_command(scene, folder, arguments, may_have_added)
     return list(dict.fromkeys(_warnings(top, await _strangers(scene, top, programs)) + warnings))
 
 
@@ -97,29 +119,76 @@ def _holds_home(top: Path) -> bool:
     return Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(top)
 
 
-def _simple_commands(command: str) -> Iterator[list[str]]:
-    """The words of each, from its program on. Where the shell's language is too rich for patterns, it is a guess."""
+def _simple_commands(command: str, depth: int = 4) -> Iterator[list[str]]:
+    """The words of each, from its program on, and then those of the commands that it may start, as `timeout` does.
+
+    Where the shell's language is too rich for patterns, it is a guess.
+    """
     if (parts := parts_of(command)) is not None:
         commands = [[word.text for word in part] for part in parts]
     else:
-        commands = [re.findall(r"[^\s'\"\\]+", part) for part in re.split(r"[;&|()`\n]", command)]
+        commands = [re.findall(r"[^\s'\"\\]+", part) for part in re.split(r"[;&|()`\n]", command.replace("\\\n", " "))]
     for words in commands:
         while words and _ASSIGNMENT.match(words[0]):
             del words[0]
-        if words:
-            yield words
+        if not words:
+            continue
+        yield words
+        if _START_NOTHING.fullmatch(program := os.path.basename(words[0])):
+            continue
+        for at, word in enumerate(words[1:], 1):
+            if os.path.basename(word) == "git":
+                yield words[at:]
+                break
+            if depth and " " in word and re.fullmatch(r"-\w*[cS]|eval|watch", words[at - 1]):
+                yield from _simple_commands(word, depth - 1)
+            elif _WRAPPERS.fullmatch(program):
+                yield words[at : at + 2]
 
 
-async def _check_git_command(scene: Scene, folder: Path, arguments: list[str]) -> list[str]:
+async def _check_git_command(scene: Scene, folder: Path, arguments: list[str], may_have_added: bool) -> list[str]:
     while arguments and arguments[0].startswith("-"):
         option, *arguments = arguments
         if option in _GIT_VALUE_OPTIONS and arguments:
             value, *arguments = arguments
             folder = Path(os.path.realpath(folder / value)) if option == "-C" else folder
+    if not arguments:
+        return []
+    subcommand, *arguments = arguments
+    if subcommand == "log" and all(map(_PLAIN_LOG.fullmatch, arguments)):
+        subcommand = "rev-list"
     try:
-        return await check_git(scene, arguments[0], folder=folder) if arguments else []
+        warnings = await check_git(scene, subcommand, folder=folder)
+        if (subcommand == "commit" or "--continue" in arguments) and (top := repository_top(folder)):
+            git = Git(top, origin=scene.checkout.workspace, reading=True, filters=False)
+            if names := await _conflicted(git, arguments, may_have_added):
+                warnings.insert(0, f"It may commit conflict markers, in {', '.join(names)}.")
+        return warnings
     except (GitError, OSError):
         return [f"Git's settings in {folder} cannot be read, so the programs that it would run are not known."]
+
+
+async def _conflicted(git: Git, arguments: list[str], may_have_added: bool) -> list[str]:
+    """The files with conflict markers that a commit with these arguments may take in."""
+    options = [
+        word for before, word in zip(["", *arguments], arguments, strict=False) if not re.fullmatch("-[qsn]*m", before)
+    ]
+    listings: dict[tuple[str, ...], tuple[str, ...]] = {
+        ("--cached",): ("diff", "--cached", "--name-only", "--no-relative")
+    }
+    if may_have_added or not all(map(_ONLY_STAGED.fullmatch, options)):
+        listings["--untracked", "--no-exclude-standard"] = (
+            "ls-files",
+            "-m",
+            *("-o", "--exclude-standard") * may_have_added,
+        )
+    found = set()
+    for where, listing in listings.items():
+        names = (await git.run(*listing, "-z")).names
+        search = ("grep", *where, "--text", "--no-textconv", "--no-color", "-lzE", _MARKER, "--")
+        for start in range(0, len(names), _NAMES_AT_ONCE):
+            found.update((await git.run(*search, *names[start : start + _NAMES_AT_ONCE], check=False)).names)
+    return sorted(found)
 
 
 def _startup_files(program: Path) -> Iterator[Path]:
@@ -176,15 +245,26 @@ async def _edited(scene: Scene, top: Path, files: Sequence[Path]) -> list[Path]:
         return []
     written, replaced = set(), defaultdict[Path, set[str | None]](set)
 
+    # What each edit that changed no command made, and from what.
+    carried: list[tuple[str | None, str | None]] = []
+    has_package = any(file.name == "package.json" for file in files)
+
     def is_related(workspace: Path) -> bool:
         return workspace.is_relative_to(top) or top.is_relative_to(workspace) or not os.path.isdir(workspace)
 
     for workspace, events in scene.stored_edits(is_related):
         for event in events:
-            written |= {_digest(change.after) for change in event.changes}
-            for change in event.changes if event.in_workspace else ():
-                replaced[Path(os.path.normpath(workspace / change.path))].add(_digest(change.before))
+            for change in event.changes:
+                is_package = has_package and os.path.basename(change.path) == "package.json"
+                if is_package and await trio.to_thread.run_sync(_only_describes, scene.checkout.home, change):
+                    carried.append((_digest(change.after), _digest(change.before)))
+                    continue
+                written.add(_digest(change.after))
+                if event.in_workspace:
+                    replaced[Path(os.path.normpath(workspace / change.path))].add(_digest(change.before))
         await trio.lowlevel.checkpoint()
+    while later := {after for after, before in carried if before in written} - written:
+        written |= later
     if not written:
         return []
     digests = await trio.to_thread.run_sync(lambda: {file: _digest(version_of(file)) for file in files})
@@ -195,6 +275,18 @@ async def _edited(scene: Scene, top: Path, files: Sequence[Path]) -> list[Path]:
         if digest in written - {_EMPTY}
         or (file in replaced and digest not in replaced[file] and not await _is_committed(git, file))
     ]
+
+
+def _only_describes(home: Path, change: FileChange) -> bool:
+    """Whether an edit of a package.json changed nothing but its version, its description and the like."""
+    with suppress(OSError, Problem), closing(Snapshots(home / "snapshots")) as snapshots:
+        _, has_lines, hunks = snapshots.diff("package.json", change.before, change.after).partition("\n@@")
+        old, new = (
+            _DESCRIPTIVE.sub("", "\n".join(line[1:] for line in hunks.split("\n") if line.startswith((" ", side))))
+            for side in "-+"
+        )
+        return bool(has_lines) and old == new
+    return False
 
 
 async def _is_committed(git: Git, file: Path) -> bool:

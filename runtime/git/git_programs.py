@@ -18,6 +18,7 @@ _HOOKS = {
     "commit": (*_COMMIT_HOOKS, "reference-transaction", *_ANY_HOOKS),
     "push": ("pre-push", "reference-transaction"),
     **dict.fromkeys(("status", "diff", "log", "show", "blame", "grep", "ls-files", "add", "rev-parse"), _ANY_HOOKS),
+    "rev-list": (),
 }
 _ALWAYS = r"core\.fsmonitor|hook\..*\.command"
 _FILTERS = r"filter\..*\.(clean|smudge|process)|lfs\.extension\..*\.(clean|smudge)|gc\.recentobjectshook"
@@ -26,6 +27,10 @@ _TRANSPORT = (
     r"core\.(sshcommand|gitproxy|askpass|alternaterefscommand)|credential\.(.*\.)?helper"
     r"|remote\..*\.(receivepack|uploadpack|vcs|url|pushurl)|lfs\.customtransfer\..*\.path|url\.ext::.*"
 )
+# These read no file of the work tree. A filter runs only on what they hand to another program, or merge anew.
+_OF_HISTORY = ("log", "show")
+_CONVERTING = re.compile(r"diff\.external|diff\..*\.(command|textconv)|merge\.renormalize")
+_OF_REFS = ("rev-list", "rev-parse", "branch")
 _OTHERS = r"diff\.external|diff\..*\.(command|textconv)|merge\..*\.driver|trailer\..*\.(cmd|command)"
 # A key, a newline and a value. These start nothing, or an installed program with its standard arguments.
 _HARMLESS = re.compile(
@@ -90,9 +95,10 @@ def local_remote(address: str, top: Path) -> Path | None:
 def _keys(subcommand: str, values: dict[str, str]) -> Iterator[str]:
     yield _ALWAYS
     yield re.escape(f"alias.{subcommand.lower()}")
-    if subcommand != "push":
+    converts = "GIT_EXTERNAL_DIFF" in os.environ or any(map(_CONVERTING.fullmatch, values))
+    if subcommand not in ("push", *_OF_REFS) and (subcommand not in _OF_HISTORY or converts):
         yield _FILTERS
-    if subcommand not in ("commit", "push"):
+    if subcommand not in ("commit", "push", *_OF_REFS):
         yield _OTHERS
     if subcommand not in ("commit", "push") or values.get(f"{subcommand}.gpgsign", "false") != "false":
         yield _SIGNING
