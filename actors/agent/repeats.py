@@ -48,6 +48,7 @@ class _Attempt:
     may_write: bool
     may_pause: bool
     """It ran a command that succeeded, as `sleep` does."""
+    is_silent: bool
 
 
 def signature_of(call: Call, tool: Tool | Problem) -> Signature:
@@ -74,6 +75,8 @@ class Repeats:
         self._counts = Counter[_Attempt]()
         self._unreviewed: list[_Attempt] = []
         self._commonest: dict[Signature, int] = {}
+        self._results: dict[Signature, set[bytes]] = {}
+        """All that each call has given."""
         self._due: dict[str, None] = {}
         """The tools that the agent is yet to be warned about."""
         self._files: bytes | None = None
@@ -81,15 +84,20 @@ class Repeats:
 
     def record(self, signature: Signature, effect: Effect, outcome: Outcome, *, ok: bool) -> None:
         """Note a call that has ended. It counts from the next `review`."""
-        if outcome.pending:
+        result, earlier = _result(outcome), self._results.setdefault(signature, set())
+        if outcome.pending or (earlier and result not in earlier and not self.stuck):
             # Models pause between two looks at what is still going on, and that is part of the wait.
-            self._unreviewed = [one for one in self._unreviewed if not one.may_pause]
-            for pause in [one for one in self._counts if one.may_pause]:
+            def is_pause(one: _Attempt) -> bool:
+                return one.may_pause and (outcome.pending or one.is_silent)
+
+            self._unreviewed = [one for one in self._unreviewed if not is_pause(one)]
+            for pause in list(filter(is_pause, self._counts)):
                 del self._counts[pause]
                 self._commonest.pop(pause.signature, None)
-            return
-        may_write = effect is not Effect.READ
-        self._unreviewed.append(_Attempt(signature, _result(outcome), may_write, ok and effect is Effect.RUN))
+        if not outcome.pending:
+            earlier.add(result)
+            may_write, is_silent = effect is not Effect.READ, "\n" not in outcome.text
+            self._unreviewed.append(_Attempt(signature, result, may_write, ok and effect is Effect.RUN, is_silent))
 
     async def review(self) -> None:
         """Count the calls that have ended since the last review, from zero if a file has changed meanwhile."""
