@@ -16,7 +16,7 @@ from typing import Protocol
 import trio
 
 from ivralo.actors.events import FileChange, FilesChanged
-from ivralo.actors.policy.command_patterns import parts_of
+from ivralo.actors.policy.command_lines import commands_in, git_commands_in
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.scripts import Scripts, on_path, text_of
 from ivralo.runtime.git.checkout import Checkout
@@ -27,21 +27,11 @@ from ivralo.runtime.objects.snapshots import Snapshots, version_of
 from ivralo.runtime.programs import repository_top
 
 _EMPTY = hashlib.sha256().hexdigest()
-_ASSIGNMENT = re.compile(r"\w+=")
-_GIT_VALUE_OPTIONS = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
-_WRAPPERS = re.compile(
-    r"timeout|env|nice|ionice|nohup|time|command|exec|sudo|doas|xargs|stdbuf|setsid|flock|eval|(ba|da|z|k)?sh"
-    r"|if|then|elif|else|while|until|do|[!{]"
-)
-_START_NOTHING = re.compile(r"git|gh|echo|printf|[ef]?grep|rg|cat|ls|head|tail|wc|which|type|man|cd")
 # With no other options, `git log` reads commits and converts no file.
 _PLAIN_LOG = re.compile(
     r"(?!-).*|--|-n?\d*|--(oneline|graph|all|reverse|no-merges|first-parent|name-only|name-status|(short|num)?stat)"
     r"|--(decorate|format|pretty|date|since|until|author|grep|max-count)(=.*)?"
 )
-_ONLY_STAGED = re.compile(r"-[qsn]+|--(amend|no-edit|quiet|signoff|no-verify|message=.*)|-[qsn]*m.*", re.DOTALL)
-_MARKER = r"^((<{7,}|>{7,}) |(<{7}|>{7})[[:space:]]*$)"
-_NAMES_AT_ONCE = 200
 # Fields of a package.json that hold no command. A script may be called `version` too.
 _DESCRIPTIVE = re.compile(r'"(version":\s*"\d[\w.+-]*|(description|license|author|homepage)":\s*"[^"\\\n]*)"')
 
@@ -83,20 +73,19 @@ async def check_git(
 
 
 async def check_command(scene: Scene, command: str) -> list[str]:
-    """Of programs that PATH finds in the repository, of git, and of conflict markers in a commit.
-
-    A path that the command spells out is shown.
-    """
-    folder, top, warnings = scene.checkout.root, top_of(scene), []
-    programs, commands = [], list(_simple_commands(command))
-    for number, (name, *arguments) in enumerate(commands):
-        if name in ("cd", "pushd") and arguments:
-            folder = Path(os.path.realpath(folder / os.path.expanduser(arguments[-1])))
-        elif "/" not in name and (program := on_path(name, folder)):
+    """Of programs that PATH finds in the repository, and of git. A path that the command spells out is shown."""
+    top, programs, warnings = top_of(scene), [], []
+    for folder, (name, *_) in commands_in(command, scene.checkout.root):
+        if "/" not in name and (program := on_path(name, folder)):
             programs += [program, *_startup_files(program)]
-        if os.path.basename(name) == "git":
-            may_have_added = any({"add", "stage"} & set(words) for words in commands[:number])
-            warnings += await _check_git_command(scene, folder, arguments, may_have_added)
+    for git in git_commands_in(command, scene.checkout.root):
+        is_plain = git.subcommand == "log" and all(map(_PLAIN_LOG.fullmatch, git.arguments))
+        try:
+            warnings += await check_git(scene, "rev-list" if is_plain else git.subcommand, folder=git.folder)
+        except (GitError, OSError):
+            warnings.append(
+                f"Git's settings in {git.folder} cannot be read, so the programs that it would run are not known."
+            )
     return list(dict.fromkeys(_warnings(top, await _strangers(scene, top, programs)) + warnings))
 
 
@@ -117,78 +106,6 @@ def top_of(scene: Scene) -> Path:
 def _holds_home(top: Path) -> bool:
     """Such a folder is no stranger's."""
     return Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(top)
-
-
-def _simple_commands(command: str, depth: int = 4) -> Iterator[list[str]]:
-    """The words of each, from its program on, and then those of the commands that it may start, as `timeout` does.
-
-    Where the shell's language is too rich for patterns, it is a guess.
-    """
-    if (parts := parts_of(command)) is not None:
-        commands = [[word.text for word in part] for part in parts]
-    else:
-        commands = [re.findall(r"[^\s'\"\\]+", part) for part in re.split(r"[;&|()`\n]", command.replace("\\\n", " "))]
-    for words in commands:
-        while words and _ASSIGNMENT.match(words[0]):
-            del words[0]
-        if not words:
-            continue
-        yield words
-        if _START_NOTHING.fullmatch(program := os.path.basename(words[0])):
-            continue
-        for at, word in enumerate(words[1:], 1):
-            if os.path.basename(word) == "git":
-                yield words[at:]
-                break
-            if depth and " " in word and re.fullmatch(r"-\w*[cS]|eval|watch", words[at - 1]):
-                yield from _simple_commands(word, depth - 1)
-            elif _WRAPPERS.fullmatch(program):
-                yield words[at : at + 2]
-
-
-async def _check_git_command(scene: Scene, folder: Path, arguments: list[str], may_have_added: bool) -> list[str]:
-    while arguments and arguments[0].startswith("-"):
-        option, *arguments = arguments
-        if option in _GIT_VALUE_OPTIONS and arguments:
-            value, *arguments = arguments
-            folder = Path(os.path.realpath(folder / value)) if option == "-C" else folder
-    if not arguments:
-        return []
-    subcommand, *arguments = arguments
-    if subcommand == "log" and all(map(_PLAIN_LOG.fullmatch, arguments)):
-        subcommand = "rev-list"
-    try:
-        warnings = await check_git(scene, subcommand, folder=folder)
-        if (subcommand == "commit" or "--continue" in arguments) and (top := repository_top(folder)):
-            git = Git(top, origin=scene.checkout.workspace, reading=True, filters=False)
-            if names := await _conflicted(git, arguments, may_have_added):
-                warnings.insert(0, f"It may commit conflict markers, in {', '.join(names)}.")
-        return warnings
-    except (GitError, OSError):
-        return [f"Git's settings in {folder} cannot be read, so the programs that it would run are not known."]
-
-
-async def _conflicted(git: Git, arguments: list[str], may_have_added: bool) -> list[str]:
-    """The files with conflict markers that a commit with these arguments may take in."""
-    options = [
-        word for before, word in zip(["", *arguments], arguments, strict=False) if not re.fullmatch("-[qsn]*m", before)
-    ]
-    listings: dict[tuple[str, ...], tuple[str, ...]] = {
-        ("--cached",): ("diff", "--cached", "--name-only", "--no-relative")
-    }
-    if may_have_added or not all(map(_ONLY_STAGED.fullmatch, options)):
-        listings["--untracked", "--no-exclude-standard"] = (
-            "ls-files",
-            "-m",
-            *("-o", "--exclude-standard") * may_have_added,
-        )
-    found = set()
-    for where, listing in listings.items():
-        names = (await git.run(*listing, "-z")).names
-        search = ("grep", *where, "--text", "--no-textconv", "--no-color", "-lzE", _MARKER, "--")
-        for start in range(0, len(names), _NAMES_AT_ONCE):
-            found.update((await git.run(*search, *names[start : start + _NAMES_AT_ONCE], check=False)).names)
-    return sorted(found)
 
 
 def _startup_files(program: Path) -> Iterator[Path]:

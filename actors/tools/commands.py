@@ -49,13 +49,16 @@ class RunCommand(Tool):
         if not (self.timeout or 0) >= 0:
             raise Problem("timeout must be a positive number of seconds")
         check_argument(self.command)
-        warnings = await self._check(context)
+        warnings, conflicted = found = await self._check(context)
+        if conflicted:
+            warnings = (f"It may commit conflict markers, in {', '.join(conflicted)}.", *warnings)
         # A pattern speaks only of the words. Whoever allows every command allows these programs by their paths too.
-        intent = Intent(self.command, "bash", None if warnings else self.command, warnings=warnings)
-        return Plan(partial(self._start, context, warnings), intent)
+        words = None if warnings else self.command
+        intent = Intent(self.command, "bash", words, warnings=warnings, always_asks=bool(conflicted))
+        return Plan(partial(self._start, context, found), intent)
 
-    async def _start(self, context: Context, warnings: tuple[str, ...]) -> Outcome:
-        require_same(warnings, await self._check(context), "the repository")
+    async def _start(self, context: Context, found: object) -> Outcome:
+        require_same(found, await self._check(context), "the repository")
         program = shell_program(self.command, context.checkout.root, context.checkout.workspace)
         # Models often give milliseconds, so a huge timeout is cut rather than refused.
         seconds = min(self.timeout or 0, MOST_SECONDS)
@@ -64,10 +67,14 @@ class RunCommand(Tool):
         advice = "Give a longer timeout, or run it with background=true."
         return await context.programs.run(program, seconds or USUAL_SECONDS, advice=advice)
 
-    async def _check(self, context: Context) -> tuple[str, ...]:
+    async def _check(self, context: Context) -> tuple[tuple[str, ...], list[str]]:
+        """Warnings of programs that the user did not choose, and the files with conflict markers that it may commit."""
+        from ivralo.actors.policy.command_lines import conflicted_in
         from ivralo.actors.policy.provenance import check_command
 
-        return () if context.programs.confined else tuple(await check_command(context, self.command))
+        if context.programs.confined:
+            return (), []
+        return tuple(await check_command(context, self.command)), await conflicted_in(self.command, context.checkout)
 
 
 @frozen

@@ -79,7 +79,7 @@ async def plan_commit(checkout: Checkout, paths: Sequence[str]) -> Commit:
         content = (await copy.run(*diff, "--raw", "--no-abbrev", "--", *paths)).data
         patch = await copy.run(*diff, "--stat=100", "--patch", "--", *paths, limit=_SHOWN_BYTES)
         names = (await copy.run(*diff, "--name-only", "-z", "--", *paths)).names
-        conflicted = await _with_markers(copy, names, staged=not paths)
+        conflicted = await with_markers(copy, names, staged=not paths)
     if not content:
         raise Problem(
             "nothing to commit: those paths are unchanged, ignored or missing. git_inspect status shows what changed"
@@ -153,9 +153,10 @@ async def _stage(git: Git, paths: Sequence[str], untracked: Sequence[str]) -> No
         await git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=joined(changed))
 
 
-async def _with_markers(git: Git, names: Sequence[str], staged: bool) -> tuple[str, ...]:
-    """The files themselves are read where they are what is committed, since a filter may encrypt them."""
-    search = ("grep", *["--cached"] * staged, "--text", "--no-textconv", "--no-color", "-lzE", _MARKER, "--")
+async def with_markers(git: Git, names: Sequence[str], staged: bool) -> tuple[str, ...]:
+    """Those with conflict markers. Unless `staged`, the files themselves are read, since a filter may encrypt them."""
+    where = ("--cached",) if staged else ("--untracked", "--no-exclude-standard")
+    search = ("grep", *where, "--text", "--no-textconv", "--no-color", "-lzE", _MARKER, "--")
     found = []
     for start in range(0, len(names), _NAMES_AT_ONCE):
         found += (await git.run(*search, *names[start : start + _NAMES_AT_ONCE], check=False)).names

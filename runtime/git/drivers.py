@@ -62,6 +62,8 @@ class Places:
     top: Path
     common_dir: Path
     untracked: list[str]
+    settings: dict[str, tuple[str, bool]]
+    """The drivers' commands and LFS's store, each with whether the user set it, and not the repository."""
 
 
 @frozen
@@ -146,7 +148,7 @@ def confining(drivers: list[Driver], program: str, places: Places, work_tree: Pa
 
     `quiet` is for a call that only reads. It drops their error output, which could hold anything that they can read.
     """
-    mounts, settings = _mounts(drivers, places), _settings(places)
+    mounts, settings = _mounts(drivers, places), places.settings
     sandbox = shlex.join([program, *mounts.arguments(program), *_variables()])
     store = _lfs_store(places, *settings.get("lfs.storage", ("", False)))
 
@@ -187,16 +189,6 @@ def _guard(drivers: list[Driver], replacement: Callable[[Driver], str], more: di
 def _literal(text: str, driver: Driver) -> str:
     """Git expands `%` in every driver's command but a long-running filter's."""
     return text if driver.key.endswith(".process") else text.replace("%", "%%")
-
-
-def _settings(places: Places) -> dict[str, tuple[str, bool]]:
-    """The drivers' commands and LFS's store, each with whether the user set it, and not the repository."""
-    from ivralo.runtime.git.git import Git
-
-    asked = ("config", "-z", "--show-scope", "--get-regexp", rf"{KEYS}|^lfs\.storage$")
-    fields = trio.from_thread.run(lambda: Git(places.top).run(*asked, check=False)).names
-    entries = zip(fields[::2], (entry.partition("\n") for entry in fields[1::2]), strict=True)
-    return {key: (value, scope in ("system", "global")) for scope, (key, _, value) in entries}
 
 
 def _mounts(drivers: list[Driver], places: Places) -> "Mounts":

@@ -148,7 +148,11 @@ class Git:
             return None
         top, untracked = Git(Path(lines[0])), ("ls-files", "-z", "--others", "--exclude-standard")
         names = [*(await top.run(*untracked)).names, *(await top.run(*untracked, "--ignored", "--directory")).names]
-        return drivers.Places(top.folder, Path(lines[1]), names)
+        query = ("config", "-z", "--show-scope", "--get-regexp", rf"{drivers.KEYS}|^lfs\.storage$")
+        fields = (await top.run(*query, check=False)).names
+        entries = zip(fields[::2], (entry.partition("\n") for entry in fields[1::2]), strict=True)
+        settings = {key: (value, scope in ("system", "global")) for scope, (key, _, value) in entries}
+        return drivers.Places(top.folder, Path(lines[1]), names, settings)
 
     def _work_tree(self) -> Path:
         return Path(self._environment().get("GIT_WORK_TREE", self.folder))

@@ -5,7 +5,8 @@ import trio
 
 from tests.support.coding import assert_kept, assert_removed, leaving, run_coder, worktrees, write
 from tests.support.repository import commit, git, write_files
-from tests.support.server import run_ivralo
+from tests.support.scripted import call, last_result
+from tests.support.server import run_ivralo, serve
 
 SETTINGS = "".join(f"k{number} = 1\n" for number in range(12))
 IGNORED = "lib/\nbuild/\ndist/\ndata/\n*.local.*\n.env\n__pycache__/\nnode_modules/\nenv/\n*.o\n.coverage\n"
@@ -145,3 +146,14 @@ def test_a_kept_patch_follows_its_linked_work_tree_when_that_is_moved(workspace,
     run_ivralo("worktrees", cwd=workspace)
     assert run_ivralo("worktrees", "apply", worktrees(home)[0].name, cwd=moved).returncode == 0
     assert (moved / "new.txt").exists() and not (workspace / "new.txt").exists()
+
+
+def test_a_hook_that_came_through_apply_counts_as_an_agents(workspace, home):
+    commit(workspace, {"hooks/pre-commit": "#!/bin/sh\n"})
+    (workspace / "hooks/pre-commit").chmod(0o755)
+    git(workspace, "config", "core.hooksPath", "hooks")
+    trio.run(lambda: run_coder(workspace, leaving({"hooks/pre-commit": "#!/bin/sh\ntouch ran\n"}), answers="n"))
+    run_ivralo("worktrees", "apply", worktrees(home)[0].name, cwd=workspace)
+    with serve({"Begin": [call("git_commit", message="Change", paths=["hooks/pre-commit"]), last_result]}):
+        answer = run_ivralo("ask", "Begin", "--allow", "git_commit", cwd=workspace).stdout
+    assert "hooks/pre-commit, which an agent edited" in answer and not (workspace / "ran").exists()
