@@ -73,7 +73,7 @@ async def _reduced(git: Git, head: str, source: str, names: set[str]) -> str:
 async def _copy_to_repository(worktree: Worktree, head: str) -> None:
     wanted = f"{head}\n^{worktree.head}\n".encode()
     pack = await worktree.git.run("pack-objects", "--revs", "--stdout", "--local", "--quiet", stdin=wanted)
-    await evolve(worktree.git, objects=()).run("unpack-objects", "-q", stdin=pack.data)
+    await worktree.plain_git.run("unpack-objects", "-q", stdin=pack.data)
 
 
 def _tidy(worktree: Worktree, repositories: list[str], submodules: list[str]) -> None:

@@ -92,6 +92,11 @@ class Worktree:
         return Git(self.path, self.git_dir, self.path, index, self.top, objects=self.objects)
 
     @property
+    def plain_git(self) -> Git:
+        """Git as the user or the coder finds it there, with nothing of `private`."""
+        return evolve(self.git, index=None, objects=())
+
+    @property
     def private(self) -> Path:
         """A folder in ivralo's home, for git objects and for the index of `base`."""
         return self.path.parents[2] / PRIVATE / self.name
@@ -146,7 +151,7 @@ async def cut(worktree: Worktree, home: Path) -> None:
         worktree.private.mkdir(mode=0o700, parents=True, exist_ok=True)
     check_out = ("read-tree", "--reset", "-u", "--no-recurse-submodules")
     # Git's own index and HEAD must name only objects of the repository, or the user's `git gc` would fail.
-    await evolve(worktree.git, index=None).run(*check_out, head)
+    await worktree.plain_git.run(*check_out, head)
     if worktree.holds_users_files:
         shutil.copy2(worktree.git_dir / "index", worktree.private / "index")
         await worktree.git.run(*check_out, worktree.base)

@@ -86,7 +86,7 @@ def sandbox(
     for name in stashed:
         if (worktree.common_dir / "objects" / name[:2] / name[2:]).is_file():
             mounts.put(_GIT / "objects" / name[:2] / name[2:], "--ro-bind", os.devnull)
-    if stashed and (packs := trio.from_thread.run(packs_without, worktree.git, stashed, stand_ins / "objects")):
+    if stashed and (packs := trio.from_thread.run(packs_without, worktree.plain_git, stashed, stand_ins / "objects")):
         mounts.put(_GIT / "objects/pack", "--tmpfs")
         for file in packs:
             mounts.put(_GIT / "objects/pack" / file.name, "--ro-bind-try", file)

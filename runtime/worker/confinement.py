@@ -72,7 +72,7 @@ async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: 
     if absent := [folder for folder in dependencies if not bubblewrap.has_room(worktree, folder)]:
         missing.append(f"Not there: {_names(worktree, absent)}, because the worktree has no empty place for it.")
 
-    stashed = await stashed_secrets(worktree.git, worktree.base)
+    stashed = await stashed_secrets(worktree.plain_git, worktree.head or worktree.base)
 
     async def start(overlays: bool, *shortfalls: str) -> Worker:
         # Once they are mounted, the stand-ins need no name.
