@@ -60,7 +60,7 @@ class Session:
         self._failed = False
         """Whether the latest turn did."""
         self._tally = Tally(lambda run: self.world.agents[run].who)
-        self.world.listeners.append(self._tally)
+        self.world.followers.append(self._tally)
 
     @property
     def model(self) -> str:

@@ -59,7 +59,7 @@ def cli(
 
 def main() -> None:
     # At the usual 700, the collector walks the modules again and again while they load, and all of them at exit.
-    gc.set_threshold(50_000)
+    gc.set_threshold(150_000)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):

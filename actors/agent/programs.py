@@ -1,10 +1,13 @@
 """An agent's programs: its worker process, its background commands and its Python."""
 
+from __future__ import annotations
+
 import functools
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import Factory, define, frozen
@@ -15,10 +18,9 @@ from ivralo.actors.tools.base import Outcome
 from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.programs import trusted_environment
-from ivralo.runtime.sandbox.places import THROWAWAY_BYTES
-from ivralo.runtime.worker import supervisor
-from ivralo.runtime.worker.process import PYTHON, Command, Exit, Launch, Worker, open_worker
-from ivralo.runtime.worker.supervisor import MOST_OUTPUT
+
+if TYPE_CHECKING:
+    from ivralo.runtime.worker.process import Command, Exit, Worker
 
 MOST_IN_BACKGROUND = 16
 PYTHON_SECONDS = 600
@@ -131,6 +133,8 @@ async def _programs(agent: Agent) -> _Running:
 
 
 async def _worker(agent: Agent) -> Worker:
+    from ivralo.runtime.worker.process import Worker
+
     if not os.path.isdir(agent.checkout.root):
         where = "the workspace" if agent.in_workspace else "your worktree"
         raise Problem(f"{where} no longer exists: it was deleted or moved, so nothing can run there")
@@ -143,6 +147,8 @@ async def _worker(agent: Agent) -> Worker:
 
 
 def _open(agent: Agent) -> AbstractAsyncContextManager[Worker]:
+    from ivralo.runtime.worker.process import Launch, open_worker
+
     if agent.in_workspace:
         return open_worker(Launch(agent.checkout.root, user_environment()))
     from ivralo.runtime.worker.confinement import open_confined, open_unconfined
@@ -164,6 +170,8 @@ async def _slot(agent: Agent) -> AsyncIterator[None]:
 
 def _pythons(agent: Agent) -> list[str]:
     """The nearest virtual environment of the project, else the Python on PATH, else ivralo's."""
+    from ivralo.runtime.worker.process import PYTHON
+
     workspace = agent.checkout.workspace
     above = [workspace, *workspace.parents]
     depth = next((index for index, folder in enumerate(above) if os.path.lexists(folder / ".git")), 0)
@@ -173,6 +181,8 @@ def _pythons(agent: Agent) -> list[str]:
 
 def _start_python(agent: Agent, worker: Worker) -> Command:
     """It starts with none of the project on its path, which it adds for the code alone."""
+    from ivralo.runtime.worker import supervisor
+
     source = Path(supervisor.__file__).with_name("interpreter.py").read_text()
     usual = worker.launch.environment
     trusted = trusted_environment(usual, agent.checkout.root, agent.checkout.workspace)
@@ -183,6 +193,9 @@ def _start_python(agent: Agent, worker: Worker) -> Command:
 
 
 def _outcome(agent: Agent, job: Command, ending: Exit | None, late: str, advice: str = "") -> Outcome:
+    from ivralo.runtime.sandbox.places import THROWAWAY_BYTES
+    from ivralo.runtime.worker.supervisor import MOST_OUTPUT
+
     reasons = {
         "timeout": late,
         "output": f"stopped after {MOST_OUTPUT >> 20} MB of output",

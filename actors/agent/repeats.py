@@ -20,8 +20,7 @@ from ivralo.runtime.text import one_line
 WARN_AT = 3
 MOST_REPEATS = 10
 # Bare numbers are not among these: a count that moves is progress.
-_TRIVIA = re.compile(
-    r"""(?ix) \b(?:
+_TRIVIA = r"""(?ix) \b(?:
       (?: \d{4}-\d\d-\d\d[T\ ] | (?<!:) ) \d\d?:\d\d (?: :\d\d )? (?: [.,]\d+ )? (?: Z | [+-]\d\d:?\d\d )?
     | (?: \d{1,9} (?: [.,]\d+ )? \ ? (?: [nuµm]?s | m | h | secs? | (?:milli)?seconds? | mins? | minutes? ) ){1,3} \b
     | 0x[0-9a-f]{8,16} \b
@@ -29,7 +28,6 @@ _TRIVIA = re.compile(
     | (?: pid | seed ) [\ =:]{1,2} \d+
     | (?<=/) (?: tmp[.-]?\w{6,12} | pytest-\d+ ) \b
     )"""
-)
 """What differs from one run of a command to the next: times, durations, addresses, random ids and temporary names."""
 
 
@@ -84,7 +82,7 @@ class Repeats:
 
     def record(self, signature: Signature, effect: Effect, outcome: Outcome, *, ok: bool) -> None:
         """Note a call that has ended. It counts from the next `review`."""
-        result, earlier = _result(outcome), self._results.setdefault(signature, set())
+        result, earlier = _result(outcome, effect), self._results.setdefault(signature, set())
         if outcome.pending or (earlier and result not in earlier and not self.stuck):
             # Models pause between two looks at what is still going on, and that is part of the wait.
             def is_pause(one: _Attempt) -> bool:
@@ -157,12 +155,14 @@ class Repeats:
         return any(self._counts[one] > 1 for one in attempts)
 
 
-def _result(outcome: Outcome) -> bytes:
+def _result(outcome: Outcome, effect: Effect) -> bytes:
     """The same for results that differ only in trivia."""
     report = outcome.report
     # A run's id, tokens and time differ even when the work was the same.
     text = repr((report.answer, report.call_list, report.changed, report.reason)) if report else outcome.text
-    return _digest(_TRIVIA.sub("", f"{outcome.summary}\n{text}"))
+    text = f"{outcome.summary}\n{text}"
+    # Files say the same until they change, and searching each that is read would slow every agent.
+    return _digest(text if effect is Effect.READ else re.sub(_TRIVIA, "", text))
 
 
 def _digest(text: str) -> bytes:

@@ -7,7 +7,7 @@ import trio
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.events import RequestEnded, RequestStarted, Retrying
-from ivralo.runtime.models.messages import Connection, Model, Reply, Request, Usage
+from ivralo.runtime.models.messages import Model, Reply, Request, Usage
 from ivralo.runtime.models.sizes import message_size, size
 
 
@@ -31,7 +31,17 @@ async def send(
             await backoff.wait(notify)
             agent.wait_on("the model")
             request = build()
-            reply = await _complete(agent, connection, request, on_text, RequestStarted(agent.run, model.name, purpose))
+            began, usage = trio.current_time(), None
+            status: Literal["ok", "error", "stopped"] = "stopped"
+            world.emit(RequestStarted(agent.run, model.name, purpose))
+            try:
+                reply = await connection.complete(request, on_text)
+                status, usage = "ok", reply.usage
+            except Exception:
+                status = "error"
+                raise
+            finally:
+                world.emit(RequestEnded(agent.run, model.name, purpose, status, trio.current_time() - began, usage))
         # A server that reports no usage is charged an estimate, so that the limit still ends a runaway.
         usage = reply.usage or Usage(size(request), message_size(reply.message))
         agent.budget.tokens += usage.total - min(usage.input, sent_before)
@@ -42,21 +52,3 @@ async def send(
         world.emit(Retrying(agent.run, reason, seconds))
 
     return await backoff.persist(attempt, notify)
-
-
-async def _complete(
-    agent: Agent, connection: Connection, request: Request, on_text: Callable[[str], None], started: RequestStarted
-) -> Reply:
-    status: Literal["ok", "error", "stopped"] = "stopped"
-    began, usage = trio.current_time(), None
-    agent.world.emit(started)
-    try:
-        reply = await connection.complete(request, on_text)
-        status, usage = "ok", reply.usage
-        return reply
-    except Exception:
-        status = "error"
-        raise
-    finally:
-        seconds = trio.current_time() - began
-        agent.world.emit(RequestEnded(agent.run, started.model, started.purpose, status, seconds, usage))

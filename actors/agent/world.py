@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import trio
@@ -73,7 +73,9 @@ class World(Generic[A]):
         self.coders = 0
         self.resumed = False
         self.changeset_open = False
-        self.listeners: list[Callable[[Event], None]] = [self.models.follow]
+        self.followers: list[Callable[[Event], None]] = [self.models.follow]
+        """Parts of the session itself, which need only the stored events."""
+        self.listeners: list[Callable[[Event], None]] = []
         self._unshown: deque[Event] = deque()
         self.early_notices: list[Notice] | None = []
         """Those from before the session's first work, which each new listener is given. None after that."""
@@ -99,14 +101,13 @@ class World(Generic[A]):
         if isinstance(event, Notice) and self.early_notices is not None:
             self.early_notices.append(event)
         if not isinstance(event, Passing):
-            self._give(self.archive.append, event)
+            self._give(event, (self.archive.append, *self.followers))
         self._unshown.append(event)
         # An event that a listener causes, as by answering a question, waits until all have seen this one.
         if len(self._unshown) == 1:
             while self._unshown:
                 try:
-                    for listener in self.listeners:
-                        self._give(listener, self._unshown[0])
+                    self._give(self._unshown[0], self.listeners)
                 finally:
                     self._unshown.popleft()
 
@@ -131,8 +132,9 @@ class World(Generic[A]):
             if agent.next_task:
                 agent.next_task.stop(Stop("a failure of the store", str(fault)))
 
-    def _give(self, take: Callable[[Event], None], event: Event) -> None:
-        try:
-            take(event)
-        except Exception as error:
-            self.fail(error, event.run)
+    def _give(self, event: Event, takers: Sequence[Callable[[Event], None]]) -> None:
+        for take in takers:
+            try:
+                take(event)
+            except Exception as error:
+                self.fail(error, event.run)

@@ -49,7 +49,7 @@ async def undo(main: Agent) -> str:
 
 async def changeset(main: Agent, action: Literal["show", "open", "accept", "discard"]) -> str:
     world = main.world
-    gathered = next((one for one in world.listeners if isinstance(one, _Changeset)), None)
+    gathered = next((one for one in world.followers if isinstance(one, _Changeset)), None)
     if action == "open":
         if gathered:
             raise Problem("a changeset is already open: close it with /changeset accept or /changeset discard")
@@ -68,7 +68,7 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
         told = await _take_back(main, list(gathered.changes), "the changeset")
     else:
         told = f"Accepted the changeset, with its changes to {count(len(net), 'file')}."
-    world.listeners = [other for other in world.listeners if other is not gathered]
+    world.followers = [other for other in world.followers if other is not gathered]
     # The user may have given an equal approval for the whole session.
     world.dialogs.rules[:] = [one for one in world.dialogs.rules if one is not gathered.rule]
     world.changeset_open = False
@@ -82,7 +82,7 @@ def _open(world: World[Agent]) -> str:
     if coders and world.attended:
         raise Problem(f"no changeset opens while a coder works. Wait for {listed(coders)}, or use /instances stop")
     gathered = _Changeset()
-    world.listeners = [*world.listeners, gathered]
+    world.followers = [*world.followers, gathered]
     world.changeset_open = True
     world.dialogs.allow(gathered.rule)
     return (

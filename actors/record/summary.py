@@ -15,8 +15,6 @@ class Tally:
         self._clear()
 
     def __call__(self, event: e.Event) -> None:
-        if isinstance(event, e.Passing):
-            return
         match event:
             case e.Replied() | e.Compacted():
                 self._tokens += total(event.usage)

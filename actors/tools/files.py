@@ -42,13 +42,15 @@ class _Reading(Tool):
 
     async def prepare(self, context: Context) -> Plan:
         place = place_to_read(context, self.path)
+        private = await why_private(context, place)
 
         async def run() -> Outcome:
-            require_same(place, place_to_read(context, self.path), LINK)
+            if private:  # Only then was there a wait.
+                require_same(place, place_to_read(context, self.path), LINK)
             await require_existing(context, place)
             return await self.read(context, place)
 
-        return Plan(run, Intent(private=await why_private(context, place)))
+        return Plan(run, Intent(private=private))
 
     async def read(self, context: Context, place: Path) -> Outcome:
         raise NotImplementedError

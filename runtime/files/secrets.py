@@ -1,5 +1,6 @@
 """Which files look like secrets files, by their name or their content."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePath
@@ -60,6 +61,7 @@ _PRIVATE_KEY = re.compile(
 )
 
 
+@functools.lru_cache(4096)
 def has_secret_name(path: PurePath) -> bool:
     """Whether it has a usual name for a secrets file, or is named as a copy of such a file."""
     folder = str(path.parent).lower()

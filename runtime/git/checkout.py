@@ -2,12 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import Factory, frozen
 
 from ivralo.runtime.errors import Problem, Refusal
-from ivralo.runtime.git.git import Git
+
+if TYPE_CHECKING:
+    from ivralo.runtime.git.git import Git
 
 _LONGEST_PATH = 4096
 
@@ -26,7 +29,9 @@ class Checkout:
     """A worktree's git directory. Its `.git` file is not trusted, since a coder's commands can rewrite that."""
 
     @property
-    def git(self) -> Git:
+    def git(self) -> "Git":
+        from ivralo.runtime.git.git import Git
+
         return Git(self.root, self.git_dir, origin=self.workspace)
 
     def resolve(self, path: str) -> Path:
@@ -42,7 +47,7 @@ class Checkout:
 
     def holds(self, place: Path) -> bool:
         """Whether a resolved path is one of the checkout's own."""
-        return place.is_relative_to(self.root) and (not self.in_home(place) or self._is_worktree)
+        return _is_within(place, self.root) and (not self.in_home(place) or self._is_worktree)
 
     def in_home(self, place: Path) -> bool:
         # Many file systems ignore letter case, and resolving a path does not correct it.
@@ -50,7 +55,7 @@ class Checkout:
 
     def name(self, place: Path) -> str:
         """How to show a resolved path."""
-        return str(place.relative_to(self.root) if place.is_relative_to(self.root) else place)
+        return str(place.relative_to(self.root) if _is_within(place, self.root) else place)
 
     def writable(self, path: str) -> Path:
         """Like `resolve`, but raises `Refusal` for a place that file tools never write."""
@@ -67,10 +72,15 @@ class Checkout:
         return self.root != self.home and self.root.is_relative_to(self.home)
 
     def _moved(self, place: Path) -> Path:
-        if place.is_relative_to(self.root) or not place.is_relative_to(self.workspace) or self.in_home(place):
+        if _is_within(place, self.root) or not _is_within(place, self.workspace) or self.in_home(place):
             return place
         return self.root / place.relative_to(self.workspace)
 
 
 def names_git(path: Path) -> bool:
     return any(part.casefold() == ".git" for part in path.parts)
+
+
+def _is_within(place: Path, folder: Path) -> bool:
+    """`is_relative_to`, which every read asks several times, at a tenth of its cost."""
+    return f"{place}/".startswith(f"{folder}/".replace("//", "/"))

@@ -1,5 +1,6 @@
 """`ivralo ask`: one unattended turn."""
 
+import gc
 import select
 import signal
 import sys
@@ -60,6 +61,9 @@ async def ask(
         try:
             async with open_nursery() as nursery:
                 async with open_session(folder, model=model, allow=allow, resume=resume) as session:
+                    # What has been loaded by now lives to the end, so the collector need never walk it.
+                    gc.freeze()
+                    gc.set_threshold(50_000)
                     nursery.start_soon(interrupt_on_signal)
                     with session.listen(ProgressLines()), session.listen(print_event) if as_json else nullcontext():
                         ended = await session.turn(prompt, last=True)

@@ -94,6 +94,7 @@ class _Connection:
 
     async def _post(self, body: bytes, on_text: Callable[[str], None]) -> Reply:
         assembler = self._model.assembler(self._model.name)
+        clock, moved = trio.lowlevel.current_clock(), trio.current_time()
         with trio.move_on_after(self._patience) as idle:
             try:
                 response = await self._client.send("POST", self._model.route, body)
@@ -105,8 +106,8 @@ class _Connection:
                         on_text(text)
                     if not data:
                         break
-                    if (deadline := trio.current_time() + self._patience) > idle.deadline + 1:  # Moving it is costly.
-                        idle.deadline = deadline
+                    if (now := clock.current_time()) > moved + 1:  # Moving a deadline is costly.
+                        idle.deadline, moved = now + self._patience, now
                 # The end of the body follows the last event, and only a body read to its end frees the connection.
                 idle.deadline = trio.current_time() + LINGER_SECONDS
                 while await response.read():
