@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -67,7 +66,7 @@ def _delete(archive: Archive, sessions: Iterable[str], before: float) -> Pruned:
                 kept = {run: names for run in runs if (names := _worktrees_of(archive, run))}
                 spared = [number for run in kept for number, _ in archive.numbered(run, *_WORKTREE_NEEDS)]
                 copies.give_up(versions.copies_in(archive.home), versions.named_by(archive, runs))
-                shutil.rmtree(versions.overwritten_in(archive.home, session), ignore_errors=True)
+                archive.remember_edits(session)
                 deletion.delete_session(archive.store, session, spared, own_jobs)
                 pruned.deleted.append(session)
                 pruned.worktrees += [name for names in kept.values() for name in names]

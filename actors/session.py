@@ -98,7 +98,7 @@ class Session:
         """Every event from now on. They queue up until they are read; only `Printed` is dropped for a slow reader."""
         from ivralo.actors.record.event_queue import EventQueue
 
-        with closing(EventQueue(self.world.home)) as queue, self.listen(queue.put):
+        with EventQueue(self.world.home) as queue, self.listen(queue.put):
             yield queue
 
     async def turn(self, prompt: str, *, last: bool = False) -> e.TurnEnded:

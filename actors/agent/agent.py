@@ -145,9 +145,4 @@ class Agent:
         return accepted
 
     def stored_edits(self, wanted: Callable[[Path], bool]) -> Iterator[tuple[Path, list[e.FilesChanged]]]:
-        """The workspace and the edits of each session whose workspace is wanted, this one included."""
-        archive = self.world.archive
-        workspaces = {session.id: Path(session.workspace) for session in archive.sessions()}
-        for session, workspace in (workspaces | {self.world.session: self.checkout.workspace}).items():
-            if wanted(workspace):
-                yield workspace, archive.session_events(session, e.FilesChanged)
+        return self.world.archive.edits(wanted, {self.world.session: self.checkout.workspace})

@@ -1,7 +1,7 @@
 """A coder's worktree, from the plan to the patch. Instances, nested coders and parallel coders all go this way."""
 
-import functools
 import os
+import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
@@ -10,12 +10,12 @@ from typing import Literal
 from attrs import evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.agent.world import World
 from ivralo.actors.coding.landing import UNCOMMITTED, Landing, Switched, branch_switch, edits_in, land, uncarried
 from ivralo.actors.events import FilesChanged, Remarked, Status, WorktreeCut, WorktreeSettled
 from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.git import unconfined, worktrees
+from ivralo.runtime.git.bases import from_present_files
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.claims import claimed, within
 from ivralo.runtime.git.git import Git
@@ -28,7 +28,6 @@ from ivralo.runtime.git.repository import (
     uncommitted,
 )
 from ivralo.runtime.git.rewriting import rewriting
-from ivralo.runtime.git.trees import commit, is_private, staged
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.text import count, encodable, listed
 from ivralo.runtime.tracebacks import explain
@@ -77,7 +76,10 @@ async def plan_worktree(opener: Agent, kind: Literal["instance", "coder"]) -> Wo
     await _ask_about_drivers(opener, approved, repository.top, source)
     async with unconfined.allowing(repository.top, approved):
         if present := kind == "coder" or not opener.in_workspace:
-            worktree, names = await _from_present_files(world, worktree, source, opener.worktree)
+            worktree = evolve(worktree, head=(opener.worktree or worktree).head)
+            async with rewriting(world.snapshots, world.home, source.folder):
+                with within(PATCH_SECONDS, "reading the workspace"):
+                    worktree, names = await from_present_files(worktree, source, world.home)
         else:
             with within(PATCH_SECONDS, "reading the workspace"):
                 names = await uncommitted(repository)
@@ -99,7 +101,8 @@ async def _in_worktree(agent: Agent, plan: WorktreePlan) -> AsyncIterator[str]:
         await _cut(agent, worktree, plan)
         try:
             agent.worktree = worktree
-            agent.checkout = Checkout(worktree.path / worktree.prefix, workspace, world.home, git_dir=worktree.git_dir)
+            root, git = worktree.path / worktree.prefix, worktree.git
+            agent.checkout = Checkout(root, workspace, world.home, git_dir=git.git_dir, objects=git.objects)
             agent.emit(WorktreeCut(agent.run, str(worktree.path)))
             if plan.lacking:
                 _remark(agent, f"Its worktree lacked {plan.lacking}")
@@ -136,7 +139,7 @@ async def _hand_back(agent: Agent, plan: WorktreePlan, status: Status) -> None:
             switch = await branch_switch(worktree, target) if opener.in_workspace else None
             if switch is not None:
                 _remark(agent, *filter(None, [switch]))
-                await agent.world.gate.approve(agent, await _need(patch, target, status, switch))
+                await agent.world.gate.approve(agent, await _request(agent, patch, target, status, switch))
             await _ask_about_drivers(agent, plan.approved, worktree.top, worktree.git, target)
             agent.wait_on("its turn to merge")
             # A yes was for one branch, so after a switch the question is put again.
@@ -163,21 +166,6 @@ async def _ask_about_drivers(agent: Agent, approved: set[unconfined.Program], to
     except Refusal as refusal:
         raise Refusal(f"{encodable(unconfined.why_needed(programs))}: {refusal}") from None
     approved |= programs
-
-
-async def _from_present_files(
-    world: World[Agent], worktree: Worktree, source: Git, parent: Worktree | None
-) -> tuple[Worktree, list[str]]:
-    """Gives the worktree with its base, and the untracked files and repositories that this lacks."""
-    head = parent.head if parent else worktree.head
-    worktree.private.mkdir(mode=0o700, parents=True)
-    # The index of a parent's own base names objects that go when the parent does.
-    git = evolve(source, objects=worktree.objects, index=None)
-    async with rewriting(world.snapshots, world.home, source.folder):
-        with within(PATCH_SECONDS, "reading the workspace"):
-            async with staged(git, functools.partial(is_private, world.home, source.folder)) as now:
-                base = await commit(git, now.tree, head, "Start a coder from the present files")
-    return evolve(worktree, base=base, head=head), now.repositories + now.left_out
 
 
 async def _cut(agent: Agent, worktree: Worktree, plan: WorktreePlan) -> None:
@@ -243,10 +231,13 @@ async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
     return bool(patch.names or patch.uncarried)
 
 
-async def _need(patch: Patch, target: Git, status: Status, switch: str) -> ApprovalRequest:
+async def _request(agent: Agent, patch: Patch, target: Git, status: Status, switch: str) -> ApprovalRequest:
     doubts = ["The coder reached a limit, so its work may be unfinished."] if status == "limit" else []
     if any(name.startswith("../") for name in patch.files):
         doubts.append("It changes files outside the workspace.")
+    # Only in the sandbox does the coder's git count the user's uncommitted work as committed.
+    if not (sys.platform == "linux" and agent.world.settings.confine) and (lost := await patch.takes_back()):
+        doubts.append(f"It takes back your uncommitted work on {listed(lost)}.")
     if switch:
         doubts.append(encodable(switch))
     warnings = [*doubts, *map(encodable, uncarried(patch)[:_MOST_REMARKS])]

@@ -1,14 +1,14 @@
 """The store as the product sees it: sessions, runs and typed events."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar, cast
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from ivralo.actors.events import VERSION, Event, RunStarted, TaskStarted
+from ivralo.actors.events import VERSION, Event, FilesChanged, RunStarted, TaskStarted
 from ivralo.actors.record.wire import KINDS, dump, from_json, stored_kind
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem, UsageProblem
@@ -111,6 +111,23 @@ class Archive:
         """Those of all its runs, in the order in which they happened."""
         found = (one for run in self.runs(session) for one in self.numbered(run, *kinds))
         return [event for _, event in sorted(found, key=lambda one: one[0])]
+
+    def edits(self, wanted: Callable[[Path], bool], also: dict[str, Path]) -> Iterator[tuple[Path, list[FilesChanged]]]:
+        """The workspace and the edits of each session whose workspace is wanted, be it listed, in `also` or deleted."""
+        for session, workspace in ({one.id: Path(one.workspace) for one in self.sessions()} | also).items():
+            if wanted(workspace):
+                yield workspace, self.session_events(session, FilesChanged)
+        for (workspace,) in self.store.query("SELECT DISTINCT workspace FROM past_edits"):
+            if wanted(Path(workspace)):
+                rows = self.store.query("SELECT body FROM past_edits WHERE workspace = ?", workspace)
+                yield Path(workspace), [self.load(body, FilesChanged) for (body,) in rows]
+
+    def remember_edits(self, session: str) -> None:
+        """Keep its edits' paths and digests past its deletion: a hook that it edited is still an agent's."""
+        statement = "INSERT OR IGNORE INTO past_edits SELECT workspace, ? FROM sessions WHERE id = ?"
+        with self.store.transaction():
+            for edit in self.session_events(session, FilesChanged):
+                self.store.query(statement, dump(evolve(edit, run="", time=0)), session)
 
     def event(self, number: int) -> Event | None:
         return self._load_event(*self.store.event(number))

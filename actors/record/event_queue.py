@@ -4,7 +4,7 @@ import os
 import pickle
 import tempfile
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 import trio
 
@@ -43,6 +43,12 @@ class EventQueue(trio.abc.ReceiveChannel[Event]):
 
     def receive_nowait(self) -> Event:
         return self._refill(self._receive.receive_nowait())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
         self._receive.close()

@@ -27,12 +27,14 @@ class Checkout:
     """Held while an edit, a command or a patch changes these files, and never while waiting for a person."""
     git_dir: Path | None = None
     """A worktree's git directory. Its `.git` file is not trusted, since a coder's commands can rewrite that."""
+    objects: tuple[Path, ...] = ()
+    """A worktree's object folders."""
 
     @property
     def git(self) -> "Git":
         from ivralo.runtime.git.git import Git
 
-        return Git(self.root, self.git_dir, origin=self.workspace)
+        return Git(self.root, self.git_dir, origin=self.workspace, objects=self.objects)
 
     def resolve(self, path: str) -> Path:
         """The place that `path` means, links resolved. It may not exist, and may lie outside."""

@@ -278,7 +278,15 @@ def _for_lfs(places: Places, work_tree: Path, store: Path | None) -> tuple[str, 
     With no store the content is thrown away, which does only for a read.
     """
     arguments = ["--ro-bind", str(work_tree), str(work_tree)] if work_tree != places.top else []
-    arguments += ["--chdir", str(work_tree), *_lfs_settings(store or Path("/tmp/lfs"))]
+    # A worktree's own git directory may lie in ivralo's home, which is hidden.
+    arguments += [
+        "--setenv",
+        "GIT_DIR",
+        str(places.common_dir),
+        "--chdir",
+        str(work_tree),
+        *_lfs_settings(store or Path("/tmp/lfs")),
+    ]
     arguments += [word for name in _SCRATCH_PLACES for word in ("--unsetenv", name)]
     if store is None:
         return "", arguments

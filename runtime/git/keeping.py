@@ -11,7 +11,7 @@ from attrs import evolve
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.files.folders import delete
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.trees import Staged, commit, differences, point
+from ivralo.runtime.git.trees import ABSENT, Staged, commit, differences, point
 from ivralo.runtime.git.worktrees import SET_ASIDE, Worktree, as_recorded, left_in, save_record, write_anew, write_link
 
 _SHAPE_THE_REST = (".gitignore", ".gitattributes")
@@ -26,54 +26,64 @@ async def keep(worktree: Worktree) -> bool:
     come out wrong, and git-crypt's would lie in the repository as plain text.
     """
     worktree = as_recorded(worktree)
-    git = worktree.git
+    git = evolve(worktree.plain_git, objects=worktree.objects)
     try:
         async with left_in(worktree) as (now, _):
             await trio.to_thread.run_sync(_tidy, worktree, now.repositories, now.submodules)
-            base, tree = await _without_users_files(worktree, now) if worktree.holds_users_files else ("", now.tree)
-            head = await commit(git, tree, base or "HEAD", f"Keep the work of {worktree.name}")
-            if worktree.head:
-                await _copy_to_repository(worktree, head)
-                # First, or after a kill the files that are taken out would pass for the coder's deletions.
-                save_record(evolve(worktree, base=base or worktree.base, head=""))
-            if tree != now.tree:
-                await now.git.run("read-tree", "--reset", "-u", "--no-recurse-submodules", tree)
-            await point(git, worktree.ref, head)
+            if worktree.holds_users_files:
+                # A keep that was cut short goes on with the same commit.
+                worktree = worktree if worktree.reduced else await _reduce(worktree, now)
+                await now.git.run("read-tree", "--reset", "-u", "--no-recurse-submodules", head := worktree.reduced)
+            else:
+                await _publish(worktree, head := await commit(git, now.tree, "HEAD", _title(worktree)))
             await point(git, "HEAD", head)
             await trio.to_thread.run_sync(shutil.copy2, now.scratch / "index", worktree.git_dir / "index.kept")
             (worktree.git_dir / "index.kept").replace(worktree.git_dir / "index")
     except Refusal:
         await trio.to_thread.run_sync(_tidy, worktree, [], [])
         return False
+    if worktree.head:
+        save_record(evolve(worktree, head=""))
     await delete(worktree.private)
     return True
 
 
-async def _without_users_files(worktree: Worktree, now: Staged) -> tuple[str, str]:
-    """A base commit and a tree that differ by the same patch, and from the user's commit only where it does."""
+async def _reduce(worktree: Worktree, now: Staged) -> Worktree:
+    """Record a base and a commit that differ by the same patch, and from the user's commit only where it does."""
     git = evolve(now.git, index=now.scratch / "reduced.index")
     touched = {entry.name for entry in await differences(git, "diff-tree", "-r", worktree.base, now.tree)}
-    base, tree = [await _reduced(git, worktree.head, side, touched) for side in (worktree.base, now.tree)]
-    return await commit(git, base, worktree.head, "Start a coder from the present files"), tree
+    before, after = [await _reduced(git, worktree.head, side, touched) for side in (worktree.base, now.tree)]
+    base = await commit(git, before, worktree.head, "Start a coder from the present files")
+    await _publish(worktree, head := await commit(git, after, base, _title(worktree)))
+    # Before any file is taken out, which against the old base would pass for the coder's deletion.
+    save_record(worktree := evolve(worktree, base=base, reduced=head))
+    return worktree
 
 
 async def _reduced(git: Git, head: str, source: str, names: set[str]) -> str:
-    """The tree of `head`, with these files as they are in `source`."""
+    """The tree of `head`, with these files as they are in `source`. No file that `source` lacks comes back."""
     fields = (await git.run("diff-tree", "-r", "-z", "--raw", "--no-renames", head, source)).names
     lines = [
         f"{about.split()[1]} {about.split()[3]}\t{name}\0"
         for about, name in zip(fields[::2], fields[1::2], strict=True)
-        if name in names or os.path.basename(name) in _SHAPE_THE_REST
+        if name in names or about.split()[1] == ABSENT or os.path.basename(name) in _SHAPE_THE_REST
     ]
     await git.run("read-tree", "--no-sparse-checkout", head)
     await git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
     return (await git.run("write-tree")).line
 
 
-async def _copy_to_repository(worktree: Worktree, head: str) -> None:
-    wanted = f"{head}\n^{worktree.head}\n".encode()
-    pack = await worktree.git.run("pack-objects", "--revs", "--stdout", "--local", "--quiet", stdin=wanted)
-    await worktree.plain_git.run("unpack-objects", "-q", stdin=pack.data)
+async def _publish(worktree: Worktree, head: str) -> None:
+    """Put the commit in the user's repository, under the worktree's ref."""
+    if worktree.head:
+        wanted = f"{head}\n^{worktree.head}\n".encode()
+        pack = await worktree.git.run("pack-objects", "--revs", "--stdout", "--local", "--quiet", stdin=wanted)
+        await worktree.plain_git.run("unpack-objects", "-q", stdin=pack.data)
+    await point(worktree.plain_git, worktree.ref, head)
+
+
+def _title(worktree: Worktree) -> str:
+    return f"Keep the work of {worktree.name}"
 
 
 def _tidy(worktree: Worktree, repositories: list[str], submodules: list[str]) -> None:

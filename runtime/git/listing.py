@@ -43,7 +43,7 @@ async def find_files(checkout: Checkout, folder: Path, even_if_ignored: bool = F
     while pending:
         place = folder / (prefix := pending.pop())
         own = inside and not _is_nested(checkout, place)
-        git = Git(place, checkout.git_dir if own else None, origin=checkout.workspace, reading=True)
+        git = evolve(checkout.git if own else Git(place, origin=checkout.workspace), folder=place, reading=True)
         output = await git.run(*_LIST, _OWN_RULES if own else _PLAIN_RULES, check=False, limit=_NAME_BYTES)
         # With no repository, or in one that ignores the whole workspace, the folder's own .gitignore files decide.
         if output.code or (not output.data and (even_if_ignored or await _is_ignored(checkout))):

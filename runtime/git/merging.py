@@ -108,6 +108,9 @@ async def _reach_of(patch: Patch, top: Path) -> Callable[[str, bool], bool]:
     def matters(name: str, tracked: bool) -> bool:
         if name in names or name in folders or any(str(folder) in names for folder in Path(name).parents):
             return True
+        # Without these, a folder that the patch adds to could look deleted, and so renamed.
+        if not tracked and name in sizes and "/" in name and name.partition("/")[0] in folders:
+            return True
         with suppress(OSError):
             return bool(missing) and (tracked or (top / name).lstat().st_size <= largest)
         return False
@@ -119,12 +122,14 @@ async def _merge_trees(patch: Patch, now: Staged) -> tuple[str, tuple[str, ...],
     """The merged tree, its conflicts, and git's words for those that are not about content, with their paths."""
     # Merge drivers run in the user's work tree, never among a coder's files.
     git = Git(patch.worktree.top, patch.worktree.git_dir, patch.worktree.top, objects=now.git.objects)
+    # A reduced base lacks files, so one of its folders may look emptied when it is not.
+    env = {"GIT_CONFIG_PARAMETERS": "'merge.directoryRenames=false'"} if patch.worktree.reduced else {}
     # The markers are labelled with these refs, which belong to the coder's worktree.
     sides = {"YOURS": now.tree, "PATCH": patch.tree}
     try:
         for ref, tree in sides.items():
             await point(git, ref, await commit(git, tree, patch.worktree.base, ref))
-        output = await git.run("merge-tree", "--write-tree", "-z", "--name-only", *sides, check=False)
+        output = await git.run("merge-tree", "--write-tree", "-z", "--name-only", *sides, check=False, env=env)
     finally:
         with trio.move_on_after(5, shield=True):
             await git.run("update-ref", "--no-deref", "--stdin", stdin=b"delete YOURS\ndelete PATCH\n", check=False)

@@ -44,6 +44,15 @@ class Patch:
         rest = f"\n[The diff is cut here. The files are in {self.worktree.path}]\n" if output.cut else ""
         return output.data.decode(errors="replace").replace("\r\n", "\n") + rest
 
+    async def takes_back(self) -> list[str]:
+        """The files with uncommitted work of the opener's that it returns to the last commit, as `git clean` would."""
+        if not (worktree := self.worktree).holds_users_files:
+            return []
+        differing = {
+            entry.name for entry in await differences(worktree.git, "diff-tree", "-r", worktree.head, self.tree)
+        }
+        return [worktree.shown(name) for name in self.names if name not in differing]
+
     async def rechecked(self) -> Self:
         """The same patch, noting any change that the user made in the worktree since it was gathered."""
         if not self.worktree.is_whole:

@@ -64,7 +64,7 @@ async def staged(
     async with scratch_folder() as scratch:
         # The copy keeps its time, by which git knows the entries whose own times prove nothing.
         with suppress(FileNotFoundError):
-            await trio.to_thread.run_sync(shutil.copy2, git.index or git.git_dir / "index", scratch / "index")
+            await trio.to_thread.run_sync(shutil.copy2, git.git_dir / "index", scratch / "index")
         git = evolve(git, index=scratch / "index")
         listing = b"\0" + (await git.run("ls-files", "-z", "-v", "--stage")).data
         unwatched = await trio.to_thread.run_sync(_present, git.folder, listing)

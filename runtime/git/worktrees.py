@@ -20,7 +20,7 @@ from ivralo.runtime.files.folders import allow, delete, walk
 from ivralo.runtime.git.claims import locked, pending
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.repository import Repository
-from ivralo.runtime.git.trees import Staged, staged
+from ivralo.runtime.git.trees import Staged, point, staged
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.opening import open_file
 
@@ -53,6 +53,8 @@ class Worktree:
     """The user's commit under `base`. While this is set, `base` and the patch are in `private`, not the repository."""
     user_git_dir: str = ""
     """That of `top`, from `common_dir`. It finds a linked work tree that has moved. Empty if it is not known."""
+    reduced: str = ""
+    """The commit that first kept it, if the user's other uncommitted files were then taken out of `base`."""
 
     @classmethod
     def new(cls, home: Path, repository: Repository, workspace: Path, kind: str, branch: str) -> Self:
@@ -88,17 +90,18 @@ class Worktree:
 
     @property
     def git(self) -> Git:
-        index = self.private / "index" if self.holds_users_files else None
-        return Git(self.path, self.git_dir, self.path, index, self.top, objects=self.objects)
+        """Git with `base` as its HEAD and index."""
+        git_dir = self.private / "git" if self.holds_users_files else self.git_dir
+        return Git(self.path, git_dir, self.path, origin=self.top, objects=self.objects)
 
     @property
     def plain_git(self) -> Git:
-        """Git as the user or the coder finds it there, with nothing of `private`."""
-        return evolve(self.git, index=None, objects=())
+        """Git as the user finds it there, with nothing of `private`."""
+        return evolve(self.git, git_dir=self.git_dir, objects=())
 
     @property
     def private(self) -> Path:
-        """A folder in ivralo's home, for git objects and for the index of `base`."""
+        """A folder in ivralo's home for git objects, and for a git directory that may name them."""
         return self.path.parents[2] / PRIVATE / self.name
 
     @property
@@ -153,7 +156,10 @@ async def cut(worktree: Worktree, home: Path) -> None:
     # Git's own index and HEAD must name only objects of the repository, or the user's `git gc` would fail.
     await worktree.plain_git.run(*check_out, head)
     if worktree.holds_users_files:
-        shutil.copy2(worktree.git_dir / "index", worktree.private / "index")
+        await delete(worktree.private / "git")
+        shutil.copytree(worktree.git_dir, worktree.private / "git")
+        _link_private(worktree)
+        await point(worktree.git, "HEAD", worktree.base)
         await worktree.git.run(*check_out, worktree.base)
     (worktree.path / worktree.prefix).mkdir(parents=True, exist_ok=True)
     worktree.record.write_text(worktree.to_json())
@@ -279,9 +285,15 @@ def _top_now(old: Worktree, repository: Repository) -> Path | None:
 def relink(worktree: Worktree) -> None:
     """Write its present paths to its record and git's files. A `.git` that is a folder is left for `keep`."""
     write_anew(worktree.git_dir / "gitdir", bytes(worktree.path / ".git") + b"\n")
+    if worktree.holds_users_files:
+        _link_private(worktree)
     save_record(worktree)
     if not (link := worktree.path / ".git").is_dir() or link.is_symlink():
         write_link(worktree)
+
+
+def _link_private(worktree: Worktree) -> None:
+    write_anew(worktree.private / "git/commondir", bytes(worktree.common_dir) + b"\n")
 
 
 def save_record(worktree: Worktree) -> None:
@@ -296,7 +308,7 @@ def as_recorded(worktree: Worktree) -> Worktree:
     """With the base that its own record names, which keeping it changes."""
     with suppress(OSError, Problem):
         recorded = Worktree.from_json(_read(worktree.record))
-        return evolve(worktree, base=recorded.base, head=recorded.head)
+        return evolve(worktree, base=recorded.base, head=recorded.head, reduced=recorded.reduced)
     return worktree
 
 

@@ -26,8 +26,8 @@ MIGRATIONS = {
         CREATE TABLE jobs (id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE schedules (id TEXT PRIMARY KEY, body TEXT NOT NULL);
     """,
-    # No table changes. It keeps out a release that can read neither the object store nor events of version 2.
-    4: "",
+    # It also keeps out a release that can read neither the object store nor events of version 2.
+    4: "CREATE TABLE past_edits (workspace TEXT NOT NULL, body TEXT NOT NULL, UNIQUE (workspace, body));",
 }
 VERSION = max(MIGRATIONS)
 

@@ -46,6 +46,8 @@ async def git_files(worktree: Worktree, folder: Path) -> list[Path]:
     (folder / "packed-refs").write_bytes(_OTHER_PACKED_REF.sub(b"", packed.read_bytes()) if packed.is_file() else b"")
     alternates = worktree.common_dir / "objects/info/alternates"
     borrowed = os.fsdecode(alternates.read_bytes()).splitlines() if alternates.exists() else []
+    (folder / "alternates").write_bytes(os.fsencode("".join(f"{one}\n" for one in (*borrowed, _GIT / "private"))))
+    alternates.parent.mkdir(exist_ok=True)  # The sandbox may cover it.
     return [place for place in (*named, *map(Path, borrowed)) if place.is_absolute()]
 
 
@@ -91,6 +93,13 @@ def sandbox(
         for file in packs:
             mounts.put(_GIT / "objects/pack" / file.name, "--ro-bind-try", file)
     mounts.put(_GIT / "worktrees/coder", "--ro-bind", worktree.git_dir)
+    if worktree.holds_users_files:
+        # Or the user's uncommitted work would look like the coder's own, for `git clean` to delete.
+        for name in ("HEAD", "index", "reftable"):
+            mounts.put(_GIT / "worktrees/coder" / name, "--ro-bind-try", worktree.private / "git" / name)
+        mounts.put(_GIT / "private", "--ro-bind", worktree.private)
+        mounts.put(_GIT / "objects/info", "--tmpfs")
+        mounts.put(_GIT / "objects/info/alternates", "--ro-bind", stand_ins / "alternates")
     # The LFS filter needs somewhere to write, even for `git status`.
     mounts.put(_GIT / "lfs", "--tmpfs")
     for name in _GIT_PARTS:

@@ -12,7 +12,7 @@ MUTANTS = {
     "grants widen": ("actors/policy/grants.py", "specialist.grants & (opener | lifted)", "specialist.grants"),
     "a git write is passed on": ("actors/policy/grants.py", ") - GIT_WRITES", ")"),
     "max_instances is passed": ("actors/policy/budget.py", "self.instances >= ", "self.instances > "),
-    "max_depth is passed": ("actors/policy/gate.py", "agent.depth >= ", "agent.depth > "),
+    "max_depth is passed": ("actors/policy/gate.py", "len(lineage) - 1) >= ", "len(lineage) - 1) > "),
     "max_streams is passed": ("actors/agent/world.py", "limits.max_streams", "limits.max_streams + 1"),
     "max_tokens is passed": ("actors/policy/budget.py", "< self.limits.max_tokens", "< self.limits.max_tokens * 2"),
     "max_steps is passed": ("actors/agent/loop.py", "steps % most", "steps % (most + 1)"),
@@ -29,7 +29,7 @@ MUTANTS = {
     ),
     "a tell during the last answer is unread": ("actors/agent/loop.py", " or agent.actor.mailbox.holds(Tell)", ""),
     "an unread tell is not listed": ("actors/record/record.py", "task.unread.append(event.text)", "pass"),
-    "a late tell is accepted": ("actors/agent/agent.py", "self.listening and self.actor", "self.actor"),
+    "a late tell is accepted": ("actors/agent/agent.py", "will_read and mailbox", "mailbox"),
     "a stopped call has no result": (
         "actors/agent/calls.py",
         "for call in agent.record.unanswered:",
@@ -41,7 +41,7 @@ MUTANTS = {
         "agent.parent.nursery",
         "[*agent.lineage()][-1].nursery",
     ),
-    "a dialog outlives its asker": ("actors/policy/dialogs.py", "self._settle(number, None)", "pass"),
+    "a dialog outlives its asker": ("actors/policy/dialogs.py", "self._settle(number, Answer(None))", "pass"),
     "a socket outlives its request": ("runtime/models/transport/streaming.py", "self._client.release()", "pass"),
     "a process outlives its agent": (
         "actors/agent/programs.py",

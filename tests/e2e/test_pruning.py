@@ -102,15 +102,13 @@ async def test_a_kept_worktree_outlasts_its_session(workspace, home, archive, iv
     assert not list(home.glob("objects/objects/*/*"))
 
 
-async def test_an_edit_that_undo_overwrote_is_saved_until_its_session_is_deleted(workspace, home, ivralo):
+async def test_an_edit_that_undo_overwrote_outlasts_its_session(workspace, home, ivralo):
     async with scripted_session(workspace, {"Write": [write("a", "a"), "Done."]}, answers="y") as session:
         await session.turn("Write")
         write_files(workspace, {"a": "mine"})
         saved = home / (await session.undo()).split()[-1]
-    ivralo("prune", "--older-than", "1")
-    assert saved.read_text() == "mine"
     ivralo("sessions", "delete", session.id)
-    assert not saved.exists()
+    assert saved.read_text() == "mine"
 
 
 @pytest.mark.parametrize(

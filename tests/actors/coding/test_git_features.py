@@ -73,6 +73,20 @@ async def test_lfs_files_land_as_content_and_never_as_pointers(workspace, home, 
     assert "git-lfs.github.com" in git(workspace, "show", f"{assert_kept(workspace, home, session.report(1))}:b.bin")
 
 
+@needs("git-lfs")
+async def test_parallel_coders_get_lfs_files_but_no_large_untracked_one(workspace, home, questions):
+    git(workspace, "lfs", "install", "--local")
+    commit(workspace, {".gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n", "a.bin": "a"})
+    write_files(workspace, {"a.bin": "mine", "b.bin": "small", "data.bin": "x" * (2 << 20)})
+    tasks = [call("delegate", member="code-engineer", task=task) for task in ("First", "Second")]
+    edits = [call("edit_file", path=name, old="m", new="M") for name in ("a.bin", "b.bin")]
+    script = {"Begin": [tasks, "Done."], "First": [edits, "Done."], "Second": ["Done."]}
+    async with scripted_session(workspace, script, answers="y") as session:
+        await session.turn("Begin")
+    assert [(workspace / name).read_text() for name in ("a.bin", "b.bin")] == ["Mine", "sMall"]
+    assert all(path.stat().st_size < 1 << 20 for path in (workspace / ".git").rglob("*"))
+
+
 @needs("git-crypt")
 async def test_git_crypt_files_land_as_plain_text_and_are_stored_encrypted(workspace, home, questions):
     def work(worktree):

@@ -148,12 +148,13 @@ def test_a_kept_patch_follows_its_linked_work_tree_when_that_is_moved(workspace,
     assert (moved / "new.txt").exists() and not (workspace / "new.txt").exists()
 
 
-def test_a_hook_that_came_through_apply_counts_as_an_agents(workspace, home):
+def test_a_hook_that_came_through_apply_counts_as_an_agents_even_after_a_prune(workspace, home):
     commit(workspace, {"hooks/pre-commit": "#!/bin/sh\n"})
     (workspace / "hooks/pre-commit").chmod(0o755)
     git(workspace, "config", "core.hooksPath", "hooks")
     trio.run(lambda: run_coder(workspace, leaving({"hooks/pre-commit": "#!/bin/sh\ntouch ran\n"}), answers="n"))
     run_ivralo("worktrees", "apply", worktrees(home)[0].name, cwd=workspace)
+    assert "Deleted 1" in run_ivralo("prune", "--older-than", "0", cwd=workspace).stdout
     with serve({"Begin": [call("git_commit", message="Change", paths=["hooks/pre-commit"]), last_result]}):
         answer = run_ivralo("ask", "Begin", "--allow", "git_commit", cwd=workspace).stdout
     assert "hooks/pre-commit, which an agent edited" in answer and not (workspace / "ran").exists()

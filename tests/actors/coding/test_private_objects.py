@@ -8,6 +8,7 @@ import pytest
 
 from ivralo.actors import events as e
 from tests.support.coding import coder, leaving, run_coder, worktrees, write
+from tests.support.commands import command
 from tests.support.repository import commit, git, write_files
 from tests.support.scripted import call, scripted_session
 from tests.support.server import run_ivralo
@@ -84,3 +85,50 @@ async def test_a_database_that_is_being_written_holds_up_no_patch(workspace, tra
         finally:
             writer.kill()
     assert (workspace / "new.txt").exists() and "-1" in (workspace / "jobs/nightly.py").read_text()
+
+
+@pytest.mark.parametrize("confine", ["true", "false"])
+async def test_a_coder_that_tidies_up_takes_none_of_the_users_work(workspace, home, confine):
+    (home / "config.toml").write_text(f"confine = {confine}")
+    write_files(workspace, {"notes/draft.md": "mine\n", "README.md": "mine too\n"})
+    tidy = command("git clean -fdq; git diff | git apply -R --allow-empty; git show HEAD:README.md && git status")
+    session = await two_coders(workspace, [tidy, FIX], lambda q: "n" if q.kind == "patch" and q.warnings else "y")
+    assert [(workspace / name).read_text() for name in ("notes/draft.md", "README.md")] == ["mine\n", "mine too\n"]
+    assert [one.status for one in session.all(e.CallEnded) if one.tool == "run_command"] == ["ok"]
+    assert any("takes back" in " ".join(q.warnings) for q in session.asked) == (confine == "false")
+
+
+async def test_keeping_brings_back_no_file_over_the_coders(workspace, home):
+    commit(workspace, {"local.cfg": "old\n"})
+    git(workspace, "rm", "-q", "--cached", "local.cfg")
+    write_files(workspace, {".gitignore": "local.cfg\n"})
+    await two_coders(workspace, [write("local.cfg", "new\n")])
+    assert (worktrees(home)[0] / "local.cfg").read_text() == "new\n"
+
+
+async def test_a_base_outlasts_the_index_that_it_came_from(workspace):
+    write_files(workspace, {"README.md": "staged\n"})
+    git(workspace, "add", "README.md")
+
+    def move_on(seen):
+        commit(workspace, {"README.md": "committed\n"})
+        git(workspace, "gc", "-q", "--prune=now")
+        return FIX
+
+    await two_coders(workspace, [move_on])
+    assert "-1" in (workspace / "jobs/nightly.py").read_text()
+
+
+async def test_files_that_a_merge_does_not_read_make_no_folder_look_renamed(workspace, home):
+    write_files(workspace, {"pkg/a.py": "a = 1\n" * 9, "pkg/c.py": "c = 1\n" * 9})
+
+    def copy(seen):
+        write_files(workspace, {f"other/{name}.py": f"{name} = 1\n" * 9 for name in "ac"})
+        git(workspace, "add", "other")
+        return write("pkg/b.py", "b = 1\n")
+
+    await two_coders(workspace, [copy])
+    await two_coders(workspace, [command("mkdir lib; mv pkg/a.py lib")], lambda q: "n" if q.kind == "patch" else "y")
+    commit(workspace, {})
+    assert run_ivralo("worktrees", "apply", worktrees(home)[0].name, cwd=workspace).returncode == 0
+    assert sorted(os.listdir(workspace / "pkg")) == ["b.py", "c.py"] and os.listdir(workspace / "lib") == ["a.py"]

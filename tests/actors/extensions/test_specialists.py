@@ -157,6 +157,7 @@ def test_a_file_that_cannot_load_is_named_and_gives_no_specialist(load, home, co
     [
         *((f"disallowedTools: Write{mark}Bash", "no known tool") for mark in [*"/|+&.，、", " and ", "` `", '" "']),
         *((f"disallowedTools: {names}", "no known tool") for names in ("Bsah", "Bash rm *", "Edit(a)/Bash(b)")),
+        ("color: red\n\x1b[32mtools: Read\x1b[0m", "colour codes"),
         ("disallowedTools: mcp__ntoes", "'mcp__ntoes'"),
         ("disallowedTools: mcp__notes__a/Bash", "no known tool"),
         ("tools: All tools except Write/Bash", "'Write/Bash'"),
