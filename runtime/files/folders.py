@@ -8,6 +8,8 @@ from pathlib import Path
 
 import trio
 
+_LONG_PATH = 100
+
 
 def walk(folder: Path, on_error: Callable[[str], None] = lambda _: None) -> Iterator[os.DirEntry[str]]:
     """Everything below `folder`, following no link. A folder is given before it is opened.
@@ -45,17 +47,18 @@ def _delete(top: Path) -> None:
             top.unlink()
         return
     allow(top, stat.S_IRWXU)
-    waiting = [top]
+    waiting, emptied = [str(top)], []
     while waiting:
-        folder = waiting.pop()
+        trio.from_thread.check_cancelled()
+        emptied.append(folder := waiting.pop())
         for entry in list(os.scandir(folder)):
-            trio.from_thread.check_cancelled()
-            if entry.is_dir(follow_symlinks=False):
-                # Each folder moves up to the top first, so that no path grows longer than the system allows.
-                allow(entry.path, stat.S_IRWXU)
-                waiting.append(Path(entry.path).rename(top / os.urandom(8).hex()))
-            else:
+            if not entry.is_dir(follow_symlinks=False):
                 os.unlink(entry.path)
-        if folder != top:
-            folder.rmdir()
-    top.rmdir()
+                continue
+            allow(place := entry.path, stat.S_IRWXU)
+            if len(place) > len(str(top)) + _LONG_PATH:
+                # It moves up to the top, so that no path grows longer than the system allows.
+                os.rename(place, place := f"{top}/{os.urandom(8).hex()}")
+            waiting.append(place)
+    for folder in reversed(emptied):
+        os.rmdir(folder)

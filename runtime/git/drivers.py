@@ -4,6 +4,7 @@ An archive brings its own settings, and even the user's own filter may run a scr
 repository's. So none is trusted: each call replaces their commands with ones that start bubblewrap first.
 """
 
+import functools
 import os
 import re
 import shlex
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
-from attrs import Factory, frozen
+from attrs import Factory, field, frozen
 
 from ivralo.runtime.environment import confined_environment, user_environment
 from ivralo.runtime.errors import Refusal
@@ -55,7 +56,7 @@ class Driver:
         return self.kind != "hook"
 
 
-@frozen
+@frozen(eq=False)
 class Places:
     """The user's repository, in which drivers run even for a coder's worktree: a coder cannot write there."""
 
@@ -64,6 +65,16 @@ class Places:
     untracked: list[str]
     settings: dict[str, tuple[str, bool]]
     """The drivers' commands and LFS's store, each with whether the user set it, and not the repository."""
+    _stamp: object = field(init=False, default=Factory(lambda self: self._changed(), takes_self=True))
+
+    def is_current(self) -> bool:
+        """False once the repository's settings have changed, or a file has come or gone at its top."""
+        return self._stamp == self._changed()
+
+    def _changed(self) -> object:
+        with suppress(OSError):
+            return [os.stat(place).st_ctime_ns for place in (self.top, self.common_dir / "config")]
+        return object()
 
 
 @frozen
@@ -148,7 +159,7 @@ def confining(drivers: list[Driver], program: str, places: Places, work_tree: Pa
 
     `quiet` is for a call that only reads. It drops their error output, which could hold anything that they can read.
     """
-    mounts, settings = _mounts(drivers, places), places.settings
+    mounts, settings = _mounts(tuple(drivers), places), places.settings
     sandbox = shlex.join([program, *mounts.arguments(program), *_variables()])
     store = _lfs_store(places, *settings.get("lfs.storage", ("", False)))
 
@@ -191,7 +202,8 @@ def _literal(text: str, driver: Driver) -> str:
     return text if driver.key.endswith(".process") else text.replace("%", "%%")
 
 
-def _mounts(drivers: list[Driver], places: Places) -> "Mounts":
+@functools.lru_cache(8)
+def _mounts(drivers: tuple[Driver, ...], places: Places) -> "Mounts":
     from ivralo.runtime.files.secrets import has_secret_name
     from ivralo.runtime.sandbox.mounts import Mounts
     from ivralo.runtime.sandbox.places import real
@@ -222,7 +234,7 @@ def _paths_in(command: str) -> list[Path]:
     return []
 
 
-def _program_folders(drivers: list[Driver]) -> Iterator[str]:
+def _program_folders(drivers: Iterable[Driver]) -> Iterator[str]:
     """Installers such as nbstripout's name a program by its whole path, which need not be on PATH."""
     for program in (program for driver in drivers for program in _paths_in(driver.command)[:1]):
         if program.is_absolute() and program.parent.name == "bin" and os.access(program, os.X_OK):

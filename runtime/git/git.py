@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -35,9 +36,12 @@ _FIXED = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_EDITOR"
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 _INERT = (
     *("cat-file", "check-attr", "check-ignore", "commit-tree", "config", "diff-tree", "rev-list", "rev-parse"),
-    *("show-ref", "version", "ls-tree", "pack-objects", "unpack-objects"),
+    *("show-ref", "version", "ls-tree", "pack-objects", "unpack-objects", "symbolic-ref"),
 )
 _READING_SECONDS = 120
+_RECENT_SECONDS = 2
+
+_recent: dict[object, tuple[float, drivers.Places]] = {}
 
 
 class GitError(Problem):
@@ -132,13 +136,24 @@ class Git:
         if not self.filters or not any(driver.is_needed for driver in found):
             return drivers.skipping(found)
         own = Git(self.origin) if self.origin else self
-        if (places := await own._places()) is None:
+        if (places := await own._recent_places(tuple(found))) is None:
             return drivers.skipping(found)
         if program := await drivers.bubblewrap(places.top):
             return await trio.to_thread.run_sync(
                 drivers.confining, found, program, places, self._work_tree(), self.reading
             )
         return drivers.skipping(found) if self.reading else drivers.refusing(found, places)
+
+    async def _recent_places(self, found: tuple[drivers.Driver, ...]) -> drivers.Places | None:
+        """A patch takes dozens of calls in a row, and Git LFS puts a filter in the settings of every repository."""
+        key, now = (self.folder, self.git_dir, found), time.monotonic()
+        for old in [old for old, (since, _) in _recent.items() if now - since > _RECENT_SECONDS]:
+            del _recent[old]
+        if (known := _recent.get(key)) and known[1].is_current():
+            return known[1]
+        if places := await self._places():
+            _recent[key] = time.monotonic(), places
+        return places
 
     async def _places(self) -> drivers.Places | None:
         asked = await self.run(

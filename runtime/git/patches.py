@@ -116,6 +116,8 @@ def _uncarried(
 async def _with_hidden_lines(worktree: Worktree, now: Staged, tracked: set[str]) -> list[str]:
     """The files written since the cut that do not come back from git as they are."""
     path, seen = worktree.path, now.scratch / "seen"
+    if all(driver.kind != "filter" or driver.name == "lfs" for driver in await now.git.list_drivers()):
+        return []
 
     def written_since_cut() -> list[str]:
         since = worktree.record.stat().st_mtime_ns

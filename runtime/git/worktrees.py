@@ -358,8 +358,8 @@ def _open_up(folder: Path) -> list[str]:
             elif stat.S_ISFIFO(mode):
                 # A pipe holds no data, and git would wait for ever on one that is called `.gitignore`.
                 os.unlink(entry)
-            elif not stat.S_ISLNK(mode):
-                allow(entry.path, stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR)
+            elif ~mode & (rights := stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR):
+                allow(entry.path, rights)
         except OSError:
             unlisted.append(entry.path)
     return sorted({place.removeprefix(f"{folder}/") for place in unlisted})
