@@ -149,7 +149,7 @@ def parse(text: str) -> Document:
     lines = textwrap.dedent(text[opening.end() : closing.start()].expandtabs(2).replace("\xa0", " ")).split("\n")
     pieces: list[tuple[str, list[str]]] = []
     for line in lines:
-        if "\x1b" in line:
+        if line.lstrip().startswith("\x1b"):
             raise Problem(f"its front matter holds a terminal's colour codes, which could hide a key: {line!r:.60}")
         if key := _KEY.match(line):
             pieces.append((plain(key[1]), [line[key.end() :]]))
