@@ -20,7 +20,8 @@ def unpack(archive, home):
     """Put the archive's home in place of `home`, and its repositories beside it. Gives what its release printed."""
     shutil.rmtree(home)
     with tarfile.open(archive) as files:
-        files.extractall(home.parent, filter="fully_trusted")
+        files.extraction_filter = lambda member, _: member  # Before Python 3.11.4, extractall takes no filter.
+        files.extractall(home.parent)
     relocate(home.parent, PLACEHOLDER, str(home.parent))
     return json.loads((home.parent / "expected.json").read_text())
 
