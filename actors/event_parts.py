@@ -14,7 +14,7 @@ Origin = Literal["user", "brief", "tell", "note"]
 Source = Literal["web", "account"]
 Taint = frozenset[Source]
 QuestionKind = Literal[
-    "edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo", "stop", "steps"
+    "edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo", "stop", "steps", "cost"
 ]
 RuleSource = Literal["--allow", "allow_tools", "a", "w", "changeset"]
 """A flag, a setting, a key that the user pressed in an earlier dialog, or an open changeset."""
@@ -36,6 +36,31 @@ class Effect(StrEnum):
     GIT = auto()
     MCP = auto()
     SEND = auto()
+
+
+@frozen
+class Cost:
+    dollars: float = 0.0
+    unknown: bool = False
+    """Some request had no price or no count of tokens, so `dollars` is only a part."""
+
+    @property
+    def total(self) -> float | None:
+        return None if self.unknown else round(self.dollars, 10)
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.dollars + other.dollars, self.unknown or other.unknown)
+
+    def __str__(self) -> str:
+        if self.unknown and not self.dollars:
+            return "cost unknown"
+        amount = (
+            f"${self.dollars:,.2f}" if self.dollars >= 0.1 or not self.dollars else f"${max(self.dollars, 1e-4):.4f}"
+        )
+        return amount + " + unknown" * self.unknown
+
+
+UNKNOWN_COST = Cost(unknown=True)
 
 
 @frozen
@@ -105,6 +130,7 @@ class Summary:
     refused: tuple[str, ...] = ()
     kept: tuple[str, ...] = ()
     """Worktrees that were kept."""
+    cost: Cost = UNKNOWN_COST
 
 
 @frozen

@@ -10,9 +10,11 @@ from typing import ClassVar, Literal
 from attrs import Factory, field, frozen
 
 from ivralo.actors.event_parts import (
+    UNKNOWN_COST as UNKNOWN_COST,
     Attachment as Attachment,
     CallLine as CallLine,
     CallStatus as CallStatus,
+    Cost as Cost,
     Effect as Effect,
     FileChange as FileChange,
     Instance as Instance,
@@ -27,7 +29,7 @@ from ivralo.actors.event_parts import (
     Summary as Summary,
     Taint as Taint,
 )
-from ivralo.runtime.models.messages import Assistant, Json, Message, Usage
+from ivralo.runtime.models.messages import Assistant, Image, Json, Message, Usage
 
 VERSION = 2
 
@@ -80,6 +82,7 @@ class Heard(Event):
     attachments: tuple[Attachment, ...] = ()
     posted: bool = False
     """It is the oldest `Noted` that was still unread."""
+    images: tuple[Image, ...] = ()
 
 
 @frozen
@@ -116,6 +119,8 @@ class RequestEnded(Event):
     status: Literal["ok", "error", "stopped"]
     seconds: float
     usage: Usage | None = None
+    """Of a request that failed or was stopped too, as far as the server reported it."""
+    cost: Cost = UNKNOWN_COST
 
 
 @frozen
@@ -177,6 +182,7 @@ class CallEnded(Event):
     """Those that it read or wrote, which `text` need not name."""
     own_lines: tuple[str, ...] = ()
     """Lines of `text` that ivralo added to what a file or a program gave."""
+    images: tuple[Image, ...] = ()
 
 
 @frozen
@@ -284,6 +290,7 @@ class Reported(Event):
     unseen: tuple[str, ...] = ()
     """Paths in the answer that nothing showed it."""
     remarks: tuple[str, ...] = ()
+    cost: Cost = UNKNOWN_COST
 
 
 @frozen
@@ -312,6 +319,14 @@ class Streamed(Passing):
     """A piece of a reply. `Replied` then gives it whole; `Retrying` withdraws it."""
 
     wire_name = "streamed"
+    text: str
+
+
+@frozen
+class Reasoned(Passing):
+    """A piece of the reasoning behind a reply."""
+
+    wire_name = "reasoned"
     text: str
 
 

@@ -1,19 +1,39 @@
 """The user's settings: flags beat `IVRALO_*` variables, which beat `<home>/config.toml`."""
 
 import errno
+import math
 import os
 import stat
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast, get_args
 
-from attrs import Factory, evolve, field, frozen
+from attrs import Factory, asdict, evolve, field, frozen
 
+from ivralo.actors.specialist import Specialist
 from ivralo.runtime.errors import UsageProblem
+from ivralo.runtime.models import providers
 from ivralo.runtime.models.descriptor import ADDRESS_VARIABLE, KEY_VARIABLE
-from ivralo.runtime.models.messages import Endpoint
+from ivralo.runtime.models.messages import Effort, Endpoint
+from ivralo.runtime.models.prices import Price
 from ivralo.runtime.structuring import Mismatch, between, structure
+
+
+class Flags(TypedDict, total=False):
+    """What the command line may say of a session. They are arguments of `open_session`."""
+
+    model: str | None
+    allow: tuple[str, ...]
+    effort: Effort | None
+    max_cost: float | None
+
+
+def _check_amount(name: str, dollars: float, may_be_zero: bool = True) -> None:
+    if not (dollars > 0 or (may_be_zero and dollars == 0)):
+        raise Mismatch(
+            f"{name} is {dollars}, and must be a number of dollars {'from 0 up' if may_be_zero else 'above 0'}"
+        )
 
 
 @frozen
@@ -22,6 +42,7 @@ class Limits:
     max_depth: int = field(default=3, validator=between(0, 32))
     max_instances: int = field(default=8, validator=between(0))
     max_tokens: int = field(default=2_000_000, validator=between(1))
+    max_cost: float = field(default=25.0, validator=lambda _, __, dollars: _check_amount("max_cost", dollars, False))
     max_steps: int = field(default=500, validator=between(1))
     max_streams: int = field(default=8, validator=between(1))
     max_workers: int = field(default=8, validator=between(1))
@@ -59,6 +80,9 @@ class Settings:
     model: str | None = None
     base_url: str | None = None
     context_window: int | None = field(default=None, validator=between(2048))
+    effort: Effort | None = None
+    headers: dict[str, str] = field(factory=dict, repr=False)
+    prices: dict[str, Price] = Factory(dict)
     allow_tools: tuple[str, ...] = ()
     confine: bool = True
     limits: Limits = Factory(Limits)
@@ -69,11 +93,20 @@ class Settings:
     github: GitHub = Factory(GitHub)
     google: Google = Factory(Google)
 
+    def __attrs_post_init__(self) -> None:
+        for model, price in self.prices.items():
+            if ":" not in model and model != "local":
+                raise Mismatch(f'prices.{model} names no provider: write it like [prices."chat:{model}"]')
+            for name, dollars in asdict(price).items():
+                _check_amount(
+                    f'prices."{model}".{name}', 0 if dollars is None else dollars if dollars < math.inf else math.nan
+                )
+
     def endpoint(self, model: str) -> Endpoint:
         """The address and key belong to the provider of `self.model`, so that no other's key is ever sent there."""
         if provider_of(model) != provider_of(self.model or model):
             return Endpoint()
-        return Endpoint(self.base_url, os.environ.get(KEY_VARIABLE) or None, self.context_window)
+        return Endpoint(self.base_url, os.environ.get(KEY_VARIABLE) or None, self.context_window, self.headers)
 
 
 def provider_of(model: str) -> str:
@@ -103,9 +136,33 @@ def load_settings(home: Path, model: str | None = None) -> Settings:
     settings = _read(home / "config.toml")
     if model := model or os.environ.get("IVRALO_MODEL"):
         if settings.model and provider_of(settings.model) != provider_of(model):
-            settings = evolve(settings, base_url=None, context_window=None)
+            settings = evolve(settings, base_url=None, context_window=None, headers={})
         settings = evolve(settings, model=model)
     return evolve(settings, base_url=os.environ.get(ADDRESS_VARIABLE) or settings.base_url)
+
+
+def with_flags(settings: Settings, effort: str | None, max_cost: float | None) -> Settings:
+    try:
+        limits = settings.limits if max_cost is None else evolve(settings.limits, max_cost=max_cost)
+    except Mismatch as error:
+        raise UsageProblem(f"--max-cost: {error}") from None
+    return evolve(settings, limits=limits, effort=parse_effort(effort) if effort else settings.effort)
+
+
+def parse_effort(word: str) -> Effort:
+    if (effort := word.strip().lower()) not in get_args(Effort):
+        raise UsageProblem(f"the effort is {word!r:.40}: use low, medium or high")
+    return cast(Effort, effort)
+
+
+def model_for(specialist: Specialist, settings: Settings, usual: str) -> str:
+    """The model that a specialist runs on in a session whose own is `usual`."""
+    aliases, wish = settings.models, specialist.model or ""
+    if named := aliases.get(specialist.id) or aliases.get(wish):
+        return named
+    # A repository's file must not start a download or send the code to a provider that the user did not pick.
+    barred = specialist.from_repository and (provider_of(wish) != provider_of(usual) or providers.may_download(wish))
+    return wish if ":" in wish and not barred else usual
 
 
 def _read(path: Path) -> Settings:

@@ -2,6 +2,8 @@
 
 from attrs import frozen
 
+from ivralo.runtime.models.messages import Effort
+
 
 @frozen
 class Specialist:
@@ -24,6 +26,7 @@ class Specialist:
     named_tools: frozenset[str] = frozenset()
     left_out: tuple[str, ...] = ()
     """What its file asks for and it does not get."""
+    effort: Effort | None = None
 
     def withholds(self, tool: str, needs: frozenset[str]) -> bool:
         """Whether its file rules out a tool that its grants alone would allow."""

@@ -152,7 +152,7 @@ async def long_session(workspace):
 class UnmeteredModel(ScriptedModel):
     """With no usage reported, ivralo measures the history itself, and compacts when it is really full."""
 
-    async def complete(self, request, on_text):
+    async def complete(self, request, on_text, on_aside=None):
         reply = await super().complete(request, on_text)
         return type(reply)(reply.message, None)
 

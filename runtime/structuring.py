@@ -1,7 +1,9 @@
 """From parsed TOML or JSON to attrs classes, with errors that name the key and the valid choices."""
 
 import functools
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
@@ -20,7 +22,7 @@ class Mismatch(Problem):
 
 
 def structure(data: object, cls: type[T], *, forgiving: bool = False) -> T:
-    """`forgiving` takes what a model can only have meant one way: `"2"` for 2, `"true"`, one item for a list."""
+    """`forgiving` takes what a model can only have meant one way: `"2"` for 2, `"true"`, a list as text."""
     try:
         return _converter(forgiving).structure(data, cls)
     except (cattrs.BaseValidationError, Mismatch) as error:
@@ -47,6 +49,8 @@ def _converter(forgiving: bool) -> cattrs.Converter:
             return str(value).lower() == "true"
         if forgiving and kind in (int, float) and (digits := str(value).removesuffix(".0")).isdecimal():
             return kind(digits[:18])
+        if forgiving and kind is str and type(value) in (int, float):
+            return str(value)
         raise _expected(_WORDS[kind], value)
 
     def choice(value: Any, kind: Any) -> Any:
@@ -56,7 +60,7 @@ def _converter(forgiving: bool) -> cattrs.Converter:
 
     def items(value: Any, kind: Any) -> tuple[Any, ...]:
         if forgiving and isinstance(value, str):
-            value = [value] if value else []
+            value = _list_in(value)
         if not isinstance(value, list):
             raise _expected("a list in [ ]", value)
         return tuple(converter.structure(item, get_args(kind)[0]) for item in value)
@@ -81,6 +85,13 @@ def _converter(forgiving: bool) -> cattrs.Converter:
         _is_a(dict), lambda kind: tables_only(converter.gen_structure_mapping(kind))
     )
     return converter
+
+
+def _list_in(text: str) -> list[Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(items := json.loads(text), list):
+            return items
+    return [text] if text else []
 
 
 def _is_a(generic: object) -> Callable[[Any], bool]:

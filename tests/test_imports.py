@@ -9,7 +9,7 @@ import grimp
 def test_no_modules_import_each_other_even_in_functions_or_for_types():
     graph = grimp.build_graph("ivralo", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    assert "ivralo.actors.coding.undo" in imports["ivralo.actors.session"], "an import inside a function"
+    assert "ivralo.actors.coding.undo" in imports["ivralo.actors.session.session"], "an import inside a function"
     assert len(list(TopologicalSorter(imports).static_order())) == len(imports)
 
 

@@ -44,16 +44,14 @@ class _Commands(click.Group):
 @session_options
 @click.version_option(package_name="ivralo")
 @click.pass_context
-def cli(
-    context: click.Context, latest: bool, resume: str | None, model: str | None, allow: tuple[str, ...], folder: Path
-) -> None:
+def cli(context: click.Context, /, latest: bool, resume: str | None, folder: Path, **flags: Any) -> None:
     """A coding agent for the terminal. With no command, it starts an interactive session."""
     if context.invoked_subcommand is None:
         from ivralo.ui.terminal.app import run_terminal
 
-        context.exit(run_terminal(folder, model, allow, resume or ("latest" if latest else None)))
+        context.exit(run_terminal(folder, resume or ("latest" if latest else None), **flags))
     # `ivralo --model X ask ...` means the same as `ivralo ask --model X ...`.
-    given = {"model": model, "allow": allow, "folder": folder, "latest": latest}
+    given = {**flags, "folder": folder, "latest": latest}
     context.default_map = {context.invoked_subcommand: given | {"start": given, "add": given}}
 
 

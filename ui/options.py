@@ -40,5 +40,12 @@ _allow_option = click.option(
 )
 
 
+_effort_option = click.option(
+    "--effort", type=click.Choice(["low", "medium", "high"], case_sensitive=False), help="How hard the model reasons."
+)
+_cost_option = click.option("--max-cost", metavar="DOLLARS", type=float, help="The most that one turn may cost.")
+
+
 def session_options(command: F) -> F:
-    return _model_option(_allow_option(folder_option(command)))
+    """`-C`, and an option for each of the `Flags`."""
+    return _model_option(_allow_option(_effort_option(_cost_option(folder_option(command)))))

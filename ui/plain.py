@@ -25,7 +25,7 @@ class ProgressLines:
         self._retry = ""
 
     def __call__(self, event: e.Event) -> None:
-        if isinstance(event, e.Streamed | e.Waiting):
+        if isinstance(event, e.Streamed | e.Reasoned | e.Waiting):
             return
         label = self._labels.get(event.run)
         prefix = f"{label} › " if label else ""
@@ -42,7 +42,9 @@ class ProgressLines:
                 self._say(headline(event) + (f" · {event.reason}" if event.reason else ""))
             case e.Compacted():
                 self._say(f"{prefix}compacted its history")
-            case e.Retrying() if (line := f"{event.reason}; trying again in {event.seconds:.0f} s") != self._retry:
+            case e.Retrying() if (
+                line := f"{event.reason}; trying again" + f" in {event.seconds:.0f} s" * bool(event.seconds)
+            ) != self._retry:
                 self._retry = line
                 self._say(line)
             case e.Notice() | e.Remarked():
@@ -73,7 +75,7 @@ class ProgressLines:
 
 
 def print_event(event: e.Event) -> None:
-    if not isinstance(event, e.Streamed | e.Waiting | e.TurnEnded):
+    if not isinstance(event, e.Streamed | e.Reasoned | e.Waiting | e.TurnEnded):
         show(sys.stdout, json.dumps(event_json(event)) + "\n")
 
 
@@ -87,6 +89,7 @@ def _result(ended: e.TurnEnded) -> Json:
         "status": ended.status,
         "reason": ended.reason,
         "tokens": summary.tokens,
+        "cost": summary.cost.total,
         "instances": [{"handle": one.handle, "specialist": one.specialist, "status": one.status} for one in instances],
         "changed": summary.changed,
         "refused": summary.refused,

@@ -34,6 +34,7 @@ def summary_lines(summary: Summary) -> list[str]:
             [
                 *([count(len(summary.refused), "call") + " refused"] if summary.refused else []),
                 count(summary.tokens, "token"),
+                str(summary.cost),
                 f"{summary.seconds:.1f} s",
             ]
         ),

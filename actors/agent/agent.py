@@ -21,7 +21,7 @@ from ivralo.actors.record.record import Record
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.actor import Actor, Task
 from ivralo.runtime.git.checkout import Checkout
-from ivralo.runtime.models.messages import Request
+from ivralo.runtime.models.messages import Image, Request
 from ivralo.runtime.resources import Resources
 
 if TYPE_CHECKING:
@@ -54,7 +54,10 @@ class Agent:
     draft: list[str] = Factory(list)
     """The reply that is streaming."""
     opening: Request | None = None
-    """Its system prompt and tools, which are fixed at its first request."""
+    """Its system prompt and tools, which are fixed at its first request to a model."""
+    opened_for: str = ""
+    """That model."""
+    summing_up: bool = False
     max_chars: int = MOST_CHARS
     """The characters that one result may take."""
     known_files: dict[Path, str] = Factory(dict)
@@ -109,13 +112,18 @@ class Agent:
         self.world.emit(e.Waiting(self.run, what))
 
     def hear(
-        self, text: str, origin: e.Origin, taint: e.Taint = frozenset(), attachments: Sequence[e.Attachment] = ()
+        self,
+        text: str,
+        origin: e.Origin,
+        taint: e.Taint = frozenset(),
+        attachments: Sequence[e.Attachment] = (),
+        images: Sequence[Image] = (),
     ) -> None:
         """Add a message to its history. Only the agent itself does this, between steps."""
         self.absorb(taint)
         if origin == "user":
             self.world.gate.known_addresses.update(addresses_in(text))
-        self.emit(e.Heard(self.run, text, origin, tuple(attachments)))
+        self.emit(e.Heard(self.run, text, origin, tuple(attachments), images=tuple(images)))
 
     def note(self, text: str) -> None:
         """Hear a word from ivralo itself."""

@@ -9,7 +9,7 @@ from attrs import Factory, define
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.context import context_of
-from ivralo.actors.agent.parsing import arguments_as_data, parse_call
+from ivralo.actors.agent.parsing import arguments_as_data, parse_call, unwrapped
 from ivralo.actors.agent.repeats import MOST_REPEATS, Repeats, Signature, signature_of
 from ivralo.actors.events import CallEnded, CallStarted, CallStatus, Notice
 from ivralo.actors.policy.gate import Unattended
@@ -90,7 +90,7 @@ def _steps(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> list[Step]:
     steps: list[Step] = []
     batch: list[Tool] = []
     equals = defaultdict[Signature, list[Step]](list)
-    for index, call in enumerate(calls):
+    for index, call in enumerate(unwrapped(agent, one) for one in calls):
         tool = parse_call(agent, call) if index < left else Refusal(f"the call_limit of {most} is reached")
         batch += [tool] if isinstance(tool, Tool) else []
         steps.append(step := Step(call, tool, batch, signature_of(call, tool), repeats))
@@ -236,5 +236,6 @@ def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcom
             effect=started.effect,
             files=outcome.files,
             own_lines=outcome.own_lines,
+            images=outcome.images,
         )
     )

@@ -7,15 +7,28 @@ from attrs import evolve
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.excerpts import fair_share, transcript, within
+from ivralo.actors.agent.prompt import ASSUMED_WINDOW
 from ivralo.actors.agent.requests import send
 from ivralo.actors.events import Compacted, Reported, TaskStarted
 from ivralo.actors.record.report import fit_report
-from ivralo.runtime.models.messages import Assistant, Message, Model, Overflow, Reply, Request, Result, User
-from ivralo.runtime.models.sizes import message_size, size, text_size
+from ivralo.runtime.models.messages import (
+    Assistant,
+    Empty,
+    Message,
+    Model,
+    Overflow,
+    Reply,
+    Request,
+    Result,
+    Unexplained,
+    User,
+)
+from ivralo.runtime.models.sizes import IMAGE_TOKENS, message_size, size, text_size
 from ivralo.runtime.text import one_line
 
 FULL = 0.8
-ASSUMED_WINDOW = 100_000
+LARGE_REQUEST = 8000
+"""Tokens. A larger one that is refused for no known reason may be too long."""
 SUMMARY = (
     "Summarise the conversation below for the agent who will carry on with it. Keep what was asked, what was found "
     "(with exact names, paths and numbers), what was done and what is left. Be brief."
@@ -42,14 +55,14 @@ def near_window(agent: Agent, request: Request, window: int | None) -> bool:
     return _loose_size(request.messages, _pinned(agent)) > window - used
 
 
-async def shrink(agent: Agent, model: Model, request: Request, stated: int | None) -> bool:
-    """Compact after an overflow error, and remember the window that it `stated`, or else a guess."""
+def learn_window(agent: Agent, model: Model, request: Request, stated: int | None) -> int:
+    """After an overflow, remember the window that the server `stated`, or else a guess. Gives the size to aim at."""
     models = agent.world.models
     window = stated or size(request) * 3 // 4
     # A guess that left no room for work would have every later step compact.
     learnt = stated or max(window, size(request) - _loose_size(request.messages, _pinned(agent)) + _LEAST_GUESSED)
     models.learn_window(model, min(learnt, models.window(model) or learnt))
-    return await compact(agent, model, request, min(window, models.window(model) or window))
+    return min(window, models.window(model) or window)
 
 
 async def compact(agent: Agent, model: Model, request: Request, window: int | None = None) -> bool:
@@ -83,13 +96,17 @@ async def summarise(agent: Agent, model: Model, task: str, messages: Sequence[Me
         request = Request(task, [User(transcript(messages, max_tokens))], may_call=False)
         try:
             return await send(agent, model, partial(evolve, request), purpose="summary")
-        except Overflow:
+        except (Overflow, Unexplained) as error:
+            if isinstance(error, Unexplained) and size(request) <= LARGE_REQUEST:
+                if isinstance(error, Empty):
+                    return Reply(Assistant(""))
+                raise
             if (max_tokens := min(max_tokens, size(request)) // 2) < 200:
                 raise
 
 
 def _pinned(agent: Agent) -> list[User]:
-    return [User(text) for text in agent.record.task.pinned]
+    return agent.record.task.pinned
 
 
 def _loose_size(messages: Sequence[Message], pinned: list[User]) -> int:
@@ -122,9 +139,19 @@ def _fitted(agent: Agent, messages: Sequence[Message], max_tokens: int) -> tuple
     max_tokens -= sum(message_size(one) for one in messages if isinstance(one, Assistant))
     share = min(_MOST_KEPT, max(100, fair_share([message_size(one) for one in loose], max_tokens)))
     return tuple(
-        evolve(one, text=_cut(agent, one, share - 40)) if message_size(one) > share and one in loose else one
+        _shortened(agent, one, share - 40)
+        if message_size(one) > share and not isinstance(one, Assistant) and one in loose
+        else one
         for one in messages
     )
+
+
+def _shortened(agent: Agent, message: User | Result, tokens: int) -> Message:
+    if message.images:
+        kept = message.images[: max(0, tokens - text_size(message.text)) // IMAGE_TOKENS]
+        note = "\n[The window was full, so images were left out.]" * (kept != message.images)
+        message = evolve(message, text=message.text + note, images=kept)
+    return evolve(message, text=_cut(agent, message, tokens))
 
 
 def _cut(agent: Agent, message: Message, tokens: int) -> str:

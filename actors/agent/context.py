@@ -1,11 +1,14 @@
 """Cutting an agent down to what a tool may reach."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.programs import AgentPrograms
 from ivralo.actors.events import FilesChanged
-from ivralo.actors.tools.base import Context, Tool
+from ivralo.actors.tools.base import Context, Effect, Tool
+from ivralo.actors.tools.context import Entry
+from ivralo.actors.tools.skills import LoadSkill
 
 
 def context_of(agent: Agent, call: str = "", batch: Sequence[Tool] = ()) -> Context:
@@ -15,6 +18,7 @@ def context_of(agent: Agent, call: str = "", batch: Sequence[Tool] = ()) -> Cont
         workspace=world.checkout,
         settings=world.settings,
         skills=world.library.skills,
+        shelf=partial(_shelf, agent),
         max_chars=agent.max_chars,
         batch=batch,
         programs=AgentPrograms(agent),
@@ -28,3 +32,22 @@ def context_of(agent: Agent, call: str = "", batch: Sequence[Tool] = ()) -> Cont
         wait_on=agent.wait_on,
         absorb=agent.absorb,
     )
+
+
+def held_tools(agent: Agent, context: Context) -> list[type[Tool]]:
+    """Those that it may call, and that are of use to it."""
+    world = agent.world
+    held = (tool for tool in world.library.tools.values() if not world.gate.why_not_held(agent, tool))
+    return [tool for tool in held if tool.offered(context)]
+
+
+def _shelf(agent: Agent, context: Context) -> list[Entry]:
+    library, tools = agent.world.library, held_tools(agent, context)
+    specialists = library.specialists.values() if any(tool.effect is Effect.OPEN for tool in tools) else ()
+    skills = library.skills.values() if LoadSkill in tools else ()
+    specs = (tool.spec(context) for tool in tools if tool.shelved)
+    return [
+        *(Entry("specialist", one.id, one.purpose) for one in specialists),
+        *(Entry("skill", one.name, one.description) for one in skills),
+        *(Entry("tool", one.name, one.description, one.parameters) for one in specs),
+    ]

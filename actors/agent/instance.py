@@ -20,6 +20,7 @@ from ivralo.actors.specialist import Specialist
 from ivralo.actors.tools.files import ListFiles, ReadFile
 from ivralo.runtime.actor import Crash, Stop
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.models.messages import Image
 from ivralo.runtime.tracebacks import explain
 
 
@@ -72,16 +73,15 @@ def start(agent: Agent, work: Work, on_report: Callable[[Reported], None] = lamb
 async def _live(agent: Agent, work: Work) -> Ending:
     async with work.workplace.enter(agent) if work.workplace else nullcontext("") as about_worktree:
         async with child_nursery(agent):
-            text, attachments = await _first_message(agent, work, about_worktree)
-            agent.hear(text, "brief", work.taint, attachments)
+            await _hear_brief(agent, work, about_worktree)
             ending = await converse(agent, ends=True)
         if work.workplace:
             await work.workplace.hand_back(agent, ending.status)
     return ending
 
 
-async def _first_message(agent: Agent, work: Work, about_worktree: str) -> tuple[str, list[Attachment]]:
-    text, attachments = work.brief, []
+async def _hear_brief(agent: Agent, work: Work, about_worktree: str) -> None:
+    text, attachments, images = work.brief, [], list[Image]()
 
     def attach(kind: Literal["file", "remark"], name: str, heading: str, content: str) -> None:
         nonlocal text
@@ -94,11 +94,12 @@ async def _first_message(agent: Agent, work: Work, about_worktree: str) -> tuple
     for path in work.paths:
         try:
             tool = ListFiles(path=path) if agent.checkout.resolve(path).is_dir() else ReadFile(path=path)
-            attach("file", path, f"--- {path} ---\n", (await carry_out(agent, tool)).text)
+            attach("file", path, f"--- {path} ---\n", (outcome := await carry_out(agent, tool)).text)
+            images += outcome.images
         except (Problem, OSError, ValueError) as error:
             text += "\n\n" + f"{NOTE}Could not read {path}: {explain(error)}".replace("\n", " ")
     if agent.who.without:
         attach("remark", "", NOTE, f"You are without {', '.join(agent.who.without)}. If the job needs that, say so.")
     if about_worktree:
         attach("remark", "", NOTE, about_worktree)
-    return text, attachments
+    agent.hear(text, "brief", work.taint, attachments, images)

@@ -123,5 +123,15 @@ def _bare_report(agent: Agent, reason: str, seconds: float) -> Reported:
     counts = len(task.calls), sum(call.status == "refused" for call in task.calls), task.tokens, seconds
     text, unread = "\n".join(lines), tuple(task.unread)
     return Reported(
-        agent.run, "failed", reason, task.answer, text, *counts, unread, agent.record.taint, kept, label=agent.who.label
+        agent.run,
+        "failed",
+        reason,
+        task.answer,
+        text,
+        *counts,
+        unread,
+        agent.record.taint,
+        kept,
+        label=agent.who.label,
+        cost=task.cost,
     )

@@ -3,7 +3,7 @@
 A note is posted as the `Noted` event that stores it.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from attrs import frozen
@@ -11,6 +11,7 @@ from attrs import frozen
 from ivralo.actors import events as e
 from ivralo.actors.policy.budget import Budget
 from ivralo.runtime.actor import Task
+from ivralo.runtime.models.messages import Image
 
 USER = "the user"
 
@@ -21,6 +22,7 @@ class Tell:
     by: str
     taint: e.Taint = frozenset()
     origin: e.Origin = "tell"
+    images: Sequence[Image] = ()
 
 
 @frozen
@@ -41,6 +43,7 @@ class Assignment(Order):
     taint: e.Taint = frozenset()
     last: bool = False
     """The session ends with it."""
+    images: Sequence[Image] = ()
 
 
 @frozen

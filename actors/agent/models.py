@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from ivralo.actors.agent.living import Living
+from ivralo.actors.agent.tariffs import Tariffs
 from ivralo.actors.events import Event, Preparing, Replied, Reported
-from ivralo.actors.settings import Settings, provider_of
+from ivralo.actors.settings import Settings, model_for, provider_of
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.models import providers
 from ivralo.runtime.models.messages import Connection, Model, Progress
@@ -38,6 +39,9 @@ class Models:
         """Models to close once no agent uses them."""
         self._in_step: set[str] = set()
         """Runs that may be in the middle of a step with one of those."""
+        self.tariffs = Tariffs(settings)
+        self.effort = settings.effort
+        """For agents whose specialists set none."""
         self._choose(model)
 
     def switch(self, model: str | Model, busy: bool) -> None:
@@ -68,6 +72,7 @@ class Models:
             def progress(step: Progress) -> None:
                 self._emit(Preparing(self._session, step.step, step.done, step.total))
 
+            self.tariffs.check(name)
             endpoint = self._settings.endpoint(name)
             return await self._resources.get(name, lambda: providers.open_model(name, endpoint, self._home, progress))
         return self._open[name]
@@ -88,7 +93,7 @@ class Models:
         return self._backoffs[provider_of(model.name)]
 
     def window(self, model: Model) -> int | None:
-        return self._windows.get(model.name, model.window)
+        return self._windows.get(model.name) or model.window or self.tariffs.window(model.name)
 
     def learn_window(self, model: Model, window: int) -> None:
         self._windows[model.name] = window
@@ -108,16 +113,10 @@ class Models:
     def _choose(self, model: str | Model) -> None:
         if isinstance(model, str):
             providers.check(model, self._settings.endpoint(model))
+            self.tariffs.check(model)
             self.name = model
         else:
             self.name, self._open[model.name] = model.name, model
 
     def _name_for(self, specialist: Specialist) -> str:
-        aliases, wish = self._settings.models, specialist.model or ""
-        if named := aliases.get(specialist.id) or aliases.get(wish):
-            return named
-        # A repository's file must not start a download or send the code to a provider that the user did not pick.
-        barred = specialist.from_repository and (
-            provider_of(wish) != provider_of(self.name) or providers.may_download(wish)
-        )
-        return wish if ":" in wish and not barred else self.name
+        return model_for(specialist, self._settings, self.name)

@@ -4,13 +4,27 @@ import json
 import math
 from contextlib import suppress
 
+from attrs import evolve
+
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.context import context_of
 from ivralo.actors.tools.base import Tool
+from ivralo.actors.tools.shelf import CallTool
 from ivralo.runtime.errors import Problem, Refusal
-from ivralo.runtime.models.messages import Call, Json
+from ivralo.runtime.models.messages import Call, Json, parse_arguments
 
 _DEEPEST = 32
+
+
+def unwrapped(agent: Agent, call: Call) -> Call:
+    """The call that a `call_tool` stands for."""
+    if call.name != CallTool.name:
+        return call
+    given = call.parsed_arguments()
+    if not ((tool := agent.world.library.tools.get(str(given.get("name")))) and tool.shelved):
+        return call
+    inner = given.get("arguments") or {}
+    return evolve(call, name=tool.name, arguments=inner if isinstance(inner, str) else json.dumps(inner))
 
 
 def parse_call(agent: Agent, call: Call) -> Tool | Problem:
@@ -43,7 +57,7 @@ def _is_plain(value: object, depth: int) -> bool:
 
 def _arguments(call: Call) -> Json:
     try:
-        arguments = json.loads(call.arguments.strip() or "{}", strict=False)
+        arguments = parse_arguments(call.arguments.strip() or "{}")
     except (ValueError, RecursionError) as error:
         raise Problem(f"the arguments are not valid JSON ({error})") from None
     if not isinstance(arguments, dict):

@@ -1,25 +1,78 @@
-"""The system prompt and the tool list. Both stay the same through a run, so that prompt caches hit."""
+"""The system prompt and the tool list. Both stay the same while the model does, so that prompt caches hit."""
+
+from collections.abc import Sequence
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.agent.context import context_of
-from ivralo.actors.tools.base import Effect, Tool
-from ivralo.runtime.models.messages import Request
+from ivralo.actors.agent.context import context_of, held_tools
+from ivralo.actors.tools.context import Entry
+from ivralo.actors.tools.shelf import CallTool, LookUp
+from ivralo.runtime.models.messages import Request, ToolSpec
+from ivralo.runtime.models.sizes import text_size, tool_size
+
+ASSUMED_WINDOW = 100_000
+LARGEST_SHARED = 200_000
+"""A larger window gives no larger shares: every request pays for them."""
+SHARES = {"specialist": 0.06, "skill": 0.1, "schemas": 0.12, "tool": 0.04, "advice": 0.03}
+"""Of the window."""
+MOST_SCHEMAS = 90
+"""With ivralo's own, under the 128 tools that providers take."""
+_HEADINGS = {
+    "specialist": "Specialists:",
+    "skill": "Skills. When one fits the job, call load_skill first:",
+    "tool": "More MCP tools. look_up gives the arguments of each, and call_tool calls it:",
+}
 
 
-def opening_request(agent: Agent) -> Request:
+def opening_request(agent: Agent, window: int | None) -> Request:
     """It has no messages."""
-    world, context = agent.world, context_of(agent)
-    held = (tool for tool in world.library.tools.values() if not world.gate.why_not_held(agent, tool))
-    tools = [tool for tool in held if tool.offered(context)]
-    return Request(_system_prompt(agent, tools), (), tuple(tool.spec(context) for tool in tools))
+    tools = held_tools(agent, context := context_of(agent))
+    room = {kind: int(share * min(window or ASSUMED_WINDOW, LARGEST_SHARED)) for kind, share in SHARES.items()}
+    specs = [tool.spec(context) for tool in tools if not tool.shelved]
+    served = _within([tool.spec(context) for tool in tools if tool.shelved], room["schemas"])
+    shown = {spec.name for spec in served}
+    entries = [one for one in context.shelf(context) if one.kind != "tool" or one.name not in shown]
+    lists = [_shelf([one for one in entries if one.kind == kind], room[kind]) for kind in _HEADINGS]
+    has_more_tools = any(one.kind == "tool" for one in entries)
+    if has_more_tools or not all(whole for _, whole in lists):
+        specs += [LookUp.spec(context), *[CallTool.spec(context)] * has_more_tools]
+    advice = _first(list(dict.fromkeys(tool.advice for tool in tools if tool.advice)), room["advice"])
+    instructions = agent.world.library.instructions
+    parts = [
+        agent.specialist.prompt,
+        f"The workspace is {agent.checkout.workspace}. Give paths relative to it.",
+        *(text for text, _ in lists),
+        *advice,
+        instructions and f"The repository's instructions:\n{instructions}",
+    ]
+    return Request("\n\n".join(filter(None, parts)), (), (*specs, *served))
 
 
-def _system_prompt(agent: Agent, tools: list[type[Tool]]) -> str:
-    library = agent.world.library
-    parts = [agent.specialist.prompt, f"The workspace is {agent.checkout.workspace}. Give paths relative to it."]
-    if any(tool.effect is Effect.OPEN for tool in tools):
-        parts.append("Specialists:\n" + "\n".join(f"- {one.id}: {one.purpose}" for one in library.specialists.values()))
-    parts.append(library.shelf)
-    if library.instructions:
-        parts.append(f"The repository's instructions:\n{library.instructions}")
-    return "\n\n".join(part for part in parts if part)
+def _within(specs: Sequence[ToolSpec], max_tokens: int) -> list[ToolSpec]:
+    """One that is too large keeps no other out."""
+    kept: list[ToolSpec] = []
+    for spec in specs:
+        if len(kept) < MOST_SCHEMAS and (size := tool_size(spec)) <= max_tokens:
+            kept.append(spec)
+            max_tokens -= size
+    return kept
+
+
+def _shelf(entries: Sequence[Entry], max_tokens: int) -> tuple[str, bool]:
+    """The entries with their descriptions, and True; else as many of their names as fit, and False."""
+    if not entries:
+        return "", True
+    heading = _HEADINGS[entries[0].kind]
+    if text_size(whole := "".join(f"\n- {one.name}: {one.description}" for one in entries)) <= max_tokens:
+        return heading + whole, True
+    names = _first([f"{one.name}, " for one in entries], max_tokens)
+    rest = f"and {len(entries) - len(names):,} more. " if len(names) < len(entries) else ""
+    return f"{heading} {''.join(names)}{rest}(look_up searches them all, and says what each is for.)", False
+
+
+def _first(texts: Sequence[str], max_tokens: int) -> list[str]:
+    kept = []
+    for text in texts:
+        if (max_tokens := max_tokens - text_size(text) - 1) < 0:
+            break
+        kept.append(text)
+    return kept

@@ -6,19 +6,34 @@ from typing import Literal
 import trio
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.events import RequestEnded, RequestStarted, Retrying
-from ivralo.runtime.models.messages import Model, Reply, Request, Usage
+from ivralo.actors.events import UNKNOWN_COST, Notice, Reasoned, RequestEnded, RequestStarted, Retrying
+from ivralo.actors.policy.budget import OverCost
+from ivralo.runtime.models.messages import (
+    Aside,
+    Connection,
+    Empty,
+    Model,
+    Omission,
+    Reasoning,
+    Reply,
+    Request,
+    Usage,
+    ignore,
+)
 from ivralo.runtime.models.sizes import message_size, size
+
+Purpose = Literal["step", "summary"]
 
 
 async def send(
     agent: Agent,
     model: Model,
     build: Callable[[], Request],
-    on_text: Callable[[str], None] = lambda _: None,
+    on_text: Callable[[str], None] = ignore,
     sent_before: int = 0,
-    purpose: Literal["step", "summary"] = "step",
+    purpose: Purpose = "step",
 ) -> Reply:
+    """Waits out passing failures, and asks once more after an empty reply."""
     world = agent.world
     backoff = world.models.backoff(model)
 
@@ -29,26 +44,74 @@ async def send(
         # The slot is held for the request alone, or parents that wait would starve their children.
         async with world.streams, world.models.connection(model) as connection:
             await backoff.wait(notify)
+            if agent.budget.over_cost and agent.task and not agent.summing_up:
+                raise OverCost
             agent.wait_on("the model")
-            request = build()
-            began, usage = trio.current_time(), None
-            status: Literal["ok", "error", "stopped"] = "stopped"
-            world.emit(RequestStarted(agent.run, model.name, purpose))
-            try:
-                reply = await connection.complete(request, on_text)
-                status, usage = "ok", reply.usage
-            except Exception:
-                status = "error"
-                raise
-            finally:
-                world.emit(RequestEnded(agent.run, model.name, purpose, status, trio.current_time() - began, usage))
-        # A server that reports no usage is charged an estimate, so that the limit still ends a runaway.
-        usage = reply.usage or Usage(size(request), message_size(reply.message))
+            reply = await _charged(agent, model, connection, request := build(), on_text, purpose)
+        usage = reply.usage or _estimate(request, reply)
         agent.budget.tokens += usage.total - min(usage.input, sent_before)
         return reply
 
     def notify(reason: str, seconds: float) -> None:
-        agent.draft.clear()
-        world.emit(Retrying(agent.run, reason, seconds))
+        withdraw(agent, reason, seconds)
 
+    try:
+        return await backoff.persist(attempt, notify)
+    except Empty:
+        notify(f"{model.name}: the reply was empty", 0)
     return await backoff.persist(attempt, notify)
+
+
+def withdraw(agent: Agent, reason: str, seconds: float = 0) -> None:
+    """What has streamed does not count, and the request will be sent again."""
+    agent.draft.clear()
+    agent.world.emit(Retrying(agent.run, reason, seconds))
+
+
+async def _charged(
+    agent: Agent,
+    model: Model,
+    connection: Connection,
+    request: Request,
+    on_text: Callable[[str], None],
+    purpose: Purpose,
+) -> Reply:
+    """One attempt. However it ends, what the server reported is paid for."""
+    world, tariffs, began = agent.world, agent.world.models.tariffs, trio.current_time()
+    usage: Usage | None = None
+    reply: Reply | None = None
+    status: Literal["ok", "error", "stopped"] = "stopped"
+
+    def show(text: str) -> None:
+        if not text:
+            tariffs.prefetch(model.name)
+        on_text(text)
+
+    def note(aside: Aside) -> None:
+        nonlocal usage
+        match aside:
+            case Usage():
+                usage = aside
+            case Reasoning() if purpose == "step" and aside.text:
+                world.emit(Reasoned(agent.run, aside.text))
+            case Omission():
+                world.emit(Notice(agent.run, aside.text))
+
+    world.emit(RequestStarted(agent.run, model.name, purpose))
+    try:
+        reply = await connection.complete(request, show, note)
+        status, usage = "ok", reply.usage
+        return reply
+    except Exception:
+        status = "error"
+        raise
+    finally:
+        cost = tariffs.cost(model.name, usage or (_estimate(request, reply) if reply else Usage()))
+        agent.budget.dollars += cost.dollars
+        shown = UNKNOWN_COST if cost.dollars and not usage else cost
+        agent.emit(RequestEnded(agent.run, model.name, purpose, status, trio.current_time() - began, usage, shown))
+
+
+def _estimate(request: Request, reply: Reply) -> Usage:
+    """A server that reports no usage is charged this, so that the limits still end a runaway."""
+    return Usage(size(request), message_size(reply.message))

@@ -110,7 +110,9 @@ def _begin(agent: Agent, assignment: Assignment) -> None:
     agent.task, agent.budget, agent.listening = assignment.task, assignment.budget, True
     agent.emit(TaskStarted(agent.run, assignment.brief, assignment.call))
     agent.hear_notes()
-    agent.hear(assignment.brief, "user" if agent.role.faces_user else "brief", assignment.taint)
+    agent.hear(
+        assignment.brief, "user" if agent.role.faces_user else "brief", assignment.taint, images=assignment.images
+    )
 
 
 async def _work(agent: Agent, assignment: Assignment) -> Ending:

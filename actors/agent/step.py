@@ -1,48 +1,103 @@
 """One step of an agent: read the mail, make room if need be, and get the model's reply."""
 
+from contextlib import suppress
+
 from attrs import evolve
 
 from ivralo.actors.agent.agent import MOST_CHARS, Agent
-from ivralo.actors.agent.compaction import compact, near_window, shrink
+from ivralo.actors.agent.compaction import LARGE_REQUEST, compact, learn_window, near_window, window_used
 from ivralo.actors.agent.handles import labels
 from ivralo.actors.agent.messages import Tell
 from ivralo.actors.agent.prompt import opening_request
-from ivralo.actors.agent.requests import send
+from ivralo.actors.agent.requests import send, withdraw
 from ivralo.actors.events import Delivered, Replied, Streamed
+from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.models.history import claim_id
-from ivralo.runtime.models.messages import Call, Model, Overflow, Reply, Request
-from ivralo.runtime.models.sizes import size
+from ivralo.runtime.models.messages import Call, Model, ModelError, Overflow, Reply, Request, Unexplained
+from ivralo.runtime.models.sizes import message_size, size
 
 MOST_OVERFLOWS = 3
+SHORT_REPLY = 1000
+"""Tokens. No server's limit on output is this low, so it was the window that cut a shorter reply."""
 
 
 async def model_of(agent: Agent) -> Model:
     model = await agent.world.models.get(agent.specialist)
+    window = agent.world.models.window(model)
     # One character of a result for each token of the window: about a quarter of it.
-    agent.max_chars = min(MOST_CHARS, agent.world.models.window(model) or MOST_CHARS)
+    agent.max_chars = min(MOST_CHARS, window or MOST_CHARS)
+    if agent.opening is None or agent.opened_for != model.name:
+        agent.opening, agent.opened_for = opening_request(agent, window), model.name
     return model
 
 
 def next_request(agent: Agent) -> Request:
-    if agent.opening is None:
-        agent.opening = opening_request(agent)
-    return evolve(agent.opening, messages=tuple(agent.record.history))
+    """After `model_of`."""
+    assert agent.opening
+    effort = agent.specialist.effort or agent.world.models.effort
+    return evolve(agent.opening, messages=tuple(agent.record.history), effort=effort)
 
 
 async def model_step(agent: Agent, *, last: bool = False) -> Reply:
     """After a `last` request the agent calls nothing and reads no more mail."""
-    overflows = 0
+    models, overflows, guessed = agent.world.models, 0, False
     while True:
         model = await model_of(agent)
-        if near_window(agent, next_request(agent), agent.world.models.window(model)):
+        if not (agent.record.usage or models.window(model)) and size(next_request(agent)) > LARGE_REQUEST // 2:
+            await in_thread(models.tariffs.read_table, model.name)
+        if near_window(agent, next_request(agent), models.window(model)):
             await compact(agent, model, next_request(agent))
         try:
-            return await _reply(agent, model, last)
+            reply = await _reply(agent, model, last)
         except Overflow as overflow:
             overflows += 1
-            stated = overflow.window if overflows == 1 else None
-            if overflows > MOST_OVERFLOWS or not await shrink(agent, model, next_request(agent), stated):
+            if overflows > MOST_OVERFLOWS or not await _shrink(
+                agent, model, overflow.window if overflows == 1 else None
+            ):
                 raise
+        except Unexplained:
+            if guessed or not await _shrink_on_a_guess(agent, model):
+                raise
+            guessed = True
+        else:
+            full = _filled_window(reply, models.window(model))
+            if full and (overflows := overflows + 1) <= MOST_OVERFLOWS and await _shrink(agent, model, None):
+                withdraw(agent, "the window filled up during the reply")
+            elif _looks_cut_by_window(reply) and not guessed and await _shrink_on_a_guess(agent, model):
+                guessed = True
+                withdraw(agent, "the reply was cut short")
+            else:
+                agent.draft.clear()
+                agent.emit(Replied(agent.run, reply.message, reply.usage))
+                return reply
+
+
+def _filled_window(reply: Reply, window: int | None) -> bool:
+    usage = reply.usage
+    at_its_end = usage and window and usage.total >= window * 0.95 and usage.input > usage.output
+    return reply.window_full or bool(reply.cut and at_its_end)
+
+
+def _looks_cut_by_window(reply: Reply) -> bool:
+    return reply.cut and (reply.usage.output if reply.usage else message_size(reply.message)) < SHORT_REPLY
+
+
+async def _shrink(agent: Agent, model: Model, stated: int | None) -> bool:
+    """Make the next request smaller. The lists in the system prompt shrink with the window, as does the history."""
+    refused = next_request(agent)
+    window = learn_window(agent, model, refused, stated)
+    before, agent.opening = agent.opening, opening_request(agent, agent.world.models.window(model))
+    return await compact(agent, model, next_request(agent), window) or agent.opening != before
+
+
+async def _shrink_on_a_guess(agent: Agent, model: Model) -> bool:
+    """Servers say "too long" in any words. As it may be something else, no window is learnt."""
+    request = next_request(agent)
+    if max(window_used(agent, request), size(request)) <= LARGE_REQUEST:
+        return False
+    with suppress(ModelError):  # The first refusal is the one to tell.
+        return await compact(agent, model, request, size(request) * 3 // 4)
+    return False
 
 
 async def _reply(agent: Agent, model: Model, last: bool) -> Reply:
@@ -68,10 +123,8 @@ async def _reply(agent: Agent, model: Model, last: bool) -> Reply:
 
     reply = await send(agent, model, build, on_text, sent_before=_sent_before(agent))
     on_text("")
-    agent.draft.clear()
     if last or len({call.id for call in reply.message.calls}) < len(reply.message.calls):
         reply = evolve(reply, message=evolve(reply.message, calls=() if last else _told_apart(reply.message.calls)))
-    agent.emit(Replied(agent.run, reply.message, reply.usage))
     return reply
 
 
@@ -94,4 +147,4 @@ def _read_mail(agent: Agent) -> None:
         agent.note(f"Report ready, for instance_report: {labels(ready)}.")
     for tell in agent.actor.mailbox.take(Tell):
         text = tell.text if agent.role.faces_user else f"Message from {tell.by}: {tell.text}"
-        agent.hear(text, tell.origin, tell.taint)
+        agent.hear(text, tell.origin, tell.taint, images=tell.images)

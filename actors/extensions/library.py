@@ -12,8 +12,10 @@ from ivralo.actors.tools.context import Skill
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.front_matter import plain
+from ivralo.runtime.text import listed
 
 MOST_NOTICES = 20
+MOST_SUGGESTED = 24
 
 
 @frozen(eq=False)
@@ -24,17 +26,16 @@ class Library:
     instructions: str = ""
     skills: dict[str, Skill] = Factory(dict)
 
-    @property
-    def shelf(self) -> str:
-        """The skills' names and descriptions, as a part of the system prompt."""
-        lines = "".join(f"\n- {skill.name}: {skill.description}" for skill in self.skills.values())
-        return lines and f"Skills. When one fits the job, call load_skill first:{lines}"
-
     def specialist(self, name: str) -> Specialist:
         for specialist in self.specialists.values():
             if plain(name) in (plain(specialist.id), plain(specialist.name)):
                 return specialist
-        raise Problem(f"no specialist is called {name!r:.60}. Use one of: {', '.join(self.specialists)}")
+        nearest = list(self.specialists)
+        if len(nearest) > MOST_SUGGESTED:
+            from difflib import get_close_matches
+
+            nearest = get_close_matches(name[:100], nearest, MOST_SUGGESTED, 0)
+        raise Problem(f"no specialist is called {name!r:.60}. Use one of: {listed(nearest)}")
 
 
 async def load_library(host: Host) -> Library:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
-from ivralo.actors.extensions.discovery import Complain, Place, loading
+from ivralo.actors.extensions.discovery import Complain, Place, find_places, loading
 from ivralo.actors.extensions.specialists.tool_names import safe_name
 from ivralo.actors.policy.approvals import ApprovalRequest
-from ivralo.runtime.errors import Problem
+from ivralo.runtime.errors import Problem, UsageProblem
 from ivralo.runtime.files.scripts import Scripts
 from ivralo.runtime.objects.snapshots import version_of
 from ivralo.runtime.services.mcp.config import Server, declarations, read_server
@@ -98,3 +98,21 @@ def load_server_files(places: list[Place], complain: Complain) -> list[ServerFil
             if servers:
                 files.append(ServerFile(place, text, tuple(servers)))
     return files
+
+
+def remote_server(name: str, workspace: Path, home: Path) -> Server:
+    """The one that a session here would reach under this name. Raises `UsageProblem` unless it can be logged in to."""
+    complaints: list[str] = []
+    files = load_server_files(find_places(workspace, home).servers, complaints.append)
+    for file, server in ((one, each) for one in files for each in one.servers):
+        if server.name.casefold() == safe_name(name.removeprefix("mcp.")).casefold():
+            if server.transport == "stdio":
+                raise UsageProblem(
+                    f"the MCP server {server.name} runs here, and takes no login: give it keys in its env"
+                )
+            if not file.trusted:
+                raise UsageProblem(f"{file.place.path} is not trusted: run ivralo here, send a message and answer yes")
+            return server
+    remote = listed([server.name for file in files for server in file.servers if server.transport != "stdio"])
+    fix = f"Use one of: {remote}" if remote else f"Declare it with a url in {home / 'mcp.json'}"
+    raise UsageProblem("\n".join([f"no MCP server is called {name!r:.60}. {fix}", *complaints]))

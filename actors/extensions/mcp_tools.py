@@ -19,22 +19,27 @@ from ivralo.actors.policy.approvals import Asker
 from ivralo.actors.tools.base import Context, Effect, Intent, Outcome, Plan, Tool
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import in_thread
+from ivralo.runtime.models.arguments import typed
+from ivralo.runtime.models.history import portable
 from ivralo.runtime.models.messages import Json, ToolSpec
 from ivralo.runtime.services.mcp.config import Server
 from ivralo.runtime.text import clip, count, one_line
 from ivralo.runtime.tracebacks import explain
 
 if TYPE_CHECKING:
-    from ivralo.runtime.services.mcp.client import Connection, Listed
+    from ivralo.runtime.services.mcp.client import Connection
+    from ivralo.runtime.services.mcp.content import Listed
 
 LONGEST_DESCRIPTION = 1024
-_COMBINATORS = ("allOf", "anyOf", "oneOf")
+LONGEST_INSTRUCTIONS = 2048
+MOST_NAMED = 10
 
 
 class McpTool(Tool):
     """Each tool of a server is a subclass. The server checks the arguments."""
 
     effect = Effect.MCP
+    shelved = True
     host: ClassVar[Host]
     server: ClassVar[Server]
     listed: ClassVar[Listed]
@@ -45,15 +50,18 @@ class McpTool(Tool):
     @classmethod
     def spec(cls, context: Context) -> ToolSpec:
         description = one_line(cls.listed.description or cls.listed.name, LONGEST_DESCRIPTION)
-        return ToolSpec(cls.name, description, portable_schema(cls.listed.schema))
+        return ToolSpec(cls.name, description, cls.listed.arguments.schema, foreign=True)
 
     @classmethod
     def parse(cls, arguments: Json) -> Self:
         try:
             json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+            portable(arguments)
         except ValueError:
-            raise Problem("the arguments hold NaN or half of a character, which JSON cannot carry") from None
-        return cls(arguments)
+            raise Problem(
+                "the arguments hold NaN, half of a character or too many levels, which JSON cannot carry"
+            ) from None
+        return cls(cls.listed.arguments.restored(typed(arguments, cls.listed.arguments.schema)))
 
     def subject(self) -> str:
         return one_line(json.dumps(self.arguments, ensure_ascii=False)) if self.arguments else ""
@@ -65,9 +73,14 @@ class McpTool(Tool):
     async def run(self, context: Context) -> Outcome:
         context.wait_on(f"the MCP server {self.server.name}")
         connection = await _connection(self.host, self.server)
-        text, failed = await connection.call(self.listed.name, self.arguments)
-        summary = "the server reported an error" if failed else count(len(text), "character")
-        return Outcome(clip(text, context.max_chars, "Ask for a smaller part.") or "(no output)", summary, failed)
+        result = await connection.call(self.listed.name, self.arguments)
+        summary = count(len(result.text), "character") + (
+            f", {count(len(result.images), 'image')}" if result.images else ""
+        )
+        text = clip(result.text, context.max_chars, "Ask for a smaller part.") or "(no output)"
+        return Outcome(
+            text, "the server reported an error" if result.failed else summary, result.failed, images=result.images
+        )
 
 
 async def start_servers(host: Host, files: list[ServerFile]) -> dict[str, type[Tool]]:
@@ -75,12 +88,14 @@ async def start_servers(host: Host, files: list[ServerFile]) -> dict[str, type[T
     servers = [server for file in files if await _is_trusted(host, file) for server in file.servers]
     if not servers:
         return {}
-    listings: dict[str, list[Listed]] = {}
+    connections: dict[str, Connection] = {}
 
     async def start(server: Server) -> None:
         try:
             (host.home / "mcp").mkdir(exist_ok=True)
-            listings[server.name] = (await _connection(host, server)).tools
+            connections[server.name] = connection = await _connection(host, server)
+            for name in connection.left_out[:MOST_NAMED]:
+                host.notice(f"The tool {name} of the MCP server {server.name} is left out: its entry is not valid MCP.")
         except (Problem, OSError) as error:
             host.notice(f"{explain(error).removeprefix('the ')}. The session goes on without it.")
 
@@ -91,20 +106,25 @@ async def start_servers(host: Host, files: list[ServerFile]) -> dict[str, type[T
         for server in servers:
             nursery.start_soon(start, server)
     tools: dict[str, type[Tool]] = {}
-    for server in servers:
-        for listed in (one for one in listings.get(server.name, ()) if server.offers(one.name)):
+    for server in (one for one in servers if one.name in connections):
+        connection = connections[server.name]
+        for listed in (one for one in connection.tools if server.offers(one.name)):
             name = mcp_tool_name(server.name, listed.name, distinct=mcp_tool_name(server.name, listed.name) in tools)
-            tools[name] = _tool_class(name, host, server, listed)
+            tools[name] = _tool_class(name, host, server, listed, connection.instructions)
     return tools
 
 
-def _tool_class(called: str, at: Host, serving: Server, tool: Listed) -> type[Tool]:
+def _tool_class(called: str, at: Host, serving: Server, tool: Listed, instructions: str) -> type[Tool]:
     open_world = serving.open_world if tool.open_world is None else tool.open_world
     doubt = f'The MCP server {serving.name} counts as the web unless its entry says "openWorld": false'
 
     class Served(McpTool):
         name, host, server, listed = called, at, serving, tool
         grants = frozenset({grant_of(serving)})
+        advice = (
+            instructions.strip()
+            and f"The MCP server {serving.name} says:\n{clip(instructions.strip(), LONGEST_INSTRUCTIONS)}"
+        )
         agent_kinds = Tool.agent_kinds if tool.read_only else frozenset({"main", "member"})
         reads = "web" if open_world else None
         why_reads = doubt if open_world and tool.open_world is None else ""
@@ -138,7 +158,7 @@ async def _connection(host: Host, server: Server) -> Connection:
         check_unchanged(server)
         connection = None
         try:
-            async with connect(server, host.workspace) as connection:
+            async with connect(server, host.workspace, host.home) as connection:
                 yield connection
         except Problem as problem:
             if connection:
@@ -149,14 +169,3 @@ async def _connection(host: Host, server: Server) -> Connection:
         return await host.resources.get((server.name, *server.describe()), watched)
     except Problem as problem:
         raise Problem(f"the MCP server {server.name} did not start: {problem}") from None
-
-
-def portable_schema(schema: Json) -> Json:
-    """Providers want a plain object at the top, and would refuse every request over one tool that has none."""
-    branches = [one for key in _COMBINATORS if isinstance(schema.get(key), list) for one in schema[key]]
-    properties: Json = {}
-    for part in (*branches, schema):
-        if isinstance(part, dict) and isinstance(part.get("properties"), dict):
-            properties |= part["properties"]
-    dropped = (*_COMBINATORS, "not", "enum", "$schema", "title")
-    return {key: schema[key] for key in schema if key not in dropped} | {"type": "object", "properties": properties}

@@ -17,8 +17,10 @@ from attrs import evolve, frozen
 from ivralo.actors import events as e
 from ivralo.actors.record.archive import Archive, id_prefix, not_one
 from ivralo.actors.record.wire import dump
+from ivralo.actors.settings import Flags
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.models.messages import Effort
 from ivralo.runtime.store.database import new_id
 from ivralo.runtime.text import one_line
 
@@ -39,6 +41,12 @@ class Order:
     allow: tuple[str, ...] = ()
     addresses: tuple[str, ...] = ()
     """The names of the variables that said where its model is."""
+    effort: Effort | None = None
+    max_cost: float | None = None
+
+    @property
+    def flags(self) -> Flags:
+        return Flags(model=self.model, allow=self.allow, effort=self.effort, max_cost=self.max_cost)
 
 
 @frozen

@@ -13,7 +13,7 @@ from ivralo.actors.events import Event, Notice, TurnEnded
 from ivralo.actors.jobs.jobs import KEY_FILE, MOST_NOTICES, Job, Order, find_job, job_lock, save_job
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.session import MOST_PROMPT, open_session
-from ivralo.actors.settings import find_home, load_settings
+from ivralo.actors.settings import Flags, find_home, load_settings
 from ivralo.runtime.errors import Problem, UsageProblem
 from ivralo.runtime.models import providers
 from ivralo.runtime.resources import open_nursery
@@ -24,8 +24,7 @@ from ivralo.runtime.tracebacks import explain
 def take_order(
     prompt: str,
     folder: Path,
-    model: str | None,
-    allow: tuple[str, ...],
+    flags: Flags,
     listener: Callable[[Event], None] = lambda _: None,
 ) -> Order:
     """What is wrong with the settings or flags is refused now, while someone is there to read it.
@@ -38,17 +37,17 @@ def take_order(
         raise UsageProblem(f"the prompt is over {MOST_PROMPT:,} characters: put the text in a file and name that")
 
     async def check() -> None:
-        async with open_session(folder, model=model, allow=allow) as session:
+        async with open_session(folder, **flags) as session:
             with session.listen(listener):
                 pass
 
     trio.run(check)
-    model = model or os.environ.get("IVRALO_MODEL") or None
+    model = flags.get("model") or os.environ.get("IVRALO_MODEL") or None
     if chosen := load_settings(find_home(), model).model:
         provider, name = providers.find(chosen)
         if (absolute := provider.absolute(name)) != name:
             model = f"{provider.name}:{absolute}"  # The job starts in another folder.
-    order, keys = Order(prompt, str(folder), model, allow), providers.key_variables()
+    order, keys = evolve(Order(prompt, str(folder), **flags), model=model), providers.key_variables()
     return evolve(order, addresses=tuple(name for name in variables_used(order) if name not in keys))
 
 
@@ -81,7 +80,7 @@ async def _turn(archive: Archive, job: Job) -> TurnEnded:
     if order.addresses and not load_settings(archive.home, order.model).base_url:
         for name in set(order.addresses).difference(variables_used(order)):
             raise Problem(f"{name} is not set, as it was when this was ordered: put it in {archive.home / KEY_FILE}")
-    async with open_session(order.workspace, model=order.model, allow=order.allow) as session:
+    async with open_session(order.workspace, **order.flags) as session:
         save_job(session.world.archive, job := evolve(job, session=session.id))
 
         def keep_notice(event: Event) -> None:

@@ -13,13 +13,14 @@ class TaskRecord:
     brief: str = ""
     number: int = 0
     """Its place among the run's tasks, from 1."""
-    pinned: list[str] = Factory(list)
+    pinned: list[User] = Factory(list)
     """The first message and every tell, which compaction keeps whole."""
     attachments: list[str] = Factory(list)
     """What ivralo showed it with the brief."""
     answer: str = ""
     calls: list[e.CallEnded] = Factory(list)
     tokens: int = 0
+    cost: e.Cost = Factory(e.Cost)
     changed: dict[str, None] = Factory(dict)
     remarks: dict[str, None] = Factory(dict)
     unread: list[str] = Factory(list)
@@ -66,17 +67,19 @@ class Record:
                 self.usage, self.measured = usage, len(self.history)
                 task.answer = message.text.strip() or task.answer
                 task.tokens += total(usage)
+            case e.RequestEnded():
+                task.cost += event.cost
             case e.Heard(text=text, origin=origin):
-                self.history.append(User(text, note=origin == "note"))
+                self.history.append(heard := User(text, event.images, note=origin == "note"))
                 if origin == "brief":
                     task.attachments = [f"{one.name}\n{text[one.start : one.end]}" for one in event.attachments]
                 if event.posted:
                     del self.notes[:1]
                 if origin != "note":
-                    task.pinned.append(text)
+                    task.pinned.append(heard)
             case e.Retracted(text=text) if (index := self.awaiting_reply(text)) is not None:
                 del self.history[index]
-                task.pinned = [pinned for pinned in task.pinned if pinned != text]
+                task.pinned = [pinned for pinned in task.pinned if pinned.text != text]
             case e.TaskStarted():
                 # A tell may overtake the assignment that it follows in the mailbox.
                 self.task = TaskRecord(event.brief, task.number + 1, unread=task.unread)
@@ -109,7 +112,8 @@ class Record:
             calls = [self._ended[call.id] for call in self._batch]
             self.task.calls += calls
             self.history += [
-                Result(call.call, call.text, call.status != "ok", refused=call.status == "refused") for call in calls
+                Result(call.call, call.text, call.status != "ok", call.images, call.status == "refused")
+                for call in calls
             ]
             self._batch, self._ended = (), {}
 

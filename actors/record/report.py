@@ -43,6 +43,7 @@ def write_report(
         kept=settled.kept if settled else task.worktree,
         task=task.number,
         label=who.label,
+        cost=task.cost,
         call_list=tuple(
             CallLine(one.tool, one.subject, one.status, one.summary, one.would_change) for one in task.calls
         ),
@@ -61,7 +62,7 @@ def write_report(
 def headline(report: Reported) -> str:
     return (
         f"{report.label} · run {report.run} · {report.status} · {count(report.calls, 'call')}, {report.refused} refused"
-        f" · {count(report.tokens, 'token')} · {report.seconds:.1f} s"
+        f" · {count(report.tokens, 'token')} · {report.cost} · {report.seconds:.1f} s"
     )
 
 

@@ -18,6 +18,8 @@ class Tally:
         match event:
             case e.Replied() | e.Compacted():
                 self._tokens += total(event.usage)
+            case e.RequestEnded():
+                self._cost += event.cost
             case e.CallEnded(status="refused"):
                 who = self._who(event.run)
                 self._refused.append((f"{who.label} › " if who.parent else "") + call_line(event))
@@ -37,12 +39,13 @@ class Tally:
             tuple(self._changed),
             tuple(self._refused),
             tuple(self._kept),
+            self._cost,
         )
         self._clear()
         return summary
 
     def _clear(self) -> None:
-        self._tokens = 0
+        self._tokens, self._cost = 0, e.Cost()
         self._ended: set[str] = set()
         self._changed: dict[str, None] = {}
         self._refused: list[str] = []

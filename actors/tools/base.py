@@ -48,6 +48,10 @@ class Tool(Traits):
     evidence: ClassVar[Evidence] = "echo"
     shows: ClassVar[str] = ""
     """A word for what its results are, such as `log`, which their lines need not hold to back a claim."""
+    shelved: ClassVar[bool] = False
+    """Where the window has no room for its schema, the model looks that up."""
+    advice: ClassVar[str] = ""
+    """For the system prompt of an agent that holds it. Tools may share one."""
 
     @classmethod
     def offered(cls, context: Context) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from attrs import frozen
 
@@ -15,6 +15,7 @@ from ivralo.actors.settings import Settings
 from ivralo.actors.specialist import Specialist
 from ivralo.actors.tools.outcome import Later, Outcome
 from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.models.messages import Json
 from ivralo.runtime.resources import Resources
 
 if TYPE_CHECKING:
@@ -29,6 +30,16 @@ class Skill:
     file: Path
     folder: Path
     """Links resolved. Every agent may read what is in it."""
+
+
+@frozen
+class Entry:
+    """A specialist, skill or tool that an agent may use, which its system prompt may have had no room for."""
+
+    kind: Literal["specialist", "skill", "tool"]
+    name: str
+    description: str
+    parameters: Json | None = None
 
 
 class Programs(Protocol):
@@ -92,6 +103,7 @@ class Context:
     workspace: Checkout
     settings: Settings
     skills: Mapping[str, Skill]
+    shelf: Callable[[Context], Sequence[Entry]]
     max_chars: int
     """Of one result."""
     batch: Sequence[Traits]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import trio
 from attrs import frozen
@@ -26,7 +27,7 @@ from ivralo.actors.tools.places import LINK, require_existing
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.tracking import is_secret
-from ivralo.runtime.models.messages import ToolHint
+from ivralo.runtime.models.messages import Json, ToolHint
 from ivralo.runtime.text import cut
 
 if TYPE_CHECKING:
@@ -52,6 +53,16 @@ class _Editing(Tool):
     effect = Effect.EDIT
     allowed_as = "edit_file"
     path: str
+
+    @classmethod
+    def parse(cls, arguments: Json) -> Self:
+        """Some servers parse the text for a JSON file, and hand over its value."""
+        texts = {
+            key: json.dumps(value, indent=2, ensure_ascii=False) + "\n" * (key == "content")
+            for key, value in arguments.items()
+            if key != "path" and isinstance(value, dict | list)
+        }
+        return super().parse(arguments | texts)
 
     def subject(self) -> str:
         return self.path

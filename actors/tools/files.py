@@ -21,7 +21,7 @@ from ivralo.actors.tools.base import (
 from ivralo.actors.tools.places import LINK, place_to_read, require_existing, why_private
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import in_thread, require_text
-from ivralo.runtime.models.messages import ToolHint
+from ivralo.runtime.models.messages import Image, ToolHint
 
 if TYPE_CHECKING:
     from ivralo.runtime.files.reading import Page
@@ -58,7 +58,7 @@ class _Reading(Tool):
 
 @frozen
 class ReadFile(_Reading):
-    """Read a text file, with line numbers."""
+    """Read a text file, with line numbers, or see an image."""
 
     name = "read_file"
     shows = "file"
@@ -72,17 +72,24 @@ class ReadFile(_Reading):
         return self.path + (f" from line {self.offset}" if self.offset > 1 else "")
 
     async def read(self, context: Context, place: Path) -> Outcome:
+        from ivralo.runtime.files.images import is_image, read_image
         from ivralo.runtime.files.reading import read_page
 
         if self.offset < 0 or self.limit < 0:
             raise Problem("offset and limit cannot be negative: lines count from 1")
         name = context.checkout.name(place)
+
+        def read() -> Page | Image:
+            if is_image(place):
+                return read_image(place, name)
+            return read_page(place, name, self.offset or 1, self.limit or _MOST_LINES, context.max_chars)
+
         try:
-            page = await in_thread(
-                read_page, place, name, self.offset or 1, self.limit or _MOST_LINES, context.max_chars
-            )
+            page = await in_thread(read)
         except IsADirectoryError:
             raise Problem(f"{name} is a folder: use list_files") from None
+        if isinstance(page, Image):
+            return Outcome(f"[The image {name}]", "an image", files=(self.path,), images=(page,))
         _remember(context.known_files, place, page)
         return Outcome(page.text, page.summary, files=(self.path,))
 

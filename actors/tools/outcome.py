@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from attrs import frozen
 
 from ivralo.actors.events import Reported
+from ivralo.runtime.models.messages import Image
 
 
 @frozen
@@ -25,6 +26,7 @@ class Outcome:
     """Lines of `text` that ivralo added to what a file or a program gave."""
     pending: bool = False
     """The command or instance that the call looked at has not ended yet."""
+    images: tuple[Image, ...] = ()
 
 
 Later = Callable[[], Awaitable[Outcome]]

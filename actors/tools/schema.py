@@ -8,6 +8,7 @@ import attrs
 
 from ivralo.runtime.models.messages import Json, ToolSpec
 
+MOST_CHOICES = 24
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
@@ -24,6 +25,8 @@ def describe(tool: Any) -> ToolSpec:
 
 
 def with_choices(spec: ToolSpec, argument: str, choices: list[str]) -> ToolSpec:
+    if len(choices) > MOST_CHOICES:  # The system prompt lists them, within its share of the window.
+        return spec
     properties = spec.parameters["properties"]
     properties = properties | {argument: properties[argument] | {"enum": choices}}
     return attrs.evolve(spec, parameters=spec.parameters | {"properties": properties})

@@ -3,18 +3,22 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from attrs import evolve
 
-from ivralo.runtime.models.messages import Assistant, Call, Message, Result, User
+from ivralo.runtime.models.messages import Assistant, Call, Message, Result, User, parse_arguments
+from ivralo.runtime.text import count
 
 MAX_DEPTH = 64
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+_NAMING_ID = re.compile(r"[\w.-]{1,100}:\d{1,9}", re.ASCII)
+"""Such as Kimi's `functions.read_file:0`. The model reads the tool's name from it."""
 
 
-def repair(messages: Sequence[Message], model: str) -> list[Message]:
+def repair(messages: Sequence[Message], model: str, *, short_ids: bool = False) -> list[Message]:
     """The history with plain, unique call ids, arguments that parse, no blank message and only `model`'s reasoning.
 
     A message's repair never depends on later calls, so a growing history keeps its cached prefix.
@@ -33,13 +37,34 @@ def repair(messages: Sequence[Message], model: str) -> list[Message]:
                 repaired.append(message)
         elif message.calls or message.text.strip():
             own = message.model == model
-            renamed = {
-                call.id: claim_id(call.id if _PLAIN_ID.fullmatch(call.id) else "", taken) for call in message.calls
-            }
+            renamed = {call.id: _id_to_send(call.id, own, short_ids, taken) for call in message.calls}
             calls = tuple(_repair_call(call, renamed[call.id], own) for call in message.calls)
-            private = (message.payload, message.layout) if own else ()
+            private = (message.payload, message.layout, message.bound_to) if own else ()
             repaired.append(Assistant(message.text, calls, message.model, *private))
     return repaired
+
+
+def _id_to_send(id: str, own: bool, short: bool, taken: set[str]) -> str:
+    if own and not short and _NAMING_ID.fullmatch(id):
+        return id
+    return claim_id(id if (_SHORT_ID if short else _PLAIN_ID).fullmatch(id) else "", taken)
+
+
+def bridged(messages: Iterable[Message]) -> Iterator[Message]:
+    """For a server that refuses a user message straight after a result: a word of the model's comes between."""
+    before = None
+    for message in messages:
+        if isinstance(message, User) and isinstance(before, Result):
+            yield Assistant("I have the results.")
+        yield (before := message)
+
+
+def without_images(message: Message) -> Message:
+    """For a model that takes none."""
+    if isinstance(message, Assistant) or not message.images:
+        return message
+    note = f"[{count(len(message.images), 'image')} left out: this model takes no images.]"
+    return evolve(message, text=f"{message.text}\n{note}".lstrip(), images=())
 
 
 def move_images_out_of_results(messages: Sequence[Message]) -> Iterator[Message]:
@@ -73,7 +98,7 @@ def _repair_call(call: Call, id: str, own: bool) -> Call:
 def canonical(arguments: str) -> str | None:
     """The arguments as strict JSON, or None if they are not an object."""
     try:
-        value = json.loads(arguments, strict=False)
+        value = parse_arguments(arguments)
         return json.dumps(portable(value), ensure_ascii=False) if isinstance(value, dict) else None
     except (ValueError, RecursionError):
         return None

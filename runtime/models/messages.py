@@ -4,7 +4,7 @@ A message is a sequence of `parts`: text, images, reasoning and calls. Each prot
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Protocol
 
@@ -13,6 +13,8 @@ from attrs import field, frozen
 from ivralo.runtime.errors import Problem
 
 Json = dict[str, Any]
+Effort = Literal["low", "medium", "high"]
+"""How hard a model should reason."""
 
 
 @frozen
@@ -59,10 +61,16 @@ class Call:
     def parsed_arguments(self) -> Json:
         """For reading a past call: empty unless they are a JSON object."""
         try:
-            arguments = json.loads(self.arguments, strict=False)
+            arguments = parse_arguments(self.arguments)
         except (ValueError, RecursionError):
             return {}
         return arguments if isinstance(arguments, dict) else {}
+
+
+def parse_arguments(text: str) -> Any:
+    """Raises ValueError or RecursionError. Some servers encode the arguments twice."""
+    value = json.loads(text, strict=False)
+    return json.loads(value, strict=False) if isinstance(value, str) and value.lstrip().startswith("{") else value
 
 
 Slot = Text | Reasoning | None
@@ -94,6 +102,8 @@ class Assistant:
     """What the provider attached to the whole message and wants back."""
     layout: tuple[Slot, ...] = ()
     """Its reasoning, and the order in which the parts came. A reply of plain text and calls needs none."""
+    bound_to: str = ""
+    """A digest of all that came before it, where its reasoning is valid only after exactly that."""
     role: Literal["assistant"] = field(default="assistant", kw_only=True, repr=False)
 
     @property
@@ -162,6 +172,8 @@ class ToolSpec:
     parameters: Json
     hint: ToolHint | None = None
     """No protocol sends it."""
+    foreign: bool = False
+    """Someone else wrote its schema, so a server that refuses it gets the request without it."""
 
 
 @frozen
@@ -171,6 +183,7 @@ class Request:
     """Every call is followed by its result. Several `User` messages may stand in a row."""
     tools: Sequence[ToolSpec] = ()
     may_call: bool = True
+    effort: Effort | None = None
 
 
 @frozen
@@ -216,10 +229,15 @@ class Reply:
     usage: Usage | None = None
     cut: bool = False
     """It hit the output limit. A call that this cut off is not in `message`."""
+    window_full: bool = False
+    """The server said that it was the window that cut it."""
 
 
 class ModelError(Problem):
     """The request failed, and sending it again would not help."""
+
+    may_concede = False
+    """Whether the server may have objected to the form of the request."""
 
 
 class Overflow(ModelError):
@@ -230,6 +248,14 @@ class Overflow(ModelError):
         self.window = window
 
 
+class Unexplained(ModelError):
+    """The server refused the request for no reason that is known here."""
+
+
+class Empty(Unexplained):
+    """The reply held neither text nor a call."""
+
+
 class Transient(ModelError):
     """A rate limit, an overload or a dropped stream: the same request may work later."""
 
@@ -238,9 +264,26 @@ class Transient(ModelError):
         self.retry_after = retry_after
 
 
+@frozen
+class Omission:
+    """Something was left out of a request so that the server would take it, and the user should know."""
+
+    text: str
+
+
+Aside = Reasoning | Usage | Omission
+"""What a request yields beside its answer: a piece of reasoning, the tokens so far, or a word for the user."""
+
+
+def ignore(_: object) -> None:
+    pass
+
+
 class Connection(Protocol):
-    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
-        """Make one attempt, with no retry.
+    async def complete(
+        self, request: Request, on_text: Callable[[str], None], on_aside: Callable[[Aside], None] = ignore
+    ) -> Reply:
+        """Make one attempt. It does not wait out a failure.
 
         `on_text` gets `""` as soon as the server accepts the request, then the answer piece by piece.
         """
@@ -263,6 +306,7 @@ class Endpoint:
     base_url: str | None = None
     api_key: str | None = None
     window: int | None = None
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
 
 
 @frozen

@@ -2,7 +2,7 @@
 
 import json
 
-from ivralo.runtime.models.messages import Assistant, Message, Request
+from ivralo.runtime.models.messages import Assistant, Message, Request, ToolSpec
 
 BYTES_PER_TOKEN = 3.5
 IMAGE_TOKENS = 1600
@@ -20,6 +20,9 @@ def message_size(message: Message) -> int:
     return 8 + text_size(message.text) + IMAGE_TOKENS * len(message.images)
 
 
+def tool_size(tool: ToolSpec) -> int:
+    return 16 + text_size(tool.description + json.dumps(tool.parameters))
+
+
 def size(request: Request) -> int:
-    tools = sum(16 + text_size(tool.description + json.dumps(tool.parameters)) for tool in request.tools)
-    return text_size(request.system) + tools + sum(map(message_size, request.messages))
+    return text_size(request.system) + sum(map(tool_size, request.tools)) + sum(map(message_size, request.messages))

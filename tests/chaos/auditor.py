@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 import psutil
+import pytest
 
 from ivralo.actors import events as e
 
@@ -29,6 +30,8 @@ class Auditor:
         self.marks = defaultdict(list)
         self.received = set()
         self.reported_tokens = self.summed_tokens = 0
+        self.reported_cost = self.summed_cost = e.Cost()
+        self.billed = 0.0
 
     def __call__(self, event):
         # A listener must not raise.
@@ -63,10 +66,13 @@ class Auditor:
             case e.Compacted():
                 summaries = [one.text for one in event.history if "replaced by this summary" in one.text]
                 self.received.add(int(re.search(r"#(\d+)\.", summaries[0])[1]))
+            case e.RequestEnded(usage=usage) if usage:
+                self.billed += self.provider.dollars.pop(usage.output)
             case e.Reported():
                 self._reported(event)
             case e.TurnEnded():
                 self.summed_tokens += event.summary.tokens
+                self.summed_cost += event.summary.cost
 
     def _began(self, who):
         assert who.run not in self.working
@@ -87,6 +93,7 @@ class Auditor:
         self.working.remove(run)
         self.reports[run] += 1
         self.reported_tokens += report.tokens
+        self.reported_cost += report.cost
         assert run not in self.dialogs.values(), "a dialog outlived its asker"
         for text in self.tells.pop(run, ()):
             read = any(text in said for said in self.provider.said)
@@ -116,3 +123,5 @@ class Auditor:
             self._all_gone(run)
         charged = sum(self.provider.charged[number] for number in self.received)
         assert self.summed_tokens + summary.tokens == self.reported_tokens == charged, "tokens do not add up"
+        shown = (self.summed_cost + summary.cost).total, self.reported_cost.total
+        assert shown == pytest.approx((self.billed, self.billed)), "the cost is not the server's"

@@ -12,6 +12,7 @@ from ivralo.runtime.models.messages import Request
 from tests.support.scripted import check_history
 from tests.support.server import parse_request
 
+PRICES = {"input": 3, "cached": 0.3, "output": 15}
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
 
@@ -35,6 +36,13 @@ def delta(finish=None, usage=None, **fields):
     return json.dumps({"choices": [{"index": 0, "delta": fields, "finish_reason": finish}], "usage": usage})
 
 
+def _bill(usage, cached):
+    """Complete the usage, and give what the server charges for it."""
+    usage["prompt_tokens_details"] = {"cached_tokens": cached}
+    fresh, written = usage["prompt_tokens"] - cached, usage["completion_tokens"]
+    return (fresh * PRICES["input"] + cached * PRICES["cached"] + written * PRICES["output"]) / 1e6
+
+
 class Provider:
     def __init__(self):
         self.pending = []
@@ -43,6 +51,8 @@ class Provider:
         """Every user message that a request held."""
         self.charged = {}
         """The tokens of each reply that was sent whole, by its number."""
+        self.dollars = {}
+        """The cost of all that it reported, also in streams that then broke, by their unique count of output."""
         self.broken_calls = set()
         self._numbers = itertools.count(1)
 
@@ -54,6 +64,9 @@ class Provider:
                 async for piece in stream:
                     data += piece
                     head, complete, body = data.partition(b"\r\n\r\n")
+                    if complete and head.startswith(b"GET "):
+                        await stream.send_all(b"HTTP/1.1 404 No\r\ncontent-length: 0\r\n\r\n")
+                        return
                     if complete and len(body) == int(re.search(rb"(?i)content-length: (\d+)", head)[1]):
                         data, pending = b"", Pending(parse_request(json.loads(body)), stream)
                         check_history(pending.request.messages)
@@ -69,8 +82,9 @@ class Provider:
     async def reply(self, pending, calls):
         self.pending.remove(pending)
         number = next(self._numbers)
-        usage = {"prompt_tokens": 100 + number % 7, "completion_tokens": 10}
+        usage = {"prompt_tokens": 100 + number % 7, "completion_tokens": number}
         self.charged[number] = sum(usage.values())
+        self.dollars[number] = _bill(usage, cached=number % 90)
         text = delta(content=f"reply #{number}.", tool_calls=self._encoded(calls, f"call_{number}"))
         await pending.send_events(text, delta("stop", usage), "[DONE]", end=True)
         return number
@@ -81,9 +95,11 @@ class Provider:
     async def drop(self, pending, calls):
         """Send whole calls, then break the stream."""
         self.pending.remove(pending)
-        encoded = self._encoded(calls, f"broken_{next(self._numbers)}")
+        encoded = self._encoded(calls, f"broken_{(number := next(self._numbers))}")
         self.broken_calls.update(call["id"] for call in encoded)
-        await pending.send_events(delta(tool_calls=encoded))
+        usage = {"prompt_tokens": 100 + number % 7, "completion_tokens": number}
+        self.dollars[number] = _bill(usage, cached=number % 90)
+        await pending.send_events(delta(usage=usage, tool_calls=encoded))
         await pending.stream.aclose()
 
     async def refuse(self, pending, status):

@@ -19,7 +19,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 import ivralo
 from ivralo.runtime.models.messages import Assistant
 from tests.chaos.auditor import LIMITS, Auditor
-from tests.chaos.provider import Provider
+from tests.chaos.provider import PRICES, Provider
 from tests.support.scripted import call, open_instance
 
 STEPS = int(os.environ.get("IVRALO_TEST_STEPS", 3000))
@@ -192,9 +192,8 @@ class Chaos(RuleBasedStateMachine):
             (listener,) = await self.nursery.start(
                 lambda task_status: trio.serve_tcp(provider.serve, 0, host="127.0.0.1", task_status=task_status)
             )
-            config = (
-                f'model = "chat:any"\nbase_url = "http://127.0.0.1:{listener.socket.getsockname()[1]}/v1"\n[limits]\n'
-            )
+            config = f'model = "chat:any"\nbase_url = "http://127.0.0.1:{listener.socket.getsockname()[1]}/v1"\n'
+            config += '[prices."chat:any"]\n' + "".join(f"{key} = {n}\n" for key, n in PRICES.items()) + "[limits]\n"
             (self.home / "config.toml").write_text(config + "".join(f"{key} = {n}\n" for key, n in LIMITS.items()))
             self.driver = Driver(self.workspace, self.nursery, clock, provider, self.totals)
             await self.nursery.start(self.driver.hold_session)

@@ -45,6 +45,7 @@ def test_json_lines_end_with_the_result(workspace):
         "session": events[0]["run"],
         "status": "done",
         "reason": "",
+        "cost": None,
         "tokens": 440,
         "instances": [{"handle": 1, "specialist": "incident-investigator", "status": "done"}],
         "changed": ["jobs/nightly.py"],

@@ -29,9 +29,9 @@ def test_all_is_well_and_nothing_is_paid_for(workspace, home):
 @pytest.mark.parametrize(
     ("model", "pages", "expected"),
     [
-        ("anthropic:a", {"/v1/models": Served({"error": {"message": "not sk-123"}}, 401)}, "FIX the key was refused"),
+        ("anthropic:a", {"/v1/models": Served({"error": {"message": "not sk-123"}}, 401)}, "FIX anthropic:a: the key"),
         ("ollama:a", {"/api/tags": {"models": []}}, "Run: ollama pull a"),
-        ("chat:qwen", {"/models": {"data": [{"id": "qwen3"}]}}, "use one such as: qwen3"),
+        ("chat:qwen", {"/models": {"data": [{"id": "qwen3"}]}}, "Use one such as: qwen3"),
         ("chat:a", {}, "lists no models"),
     ],
 )

@@ -128,4 +128,4 @@ def test_a_model_file_is_found_from_the_folder_where_the_job_was_ordered(workspa
         (home / "config.toml").write_text('model = "local:small.gguf"')
     (tmp_path / "small.gguf").touch()
     monkeypatch.chdir(tmp_path)
-    assert take_order("Go", workspace, flag, ()).model == f"local:{tmp_path.resolve()}/small.gguf"
+    assert take_order("Go", workspace, {"model": flag}).model == f"local:{tmp_path.resolve()}/small.gguf"

@@ -51,7 +51,8 @@ def test_its_key_goes_to_its_server_and_to_no_command(acme, workspace):
     done = run_ivralo("ask", "Go", "--model", "acme:large", "--allow", "run_command", cwd=workspace)
     assert done.returncode == 0, done.stderr
     assert f"ACME_SERVER={acme.url}" in done.stdout and "ACME_LICENCE" not in done.stdout
-    assert {(one.json["model"], one.headers["authorization"]) for one in acme.received} == {("large", f"Bearer {KEY}")}
+    assert {one.headers["authorization"] for one in acme.received} == {f"Bearer {KEY}"}
+    assert acme.received[-1].json["model"] == "large"
 
 
 def test_doctor_checks_it(acme, workspace):

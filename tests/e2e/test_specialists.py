@@ -23,7 +23,7 @@ def test_specialists_lists_grants_sources_and_failures_and_starts_nothing(worksp
     done = run_ivralo("specialists", "-C", workspace, cwd=home)
     assert (done.returncode, done.stderr) == (0, "")
     for part in [
-        "  grants: code.read, web.read\n  source: built-in\n",
+        "  grants: code.read, web.read\n  model: the session's\n  source: built-in\n",
         "reviewer (Reviewer): Reviews\\x1b[2J.\n  grants: code.read\n  nothing granted for: Bash(ls *), google.read\n",
         f"  source: {workspace}/.claude/agents/reviewer.md\n",
         "  lint: Checks style.\n",

@@ -33,7 +33,7 @@ def test_three_instances_find_fix_and_review(tmp_path):
 
         terminal.press(CTRL_T)
         terminal.see("4 agents, 4 working")
-        assert row_of(terminal, CODER).split()[-3:-1] == ["4", "440"]
+        assert row_of(terminal, CODER).split()[-4:-1] == ["4", "440", "unknown"]
         assert "the model" in row_of(terminal, CODER) and "instance-" in row_of(terminal, CODER)
         terminal.press(CTRL_T)
 

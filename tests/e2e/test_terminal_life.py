@@ -197,7 +197,7 @@ def test_the_first_run_offers_what_it_finds_and_saves_the_choice(workspace, home
     saved = (home / "config.toml").read_bytes()
     assert saved == old[:3] + b'model = "ollama:qwen3:4b"\r\n' + old[3:]
     assert tomllib.loads(saved.decode("utf-8-sig"))["limits"] == {"max_depth": 2}
-    assert site.targets == ["/api/tags"] and not (home / "models").exists()
+    assert sorted(site.targets) == ["/api/tags", "/v1/models"] and not (home / "models").exists()
 
 
 def test_leaving_the_first_choice_saves_nothing(workspace, home):
@@ -230,4 +230,4 @@ def test_model_shows_and_switches_and_the_switch_outlasts_new(workspace):
         terminal.send("/model chat:other")
         terminal.send("/new")
         terminal.turn("hello", "Hello.")
-        terminal.see("new session", "chat:other · 1% of window · 110 tokens")
+        terminal.see("new session", "chat:other · cost unknown · 1% of window · 110 tokens")

@@ -39,7 +39,7 @@ SCRIPT = {
 
 
 class SlowModel(ScriptedModel):
-    async def complete(self, request, on_text):
+    async def complete(self, request, on_text, on_aside=None):
         await trio.sleep(random.uniform(0, 0.02))
         return await super().complete(request, on_text)
 

@@ -1,7 +1,9 @@
 """Users' files, and the test's own MCP server."""
 
 import json
+import os
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -57,3 +59,26 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+_LISTING_SERVER = """
+import json, sys
+tools, result, more = json.load(open(sys.argv[1]))
+for asked in map(json.loads, sys.stdin):
+    given = asked.get("params", {})
+    start = {"protocolVersion": given.get("protocolVersion"), "capabilities": {"tools": {}}, **more}
+    answers = {
+        "initialize": {"serverInfo": {"name": "s", "version": "1"}, **start},
+        "tools/list": {"tools": tools},
+        "tools/call": result or {"content": [{"type": "text", "text": json.dumps(given.get("arguments"))}]},
+    }
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": answers[asked["method"]]}), flush=True)
+"""
+
+
+def listing_server(tools, result=None, **more):
+    """The entry of a server that lists exactly these tools. A call gives `result`, or else its arguments."""
+    with tempfile.NamedTemporaryFile("w", dir=os.environ["HOME"], delete=False) as file:
+        json.dump([tools, result, more], file)
+    return {"command": sys.executable, "args": ["-c", _LISTING_SERVER, file.name], "openWorld": False}

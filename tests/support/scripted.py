@@ -116,7 +116,7 @@ class ScriptedModel:
         finally:
             self.connections -= 1
 
-    async def complete(self, request, on_text):
+    async def complete(self, request, on_text, on_aside=None):
         seen, step = find_step(self.script, request)
         self.seen.append(seen)
         self.streams += 1

@@ -34,6 +34,9 @@ class Wire:
     """Used up in order. Bytes in place of an `Answer` are sent as they are, and the connection is closed."""
     port: int = 0
     requests: list = Factory(list)
+    listing: Answer = Factory(lambda: Answer([b"{}"], 404))
+    lookups: list = Factory(list)
+    """The requests for its list of models, which use no answer and count as no connection."""
     connections: int = 0
     hung_up: trio.Event = Factory(trio.Event)
 
@@ -46,6 +49,11 @@ class Wire:
         async with stream:
             with suppress(trio.BrokenResourceError):
                 while request := await receive(stream):
+                    if request.line.split()[1].partition("?")[0].endswith(("/models", "/tags")):
+                        self.connections -= 1
+                        self.lookups.append(request)
+                        await _send(stream, self.listing)
+                        return
                     self.requests.append(request)
                     if not await _send(stream, self.answers.pop(0)):
                         break

@@ -6,16 +6,21 @@ import signal
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Unpack
 
 import click
 import trio
 
 from ivralo.actors.events import TurnEnded
 from ivralo.actors.session import MOST_PROMPT, open_session
+from ivralo.actors.settings import Flags
 from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.runtime.models.messages import Image
 from ivralo.runtime.resources import open_nursery
+from ivralo.ui.attachments import given_image, named_images
 from ivralo.ui.options import session_options
 from ivralo.ui.plain import ProgressLines, print_ending, print_event, show
+from ivralo.ui.text import visible
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 1, "stopped": 130}
 QUIET_SECONDS = 1
@@ -25,12 +30,20 @@ QUIET_SECONDS = 1
 @click.argument("prompt", default="")
 @click.option("--json", "as_json", is_flag=True, help="Print events and the result as JSON Lines.")
 @click.option("--continue", "latest", is_flag=True, help="Go on with this workspace's latest session.")
+@click.option("--image", "pictures", metavar="PATH", multiple=True, help="Show the model this image.")
 @session_options
-def command(prompt: str, as_json: bool, latest: bool, model: str | None, allow: tuple[str, ...], folder: Path) -> int:
+def command(
+    prompt: str, as_json: bool, latest: bool, pictures: tuple[str, ...], folder: Path, **flags: Unpack[Flags]
+) -> int:
     """Run one unattended turn. Piped input is appended to PROMPT."""
+    # Piped text is anyone's, so the paths in it attach nothing.
+    images = [
+        *map(given_image, pictures),
+        *named_images(prompt, folder, lambda text: show(sys.stderr, visible(text) + "\n")),
+    ]
     if not (prompt := "\n\n".join(part for part in (prompt, _piped()) if part.strip())):
         raise UsageProblem('the prompt is empty: say what you want done, as in ivralo ask "explain this project"')
-    ended = trio.run(ask, prompt, as_json, "latest" if latest else None, model, allow, folder)
+    ended = trio.run(ask, prompt, images, as_json, "latest" if latest else None, folder, flags)
     if EXIT_CODES[ended.status] == 1:
         raise Problem(ended.reason)
     return EXIT_CODES[ended.status]
@@ -46,7 +59,7 @@ def _piped() -> str:
 
 
 async def ask(
-    prompt: str, as_json: bool, resume: str | None, model: str | None, allow: tuple[str, ...], folder: Path
+    prompt: str, images: list[Image], as_json: bool, resume: str | None, folder: Path, flags: Flags
 ) -> TurnEnded:
     # A signal that the caller ignores, as nohup does, stays ignored.
     caught = [one for one in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(one) is not signal.SIG_IGN]
@@ -60,13 +73,13 @@ async def ask(
         ended = None
         try:
             async with open_nursery() as nursery:
-                async with open_session(folder, model=model, allow=allow, resume=resume) as session:
+                async with open_session(folder, resume=resume, **flags) as session:
                     # What has been loaded by now lives to the end, so the collector need never walk it.
                     gc.freeze()
                     gc.set_threshold(50_000)
                     nursery.start_soon(interrupt_on_signal)
                     with session.listen(ProgressLines()), session.listen(print_event) if as_json else nullcontext():
-                        ended = await session.turn(prompt, last=True)
+                        ended = await session.turn(prompt, images=images, last=True)
                 nursery.cancel_scope.cancel()
         finally:
             # An answer that could not be stored is printed all the same.

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Unpack
 
 import click
 
 from ivralo.actors.jobs import jobs
 from ivralo.actors.jobs.jobs import Job, Work
 from ivralo.actors.record.archive import Archive
-from ivralo.actors.settings import find_home
+from ivralo.actors.settings import Flags, find_home
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
 from ivralo.ui.listing import iso_time, local_time, print_table
@@ -29,12 +30,12 @@ def command() -> None:
 @command.command()
 @click.argument("prompt")
 @session_options
-def start(prompt: str, model: str | None, allow: tuple[str, ...], folder: Path) -> None:
+def start(prompt: str, folder: Path, **flags: Unpack[Flags]) -> None:
     """Start a job, and print its id."""
     from ivralo.actors.jobs.runner import take_order
     from ivralo.ui.plain import ProgressLines
 
-    order = take_order(prompt, folder, model, allow, ProgressLines())
+    order = take_order(prompt, folder, flags, ProgressLines())
     with closing(Archive(find_home())) as archive:
         print(jobs.start_job(archive, order).id)
 
@@ -67,7 +68,9 @@ def show(id: str, as_json: bool) -> None:
             {"run": call.run, "tool": call.tool, "subject": call.subject, "change": call.would_change}
             for call in work.would_have_changed
         ]
-        print(json.dumps(_facts(job) | {"answer": work.answer, "changed": work.changed, "would_have_changed": refused}))
+        cost = work.summary.cost.total if work.summary else None
+        done = {"answer": work.answer, "changed": work.changed, "would_have_changed": refused, "cost": cost}
+        print(json.dumps(_facts(job) | done))
     else:
         print(visible("\n".join(_lines(job, work))))
 

@@ -1,4 +1,4 @@
-"""`ivralo login`: giving the GitHub Clerk and the Secretary their accounts."""
+"""`ivralo login`: connecting accounts."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import click
 
 from ivralo.actors.settings import find_home, load_settings
 from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.ui.options import folder_option
 from ivralo.ui.text import visible
 
 if TYPE_CHECKING:
@@ -33,12 +34,16 @@ ivralo reaches Google through an OAuth client of your own. You make it once:
      user under Audience. Publish it there too, or each login lasts 7 days.
   4. Under Clients, create one of the type Desktop app, and download its JSON.
 """
+_no_browser = click.option("--no-browser", is_flag=True, help="Only print the address to open.")
+_port = click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, help="Where the browser comes back, for ssh -L."
+)
 _forget = click.option("--forget", is_flag=True, help="Remove the stored login instead.")
 
 
 @click.group("login")
 def command() -> None:
-    """Log in to GitHub or Google."""
+    """Log in to GitHub, Google or a remote MCP server."""
 
 
 @command.command()
@@ -67,8 +72,8 @@ def github(forget: bool) -> None:
 
 @command.command()
 @click.option("--client", "file", metavar="FILE", help="The JSON file of your OAuth client.")
-@click.option("--no-browser", is_flag=True, help="Only print the address to open.")
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Where the browser comes back, for ssh -L.")
+@_no_browser
+@_port
 @_forget
 def google(file: str | None, no_browser: bool, port: int, forget: bool) -> None:
     """Allow access to Gmail, Calendar and Drive."""
@@ -90,6 +95,34 @@ def google(file: str | None, no_browser: bool, port: int, forget: bool) -> None:
     print(visible(f"Logged in to Google. The login is in {login.save(client | {'refresh_token': token})}."))
     if denied:
         print(f"You did not allow ivralo to: {', '.join(denied)}. Run the command again to change that.")
+
+
+@command.command()
+@click.argument("name")
+@_no_browser
+@_port
+@_forget
+@folder_option
+def mcp(name: str, no_browser: bool, port: int, forget: bool, folder: Path) -> None:
+    """Allow access to the MCP server NAME, in the browser."""
+    import trio
+
+    from ivralo.actors.extensions.mcp_files import remote_server
+    from ivralo.runtime.services.mcp.oauth import log_in, mcp_login
+
+    url = remote_server(name, folder, home := find_home()).as_run_in(folder).target[0]
+    if forget:
+        return _remove(mcp_login(home, url))
+
+    async def open_url(address: str) -> None:
+        import webbrowser
+
+        print(visible(f"To allow access, open {address}"), flush=True)
+        if not no_browser:
+            await trio.to_thread.run_sync(webbrowser.open, address, abandon_on_cancel=True)
+
+    trio.run(log_in, home, url, open_url, port)
+    print(visible(f"Logged in to the MCP server {name}."))
 
 
 def _ask_for_client() -> str:

@@ -7,6 +7,7 @@ import shlex
 import sys
 from contextlib import closing
 from pathlib import Path
+from typing import Unpack
 
 import click
 
@@ -14,7 +15,7 @@ from ivralo.actors.jobs import schedules
 from ivralo.actors.jobs.jobs import KEY_FILE
 from ivralo.actors.jobs.schedules import Schedule
 from ivralo.actors.record.archive import Archive
-from ivralo.actors.settings import find_home
+from ivralo.actors.settings import Flags, find_home
 from ivralo.runtime import crontab
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
@@ -32,14 +33,14 @@ def command() -> None:
 @click.argument("cron")
 @click.argument("prompt")
 @session_options
-def add(cron: str, prompt: str, model: str | None, allow: tuple[str, ...], folder: Path) -> None:
+def add(cron: str, prompt: str, folder: Path, **flags: Unpack[Flags]) -> None:
     """Add a schedule, and print its id. CRON is in local time, such as "30 2 * * mon-fri"."""
     from ivralo.actors.jobs.runner import take_order, variables_used
     from ivralo.ui.plain import ProgressLines
 
     cron, order, home = (
         schedules.parse_cron(cron),
-        take_order(prompt, folder, model, allow, ProgressLines()),
+        take_order(prompt, folder, flags, ProgressLines()),
         find_home(),
     )
     with closing(Archive(home)) as archive:

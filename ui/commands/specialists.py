@@ -7,7 +7,7 @@ import click
 
 from ivralo.actors.extensions.discovery import find_places
 from ivralo.actors.extensions.loading import Extensions, read_extensions
-from ivralo.actors.settings import find_home
+from ivralo.actors.settings import Settings, find_home, load_settings, model_for
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.text import one_line
 from ivralo.ui.options import folder_option
@@ -15,16 +15,18 @@ from ivralo.ui.text import visible
 
 
 @click.command("specialists")
+@click.option("--model", metavar="PROVIDER:NAME", help="As in a session with this model.")
 @folder_option
-def command(folder: Path) -> int:
+def command(model: str | None, folder: Path) -> int:
     """List the specialists, skills and MCP servers, and the files that failed to load."""
-    print(visible("\n".join(_lines(read_extensions(find_places(folder, find_home()))))))
+    settings = load_settings(home := find_home(), model)
+    print(visible("\n".join(_lines(read_extensions(find_places(folder, home)), settings))))
     return 0
 
 
-def _lines(found: Extensions) -> Iterator[str]:
+def _lines(found: Extensions, settings: Settings) -> Iterator[str]:
     for specialist in found.specialists.values():
-        yield from _specialist_lines(specialist)
+        yield from _specialist_lines(specialist, settings)
     if found.skills:
         yield "\nSkills:"
     for skill in found.skills.values():
@@ -38,12 +40,21 @@ def _lines(found: Extensions) -> Iterator[str]:
         yield from (f"  {complaint}" for complaint in found.complaints)
 
 
-def _specialist_lines(specialist: Specialist) -> Iterator[str]:
+def _specialist_lines(specialist: Specialist, settings: Settings) -> Iterator[str]:
     grants = (grant + " (in part)" * (grant in specialist.partial_grants) for grant in sorted(specialist.grants))
     yield f"{specialist.id} ({specialist.name}): {one_line(specialist.purpose)}"
     yield f"  grants: {', '.join(grants) or 'none'}"
     if specialist.left_out:
         yield f"  nothing granted for: {', '.join(specialist.left_out)}"
-    if specialist.model:
-        yield f"  model: {specialist.model}"
+    yield f"  model: {_model(specialist, settings)}"
+    if effort := specialist.effort or settings.effort:
+        yield f"  effort: {effort}"
     yield f"  source: {specialist.source}"
+
+
+def _model(specialist: Specialist, settings: Settings) -> str:
+    used, wish = model_for(specialist, settings, settings.model or ""), specialist.model or "inherit"
+    if wish in ("inherit", used) or {specialist.id, wish} & settings.models.keys():
+        return used or "the session's"
+    why = "which a repository's file cannot choose" if ":" in wish else "which is not under [models] in the settings"
+    return f"{used or 'that of the session'}, not {wish}, {why}"

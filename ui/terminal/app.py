@@ -6,9 +6,9 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
-from ivralo.actors.settings import find_home, load_settings
+from ivralo.actors.settings import Flags, find_home, load_settings
 from ivralo.runtime.errors import UsageProblem
 from ivralo.ui.terminal.post import Post
 
@@ -21,11 +21,11 @@ SWITCH_SECONDS = 0.001
 YOUNG_OBJECTS = 2000
 
 
-def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume: str | None) -> int:
+def run_terminal(folder: Path, resume: str | None, **flags: Unpack[Flags]) -> int:
     home = find_home()
-    settings = load_settings(home, model)
+    settings = load_settings(home, flags.get("model"))
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
-        return _without_terminal(folder, model, allow, resume, settings.model is not None)
+        return _without_terminal(folder, flags, resume, settings.model is not None)
     import asyncio
 
     from ivralo.ui.terminal import slash
@@ -70,7 +70,7 @@ def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume
         # the modules again.
         gc.freeze()
         gc.set_threshold(YOUNG_OBJECTS, 2, 10)
-        launch = Launch(folder, home, settings, model, allow, resume)
+        launch = Launch(folder, home, settings, flags, resume)
         code = trio.run(
             Driver(launch, view, slash.carry_out).run, driver, signals, lambda: view(lambda _: screen.resize())
         )
@@ -82,13 +82,13 @@ def run_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume
     return code
 
 
-def _without_terminal(folder: Path, model: str | None, allow: tuple[str, ...], resume: str | None, chosen: bool) -> int:
+def _without_terminal(folder: Path, flags: Flags, resume: str | None, chosen: bool) -> int:
     """Piped input is a prompt, as for `ivralo ask`."""
     if chosen and sys.stdin and not sys.stdin.isatty() and resume in (None, "latest"):
         from ivralo.ui.commands.ask import command
 
         assert command.callback
-        code: int = command.callback("", False, bool(resume), model, allow, folder)
+        code: int = command.callback("", False, bool(resume), (), folder, **flags)
         return code
     unset, flag = ("", "") if chosen else ("no model is set, and ", " --model local")
     raise UsageProblem(

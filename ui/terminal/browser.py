@@ -104,6 +104,8 @@ def _entries(events: Sequence[e.Event], run: Run | None) -> list[Entry]:
                 entries.append(Entry("told", f"by {event.by}: {event.text[:200]}", event.text))
             case e.Replied(message=message):
                 requested, text = {call.id: call for call in message.calls}, message.text
+                if thought := "\n\n".join(one.text.strip() for one in message.reasoning()).strip():
+                    entries.append(Entry("reasoning", one_line(thought, 200), thought))
                 if text.strip():
                     entries.append(Entry("answer", one_line(text.replace("**", ""), 200), text, "markdown"))
             case e.CallStarted():

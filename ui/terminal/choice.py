@@ -4,6 +4,7 @@ import codecs
 import json
 import tempfile
 import tomllib
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,28 +14,36 @@ from attrs import evolve
 from ivralo.actors.settings import Settings
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models import providers
-from ivralo.runtime.models.descriptor import HttpProvider
+from ivralo.runtime.models.descriptor import HttpProvider, Offer, Provider
+from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.tracebacks import explain
 from ivralo.ui.terminal.menu import Option
 
-PATIENCE = 1
-"""Seconds that the choice waits for a server's list."""
+PATIENCE = 5
+"""Seconds that the choice waits for the servers' lists."""
 
 
 async def find_options(home: Path, settings: Settings, current: str | None) -> list[Option]:
-    options = [Option(current, "in use")] if current else []
-    offering = providers.descriptors()
+    offering, by_name = providers.descriptors(), []
     if settings.base_url and not current:
         # The address would go to whichever provider is chosen, and that provider's key with it.
         servers = [provider for provider in offering if isinstance(provider, HttpProvider)]
-        options += [Option(f"{one.name}:", "a model of the server at base_url") for one in servers if one.generic]
-        offering = [provider for provider in offering if provider not in servers]
-    for provider in offering:
+        generic = [provider for provider in servers if provider.generic]
+        by_name = [Option(f"{one.name}:", "a model of the server at base_url") for one in generic]
+        offering = [*generic, *(provider for provider in offering if provider not in servers)]
+    found: dict[str, Sequence[Offer]] = {}
+
+    async def ask(provider: Provider) -> None:
         with trio.move_on_after(PATIENCE), suppress(Problem, OSError):
-            offers = await provider.offers(settings.endpoint(provider.name), home)
-            options += [Option(offer.model, offer.note) for offer in offers]
-    options.append(Option("", "another model, by name"))
-    return [option for index, option in enumerate(options) if not index or option.model != current]
+            found[provider.name] = await provider.offers(settings.endpoint(provider.name), home)
+
+    async with open_nursery() as nursery:
+        for provider in offering:
+            nursery.start_soon(ask, provider)
+    options = [Option(*offer) for one in offering for offer in found.get(one.name, ()) if offer.model != current]
+    served = len(found.get(offering[0].name, ())) if by_name else 0
+    options[served:served] = by_name
+    return [*([Option(current, "in use")] if current else []), *options, Option("", "another model, by name")]
 
 
 def save_first_choice(home: Path, settings: Settings, model: str) -> str:

@@ -13,11 +13,13 @@ from attrs import evolve, frozen
 from ivralo.actors import events as e
 from ivralo.actors.record.writer import Unstored
 from ivralo.actors.session import Session, open_session
-from ivralo.actors.settings import Settings
+from ivralo.actors.settings import Flags, Settings
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.models.messages import Image
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.tracebacks import explain
+from ivralo.ui.attachments import named_images
 from ivralo.ui.terminal.activity import ENDING
 from ivralo.ui.terminal.lines import BAD, DIM, PLAIN
 from ivralo.ui.terminal.orders import Orders
@@ -34,8 +36,7 @@ class Launch:
     folder: Path
     home: Path
     settings: Settings
-    model: str | None
-    allow: tuple[str, ...]
+    flags: Flags
     resume: str | None
 
 
@@ -57,6 +58,7 @@ class Driver:
         self._messages: list[str] = []
         """They wait for the session, or for a job that cannot be steered."""
         self._commands: list[str] = []
+        self._brief = ""
         self._used = self._replied = False
 
     @property
@@ -99,7 +101,8 @@ class Driver:
 
     def send(self, text: str) -> None:
         ending = self._over.is_set() or (self._job and self._job.cancel_called)
-        if self._session and not ending and not self._messages and self._session.steer(text):
+        working = self._session and self._session.main.next_task and not ending and not self._messages
+        if working and self.session.steer(text, self._images_in(text)):
             return
         self._messages.append(text)
         if self.launch.settings.model is None:
@@ -171,13 +174,14 @@ class Driver:
                 self.say(f"The model is now {model}, until you leave.", DIM)
             else:
                 self.say(save_first_choice(self.launch.home, self.launch.settings, model), DIM)
-                self.launch = evolve(self.launch, model=model, settings=evolve(self.launch.settings, model=model))
+                settings, flags = evolve(self.launch.settings, model=model), self.launch.flags | {"model": model}
+                self.launch = evolve(self.launch, flags=flags, settings=settings)
                 self._over.set()
             self.view(lambda view: view.set_model(model))
 
     def restart(self, brief: str = "") -> None:
         self.interrupt(asked=True)
-        self._messages = [brief] if brief else []
+        self._messages, self._brief = [brief] if brief else [], brief
         self._over.set()
 
     def quit(self, code: int = 0) -> None:
@@ -232,9 +236,7 @@ class Driver:
 
     async def _hold_session(self, outer: trio.Nursery) -> None:
         launch, self._over = self.launch, trio.Event()
-        async with open_session(
-            launch.folder, model=launch.model, attended=True, allow=launch.allow, resume=launch.resume
-        ) as session:
+        async with open_session(launch.folder, attended=True, resume=launch.resume, **launch.flags) as session:
             # The settings' address and key belong to the model that it was opened with, so a switch is made anew.
             if self._switched:
                 session.set_model(self._switched)
@@ -262,7 +264,10 @@ class Driver:
 
     def _introduce(self, session: Session) -> Relay:
         relay, past, model = Relay(session, self.view), session.history() if self._used else [], session.model
-        self.view(lambda view: view.begin(session.id, past))
+        # Sessions from before requests had prices store none of them.
+        unpriced = any(isinstance(event, e.TurnEnded) and event.summary.cost.unknown for event in past)
+        cost = sum((one.cost for one in session.spending()), e.Cost(unknown=unpriced)) if past else e.Cost()
+        self.view(lambda view: view.begin(session.id, past, cost))
         self.view(lambda view: view.set_model(model))
         session.pace(relay.is_lagging)
         for instance in session.instances():
@@ -279,13 +284,17 @@ class Driver:
         if not self._used:
             self.spawn(lambda: trio.to_thread.run_sync(_load_markdown))
         try:
-            ended = await session.turn(text)
+            ended = await session.turn(text, images=await trio.to_thread.run_sync(self._images_in, text))
         except Problem:
             self.view(lambda view: view.give_back([text]))
             raise
         if ended.status == "failed" and not self._replied:
             self.view(lambda view: view.give_back([text]))
             session.retract(text)
+
+    def _images_in(self, text: str) -> list[Image]:
+        # A model wrote the brief, and may name any file in it.
+        return [] if text == self._brief else named_images(text, self.launch.folder, self.warn)
 
     def _follow_main(self, event: e.Event) -> None:
         if self._session is None or event.run != self._session.id:

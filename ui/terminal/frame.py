@@ -4,10 +4,26 @@ import time
 
 from attrs import frozen
 
+from ivralo.actors.events import Cost
 from ivralo.runtime.text import count
 from ivralo.ui.terminal.activity import work_lines
 from ivralo.ui.terminal.browser import Browser
-from ivralo.ui.terminal.lines import ACCENT, BLANK, BOLD, DIM, PLAIN, WARN, Line, around, fit, hints, pad, rule, spread
+from ivralo.ui.terminal.lines import (
+    ACCENT,
+    BLANK,
+    BOLD,
+    DIM,
+    PLAIN,
+    WARN,
+    Line,
+    around,
+    fit,
+    hints,
+    pad,
+    rule,
+    spread,
+    width_of,
+)
 from ivralo.ui.terminal.view import View
 
 SUGGESTED = 10
@@ -43,7 +59,7 @@ def compose(view: View, width: int, height: int) -> Frame:
             above = view.status.lines(view.team, width)[-max(1, room()) :] + above
         if not layer and room() > 2 and (work := work_lines(view.team, width, min(room() - 2, max(12, height // 2)))):
             above = [*work, BLANK, *above]
-    preview = view.transcript.answer.preview() if view.transcript.answer and room() > 2 else []
+    preview = view.transcript.preview() if room() > 2 else []
     if preview:
         above = [*preview[2 - room() :], BLANK, *above]
     if room() > 0 and not (preview and view.transcript.in_answer):
@@ -90,14 +106,18 @@ def _foot(view: View, width: int, height: int) -> list[Line]:
             ]
             for index in around(chosen, len(found), max(1, min(SUGGESTED, height // 2)))
         ]
-    return [spread(_figures(view), _keys(view), width)]
+    return [spread(_figures(view, width), _keys(view), width)]
 
 
-def _figures(view: View) -> Line:
+def _figures(view: View, width: int) -> Line:
     used, size = view.window
     window = f"{used / size:.0%} of window" if size else f"{used:,} in window"
     parts = [view.model, window, count(view.team.tokens, "token")] if view.model else []
+    if view.team.cost != Cost():
+        parts.insert(1, str(view.team.cost))
     tainted = [(DIM, " · "), (WARN, "read the web")] if "web" in view.team.main.taint else []
+    while parts[2:] and len("  " + " · ".join(parts)) + width_of(tainted) > width:
+        parts.pop()
     return [(DIM, "  " + " · ".join(parts)), *tainted]
 
 

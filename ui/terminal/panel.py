@@ -15,8 +15,8 @@ from ivralo.ui.terminal.team import Run
 if TYPE_CHECKING:
     from ivralo.ui.terminal.view import View
 
-_TITLES = ("agent", "state", "waits on", "calls", "tokens", "worktree", "taint")
-_WAITS, _NOTES = 2, 5
+_TITLES = ("agent", "state", "waits on", "calls", "tokens", "cost", "worktree", "taint")
+_WAITS, _NOTES = 2, 6
 
 
 class Panel:
@@ -80,7 +80,7 @@ def _row(row: list[Line], sizes: list[int], chosen: bool) -> Line:
     for column, (cell, size) in enumerate(zip(row, sizes, strict=False)):
         if column == _WAITS and len(cell) == 2:
             cell = [*fit(cell[:1], size - width_of(cell[1:])), cell[1]]
-        if _TITLES[column] in ("calls", "tokens"):
+        if _TITLES[column] in ("calls", "tokens", "cost"):
             cell = [(PLAIN, " " * (size - width_of(cell))), *cell]
         line += [(f"{style} {BOLD}" if chosen and not column else style, text) for style, text in pad(cell, size)]
         line.append((PLAIN, "  " if column + 1 < len(sizes) else ""))
@@ -103,6 +103,7 @@ def _cells(run: Run, depth: int) -> list[Line]:
         waits,
         [(PLAIN, f"{run.calls:,}")],
         [(PLAIN, f"{run.tokens:,}")],
+        [(PLAIN, str(run.cost).removeprefix("cost ") if run.tokens or run.cost.dollars else "")],
         [(DIM, PurePath(run.worktree).name)] if run.worktree else [],
         [(WARN, taint)] if taint else [],
     ]

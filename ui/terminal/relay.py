@@ -31,7 +31,9 @@ class Relay:
                 if not self.is_lagging():
                     self._post_pieces()
             return
-        if isinstance(event, e.Printed) and self.is_lagging():
+        if isinstance(event, e.Reasoned) and event.run != self._session.id:
+            return
+        if isinstance(event, e.Printed | e.Reasoned) and self.is_lagging():
             return
         self._post_pieces()
         if event.run not in self._known and not isinstance(event, e.RunStarted):

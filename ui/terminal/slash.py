@@ -92,6 +92,22 @@ def _model(driver: Driver, model: str) -> None:
     return driver.spawn(offer)
 
 
+def _effort(driver: Driver, word: str) -> None:
+    session = driver.session
+    if word:
+        session.set_effort(word)
+        driver.launch.flags["effort"] = session.effort  # For the sessions after this one.
+    advice = ", until you leave." if word else ". /effort takes low, medium or high."
+    driver.say(f"The effort is {session.effort or 'the usual one of the model'}{advice}", DIM)
+
+
+def _cost(driver: Driver) -> None:
+    from ivralo.ui.costs import cost_lines
+
+    lines = cost_lines(driver.session.spending())
+    driver.view(lambda view: view.transcript.outline(lines))
+
+
 def _shell(driver: Driver, command: str) -> None:
     import trio
 
@@ -157,6 +173,13 @@ COMMANDS: dict[str, SlashCommand] = {
     "/undo": SlashCommand("take back the last turn's edits", _undo),
     "/handoff": SlashCommand("draft a brief, and start a clean session from it", _handoff),
     "/model": SlashCommand("show the model, or switch to PROVIDER:NAME", _model, takes_words=True),
+    "/effort": SlashCommand(
+        "show or set how hard the model reasons",
+        _effort,
+        takes_words=True,
+        actions={"low": "quick and cheap", "medium": "the middle", "high": "slow and thorough"},
+    ),
+    "/cost": SlashCommand("what the session has cost, by agent and model", _cost),
     "/compact": SlashCommand("replace the earlier conversation by a summary", _compact),
     "/new": SlashCommand("end this session and start another", lambda driver: driver.restart(), synonym="/clear"),
     "/help": SlashCommand("commands and keys", lambda driver: driver.view(lambda view: view.transcript.help(COMMANDS))),

@@ -53,5 +53,6 @@ def step_line(step: Step, margin: Line, width: int) -> Line:
 
 def fold_line(run: Run, report: e.Reported) -> Line:
     refused = f", {report.refused} refused" if report.refused else ""
-    figures = f" · {count(report.calls, 'call')}{refused} · {count(report.tokens, 'token')} · {report.seconds:.1f} s"
+    parts = (f"{count(report.calls, 'call')}{refused}", count(report.tokens, "token"), report.cost)
+    figures = "".join(f" · {part}" for part in parts) + f" · {report.seconds:.1f} s"
     return [name(run), (DIM, " · "), (status_style(report.status), report.status), (DIM, figures)]

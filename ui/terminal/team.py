@@ -45,6 +45,7 @@ class Run:
     children: list[Run] = Factory(list)
     calls: int = 0
     tokens: int = 0
+    cost: e.Cost = Factory(e.Cost)
     worktree: str | None = None
     taint: e.Taint = frozenset()
     printed: str = ""
@@ -76,7 +77,7 @@ class Team:
         self.main = Run(e.RunStarted(session, "main", "main", "main agent"))
         self.runs = {session: self.main}
         self.working: dict[str, Run] = {}
-        self.tokens = 0
+        self.tokens, self.cost = 0, e.Cost()
         self._places: dict[Step, int] = {}
 
     def tree(self, run: Run | None = None, depth: int = 0) -> Iterator[tuple[Run, int]]:
@@ -112,6 +113,9 @@ class Team:
             case e.Replied() | e.Compacted():
                 run.tokens += total(event.usage)
                 self.tokens += total(event.usage)
+            case e.RequestEnded():
+                run.cost += event.cost
+                self.cost += event.cost
             case e.Tainted():
                 run.taint |= {event.source}
             case e.WorktreeCut():

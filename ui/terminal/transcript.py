@@ -7,17 +7,18 @@ from pathlib import Path
 
 from ivralo.actors import events as e
 from ivralo.actors.record.report import unmerged_lines, without_own_lines
-from ivralo.runtime.text import clip
+from ivralo.runtime.text import clip, count
 from ivralo.ui.terminal.answer import StreamedAnswer
 from ivralo.ui.terminal.completion import KEYS, SlashCommand
 from ivralo.ui.terminal.highlight import detail_lines
 from ivralo.ui.terminal.lines import ACCENT, BAD, BLANK, BOLD, DIM, INDENT, PLAIN, WARN, Line, fit, wrap
-from ivralo.ui.terminal.steps import fold_line, name, prefix, status_style, step_line
+from ivralo.ui.terminal.steps import duration, fold_line, name, prefix, status_style, step_line
 from ivralo.ui.terminal.team import Run, Step
 from ivralo.ui.text import summary_lines
 
 DIFF_ROWS = 24
 OUTPUT_ROWS = 4
+THOUGHT_ROWS = 4
 ECHOED = 2000
 BRANCH: Line = [(DIM, "  └ ")]
 
@@ -28,6 +29,19 @@ class Transcript:
         self.unprinted: deque[Iterator[Line]] = deque()
         self.answer: StreamedAnswer | None = None
         self._last = ""
+        self._thought: tuple[float, str] | None = None
+        """When the reasoning that is streaming began, and its end so far."""
+        self._folded = False
+        """Whether the reply that is streaming has had its line for reasoning."""
+
+    def preview(self) -> list[Line]:
+        """What is streaming, and is not in the scrollback yet."""
+        if self._thought:
+            rows = wrap(
+                [(f"{DIM} italic", " ".join(self._thought[1].split()))], self._width(), [(DIM, "  ┆ ")], [(DIM, "  ┆ ")]
+            )
+            return list(rows)[-THOUGHT_ROWS:]
+        return self.answer.preview() if self.answer else []
 
     @property
     def in_answer(self) -> bool:
@@ -54,18 +68,29 @@ class Transcript:
     def show(self, event: e.Event, run: Run, step: Step | None) -> None:
         main = run.who.kind == "main"
         match event:
+            case e.Reasoned() if main:
+                began, text = self._thought or (event.time, "")
+                text += event.text
+                self._thought = began, text if len(text) < 8000 else text[-2000:]
             case e.Streamed() if main:
+                self._fold_thought(event.time)
                 self._answer().add(event.text)
             case e.Replied() if main:
+                self._fold_thought(
+                    event.time, self.answer is None and any(one.text.strip() for one in event.message.reasoning())
+                )
+                self._folded = False
                 if self.answer is None:
                     self._answer().add(event.message.text)
                 self._end_answer()
             case e.Retrying() if main:
                 if self.answer and self.answer.started:
                     self.warn("that reply broke off, and does not count")
-                self.answer = None
+                self.answer, self._thought, self._folded = None, None, False
             case e.Heard(origin="user") if main:
                 self.echo(event.text)
+                if event.images:
+                    self.say(f"with {count(len(event.images), 'image')}", DIM, "user")
             case e.Told(origin="user") if not main:
                 self.put(
                     "note", wrap([(DIM, "Told "), name(run), (PLAIN, f": {clip(event.text, ECHOED)}")], self._width())
@@ -84,6 +109,7 @@ class Transcript:
             case e.Remarked() if run.resident:
                 self.warn(event.text)
             case e.TurnEnded():
+                self._thought, self._folded = None, False
                 self._end_answer()
                 if event.status != "done":
                     reason = event.reason if event.status == "stopped" else f"{event.status}: {event.reason}"
@@ -116,6 +142,13 @@ class Transcript:
     def output(self, text: str, failed: bool) -> None:
         margin = [(BAD if failed else DIM, "  │ ")]
         self.put("note", wrap([(PLAIN, text.rstrip("\n"))], self._width(), margin, margin, exact=True))
+
+    def _fold_thought(self, now: float, stored: bool = False) -> None:
+        if (self._thought or stored) and not self._folded:
+            length = f" for {duration(max(1, now - self._thought[0]))}" if self._thought else ""
+            self.put("step", [fit([(DIM, f"● reasoned{length} · Ctrl+O shows it")], self._width())])
+            self._folded = True
+        self._thought = None
 
     def _answer(self) -> StreamedAnswer:
         if self.answer is None:

@@ -81,8 +81,8 @@ class View:
         self.bell = False
         self.closing = False
 
-    def begin(self, session: str, past: Sequence[e.Event]) -> None:
-        """A session is open. `past` is what its main agent has done before."""
+    def begin(self, session: str, past: Sequence[e.Event], cost: e.Cost) -> None:
+        """A session is open. `past` is what its main agent has done before, and `cost` what all have spent."""
         self.team, self.window = Team(session), (0, None)
         self.layers.clear()
         self.transcript.answer = None
@@ -99,13 +99,14 @@ class View:
             if isinstance(event, e.Replied | e.Compacted):
                 self.window = total(event.usage) if isinstance(event, e.Replied) else 0, None
         self.team.tokens = sum(event.summary.tokens for event in past if isinstance(event, e.TurnEnded))
+        self.team.cost = cost
 
     def recall(self, events: Sequence[e.Event]) -> None:
         """Learn of earlier work, whose tokens are already counted."""
-        counted = self.team.tokens
+        counted = self.team.tokens, self.team.cost
         for event in events:
             self.team.apply(event)
-        self.team.tokens = counted
+        self.team.tokens, self.team.cost = counted
 
     def apply(self, event: e.Event) -> None:
         step = self.team.apply(event)

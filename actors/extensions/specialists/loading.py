@@ -10,13 +10,17 @@ from ivralo.actors.extensions.discovery import Complain, Place, loading
 from ivralo.actors.extensions.specialists.restrictions import only_reads, tool_lists
 from ivralo.actors.extensions.specialists.tool_names import LONGEST_NAME, allowed, denied
 from ivralo.actors.policy.grants import MAIN, READS, Grants
+from ivralo.actors.settings import parse_effort
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.front_matter import parse, plain
+from ivralo.runtime.models.messages import Effort
 from ivralo.runtime.text import one_line
 
 CALL_LIMIT = 40
 LONGEST_PURPOSE = 300
+_OTHER_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high", "inherit": "", "auto": ""}
+"""Levels that other agents have."""
 
 
 @functools.cache
@@ -83,6 +87,7 @@ def read_specialist(text: str, stem: str, servers: Grants) -> Specialist:
         partial_grants=frozenset(partial),
         named_tools=frozenset(given.tools),
         left_out=tuple(given.unknown),
+        effort=_effort(document.word("effort")),
     )
 
 
@@ -112,3 +117,8 @@ def _call_limit(word: str) -> int:
     if word and not re.fullmatch(r"[1-9][0-9]{0,5}", word):
         raise Problem(f"call_limit must be a whole number from 1 up, not {word!r:.40}")
     return int(word or CALL_LIMIT)
+
+
+def _effort(word: str) -> Effort | None:
+    word = _OTHER_EFFORTS.get(word.lower(), word)
+    return parse_effort(word) if word else None

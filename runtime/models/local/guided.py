@@ -11,6 +11,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 from attrs import define, evolve, field
 
+from ivralo.runtime.models.history import without_images
 from ivralo.runtime.models.local.coaching import (
     CHOOSING,
     CORRECTING,
@@ -26,6 +27,7 @@ from ivralo.runtime.models.local.coaching import (
     worth_calling,
 )
 from ivralo.runtime.models.messages import (
+    Aside,
     Assistant,
     Call,
     Connection,
@@ -36,6 +38,7 @@ from ivralo.runtime.models.messages import (
     Request,
     ToolSpec,
     Usage,
+    ignore,
 )
 from ivralo.runtime.models.protocols.chat import ChatModel
 from ivralo.runtime.models.protocols.chat_stream import ChatAssembler
@@ -109,7 +112,10 @@ class GuidedModel:
     def connect(self) -> AbstractAsyncContextManager[Connection]:
         return nullcontext(self)
 
-    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+    async def complete(
+        self, request: Request, on_text: Callable[[str], None], on_aside: Callable[[Aside], None] = ignore
+    ) -> Reply:
+        request = evolve(request, messages=[*map(without_images, request.messages)], effort=None)
         if not request.tools:
             return await self._send(ChatModel, {}, request, on_text)
         # The prompt describes every tool and never changes, so it stays cached. The grammar allows only those sent.

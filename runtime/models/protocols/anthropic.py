@@ -1,12 +1,15 @@
 """Anthropic's Messages API, with prompt caching, and thinking blocks returned as they came."""
 
 import json
+import re
 from collections import defaultdict
 from itertools import groupby
 
+from ivralo.runtime.models.concessions import Quirk
 from ivralo.runtime.models.messages import (
     Assistant,
     Call,
+    Effort,
     Image,
     Json,
     Message,
@@ -25,6 +28,8 @@ MAX_OUTPUT = 32_000
 """The API insists on a limit. This is the highest that all current models take."""
 CACHED = {"cache_control": {"type": "ephemeral"}}
 PROTOCOL = "anthropic"
+BUDGETS = {"low": 2048, "medium": 8192, "high": 24_000}
+LEAST_BUDGET = 1024
 
 
 class AnthropicAssembler(Assembler):
@@ -49,7 +54,8 @@ class AnthropicAssembler(Assembler):
                 self._take_usage(event.get("usage"))
                 if (reason := event["delta"].get("stop_reason")) == "refusal":
                     raise ModelError("the model declined to go on. Reword the request, or choose another model")
-                self.cut |= reason in ("max_tokens", "model_context_window_exceeded")
+                self.window_full |= reason == "model_context_window_exceeded"
+                self.cut |= reason == "max_tokens" or self.window_full
                 self.whole |= bool(reason)
             case "message_stop":
                 self.whole = self.done = True
@@ -70,6 +76,8 @@ class AnthropicAssembler(Assembler):
                 pieces[field].append(string(piece))
                 if field == "text":
                     self.text.append(piece)
+                elif field == "thinking":
+                    self.thoughts.append(piece)
 
     def _take_usage(self, usage: Json | None) -> None:
         """The counts are running totals, and a later event may leave some out."""
@@ -103,12 +111,13 @@ class AnthropicModel(StreamingModel):
     route = "/v1/messages"
     models_route = "/v1/models"
     assembler = AnthropicAssembler
+    binds_reasoning = True
 
     def headers(self) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": self.api_key} if self.api_key else {})
 
     def body(self, request: Request) -> Json:
-        """Neither thinking nor temperature is set: each generation of models refuses another value."""
+        """No temperature is set: the newest models refuse any."""
         turns: list[Json] = [
             {"role": "assistant" if spoken else "user", "content": [block for each in run for block in _blocks(each)]}
             for spoken, run in groupby(request.messages, lambda message: isinstance(message, Assistant))
@@ -117,8 +126,10 @@ class AnthropicModel(StreamingModel):
         # server would not find by itself behind more than 20 blocks, as after many calls at once.
         for turn in [turn for turn in turns if turn["role"] == "user"][-2:]:
             turn["content"][-1] |= CACHED
-        limit = min(MAX_OUTPUT, self.window // 4) if self.window else MAX_OUTPUT
+        limit = min(filter(None, (MAX_OUTPUT, self.listed.max_output, (self.window or 0) // 4)))
         body = {"model": self.wire_name, "max_tokens": limit, "messages": turns, "stream": True}
+        if Quirk.NO_EFFORT not in self.concessions:
+            body |= self._reasoning(request.effort, limit)
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system} | CACHED]
         if request.tools:
@@ -129,6 +140,26 @@ class AnthropicModel(StreamingModel):
             if not request.may_call:
                 body["tool_choice"] = {"type": "none"}
         return body
+
+    def _reasoning(self, effort: Effort | None, limit: int) -> Json:
+        """Newer models choose how long to think, and older ones are given a budget. Each refuses the other form."""
+        form = self.listed.thinking or _thinking_by_name(self.wire_name) or ("adaptive" if effort else "none")
+        takes_effort = form == "adaptive" if self.listed.takes_effort is None else self.listed.takes_effort
+        fields: Json = {"output_config": {"effort": effort}} if effort and takes_effort else {}
+        if form == "adaptive":
+            shown = {} if Quirk.NO_SUMMARY in self.concessions else {"display": "summarized"}
+            fields["thinking"] = {"type": "adaptive", **shown}
+        elif form == "enabled" and (budget := min(BUDGETS[effort or "medium"], limit * 3 // 4)) >= LEAST_BUDGET:
+            fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        return fields
+
+
+def _thinking_by_name(name: str) -> str | None:
+    """For a gateway whose list does not say."""
+    if not (found := re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})\b)?", name.lower())):
+        return None
+    version = int(found[1]), int(found[2] or 0)
+    return "adaptive" if version >= (4, 6) else "enabled" if version >= (3, 7) else "none"
 
 
 def _blocks(message: Message) -> list[Json]:

@@ -29,28 +29,36 @@ class ChatAssembler(Assembler):
         self._signature: Json | None = None
 
     def take(self, event: Json) -> None:
-        usage = event.get("usage")
+        self.take_usage(event)
         if choices := event.get("choices"):
-            choice = choices[0]
-            usage = usage or choice.get("usage")
+            self.take_usage(choice := choices[0])
             if delta := choice.get("delta") or choice.get("message"):
                 if content := delta.get("content") or delta.get("refusal"):
-                    self.text.append(content if type(content) is str else _text_of_parts(content))
+                    self.text.append(content if type(content) is str else self._text_of_parts(content))
                 if len(delta) > 1 or not content:
                     self._take_rest(delta)
                     if delta.get("tool_calls"):
                         self.whole = False  # A finish reason that came before this was not the end.
             if reason := choice.get("finish_reason"):
                 self._take_ending(reason, choice)
-        if usage:
+
+    def take_usage(self, event: Json) -> None:
+        if usage := event.get("usage"):
             self.usage = _usage(usage)
+
+    def _text_of_parts(self, parts: list[Json]) -> str:
+        """Mistral sends its reasoning as parts of the content."""
+        thinking = (inner for part in parts if part.get("type") == "thinking" for inner in part["thinking"])
+        self.thoughts += (string(inner.get("text")) for inner in thinking)
+        return "".join(part["text"] for part in parts if part.get("type") == "text")
 
     def _take_ending(self, reason: str, choice: Json) -> None:
         if reason in ("error", "insufficient_system_resource", "abort"):
             raise failure(choice) if choice.get("error") else Transient(f"the server broke off its reply ({reason})")
         if reason == "content_filter":
             raise ModelError("the provider's content filter stopped the reply. Reword the request")
-        self.cut |= reason in ("length", "model_length")
+        self.window_full |= reason in ("model_length", "model_context_window_exceeded")
+        self.cut |= reason == "length" or self.window_full
         # Some proxies give a reason with every piece, so one that comes with half a call is no proof of an end.
         delta = choice.get("delta") or {}
         self.whole = self.cut or not delta.get("tool_calls") or _is_closed(self.drafts[-1])
@@ -59,6 +67,8 @@ class ChatAssembler(Assembler):
         for field in "reasoning_content", "reasoning":
             if isinstance(piece := delta.get(field), str):
                 self._reasoning.setdefault(field, []).append(piece)
+        if isinstance(thought := delta.get("reasoning_content") or delta.get("reasoning"), str):
+            self.thoughts.append(thought)
         self._details += delta.get("reasoning_details") or ()
         self._signature = delta.get("extra_content") or self._signature
         for piece in delta.get("tool_calls") or ():
@@ -125,10 +135,6 @@ def _usage(usage: Json) -> Usage:
 
 def _is_closed(draft: Draft) -> bool:
     return bool(draft.arguments and draft.arguments[-1].rstrip().endswith("}") and canonical("".join(draft.arguments)))
-
-
-def _text_of_parts(parts: list[Json]) -> str:
-    return "".join(part["text"] for part in parts if part.get("type") == "text")
 
 
 def _merge_details(pieces: list[Json]) -> list[Json]:

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 
 import trio
 
+from ivralo.runtime.models.concessions import Quirk
 from ivralo.runtime.models.messages import (
     Assistant,
     Json,
@@ -40,7 +41,7 @@ async def check_version(model: StreamingModel) -> bool:
 async def _version(model: StreamingModel) -> tuple[int, ...] | None:
     """None from a gateway that does not pass the question on."""
     with (
-        closing(Client(model.address, model.headers())) as client,
+        closing(Client(model.address, model.all_headers())) as client,
         trio.move_on_after(15),
         suppress(trio.BrokenResourceError),
     ):
@@ -60,7 +61,8 @@ class OllamaAssembler(Assembler):
         if content := message.get("content"):
             self.text.append(string(content))
         if thinking := message.get("thinking"):
-            self._thinking.append(thinking)
+            self._thinking.append(string(thinking))
+            self.thoughts.append(thinking)
         for call in message.get("tool_calls") or ():
             function = call["function"]
             self.drafts.append(
@@ -92,6 +94,8 @@ class OllamaModel(StreamingModel):
             "shift": False,
             "options": {"num_ctx": self.window},
         }
+        if request.effort and Quirk.NO_EFFORT not in self.concessions:
+            body["think"] = request.effort
         if request.tools and request.may_call:  # There is no `tool_choice`.
             body["tools"] = [function_tool(tool) for tool in request.tools]
         return body

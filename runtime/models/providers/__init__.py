@@ -4,7 +4,7 @@ Each module of this package is a provider: it is named as users type it, and set
 them are imported at launch, so each imports its protocol only inside the methods that need it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cache
 from importlib import import_module
@@ -20,7 +20,8 @@ def names() -> list[str]:
     return sorted(module.name for module in iter_modules(__path__))
 
 
-def descriptors() -> list[Provider]:
+@cache
+def descriptors() -> Sequence[Provider]:
     """Every provider, in the order in which a new user is offered them."""
     return sorted(map(_load, names()), key=lambda provider: provider.rank)
 
@@ -28,7 +29,8 @@ def descriptors() -> list[Provider]:
 @cache
 def key_variables() -> frozenset[str]:
     """Every variable that may hold a key to a model. No program that ivralo starts should see one."""
-    return frozenset([KEY_VARIABLE, *(one.key_variable for one in descriptors() if one.key_variable)])
+    own = (name for one in descriptors() for name in (one.key_variable, *one.private_variables) if name)
+    return frozenset([KEY_VARIABLE, *own])
 
 
 def find(spec: str) -> tuple[Provider, str]:

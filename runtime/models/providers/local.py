@@ -13,6 +13,7 @@ class Local(Provider):
     key_variable = "HF_TOKEN"
     needs_name = False
     downloads = True
+    free = True
     rank = 90
 
     def check(self, name: str, endpoint: Endpoint) -> None:

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from ivralo.runtime.models.descriptor import Finding, HttpProvider, Offer
+from ivralo.runtime.models.descriptor import MOST_OFFERED, Finding, HttpProvider, Offer
+from ivralo.runtime.models.listing import Listed
 from ivralo.runtime.models.messages import Endpoint
+from ivralo.runtime.models.prices import Seller
 from ivralo.runtime.models.transport.address import Address
 
 if TYPE_CHECKING:
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
 PORT = 11434
 DEFAULT_WINDOW = 32_768
 """Ollama's own default, 4,096 on most machines, is spent by the first file read."""
-MOST_OFFERED = 4
 
 
 class Ollama(HttpProvider):
@@ -48,20 +49,27 @@ class Ollama(HttpProvider):
         return model
 
     async def in_place_of(self, chat: "StreamingModel") -> "StreamingModel | None":
-        """The same model by Ollama's own API, if its server is on Ollama's port and proves to be Ollama."""
-        if chat.address.port != PORT:
+        """The same model by Ollama's own API, if its port or its list looks like Ollama's and it proves to be so."""
+        tagged = ":" in chat.listed.name and chat.listed.owner and chat.listed.window is None
+        if not (chat.address.port == PORT or tagged):
             return None
         from ivralo.runtime.models.protocols.ollama import OllamaModel, check_version
 
         model = OllamaModel(chat.name, chat.wire_name, _root(chat.address), chat.api_key, chat.window or DEFAULT_WINDOW)
+        model.extra_headers = chat.extra_headers
         return model if await check_version(model) else None
 
     async def offers(self, endpoint: Endpoint, home: Path) -> Sequence[Offer]:
-        served = await self.model("", endpoint).served_models() or []
-        return [Offer(f"{self.name}:{name}", "in your running Ollama") for name in served[:MOST_OFFERED]]
+        served = await self.client("", endpoint).served_models() or []
+        return [Offer(f"{self.name}:{model.name}", "in your running Ollama") for model in served[:MOST_OFFERED]]
 
-    def unlisted(self, name: str, server: str, served: list[str]) -> Finding:
-        return Finding("FIX", f"{self.name}:{name} is not in the Ollama at {server}. Run: ollama pull {name}")
+    def seller(self, name: str, endpoint: Endpoint) -> Seller | None:
+        return None
+
+    def unlisted(self, name: str, address: Address, served: list[Listed]) -> Finding:
+        return Finding(
+            "FIX", f"{self.name}:{name} is not in the Ollama at {address.authority}. Run: ollama pull {name}"
+        )
 
 
 def _root(address: Address) -> Address:

@@ -1,12 +1,16 @@
 """Where a model server is, and the key that goes to it."""
 
 import os
+import re
+from collections.abc import Mapping
 from urllib.parse import SplitResult, quote, urlsplit
 
 from attrs import frozen
 
 from ivralo.runtime.errors import UsageProblem
 from ivralo.runtime.network import is_loopback
+
+_OWN_HEADERS = ("host", "content-length", "content-type", "transfer-encoding", "connection", "accept-encoding")
 
 
 @frozen
@@ -50,6 +54,13 @@ class Address:
     def loopback(self) -> bool:
         return is_loopback(self.host)
 
+    @property
+    def is_azure(self) -> bool:
+        return self.host.endswith((".azure.com", ".azure.us", ".azure-api.net")) or "api-version=" in self.query
+
+    def is_under(self, domain: str) -> bool:
+        return f".{self.host}".endswith(f".{domain}")
+
     def target(self, route: str) -> str:
         """The path of `route` below this address. One pasted with the route already on it works too."""
         return self.path.removesuffix(route) + route + (f"?{self.query}" if self.query else "")
@@ -69,3 +80,21 @@ def find_key(api_key: str | None, variable: str | None = None, required: bool = 
         source = "IVRALO_API_KEY" if api_key else variable
         raise UsageProblem(f"{source} holds a line break or a character that no key has: copy the key again")
     return key or None
+
+
+def checked_headers(headers: Mapping[str, str], source: str) -> dict[str, str]:
+    """No value is quoted in an error, as it may be a key."""
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise UsageProblem(f"{source} has a header whose name is not letters, digits and hyphens: correct it")
+        if name.lower() in _OWN_HEADERS:
+            raise UsageProblem(f"{source} sets {name}, which ivralo must write itself: remove it")
+        if not (value.isascii() and value.strip().isprintable()):
+            raise UsageProblem(f"{source} has a line break or a character that is not ASCII in {name}: copy it again")
+    return {name: value.strip() for name, value in headers.items()}
+
+
+def headers_in(variable: str) -> dict[str, str]:
+    """From a variable with a line `Name: value` for each, as the makers' SDKs read it."""
+    lines = (line.partition(":") for line in os.environ.get(variable, "").splitlines())
+    return checked_headers({name.strip(): value for name, colon, value in lines if colon}, variable)

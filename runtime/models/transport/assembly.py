@@ -10,7 +10,7 @@ from attrs import Factory, define, evolve
 
 from ivralo.runtime.models.failures import failure
 from ivralo.runtime.models.history import canonical, claim_id, portable, well_formed
-from ivralo.runtime.models.messages import Assistant, Call, Json, ModelError, Reply, Slot, Transient, Usage
+from ivralo.runtime.models.messages import Assistant, Call, Empty, Json, ModelError, Reply, Slot, Transient, Usage
 
 MAX_EVENT = 16 * 2**20
 MAX_STREAM = 256 * 2**20
@@ -38,9 +38,11 @@ class Assembler(ABC):
     def __init__(self, model: str) -> None:
         self.model = model
         self.text: list[str] = []
+        self.thoughts: list[str] = []
+        """The pieces of reasoning that nobody has taken yet."""
         self.drafts: list[Draft] = []
         self.usage: Usage | None = None
-        self.cut = False
+        self.cut = self.window_full = False
         self.whole = False
         """The server has said why the reply ended."""
         self.done = False
@@ -53,6 +55,9 @@ class Assembler(ABC):
     @abstractmethod
     def take(self, event: Json) -> None:
         """Note one event. It may assume the event's shape: a wrong one is reported as the server's fault."""
+
+    def take_usage(self, event: Json) -> None:  # noqa: B027
+        """Note the tokens that an event reports. It is also given an error, which `take` is not."""
 
     def layout(self) -> Sequence[Slot]:
         """The reply's reasoning, and the order of its parts where the model must get them back in that order."""
@@ -120,6 +125,7 @@ class Assembler(ABC):
 
     def _take_event(self, event: Json) -> None:
         if self._failing or event.get("error") or event.get("type") == "error" or event.get("object") == "error":
+            self.take_usage(event)
             raise failure(event)
         self.take(event)
 
@@ -139,11 +145,18 @@ class Assembler(ABC):
             message = Assistant(well_formed("".join(self.text)), calls, self.model, portable(self.payload()), layout)
         except _MISSHAPEN as error:
             raise _misshapen(error) from None
-        if not (calls or message.text.strip() or self.cut or self.may_be_empty):
+        return self.unless_empty(Reply(message, self.reported, self.cut, self.window_full))
+
+    def unless_empty(self, reply: Reply) -> Reply:
+        if not (reply.message.calls or reply.message.text.strip() or reply.cut or self.may_be_empty):
             fix = "If the conversation has outgrown its window, set context_window; otherwise ask again"
-            raise ModelError(f"the reply was empty. {fix}")
+            raise Empty(f"the reply was empty. {fix}")
+        return reply
+
+    @property
+    def reported(self) -> Usage | None:
         # Some proxies count nothing and say zero, which would let a runaway pass every limit.
-        return Reply(message, _consistent(self.usage) if self.usage and self.usage.total else None, self.cut)
+        return _consistent(self.usage) if self.usage and self.usage.total else None
 
 
 def _decode(data: bytes) -> Any:

@@ -34,28 +34,29 @@ class Client:
 
     def __init__(self, address: Address, headers: Mapping[str, str]) -> None:
         self._address = address
-        self._headers = {"Host": address.authority, "User-Agent": "ivralo", "Accept-Encoding": "identity", **headers}
+        agent = {} if "user-agent" in map(str.lower, headers) else {"User-Agent": "ivralo"}
+        self._headers = {"Host": address.authority, "Accept-Encoding": "identity", **agent, **headers}
         self._link: Link | None = None
         self._response: Response | None = None
         self._stale_at = 0.0
 
-    async def send(self, method: str, route: str, body: bytes = b"") -> Response:
+    async def send(self, method: str, route: str, body: bytes = b"", below: Address | None = None) -> Response:
+        """`below` is another path on the same server."""
+        target = (below or self._address).target(route)
         # An idle socket has something to read only if the server has hung up.
         if self._link and (trio.current_time() > self._stale_at or self._link.socket.is_readable()):
             self.close()
         if self._link:
             # The server may also hang up just as the request leaves, which is no failure of the model's.
             with suppress(trio.BrokenResourceError):
-                return await self._send(self._link, method, route, body)
+                return await self._send(self._link, method, target, body)
             self.close()
         self._link = await open_link(self._address)
-        return await self._send(self._link, method, route, body)
+        return await self._send(self._link, method, target, body)
 
-    async def _send(self, link: Link, method: str, route: str, body: bytes) -> Response:
+    async def _send(self, link: Link, method: str, target: str, body: bytes) -> Response:
         headers = self._headers | link.headers | {"Content-Type": "application/json", "Content-Length": str(len(body))}
-        self._response = await exchange(
-            link.stream, f"{method} {link.prefix}{self._address.target(route)}", headers, body
-        )
+        self._response = await exchange(link.stream, f"{method} {link.prefix}{target}", headers, body)
         return self._response
 
     def release(self) -> None:

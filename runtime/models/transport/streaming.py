@@ -1,21 +1,40 @@
 """What every provider over HTTP shares: post a request, stream the reply, and say plainly what went wrong."""
 
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from copy import copy
 
 import trio
-from attrs import evolve
+from attrs import evolve, frozen
 
+from ivralo.runtime.models.binding import unbind
+from ivralo.runtime.models.concessions import Concessions, Quirk
 from ivralo.runtime.models.failures import refusal
-from ivralo.runtime.models.history import repair, well_formed
-from ivralo.runtime.models.messages import Connection, Json, ModelError, Reply, Request, Transient
+from ivralo.runtime.models.history import well_formed
+from ivralo.runtime.models.listing import Listed
+from ivralo.runtime.models.messages import (
+    Aside,
+    Connection,
+    Json,
+    ModelError,
+    Omission,
+    Reasoning,
+    Reply,
+    Request,
+    Transient,
+    Unexplained,
+    ignore,
+)
 from ivralo.runtime.models.transport.address import Address
 from ivralo.runtime.models.transport.assembly import Assembler
 from ivralo.runtime.models.transport.client import Client
 from ivralo.runtime.models.transport.http import Response
+from ivralo.runtime.models.transport.lookup import fetch_listing
 from ivralo.runtime.models.transport.recover import recover_calls
+from ivralo.runtime.models.transport.thinking import Splitter, without_tags
 
 IDLE_SECONDS = 600
 LOCAL_IDLE_SECONDS = 3600
@@ -23,7 +42,8 @@ LOCAL_IDLE_SECONDS = 3600
 LINGER_SECONDS = 0.2
 MAX_ERROR_BODY = 64 * 1024
 MAX_ERROR_LINE = 600
-MAX_LISTING = 8_000_000
+MOST_CONCESSIONS = 12
+"""For one request."""
 
 
 class StreamingModel(ABC):
@@ -31,7 +51,7 @@ class StreamingModel(ABC):
     models_route = "/models"
     assembler: Callable[[str], Assembler]
     recovers_calls = True
-    """Whether its models may write calls as text, as small ones do behind any protocol."""
+    """Whether its models may write calls and reasoning as text, as open ones do behind any protocol."""
 
     def __init__(self, name: str, wire_name: str, address: Address, api_key: str | None, window: int | None) -> None:
         self.name = name
@@ -39,36 +59,94 @@ class StreamingModel(ABC):
         self.address = address
         self.api_key = api_key
         self.window = window
+        self.extra_headers: Mapping[str, str] = {}
+        self.listed = Listed(wire_name)
+        self.concessions = Concessions()
+        self.omissions: set[str] = set()
+        """Those that the user has been told of."""
 
     @abstractmethod
     def body(self, request: Request) -> Json:
         """The request in the provider's dialect. Its history has been repaired."""
 
+    def conceding(self, concessions: Concessions) -> "StreamingModel":
+        """The client that makes these concessions."""
+        model = copy(self)
+        model.concessions = concessions
+        return model
+
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+        if not self.api_key:
+            return {}
+        # Azure takes a token in the first and, on its older paths, a key only in the second.
+        return {"Authorization": f"Bearer {self.api_key}"} | (
+            {"api-key": self.api_key} if self.address.is_azure else {}
+        )
+
+    def all_headers(self) -> dict[str, str]:
+        replaced = {name.lower() for name in self.extra_headers}
+        return {
+            **{name: text for name, text in self.headers().items() if name.lower() not in replaced},
+            **self.extra_headers,
+        }
+
+    def adopt(self, listed: Listed) -> None:
+        """Go by what the server's list says. The user's own `context_window` comes first."""
+        self.listed, self.window = listed, self.window or listed.window
+        if listed.sees is False:
+            self.concessions = self.concessions.having(Quirk.NO_IMAGES)
+
+    @property
+    def binds_reasoning(self) -> bool:
+        return "claude" in self.wire_name.lower()
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Connection]:
-        with closing(Client(self.address, self.headers())) as client:
+        with closing(Client(self.address, self.all_headers())) as client:
             yield _Connection(self, client)
 
-    async def served_models(self) -> list[str] | None:
-        """Ask the server for its list of models, which is free. None if it answers, but not with a list."""
-        address = evolve(self.address, path=self.address.path.removesuffix(self.route))
+    @property
+    def root(self) -> Address:
+        """Its address, which may have been pasted with the route on it."""
+        return evolve(self.address, path=self.address.path.removesuffix(self.route))
+
+    async def served_models(self) -> list[Listed] | None:
+        """None if the server answers, but not with a list."""
+        with self.plain_errors():
+            return await fetch_listing(self.root, self.models_route, self.all_headers())
+
+    @contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        """Servers echo keys, and answer with whole pages. The cause is at the start and the fix at the end."""
         try:
-            with closing(Client(address, self.headers())) as client:
-                response = await client.send("GET", self.models_route)
-                body = await response.read_up_to(MAX_LISTING)
-        except trio.BrokenResourceError:
-            fix = "check that it is the model's server"
-            raise ModelError(f"{address.authority} broke off the connection: {fix}") from None
-        if response.status in (401, 402):
-            raise refusal(response.status, response.headers, body.replace((self.api_key or "\0").encode(), b"[key]"))
-        try:
-            document = json.loads(body)
-            return [str(one.get("id") or one["name"]) for one in document.get("data") or document["models"]]
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            return None
+            yield
+        except ModelError as error:
+            message = str(error)
+            for secret in (self.api_key or "", *(text.rpartition(" ")[2] for text in self.extra_headers.values())):
+                if len(secret) >= 6:  # A shorter one is a placeholder, such as "x".
+                    message = message.replace(secret, "[key]")
+            line = " ".join(well_formed(message).split())
+            if len(line) > MAX_ERROR_LINE:
+                line = f"{line[: MAX_ERROR_LINE - 150]} … {line[-150:]}"
+            error.args = (f"{self.name}: " + "".join(filter(str.isprintable, line)),)
+            raise
+
+
+@frozen
+class _Encoded:
+    """A request as one set of concessions has it."""
+
+    model: StreamingModel
+    request: Request
+    body: bytes
+    digest: str
+
+    @classmethod
+    def of(cls, request: Request, model: StreamingModel, concessions: Concessions) -> "_Encoded":
+        model, request = model.conceding(concessions), concessions.applied(request, model.name)
+        request, digest = unbind(request) if model.binds_reasoning else (request, "")
+        body = json.dumps(model.body(request), ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        return cls(model, request, body, digest)
 
 
 class _Connection:
@@ -76,34 +154,62 @@ class _Connection:
         self._model = model
         self._client = client
         self._patience = LOCAL_IDLE_SECONDS if model.address.loopback else IDLE_SECONDS
+        self._accepted = False
+        """The latest request has yielded something, which another in its place would repeat."""
 
-    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+    async def complete(
+        self, request: Request, on_text: Callable[[str], None], on_aside: Callable[[Aside], None] = ignore
+    ) -> Reply:
+        """A refused request is sent again at once, if the refusal points to a concession that would change it."""
         model = self._model
-        body = model.body(
-            Request(request.system, repair(request.messages, model.name), request.tools, request.may_call)
-        )
-        encoded = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-        try:
-            reply = await self._post(encoded, on_text)
-        except ModelError as error:
-            error.args = (self._one_line(str(error)),)
-            raise
-        finally:
-            self._client.release()
-        return recover_calls(reply, request) if model.recovers_calls else reply
+        sent, tries = _Encoded.of(request, model, model.concessions), 0
+        with model.plain_errors():
+            while True:
+                try:
+                    reply = await self._post(sent, on_text, on_aside)
+                    break
+                except ModelError as error:
+                    if (tries := tries + 1) > MOST_CONCESSIONS or not (other := self._instead(request, sent, error)):
+                        raise
+                    sent = other
+                finally:
+                    self._client.release()
+        model.concessions |= sent.model.concessions
+        for text in _omissions(model, request):
+            if text not in model.omissions:
+                model.omissions.add(text)
+                on_aside(Omission(text))
+        return evolve(reply, message=evolve(reply.message, bound_to=sent.digest)) if sent.digest else reply
 
-    async def _post(self, body: bytes, on_text: Callable[[str], None]) -> Reply:
-        assembler = self._model.assembler(self._model.name)
+    def _instead(self, request: Request, sent: _Encoded, error: ModelError) -> _Encoded | None:
+        if self._accepted or not error.may_concede:
+            return None
+        # The provider's words, without the name of the model, which may hold any of them.
+        complaint = re.sub(rf"(?<![\w-]){re.escape(self._model.wire_name)}(?![\w-])", "", str(error))
+        for concessions in sent.model.concessions.after(complaint, sent.request, isinstance(error, Unexplained)):
+            if (other := _Encoded.of(request, self._model, concessions)).body != sent.body:
+                return other
+        return None
+
+    async def _post(self, sent: _Encoded, on_text: Callable[[str], None], on_aside: Callable[[Aside], None]) -> Reply:
+        model, splitter = sent.model, Splitter(on_text, on_aside)
+        assembler, self._accepted = model.assembler(model.name), False
         clock, moved = trio.lowlevel.current_clock(), trio.current_time()
+        show = splitter.take if model.recovers_calls else on_text
         with trio.move_on_after(self._patience) as idle:
             try:
-                response = await self._client.send("POST", self._model.route, body)
+                response = await self._client.send("POST", model.route, sent.body, model.address)
                 await _check(response)
                 on_text("")
                 while not assembler.done:
-                    data = await response.read()
-                    if text := assembler.feed(data):
-                        on_text(text)
+                    text = assembler.feed(data := await response.read())
+                    if assembler.thoughts:
+                        on_aside(Reasoning(well_formed("".join(assembler.thoughts))))
+                        assembler.thoughts.clear()
+                        self._accepted = True
+                    if text:
+                        show(text)
+                        self._accepted = True
                     if not data:
                         break
                     if (now := clock.current_time()) > moved + 1:  # Moving a deadline is costly.
@@ -114,19 +220,27 @@ class _Connection:
                     pass
             except trio.BrokenResourceError as error:
                 if not assembler.done:
-                    raise Transient(f"the connection to {self._model.address.authority} broke: {error}") from None
+                    raise Transient(f"the connection to {model.address.authority} broke: {error}") from None
+            finally:
+                if usage := assembler.reported:
+                    self._accepted = True
+                    on_aside(usage)
         if idle.cancelled_caught and not assembler.whole:
             raise Transient(f"the server sent nothing for {self._patience // 60} minutes")
-        return assembler.finish()
+        reply = assembler.finish()
+        if not model.recovers_calls:
+            return reply
+        splitter.flush()
+        return assembler.unless_empty(recover_calls(evolve(reply, message=without_tags(reply.message)), sent.request))
 
-    def _one_line(self, message: str) -> str:
-        """Servers echo keys, and answer with whole pages. The cause is at the start and the fix at the end."""
-        if (key := self._model.api_key) and len(key) >= 8:  # A shorter one is a placeholder, such as "x".
-            message = message.replace(key, "[key]")
-        line = " ".join(well_formed(message).split())
-        if len(line) > MAX_ERROR_LINE:
-            line = f"{line[: MAX_ERROR_LINE - 150]} … {line[-150:]}"
-        return f"{self._model.name}: " + "".join(filter(str.isprintable, line))
+
+def _omissions(model: StreamingModel, request: Request) -> Iterator[str]:
+    concessions = model.concessions
+    if Quirk.NO_IMAGES in concessions and any(getattr(message, "images", ()) for message in request.messages):
+        yield f"{model.name} takes no images, so it gets a note in place of each."
+    if Quirk.NO_EFFORT in concessions and request.effort:
+        yield f"{model.name} refused the effort, so it reasons as it does by default."
+    yield from (f"{model.name} refused the schema of {tool}, so it is left out." for tool in sorted(concessions.tools))
 
 
 async def _check(response: Response) -> None:

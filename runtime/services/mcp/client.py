@@ -1,20 +1,21 @@
 """A connection to one MCP server, through the official SDK. Importing that is slow: do it only if there is a server."""
 
-import json
 import logging
 import math
 import os
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import httpx2
 import mcp
 import trio
-from attrs import Factory, define, evolve, frozen
+from attrs import Factory, define, evolve
 from mcp import types
+from mcp.client.oauth import AuthorizationRequiredError
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -22,12 +23,15 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from ivralo.runtime.environment import is_private_variable
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.programs import trusted_environment
 from ivralo.runtime.redaction import SHORTEST_FRAGMENT, redact, secrets_in
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.services.mcp.config import Server
+from ivralo.runtime.services.mcp.content import Listed, Returned, returned, sound_tools
 from ivralo.runtime.services.mcp.keeper import kept_command
+from ivralo.runtime.services.mcp.oauth import mcp_login, user_auth
 from ivralo.runtime.text import one_line
 
 MOST_TOOLS = 500
@@ -47,23 +51,17 @@ for _logger in ("mcp", "client"):
     logging.getLogger(_logger).addHandler(logging.NullHandler())
 
 
-@frozen
-class Listed:
-    name: str
-    description: str
-    schema: Json
-    read_only: bool
-    open_world: bool | None
-    """Whether the server says that it reaches the world outside, as a browser or a search does."""
-
-
 @define
 class Connection:
     server: Server
     secrets: list[str]
     """What it was given that no message about it may show."""
     client: mcp.Client = None  # type: ignore[assignment]
+    auth: httpx2.Auth | None = None
     tools: list[Listed] = Factory(list)
+    left_out: list[str] = Factory(list)
+    """The tools whose entries could not be read."""
+    instructions: str = ""
     last_words: bytes = b""
     """The end of what its process wrote to stderr."""
     status: int = 0
@@ -71,16 +69,17 @@ class Connection:
     broken: trio.Event = Factory(trio.Event)
     closed: trio.Event = Factory(trio.Event)
 
-    async def call(self, tool: str, arguments: Json) -> tuple[str, bool]:
-        """The result as text, and whether it is an error. A call is never sent twice."""
+    async def call(self, tool: str, arguments: Json) -> Returned:
+        """A call is never sent twice."""
         who = f"the MCP server {self.server.name}"
         try:
             with trio.move_on_after(self.server.call_seconds):
                 result = await self.client.call_tool(tool, arguments)
-                return _as_text(result), result.is_error
+                return await in_thread(returned, result)
         except Exception as error:
             if not (self.broken.is_set() or isinstance(error, ConnectionClosedError | SessionNotFoundError)):
-                raise Problem(f"{who} failed: {self._said(error)}") from None
+                expired = isinstance(_first(error), AuthorizationRequiredError)
+                raise Problem(f"{who} failed: {self.explain(error) if expired else self._said(error)}") from None
             self.broken.set()
             await self.closed.wait()
             raise Problem(
@@ -93,8 +92,9 @@ class Connection:
         )
 
     def explain(self, error: BaseException) -> str:
-        if self.status in (401, 403):
-            return f"it answered HTTP {self.status}: put a valid token in its headers"
+        if self.status in (401, 403) or isinstance(_first(error), AuthorizationRequiredError):
+            fix = f"run ivralo login mcp {self.server.name}, or put a valid token in its headers"
+            return f"it answered HTTP {self.status if self.status >= 400 else 401}: {fix}"
         if self.status >= 400:
             return f"it answered HTTP {self.status}: check its url"
         words = self._masked(self.last_words.decode(errors="replace"))
@@ -120,10 +120,13 @@ class _NoHandshake(Problem):
 
 
 @asynccontextmanager
-async def connect(declared: Server, workspace: Path) -> AsyncIterator[Connection]:
+async def connect(declared: Server, workspace: Path, home: Path) -> AsyncIterator[Connection]:
     """Raises `Problem` if the server does not start, and out of the block if it goes away."""
-    variables = {**os.environ, "workspaceFolder": str(workspace), "CLAUDE_PROJECT_DIR": str(workspace)}
-    server = declared.expand(variables)
+    server, auth = declared.as_run_in(workspace), None
+    remote = server.transport != "stdio" and "authorization" not in map(str.lower, server.settings)
+    stored = await in_thread(mcp_login(home, server.target[0]).load) if remote else {}
+    if stored:
+        auth = user_auth(home, server.target[0])
     secrets = _secrets(server, {name: os.environ.get(name, "") for name in declared.variables()})
     if server.transport == "stdio" and not server.from_repository:
         # The user's own `npx` or `python` must not be one that this repository put on PATH.
@@ -133,9 +136,9 @@ async def connect(declared: Server, workspace: Path) -> AsyncIterator[Connection
         # "auto" begins with a request of the newer protocol. On a stream, older servers ignore it or die of it.
         mode = "auto" if server.transport == "http" else "legacy"
         try:
-            connection = await stack.enter_async_context(_connect(Connection(server, secrets), mode))
+            connection = await stack.enter_async_context(_connect(Connection(server, secrets, auth=auth), mode))
         except _NoHandshake:
-            connection = await stack.enter_async_context(_connect(Connection(server, secrets), "auto"))
+            connection = await stack.enter_async_context(_connect(Connection(server, secrets, auth=auth), "auto"))
         yield connection
 
 
@@ -169,9 +172,12 @@ async def _connect(connection: Connection, mode: str) -> AsyncIterator[Connectio
             with trio.move_on_after(server.start_seconds) as starting:
                 async with AsyncExitStack() as stack:
                     transport = await _transport(connection, stack, nursery)
-                    client = mcp.Client(transport, client_info=_IDENTITY, mode=mode, validate_tool_results=False)
+                    mending = [partial(_mend_listing, connection)]
+                    client = mcp.Client(
+                        transport, client_info=_IDENTITY, mode=mode, validate_tool_results=False, middleware=mending
+                    )
                     connection.client = await stack.enter_async_context(client)
-                    connection.tools = await _list_tools(client)
+                    connection.tools, connection.instructions = await _list_tools(client), client.instructions or ""
                     starting.deadline = math.inf
                     async with open_nursery() as watching:
                         watching.start_soon(_fail_when_broken, connection)
@@ -214,7 +220,9 @@ async def _transport(connection: Connection, stack: AsyncExitStack, nursery: tri
 
     def new_client(**_: object) -> httpx2.AsyncClient:
         timeout = httpx2.Timeout(server.start_seconds, read=None)
-        return httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note_status]})
+        return httpx2.AsyncClient(
+            headers=headers, auth=connection.auth, timeout=timeout, event_hooks={"response": [note_status]}
+        )
 
     http = await trio.to_thread.run_sync(new_client)  # It reads the system's certificates.
     if server.transport == "sse":
@@ -242,34 +250,24 @@ async def _listen(connection: Connection, stderr: trio.lowlevel.FdStream) -> Non
         stderr.close()
 
 
+async def _mend_listing(connection: Connection, context: Any, call_next: Any) -> Any:
+    result = await call_next(context)
+    if context.method == "tools/list" and isinstance(result.get("tools"), list):
+        return result | {"tools": sound_tools(result["tools"], connection.left_out)}
+    return result
+
+
 async def _list_tools(client: mcp.Client) -> list[Listed]:
     tools: list[Listed] = []
     cursor = None
     while client.server_capabilities.tools is not None:
         page = await client.list_tools(cursor=cursor)
-        for tool in page.tools:
-            about, hints = tool.description or tool.title or "", tool.annotations or types.ToolAnnotations()
-            tools.append(Listed(tool.name, about, tool.input_schema, bool(hints.read_only_hint), hints.open_world_hint))
+        tools += map(Listed.of, page.tools)
         if len(tools) > MOST_TOOLS:
             raise Problem(f"it has over {MOST_TOOLS} tools: start it with fewer")
         if not (cursor := page.next_cursor):
             break
     return tools
-
-
-def _as_text(result: types.CallToolResult) -> str:
-    parts = []
-    for block in result.content:
-        part = block.resource if isinstance(block, types.EmbeddedResource) else block
-        if isinstance(part, types.TextContent | types.TextResourceContents):
-            parts.append(part.text)
-        elif isinstance(part, types.ResourceLink):
-            parts.append(f"[{part.name}]({part.uri})")
-        else:
-            parts.append(f"[{part.mime_type or 'binary'} content, not shown]")
-    if not parts and result.structured_content is not None:
-        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    return "\n".join(parts)
 
 
 def _first(error: BaseException) -> BaseException:

@@ -53,6 +53,9 @@ class Server:
         texts = (*self.target, *self.settings.values(), self.folder)
         return {found[1] for text in texts for found in _VARIABLE.finditer(text)}
 
+    def as_run_in(self, workspace: Path) -> "Server":
+        return self.expand({**os.environ, "workspaceFolder": str(workspace), "CLAUDE_PROJECT_DIR": str(workspace)})
+
     def expand(self, variables: Mapping[str, str]) -> "Server":
         def value(found: re.Match[str]) -> str:
             if found[1] not in variables and found[2] is None:

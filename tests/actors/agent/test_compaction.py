@@ -22,7 +22,7 @@ class SmallModel(ScriptedModel):
         self.steps, self.states_window, self.summary = iter(steps), states_window, summary
         self.long, self.summarised, self.overflows = [], [], 0
 
-    async def complete(self, request, on_text):
+    async def complete(self, request, on_text, on_aside=None):
         await trio.lowlevel.checkpoint()
         check_history(request.messages)
         if (tokens := size(request) * 11 // 10) > WINDOW:
@@ -187,7 +187,7 @@ async def test_a_cut_report_is_the_one_for_that_call_among_a_members_many(worksp
     roomy = ScriptedModel({"Look": [lambda seen: next(findings)]})
 
     class TwoModels(SmallModel):
-        async def complete(self, request, on_text):
+        async def complete(self, request, on_text, on_aside=None):
             return await (roomy if request.messages[0].text == "Look" else super()).complete(request, on_text)
 
     model = TwoModels({}, [tasks, "All read."])

@@ -79,7 +79,7 @@ async def test_a_stop_during_a_stream_keeps_the_calls_before_it(workspace, autoj
 
 async def test_a_stop_during_a_stream_keeps_the_words_so_far(workspace, autojump_clock):
     class Halting(ScriptedModel):
-        async def complete(self, request, on_text):
+        async def complete(self, request, on_text, on_aside=None):
             if request.messages[0].text == "Look":
                 on_text("The cause is")
             return await super().complete(request, on_text)

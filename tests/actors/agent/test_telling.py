@@ -111,7 +111,7 @@ async def test_what_is_given_back_or_retracted_is_not_sent_later_even_after_a_re
         return call("instance_report", handle="any")
 
     class Refusing(ScriptedModel):
-        async def complete(self, request, on_text):
+        async def complete(self, request, on_text, on_aside=None):
             if request.messages[-1].text in ("Typed in vain", "Refused"):
                 raise ModelError("the key was refused")
             return await super().complete(request, on_text)

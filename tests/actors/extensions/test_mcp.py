@@ -56,7 +56,7 @@ async def test_a_server_s_tools_are_asked_for_and_get_only_the_variables_named(w
     assert facts["variables"].items() >= {"MODE": "plain", "PORT": "80", "ROOT": str(workspace)}.items()
     assert facts["folder"] == str(home / "mcp")
     picture, flood = sorted((ended.text for ended in odd), key=len)
-    assert picture == "[image/png content, not shown]"
+    assert picture.startswith("[not shown: image 1 of the result is a broken image")
     assert len(flood) < 31_000 and "characters left out" in flood
     first = session.model.seen[0]
     assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in first.tools)

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from ivralo.actors.extensions.mcp_tools import portable_schema
 from tests.support.extensions import declare, found
 from tests.support.repository import write_files
 
@@ -75,9 +74,3 @@ def test_a_repository_cannot_take_the_name_of_the_user_s_server(workspace, home)
     extensions = found(workspace, home)
     assert [server.target for file in extensions.server_files for server in file.servers] == [("own",), ("more",)]
     assert "its name is taken" in extensions.complaints[0]
-
-
-def test_a_schema_is_a_plain_object_at_its_top():
-    text = {"type": "string"}
-    schema = {"$schema": "x", "oneOf": [{"properties": {"a": text}}, {"properties": {"b": text}}], "$defs": {"c": text}}
-    assert portable_schema(schema) == {"type": "object", "properties": {"a": text, "b": text}, "$defs": {"c": text}}

@@ -20,7 +20,8 @@ async def test_the_report_says_what_happened(workspace):
     looks = [call("git_inspect", view="log", path="jobs/"), FIX]
     headline, *rest = (await report_of(workspace, looks, "One.\n\nTwo.")).splitlines()
     assert re.fullmatch(
-        r"Incident Investigator instance 1 · run [0-9a-f]{6} · done · 2 calls, 1 refused · 220 tokens · \d+\.\d s",
+        r"Incident Investigator instance 1 · run [0-9a-f]{6} · done · 2 calls, 1 refused · 220 tokens"
+        r" · cost unknown · \d+\.\d s",
         headline,
     )
     assert rest == [

@@ -28,7 +28,7 @@ async def test_thinking_goes_back_untouched_and_in_order_to_its_author_only():
         *block(3, hidden),
     ]
     reply, _ = await ask("anthropic:m", sse(*events, *stop("tool_use")))
-    sent, call = request(User("q"), reply.message, Result("t1", "text")), CALL | {"input": {"path": "a"}}
+    sent, call = request(User("Hello"), reply.message, Result("t1", "text")), CALL | {"input": {"path": "a"}}
     _, got = await ask("anthropic:m", OK, sent=sent)
     thought = {"type": "thinking", "thinking": "", "signature": "s"}
     assert got.body["messages"][1]["content"] == [thought, said, call, hidden]
@@ -65,4 +65,4 @@ async def test_a_cut_call_is_dropped(reason):
 async def test_bad_endings(last, kind):
     with pytest.raises(ModelError) as caught:
         await ask("anthropic:m", sse(*block(0, CALL), *last))
-    assert caught.type is kind
+    assert issubclass(caught.type, kind) and issubclass(caught.type, Transient) == (kind is Transient)

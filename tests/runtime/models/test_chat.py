@@ -130,7 +130,7 @@ async def test_a_broken_stream_yields_nothing(fault):
 async def test_a_useless_reply_is_final(answer, words):
     with pytest.raises(ModelError, match=words) as caught:
         await ask("chat:m", answer)
-    assert caught.type is ModelError
+    assert not issubclass(caught.type, Transient)
 
 
 SIGNED = {"google": {"thought_signature": "s"}}

@@ -55,7 +55,8 @@ async def test_overflow(error, window):
     ],
 )
 async def test_what_is_retried(status, error, headers, kind):
-    assert type(await failure(status, {"error": error}, headers)) is kind
+    found = await failure(status, {"error": error}, headers)
+    assert next(one for one in (Transient, Overflow, ModelError) if isinstance(found, one)) is kind
 
 
 async def test_how_long_to_wait():

@@ -71,3 +71,13 @@ def test_the_forms_of_ollama_host(monkeypatch, host, found):
     monkeypatch.setenv("OLLAMA_HOST", host)
     address = ollama.PROVIDER.address(Endpoint())
     assert (address.authority, address.path) == (found, "")
+
+
+async def test_chat_finds_ollama_on_any_port_by_its_list():
+    async with open_wire(
+        document(200, {"version": "0.20.0"}), json_lines({"message": {"content": "ok"}, "done": True})
+    ) as wire:
+        wire.listing = document(200, {"data": [{"id": "qwen3:latest", "owned_by": "library"}]})
+        async with connect("chat:qwen3", f"{wire.url}/v1") as connection:
+            await connection.complete(request(), len)
+    assert (wire.requests[-1].line, wire.requests[-1].body["truncate"]) == ("POST /api/chat HTTP/1.1", False)

@@ -22,9 +22,11 @@ async def test_reasoning_and_phase_go_back_to_their_author_only():
     events = bare, item(id="rs_1", **THOUGHT), TEXT, item(phase="commentary", **SAID), item(id="fc", **CALL)
     reply, _ = await ask("openai:m", sse(*events, item(**THOUGHT), ending()))
     output = {"type": "function_call_output", "call_id": "c1", "output": "text"}
-    for model, own in ("openai:m", [THOUGHT, SAID | {"phase": "commentary"}]), ("openai:other", [SAID]):
+    said = {"type": "message", "role": "assistant", "content": "Looking."}
+    linked = [THOUGHT | {"id": "rs_1"}, said | {"phase": "commentary"}, CALL | {"id": "fc"}]
+    for model, items in ("openai:m", linked), ("openai:other", [said, CALL]):
         _, got = await ask(model, sse(TEXT, ending()), sent=request(User("q"), reply.message, Result("c1", "text")))
-        assert got.body["input"][1:] == [*own, CALL, output]
+        assert got.body["input"][1:] == [*items, output]
 
 
 async def test_items_that_come_only_at_the_end():

@@ -65,7 +65,7 @@ async def test_reasoning_goes_back_by_its_own_protocol_only(writer):
     """One name can lead to several protocols: `chat` speaks three, depending on the address."""
     reply, _ = await ask(writer, *THOUGHTFUL[writer])
     for reader in THOUGHTFUL:
-        sent = await sent_for(reader, User("q"), evolve(reply.message, model=reader), User("r"))
+        sent = await sent_for(reader, User("q"), evolve(reply.message, model=reader, bound_to=""), User("r"))
         assert ('"hm"' in json.dumps(sent)) == (reader == writer)
 
 
@@ -140,6 +140,8 @@ def test_the_released_versions_notes_and_refusals_are_known_as_such():
 async def test_what_the_released_version_stored_is_sent_as_it_sent_it(case):
     spec, stored, sent = (RELEASED[case][key] for key in ("model", "stored", "sent"))
     event = load(stored, Compacted)
+    for message in (one for one in sent if one.get("type") == "message"):
+        message["content"] = message["content"][0]["text"]  # The SDK's types allow a list only with an id.
     assert await sent_for(spec, *event.history) == sent
     assert load({"run": "run", "message": stored["history"][1]}, Replied).message == event.history[1]
     assert load(to_json(event), Compacted) == event

@@ -17,7 +17,7 @@ CALL = '{"name": "read_file", "arguments": {"path": "a"}}'
         (f"[{CALL}, {CALL}]", 2, ""),
         (f'{{"tool_calls": [{{"type": "function", "function": {CALL}}}]}}', 1, ""),
         (r'{"name": "read_file", "arguments": "{\"path\": \"a\"}"}', 1, ""),
-        (f"<think>hm</think>\n{CALL}", 1, "<think>hm</think>"),
+        (f"<think>hm</think>\n{CALL}", 1, ""),
         (f"Let me look.\n<tool_call>{CALL}</tool_call>", 1, "Let me look."),
     ],
 )

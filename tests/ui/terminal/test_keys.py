@@ -84,7 +84,7 @@ def desk(tmp_path, monkeypatch):
         screen._app.timeoutlen = 0
         desk = Desk(screen, runner.get_loop())
         monkeypatch.setattr(time, "monotonic", lambda: desk.now)
-        desk.view.begin("main", [])
+        desk.view.begin("main", [], e.Cost())
         yield desk
 
 

@@ -23,7 +23,7 @@ def clock(monkeypatch):
 @pytest.fixture
 def view(tmp_path, clock):
     view = View(print, COMMANDS, tmp_path / "history", lambda: 79)
-    view.begin("main", [])
+    view.begin("main", [], e.Cost())
     view.set_job("Working")
     return view
 

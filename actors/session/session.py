@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
-from os import PathLike
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 import trio
@@ -14,25 +12,17 @@ from attrs import evolve
 from ivralo.actors import events as e
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.compaction import compact, summarise, window_used
-from ivralo.actors.agent.lifecycle import LiveRecord
 from ivralo.actors.agent.messages import USER, Assignment, Errand, Tell
-from ivralo.actors.agent.resident import MAIN, load_extensions, spawn_resident
+from ivralo.actors.agent.resident import load_extensions
 from ivralo.actors.agent.step import model_of, next_request
-from ivralo.actors.agent.world import World
-from ivralo.actors.policy.approvals import AllowRule, parse_rule
 from ivralo.actors.policy.budget import Budget
-from ivralo.actors.record.archive import Archive
+from ivralo.actors.record.spending import Spent, spending
 from ivralo.actors.record.summary import Tally
-from ivralo.actors.record.writer import catch_up
-from ivralo.actors.settings import Settings, find_home, load_settings
-from ivralo.actors.team import AgentTeam
+from ivralo.actors.settings import parse_effort
 from ivralo.actors.tools.base import Outcome
-from ivralo.actors.tools.catalog import built_in_tools
-from ivralo.runtime.actor import Actor, Crash, Stop, Task
+from ivralo.runtime.actor import Crash, Stop, Task
 from ivralo.runtime.errors import Problem, UsageProblem, sole
-from ivralo.runtime.git.checkout import Checkout
-from ivralo.runtime.models.messages import Model
-from ivralo.runtime.resources import open_nursery, open_resources
+from ivralo.runtime.models.messages import Effort, Image, Model
 
 if TYPE_CHECKING:
     from ivralo.actors.record.event_queue import EventQueue
@@ -101,7 +91,7 @@ class Session:
         with EventQueue(self.world.home) as queue, self.listen(queue.put):
             yield queue
 
-    async def turn(self, prompt: str, *, last: bool = False) -> e.TurnEnded:
+    async def turn(self, prompt: str, *, images: Sequence[Image] = (), last: bool = False) -> e.TurnEnded:
         """Send a message and wait for the answer. After a `last` turn no instance is left."""
         if not prompt.strip():
             raise UsageProblem("the prompt is empty: say what you want done")
@@ -110,7 +100,9 @@ class Session:
         with self._alone():
             began, task = trio.current_time(), Task[e.Reported](self.main.actor)
             self.world.archive.touch(self.id, self.workspace, prompt)
-            self.main.actor.mailbox.post(Assignment(task, prompt, Budget(self.world.settings.limits), last=last))
+            self.main.actor.mailbox.post(
+                Assignment(task, prompt, Budget(self.world.settings.limits), last=last, images=images)
+            )
             try:
                 await task.collect()
             finally:
@@ -127,9 +119,9 @@ class Session:
                 self._failed = ended.status == "failed"
             return self._with_failure(ended)
 
-    def steer(self, text: str) -> bool:
+    def steer(self, text: str, images: Sequence[Image] = ()) -> bool:
         """Give the main agent a message at its next step. False if no turn is running: send it as one."""
-        return self.tell_run(self.id, text)
+        return self.tell_run(self.id, text, images)
 
     def retract(self, text: str) -> bool:
         """Take a message out of the conversation, as after a failed turn. False once a reply has followed it."""
@@ -156,9 +148,9 @@ class Session:
         """False if the instance has already finished."""
         return self.tell_run(self._open_instance(handle).run, text)
 
-    def tell_run(self, run: str, text: str) -> bool:
+    def tell_run(self, run: str, text: str, images: Sequence[Image] = ()) -> bool:
         agent = self.world.agents.get(run)
-        return bool(agent and agent.tell(Tell(text, USER, origin="user")))
+        return bool(agent and agent.tell(Tell(text, USER, origin="user", images=images)))
 
     async def stop(self, handle: int | str) -> list[e.Instance]:
         """Stop an instance and all that it opened, or `"all"`. Returns those that ended."""
@@ -188,6 +180,17 @@ class Session:
 
     def set_model(self, model: str | Model) -> None:
         self.world.models.switch(model, self._busy)
+
+    @property
+    def effort(self) -> Effort | None:
+        return self.world.models.effort
+
+    def set_effort(self, effort: str) -> None:
+        self.world.models.effort = parse_effort(effort)
+
+    def spending(self) -> list[Spent]:
+        """What each agent has spent on each model, in the whole session."""
+        return spending(self.world.archive, self.id)
 
     async def window(self) -> tuple[int, int | None]:
         """The tokens in the main agent's window, and its size if that is known."""
@@ -295,7 +298,7 @@ class Session:
         failed = self.world.failure and ended.status != "failed"
         return evolve(ended, status="failed", reason=self.world.failure) if failed else ended
 
-    def _check_stored(self) -> None:
+    def check_stored(self) -> None:
         if not (self._failed and self.world.writer.fault):  # That turn has given the cause.
             self.world.writer.check_stored(self.id)
 
@@ -315,82 +318,3 @@ class Session:
                 return instance
         listing = ", ".join(f"{one.label} ({one.fate})" for one in instances) or "none"
         raise Problem(f"no instance {handle!s:.40} is open. Open: {listing}")
-
-
-@asynccontextmanager
-async def open_session(
-    workspace: str | PathLike[str] = ".",
-    *,
-    model: str | Model | None = None,
-    attended: bool = False,
-    allow: Iterable[str] = (),
-    resume: str | None = None,
-) -> AsyncIterator[Session]:
-    """Open a session. When the block is left, every agent and process of it has ended.
-
-    `attended` promises that someone answers each `Asked` event. `resume` is a session's id, or `"latest"`.
-    Leaving the block raises `Problem` if some events could not be stored.
-    """
-    folder, home = Path(workspace).expanduser().resolve(), find_home()
-    if not folder.is_dir():
-        raise UsageProblem(f"{workspace} is not a folder")
-    settings = load_settings(home, model if isinstance(model, str) else None)
-    if (model := model or settings.model) is None:
-        raise UsageProblem(
-            f"no model is set. Pass --model local (a download, no key needed) or --model PROVIDER:NAME, "
-            f"or set model in {home / 'config.toml'}"
-        )
-    rules = _rules(settings, home, allow, attended)
-    with ExitStack() as stack:
-        archive = stack.enter_context(closing(Archive(home)))
-        archive.store.on_write = lambda: None  # Until the world's writer takes over.
-        if resume:
-            await catch_up(archive.store)
-        session = archive.find_session(resume, folder) if resume else archive.new_run()
-        stack.enter_context(archive.owning(session))
-        stack.callback(archive.store.journal.close)  # Before the session is free for another process.
-        if resume:
-            await catch_up(archive.store)  # Its last owner may have ended just now.
-        async with open_resources() as resources, open_nursery() as agents:
-            checkout = Checkout(folder, folder, home)
-            world = World[Agent](session, checkout, settings, archive, resources, model, rules, attended, AgentTeam)
-            stack.callback(world.close)
-            world.writer.flush()
-            agents.start_soon(world.writer.run, world.fail)
-            who = e.RunStarted(session, "main", MAIN.id, MAIN.name, grants=tuple(sorted(MAIN.grants)))
-            main = Agent(world, who, MAIN, MAIN.grants, None, world.checkout, Budget(settings.limits), Actor())
-            main.record = LiveRecord(world)
-            world.agents[session] = main
-            await _recover(main, bool(resume), agents)
-            spawn_resident(main, agents)
-            try:
-                await main.ready.wait()
-                yield (opened := Session(main, announced=bool(resume)))
-            finally:
-                main.actor.stop(Stop("the end of the session"))
-                with trio.CancelScope(shield=True):
-                    await main.actor.collect()
-                await world.writer.drain()
-                agents.cancel_scope.cancel()
-        opened._check_stored()
-
-
-async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None:
-    if (main.world.home / "snapshots").is_dir():
-        from ivralo.actors.coding.versions import move_copies_quietly
-
-        background.start_soon(move_copies_quietly, main.world.home)
-    if any((main.world.home / "pending").glob("*")):
-        from ivralo.actors.coding.recovery import recover_worktrees
-
-        await recover_worktrees(main.world)
-    if resumed:
-        from ivralo.actors.agent.resume import restore
-
-        restore(main)
-
-
-def _rules(settings: Settings, home: Path, allow: Iterable[str], attended: bool) -> list[AllowRule]:
-    tools = built_in_tools()
-    saved = [parse_rule(rule, f"{home / 'config.toml'}: allow_tools", tools) for rule in settings.allow_tools]
-    return [parse_rule(rule, "--allow", tools, "--allow") for rule in allow] + (saved if attended else [])

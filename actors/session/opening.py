@@ -1,0 +1,116 @@
+"""Opening a session, new or resumed, and closing it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import ExitStack, asynccontextmanager, closing
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+
+from ivralo.actors import events as e
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.lifecycle import LiveRecord
+from ivralo.actors.agent.resident import MAIN, spawn_resident
+from ivralo.actors.agent.world import World
+from ivralo.actors.policy.approvals import AllowRule, parse_rule
+from ivralo.actors.policy.budget import Budget
+from ivralo.actors.record.archive import Archive
+from ivralo.actors.record.writer import catch_up
+from ivralo.actors.session.session import Session
+from ivralo.actors.settings import Settings, find_home, load_settings, with_flags
+from ivralo.actors.team import AgentTeam
+from ivralo.actors.tools.catalog import built_in_tools
+from ivralo.runtime.actor import Actor, Stop
+from ivralo.runtime.errors import UsageProblem
+from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.models.messages import Model
+from ivralo.runtime.resources import open_nursery, open_resources
+
+if TYPE_CHECKING:
+    pass
+
+
+@asynccontextmanager
+async def open_session(
+    workspace: str | PathLike[str] = ".",
+    *,
+    model: str | Model | None = None,
+    attended: bool = False,
+    allow: Iterable[str] = (),
+    resume: str | None = None,
+    effort: str | None = None,
+    max_cost: float | None = None,
+) -> AsyncIterator[Session]:
+    """Open a session. When the block is left, every agent and process of it has ended.
+
+    `attended` promises that someone answers each `Asked` event. `resume` is a session's id, or `"latest"`.
+    Leaving the block raises `Problem` if some events could not be stored.
+    """
+    folder, home = Path(workspace).expanduser().resolve(), find_home()
+    if not folder.is_dir():
+        raise UsageProblem(f"{workspace} is not a folder")
+    settings = with_flags(load_settings(home, model if isinstance(model, str) else None), effort, max_cost)
+    if (model := model or settings.model) is None:
+        raise UsageProblem(
+            f"no model is set. Pass --model local (a download, no key needed) or --model PROVIDER:NAME, "
+            f"or set model in {home / 'config.toml'}"
+        )
+    rules = _rules(settings, home, allow, attended)
+    with ExitStack() as stack:
+        archive = stack.enter_context(closing(Archive(home)))
+        archive.store.on_write = lambda: None  # Until the world's writer takes over.
+        if resume:
+            await catch_up(archive.store)
+        session = archive.find_session(resume, folder) if resume else archive.new_run()
+        stack.enter_context(archive.owning(session))
+        stack.callback(archive.store.journal.close)  # Before the session is free for another process.
+        if resume:
+            await catch_up(archive.store)  # Its last owner may have ended just now.
+        async with open_resources() as resources, open_nursery() as agents:
+            checkout = Checkout(folder, folder, home)
+            world = World[Agent](session, checkout, settings, archive, resources, model, rules, attended, AgentTeam)
+            stack.callback(world.close)
+            if max_cost is not None:
+                world.models.tariffs.require(world.models.name, *settings.models.values())
+            world.writer.flush()
+            agents.start_soon(world.writer.run, world.fail)
+            who = e.RunStarted(session, "main", MAIN.id, MAIN.name, grants=tuple(sorted(MAIN.grants)))
+            main = Agent(world, who, MAIN, MAIN.grants, None, world.checkout, Budget(settings.limits), Actor())
+            main.record = LiveRecord(world)
+            world.agents[session] = main
+            await _recover(main, bool(resume), agents)
+            spawn_resident(main, agents)
+            try:
+                await main.ready.wait()
+                yield (opened := Session(main, announced=bool(resume)))
+            finally:
+                main.actor.stop(Stop("the end of the session"))
+                with trio.CancelScope(shield=True):
+                    await main.actor.collect()
+                await world.writer.drain()
+                agents.cancel_scope.cancel()
+        opened.check_stored()
+
+
+async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None:
+    if (main.world.home / "snapshots").is_dir():
+        from ivralo.actors.coding.versions import move_copies_quietly
+
+        background.start_soon(move_copies_quietly, main.world.home)
+    if any((main.world.home / "pending").glob("*")):
+        from ivralo.actors.coding.recovery import recover_worktrees
+
+        await recover_worktrees(main.world)
+    if resumed:
+        from ivralo.actors.agent.resume import restore
+
+        restore(main)
+
+
+def _rules(settings: Settings, home: Path, allow: Iterable[str], attended: bool) -> list[AllowRule]:
+    tools = built_in_tools()
+    saved = [parse_rule(rule, f"{home / 'config.toml'}: allow_tools", tools) for rule in settings.allow_tools]
+    return [parse_rule(rule, "--allow", tools, "--allow") for rule in allow] + (saved if attended else [])
