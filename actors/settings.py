@@ -12,7 +12,8 @@ from typing import Any, TypedDict, cast, get_args
 from attrs import Factory, asdict, evolve, field, frozen
 
 from ivralo.actors.specialist import Specialist
-from ivralo.runtime.errors import UsageProblem
+from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.runtime.hosts import Host
 from ivralo.runtime.models import providers
 from ivralo.runtime.models.descriptor import ADDRESS_VARIABLE, KEY_VARIABLE
 from ivralo.runtime.models.messages import Effort, Endpoint
@@ -27,6 +28,7 @@ class Flags(TypedDict, total=False):
     allow: tuple[str, ...]
     effort: Effort | None
     max_cost: float | None
+    check: str | None
 
 
 def _check_amount(name: str, dollars: float, may_be_zero: bool = True) -> None:
@@ -65,6 +67,21 @@ class Web:
 
 
 @frozen
+class Sandbox:
+    allow_hosts: tuple[str, ...] = ()
+
+    def __attrs_post_init__(self) -> None:
+        try:
+            _ = self.hosts
+        except Problem as problem:
+            raise Mismatch(f"allow_hosts: {problem}") from None
+
+    @property
+    def hosts(self) -> list[Host]:
+        return [Host.parse(entry) for entry in self.allow_hosts]
+
+
+@frozen
 class GitHub:
     api_url: str = "https://api.github.com"
 
@@ -89,6 +106,7 @@ class Settings:
     models: dict[str, str] = Factory(dict)
     """A model for a specialist's id, or for an alias such as `sonnet`."""
     logs: dict[str, LogSource] = Factory(dict)
+    sandbox: Sandbox = Factory(Sandbox)
     web: Web = Factory(Web)
     github: GitHub = Factory(GitHub)
     google: Google = Factory(Google)

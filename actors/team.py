@@ -1,10 +1,11 @@
 """What the tools that open, steer and collect other agents really do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.handles import Handle, labels
@@ -16,8 +17,15 @@ from ivralo.actors.events import Reported
 from ivralo.actors.policy.grants import ACCOUNT_READS, CODING, Grants, Narrowed, narrow
 from ivralo.actors.record.report import fit_report
 from ivralo.actors.specialist import Specialist
+from ivralo.actors.tools.context import Job
 from ivralo.actors.tools.outcome import Later, Outcome
 from ivralo.runtime.actor import Stop, Task
+from ivralo.runtime.errors import Problem
+
+if TYPE_CHECKING:
+    from ivralo.actors.coding.coder import Coding
+
+_OWN_FILES = ("head", "workspace")
 
 
 @frozen
@@ -40,20 +48,52 @@ class AgentTeam:
     def narrow(self, specialist: Specialist) -> Narrowed:
         return narrow(specialist, self._agent.grants, self.liftable(specialist))
 
-    async def open(
-        self, specialist: Specialist, held: Narrowed, brief: str, paths: Sequence[str], wait: bool
-    ) -> Outcome | Later:
-        agent, plan = self._agent, None
-        # Unattended, an instance only reads, whatever it holds.
-        if agent.world.attended and held.grants & CODING:
-            from ivralo.actors.coding.coder import plan_worktree
+    def validate(self, job: Job) -> None:
+        agent = self._agent
+        if job.base not in _OWN_FILES:
+            agent.handles.coder(job.base)
+        if (job.check or job.attempts != 1) and not job.held.grants & CODING:
+            raise Problem(
+                f"check and attempts are for coders, and this {job.specialist.name} only reads: leave them out"
+            )
+        if job.attempts < 1:
+            raise Problem(f"attempts must be from 1 to {agent.budget.limits.max_instances - agent.budget.instances}")
+        if job.attempts > 1 and not (job.check or agent.world.users_check):
+            raise Problem("attempts needs a check to pick the winner: give a command as check, or leave attempts at 1")
 
-            plan = await plan_worktree(agent, "instance")
-        handle = open_instance(agent, specialist, held, Work(brief, self._call, agent.call_taint, paths, plan))
+    async def open(self, job: Job, wait: bool) -> Outcome | Later:
+        agent, note = self._agent, ""
+        earlier = None if job.base in _OWN_FILES else agent.handles.coder(job.base)
+        work, life = Work(job.brief, self._call, agent.call_taint, job.paths), None
+        # Unattended, an instance only reads, whatever it holds.
+        if agent.world.attended and job.held.grants & CODING:
+            from ivralo.actors.coding.attempts import Contest
+
+            codings = await self._codings("instance", job, earlier)
+            note = codings[0].plan.note if codings[0].plan else ""
+            work, life = (
+                (work, Contest(codings, job.held)) if codings[1:] else (evolve(work, workplace=codings[0]), None)
+            )
+        elif earlier:
+            from ivralo.actors.coding.predecessor import Reviewing
+
+            work = evolve(work, workplace=Reviewing(earlier))
+        agent.budget.charge_instances(job.attempts if life else 1)
+        handle = open_instance(agent, job.specialist, job.held, work, life)
         if wait:
             return self.collect(handle.number, wait)
-        text = f"Opened {handle.who.label}. Its handle is {handle.number}. {plan.note if plan else ''}"
+        text = f"Opened {handle.who.label}. Its handle is {handle.number}. {note}"
         return Outcome(text.rstrip(), f"opened instance {handle.number}")
+
+    async def _codings(self, kind: Literal["instance", "coder"], job: Job, follows: Handle | None) -> "list[Coding]":
+        from ivralo.actors.coding.checks import Checker
+        from ivralo.actors.coding.coder import Coding
+        from ivralo.actors.coding.workplace import plan_worktree, require_no_changeset
+
+        require_no_changeset(agent := self._agent)
+        checker, present, approved = Checker(agent, job.check), job.base == "workspace", set[Any]()
+        plans = [None if follows else await plan_worktree(agent, kind, present, approved) for _ in range(job.attempts)]
+        return [Coding(checker, plan, follows) for plan in plans]
 
     def collect(self, handle: int | str, wait: bool) -> Outcome | Later:
         agent, found = self._agent, self._agent.handles.find(handle)
@@ -106,14 +146,12 @@ class AgentTeam:
         return partial(self._await_report, member, work)
 
     async def open_coder(self, specialist: Specialist, held: Narrowed, task: str) -> Later:
-        from ivralo.actors.coding.coder import plan_worktree
-
         agent = self._agent
-        plan = await plan_worktree(agent, "coder")
-        agent.budget.charge_instance()
+        (coding,) = await self._codings("coder", Job(specialist, held, task, base="workspace"), None)
+        agent.budget.charge_instances()
         agent.world.coders += 1
         coder = create_agent(agent, specialist, held, "coder", f"{specialist.name} coder {agent.world.coders}")
-        start(coder, Work(task, self._call, agent.call_taint, workplace=plan))
+        start(coder, Work(task, self._call, agent.call_taint, workplace=coding))
         return partial(self._await_report, coder, coder.actor)
 
     async def ask(self, specialist: Specialist, held: Narrowed, question: str) -> Later:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ivralo.runtime.errors import Problem, UsageProblem
@@ -28,11 +29,11 @@ def named_images(text: str, folder: Path, warn: Callable[[str], None]) -> list[I
     """Those whose paths the user wrote. The message may be about a broken one, so it goes all the same."""
     if "@" not in text and "/" not in text:
         return []
-    from ivralo.runtime.files.images import SUFFIXES, read_image
+    from ivralo.runtime.files.images import read_image
     from ivralo.runtime.files.mentions import mentions_in
 
     images: list[Image] = []
-    for mention in (one for one in mentions_in(text, folder) if one.place.suffix.lower() in SUFFIXES):
+    for mention in (one for one in mentions_in(text, folder) if _is_image(one.place)):
         if len(images) == MOST_IMAGES:
             warn(f"Not attached: {mention.name} and any after it, as a message takes {MOST_IMAGES} images.")
             break
@@ -41,3 +42,11 @@ def named_images(text: str, folder: Path, warn: Callable[[str], None]) -> list[I
         except (Problem, OSError) as error:
             warn(f"Not attached: {explain(error)}.")
     return images
+
+
+def _is_image(place: Path) -> bool:
+    from ivralo.runtime.files.images import is_image
+
+    with suppress(Problem, OSError):
+        return place.is_file() and is_image(place.resolve())
+    return False

@@ -47,12 +47,29 @@ class _Commands(click.Group):
 def cli(context: click.Context, /, latest: bool, resume: str | None, folder: Path, **flags: Any) -> None:
     """A coding agent for the terminal. With no command, it starts an interactive session."""
     if context.invoked_subcommand is None:
-        from ivralo.ui.terminal.app import run_terminal
-
-        context.exit(run_terminal(folder, resume or ("latest" if latest else None), **flags))
+        context.exit(_start(folder, resume or ("latest" if latest else None), flags))
     # `ivralo --model X ask ...` means the same as `ivralo ask --model X ...`.
     given = {**flags, "folder": folder, "latest": latest}
     context.default_map = {context.invoked_subcommand: given | {"start": given, "add": given}}
+
+
+def _start(folder: Path, resume: str | None, flags: dict[str, Any]) -> int:
+    """An interactive session. Piped input is a prompt, as for `ivralo ask`."""
+    if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+        from ivralo.ui.terminal.app import run_terminal
+
+        return run_terminal(folder, resume, **flags)
+    from ivralo.actors.settings import find_home, load_settings
+    from ivralo.ui.commands.ask import command
+
+    chosen = load_settings(find_home(), flags.get("model")).model is not None
+    if chosen and sys.stdin and not sys.stdin.isatty() and resume in (None, "latest"):
+        return int(click.get_current_context().invoke(command, latest=bool(resume), folder=folder, **flags))
+    unset, flag = ("", "") if chosen else ("no model is set, and ", " --model local")
+    raise UsageProblem(
+        f"{unset}the interactive session needs a terminal that can move its cursor, "
+        f'on both input and output. In scripts and pipes, use: ivralo ask{flag} "PROMPT"'
+    )
 
 
 def main() -> None:

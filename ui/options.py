@@ -44,8 +44,9 @@ _effort_option = click.option(
     "--effort", type=click.Choice(["low", "medium", "high"], case_sensitive=False), help="How hard the model reasons."
 )
 _cost_option = click.option("--max-cost", metavar="DOLLARS", type=float, help="The most that one turn may cost.")
+_check_option = click.option("--check", metavar="CMD", help="A command that all changes must pass, such as the tests.")
 
 
 def session_options(command: F) -> F:
     """`-C`, and an option for each of the `Flags`."""
-    return _model_option(_allow_option(_effort_option(_cost_option(folder_option(command)))))
+    return _model_option(_allow_option(_effort_option(_cost_option(_check_option(folder_option(command))))))

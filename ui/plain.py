@@ -40,6 +40,8 @@ class ProgressLines:
                 self._say(event.message.text.strip())
             case e.Reported() if label:
                 self._say(headline(event) + (f" · {event.reason}" if event.reason else ""))
+            case e.Checked():
+                self._say(prefix + str(event.verdict))
             case e.Compacted():
                 self._say(f"{prefix}compacted its history")
             case e.Retrying() if (
@@ -93,6 +95,7 @@ def _result(ended: e.TurnEnded) -> Json:
         "instances": [{"handle": one.handle, "specialist": one.specialist, "status": one.status} for one in instances],
         "changed": summary.changed,
         "refused": summary.refused,
+        **({"check": summary.check} if summary.check else {}),
     }
 
 

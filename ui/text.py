@@ -30,6 +30,7 @@ def summary_lines(summary: Summary) -> list[str]:
         *(f"Open: {instance_line(instance)}" for instance in summary.open),
         *(f"Worktree kept: {path}" for path in summary.kept),
         *([f"Changed: {listed(summary.changed)}"] if summary.changed else []),
+        *([f"Check: {summary.check}"] if summary.check else []),
         " · ".join(
             [
                 *([count(len(summary.refused), "call") + " refused"] if summary.refused else []),

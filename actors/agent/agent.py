@@ -15,6 +15,7 @@ from ivralo.actors.agent.messages import Assignment, Mail, Tell
 from ivralo.actors.agent.world import World
 from ivralo.actors.policy.budget import Budget
 from ivralo.actors.policy.grants import Grants
+from ivralo.actors.policy.network import HostGuard
 from ivralo.actors.policy.roles import ROLES, Role
 from ivralo.actors.policy.taint import addresses_in
 from ivralo.actors.record.record import Record
@@ -58,10 +59,15 @@ class Agent:
     opened_for: str = ""
     """That model."""
     summing_up: bool = False
+    calls_forgiven: int = 0
+    """Those that it made before the user sent it back to work, which count no more against its limit."""
+    network: HostGuard | None = None
     max_chars: int = MOST_CHARS
     """The characters that one result may take."""
     known_files: dict[Path, str] = Factory(dict)
     worktree: Worktree | None = None
+    landing: trio.Lock = Factory(trio.Lock)
+    """Held while one of its coders' patches is checked for the last time and lands."""
     ready: trio.Event = Factory(trio.Event)
     """Set once `nursery` and `resources` exist."""
     nursery: trio.Nursery = field(init=False)
@@ -88,6 +94,10 @@ class Agent:
         return self.who.label if self.role.numbered else f"the {self.who.label}"
 
     @property
+    def calls_made(self) -> int:
+        return len(self.record.task.calls) - self.calls_forgiven
+
+    @property
     def in_workspace(self) -> bool:
         return self.checkout is self.world.checkout
 
@@ -106,6 +116,8 @@ class Agent:
 
     def emit(self, event: e.Event) -> None:
         self.record.apply(event)
+        if self.network and isinstance(event, e.Tainted):
+            self.network.lapse()
         self.world.emit(event)
 
     def wait_on(self, what: str) -> None:

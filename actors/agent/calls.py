@@ -13,7 +13,7 @@ from ivralo.actors.agent.parsing import arguments_as_data, parse_call, unwrapped
 from ivralo.actors.agent.repeats import MOST_REPEATS, Repeats, Signature, signature_of
 from ivralo.actors.events import CallEnded, CallStarted, CallStatus, Notice
 from ivralo.actors.policy.gate import Unattended
-from ivralo.actors.policy.taint import addresses_in
+from ivralo.actors.policy.taint import AfterWeb, addresses_in
 from ivralo.actors.tools.base import Context, Effect, Later, Outcome, Plan, Stale, Tool
 from ivralo.runtime.errors import Problem, Refusal, sole
 from ivralo.runtime.models.messages import Call
@@ -86,7 +86,7 @@ async def run_calls(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> No
 
 def _steps(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> list[Step]:
     most = agent.specialist.call_limit
-    left = len(calls) if most is None else most - len(agent.record.task.calls)
+    left = len(calls) if most is None else most - agent.calls_made
     steps: list[Step] = []
     batch: list[Tool] = []
     equals = defaultdict[Signature, list[Step]](list)
@@ -190,7 +190,7 @@ async def _run_step(
 ) -> None:
     status: CallStatus = "stopped"
     outcome: Outcome | Later = _UNFINISHED
-    would_change = ""
+    error: BaseException | None = None
     try:
         outcome = await work()
         status = "error" if isinstance(outcome, Outcome) and outcome.failed else "ok"
@@ -201,18 +201,17 @@ async def _run_step(
         if is_internal(error):
             # A call's line is cut to fit, and the name of the traceback's file must be whole.
             agent.world.emit(Notice(agent.run, message))
-        would_change = error.would_change if isinstance(error, Unattended) else ""
     finally:
         # No checkpoint since the tool returned: a report that it collected cannot be lost on the way.
         if isinstance(outcome, Outcome):
-            _end(agent, started, status, outcome, would_change)
+            _end(agent, started, status, outcome, error)
             step.repeats.record(step.signature, step.effect, outcome, ok=status == "ok")
             step.ended.set()
         else:
             nursery.start_soon(_run_step, agent, step, started, nursery, outcome)
 
 
-def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcome, would_change: str) -> None:
+def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcome, error: BaseException | None) -> None:
     if report := outcome.report:
         agent.absorb(report.taint)
     links = addresses_in(outcome.outside)
@@ -229,13 +228,14 @@ def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcom
             one_line(outcome.summary, 200),
             text,
             outcome.diff,
-            would_change,
-            source=report.run if report else None,
+            error.would_change if isinstance(error, Unattended) else "",
+            source=(report.stands_for or report.run) if report else None,
             links=links,
             source_task=report.task if report else 0,
             effect=started.effect,
             files=outcome.files,
             own_lines=outcome.own_lines,
             images=outcome.images,
+            after_web=isinstance(error, AfterWeb),
         )
     )

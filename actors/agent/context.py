@@ -50,4 +50,5 @@ def _shelf(agent: Agent, context: Context) -> list[Entry]:
         *(Entry("specialist", one.id, one.purpose) for one in specialists),
         *(Entry("skill", one.name, one.description) for one in skills),
         *(Entry("tool", one.name, one.description, one.parameters) for one in specs),
+        *dict.fromkeys(Entry("advice", " ".join(tool.grants), tool.advice) for tool in tools if tool.advice),
     ]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import trio
-from attrs import define
+from attrs import Factory, define
 
+from ivralo.actors.agent.desk import Desk
 from ivralo.actors.events import Closed, Event, Instance, Reported, RunStarted, Status
+from ivralo.actors.policy.grants import CODING
 from ivralo.runtime.actor import Task
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import listed
@@ -27,6 +30,12 @@ class Handle:
     fate: str | None = None
     """How it was closed, for people. None while it is open."""
     was_collected: bool = False
+    stands_for: str | None = None
+    desk: Desk = Factory(Desk)
+
+    @property
+    def is_coder(self) -> bool:
+        return bool(CODING.intersection(self.who.grants))
 
     def view(self) -> Instance:
         fate = self.fate or ("report ready" if self.status else "working")
@@ -69,8 +78,23 @@ class Handles:
         yours = ", ".join(map(str, self.uncollected or list(self.all)[-20:]))
         raise Problem(f"you hold no handle {name!r:.40}. " + (f"Yours: {yours}" if yours else "You opened no instance"))
 
+    def coder(self, name: str) -> Handle:
+        """The one that a `base` names."""
+        with suppress(Problem):
+            if (handle := self.find(name)).is_coder:
+                return handle
+        coders = [str(handle.number) for handle in self.all.values() if handle.is_coder]
+        yours = (
+            f"the handle of one of your coders: {listed(coders[-20:])}"
+            if coders
+            else "a coder's handle, once you have one"
+        )
+        raise Problem(f'base is {name!r:.40}, and must be "head", "workspace" or {yours}')
+
     def reported(self, handle: Handle, report: Reported) -> None:
         handle.task, handle.status, handle.kept, handle.report = None, report.status, report.kept, report
+        handle.stands_for = report.stands_for
+        handle.desk.close()
         self.mark_ready(handle)
 
     def mark_ready(self, handle: Handle) -> None:

@@ -1,6 +1,6 @@
 """Agents with one job: instances, parallel coders and colleagues. Each is an actor in its opener's nursery."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Literal, Protocol
 
@@ -9,6 +9,7 @@ from attrs import frozen
 
 from ivralo.actors.agent.agent import NOTE, Agent
 from ivralo.actors.agent.calls import carry_out
+from ivralo.actors.agent.desk import Desk
 from ivralo.actors.agent.handles import Handle
 from ivralo.actors.agent.lifecycle import child_nursery, conclude, create_agent, forget
 from ivralo.actors.agent.loop import converse
@@ -25,12 +26,16 @@ from ivralo.runtime.tracebacks import explain
 
 
 class Workplace(Protocol):
-    """A checkout of the agent's own."""
+    """Files other than its opener's: a worktree of its own, or a coder's to review."""
+
+    def bind(self, agent: Agent, desk: Desk) -> None:
+        """Called as the agent is made. `desk` is that of its own handle."""
 
     def enter(self, agent: Agent) -> AbstractAsyncContextManager[str]:
         """Gives a note for the agent's first message."""
 
-    async def hand_back(self, agent: Agent, status: Status) -> None: ...
+    async def hand_back(self, agent: Agent, status: Status) -> bool:
+        """True if the agent has been given more to do."""
 
 
 @frozen
@@ -43,19 +48,27 @@ class Work:
     workplace: Workplace | None = None
 
 
-def open_instance(opener: Agent, specialist: Specialist, held: Narrowed, work: Work) -> Handle:
+Life = Callable[[Agent, Work], Awaitable[Ending]]
+
+
+def open_instance(
+    opener: Agent, specialist: Specialist, held: Narrowed, work: Work, life: Life | None = None
+) -> Handle:
     """Has no checkpoint: an instance never exists without its handle."""
     world = opener.world
-    opener.budget.charge_instance()
     number = next(reversed(world.handles), 0) + 1
     agent = create_agent(opener, specialist, held, "instance", f"{specialist.name} instance {number}", number)
     handle = world.handles[number] = Handle(number, agent.who, agent.actor)
     opener.handles.add(handle)
-    start(agent, work, lambda report: opener.handles.reported(handle, report))
+    if work.workplace:
+        work.workplace.bind(agent, handle.desk)
+    start(agent, work, lambda report: opener.handles.reported(handle, report), life)
     return handle
 
 
-def start(agent: Agent, work: Work, on_report: Callable[[Reported], None] = lambda _: None) -> None:
+def start(
+    agent: Agent, work: Work, on_report: Callable[[Reported], None] = lambda _: None, life: Life | None = None
+) -> None:
     assert agent.parent
     began = trio.current_time()
     agent.task, agent.listening = agent.actor, True
@@ -67,17 +80,18 @@ def start(agent: Agent, work: Work, on_report: Callable[[Reported], None] = lamb
         on_report(reported)
         return reported
 
-    agent.actor.spawn(agent.parent.nursery, lambda: _live(agent, work), report)
+    agent.actor.spawn(agent.parent.nursery, lambda: (life or _live)(agent, work), report)
 
 
 async def _live(agent: Agent, work: Work) -> Ending:
-    async with work.workplace.enter(agent) if work.workplace else nullcontext("") as about_worktree:
-        async with child_nursery(agent):
-            await _hear_brief(agent, work, about_worktree)
-            ending = await converse(agent, ends=True)
-        if work.workplace:
-            await work.workplace.hand_back(agent, ending.status)
-    return ending
+    async with work.workplace.enter(agent) if work.workplace else nullcontext("") as about_workplace:
+        while True:
+            async with child_nursery(agent):
+                if not agent.record.history:
+                    await _hear_brief(agent, work, about_workplace)
+                ending = await converse(agent, ends=True)
+            if not (work.workplace and await work.workplace.hand_back(agent, ending.status)):
+                return ending
 
 
 async def _hear_brief(agent: Agent, work: Work, about_worktree: str) -> None:

@@ -66,7 +66,7 @@ async def _sum_up(agent: Agent, limit: str) -> Ending:
 
 
 def _limit_reached(agent: Agent) -> str:
-    if (most := agent.specialist.call_limit) is not None and len(agent.record.task.calls) >= most:
+    if (most := agent.specialist.call_limit) is not None and agent.calls_made >= most:
         return f"the call_limit of {most} is reached"
     return agent.budget.spent
 

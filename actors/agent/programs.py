@@ -14,6 +14,7 @@ from attrs import Factory, define, frozen
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.events import Printed, Remarked
+from ivralo.actors.policy.network import HostGuard
 from ivralo.actors.tools.base import Outcome
 from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem
@@ -62,7 +63,7 @@ class AgentPrograms:
             finally:
                 worker.release(job)
         late = f"timed out after {seconds:g} s"
-        return _outcome(agent, job, ending, late, advice if ending.why == "timeout" else "")
+        return outcome_of(agent, job, ending, late, advice if ending.why == "timeout" else "")
 
     async def start_in_background(self, program: Sequence[str], seconds: float) -> Outcome:
         """It holds no slot: its agent goes on, and may wait on a child that needs one."""
@@ -91,7 +92,7 @@ class AgentPrograms:
                 if job.output:
                     listening.deadline = min(listening.deadline, trio.current_time() + 0.2)
                 await job.changed()
-        return _outcome(agent, job, job.exit, "timed out")
+        return outcome_of(agent, job, job.exit, "timed out")
 
     async def run_python(self, code: str) -> Outcome:
         agent = self._agent
@@ -111,9 +112,10 @@ class AgentPrograms:
             ending = await job.wait(lambda text: agent.emit(Printed(agent.run, text)))
         if job.answer:
             text = job.output.take(agent.max_chars, "Print less.") or "[No output.]"
+            text = "\n".join([text, *_network_failures(agent)])
             return Outcome(text, "it raised an exception" if ending.code else "ok", bool(ending.code))
         late = f"timed out after {PYTHON_SECONDS} s"
-        return _outcome(agent, job, ending, late, "Python ended, and its variables with it.")
+        return outcome_of(agent, job, ending, late, "Python ended, and its variables with it.")
 
     async def python_to_start(self) -> Path | None:
         from ivralo.runtime.files.scripts import is_executable, on_path
@@ -154,7 +156,14 @@ def _open(agent: Agent) -> AbstractAsyncContextManager[Worker]:
     from ivralo.runtime.worker.confinement import open_confined, open_unconfined
 
     worktree = next(one.worktree for one in agent.lineage() if one.worktree)
-    return (open_confined if agent.world.settings.confine else open_unconfined)(agent.checkout, worktree)
+    if agent.world.settings.confine:
+        return open_confined(agent.checkout, worktree, network_of(agent))
+    return open_unconfined(agent.checkout, worktree)
+
+
+def network_of(agent: Agent) -> HostGuard:
+    agent.network = agent.network or HostGuard(agent.world.gate, agent)
+    return agent.network
 
 
 @asynccontextmanager
@@ -192,7 +201,7 @@ def _start_python(agent: Agent, worker: Worker) -> Command:
     return worker.start(program, fed=True, extra=safe | saved)
 
 
-def _outcome(agent: Agent, job: Command, ending: Exit | None, late: str, advice: str = "") -> Outcome:
+def outcome_of(agent: Agent, job: Command, ending: Exit | None, late: str, advice: str = "") -> Outcome:
     from ivralo.runtime.sandbox.places import THROWAWAY_BYTES
     from ivralo.runtime.worker.supervisor import MOST_OUTPUT
 
@@ -205,8 +214,12 @@ def _outcome(agent: Agent, job: Command, ending: Exit | None, late: str, advice:
     }
     summary = reasons.get(ending.why, f"exit code {ending.code}") if ending else "still running"
     after = f"[{summary[0].upper()}{summary[1:]}. {advice}".rstrip() + "]"
+    own = (*_network_failures(agent), after)
+    after = "\n".join(own)
     printed = job.output.take(agent.max_chars - len(after) - 1, _ADVICE).removesuffix("\n")
     failed = bool(ending and ending.code and ending.why != "stopped")
-    return Outcome(
-        (f"{printed}\n" if printed else "") + after, summary, failed, own_lines=(after,), pending=ending is None
-    )
+    return Outcome((f"{printed}\n" if printed else "") + after, summary, failed, own_lines=own, pending=ending is None)
+
+
+def _network_failures(agent: Agent) -> list[str]:
+    return agent.network.take_failures() if agent.network else []

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.context import context_of, held_tools
+from ivralo.actors.agent.excerpts import fair_share, within
 from ivralo.actors.tools.context import Entry
 from ivralo.actors.tools.shelf import CallTool, LookUp
 from ivralo.runtime.models.messages import Request, ToolSpec
@@ -14,6 +15,7 @@ LARGEST_SHARED = 200_000
 """A larger window gives no larger shares: every request pays for them."""
 SHARES = {"specialist": 0.06, "skill": 0.1, "schemas": 0.12, "tool": 0.04, "advice": 0.03}
 """Of the window."""
+LEAST_ADVICE = 40
 MOST_SCHEMAS = 90
 """With ivralo's own, under the 128 tools that providers take."""
 _HEADINGS = {
@@ -33,9 +35,11 @@ def opening_request(agent: Agent, window: int | None) -> Request:
     entries = [one for one in context.shelf(context) if one.kind != "tool" or one.name not in shown]
     lists = [_shelf([one for one in entries if one.kind == kind], room[kind]) for kind in _HEADINGS]
     has_more_tools = any(one.kind == "tool" for one in entries)
-    if has_more_tools or not all(whole for _, whole in lists):
+    said = [one.description for one in entries if one.kind == "advice"]
+    share = fair_share([text_size(text) for text in said], room["advice"])
+    advice = [within(text, share, "look_up gives the rest.") for text in said] if share >= LEAST_ADVICE else []
+    if has_more_tools or advice != said or not all(whole for _, whole in lists):
         specs += [LookUp.spec(context), *[CallTool.spec(context)] * has_more_tools]
-    advice = _first(list(dict.fromkeys(tool.advice for tool in tools if tool.advice)), room["advice"])
     instructions = agent.world.library.instructions
     parts = [
         agent.specialist.prompt,

@@ -17,12 +17,18 @@ from ivralo.runtime.models.messages import (
     Reasoning,
     Reply,
     Request,
+    Result,
+    Transient,
     Usage,
     ignore,
 )
 from ivralo.runtime.models.sizes import message_size, size
 
 Purpose = Literal["step", "summary"]
+
+
+class Doubted(Exception):
+    """A request has failed twice in a way that its length may explain."""
 
 
 async def send(
@@ -32,12 +38,24 @@ async def send(
     on_text: Callable[[str], None] = ignore,
     sent_before: int = 0,
     purpose: Purpose = "step",
+    doubts: bool = False,
 ) -> Reply:
-    """Waits out passing failures, and asks once more after an empty reply."""
+    """Waits out passing failures, and asks once more after an empty reply. With `doubts`, it may raise `Doubted`."""
     world = agent.world
-    backoff = world.models.backoff(model)
+    backoff, failures = world.models.backoff(model), 0
 
     async def attempt() -> Reply:
+        nonlocal failures
+        try:
+            return await request_once()
+        except Transient as error:
+            failures = failures + 1 if error.doubtful else 0
+            if doubts and failures == 2:
+                notify(str(error), 0)
+                raise Doubted from None
+            raise
+
+    async def request_once() -> Reply:
         if not world.streams.available_tokens:
             agent.wait_on("a free stream")
         await world.wait_for_room()
@@ -59,7 +77,12 @@ async def send(
         return await backoff.persist(attempt, notify)
     except Empty:
         notify(f"{model.name}: the reply was empty", 0)
-    return await backoff.persist(attempt, notify)
+    try:
+        return await backoff.persist(attempt, notify)
+    except Empty as empty:
+        if empty.reply and purpose == "step" and isinstance(agent.record.history[-1], Result):
+            return empty.reply
+        raise
 
 
 def withdraw(agent: Agent, reason: str, seconds: float = 0) -> None:

@@ -118,4 +118,9 @@ def _begin(agent: Agent, assignment: Assignment) -> None:
 async def _work(agent: Agent, assignment: Assignment) -> Ending:
     if agent.parent is None:
         await load_extensions(agent)
-    return await converse(agent, ends=assignment.last)
+    held = agent.world.hold_to_check if agent.role.faces_user else None
+    while True:
+        ending = await converse(agent, ends=assignment.last)
+        if not (held and await held(agent, ending)):
+            return ending
+        agent.listening = True

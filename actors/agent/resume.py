@@ -12,10 +12,12 @@ from ivralo.actors.policy.roles import ROLES
 from ivralo.actors.policy.taint import addresses_in
 from ivralo.actors.record.record import Record
 from ivralo.actors.record.report import Ending, fit_report, write_report
+from ivralo.runtime.files.text import holds_text
 from ivralo.runtime.models.messages import Call
-from ivralo.runtime.text import one_line
+from ivralo.runtime.text import encodable, listed, one_line
 
 KILLED = "ivralo ended abruptly while it worked"
+MOST_TOLD = 30
 
 
 @frozen
@@ -46,12 +48,55 @@ def restore(main: Agent) -> None:
             world.gate.known_addresses.update(link for call in calls for link in call.links)
         if run.who.handle is not None and run.report:
             handle = Handle(run.who.handle, run.who, None, run.report.status, run.report.kept)
+            handle.stands_for = run.report.stands_for
             if run.closed:
                 handle.fate, handle.was_collected = run.closed.fate, run.closed.collected
             world.handles[handle.number] = handle
             if run.who.parent not in residents:
                 handle.close("ended with its opener", world.emit)
     recall(main)
+    _tell_how_things_stand(main, runs[::-1])
+
+
+def _tell_how_things_stand(main: Agent, runs: list[_Run]) -> None:
+    """Say what the other agents left, to the user and to the model."""
+    world, lines = main.world, list[str]()
+    last_turn = next((run.asked[0] for run in runs if run.who.run == main.run), 0)
+    read = {call.source for call in world.archive.events(main.run, e.CallEnded)}
+    read |= {run.who.run for run in runs if run.report and run.report.stands_for in read - {None}}
+    parents = {run.who.run: run.who.parent for run in runs}
+    for run in runs:
+        if (report := run.report) is None or run.who.run == main.run:
+            continue
+        own, label = run.who.parent == main.run, run.who.label
+        unread = own and run.who.handle is not None and run.who.run not in read
+        in_workspace = own or (parents.get(run.who.parent or "") == main.run and run.who.kind != "attempt")
+        facts = []
+        if (
+            in_workspace
+            and report.changed
+            and (unread or run.asked[0] > last_turn)
+            and not ROLES[run.who.kind].resident
+        ):
+            facts.append(f"its patch landed in {listed(report.changed)}")
+        if marked := [name for name in report.conflicts if in_workspace and _has_markers(main.checkout.root / name)]:
+            facts.append(f"conflict markers are still in {listed(marked)}")
+        if report.kept and not report.stands_for and Path(report.kept).exists():
+            facts.append(f"its worktree is kept: {report.kept}")
+        if unread:
+            facts.append(f"its report ({report.status}) was never collected, and instance_report gives it")
+        lines += [f"{label}: {'; '.join(facts)}."] * bool(facts)
+    if lines:
+        text = encodable("\n".join(["From before this session was resumed:", *lines[-MOST_TOLD:]]))
+        world.emit(e.Notice(main.run, text))
+        if not any(note.text.endswith(text) for note in main.record.notes):
+            main.post_note(text)
+
+
+def _has_markers(place: Path) -> bool:
+    from ivralo.runtime.git.merging import MARKER
+
+    return holds_text(place, MARKER)
 
 
 def recall(agent: Agent) -> None:
@@ -70,7 +115,7 @@ def recall(agent: Agent) -> None:
     for handle in world.handles.values():
         if handle.who.parent == agent.run:
             agent.handles.add(handle)
-            if handle.was_collected and handle.who.run not in collected:
+            if handle.was_collected and not {handle.who.run, handle.stands_for or ""} & collected:
                 handle.fate = None  # The kill came before the report was in its opener's history.
             if handle.fate:
                 agent.handles.collected(handle)
@@ -121,6 +166,12 @@ def _report_failure(world: World[Agent], who: e.RunStarted, children: list[_Run]
         for source in sorted(report.taint - record.taint) if report else ():
             emit(e.Tainted(who.run, source))
         emit(_cut_short(who.run, call, subjects.get(call.id, ""), worker, report))
+    reported = {one.report.run for one in record.task.attempts}
+    for child in children:
+        if child.who.kind == "attempt" and child.report and child.who.run not in reported:
+            for source in sorted(child.report.taint - record.taint):
+                emit(e.Tainted(who.run, source))
+            emit(e.Attempted(who.run, child.report, bool(child.report.changed)))
     if record.task.worktree and not record.task.settled and not Path(record.task.worktree).exists():
         emit(e.WorktreeSettled(who.run))
     left = [

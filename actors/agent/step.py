@@ -9,7 +9,7 @@ from ivralo.actors.agent.compaction import LARGE_REQUEST, compact, learn_window,
 from ivralo.actors.agent.handles import labels
 from ivralo.actors.agent.messages import Tell
 from ivralo.actors.agent.prompt import opening_request
-from ivralo.actors.agent.requests import send, withdraw
+from ivralo.actors.agent.requests import Doubted, send, withdraw
 from ivralo.actors.events import Delivered, Replied, Streamed
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.models.history import claim_id
@@ -21,13 +21,18 @@ SHORT_REPLY = 1000
 """Tokens. No server's limit on output is this low, so it was the window that cut a shorter reply."""
 
 
-async def model_of(agent: Agent) -> Model:
+async def size_results(agent: Agent) -> Model:
+    """Open its model, and fit `max_chars` to that."""
     model = await agent.world.models.get(agent.specialist)
-    window = agent.world.models.window(model)
     # One character of a result for each token of the window: about a quarter of it.
-    agent.max_chars = min(MOST_CHARS, window or MOST_CHARS)
+    agent.max_chars = min(MOST_CHARS, agent.world.models.window(model) or MOST_CHARS)
+    return model
+
+
+async def model_of(agent: Agent) -> Model:
+    model = await size_results(agent)
     if agent.opening is None or agent.opened_for != model.name:
-        agent.opening, agent.opened_for = opening_request(agent, window), model.name
+        agent.opening, agent.opened_for = opening_request(agent, agent.world.models.window(model)), model.name
     return model
 
 
@@ -43,12 +48,18 @@ async def model_step(agent: Agent, *, last: bool = False) -> Reply:
     models, overflows, guessed = agent.world.models, 0, False
     while True:
         model = await model_of(agent)
-        if not (agent.record.usage or models.window(model)) and size(next_request(agent)) > LARGE_REQUEST // 2:
+        if not (models.window(model) or models.tariffs.has_read(model.name)) and _is_large(agent, LARGE_REQUEST // 2):
             await in_thread(models.tariffs.read_table, model.name)
+            if models.window(model):
+                agent.opening = None
+                continue
         if near_window(agent, next_request(agent), models.window(model)):
             await compact(agent, model, next_request(agent))
         try:
-            reply = await _reply(agent, model, last)
+            reply = await _reply(agent, model, last, doubts=not guessed)
+        except Doubted:
+            await _shrink_on_a_guess(agent, model)
+            guessed = True
         except Overflow as overflow:
             overflows += 1
             if overflows > MOST_OVERFLOWS or not await _shrink(
@@ -72,6 +83,10 @@ async def model_step(agent: Agent, *, last: bool = False) -> Reply:
                 return reply
 
 
+def _is_large(agent: Agent, tokens: int) -> bool:
+    return window_used(agent, request := next_request(agent)) > tokens or size(request) > tokens
+
+
 def _filled_window(reply: Reply, window: int | None) -> bool:
     usage = reply.usage
     at_its_end = usage and window and usage.total >= window * 0.95 and usage.input > usage.output
@@ -92,15 +107,15 @@ async def _shrink(agent: Agent, model: Model, stated: int | None) -> bool:
 
 async def _shrink_on_a_guess(agent: Agent, model: Model) -> bool:
     """Servers say "too long" in any words. As it may be something else, no window is learnt."""
-    request = next_request(agent)
-    if max(window_used(agent, request), size(request)) <= LARGE_REQUEST:
+    if not _is_large(agent, LARGE_REQUEST):
         return False
+    request = next_request(agent)
     with suppress(ModelError):  # The first refusal is the one to tell.
         return await compact(agent, model, request, size(request) * 3 // 4)
     return False
 
 
-async def _reply(agent: Agent, model: Model, last: bool) -> Reply:
+async def _reply(agent: Agent, model: Model, last: bool, doubts: bool) -> Reply:
     record, tells = agent.record, 0
 
     def build() -> Request:
@@ -121,7 +136,7 @@ async def _reply(agent: Agent, model: Model, last: bool) -> Reply:
             agent.draft.append(text)
             agent.world.emit(Streamed(agent.run, text))
 
-    reply = await send(agent, model, build, on_text, sent_before=_sent_before(agent))
+    reply = await send(agent, model, build, on_text, sent_before=_sent_before(agent), doubts=doubts)
     on_text("")
     if last or len({call.id for call in reply.message.calls}) < len(reply.message.calls):
         reply = evolve(reply, message=evolve(reply.message, calls=() if last else _told_apart(reply.message.calls)))

@@ -45,6 +45,9 @@ class Tariffs:
             self._listed[model] = look_up(seller) if (seller := self._seller(model)) else None
         return self._listed[model]
 
+    def has_read(self, model: str) -> bool:
+        return model in self._listed or not self._seller(model)
+
     def window(self, model: str) -> int | None:
         """None until the table has been read."""
         return listed.window if (listed := self._listed.get(model)) else None

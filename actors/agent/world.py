@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import trio
@@ -17,7 +17,9 @@ from ivralo.actors.extensions.library import Library
 from ivralo.actors.policy.approvals import AllowRule
 from ivralo.actors.policy.dialogs import Dialogs
 from ivralo.actors.policy.gate import Gate
+from ivralo.actors.policy.project import Project
 from ivralo.actors.record.archive import Archive
+from ivralo.actors.record.report import Ending
 from ivralo.actors.record.writer import POLL_SECONDS, Writer
 from ivralo.actors.settings import Settings
 from ivralo.actors.tools.context import Team
@@ -64,7 +66,7 @@ class World(Generic[A]):
         """The living ones, by run."""
         self.models = Models(session, settings, self.home, resources, self.agents, self.emit, model)
         self.dialogs = Dialogs(self.emit, rules)
-        self.gate = Gate(settings, self.dialogs, attended)
+        self.gate = Gate(settings, self.dialogs, attended, Project(self.home, checkout.workspace))
         self.library = Library()
         self.streams = trio.CapacityLimiter(settings.limits.max_streams)
         self.workers = trio.CapacityLimiter(settings.limits.max_workers)
@@ -72,6 +74,10 @@ class World(Generic[A]):
         self.handles: dict[int, Handle] = {}
         self.coders = 0
         self.resumed = False
+        self.check = ""
+        """The user's `--check`."""
+        self.hold_to_check: Callable[[A, Ending], Awaitable[bool]] | None = None
+        """Runs that on the main agent's work, and says whether it was sent back."""
         self.changeset_open = False
         self.followers: list[Callable[[Event], None]] = [self.models.follow]
         """Parts of the session itself, which need only the stored events."""
@@ -90,6 +96,11 @@ class World(Generic[A]):
         from ivralo.runtime.objects.snapshots import Snapshots
 
         return Snapshots(self.home / "snapshots")
+
+    @property
+    def users_check(self) -> str:
+        """What every coder's patch must pass."""
+        return self.check or self.gate.project.read().check
 
     def close(self) -> None:
         """Once the events are stored, they keep the versions that the session needs."""

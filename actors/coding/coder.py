@@ -1,280 +1,220 @@
-"""A coder's worktree, from the plan to the patch. Instances, nested coders and parallel coders all go this way."""
+"""A coder, from its worktree to its patch: checked, reviewed, offered, and landed or sent back.
 
-import os
-import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from pathlib import Path
-from typing import Literal
+Instances, nested coders, parallel coders and attempts all go this way.
+"""
 
-from attrs import evolve, frozen
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+from attrs import Factory, define, evolve
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.coding.landing import UNCOMMITTED, Landing, Switched, branch_switch, edits_in, land, uncarried
-from ivralo.actors.events import FilesChanged, Remarked, Status, WorktreeCut, WorktreeSettled
-from ivralo.actors.policy.approvals import ApprovalRequest
-from ivralo.runtime.errors import Problem, Refusal
-from ivralo.runtime.git import unconfined, worktrees
-from ivralo.runtime.git.bases import from_present_files
-from ivralo.runtime.git.checkout import Checkout
-from ivralo.runtime.git.claims import claimed, within
-from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.keeping import keep
-from ivralo.runtime.git.patches import PATCH_SECONDS, Patch, gather
-from ivralo.runtime.git.repository import (
-    current_branch,
-    find_repository,
-    operation_in_progress,
-    uncommitted,
+from ivralo.actors.agent.desk import Desk, Submission
+from ivralo.actors.agent.handles import Handle
+from ivralo.actors.agent.messages import USER, Tell
+from ivralo.actors.agent.programs import network_of
+from ivralo.actors.coding.checks import MOST_RETURNS, Checker, Trial, changed_tests
+from ivralo.actors.coding.landing import Landing, Switched, branch_switch, edits_in, land, uncarried
+from ivralo.actors.coding.offer import bare_request, doubts_about, for_a_person
+from ivralo.actors.coding.predecessor import carry_on, hear_from, still_marked
+from ivralo.actors.coding.workplace import (
+    Outcome,
+    WorktreePlan,
+    ask_about_drivers,
+    files_of,
+    in_worktree,
+    plan_worktree,
+    remark,
 )
-from ivralo.runtime.git.rewriting import rewriting
-from ivralo.runtime.git.worktrees import Worktree
-from ivralo.runtime.text import count, encodable, listed
+from ivralo.actors.events import Checked, FilesChanged, Landed, Status, Submitted, WorktreeSettled
+from ivralo.actors.policy.dialogs import Answer
+from ivralo.actors.policy.gate import said_no
+from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.git import unconfined
+from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.patches import Patch, gather
+from ivralo.runtime.text import clip, encodable, listed
 from ivralo.runtime.tracebacks import explain
 
-_MOST_REMARKS = 20
-_CUT_SECONDS = 600
-_TIDY_SECONDS = 120
+_STORED_DIFF = 200_000
+_AFRESH = "Your worktree is as you left it, but your programs have ended and what you installed is gone."
 
 
-@frozen
-class WorktreePlan:
-    worktree: Worktree
-    present: bool
-    """Whether its base holds the opener's present files, and not just HEAD."""
-    lacking: str
-    """The opener's files that the worktree will not have as they are."""
-    approved: set[unconfined.Program]
-    """The filters and merge drivers that the user has let run unconfined for this coder. It can grow."""
+@define(eq=False)
+class Coding:
+    """The `Workplace` of one coder."""
+
+    checker: Checker
+    plan: WorktreePlan | None
+    """None for a coder that follows another, until that one has reported."""
+    follows: Handle | None = None
+    desk: Desk = Factory(Desk)
+    wins: Callable[[Agent, Patch, Trial], Awaitable[bool]] | None = None
+    """For an attempt: whether its patch is the one to offer."""
+    _outcome: Outcome = Factory(Outcome)
+    _returns: int = 0
+    _inherited_conflicts: tuple[str, ...] = ()
 
     @property
-    def note(self) -> str:
-        """For the opener."""
-        return f"Its worktree lacks {self.lacking}." if self.lacking else ""
+    def opener(self) -> Agent:
+        return self.checker.opener
 
-    def enter(self, agent: Agent) -> AbstractAsyncContextManager[str]:
-        return _in_worktree(agent, self)
+    @property
+    def _approved(self) -> set[unconfined.Program]:
+        assert self.plan
+        return self.plan.approved
 
-    async def hand_back(self, agent: Agent, status: Status) -> None:
-        await _hand_back(agent, self, status)
+    def bind(self, agent: Agent, desk: Desk) -> None:
+        self.desk = desk
 
+    @asynccontextmanager
+    async def enter(self, agent: Agent) -> AsyncIterator[str]:
+        earlier = await hear_from(agent, self.follows) if self.follows else None
+        self.plan = self.plan or await plan_worktree(self.opener, "instance", present=True)
+        async with in_worktree(agent, self.plan, self._outcome) as worktree:
+            parts = [self._introduction(agent, self.plan)]
+            if earlier:
+                self._outcome.refused |= set(earlier.refused)
+                told, self._inherited_conflicts = await carry_on(agent, worktree, earlier, self._approved)
+                parts.append(told)
+            yield "\n\n".join(parts)
 
-async def plan_worktree(opener: Agent, kind: Literal["instance", "coder"]) -> WorktreePlan:
-    """Fix what the coder starts from now, before the opener's next edit."""
-    world = opener.world
-    if world.changeset_open:
-        raise Refusal(
-            "a changeset is open, so no coder is opened. Make the edits yourself, or ask the user to close it with "
-            "/changeset accept or /changeset discard"
-        )
-    repository = await find_repository(world.checkout.root)
-    branch = opener.worktree.branch if opener.worktree else await current_branch(repository.git)
-    worktree = Worktree.new(world.home, repository, world.checkout.root, kind, branch)
-    source = _whole(opener.worktree) if opener.worktree else repository.git
-    await worktrees.delete_orphans(world.home)
-    approved: set[unconfined.Program] = set()
-    await _ask_about_drivers(opener, approved, repository.top, source)
-    async with unconfined.allowing(repository.top, approved):
-        if present := kind == "coder" or not opener.in_workspace:
-            worktree = evolve(worktree, head=(opener.worktree or worktree).head)
-            async with rewriting(world.snapshots, world.home, source.folder):
-                with within(PATCH_SECONDS, "reading the workspace"):
-                    worktree, names = await from_present_files(worktree, source, world.home)
-        else:
-            with within(PATCH_SECONDS, "reading the workspace"):
-                names = await uncommitted(repository)
-    title = (
-        "these untracked secrets, large or changing files, or repositories:"
-        if present
-        else "the uncommitted changes to"
-    )
-    lacking = _titled(title, [worktree.shown(name) for name in names])
-    return WorktreePlan(worktree, present, lacking, approved)
-
-
-@asynccontextmanager
-async def _in_worktree(agent: Agent, plan: WorktreePlan) -> AsyncIterator[str]:
-    """Gives the note for the coder's first message. However the block ends, the worktree is kept or removed."""
-    world, workspace = agent.world, agent.world.checkout.root
-    worktree = evolve(plan.worktree, run=agent.run)
-    with claimed(worktree.claim(world.home), worktree.to_json()):
-        await _cut(agent, worktree, plan)
+    async def hand_back(self, agent: Agent, status: Status) -> bool:
+        """What becomes of the patch is told in the report, and never fails the coder."""
+        worktree = agent.worktree
+        assert worktree
+        if status not in ("done", "limit") or not worktree.is_whole:
+            return False
         try:
-            agent.worktree = worktree
-            root, git = worktree.path / worktree.prefix, worktree.git
-            agent.checkout = Checkout(root, workspace, world.home, git_dir=git.git_dir, objects=git.objects)
-            agent.emit(WorktreeCut(agent.run, str(worktree.path)))
-            if plan.lacking:
-                _remark(agent, f"Its worktree lacked {plan.lacking}")
-            yield _introduction(plan, worktree)
-        finally:
-            await _settle(agent, worktree, plan)
+            await ask_about_drivers(agent, self._approved, worktree.top, worktree.git)
+            async with unconfined.allowing(worktree.top, self._approved):
+                patch = await gather(worktree, edits_in(agent.world.archive, worktree))
+            remark(agent, *uncarried(patch))
+            trial = await self.checker.check(agent, patch, self._approved)
+            if not trial.passed and trial.fixable and status == "done" and self._returns < MOST_RETURNS:
+                self._returns += 1
+                agent.listening = True
+                ran = "ivralo ran this on your patch, merged with your opener's present files. Fix the cause."
+                agent.note(f"The check failed. {ran} {_AFRESH}\n{trial.complaint()}")
+                return True
+            if patch.names:
+                target = await files_of(self.opener)
+                agent.emit(Submitted(agent.run, clip(await patch.diff(target), _STORED_DIFF), changed_tests(patch)))
+            if (self.wins and not await self.wins(agent, patch, trial)) or not patch.names:
+                return False
+            return await self._offer(agent, patch, target, status, trial)
+        except (Problem, OSError) as error:
+            remark(agent, f"Patch not applied: {explain(error)}")
+            return False
 
-
-async def _hand_back(agent: Agent, plan: WorktreePlan, status: Status) -> None:
-    """Offer the patch to the opener. What becomes of it is told in the report, and never fails the coder."""
-    world, opener, worktree = agent.world, agent.parent, agent.worktree
-    assert opener and worktree
-    if status not in ("done", "limit") or not worktree.is_whole:
-        return
-
-    def written(landing: Landing) -> None:
-        if landing.changes:
-            opener.emit(FilesChanged(opener.run, landing.changes, opener.in_workspace))
-        _remark(agent, *landing.remarks, *uncarried(patch))
-        kept = str(worktree.path) if landing.remarks or patch.uncarried else None
-        landed = tuple(change.path for change in landing.changes)
-        # `_settle` announces it, once the worktree has really been kept or removed.
-        agent.record.task.settled = WorktreeSettled(agent.run, landed, landing.conflicts, kept)
-
-    try:
-        await _ask_about_drivers(agent, plan.approved, worktree.top, worktree.git)
-        async with unconfined.allowing(worktree.top, plan.approved):
-            patch = await gather(worktree, edits_in(world.archive, worktree))
-        _remark(agent, *uncarried(patch))
-        if not patch.names:
-            return
-        target = _whole(opener.worktree) if opener.worktree else (await find_repository(worktree.top)).git
+    async def _offer(self, agent: Agent, patch: Patch, target: Git, status: Status, trial: Trial) -> bool:
+        """True if the user sent it back."""
+        worktree, opener = patch.worktree, self.opener
         while True:
             switch = await branch_switch(worktree, target) if opener.in_workspace else None
-            if switch is not None:
-                _remark(agent, *filter(None, [switch]))
-                await agent.world.gate.approve(agent, await _request(agent, patch, target, status, switch))
-            await _ask_about_drivers(agent, plan.approved, worktree.top, worktree.git, target)
+            if (answer := await self._answer(agent, patch, target, status, trial, switch)) is None:
+                trial = await self._refreshed(agent, patch, trial)
+                continue
+            if answer.key == "r":
+                agent.listening, agent.calls_forgiven, self._returns = True, len(agent.record.task.calls), 0
+                agent.note(f"The user read your patch and sent it back. {_AFRESH}")
+                return agent.tell(Tell(answer.reason, USER, origin="user"))
+            self._outcome.refused |= set(patch.files) if answer.key in ("n", "f") else set()
+            if not answer.yes:
+                raise Refusal(said_no(answer))
+            if answer.key == "f":
+                patch, trial = await patch.only(answer.files, target), evolve(trial, state="")
+            self._outcome.refused -= set(patch.files)
+            await ask_about_drivers(agent, self._approved, worktree.top, worktree.git, target)
             agent.wait_on("its turn to merge")
-            # A yes was for one branch, so after a switch the question is put again.
-            with suppress(Switched):
-                async with opener.checkout.lock, unconfined.allowing(worktree.top, plan.approved):
-                    patch = await patch.rechecked()
-                    await land(patch, target, world.snapshots, world.home, switch, written)
-                return
-    except (Problem, OSError) as error:
-        _remark(agent, f"Patch not applied: {explain(error)}")
+            # No other patch comes between the last check and the landing.
+            async with opener.landing:
+                approved, trial = trial, await self._refreshed(agent, patch, trial)
+                # A yes was for one verdict and one branch, so after a change the question is put again.
+                if trial.passed or not approved.passed:
+                    with suppress(Switched):
+                        await self._land(agent, patch, target, switch, trial if trial is not approved else None)
+                        return False
 
-
-async def _ask_about_drivers(agent: Agent, approved: set[unconfined.Program], top: Path, *work_trees: Git) -> None:
-    """Add to `approved` the programs that these work trees need and that cannot be confined, or raise `Refusal`."""
-    with within(PATCH_SECONDS, "reading git's attributes"):
-        programs = await unconfined.needed(top, *work_trees) - approved
-    if not programs:
-        return
-    title, commands = "Run git's filters and merge drivers for a coder", encodable(unconfined.listing(programs))
-    try:
-        await agent.world.gate.approve(
-            agent, ApprovalRequest("git", None, title, commands, warnings=(unconfined.WARNING,))
-        )
-    except Refusal as refusal:
-        raise Refusal(f"{encodable(unconfined.why_needed(programs))}: {refusal}") from None
-    approved |= programs
-
-
-async def _cut(agent: Agent, worktree: Worktree, plan: WorktreePlan) -> None:
-    world = agent.world
-    try:
-        agent.wait_on("a free worker")
-        async with world.workers, unconfined.allowing(worktree.top, plan.approved):
-            agent.wait_on("its worktree")
-            with within(_CUT_SECONDS, "the checkout"):
-                await worktrees.cut(worktree, world.home)
-    except BaseException as error:
-        # If this fails too, the claim stays for the next start.
-        with suppress(Problem, OSError), within(_TIDY_SECONDS, "tidying", shield=True):
-            await worktrees.remove(worktree, world.home)
-            worktree.claim(world.home).unlink()
-        if isinstance(error, Problem | OSError):
-            raise Problem(f"its worktree could not be made: {explain(error)}") from None
-        raise
-
-
-async def _settle(agent: Agent, worktree: Worktree, plan: WorktreePlan) -> None:
-    world, settled, place = agent.world, agent.record.task.settled, str(worktree.path)
-    try:
-        with within(_TIDY_SECONDS, "it", shield=True):
-            if worktree.is_stranded and (settled is None or settled.kept):
-                settled = settled or WorktreeSettled(agent.run, kept=place)
-                _remark(agent, f"Its repository was moved or deleted: {worktree.git_dir} is gone. Its work is kept")
-                _remark(agent, f"The user can take it in the new place with: ivralo worktrees apply {worktree.name}")
+    async def _answer(
+        self, agent: Agent, patch: Patch, target: Git, status: Status, trial: Trial, switch: str | None
+    ) -> Answer | None:
+        """None if a review had to be waited for first."""
+        gate, desk = agent.world.gate, self.desk
+        desk.submit(Submission(agent.run, agent.checkout, patch.whole or patch.tree))
+        for review in desk.under_review[:1]:
+            agent.wait_on("its review")
+            report = await review.task.collect()
+            remark(agent, f"Reviewed by {report.label}: {report.status}")
+            return None
+        answer = None
+        with desk.until_reviewed_anew():
+            if switch is None:
+                if not trial.passed:
+                    raise Refusal("its check failed")
+                answer = Answer("y")
             else:
-                async with unconfined.allowing(worktree.top, plan.approved):
-                    if settled is None:
-                        settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
-                    if not settled.kept:
-                        await worktrees.remove(worktree, world.home)
-                    elif not await keep(worktree):
-                        _remark(agent, UNCOMMITTED)
-        worktree.claim(world.home).unlink(missing_ok=True)
-    except (Problem, OSError) as error:
-        settled = settled or WorktreeSettled(agent.run, kept=place if os.path.exists(place) else None)
-        _remark(agent, f"Its worktree could not be tidied, which the next start tries again: {explain(error)}")
-    agent.emit(settled)
+                doubts = await doubts_about(agent, patch, status, trial, self._outcome) + [switch] * bool(switch)
+                if marked := still_marked(agent.checkout, self._inherited_conflicts):
+                    doubts.append(f"It holds conflict markers, in {listed(marked)}.")
+                remark(agent, *filter(None, [switch]))
+                request = bare_request(patch, doubts)
+                if not gate.covering(agent, request):
+                    async with unconfined.allowing(patch.worktree.top, self._approved):
+                        request = await for_a_person(request, agent, patch, target, trial, desk)
+                answer = await gate.decide(agent, request)
+        if answer:
+            desk.submission = None
+        return answer
 
+    async def _refreshed(self, agent: Agent, patch: Patch, trial: Trial) -> Trial:
+        """The trial, run again if the opener's files or the checks have changed since."""
+        same_commands = [result.verdict.command for result in trial.results] == self.checker.commands
+        if same_commands and not (
+            trial.results and trial.fixable and trial.state != await self.checker.state(self._approved)
+        ):
+            return trial
+        return await self.checker.check(agent, patch, self._approved)
 
-async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
-    world, edits = agent.world, edits_in(agent.world.archive, worktree)
-    if not worktree.is_whole:
-        await worktrees.rebuild(worktree, world.home, world.snapshots, edits)
-        _remark(
-            agent,
-            "Its worktree, or the .git in it, was deleted while it worked. It was rebuilt from its edits and the files "
-            "that were left, and may lack what commands did",
-        )
-    how = f"The user can still take it with: ivralo worktrees apply {worktree.name}"
-    try:
-        patch = await gather(worktree, edits)
-    except Refusal:
-        # Only a filter that may not run could tell what has changed.
-        _remark(agent, how)
-        return True
-    _remark(agent, *uncarried(patch))
-    if patch.names:
-        _remark(agent, f"Its patch changes {listed(patch.files)}", how)
-    return bool(patch.names or patch.uncarried)
+    async def _land(self, agent: Agent, patch: Patch, target: Git, switch: str | None, rerun: Trial | None) -> None:
+        world, opener = agent.world, self.opener
 
+        def written(landing: Landing) -> None:
+            landed = tuple(change.path for change in landing.changes)
+            if landed:
+                opener.emit(FilesChanged(opener.run, landing.changes, opener.in_workspace))
+            agent.emit(Landed(agent.run, landed, landing.conflicts))
+            remark(agent, *landing.remarks, *uncarried(patch))
+            if patch.whole:
+                remark(
+                    agent,
+                    f"The user chose only some files. Still in its worktree: {listed(sorted(self._outcome.refused))}",
+                )
+            kept = str(patch.worktree.path) if landing.remarks or patch.uncarried or patch.whole else None
+            self._outcome.settled = WorktreeSettled(agent.run, landed, landing.conflicts, kept)
+            self._outcome.part = patch if patch.whole and not landing.remarks else None
 
-async def _request(agent: Agent, patch: Patch, target: Git, status: Status, switch: str) -> ApprovalRequest:
-    doubts = ["The coder reached a limit, so its work may be unfinished."] if status == "limit" else []
-    if any(name.startswith("../") for name in patch.files):
-        doubts.append("It changes files outside the workspace.")
-    # Only in the sandbox does the coder's git count the user's uncommitted work as committed.
-    if not (sys.platform == "linux" and agent.world.settings.confine) and (lost := await patch.takes_back()):
-        doubts.append(f"It takes back your uncommitted work on {listed(lost)}.")
-    if switch:
-        doubts.append(encodable(switch))
-    warnings = [*doubts, *map(encodable, uncarried(patch)[:_MOST_REMARKS])]
-    if operation := operation_in_progress(target.git_dir):
-        warnings.append(f"A {operation} is in progress in the workspace.")
-    title, diff = f"Apply its patch to {count(len(patch.names), 'file')}", await patch.diff(target)
-    tool = None if doubts else "edit_file"
-    return ApprovalRequest("patch", tool, title, diff, "diff", files=patch.files, warnings=tuple(warnings))
+        if rerun and rerun.results and rerun.state != await self.checker.state(self._approved):
+            for result in rerun.results:
+                agent.emit(Checked(agent.run, evolve(result.verdict, stale=True)))
+        async with opener.checkout.lock, unconfined.allowing(patch.worktree.top, self._approved):
+            patch = await patch.rechecked()
+            await land(patch, target, world.snapshots, world.home, switch, written)
 
-
-def _introduction(plan: WorktreePlan, worktree: Worktree) -> str:
-    source = "your opener's present files" if plan.present else "HEAD"
-    parts = [
-        f"You work in a worktree of your own, cut from {source}. Your changes go back as one patch: do not commit.",
-        "Files that git ignores do not go back.",
-    ]
-    if plan.lacking:
-        parts.append(f"It lacks {plan.lacking}.")
-    elif not plan.present:
-        parts.append("Uncommitted changes are not in it; there are none now.")
-    if (worktree.path / ".gitmodules").exists():
-        parts.append("Submodules are not checked out in it, and no patch can change them.")
-    return " ".join(parts)
-
-
-def _whole(worktree: Worktree) -> Git:
-    if not worktree.is_whole:
-        raise Problem(f"the opener's worktree {worktree.path} was deleted")
-    return worktree.git
-
-
-def _titled(title: str, names: Sequence[str]) -> str:
-    return f"{title} {listed(names)}" if names else ""
-
-
-def _remark(agent: Agent, *lines: str) -> None:
-    more = [f"And {len(lines) - _MOST_REMARKS:,} more of that kind"] if len(lines) > _MOST_REMARKS else []
-    for line in map(encodable, [*lines[:_MOST_REMARKS], *more]):
-        if line not in agent.record.task.remarks:
-            agent.emit(Remarked(agent.run, line))
+    def _introduction(self, agent: Agent, plan: WorktreePlan) -> str:
+        source = "your opener's present files" if plan.present else "HEAD"
+        parts = [
+            f"You work in a worktree of your own, cut from {source}. Your changes go back as one patch: do not commit.",
+            "Files that git ignores do not go back.",
+        ]
+        if plan.lacking:
+            parts.append(f"It lacks {plan.lacking}.")
+        elif not plan.present:
+            parts.append("Uncommitted changes are not in it; there are none now.")
+        if (plan.worktree.path / ".gitmodules").exists():
+            parts.append("Submodules are there if the user has them, and no patch can change them.")
+        if agent.world.settings.confine and "code.run" in agent.grants:
+            parts.append(network_of(agent).rules())
+        for command in self.checker.commands:
+            parts.append(f"When you have answered, ivralo checks your patch with: {command}")
+        return encodable(" ".join(parts))

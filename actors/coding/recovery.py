@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import trio
-from attrs import evolve
 
-from ivralo.actors.events import FilesChanged, Notice
+from ivralo.actors.events import Notice
 from ivralo.actors.record.archive import Archive
-from ivralo.runtime.errors import Problem, Refusal, UsageProblem
-from ivralo.runtime.git.claims import abandoned, claimed, locked, pending, set_aside, within
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.claims import abandoned, claimed, pending, set_aside, within
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.text import encodable
 from ivralo.runtime.tracebacks import explain
 
 if TYPE_CHECKING:
     from ivralo.actors.agent.world import World
-    from ivralo.actors.coding.landing import Landing
-    from ivralo.runtime.git.unconfined import Program
     from ivralo.runtime.git.worktrees import Worktree
 
 
@@ -62,52 +58,6 @@ async def recover(home: Path, archive: Archive, workspace: Path) -> list[str]:
     return list(map(encodable, told))
 
 
-async def apply(
-    home: Path, archive: Archive, name: str, confirm: Callable[[str], bool] | None = None
-) -> tuple[Worktree, Landing]:
-    """Merge a kept worktree's present files into the work tree that it was cut from. With remarks, it stays.
-
-    `confirm` puts a question to the user. Without it, the patch lands on whatever branch is checked out, and no
-    filter or merge driver runs unconfined.
-    """
-    from ivralo.actors.coding.landing import UNCOMMITTED, branch_switch, edits_in, land, uncarried
-    from ivralo.runtime.git import unconfined, worktrees
-    from ivralo.runtime.git.keeping import keep
-    from ivralo.runtime.git.patches import PATCH_SECONDS, gather
-    from ivralo.runtime.git.repository import find_repository
-
-    def record(landing: Landing) -> None:
-        """So that a hook or script which came this way counts as an agent's."""
-        if landing.changes:
-            archive.append(FilesChanged(worktree.run, landing.changes, in_workspace=False))
-
-    async with locked(home, "applying", _find(home, name).common_dir):
-        with _taking(worktree := _find(home, name), home):
-            try:
-                target = (await find_repository(worktree.top)).git
-                switch = await branch_switch(worktree, target)
-                with within(PATCH_SECONDS, "reading git's attributes"):
-                    programs = await unconfined.needed(worktree.top, worktree.git, target)
-                _ask(confirm, switch, programs)
-                async with unconfined.allowing(worktree.top, programs):
-                    patch = await gather(worktree, edits_in(archive, worktree))
-                    landing = await land(patch, target, _snapshots(home), home, switch, record)
-            except (Problem, OSError) as error:
-                raise Problem(f"{worktree.name} was not applied, and is still kept: {explain(error)}") from None
-            remarks = landing.remarks + uncarried(patch)
-            try:
-                with within(PATCH_SECONDS, "it"):
-                    if remarks:
-                        async with unconfined.allowing(worktree.top, programs):
-                            remarks += () if await keep(worktree) else (UNCOMMITTED,)
-                    else:
-                        await worktree.git.run("update-ref", "-d", worktree.ref)
-                        await worktrees.remove(worktree, home)
-            except (Problem, OSError) as error:
-                remarks += (f"The worktree could not be tidied: {explain(error)}",)
-        return worktree, evolve(landing, remarks=remarks)
-
-
 def is_in_use(folder: Path, home: Path) -> bool:
     claim = pending(home) / f"{folder.name}.worktree"
     with suppress(OSError), abandoned(claim) as text:
@@ -126,40 +76,6 @@ def why_unusable(folder: Path) -> str:
     if os.path.lexists(folder / ".git"):
         return "Its .git was replaced. Run ivralo worktrees in its repository"
     return "It has no .git. Copy out the files that you want, and delete the folder"
-
-
-def _ask(confirm: Callable[[str], bool] | None, switch: str, programs: frozenset[Program]) -> None:
-    from ivralo.runtime.git.unconfined import WARNING, listing, why_needed
-
-    if programs and not confirm:
-        raise Refusal(f"{why_needed(programs)}. Run this command in a terminal, where it can ask you")
-    questions = [f"{switch} Apply it there?"] if switch else []
-    questions += [f"Git needs these programs:\n{listing(programs)}\n{WARNING} Run them?"] if programs else []
-    if confirm and not all(map(confirm, questions)):
-        raise Refusal("you said no")
-
-
-def _find(home: Path, name: str) -> Worktree:
-    from ivralo.runtime.git.worktrees import find_worktree, folders_in
-
-    folders = {folder.name: folder for folder in folders_in(home)}
-    if (folder := folders.get(Path(name).name)) is None:
-        raise UsageProblem(f"no worktree is called {name!r:.80}. Kept: {', '.join(folders) or 'none'}")
-    if is_in_use(folder, home):
-        raise Problem(f"a coder is still working in {folder.name}: wait for its report, or stop it")
-    if (worktree := find_worktree(folder, home)) is None:
-        raise Problem(f"{folder.name} was not applied, and its files are still in {folder}. {why_unusable(folder)}")
-    return worktree
-
-
-@contextmanager
-def _taking(worktree: Worktree, home: Path) -> Iterator[None]:
-    with claimed(worktree.claim(home), worktree.to_json()):
-        try:
-            yield
-        finally:
-            if worktree.is_whole or not worktree.git_dir.exists():
-                worktree.claim(home).unlink(missing_ok=True)
 
 
 async def _relink(home: Path, workspace: Path, told: list[str]) -> set[str]:
@@ -232,8 +148,9 @@ async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]
     from ivralo.runtime.git import worktrees
     from ivralo.runtime.git.keeping import keep
 
-    if not worktree.path.exists() or (worktree.git_dir.exists() and not worktree.record.exists()):
-        # It was being cut or removed, or the user has removed it since.
+    unmade = not worktree.path.exists() or (worktree.git_dir.exists() and not worktree.record.exists())
+    if unmade or worktree.name.startswith("check-"):
+        # It was being cut or removed, the user has removed it since, or it was only a copy for a check.
         await worktrees.remove(worktree, home)
         return []
     if worktree.is_stranded or not worktree.common_dir.exists():

@@ -43,10 +43,11 @@ class Order:
     """The names of the variables that said where its model is."""
     effort: Effort | None = None
     max_cost: float | None = None
+    check: str | None = None
 
     @property
     def flags(self) -> Flags:
-        return Flags(model=self.model, allow=self.allow, effort=self.effort, max_cost=self.max_cost)
+        return Flags(model=self.model, allow=self.allow, effort=self.effort, max_cost=self.max_cost, check=self.check)
 
 
 @frozen

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from ivralo.actors.events import QuestionKind, Rule, RuleSource
+from ivralo.actors.events import FileStat, Passage, QuestionKind, Rule, RuleSource
 from ivralo.actors.policy.intent import Traits
 from ivralo.runtime.errors import UsageProblem
 
@@ -32,6 +32,10 @@ class ApprovalRequest:
     files: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     call: str | None = None
+    passages: tuple[Passage, ...] = ()
+    stats: tuple[FileStat, ...] = ()
+    choices: tuple[tuple[str, str], ...] = ()
+    """Keys of its own, each with its meaning."""
 
 
 @frozen
@@ -40,6 +44,8 @@ class Asker:
     lineage: tuple[str, ...]
     """Its run and those of the coders above it."""
     read_web: bool
+    worktrees: str = ""
+    """The run over whose worktrees its `w` holds, if that is not its own."""
 
 
 @frozen
@@ -99,7 +105,8 @@ def offers(request: ApprovalRequest, asker: Asker) -> dict[str, tuple[str, list[
         what = "all edits and patches" if request.tool == "edit_file" else request.tool
         found["a"] = f"yes to {what} for the session", [AllowRule("a", request.tool, despite_web=web)]
     if request.confined:
-        found["w"] = "yes to all in this worktree", [AllowRule("w", None, None, True, asker.run, web)]
+        where = "this worktree" if len(asker.lineage) > 1 and not asker.worktrees else "its coders' worktrees"
+        found["w"] = f"yes to all in {where}", [AllowRule("w", None, None, True, asker.worktrees or asker.run, web)]
     return found
 
 

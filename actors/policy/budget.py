@@ -35,10 +35,12 @@ class Budget:
             return self.refusal
         return f"this turn has used up limits.max_tokens = {self.limits.max_tokens}"
 
-    def check_instance(self) -> None:
-        if self.instances >= self.limits.max_instances:
-            raise Refusal(f"this turn has reached limits.max_instances = {self.limits.max_instances}")
+    def check_instances(self, number: int) -> None:
+        if self.instances >= (most := self.limits.max_instances):
+            raise Refusal(f"this turn has reached limits.max_instances = {most}")
+        if number > (left := most - self.instances):
+            raise Refusal(f"attempts must be from 1 to {left}, as each counts against limits.max_instances = {most}")
 
-    def charge_instance(self) -> None:
-        self.check_instance()
-        self.instances += 1
+    def charge_instances(self, number: int = 1) -> None:
+        self.check_instances(number)
+        self.instances += number

@@ -9,6 +9,7 @@ from attrs import Factory, define, frozen
 from ivralo.actors.events import Asked, Event, Question, Settled
 from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker, covering, offers
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.text import listed
 
 
 @frozen
@@ -18,10 +19,12 @@ class Answer:
     reason: str = ""
     rules: Sequence[AllowRule] = ()
     """The standing approvals that answered in the user's place."""
+    files: Sequence[str] = ()
+    """Those that an `f` chose."""
 
     @property
     def yes(self) -> bool:
-        return self.key not in ("n", None)
+        return self.key not in ("n", "r", None)
 
 
 @define
@@ -47,6 +50,7 @@ class Dialogs:
     async def ask(self, request: ApprovalRequest, asker: Asker, heading: str, brief: str) -> Answer:
         """Holds up the asker alone. If that is cancelled, the question is withdrawn."""
         keys = {"y": "yes", "n": "no"} | {key: meaning for key, (meaning, _) in offers(request, asker).items()}
+        keys |= dict(request.choices)
         warnings = request.warnings + (("This run has read the web.",) if asker.read_web else ())
         number = next(self._numbers)
         question = Question(
@@ -61,6 +65,8 @@ class Dialogs:
             request.files,
             warnings,
             request.call,
+            request.passages,
+            request.stats,
         )
         entry = self._open[number] = _Open(question, request, asker)
         try:
@@ -70,13 +76,17 @@ class Dialogs:
             self._settle(number, Answer(None))
         return entry.answer
 
-    def answer(self, number: int, key: str, reason: str = "") -> bool:
+    def answer(self, number: int, key: str, reason: str = "", files: Sequence[str] = ()) -> bool:
         """False if the question is no longer open."""
         if (entry := self._open.get(number)) is None:
             return False
         if key not in entry.question.keys:
             raise Problem(f"{key!r} does not answer this question. Use one of: {', '.join(entry.question.keys)}")
-        self._settle(number, Answer(key, reason))
+        if key == "f" and not (files and set(files) <= set(entry.question.files)):
+            raise Problem(f"f takes some of the patch's files: {listed(entry.question.files)}")
+        if key == "r" and not reason.strip():
+            raise Problem("r takes a note for the coder")
+        self._settle(number, Answer(key, reason, files=files))
         if offer := offers(entry.request, entry.asker).get(key):
             self.allow(*offer[1])
         return True

@@ -6,11 +6,12 @@ from typing import Protocol
 from attrs import Factory, define, evolve
 
 from ivralo.actors.events import Approved, Effect, Event, QuestionKind, RunStarted, Taint, Waiting
-from ivralo.actors.policy.approvals import ApprovalRequest, Asker, covering
+from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker, covering
 from ivralo.actors.policy.budget import Budget
 from ivralo.actors.policy.dialogs import Answer, Dialogs
 from ivralo.actors.policy.grants import Grants
 from ivralo.actors.policy.intent import Intent, Traits
+from ivralo.actors.policy.project import Project
 from ivralo.actors.policy.roles import ROLES
 from ivralo.actors.policy.taint import check_taint, could_leak
 from ivralo.actors.record.record import Record
@@ -63,10 +64,12 @@ class Gate:
     settings: Settings
     dialogs: Dialogs
     attended: bool
+    project: Project
     known_addresses: set[str] = Factory(set)
     """Those that the user, a page or an account wrote."""
     assumed_web: str = ""
     """Sentences on the tools that count as the web only because nothing says otherwise."""
+    _confinable: bool | None = None
 
     def why_not_held(self, caller: Caller, tool: type[Traits]) -> str:
         """Empty if the agent holds the tool. This decides both what is offered and what is carried out."""
@@ -75,25 +78,30 @@ class Gate:
         if caller.who.kind not in tool.agent_kinds:
             return f"{tool.name} is not given to {f'{caller.who.kind}s' if caller.who.parent else 'the main agent'}"
         lineage = list(caller.lineage())
-        if tool.depth_limited and (depth := len(lineage) - 1) >= (most := self.settings.limits.max_depth):
+        if tool.depth_limited and (depth := sum(not ROLES[one.who.kind].stands_in for one in lineage) - 1) >= (
+            most := self.settings.limits.max_depth
+        ):
             return f"you are at depth {depth}, and limits.max_depth = {most}"
         for above in lineage:
             if above.specialist.withholds(tool.name, tool.grants):
                 return f"the {above.specialist.name}'s file rules out {tool.name}"
         return ""
 
-    def check(self, caller: Caller, tool: type[Traits]) -> None:
-        """Judge by the tool alone, before the call is prepared."""
+    def check(self, caller: Caller, tool: type[Traits], *, by_user: bool = False) -> None:
+        """Judge by the tool alone, before the call is prepared. No web page can have written the user's own."""
         if reason := self.why_not_held(caller, tool):
             raise Refusal(reason)
-        check_taint(tool.effect, caller.call_taint, ROLES[caller.who.kind], self.assumed_web)
+        if not by_user:
+            check_taint(tool.effect, caller.call_taint, ROLES[caller.who.kind], self.assumed_web)
         if tool.effect is Effect.OPEN and caller.budget.spent:
             raise Refusal(caller.budget.spent)
 
     async def admit(self, caller: Caller, tool: type[Traits], intent: Intent, subject: str, call: str | None) -> bool:
         """Judge what the prepared call would do. True if the user saw it and said yes."""
-        if intent.opens_instance:
-            caller.budget.check_instance()
+        if intent.instances:
+            caller.budget.check_instances(intent.instances)
+        if intent.check:
+            await self._admit_check(caller, intent.check, call)
         if intent.private and not ROLES[caller.who.kind].faces_user:
             raise Refusal(intent.private)
         request = self._request(caller, tool, intent, one_line(f"{tool.name} {subject}", 200))
@@ -101,22 +109,48 @@ class Gate:
 
     async def approve(self, caller: Caller, request: ApprovalRequest) -> bool:
         """Return True once the user allows it, or False once a standing approval does; raise `Refusal` otherwise."""
-        # A patch is judged by all that its coder has read; a call, by what was known when the model wrote it.
-        taint, run = caller.record.taint if request.kind == "patch" else caller.call_taint, caller.who.run
-        asker = Asker(run, tuple(one.who.run for one in caller.lineage()), "web" in taint)
-        may_act = self.attended or ROLES[caller.who.kind].acts_unattended
-        if may_act and (rules := covering(request, asker, self.dialogs.rules)):
+        if not (answer := await self.decide(caller, request)).yes:
+            raise Refusal(said_no(answer))
+        return not answer.rules
+
+    async def decide(self, caller: Caller, request: ApprovalRequest) -> Answer:
+        """The answer of a standing approval or of the user. Raises `Unattended` if there is neither."""
+        asker = _asker(caller, request)
+        if rules := self.covering(caller, request):
             answer = Answer("y", rules=rules)
         elif self.attended:
-            caller.emit(Waiting(run, "your answer"))
+            caller.emit(Waiting(asker.run, "your answer"))
             answer = await self.dialogs.ask(request, asker, caller.heading(), caller.record.task.brief)
         else:
-            raise self._unattended(request, asker, may_act)
-        if not answer.yes:
-            raise Refusal("the user said no" + (f": {answer.reason}" if answer.reason else ""))
-        key, used = None if answer.rules else answer.key, tuple(rule.as_data() for rule in answer.rules)
-        caller.emit(Approved(run, request.kind, request.title, request.call, key, used))
-        return not answer.rules
+            raise self._unattended(request, asker, ROLES[caller.who.kind].acts_unattended)
+        if answer.yes:
+            key, used = None if answer.rules else answer.key, tuple(rule.as_data() for rule in answer.rules)
+            caller.emit(Approved(asker.run, request.kind, request.title, request.call, key, used))
+        return answer
+
+    def covering(self, caller: Caller, request: ApprovalRequest) -> list[AllowRule]:
+        may_act = self.attended or ROLES[caller.who.kind].acts_unattended
+        return covering(request, _asker(caller, request), self.dialogs.rules) if may_act else []
+
+    async def _admit_check(self, caller: Caller, command: str, call: str | None) -> None:
+        needs = frozenset({"code.run"})
+        if not needs <= caller.grants or any(
+            one.specialist.withholds("run_command", needs) for one in caller.lineage()
+        ):
+            raise Refusal("no code.run, which a check needs: leave check out")
+        # One that cannot be confined asks each time that it runs, and unattended no instance has a patch to check.
+        if self.attended and await self.can_confine():
+            title = "Check the coder's patch with this command, confined"
+            await self.approve(
+                caller, ApprovalRequest("command", "run_command", title, command, "bash", command, True, call=call)
+            )
+
+    async def can_confine(self) -> bool:
+        from ivralo.runtime.worker.confinement import check_confinement
+
+        if self._confinable is None:
+            self._confinable = self.settings.confine and not await check_confinement()
+        return self._confinable
 
     def _request(self, caller: Caller, tool: type[Traits], intent: Intent, title: str) -> ApprovalRequest | None:
         if intent.lift:
@@ -151,3 +185,14 @@ class Gate:
             message = ". ".join(filter(None, (why, " ".join(request.warnings))))
             return Unattended(message, request.detail or request.title)
         return Unattended(f"{request.detail if request.kind == 'read' else request.title}: {why}", "")
+
+
+def said_no(answer: Answer) -> str:
+    return "the user said no" + (f": {answer.reason}" if answer.reason else "")
+
+
+def _asker(caller: Caller, request: ApprovalRequest) -> Asker:
+    # A patch or a host is judged by all that its coder has read; a call, by what was known when the model wrote it.
+    taint = caller.record.taint if request.kind in ("patch", "host") else caller.call_taint
+    lineage = tuple(one.who.run for one in caller.lineage())
+    return Asker(caller.who.run, lineage, "web" in taint, lineage[1] if ROLES[caller.who.kind].stands_in else "")

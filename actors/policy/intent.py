@@ -49,7 +49,10 @@ class Intent:
     """Account reads that the user must lend."""
     borrower: str = ""
     """The specialist that would get them."""
-    opens_instance: bool = False
+    instances: int = 0
+    """How many it opens."""
+    check: str = ""
+    """A command that ivralo is to run on a coder's patch."""
     warnings: tuple[str, ...] = ()
     """What the call would do beyond `detail`."""
     always_asks: bool = False

@@ -17,6 +17,8 @@ class Role:
     """`--allow` covers its changes when nobody is there to ask."""
     relation: str = ""
     """How a dialog's heading joins it to its opener, if not in the usual way."""
+    stands_in: bool = False
+    """It does its opener's own job, and so at that one's depth."""
 
 
 ROLES: dict[Kind, Role] = {
@@ -24,5 +26,6 @@ ROLES: dict[Kind, Role] = {
     "member": Role(resident=True, acts_unattended=True),
     "instance": Role(numbered=True),
     "coder": Role(numbered=True, acts_unattended=True),
+    "attempt": Role(numbered=True, relation="one of", stands_in=True),
     "colleague": Role(relation="answering"),
 }

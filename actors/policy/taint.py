@@ -12,13 +12,17 @@ from ivralo.runtime.errors import Refusal
 _ADDRESS = re.compile(r"https?://(?:\[[\da-f:.]+\])?[^\s<>\"`\]]*", re.IGNORECASE)
 
 
+class AfterWeb(Refusal):
+    """Refused because the run has read the web."""
+
+
 def check_taint(effect: Effect, taint: Taint, role: Role, assumed: str = "") -> None:
     if effect is Effect.OPEN and "web" in taint:
-        raise Refusal(
+        raise AfterWeb(
             "this run has read the web, so it sets no other agent to work. "
             + ("Do the work yourself, or tell" if role.faces_user else "Say so in your answer, and tell")
-            + " the user that /handoff starts a clean session"
-            + assumed
+            + " the user that /open lets them read your brief and open it themselves, and that /handoff starts a "
+            + f"clean session{assumed}"
         )
 
 

@@ -1,6 +1,6 @@
 """What a run's events add up to. A live agent and a resumed one are built by this same fold."""
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from ivralo.actors import events as e
 from ivralo.runtime.models.messages import Call, Message, Result, Usage, User
@@ -26,6 +26,12 @@ class TaskRecord:
     unread: list[str] = Factory(list)
     worktree: str | None = None
     settled: e.WorktreeSettled | None = None
+    landed: e.Landed | None = None
+    checks: dict[str, e.Verdict] = Factory(dict)
+    tests_changed: tuple[str, ...] = ()
+    reached: dict[str, None] = Factory(dict)
+    told: list[str] = Factory(list)
+    attempts: list[e.Attempted] = Factory(list)
 
 
 @define
@@ -89,6 +95,19 @@ class Record:
                 self.notes.append(event)
             case e.Told():
                 task.unread.append(event.text)
+                task.told += [event.text] * (event.origin == "user")
+            case e.CallStarted(effect=e.Effect.EDIT | e.Effect.RUN):
+                task.checks = {command: evolve(verdict, stale=True) for command, verdict in task.checks.items()}
+            case e.Checked():
+                task.checks[event.verdict.command] = event.verdict
+            case e.Submitted():
+                task.tests_changed = event.tests
+            case e.Landed():
+                task.landed = event
+            case e.Reached():
+                task.reached[event.host] = None
+            case e.Attempted():
+                task.attempts.append(event)
             case e.Delivered():
                 del task.unread[: event.tells]
             case e.Tainted():

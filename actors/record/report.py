@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
-from ivralo.actors.events import CallEnded, CallLine, Effect, Reported, RunStarted, Status
+from ivralo.actors.events import Attempted, CallEnded, CallLine, Cost, Effect, Reported, RunStarted, Status
 from ivralo.actors.record.citations import unseen_paths
 from ivralo.actors.record.record import Record
 from ivralo.runtime.text import count, listed, one_line
@@ -27,7 +27,7 @@ def write_report(
     task, settled = record.task, record.task.settled
     changed, effects = tuple(task.changed), {call.effect for call in task.calls if call.status != "refused"}
     if task.worktree:  # Its patch holds all that its commands wrote.
-        changed, effects = settled.landed if settled else (), effects - {Effect.RUN}
+        changed, effects = task.landed.files if task.landed else (), effects - {Effect.RUN}
     report = Reported(
         who.run,
         ending.status,
@@ -51,12 +51,56 @@ def write_report(
         untracked=tuple(effect for effect in _UNTRACKED if effect in effects),
         without=who.without,
         lifted=who.lifted,
-        conflicts=settled.conflicts if settled else (),
+        conflicts=task.landed.conflicts if task.landed else (),
         uncollected=tuple(uncollected),
         unseen=tuple(unseen_paths(task, workspace)) if who.parent else (),
         remarks=tuple(one_line(remark, 2000) for remark in task.remarks),
+        checks=tuple(task.checks.values()),
+        tests_changed=task.tests_changed,
+        reached=tuple(task.reached),
+        told=tuple(task.told) if who.parent else (),
     )
+    report = _of_attempts(report, task.attempts) if task.attempts else report
     return evolve(report, text=_render(report, _answer_lines(report), _call_lines(report)))
+
+
+def _of_attempts(own: Reported, attempts: Sequence[Attempted]) -> Reported:
+    """The winner's report, or else the first with work to keep, with a line for each attempt."""
+    reports = sorted((one.report for one in attempts), key=lambda report: report.label)
+    winner = next((one.report for one in attempts if one.won), None)
+    chosen = winner or next((report for report in reports if report.kept), reports[0])
+    lines = [_attempt_line(report, report is winner) for report in reports]
+    ending = own if own.status != "done" else chosen
+    return evolve(
+        chosen,
+        **{name: getattr(own, name) for name in ("run", "label", "seconds", "task", "taint", "told")},
+        status=ending.status,
+        reason=ending.reason,
+        tokens=sum(report.tokens for report in reports),
+        cost=sum((report.cost for report in reports), Cost()),
+        reached=tuple(dict.fromkeys(host for report in reports for host in report.reached)),
+        remarks=(
+            *chosen.remarks,
+            *([] if winner else ["No attempt won, so no patch was offered"]),
+            *lines,
+            *own.remarks,
+        ),
+        stands_for=chosen.run,
+    )
+
+
+def _attempt_line(report: Reported, won: bool) -> str:
+    passed = all(verdict.passed and not verdict.stale for verdict in report.checks)
+    checked = "not checked" if not report.checks else "check passed" if passed else "check failed"
+    return f"{report.label} · run {report.run} · {'won' if won else report.status} · {checked}"
+
+
+def proof_lines(report: Reported) -> list[str]:
+    """What ivralo itself found out about its work."""
+    return [
+        *map(str, report.checks),
+        *_list_lines({"Existing tests changed": report.tests_changed, "Reached": report.reached}),
+    ]
 
 
 def headline(report: Reported) -> str:
@@ -100,12 +144,14 @@ def _render(report: Reported, answer: list[str], calls: list[str]) -> str:
         *calls,
         f"Changed: {_joined(report.changed) or 'nothing'}"
         + (f" by edits; what its {untracked} wrote is not tracked" if untracked else ""),
+        *proof_lines(report),
         *_would_have_changed(report),
         *_list_lines({"Without": report.without, "Lifted": report.lifted}),
         *unmerged_lines(report),
         *_list_lines({"Never collected": report.uncollected, "Not seen": report.unseen}),
         *(["Read the web"] if "web" in report.taint else []),
         *report.remarks,
+        *(f"Told by the user: {one_line(text, 2000)}" for text in report.told if text not in report.undelivered),
         *(f"Undelivered: {one_line(text, 2000)}" for text in report.undelivered),
         *([f"Ended: {one_line(report.reason, 1000)}"] if report.reason else []),
     ]

@@ -1,5 +1,6 @@
 """What happened in the whole tree since the last summary."""
 
+import os
 from collections.abc import Callable, Iterable
 
 from ivralo.actors import events as e
@@ -38,7 +39,7 @@ class Tally:
             seconds,
             tuple(self._changed),
             tuple(self._refused),
-            tuple(self._kept),
+            tuple(filter(os.path.exists, dict.fromkeys(self._kept))),
             self._cost,
         )
         self._clear()

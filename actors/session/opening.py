@@ -24,7 +24,7 @@ from ivralo.actors.settings import Settings, find_home, load_settings, with_flag
 from ivralo.actors.team import AgentTeam
 from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.runtime.actor import Actor, Stop
-from ivralo.runtime.errors import UsageProblem
+from ivralo.runtime.errors import Refusal, UsageProblem
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.models.messages import Model
 from ivralo.runtime.resources import open_nursery, open_resources
@@ -43,6 +43,7 @@ async def open_session(
     resume: str | None = None,
     effort: str | None = None,
     max_cost: float | None = None,
+    check: str | None = None,
 ) -> AsyncIterator[Session]:
     """Open a session. When the block is left, every agent and process of it has ended.
 
@@ -75,6 +76,8 @@ async def open_session(
             stack.callback(world.close)
             if max_cost is not None:
                 world.models.tariffs.require(world.models.name, *settings.models.values())
+            if check is not None:
+                await _hold_to(world, check)
             world.writer.flush()
             agents.start_soon(world.writer.run, world.fail)
             who = e.RunStarted(session, "main", MAIN.id, MAIN.name, grants=tuple(sorted(MAIN.grants)))
@@ -93,6 +96,19 @@ async def open_session(
                 await world.writer.drain()
                 agents.cancel_scope.cancel()
         opened.check_stored()
+
+
+async def _hold_to(world: World[Agent], check: str) -> None:
+    from ivralo.actors.coding.checks import OwnCheck
+    from ivralo.runtime.git.repository import find_repository
+
+    if not check.strip():
+        raise UsageProblem('--check is empty: give a command, as in --check "pytest -q"')
+    try:
+        await find_repository(world.checkout.root)
+    except Refusal as refusal:
+        raise UsageProblem(f"--check runs on a copy such as a coder gets, and {refusal}") from None
+    world.check, world.hold_to_check = check.strip(), OwnCheck()
 
 
 async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None:

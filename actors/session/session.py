@@ -113,7 +113,7 @@ class Session:
                         await self._end_all(task.stopped if report.status == "stopped" else None)
                 for text in report.undelivered:
                     self._retract(text)
-                summary = self._summary(began)
+                summary = evolve(self._summary(began), check=self._own_check())
                 ended = e.TurnEnded(self.id, report.status, report.reason, report.answer, summary, report.undelivered)
                 self.main.emit(ended := self._with_failure(ended))
                 self._failed = ended.status == "failed"
@@ -136,9 +136,30 @@ class Session:
     def questions(self) -> list[e.Question]:
         return self.world.dialogs.waiting
 
-    def answer(self, question: int, key: str, reason: str = "") -> bool:
-        """False if the question was withdrawn meanwhile."""
-        return self.world.dialogs.answer(question, key, reason)
+    def answer(self, question: int, key: str, reason: str = "", files: Sequence[str] = ()) -> bool:
+        """False if the question was withdrawn meanwhile. `r` takes its note as `reason`, and `f` takes `files`."""
+        return self.world.dialogs.answer(question, key, reason, files)
+
+    async def open(self, specialist: str, brief: str) -> str:
+        """Open an instance for the main agent, which is told of its handle. It works after a read of the web too."""
+        from ivralo.actors.session.on_behalf import open_for
+
+        return await self._errand(lambda: open_for(self.main, specialist, brief))
+
+    def refused_opening(self) -> tuple[str, str] | None:
+        """The specialist and the brief of the latest call that was refused after a read of the web."""
+        from ivralo.actors.session.on_behalf import refused_opening
+
+        return refused_opening(self.world)
+
+    @property
+    def check(self) -> str:
+        return self.world.users_check
+
+    def set_check(self, command: str) -> None:
+        """Remember the check for every coder in this project. An empty one forgets it."""
+        self.world.gate.project.change(lambda old: evolve(old, check=command))
+        self.world.check = self.world.check and command
 
     def instances(self) -> list[e.Instance]:
         """The open ones, at any depth."""
@@ -268,6 +289,12 @@ class Session:
         if isinstance(result, Stop):
             raise Problem("this session has ended")
         return result
+
+    def _own_check(self) -> Literal["passed", "failed"] | None:
+        verdicts = self.main.record.task.checks.values()
+        if not self.world.check or (self.world.attended and not verdicts):
+            return None
+        return "passed" if verdicts and all(one.passed and not one.stale for one in verdicts) else "failed"
 
     def _summary(self, began: float) -> e.Summary:
         every = (handle.view() for handle in self.world.handles.values())

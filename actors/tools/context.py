@@ -36,10 +36,23 @@ class Skill:
 class Entry:
     """A specialist, skill or tool that an agent may use, which its system prompt may have had no room for."""
 
-    kind: Literal["specialist", "skill", "tool"]
+    kind: Literal["specialist", "skill", "tool", "advice"]
     name: str
     description: str
     parameters: Json | None = None
+
+
+@frozen
+class Job:
+    """What an instance is opened for."""
+
+    specialist: Specialist
+    held: Narrowed
+    brief: str
+    paths: Sequence[str] = ()
+    base: str = "head"
+    check: str = ""
+    attempts: int = 1
 
 
 class Programs(Protocol):
@@ -77,9 +90,10 @@ class Team(Protocol):
     def narrow(self, specialist: Specialist) -> Narrowed:
         """What an instance would hold. Raises `Refusal` if it could not do its job."""
 
-    async def open(
-        self, specialist: Specialist, held: Narrowed, brief: str, paths: Sequence[str], wait: bool
-    ) -> Outcome | Later: ...
+    def validate(self, job: Job) -> None:
+        """Raise `Problem` unless its base, check and attempts make sense."""
+
+    async def open(self, job: Job, wait: bool) -> Outcome | Later: ...
 
     def collect(self, handle: int | str, wait: bool) -> Outcome | Later: ...
 

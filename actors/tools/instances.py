@@ -8,6 +8,7 @@ from attrs import frozen
 from ivralo.actors.events import Kind
 from ivralo.actors.specialist import Specialist
 from ivralo.actors.tools.base import Context, Effect, Evidence, Intent, Later, Outcome, Plan, Tool, argument
+from ivralo.actors.tools.context import Job
 from ivralo.actors.tools.schema import with_choices
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.models.messages import ToolHint, ToolSpec
@@ -21,12 +22,13 @@ class _InstanceTool(Tool):
     effect = Effect.NONE
     depth_limited = True
     evidence: ClassVar[Evidence] = "none"
-    agent_kinds: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder"})
+    agent_kinds: ClassVar[frozenset[Kind]] = frozenset({"main", "member", "instance", "coder", "attempt"})
 
 
 @frozen
 class RunInstance(_InstanceTool):
-    """Open a fresh specialist for one job and get its report."""
+    """Open a fresh specialist for one job and get its report. One that edits is a coder: it works in a worktree of
+    its own, and its patch comes back checked."""
 
     name = "run_instance"
     hint = ToolHint(
@@ -39,7 +41,15 @@ class RunInstance(_InstanceTool):
     specialist: str = argument()
     brief: str = argument("The whole job")
     paths: tuple[str, ...] = argument("Files to show it", ())
-    wait: bool = argument("false: get a handle at once", True)
+    wait: bool = argument("false: get a handle at once. Handles count up from 1", True)
+    base: int | str = argument(
+        'What a coder starts from: "head" (default; no uncommitted changes) or "workspace" (your present files). '
+        "Or a coder's handle, even from this reply: a reader then reviews that patch before it lands, and a coder "
+        "carries that work on",
+        "head",
+    )
+    check: str = argument("A command that must pass on a coder's patch, such as the tests. ivralo runs it", "")
+    attempts: int = argument("Coders to race. The first to pass the check wins", 1)
 
     @classmethod
     def spec(cls, context: Context) -> ToolSpec:
@@ -61,8 +71,11 @@ class RunInstance(_InstanceTool):
         require_text(self.brief, "brief")
         if len(self.paths) > MOST_PATHS:
             raise Problem(f"paths takes at most {MOST_PATHS} entries; name their folders instead")
-        run = partial(context.team.open, specialist, held, self.brief, self.paths, self.wait)
-        return Plan(run, Intent(self.brief, lift=held.lifted, borrower=specialist.id, opens_instance=True))
+        base = str(self.base).strip().lower() or "head"
+        job = Job(specialist, held, self.brief, self.paths, base, self.check.strip(), self.attempts)
+        context.team.validate(job)
+        intent = Intent(self.brief, lift=held.lifted, borrower=specialist.id, instances=job.attempts, check=job.check)
+        return Plan(partial(context.team.open, job, self.wait), intent)
 
 
 @frozen

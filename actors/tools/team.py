@@ -28,8 +28,8 @@ class _TeamTool(Tool):
 
 @frozen
 class Delegate(_TeamTool):
-    """Give a task to a team member, who remembers its earlier ones. Several at once to code-engineer run in
-    parallel."""
+    """Give a task to a team member, who remembers its earlier ones and works in the workspace itself. Several tasks at
+    once for members that edit run in parallel instead, each in a copy of your present files."""
 
     name = "delegate"
     agent_kinds: ClassVar[frozenset[Kind]] = frozenset({"main"})
@@ -45,14 +45,14 @@ class Delegate(_TeamTool):
         require_text(self.task, "task")
         coders = sum(isinstance(tool, Delegate) and tool._is_for_a_coder(context) for tool in context.batch)
         parallel = coders > 1 and self._is_for_a_coder(context)
-        intent = Intent(self.task, lift=team.liftable(specialist), borrower=specialist.id, opens_instance=parallel)
+        intent = Intent(self.task, lift=team.liftable(specialist), borrower=specialist.id, instances=int(parallel))
         if parallel:
             return Plan(partial(team.open_coder, specialist, team.narrow(specialist), self.task), intent)
         return Plan(partial(team.delegate, specialist, self.task), intent)
 
     def _is_for_a_coder(self, context: Context) -> bool:
         with suppress(Problem):
-            return context.team.find(self.member).id == "code-engineer"
+            return "code.edit" in context.team.find(self.member).grants
         return False
 
 

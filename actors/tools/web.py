@@ -15,7 +15,7 @@ from ivralo.runtime.text import count, fitting, one_line
 
 @frozen
 class WebSearch(Tool):
-    """Search the web."""
+    """Search the web. It costs the same as web_fetch."""
 
     name = "web_search"
     grants = frozenset({"web.read"})
@@ -48,7 +48,8 @@ class WebSearch(Tool):
 
 @frozen
 class WebFetch(Tool):
-    """Read a web page as text."""
+    """Read a web page as text. After that you can open no agent and standing approvals lapse, so open coders first.
+    A report from an instance that read the web does the same."""
 
     name = "web_fetch"
     grants = frozenset({"web.read"})

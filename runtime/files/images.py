@@ -1,8 +1,10 @@
 """Images as models take them. Pillow is imported only when there is one."""
 
+import functools
 import io
 import os
-from base64 import b64encode
+from base64 import b64decode, b64encode
+from contextlib import suppress
 from pathlib import Path
 
 from ivralo.runtime.errors import Problem
@@ -14,6 +16,7 @@ MOST_PIXELS = 150_000_000
 LONGEST_SIDE = 2000
 """The most that every provider takes, however many images a request has."""
 LARGEST_SENT = 3 << 20
+LARGEST_REDUCED = 300 << 10
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 _SIGNATURES = (b"\x89PNG\r\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
 _SENT = ("PNG", "JPEG", "WEBP")
@@ -35,7 +38,15 @@ def read_image(place: Path, name: str) -> Image:
         return fit_image(file.read(LARGEST_FILE + 1), name)
 
 
-def fit_image(data: bytes, name: str) -> Image:
+@functools.lru_cache(64)
+def reduced(image: Image) -> Image:
+    """For a server that limits the bytes of a request."""
+    with suppress(Problem):
+        return fit_image(b64decode(image.data), "", LARGEST_REDUCED)
+    return image
+
+
+def fit_image(data: bytes, name: str, most_bytes: int = LARGEST_SENT) -> Image:
     """The image as it is, or scaled down and converted if some provider would refuse it."""
     from PIL import Image as Pictures, ImageOps
 
@@ -48,7 +59,7 @@ def fit_image(data: bytes, name: str) -> Image:
         opened.load()
         plain = opened.format in _SENT and opened.mode != "CMYK" and not getattr(opened, "is_animated", False)
         upright = opened.getexif().get(0x0112, 1) == 1
-        if plain and upright and max(opened.size) <= LONGEST_SIDE and len(data) <= LARGEST_SENT:
+        if plain and upright and max(opened.size) <= LONGEST_SIDE and len(data) <= most_bytes:
             return _encoded(data, str(opened.format))
         picture = ImageOps.exif_transpose(opened)
         if picture.mode.startswith("I;16"):
@@ -60,7 +71,7 @@ def fit_image(data: bytes, name: str) -> Image:
     kind = "JPEG" if opened.format in ("JPEG", "MPO") else "PNG"
     while True:
         picture.save(saved := io.BytesIO(), kind, quality=85)
-        if saved.tell() <= LARGEST_SENT:
+        if saved.tell() <= most_bytes:
             return _encoded(saved.getvalue(), kind)
         if kind == "PNG" and picture.mode == "RGB":
             kind = "JPEG"

@@ -10,7 +10,7 @@ from attrs import frozen
 
 _MOST_SCANNED = 100_000
 _PATH = re.compile(
-    r"""(?<![^\s(])(?P<at>@?)(?:'(?P<single>[^'\n]{1,1024})'|"(?P<double>[^"\n]{1,1024})"|(?P<bare>(?:\\.|\S)+))"""
+    r"""(?<![^\s(,])(?P<at>@?)(?:'(?P<single>[^'\n]{1,1024})'|"(?P<double>[^"\n]{1,1024})"|(?P<bare>(?:\\.|(?!,@)\S)+))"""
 )
 
 

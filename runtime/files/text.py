@@ -2,12 +2,15 @@
 
 import codecs
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import trio
 from attrs import field, frozen
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.opening import open_file
 
 T = TypeVar("T")
 
@@ -54,3 +57,10 @@ def blocks(file: BinaryIO, end: float = float("inf")) -> Iterator[str]:
         text = (overlap + data).decode("utf-8" if start else "utf-8-sig", "replace")
         start, overlap = start + len(data), b"" if data.endswith(b"\n") else data[-_OVERLAP:]
         yield text.replace("\r\n", "\n") if "\r" in text else text
+
+
+def holds_text(place: Path, text: bytes) -> bool:
+    """Whether a file's first 16 MB do. False if it cannot be read."""
+    with suppress(OSError, Problem), open_file(place) as file:
+        return text in file.read(1 << 24)
+    return False

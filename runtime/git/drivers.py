@@ -210,7 +210,7 @@ def _mounts(drivers: tuple[Driver, ...], places: Places) -> "Mounts":
 
     top, environment = places.top, confined_environment()
     home = os.environ.get("IVRALO_HOME") or f"{os.environ.get('XDG_DATA_HOME') or '~/.local/share'}/ivralo"
-    mounts, path = Mounts(top, real(home), overlays=False), environment.get("PATH", os.defpath)
+    mounts, path = Mounts(top, real(home)), environment.get("PATH", os.defpath)
     environments = [top / name for name in (".venv", "venv") if not (top / name).is_symlink()]
     mounts.show_tools(environment | {"PATH": ":".join([path, *_program_folders(drivers)])}, environments, [])
     for place in (top, places.common_dir):

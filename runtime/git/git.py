@@ -36,7 +36,7 @@ _FIXED = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_EDITOR"
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 _INERT = (
     *("cat-file", "check-attr", "check-ignore", "commit-tree", "config", "diff-tree", "rev-list", "rev-parse"),
-    *("show-ref", "version", "ls-tree", "pack-objects", "unpack-objects", "symbolic-ref"),
+    *("show-ref", "version", "ls-tree", "pack-objects", "unpack-objects", "symbolic-ref", "for-each-ref"),
 )
 _READING_SECONDS = 120
 _RECENT_SECONDS = 2

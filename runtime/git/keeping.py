@@ -10,8 +10,8 @@ from attrs import evolve
 
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.files.folders import delete
-from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.trees import ABSENT, Staged, commit, differences, point
+from ivralo.runtime.git.patches import Patch
+from ivralo.runtime.git.trees import Staged, commit, differences, point, with_files_of
 from ivralo.runtime.git.worktrees import SET_ASIDE, Worktree, as_recorded, left_in, save_record, write_anew, write_link
 
 _SHAPE_THE_REST = (".gitignore", ".gitattributes")
@@ -48,29 +48,33 @@ async def keep(worktree: Worktree) -> bool:
     return True
 
 
+async def leave_the_rest(landed: Patch) -> None:
+    """After `keep`: count a part of its change as landed, so that only the rest is its patch from now on."""
+    git, worktree = landed.worktree.plain_git, as_recorded(landed.worktree)
+    tree = await with_files_of(git, worktree.base, "HEAD", set(landed.names).__contains__)
+    base = await commit(git, tree, worktree.base, "Land a part of the patch")
+    head = await commit(git, "HEAD^{tree}", base, _title(worktree))
+    await point(git, worktree.ref, head)
+    await point(git, "HEAD", head)
+    save_record(evolve(worktree, base=base))
+
+
 async def _reduce(worktree: Worktree, now: Staged) -> Worktree:
     """Record a base and a commit that differ by the same patch, and from the user's commit only where it does."""
-    git = evolve(now.git, index=now.scratch / "reduced.index")
+    git = now.git
     touched = {entry.name for entry in await differences(git, "diff-tree", "-r", worktree.base, now.tree)}
-    before, after = [await _reduced(git, worktree.head, side, touched) for side in (worktree.base, now.tree)]
+
+    def wanted(name: str) -> bool:
+        return name in touched or os.path.basename(name) in _SHAPE_THE_REST
+
+    before, after = [
+        await with_files_of(git, worktree.head, side, wanted, gone=True) for side in (worktree.base, now.tree)
+    ]
     base = await commit(git, before, worktree.head, "Start a coder from the present files")
     await _publish(worktree, head := await commit(git, after, base, _title(worktree)))
     # Before any file is taken out, which against the old base would pass for the coder's deletion.
     save_record(worktree := evolve(worktree, base=base, reduced=head))
     return worktree
-
-
-async def _reduced(git: Git, head: str, source: str, names: set[str]) -> str:
-    """The tree of `head`, with these files as they are in `source`. No file that `source` lacks comes back."""
-    fields = (await git.run("diff-tree", "-r", "-z", "--raw", "--no-renames", head, source)).names
-    lines = [
-        f"{about.split()[1]} {about.split()[3]}\t{name}\0"
-        for about, name in zip(fields[::2], fields[1::2], strict=True)
-        if name in names or about.split()[1] == ABSENT or os.path.basename(name) in _SHAPE_THE_REST
-    ]
-    await git.run("read-tree", "--no-sparse-checkout", head)
-    await git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
-    return (await git.run("write-tree")).line
 
 
 async def _publish(worktree: Worktree, head: str) -> None:

@@ -46,7 +46,10 @@ async def find_files(checkout: Checkout, folder: Path, even_if_ignored: bool = F
         git = evolve(checkout.git if own else Git(place, origin=checkout.workspace), folder=place, reading=True)
         output = await git.run(*_LIST, _OWN_RULES if own else _PLAIN_RULES, check=False, limit=_NAME_BYTES)
         # With no repository, or in one that ignores the whole workspace, the folder's own .gitignore files decide.
-        if output.code or (not output.data and (even_if_ignored or await _is_ignored(checkout))):
+        # So they do in a coder's copy of a submodule, which has no .git.
+        if output.data == b"H ./\0":
+            output = await _list_without_repository(git, place)
+        elif output.code or (not output.data and (even_if_ignored or await _is_ignored(checkout))):
             output = await _list_without_repository(git, checkout.root if own and not even_if_ignored else place)
         files.cut |= output.cut
         pending += [f"{name}/" for name in await in_thread(_gather, checkout, folder, prefix, output, own, files)]
@@ -103,7 +106,7 @@ def _gather(checkout: Checkout, folder: Path, prefix: str, output: GitOutput, ow
             continue
         if not stat.S_ISDIR(mode):
             files.tracked[name] = own and entry[0] != "?"
-        elif os.path.lexists(f"{base}{name}/.git"):
+        elif entry[0] == "H" or os.path.lexists(f"{base}{name}/.git"):
             nested.append(name)
     return nested
 

@@ -33,6 +33,7 @@ from ivralo.runtime.git.trees import (
 )
 from ivralo.runtime.objects.snapshots import Snapshots, version_of
 
+MARKER = b"<<<<<<< YOURS"
 _MARKED = "CONFLICT (contents)"
 _AS_CRLF = {"GIT_CONFIG_PARAMETERS": "'core.autocrlf=true'"}
 _PATHS_AT_ONCE = 200

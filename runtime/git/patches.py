@@ -11,7 +11,8 @@ from attrs import evolve, frozen
 from ivralo.runtime.files.disposable import Disposable
 from ivralo.runtime.git.claims import within
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.trees import ABSENT, Entry, Staged, differences, joined, with_lossy_filter
+from ivralo.runtime.git.submodules import is_changed
+from ivralo.runtime.git.trees import ABSENT, Entry, Staged, differences, joined, with_files_of, with_lossy_filter
 from ivralo.runtime.git.worktrees import SET_ASIDE, Worktree, left_in
 from ivralo.runtime.text import one_line
 
@@ -19,6 +20,20 @@ PATCH_SECONDS = 120.0
 """For gathering a patch, and again for merging it."""
 _MOST_NAMED_IN_A_FOLDER = 10
 LONGEST_DIFF = 2 << 20
+
+
+@frozen
+class Stat:
+    """A line of a diffstat."""
+
+    path: str
+    renamed_from: str
+    added: int | None
+    removed: int | None
+    """None for a binary file."""
+
+    def is_within(self, path: str) -> bool:
+        return any(f"{side}/".startswith(f"{path}/") for side in (self.path, self.renamed_from) if side)
 
 
 @frozen
@@ -30,6 +45,10 @@ class Patch:
     uncarried: tuple[str, ...]
     """In words, the work that is in the worktree but not in `tree`."""
     written: Collection[str]
+    altered: frozenset[str]
+    """Those of `names` that were there before."""
+    whole: str = ""
+    """The tree of all the worktree's changes, if this is only a part of them."""
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -43,6 +62,26 @@ class Patch:
         )
         rest = f"\n[The diff is cut here. The files are in {self.worktree.path}]\n" if output.cut else ""
         return output.data.decode(errors="replace").replace("\r\n", "\n") + rest
+
+    async def stats(self, target: Git) -> list[Stat]:
+        git, shown = evolve(target, objects=self.worktree.objects), self.worktree.shown
+        options = ("-r", "-z", "-M", "--numstat", "--no-ext-diff", "--no-textconv")
+        fields, stats = iter((await git.run("diff-tree", *options, self.worktree.base, self.tree)).names), []
+        for field in fields:
+            added, removed, name = field.split("\t", 2)
+            old, name = ("", name) if name else (shown(next(fields)), next(fields))
+            stats.append(Stat(shown(name), old, *(int(one) if one.isdecimal() else None for one in (added, removed))))
+        return stats
+
+    async def only(self, files: Collection[str], target: Git) -> Self:
+        """The part that changes these files, or the files in these folders. A rename goes whole."""
+        stats = await self.stats(target)
+        chosen = {side for one in stats if any(map(one.is_within, files)) for side in (one.path, one.renamed_from)}
+        names = tuple(name for name in self.names if self.worktree.shown(name) in chosen)
+        if names == self.names:
+            return self
+        tree = await with_files_of(self.worktree.git, self.worktree.base, self.tree, set(names).__contains__)
+        return evolve(self, tree=tree, names=names, altered=self.altered & set(names), whole=self.whole or self.tree)
 
     async def takes_back(self) -> list[str]:
         """The files with uncommitted work of the opener's that it returns to the last commit, as `git clean` would."""
@@ -58,7 +97,7 @@ class Patch:
         if not self.worktree.is_whole:
             return self
         now = await gather(self.worktree, self.written)
-        later = ("later changes in the worktree",) if now.tree != self.tree else ()
+        later = ("later changes in the worktree",) if now.tree != (self.whole or self.tree) else ()
         return evolve(self, uncarried=(*now.uncarried, *later))
 
 
@@ -70,12 +109,14 @@ async def gather(worktree: Worktree, written: Collection[str]) -> Patch:
             tracked = set((await now.git.run("ls-files", "-z")).names)
             ignored = (await now.git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard")).names
             meant = _meant(entries, set(written) - tracked, ignored)
+            filled = [name for name in now.submodules if await is_changed(worktree.git, worktree.git_dir, name)]
             uncarried = await trio.to_thread.run_sync(
-                lambda: tuple(_uncarried(worktree, now, tracked, meant, ignored, unlisted))
+                lambda: tuple(_uncarried(worktree, now, tracked, meant, ignored, unlisted, filled))
             )
             for name in await _with_hidden_lines(worktree, now, tracked):
                 uncarried += (f"{worktree.shown(name)} has lines that a git filter hides",)
-    return Patch(worktree, now.tree, tuple(entry.name for entry in entries), uncarried, written)
+    altered = frozenset(entry.name for entry in entries if entry.old != ABSENT)
+    return Patch(worktree, now.tree, tuple(entry.name for entry in entries), uncarried, written, altered)
 
 
 def _meant(entries: list[Entry], untracked: set[str], ignored: list[str]) -> set[str]:
@@ -87,10 +128,15 @@ def _meant(entries: list[Entry], untracked: set[str], ignored: list[str]) -> set
 
 
 def _uncarried(
-    worktree: Worktree, now: Staged, tracked: set[str], meant: set[str], ignored: list[str], unlisted: list[str]
+    worktree: Worktree,
+    now: Staged,
+    tracked: set[str],
+    meant: set[str],
+    ignored: list[str],
+    unlisted: list[str],
+    filled: list[str],
 ) -> Iterator[str]:
     path, shown, disposable = worktree.path, worktree.shown, Disposable(worktree.path, worktree.top, tracked)
-    filled = [name for name in now.submodules if (path / name).is_dir() and any((path / name).iterdir())]
     yield from (f"{shown(name)} is a nested repository (see {SET_ASIDE} in the worktree)" for name in now.repositories)
     if (path / SET_ASIDE).exists():
         yield f"{SET_ASIDE} holds a nested repository"

@@ -160,6 +160,21 @@ async def with_lossy_filter(git: Git, names: Iterable[str]) -> list[str]:
     return [name for name, place in places.items() if os.path.isfile(place) and not os.path.islink(place)]
 
 
+async def with_files_of(git: Git, start: str, source: str, wanted: Callable[[str], bool], gone: bool = False) -> str:
+    """The tree of `start`, with the wanted files as they are in `source`. With `gone`, less all that this lacks."""
+    fields = (await git.run("diff-tree", "-r", "-z", "--raw", "--no-renames", start, source)).names
+    lines = [
+        f"{about.split()[1]} {about.split()[3]}\t{name}\0"
+        for about, name in zip(fields[::2], fields[1::2], strict=True)
+        if wanted(name) or (gone and about.split()[1] == ABSENT)
+    ]
+    async with scratch_folder() as scratch:
+        git = evolve(git, index=scratch / "index")
+        await git.run("read-tree", "--no-sparse-checkout", start)
+        await git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
+        return (await git.run("write-tree")).line
+
+
 async def commit(git: Git, tree: str, parent: str, message: str) -> str:
     """No ref moves."""
     return (await git.run("commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, tree, env=_AUTHOR)).line

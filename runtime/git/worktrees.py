@@ -20,6 +20,7 @@ from ivralo.runtime.files.folders import allow, delete, walk
 from ivralo.runtime.git.claims import locked, pending
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.repository import Repository
+from ivralo.runtime.git.submodules import check_out_submodules
 from ivralo.runtime.git.trees import Staged, point, staged
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.opening import open_file
@@ -161,6 +162,7 @@ async def cut(worktree: Worktree, home: Path) -> None:
         _link_private(worktree)
         await point(worktree.git, "HEAD", worktree.base)
         await worktree.git.run(*check_out, worktree.base)
+    await check_out_submodules(worktree.git, worktree.git_dir, worktree.top)
     (worktree.path / worktree.prefix).mkdir(parents=True, exist_ok=True)
     worktree.record.write_text(worktree.to_json())
 

@@ -7,15 +7,23 @@ from enum import Enum
 from attrs import evolve, frozen
 
 from ivralo.runtime.models.binding import mark_of, without_reasoning
-from ivralo.runtime.models.history import repair, without_images
-from ivralo.runtime.models.messages import Assistant, Request
+from ivralo.runtime.models.history import images_in, repair, without_images
+from ivralo.runtime.models.messages import (
+    Assistant,
+    Image,
+    Message,
+    ModelError,
+    Overflow,
+    Request,
+    Transient,
+    Unexplained,
+)
 
 
 class Quirk(Enum):
     """Each with the words of a refusal that points to it. They are tried in this order."""
 
     RESPONSES_ONLY = r"/responses\b|Responses API"
-    NO_IMAGES = r"image|multi-?modal|vision|mmproj"
     SHORT_IDS = r"call.?ids?\b"
     BRIDGED_ROLES = r"\broles?\b|alternate"
     REASONING_WITH_CALLS = r"reasoning_content"
@@ -27,6 +35,9 @@ class Quirk(Enum):
 
 
 _STALE_REASONING = r"bound to a different|(?<!thought_)signature|cannot be modified|encrypted.content.*(verif|decrypt)"
+_UNTHOUGHT_TURN = r"expected\W+(redacted_)?thinking"
+_IMAGES = r"(?<![a-z])(images?|multi-?modal|vision|mmproj)(?![a-z])"
+_SIZE = r"too (large|long|big|many)|tokens|length|exceed"
 _TOOL_AT = r"(?:function_declarations|tools)[.\[](\d{1,4})\b"
 
 
@@ -37,38 +48,96 @@ class Concessions:
     """Those whose schemas the server refuses."""
     reasoning: frozenset[str] = frozenset()
     """The marks of the reasoning that it will not take back."""
+    images: frozenset[Image] = frozenset()
+    """Those that it has refused. A later one is still tried, since the fault may have lain in these."""
+    blind: bool = False
+    """Its list says that it takes no images."""
+    small_images: bool = False
+    suspect: str = ""
+    """A tool that is left out to see whether it was the one refused."""
+    passing: bool = False
+    """They are for one request alone."""
 
     def __contains__(self, quirk: Quirk) -> bool:
         return quirk in self.quirks
 
     def __or__(self, other: "Concessions") -> "Concessions":
-        return Concessions(self.quirks | other.quirks, self.tools | other.tools, self.reasoning | other.reasoning)
+        return Concessions(
+            self.quirks | other.quirks,
+            self.tools | other.tools | {other.suspect} - {""},
+            self.reasoning | other.reasoning,
+            self.images | other.images,
+            self.blind or other.blind,
+            self.small_images or other.small_images,
+        )
 
     def having(self, *quirks: Quirk) -> "Concessions":
-        return self | Concessions(frozenset(quirks))
+        return evolve(self, quirks=self.quirks.union(quirks))
+
+    def refuses(self, image: Image) -> bool:
+        return self.blind or image in self.images
 
     def applied(self, request: Request, model: str) -> Request:
         """The request with its history repaired, and with those concessions made that are the same in any protocol."""
         messages = repair(request.messages, model, short_ids=Quirk.SHORT_IDS in self)
-        if Quirk.NO_IMAGES in self:
-            messages = [without_images(message) for message in messages]
+        if self.blind or self.images:
+            messages = [without_images(message, self.refuses) for message in messages]
+        if self.small_images:
+            messages = list(map(_with_small_images, messages))
         if self.reasoning:
             messages = [
                 without_reasoning(one) if isinstance(one, Assistant) and mark_of(one) in self.reasoning else one
                 for one in messages
             ]
-        return evolve(request, messages=messages, tools=[one for one in request.tools if one.name not in self.tools])
+        tools = [one for one in request.tools if one.name not in self.tools and one.name != self.suspect]
+        return evolve(request, messages=messages, tools=tools)
 
-    def after(self, complaint: str, sent: Request, unexplained: bool) -> Iterator["Concessions"]:
-        """What might satisfy the server that refused `sent`, the likeliest first."""
-        if re.search(_STALE_REASONING, complaint, re.IGNORECASE):
-            yield self | Concessions(reasoning=frozenset(filter(None, map(mark_of, sent.messages))))
+    def after(self, error: ModelError, complaint: str, asked: Request, sent: Request) -> Iterator["Concessions"]:
+        """What might satisfy the server that refused `sent`, which is `asked` with these made. The likeliest first."""
+
+        def says(words: str) -> bool:
+            return bool(re.search(words, complaint, re.IGNORECASE))
+
+        unexplained = isinstance(error, Unexplained)
+        if isinstance(error, Overflow):  # A proxy's limit is in bytes, of which an image takes far more than tokens.
+            if sum(len(one.data) for one in images_in(sent.messages)) > sum(len(one.text) for one in sent.messages):
+                yield evolve(self, small_images=True)
+                yield from self._with_fewer_images(asked)
+            return
+        if says(_IMAGES):
+            yield from self._with_fewer_images(asked)
+        if says(_STALE_REASONING):
+            yield evolve(self, reasoning=self.reasoning.union(filter(None, map(mark_of, sent.messages))))
         if tool := _blamed_tool(complaint, sent):
-            yield self | Concessions(tools=frozenset({tool}))
-        yield from (self.having(quirk) for quirk in Quirk if re.search(quirk.value, complaint, re.IGNORECASE))
-        # Many servers only say that the content is not a string.
-        if unexplained and re.search(r"content|string|type|support", complaint, re.IGNORECASE):
-            yield self.having(Quirk.NO_IMAGES)
+            yield evolve(self, tools=self.tools | {tool})
+        if says(_UNTHOUGHT_TURN):  # A compaction took the thinking that this turn began with.
+            yield evolve(self.having(Quirk.NO_EFFORT), passing=True)
+        # A server's own failure may hold any word. Only a chat template fails like that over a request's form.
+        quirks = (Quirk.SHORT_IDS, Quirk.BRIDGED_ROLES) if isinstance(error, Transient) else Quirk
+        yield from (self.having(quirk) for quirk in quirks if says(quirk.value))
+        if unexplained and says("schema|grammar"):
+            yield from self._with_another_suspect(asked)
+        if unexplained and not says(_SIZE):
+            yield from self._with_fewer_images(asked)
+
+    def _with_fewer_images(self, asked: Request) -> Iterator["Concessions"]:
+        """All but the latest go first."""
+        images = images_in(asked.messages)
+        yield from (evolve(self, images=self.images.union(some)) for some in (images[:-1], images))
+
+    def _with_another_suspect(self, asked: Request) -> Iterator["Concessions"]:
+        """Each foreign tool in turn, and then all. A refusal costs nothing."""
+        names = [one.name for one in asked.tools if one.foreign and one.name not in self.tools]
+        later = names[names.index(self.suspect) + 1 :] if self.suspect in names else names
+        yield evolve(self, suspect=later[0]) if later else evolve(self, tools=self.tools.union(names), suspect="")
+
+
+def _with_small_images(message: Message) -> Message:
+    if isinstance(message, Assistant) or not message.images:
+        return message
+    from ivralo.runtime.files.images import reduced
+
+    return evolve(message, images=tuple(map(reduced, message.images)))
 
 
 def _blamed_tool(complaint: str, sent: Request) -> str | None:

@@ -142,7 +142,10 @@ class HttpProvider(Provider):
         if (listed := recall(home, model.address, name)) is None and not (endpoint.window and self.generic):
             # What is wrong with the server or the key, the request itself will say.
             with trio.move_on_after(LISTING_SECONDS), suppress(ModelError):
-                listed = find_listed(name, await model.served_models() or ()) or Listed(name)
+                served = await model.served_models() or []
+                # llama.cpp answers to any name with its one model.
+                only = (one for one in served if one.owner == "llamacpp" and len(served) == 1)
+                listed = find_listed(name, served) or next(only, Listed(name))
                 remember(home, model.address, name, listed)
         model.adopt(listed or Listed(name))
         yield await self.negotiate(model)

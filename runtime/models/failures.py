@@ -19,10 +19,14 @@ WINDOW = r"(?:length is|context length of only|number of tokens allowed \(|token
 POLICY = r"\w+_policy(_violation)?|data_residency_mismatch|content_filter|ResponsibleAIPolicyViolation"
 MOST_WRAPPINGS = 4
 UNPAID = {"insufficient_quota", "enforced_spend_limit_reached", "billing_error"}
+OUTAGES = {"api_error", "overloaded_error", "server_error", "server_is_overloaded", "timeout_error"}
+BAD_KEY = r"API.key.(not.valid|invalid|expired)|(Incorrect|invalid).API.key"
 # An error inside a stream has no status of its own, only a name.
 STATUSES = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
+    "BadRequestError": 400,
+    "InvalidParameter": 400,
     "authentication_error": 401,
     "invalid_api_key": 401,
     "permission_error": 403,
@@ -55,19 +59,25 @@ def failure(document: Any, status: int | None = None, headers: Mapping[str, str]
     said = words.rstrip(". \n") + (f" (HTTP {status})" if status else "")
     wait = retry_after(headers)
 
+    if isinstance(metadata := layers[0].get("metadata"), dict) and "flagged_input" in metadata:
+        codes.append("content_filter")  # OpenRouter's moderation has no code of its own.
     if policy := next((code for code in codes if re.fullmatch(POLICY, code)), None):
         return ModelError(f"the provider's policy stopped the request ({policy}): {said}")
     if status == 413 or (status != 429 and re.search(OVERFLOW, f"{codes} {words}", re.IGNORECASE)):
-        return Overflow(f"the request does not fit the model's window: {said}", _window(layers[-1], words))
+        overflow = Overflow(f"the request does not fit the model's window: {said}", _window(layers[-1], words))
+        overflow.may_concede = status == 413
+        return overflow
     if UNPAID.intersection(codes) or (status == 402 and wait is None):
         return ModelError(f"the account is out of credit or quota: {said}. Add credit, or choose another model")
-    if status in (401, 403) or re.search(r"API key not valid|Incorrect API key", words):
+    if status in (401, 403) or re.search(BAD_KEY, f"{codes} {words}", re.IGNORECASE):
         return BadKey(f"the key was refused: {said}. Set IVRALO_API_KEY, or the provider's variable, to a valid one")
     if "requires more system memory" in words:
         return ModelError(f"{said}. Lower context_window, or choose a smaller model")
     error = _by_status(status, said, wait, headers)
     # llama.cpp answers 500 to an image that it cannot read, and OpenRouter 404.
-    error.may_concede = status in (400, 404, 415, 422, 500)
+    error.may_concede = status in (None, 400, 404, 415, 422, 500)
+    if isinstance(error, Transient):
+        error.doubtful = status in (None, 500) and not OUTAGES.intersection(codes)
     return error
 
 

@@ -3,12 +3,13 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from attrs import evolve
 
-from ivralo.runtime.models.messages import Assistant, Call, Message, Result, User, parse_arguments
+from ivralo.runtime.models.messages import Assistant, Call, Image, Message, Result, User, parse_arguments
 from ivralo.runtime.text import count
 
 MAX_DEPTH = 64
@@ -59,12 +60,16 @@ def bridged(messages: Iterable[Message]) -> Iterator[Message]:
         yield (before := message)
 
 
-def without_images(message: Message) -> Message:
-    """For a model that takes none."""
-    if isinstance(message, Assistant) or not message.images:
+def images_in(messages: Iterable[Message]) -> list[Image]:
+    return [image for message in messages if not isinstance(message, Assistant) for image in message.images]
+
+
+def without_images(message: Message, refused: Callable[[Image], bool] = bool) -> Message:
+    """With a note in place of those that the model does not take."""
+    if isinstance(message, Assistant) or not (number := sum(map(refused, message.images))):
         return message
-    note = f"[{count(len(message.images), 'image')} left out: this model takes no images.]"
-    return evolve(message, text=f"{message.text}\n{note}".lstrip(), images=())
+    note = f"[{count(number, 'image')} left out: this model takes no images, or none like that.]"
+    return evolve(message, text=f"{message.text}\n{note}".lstrip(), images=tuple(filterfalse(refused, message.images)))
 
 
 def move_images_out_of_results(messages: Sequence[Message]) -> Iterator[Message]:

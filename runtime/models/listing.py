@@ -47,10 +47,18 @@ def read_listing(document: Any) -> list[Listed] | None:
 
 def find_listed(name: str, served: Sequence[Listed]) -> Listed | None:
     """The entry of a model, which may be named without its date or tag, or with a router's suffix."""
-    alias = re.compile(rf"{re.escape(name.removesuffix('-latest'))}(:latest|-\d{{8}}|-\d{{4}}-\d\d-\d\d)")
+    alias = re.compile(rf"{re.escape(re.sub('-(latest|0)$', '', name))}(:latest|-\d{{8}}|-\d{{4}}-\d\d-\d\d)")
     routed = re.sub(r":(nitro|floor|online|exacto)$", "", name.removeprefix("models/"))
     exact = (model for model in served if model.name in (name, routed))
     return next(exact, None) or next((model for model in served if alias.fullmatch(model.name)), None)
+
+
+def thinking_by_name(name: str) -> str | None:
+    """For a gateway whose list does not say."""
+    if not (found := re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})\b)?", name.lower())):
+        return None
+    version = int(found[1]), int(found[2] or 0)
+    return "adaptive" if version >= (4, 6) else "enabled" if version >= (3, 7) else "none"
 
 
 def _read(entry: Any) -> Iterator[Listed]:

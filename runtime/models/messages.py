@@ -255,9 +255,15 @@ class Unexplained(ModelError):
 class Empty(Unexplained):
     """The reply held neither text nor a call."""
 
+    reply: Reply | None = None
+    """Set if its model may mean just that, once its calls have done the work."""
+
 
 class Transient(ModelError):
     """A rate limit, an overload or a dropped stream: the same request may work later."""
+
+    doubtful = False
+    """Nothing says that it will pass: some servers fail like this on a request that is too long."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)

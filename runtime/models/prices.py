@@ -84,11 +84,12 @@ class _Listed:
 def look_up(seller: Seller) -> Tariff | None:
     from genai_prices import Usage, calc_price
 
+    if seller.name.endswith(":free"):
+        return Price(0, 0)
     for name, url in (seller.url and seller.name, seller.url), (seller.makers_name, None):
         if name:
             with suppress(LookupError):
                 found = calc_price(Usage(input_tokens=1000, output_tokens=1000), name, provider_api_url=url)
-                # An entry with no prices is not free, unless it says so.
-                if found.total_price or name.endswith(":free"):
+                if found.total_price:  # An entry with no prices is not free.
                     return _Listed(found.provider, found.model)
     return None

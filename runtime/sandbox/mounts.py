@@ -3,8 +3,10 @@
 import functools
 import os
 import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 from ivralo.runtime.sandbox import places
 from ivralo.runtime.sandbox.credentials import credentials_below
@@ -21,10 +23,34 @@ ISOLATION = (
 _SCRATCH = ("/tmp", "/var/tmp", "/run", "/dev/shm")
 
 
+Copies = Literal["overlay", "layered", "read-only"]
+"""How throwaway copies are made, best first: by bubblewrap 0.11, by our own step before an older one, or not at all."""
+_MOST_ENTRIES = 1500
+"""Of a read-only folder that is to take new ones. Each takes a mount."""
+_LAYER = """
+import ctypes, os, sys
+libc, stage, count = ctypes.CDLL(None, use_errno=True), sys.argv[1], int(sys.argv[2])
+os.chdir(stage)
+for number, source in enumerate(sys.argv[3 : 3 + count]):
+    for part in "", ".upper", ".work":
+        os.mkdir(f"{number}{part}")
+    lower = f"/proc/self/fd/{os.open(source, os.O_PATH)}"
+    options = f"lowerdir={lower},upperdir={number}.upper,workdir={number}.work,userxattr"
+    if libc.mount(b"overlay", b"%d" % number, b"overlay", 0, options.encode()):
+        sys.exit(f"cannot mount an overlay: {os.strerror(ctypes.get_errno())}")
+os.chdir("/")
+os.execv(sys.argv[3 + count], sys.argv[3 + count :])
+"""
+
+
 @functools.cache
-def _can_size(program: str) -> bool:
-    """Bubblewrap can from 0.7 on."""
-    return b"--size" in subprocess.run([program, "--help"], capture_output=True, cwd="/", env={}).stdout
+def _options(program: str) -> bytes:
+    return subprocess.run([program, "--help"], capture_output=True, cwd="/", env={}).stdout
+
+
+def _size(program: str) -> tuple[str, ...]:
+    """The option that bounds the next tmpfs. Bubblewrap has it from 0.7 on."""
+    return ("--size", str(places.THROWAWAY_BYTES)) * (b"--size" in _options(program))
 
 
 class Mounts:
@@ -33,8 +59,8 @@ class Mounts:
     A mount covers those above it, whatever the order in which they were added.
     """
 
-    def __init__(self, top: Path, home: Path, overlays: bool) -> None:
-        self._top, self._home, self._overlays = top, home, overlays
+    def __init__(self, top: Path, home: Path, copies: Copies = "read-only") -> None:
+        self._top, self._home, self._copies = top, home, copies
         self._mounts: dict[Path, tuple[str, ...]] = {}
         self._covered: dict[str, bool] = {}
         self._shown: set[Path] = set()
@@ -90,15 +116,39 @@ class Mounts:
 
     def copy(self, place: Path, source: Path) -> None:
         self._shown.add(place)
-        if self._overlays:
+        if self._copies != "read-only":
             self.put(place, "--overlay-src", source, "--tmp-overlay")
+        elif source.name == "uv":  # uv cannot start with a cache that it may not write.
+            self.put(place, "--tmpfs")
+        elif place.name == "node_modules" and len(entries := list(os.scandir(source))) <= _MOST_ENTRIES:
+            # Vite and others write their caches beside the packages.
+            self.put(place, "--tmpfs")
+            for entry in (one for one in entries if not one.name.startswith((".vite", ".cache", ".tmp"))):
+                how = ("--symlink", os.readlink(entry)) if entry.is_symlink() else ("--ro-bind", entry.path)
+                self.put(place / entry.name, *how)
         else:
             self.put(place, "--ro-bind", source)
 
-    def arguments(self, program: str) -> list[str]:
+    def command(self, program: str, stage: Path) -> list[str]:
+        """The bubblewrap at `program` with its arguments. `stage` is a folder that is needed until it has started."""
+        if self._copies != "layered":
+            return [program, *self.arguments(program)]
+        sources = {place: how[1] for place, how in self._mounts.items() if how[-1] == "--tmp-overlay"}
+        binds = {place: ("--bind", f"{stage}/{number}") for number, place in enumerate(sources)}
+        stage.mkdir()
+        # The outer one only lends the right to mount. The inner one is the sandbox, and drops that right.
+        outer = ("--unshare-user", "--uid", "0", "--gid", "0", "--cap-add", "ALL", "--dev-bind", "/", "/")
+        layer = (os.path.realpath(sys.executable), "-I", "-S", "-c", _LAYER, str(stage), str(len(sources)))
+        user = ("--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid()))
+        return [
+            *(program, *outer, *_size(program), "--tmpfs", str(stage), *layer, *sources.values()),
+            *(program, *user, *self.arguments(program, binds)),
+        ]
+
+    def arguments(self, program: str, instead: Mapping[Path, tuple[str, ...]] = {}) -> list[str]:
         """All that the bubblewrap at `program` is to be told."""
-        size = ("--size", str(places.THROWAWAY_BYTES)) if _can_size(program) else ()
-        mounts = [(*size * (how == ("--tmpfs",)), *how, str(place)) for place, how in sorted(self._mounts.items())]
+        size, table = _size(program), sorted({**self._mounts, **instead}.items())
+        mounts = [(*size * (how == ("--tmpfs",)), *how, str(place)) for place, how in table]
         return [*ISOLATION, *(word for mount in mounts for word in mount), "--remount-ro", "/dev"]
 
     def throwaway(self) -> list[str]:

@@ -1,31 +1,62 @@
 """Opening a worker for a worktree, confined by the operating system."""
 
+import os
+import re
 import sys
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import trio
+from attrs import evolve
 
 from ivralo.runtime.environment import confined_environment, user_environment
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.git.checkout import Checkout
-from ivralo.runtime.git.stashes import stashed_secrets
 from ivralo.runtime.git.worktrees import Worktree
-from ivralo.runtime.programs import find_program
+from ivralo.runtime.programs import find_program, trusted_environment
+from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.sandbox import places
-from ivralo.runtime.sandbox.mounts import ISOLATION
+from ivralo.runtime.sandbox.mounts import ISOLATION, Copies, Mounts
 from ivralo.runtime.text import one_line
 from ivralo.runtime.worker import bubblewrap, seatbelt
 from ivralo.runtime.worker.dependencies import Dependencies, prepare_dependencies
+from ivralo.runtime.worker.git_view import COPY_INDEX, GIT, git_view
 from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_worker
+from ivralo.runtime.worker.proxy import PROXY_PORT, Network, serve
 
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
 # Bytecode that the project does not ignore would end up in the patch.
 _TIDY = {"PYTHONDONTWRITEBYTECODE": "1"}
 # Package managers then use their caches, or fail at once.
-_OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true", "CARGO_NET_OFFLINE": "true", "PIP_RETRIES": "0"}
+_OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true", "CARGO_NET_OFFLINE": "true"}
+# They wait while the user is asked about a host, and reach for none by themselves.
+_ONLINE = {
+    **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{PROXY_PORT}"),
+    **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1"),
+    **dict.fromkeys(("npm_config_update_notifier", "npm_config_audit", "npm_config_fund"), "false"),
+    "npm_config_prefer_offline": "true",
+    "npm_config_fetch_retries": "0",
+    "NODE_USE_ENV_PROXY": "1",
+    "PIP_RETRIES": "0",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "PIP_TIMEOUT": "300",
+    "UV_HTTP_TIMEOUT": "300",
+}
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_STEPS = """AppArmor keeps user namespaces from bwrap. To allow them, run:
+sudo tee /etc/apparmor.d/bwrap <<'END'
+abi <abi/4.0>,
+include <tunables/global>
+profile bwrap {program} flags=(unconfined) {{
+  userns,
+}}
+END
+sudo apparmor_parser -r /etc/apparmor.d/bwrap
+"""
 
 
 async def check_confinement() -> str:
@@ -44,65 +75,101 @@ async def check_confinement() -> str:
     return ""
 
 
+async def check_copies(home: Path) -> str:
+    """Where confinement starts: empty if its copies of dependencies can be written, otherwise the cause and the fix."""
+    if sys.platform != "linux":
+        return ""
+    with tempfile.TemporaryDirectory() as name:
+        (sample := places.real(name) / "sample").mkdir()
+
+        def mounts(copies: Copies) -> Mounts:
+            (made := Mounts(sample, home, copies)).show_tools(os.environ, [], [])
+            made.copy(sample, sample)
+            return made
+
+        async with AsyncExitStack() as stack:
+            launch = Launch(Path("/"), confined_environment())
+            worker = await start_sandbox(stack, _bubblewrap(Path.cwd()), launch, mounts, "dependencies and caches")
+    fix = _apparmor_steps("") or "Install bubblewrap 0.11 or later, on Linux 5.11 or later"
+    return "".join(f"{shortfall} {fix}" for shortfall in worker.launch.shortfalls)
+
+
 @asynccontextmanager
-async def open_confined(checkout: Checkout, worktree: Worktree) -> AsyncIterator[Worker]:
+async def open_confined(checkout: Checkout, worktree: Worktree, network: Network) -> AsyncIterator[Worker]:
     """One sandbox serves all of a coder's programs, so they share its loopback and its throwaway files."""
     async with AsyncExitStack() as stack:
         try:
-            worker = await (_open_seatbelt if sys.platform == "darwin" else _open_bubblewrap)(stack, checkout, worktree)
+            if sys.platform == "darwin":
+                worker = await _open_seatbelt(stack, checkout, worktree)
+            else:
+                worker = await _open_bubblewrap(stack, checkout, worktree, network)
         except CannotStart as failure:
             raise Refusal(_explain(failure)) from None
-        yield worker
+        async with open_nursery() as nursery:
+            forwards = {host.port: host for host in network.forwards}
+            for port, listener in worker.listeners.items():
+                nursery.start_soon(
+                    serve, trio.SocketListener(trio.socket.from_stdlib_socket(listener)), network, forwards.get(port)
+                )
+            yield worker
+            nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
-async def open_unconfined(checkout: Checkout, worktree: Worktree) -> AsyncIterator[Worker]:
+async def open_unconfined(
+    checkout: Checkout, worktree: Worktree, why: str = "the settings say confine = false"
+) -> AsyncIterator[Worker]:
     shortfalls = [
-        "Unconfined: the commands ran with the user's own rights, because the settings say confine = false.",
+        f"Unconfined: the commands ran with the user's own rights, because {why}.",
         *await _unmapped(worktree),
     ]
     async with open_worker(Launch(checkout.root, user_environment() | _TIDY, shortfalls=shortfalls)) as worker:
         yield worker
 
 
-async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree) -> Worker:
+async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree, network: Network) -> Worker:
     program, found = _bubblewrap(checkout.workspace), await prepare_dependencies(worktree)
-    dependencies, environment = found.folders, _bubblewrap_environment(found.folders)
+    dependencies, environment = found.folders, _bubblewrap_environment(found.folders, network)
     inside, missing = worktree.top / checkout.root.relative_to(worktree.path), _not_rebuilt(worktree, found)
     if absent := [folder for folder in dependencies if not bubblewrap.has_room(worktree, folder)]:
         missing.append(f"Not there: {_names(worktree, absent)}, because the worktree has no empty place for it.")
+    launch = Launch(inside, environment, shortfalls=missing, ports=_ports(network))
+    copied = f"{_names(worktree, dependencies)} and package caches" if dependencies else "package caches"
+    # Once they are mounted, the stand-ins need no name.
+    with tempfile.TemporaryDirectory() as folder:
+        view = await git_view(worktree, Path(folder))
+        mounts = partial(bubblewrap.coders_mounts, view, checkout.home, environment, dependencies)
+        worker = await start_sandbox(stack, program, launch, mounts, copied, "--remount-ro", str(GIT))
+    await _try_out(worker, COPY_INDEX)
+    return worker
 
-    stashed = await stashed_secrets(worktree.plain_git, worktree.head or worktree.base)
 
-    async def start(overlays: bool, *shortfalls: str) -> Worker:
-        # Once they are mounted, the stand-ins need no name.
+async def start_sandbox(
+    stack: AsyncExitStack, program: str, launch: Launch, mounts: Callable[[Copies], Mounts], copied: str, *last: str
+) -> Worker:
+    """Start it with the best kind of throwaway copies that works here. `copied` names what those are of."""
+    failure = CannotStart()
+    for copies in get_args(Copies):
+        why = f"throwaway copies cannot be mounted here ({one_line(str(failure))})"
+        shortfalls = [f"Read-only: {copied}, because {why}."] * (copies == "read-only") + [*launch.shortfalls]
         with tempfile.TemporaryDirectory() as folder:
-            needed = await bubblewrap.git_files(worktree, Path(folder))
-            command, throwaway = await trio.to_thread.run_sync(
-                bubblewrap.sandbox,
-                program,
-                worktree,
-                checkout.home,
-                environment,
-                dependencies,
-                Path(folder),
-                needed,
-                stashed,
-                overlays,
-            )
-            launch = Launch(inside, environment, command, (), [*shortfalls, *missing], throwaway)
-            return await stack.enter_async_context(open_worker(launch))
-
-    try:
-        return await start(True)
-    except CannotStart as failure:
-        what = f"{_names(worktree, dependencies)} and package caches" if dependencies else "package caches"
-        why = f"throwaway copies need bubblewrap 0.11 and Linux 5.11 ({one_line(str(failure))})"
-        return await start(False, f"Read-only: {what}, because {why}.")
+            view = await trio.to_thread.run_sync(mounts, copies)
+            command = [*await trio.to_thread.run_sync(view.command, program, places.real(folder) / "layers"), *last]
+            try:
+                made = evolve(launch, around_worker=command, shortfalls=shortfalls, throwaway=view.throwaway())
+                return await stack.enter_async_context(open_worker(made))
+            except CannotStart as error:
+                failure = error
+    raise failure
 
 
-def _bubblewrap_environment(dependencies: list[Path]) -> dict[str, str]:
-    environment = confined_environment() | _TIDY | _OFFLINE | {"HOME": str(places.real("~")), "TMPDIR": "/tmp"}
+def _ports(network: Network) -> list[int]:
+    return list(dict.fromkeys([PROXY_PORT, *(host.port for host in network.forwards if host.port)]))
+
+
+def _bubblewrap_environment(dependencies: list[Path], network: Network) -> dict[str, str]:
+    environment = confined_environment() | _TIDY | _ONLINE | {"HOME": str(places.real("~")), "TMPDIR": "/tmp"}
+    environment |= _OFFLINE if network.is_closed else {}
     for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "TMP", "TEMP"):
         environment.pop(name, None)
     if any(folder.name == ".venv" for folder in dependencies):
@@ -124,9 +191,13 @@ async def _open_seatbelt(stack: AsyncExitStack, checkout: Checkout, worktree: Wo
     return worker
 
 
-async def _try_out(worker: Worker) -> None:
-    job = worker.start(["true"], 10)
-    if (await job.wait()).code:
+async def _try_out(worker: Worker, program: Sequence[str] = ("true",)) -> None:
+    job = worker.start(
+        program, 60, extra={"PATH": f"{os.defpath}:{trusted_environment(os.environ, worker.launch.folder)['PATH']}"}
+    )
+    ending = await job.wait()
+    worker.release(job)
+    if ending.code:
         raise CannotStart(one_line(job.output.take(1000, ""), 300))
 
 
@@ -141,11 +212,18 @@ def _bubblewrap(workspace: Path) -> str:
 
 def _explain(failure: CannotStart) -> str:
     fix = (
-        "Start ivralo outside any other sandbox"
-        if sys.platform == "darwin"
-        else "Let bwrap create user namespaces (on Ubuntu, with the AppArmor profile bwrap-userns-restrict)"
+        "Start ivralo outside any other sandbox. " if sys.platform == "darwin" else "Let bwrap create user namespaces. "
     )
-    return f"a coder's commands must be confined, and that cannot start here ({failure}). {fix}. {_WAY_OUT}"
+    fix = _apparmor_steps(str(failure)) or fix
+    return f"a coder's commands must be confined, and that cannot start here ({failure}). {fix}{_WAY_OUT}"
+
+
+def _apparmor_steps(complaint: str) -> str:
+    """Empty unless AppArmor is in the way, as on Ubuntu 24.04."""
+    restricted = bool(re.search(r"uid map: Permission denied|RTM_NEWADDR", complaint))
+    with suppress(OSError):
+        restricted |= _APPARMOR_SWITCH.read_text().strip() == "1"
+    return _APPARMOR_STEPS.format(program=os.path.realpath(_bubblewrap(Path.cwd()))) if restricted else ""
 
 
 async def _unmapped(worktree: Worktree) -> list[str]:

@@ -3,7 +3,9 @@
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import trio
@@ -20,6 +22,8 @@ _FOLDERS = re.compile(
     r"|vendor/bundle|deps|Pods|\.yarn/(cache|unplugged)|\.pnpm-store)$"
 )
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_MOST_SEARCHED = 200
+"""Folders below each ignored one, the nearest first."""
 # Only by name: another ignored module, such as `local_settings.py`, may hold secrets.
 _GENERATED = re.compile(r"(^|/)(_*version_*\.py|[^/]+\.so|\.pnp\.(cjs|loader\.mjs|data\.json))$")
 
@@ -43,16 +47,24 @@ async def prepare_dependencies(worktree: Worktree) -> Dependencies:
         generated = (await worktree.git.run(*question, stdin=joined(generated), check=False, env=env)).names
     return await trio.to_thread.run_sync(
         lambda: Dependencies(
-            [top / name for name in listing.names if _holds_packages(top, name)],
+            sorted({folder for name in listing.names for folder in _package_folders(top, name)}),
             [top / name for name in generated if _copy(top / name, worktree.path / name)],
         )
     )
 
 
-def _holds_packages(top: Path, name: str) -> bool:
+def _package_folders(top: Path, name: str) -> Iterator[Path]:
+    """The ignored folder itself, or else the environments inside it, such as direnv's."""
     if _FOLDERS.search(name.rstrip("/")):
-        return os.path.isdir(top / name)
-    return name.endswith("/") and any(os.path.exists(top / name / mark) for mark in _ENVIRONMENT_MARKS)
+        yield from [top / name] * os.path.isdir(top / name)
+        return
+    waiting = [top / name] * name.endswith("/")
+    for folder in islice(waiting, _MOST_SEARCHED):
+        if any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS):
+            yield folder
+        elif folder.name != "__pycache__":
+            with suppress(OSError), os.scandir(folder) as entries:
+                waiting += (Path(one) for one in islice(entries, _MOST_SEARCHED) if one.is_dir(follow_symlinks=False))
 
 
 def _copy(source: Path, place: Path) -> bool:

@@ -5,9 +5,10 @@ import itertools
 import marshal
 import math
 import os
+import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from subprocess import PIPE
@@ -45,6 +46,8 @@ class Launch:
     """What was promised of this place and is not so."""
     throwaway: Sequence[str] = ()
     """The folders in which what is written takes memory."""
+    ports: Sequence[int] = ()
+    """Those on which the worker listens for ivralo, inside its own network."""
 
 
 @frozen
@@ -116,6 +119,7 @@ class Command:
 class Worker:
     launch: Launch
     _outbox: trio.MemorySendChannel[bytes]
+    listeners: dict[int, socket.socket] = Factory(dict)
     jobs: dict[int, Command] = Factory(dict)
     _numbers: "itertools.count[int]" = Factory(lambda: itertools.count(1))
 
@@ -158,7 +162,26 @@ def check_argument(text: str) -> None:
 @asynccontextmanager
 async def open_worker(launch: Launch) -> AsyncIterator[Worker]:
     """When the block is left, nothing that its programs started is running. Raises `Problem` if the worker dies."""
-    command = [*launch.around_worker, PYTHON, "-I", "-S", "-c", _BOOT, str(places.THROWAWAY_BYTES), *launch.throwaway]
+    if not launch.ports:
+        async with _open_worker(launch, ()) as worker:
+            yield worker
+        return
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, theirs, ExitStack() as listeners:
+        async with _open_worker(launch, (theirs.fileno(),)) as worker:
+            ours.setblocking(False)
+            with suppress(BlockingIOError):
+                while True:
+                    port, (descriptor,), *_ = socket.recv_fds(ours, 16, 1)
+                    os.set_inheritable(descriptor, False)
+                    worker.listeners[int(port)] = listeners.enter_context(socket.socket(fileno=descriptor))
+            yield worker
+
+
+@asynccontextmanager
+async def _open_worker(launch: Launch, channel: tuple[int, ...]) -> AsyncIterator[Worker]:
+    arguments = (str(places.THROWAWAY_BYTES), " ".join(map(str, (*channel, *launch.ports))), *launch.throwaway)
+    command = [*launch.around_worker, PYTHON, "-I", "-S", "-c", _BOOT, *arguments]
     outbox, requests = trio.open_memory_channel[bytes](math.inf)
     worker, ready = Worker(launch, outbox), trio.Event()
     outbox.send_nowait(marshal.dumps(SourceFileLoader(wire.__name__, wire.__file__).get_code(wire.__name__)))
@@ -167,7 +190,14 @@ async def open_worker(launch: Launch) -> AsyncIterator[Worker]:
     try:
         # In a session of its own, it survives whatever is aimed at ivralo's process group, and then cleans up.
         process = await trio.lowlevel.open_process(
-            command, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd="/", env=environment, start_new_session=True
+            command,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            cwd="/",
+            env=environment,
+            start_new_session=True,
+            pass_fds=channel,
         )
     except OSError as error:
         raise CannotStart(f"{command[0]}: {error.strerror}") from None

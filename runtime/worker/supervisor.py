@@ -298,7 +298,26 @@ def _serve(jobs: dict[int, Child], signals: int, throwaway: Throwaway) -> None:
             del jobs[job.number]
 
 
+def _hand_out_listeners(channel: int, *ports: int) -> None:
+    """Listen inside the sandbox's network, and let ivralo accept from outside."""
+    import _socket
+
+    sender = _socket.socket(fileno=channel)
+    for port in ports:
+        listener = _socket.socket()
+        try:
+            listener.bind(("", port))
+        except OSError:  # A port below 1024 takes a right that the sandbox lacks.
+            continue
+        listener.listen(128)
+        sender.sendmsg([b"%d" % port], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener.fileno()))])
+        listener.close()
+    sender.close()
+
+
 def main() -> None:
+    if sys.argv[2]:
+        _hand_out_listeners(*map(int, sys.argv[2].split()))
     adopt_orphans()
     if os.getpid() == 1:
         # So that no confined program can trace it, or open its pipes through /proc.
@@ -311,7 +330,7 @@ def main() -> None:
     jobs: dict[int, Child] = {}
     try:
         _send(READY, 0)
-        _serve(jobs, signals, Throwaway(int(sys.argv[1]), sys.argv[2:]))
+        _serve(jobs, signals, Throwaway(int(sys.argv[1]), sys.argv[3:]))
     except (EOFError, BrokenPipeError):
         pass
     finally:

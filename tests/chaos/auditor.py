@@ -8,8 +8,6 @@ import pytest
 
 from ivralo.actors import events as e
 
-LIMITS = {"max_depth": 3, "max_instances": 6, "max_streams": 3, "max_workers": 2, "max_steps": 6}
-
 
 def survivors(mark):
     return [process.pid for process in psutil.process_iter(["cmdline"]) if mark in (process.info["cmdline"] or ())]
@@ -17,10 +15,11 @@ def survivors(mark):
 
 class Auditor:
     def __init__(self, session, provider):
-        self.session, self.provider = session, provider
+        self.session, self.provider, self.limits = session, provider, session.world.settings.limits
         self.faults = []
         self.runs, self.agents = {}, {}
-        self.working = set()
+        self.working, self.judges, self.kept = set(), set(), set()
+        self.seen = Counter()
         self.reports = Counter()
         self.turn, self.turn_of, self.opened = 0, {}, Counter()
         self.tells = defaultdict(list)
@@ -45,7 +44,10 @@ class Auditor:
         return [run, *self.lineage(self.runs[run].parent)] if run else []
 
     def _check(self, event):
+        self.seen[type(event).__name__] += 1
         match event:
+            case e.Checked():
+                self.marks[event.run] += re.findall(r"sleep (\d+\.\d+)", event.verdict.command)
             case e.RunStarted():
                 self.runs[event.run], self.agents[event.run] = event, self.session.world.agents[event.run]
             case e.TaskStarted():
@@ -79,23 +81,29 @@ class Auditor:
         self.working.add(who.run)
         self.turn += who.kind == "main"
         self.turn_of[who.run] = self.turn_of[who.parent] if who.parent else self.turn
-        if who.kind in ("instance", "coder"):
+        if who.kind in ("instance", "coder", "attempt"):
             assert set(who.grants) <= {*self.runs[who.parent].grants, *who.lifted}, "grants widened"
             assert not who.lifted or self.runs[who.parent].kind == "main", "an account read was lifted below the top"
             assert not {"git.commit", "git.push"} & set(who.grants), "a git write reached an instance"
-            assert len(self.lineage(who.parent)) <= LIMITS["max_depth"], "too deep"
-            self.opened[self.turn_of[who.run]] += 1
-            assert self.opened[self.turn_of[who.run]] <= LIMITS["max_instances"], "too many instances"
+            depth = sum(self.runs[run].kind != "attempt" for run in self.lineage(who.run)) - 1
+            assert depth <= self.limits.max_depth, "too deep"
+            self.opened[self.turn_of[who.run]] += not (who.kind == "attempt" and who.parent not in self.judges)
+            self.judges.update([who.parent] * (who.kind == "attempt"))
+            assert self.opened[self.turn_of[who.run]] <= self.limits.max_instances, "too many instances"
 
     def _reported(self, report):
         run = report.run
         assert run in self.working, "a second report"
         self.working.remove(run)
         self.reports[run] += 1
-        self.reported_tokens += report.tokens
-        self.reported_cost += report.cost
+        self.kept.add(report.kept)
+        if run not in self.judges:  # Its report adds up those of its attempts.
+            self.reported_tokens += report.tokens
+            self.reported_cost += report.cost
         assert run not in self.dialogs.values(), "a dialog outlived its asker"
         for text in self.tells.pop(run, ()):
+            if run in self.judges:  # It passes them on.
+                continue
             read = any(text in said for said in self.provider.said)
             assert read or text in report.undelivered, "a tell was lost"
             assert read or report.status != "done", "it finished without reading a tell that it had accepted"
@@ -109,8 +117,8 @@ class Auditor:
         assert not [pid for mark in self.marks.pop(run, ()) for pid in survivors(mark)], "a process outlived its owner"
 
     def check_at_rest(self):
-        assert len(self.provider.pending) <= LIMITS["max_streams"], "too many streams"
-        assert self.provider.connections <= LIMITS["max_streams"], "more sockets than streams"
+        assert len(self.provider.pending) <= self.limits.max_streams, "too many streams"
+        assert self.provider.connections <= self.limits.max_streams, "more sockets than streams"
         assert len(self.provider.pending) <= len(self.working), "a stream outlived its agent"
         assert [question.id for question in self.session.questions()] == list(self.dialogs)
         assert not self.accepted, "a tell was accepted and never posted"

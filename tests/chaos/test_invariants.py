@@ -18,11 +18,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 import ivralo
 from ivralo.runtime.models.messages import Assistant
-from tests.chaos.auditor import LIMITS, Auditor
+from tests.chaos.auditor import Auditor
 from tests.chaos.provider import PRICES, Provider
 from tests.support.scripted import call, open_instance
 
 STEPS = int(os.environ.get("IVRALO_TEST_STEPS", 3000))
+LIMITS = {"max_depth": 3, "max_instances": 6, "max_streams": 3, "max_workers": 2, "max_steps": 6}
 SPECIALISTS = ["incident-investigator"] * 8 + ["librarian", "librarian", "github-clerk", "code-engineer"]
 ACTS = ["open"] * 6 + ["tell", "collect"] * 2 + ["close", "any", "read", "write", "daemon", "delegate", "colleague"]
 MOVES = {"reply": 24, "answer": 7, "type": 4, "fault": 3, "tell": 3, "dialog": 4, "esc": 1, "stop": 1, "wait": 1}
@@ -165,6 +166,8 @@ class Driver:
 
 
 class Chaos(RuleBasedStateMachine):
+    driving, limits, moves, acts = Driver, LIMITS, MOVES, ACTS
+
     def __init__(self, workspace, home, totals):
         super().__init__()
         self.workspace, self.home, self.totals = workspace, home, totals
@@ -194,8 +197,8 @@ class Chaos(RuleBasedStateMachine):
             )
             config = f'model = "chat:any"\nbase_url = "http://127.0.0.1:{listener.socket.getsockname()[1]}/v1"\n'
             config += '[prices."chat:any"]\n' + "".join(f"{key} = {n}\n" for key, n in PRICES.items()) + "[limits]\n"
-            (self.home / "config.toml").write_text(config + "".join(f"{key} = {n}\n" for key, n in LIMITS.items()))
-            self.driver = Driver(self.workspace, self.nursery, clock, provider, self.totals)
+            (self.home / "config.toml").write_text(config + "".join(f"{key} = {n}\n" for key, n in self.limits.items()))
+            self.driver = self.driving(self.workspace, self.nursery, clock, provider, self.totals)
             await self.nursery.start(self.driver.hold_session)
             started.put(trio.lowlevel.current_trio_token())
 
@@ -218,8 +221,8 @@ class Chaos(RuleBasedStateMachine):
         random = Random(f"{moves} {next(self.numbers)}")
         if random.random() < 0.01:
             return self.in_trio(self.driver.new)
-        (move,) = random.choices(list(MOVES), list(MOVES.values()))
-        acts = [(random.choice(ACTS), random.randrange(240)) for _ in range(random.randint(1, 3))]
+        (move,) = random.choices(list(self.moves), list(self.moves.values()))
+        acts = [(random.choice(self.acts), random.randrange(240)) for _ in range(random.randint(1, 3))]
         self.in_trio(self.driver.step, move, random.randrange(240), random.randrange(240), acts, ticks)
 
     def teardown(self):
@@ -232,19 +235,24 @@ class Chaos(RuleBasedStateMachine):
                 self.thread.join(60)
 
 
-@pytest.mark.timeout(max(600, STEPS // 5))
-def test_the_rules_hold_under_chaos(workspace, home, monkeypatch):
+def run_chaos(machine, workspace, home, monkeypatch, steps, examples=10, length=150):
     monkeypatch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
     totals = Counter()
     options = settings(
-        max_examples=10,
-        stateful_step_count=150,
+        max_examples=examples,
+        stateful_step_count=length,
         deadline=None,
         database=None,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    for batch in itertools.takewhile(lambda _: totals["steps"] < STEPS, itertools.count()):
-        run_state_machine_as_test(seed(batch)(lambda: Chaos(workspace, home, totals)), settings=options)
+    for batch in itertools.takewhile(lambda _: totals["steps"] < steps, itertools.count()):
+        run_state_machine_as_test(seed(batch)(lambda: machine(workspace, home, totals)), settings=options)
     print(dict(totals))
+    return totals
+
+
+@pytest.mark.timeout(max(600, STEPS // 5))
+def test_the_rules_hold_under_chaos(workspace, home, monkeypatch):
+    totals = run_chaos(Chaos, workspace, home, monkeypatch, STEPS)
     assert min(totals[kind] for kind in ("instance", "member", "colleague")) > 0

@@ -137,7 +137,7 @@ def test_a_coder_cannot_commit_push_write_outside_or_connect(workspace, home, tm
         connect = f"import socket; socket.create_connection({listener.getsockname()})"
         attempts = {
             "git commit --allow-empty -m Escaped": "Read-only file system",
-            "git branch escaped": "Read-only file system",
+            "git branch escaped": "cannot lock ref",
             "echo gitdir: elsewhere >.git": "Read-only file system",
             "git push origin HEAD:refs/heads/escaped": "does not appear to be a git repository",
             f"git push {shown}/remote.git HEAD:refs/heads/escaped": "remote rejected",

@@ -42,7 +42,7 @@ def test_three_instances_find_fix_and_review(tmp_path):
         assert f"{FINDER} ›" not in terminal.text
 
         scene.release["coder"].set()
-        terminal.see("Files: jobs/nightly.py, test_nightly.py")
+        terminal.see("jobs/nightly.py  +1 -1", "test_nightly.py  +3 -0")
         assert git(project, "status", "--porcelain") == ""
         terminal.answer("y")
         terminal.see(f"└ {CODER} · done · 4 calls")
@@ -127,7 +127,7 @@ def test_two_instances_ask_at_once_and_each_gets_its_own_answer(workspace):
         terminal.answer("n")
         terminal.send("not that one")
         terminal.answer("y", f"Brief: write {second}", f"write_file {second}.txt")
-        terminal.answer("y", f"Files: {second}.txt")
+        terminal.answer("y", f"{second}.txt  +1")
         terminal.see("Both are back.")
     assert server.requests(f"write {first}")[-1].results == ["Refused: the user said no: not that one"]
     assert git(workspace, "status", "--porcelain") == f"?? {second}.txt"

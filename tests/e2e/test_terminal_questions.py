@@ -22,7 +22,7 @@ def test_a_coder_that_opens_a_coder_brings_one_patch_question(workspace):
         chain = "Code Engineer instance 2, opened by Code Engineer instance 1, for the main"
         terminal.answer("y", chain, "Brief: help out", "write_file inner.txt")
         terminal.answer("w", "── Code Engineer instance 1, for the main agent", "write_file outer.txt")
-        terminal.see("Brief: lead it", "Apply its patch to 2 files", "Files: inner.txt, outer.txt")
+        terminal.see("Brief: lead it", "Apply its patch to 2 files", "inner.txt  +1 -0", "outer.txt  +1 -0")
         assert " w " not in terminal.shown and git(workspace, "status", "--porcelain") == ""
         terminal.press("y")
         terminal.see("All in.", "Changed: inner.txt, outer.txt", IDLE)

@@ -13,7 +13,7 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
-from ivralo.actors.coding import recovery
+from ivralo.actors.coding.kept import apply
 from ivralo.actors.record.archive import Archive
 from tests.support.coding import assert_removed, coder, files_of, git_state, run_coder, worktrees, write
 from tests.support.killing import work
@@ -60,7 +60,7 @@ async def test_a_kill_at_any_point_of_an_integration_loses_neither_sides_work(te
         for path in worktrees(home):
             assert git(path, "status", "--porcelain") == ""
             with closing(Archive(home)) as archive:
-                await recovery.apply(home, archive, path.name)
+                await apply(home, archive, path.name)
         assert files_of(workspace) == both and git_state(workspace) == state
         assert_removed(workspace, home)
     assert seen == {"untouched", "half", "whole"}

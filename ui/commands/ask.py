@@ -46,6 +46,8 @@ def command(
     ended = trio.run(ask, prompt, images, as_json, "latest" if latest else None, folder, flags)
     if EXIT_CODES[ended.status] == 1:
         raise Problem(ended.reason)
+    if ended.status == "done" and ended.summary.check == "failed":
+        raise Problem("the check failed")
     return EXIT_CODES[ended.status]
 
 

@@ -19,7 +19,7 @@ from ivralo.runtime.git.git import Git
 from ivralo.runtime.models import providers
 from ivralo.runtime.programs import find_program
 from ivralo.runtime.tracebacks import explain
-from ivralo.runtime.worker.confinement import check_confinement
+from ivralo.runtime.worker.confinement import check_confinement, check_copies
 from ivralo.ui.options import folder_option
 from ivralo.ui.text import visible
 
@@ -50,7 +50,7 @@ async def _examine(home: Path, folder: Path, model: str | None) -> int:
     for name in dict.fromkeys(filter(None, [settings.model, *settings.models.values()])):
         checks.append(("model", functools.partial(_model, home, settings, name)))
     checks += [("git", lambda: _git(folder)), ("store", lambda: _store(home))]
-    checks.append(("confinement", lambda: _confinement(settings)))
+    checks.append(("confinement", lambda: _confinement(settings, home)))
     marks = []
     for name, check in checks:
         try:
@@ -58,7 +58,7 @@ async def _examine(home: Path, folder: Path, model: str | None) -> int:
         except Exception as error:
             mark, text = "FIX", explain(error)
         marks.append(mark)
-        print(f"{mark:<5} {name:<12} " + visible(text).replace("\n", "\n" + " " * 19), flush=True)
+        print(f"{mark:<5} {name:<12} " + visible(text), flush=True)
     return int("FIX" in marks)
 
 
@@ -111,9 +111,11 @@ async def _store(home: Path) -> Finding:
             return "ok", str(archive.store.path)
 
 
-async def _confinement(settings: Settings) -> Finding:
+async def _confinement(settings: Settings, home: Path) -> Finding:
     if not settings.confine:
         return "note", "coders' commands run unconfined. To confine them, remove confine = false from the settings"
     if cause := await check_confinement():
         return "FIX", cause
-    return "ok", "a confined command ran"
+    if cause := await check_copies(home):
+        return "FIX", cause
+    return "ok", "a confined command ran, with throwaway copies of dependencies"

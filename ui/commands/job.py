@@ -70,6 +70,11 @@ def show(id: str, as_json: bool) -> None:
         ]
         cost = work.summary.cost.total if work.summary else None
         done = {"answer": work.answer, "changed": work.changed, "would_have_changed": refused, "cost": cost}
+        done |= (
+            {"check": (work.summary and work.summary.check) or "failed"}
+            if job.order.check and job.status != "running"
+            else {}
+        )
         print(json.dumps(_facts(job) | done))
     else:
         print(visible("\n".join(_lines(job, work))))

@@ -68,6 +68,8 @@ def _lines(events: Iterable[e.Event]) -> Iterator[str]:
                     yield f"  {_approval(approved)}"
                 yield from _indented(call.arguments if (call := waiting.pop(event.call, None)) else "", "  ")
                 yield from _indented(event.text, "  │ ")
+            case e.Checked():
+                yield from (f"\n{event.verdict}", *_indented(event.output, "  │ "))
             case e.Compacted():
                 yield "\nIts history was compacted here."
             case e.Reported():

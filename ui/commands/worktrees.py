@@ -1,4 +1,4 @@
-"""`ivralo worktrees`: list coders' worktrees, or apply a kept one."""
+"""`ivralo worktrees`: list coders' worktrees, and see, apply or drop a kept one."""
 
 import sys
 from contextlib import closing
@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import trio
 
-from ivralo.actors.coding import recovery
+from ivralo.actors.coding import kept, recovery
 from ivralo.actors.events import TaskStarted
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import find_home
@@ -18,7 +18,7 @@ from ivralo.ui.text import visible
 @click.group("worktrees", invoke_without_command=True)
 @click.pass_context
 def command(context: click.Context) -> None:
-    """List coders' worktrees, or apply a kept one."""
+    """List coders' worktrees, and see, apply or drop a kept one."""
     if context.invoked_subcommand is None:
         from ivralo.runtime.git.worktrees import find_worktrees, folders_in
 
@@ -36,7 +36,7 @@ def command(context: click.Context) -> None:
             state = "in use" if recovery.is_in_use(folder, home) else f"kept  {recovery.why_unusable(folder)}."
             print(visible(f"{folder.name}  {state}\n  at  {folder}"))
         print(
-            "ivralo worktrees apply NAME merges one; git worktree remove PATH drops it."
+            "ivralo worktrees diff NAME shows one, apply NAME [PATH...] merges it, and drop NAME removes it."
             if found or others
             else "No worktrees."
         )
@@ -44,13 +44,14 @@ def command(context: click.Context) -> None:
 
 @command.command("apply")
 @click.argument("name")
-def apply(name: str) -> int:
-    """Merge a kept worktree's change into the workspace that it was cut from. Exits with 1 on a conflict."""
+@click.argument("paths", metavar="[PATH...]", nargs=-1)
+def apply(name: str, paths: tuple[str, ...]) -> int:
+    """Merge a kept worktree's change, or only these files, into its workspace. Exits with 1 on a conflict."""
     home = find_home()
     with closing(Archive(home)) as archive:
         _recover(home, archive)
         confirm = _confirm if sys.stdin.isatty() else None
-        worktree, landing = trio.run(recovery.apply, home, archive, name.strip(), confirm)
+        worktree, landing = trio.run(kept.apply, home, archive, name.strip(), confirm, paths)
     lines = [
         *filter(None, [landing.switch]),
         f"Applied {worktree.name} to {worktree.top / worktree.prefix}: {count(len(landing.changes), 'file')} changed",
@@ -61,6 +62,37 @@ def apply(name: str) -> int:
     ]
     print(visible("\n".join(lines)))
     return 1 if landing.conflicts else 0
+
+
+@command.command("diff")
+@click.argument("name")
+def diff(name: str) -> None:
+    """Show a kept worktree's change. Piped, it is a patch for git apply."""
+    with closing(Archive(home := find_home())) as archive:
+        _recover(home, archive)
+    patch = trio.run(kept.diff, home, name.strip(), not sys.stdout.isatty())
+    if sys.stdout.isatty():
+        from ivralo.ui.terminal.diffs import print_diff
+
+        print_diff(patch.decode(errors="replace"))
+    else:
+        sys.stdout.buffer.write(patch)
+
+
+@command.command("drop")
+@click.argument("name")
+@click.option("--yes", is_flag=True, help="Also if it holds files that no commit can, such as ignored ones.")
+def drop(name: str, yes: bool) -> None:
+    """Remove a kept worktree."""
+    with closing(Archive(home := find_home())) as archive:
+        _recover(home, archive)
+        confirm = (lambda _: True) if yes else _confirm if sys.stdin.isatty() else None
+        worktree = trio.run(kept.drop, home, archive, name.strip(), confirm)
+    print(
+        visible(
+            f"Dropped {worktree.name}. Its files remain in a commit until you run: git update-ref -d {worktree.ref}"
+        )
+    )
 
 
 def _confirm(question: str) -> bool:

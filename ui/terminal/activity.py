@@ -92,13 +92,15 @@ def _step_lines(step: Step, margin: Line, depth: int, most: int, width: int) -> 
         earlier = list(child.recent)[max(0, len(child.recent) + len(child.begun) - most) :]
         for below in [*earlier, *child.begun]:
             yield from _step_lines(below, margin, depth + 1, most, width)
-        if not earlier and not child.begun:
+        attempts = [run for run in child.children if run.who.kind == "attempt" and run.working]
+        yield from (_latest(run, width, margin) for run in attempts)
+        if not (child.begun or attempts) and (not earlier or child.waits_on.startswith("its ")):
             yield [*margin, *_waiting(child)]
 
 
-def _latest(run: Run, width: int) -> Line:
+def _latest(run: Run, width: int, margin: Line = ((ACCENT, "○ "),)) -> Line:
     step = run.begun[-1] if run.begun else run.recent[-1] if run.recent else None
-    return step_line(step, [(ACCENT, "○ ")], width) if step else [(ACCENT, "○ "), *_waiting(run)]
+    return step_line(step, margin, width) if step else [*margin, *_waiting(run)]
 
 
 def _waiting(run: Run) -> Line:

@@ -1,7 +1,6 @@
 """The interactive session. Trio runs in the main thread, and prompt_toolkit in a second one."""
 
 import gc
-import os
 import signal
 import sys
 import threading
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from ivralo.actors.settings import Flags, find_home, load_settings
-from ivralo.runtime.errors import UsageProblem
 from ivralo.ui.terminal.post import Post
 
 if TYPE_CHECKING:
@@ -24,8 +22,6 @@ YOUNG_OBJECTS = 2000
 def run_terminal(folder: Path, resume: str | None, **flags: Unpack[Flags]) -> int:
     home = find_home()
     settings = load_settings(home, flags.get("model"))
-    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
-        return _without_terminal(folder, flags, resume, settings.model is not None)
     import asyncio
 
     from ivralo.ui.terminal import slash
@@ -80,18 +76,3 @@ def run_terminal(folder: Path, resume: str | None, **flags: Unpack[Flags]) -> in
     if failures:
         raise failures[0]
     return code
-
-
-def _without_terminal(folder: Path, flags: Flags, resume: str | None, chosen: bool) -> int:
-    """Piped input is a prompt, as for `ivralo ask`."""
-    if chosen and sys.stdin and not sys.stdin.isatty() and resume in (None, "latest"):
-        from ivralo.ui.commands.ask import command
-
-        assert command.callback
-        code: int = command.callback("", False, bool(resume), (), folder, **flags)
-        return code
-    unset, flag = ("", "") if chosen else ("no model is set, and ", " --model local")
-    raise UsageProblem(
-        f"{unset}the interactive session needs a terminal that can move its cursor, "
-        f'on both input and output. In scripts and pipes, use: ivralo ask{flag} "PROMPT"'
-    )

@@ -11,7 +11,7 @@ from ivralo.actors import events as e
 from ivralo.runtime.models.messages import Call
 from ivralo.runtime.text import one_line
 from ivralo.ui.terminal.answer import answer_lines
-from ivralo.ui.terminal.highlight import detail_lines
+from ivralo.ui.terminal.diffs import detail_lines
 from ivralo.ui.terminal.lines import ACCENT, BLANK, BOLD, DIM, PLAIN, Line, Scroll, around, hints, rule
 from ivralo.ui.terminal.steps import call_line
 from ivralo.ui.terminal.team import Run, Team

@@ -1,16 +1,33 @@
 """A question as it is drawn: who asks, what about, and the keys that answer it."""
 
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
 
 from attrs import define
 
-from ivralo.actors.events import Question
+from ivralo.actors.events import FileStat, Question
 from ivralo.runtime.text import one_line
-from ivralo.ui.terminal.highlight import detail_lines
-from ivralo.ui.terminal.lines import BLANK, BOLD, DIM, PLAIN, WARN, Line, Scroll, fit, rule, width_of, wrap
+from ivralo.ui.terminal.diffs import detail_lines
+from ivralo.ui.terminal.lines import (
+    BAD,
+    BLANK,
+    BOLD,
+    DIM,
+    GOOD,
+    INDENT,
+    PLAIN,
+    WARN,
+    Line,
+    Scroll,
+    fit,
+    rule,
+    width_of,
+    wrap,
+)
 
 MOST_NAMED = 50
+_TONES = {"plain": DIM, "good": GOOD, "bad": BAD}
 LEAST_BODY = 3
 MOST_PINNED = 4
 """Rows of warnings that stay beside the keys. More scroll with the rest, or they would leave it no room."""
@@ -19,8 +36,8 @@ MOST_PINNED = 4
 @define(eq=False)
 class Card:
     question: Question
-    answer: Callable[[str, str], None]
-    """Takes the key and the reason."""
+    answer: Callable[[str, str, Sequence[str]], None]
+    """Takes the key, the reason and the chosen files."""
     lapsed: Callable[[], bool] = bool
     _body: tuple[int, Scroll] | None = None
 
@@ -58,13 +75,28 @@ def _body(question: Question, width: int) -> Iterator[Line]:
     # A title that only repeats what follows, or the start of it, would take its room.
     repeated = subject and one_line(question.detail, len(subject) + 1).startswith(subject.removesuffix("…"))
     yield from wrap([(BOLD, tool if repeated and question.syntax != "diff" else question.title)], width)
-    if question.files:
+    for passage in question.passages:
+        yield from wrap([(_TONES[passage.tone], passage.title)], width)
+        if passage.text:
+            margin = [(DIM, "  │ ")]
+            yield from wrap([(PLAIN, re.sub(r"\n\s*\n", "\n", passage.text))], width, margin, margin)
+    if question.stats:
+        yield from (stat_line(stat, width) for stat in question.stats[:MOST_NAMED])
+        yield from [[(DIM, f"  and {len(question.stats) - MOST_NAMED:,} more")]] * (len(question.stats) > MOST_NAMED)
+    elif question.files:
         more = f" and {len(question.files) - MOST_NAMED:,} more" if len(question.files) > MOST_NAMED else ""
         yield from wrap([(DIM, "Files: "), (PLAIN, ", ".join(question.files[:MOST_NAMED]) + more)], width)
     if question.detail:
         yield from [BLANK] * bool(question.files)
         margin = [(PLAIN, "  " if question.syntax == "diff" else "    ")]
         yield from detail_lines(question.detail, question.syntax, width, margin, names=question.kind != "edit")
+
+
+def stat_line(stat: FileStat, width: int, margin: Line = INDENT) -> Line:
+    counts = [(DIM, "binary")] if stat.added is None else [(GOOD, f"+{stat.added}"), (BAD, f" -{stat.removed}")]
+    counts += [(WARN, " conflicts")] * stat.conflicts
+    name = f"{stat.renamed_from} → {stat.path}" if stat.renamed_from else stat.path
+    return [*fit([*margin, (PLAIN, name)], width - width_of(counts) - 2), (PLAIN, "  "), *counts]
 
 
 def _keys(question: Question, lit: Collection[str], width: int) -> list[Line]:

@@ -5,7 +5,7 @@ No key is turned away for being quick. It is held for a moment, and what follows
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from attrs import define
@@ -106,12 +106,12 @@ class Dialogs:
         press, self.held = self.held, None
         return press
 
-    def answer(self, card: Card, key: str, reason: str = "") -> None:
+    def answer(self, card: Card, key: str, reason: str = "", files: Sequence[str] = ()) -> None:
         focus, self._answered_at = self._focus, time.monotonic()
         self.withdraw(card.question.id)
         if self.cards and card.question.id != OWN:
             self._focus = focus  # One Tab is enough for a queue.
-        card.answer(key, reason)
+        card.answer(key, reason, files)
 
     def typed(self) -> None:
         self._focus, self._typed_at = "auto", time.monotonic()

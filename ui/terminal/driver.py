@@ -124,9 +124,9 @@ class Driver:
         if not asked:
             self.view(lambda view: view.ask_about_instances())
 
-    def answer(self, question: int, key: str, reason: str) -> None:
+    def answer(self, question: int, key: str, reason: str, files: Sequence[str] = ()) -> None:
         if self._session:
-            self._session.answer(question, key, reason)
+            self._session.answer(question, key, reason, files)
 
     def tell(self, run: str, text: str) -> None:
         if not (self._session and self._session.tell_run(run, text)):

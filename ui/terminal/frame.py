@@ -24,6 +24,7 @@ from ivralo.ui.terminal.lines import (
     spread,
     width_of,
 )
+from ivralo.ui.terminal.picker import FilePicker
 from ivralo.ui.terminal.view import View
 
 SUGGESTED = 10
@@ -44,7 +45,7 @@ def compose(view: View, width: int, height: int) -> Frame:
     def room() -> int:
         return height - len(above) - len(below)
 
-    if isinstance(layer, Browser):
+    if isinstance(layer, Browser | FilePicker):
         view.dialogs.hide()
         above = layer.lines(width, room())
     else:
@@ -80,7 +81,7 @@ def _prompt_rule(view: View, width: int) -> list[Line]:
     if view.layers:
         return []
     if view.before_handoff is not None:
-        return [rule(width, [(BOLD, "Read and edit this brief: a clean session starts from it")], ACCENT)]
+        return [rule(width, [(BOLD, f"Read and edit this brief: Enter {view.brief_does}")], ACCENT)]
     return [rule(width, [(PLAIN, "your own command")] if view.prompt.buffer.text.startswith("!") else BLANK)]
 
 
@@ -94,9 +95,7 @@ def _foot(view: View, width: int, height: int) -> list[Line]:
         waiting = [(f"{WARN} {BOLD}", f"{count(hidden, 'question')} waiting"), (DIM, " · ")] if hidden else []
         return [[(PLAIN, "  "), *waiting, *view.layers[-1].keys]]
     if view.before_handoff is not None:
-        return [
-            [(PLAIN, "  "), *hints(("Enter", "starts the new session"), ("Ctrl+J", "new line"), ("Esc", "cancels"))]
-        ]
+        return [[(PLAIN, "  "), *hints(("Enter", view.brief_does), ("Ctrl+J", "new line"), ("Esc", "cancels"))]]
     if found := view.prompt.suggestions:
         size, chosen = max(len(one.text) for one in found) + 2, (view.prompt.chosen or 0) % len(found)
         return [

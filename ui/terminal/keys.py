@@ -89,7 +89,7 @@ def _bind_prompt(bindings: KeyBindings, view: View) -> None:
 
     @on("c-d", when=active & Condition(lambda: not buffer.text))
     def _(event: KeyPressEvent) -> None:
-        view.driver(lambda driver: driver.quit())
+        view.leave()
 
     @on("tab")
     def _(event: KeyPressEvent) -> None:
@@ -143,12 +143,12 @@ def _bind_question(bindings: KeyBindings, view: View) -> None:
     def answer(event: KeyPressEvent) -> None:
         dialogs.press(event.data)
         coming = event.key_processor.input_queue
-        if event.data == "n" and not dialogs.typing:
+        if event.data in ("n", "r") and not dialogs.typing:
             view.settle()  # It only asks for a reason, so the letters that follow are that.
         elif coming and coming[0].data.isprintable() and coming[0].data not in f"/!{event.data}" and not view.layers:
             buffer.insert_text(dialogs.release().key)
 
-    for key in "ynawsk":
+    for key in "ynawskrfp":
         taken = Condition(functools.partial(dialogs.takes, key)) & Condition(lambda: not view.field) & ~is_searching
         bindings.add(key, filter=taken, eager=True)(answer)
 

@@ -1,5 +1,6 @@
 """What the screen can ask of the thread that holds the session."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 
@@ -12,7 +13,7 @@ class Orders(Protocol):
 
     def interrupt(self, asked: bool) -> None: ...
 
-    def answer(self, question: int, key: str, reason: str) -> None: ...
+    def answer(self, question: int, key: str, reason: str, files: Sequence[str] = ()) -> None: ...
 
     def tell(self, run: str, text: str) -> None: ...
 

@@ -108,6 +108,33 @@ def _cost(driver: Driver) -> None:
     driver.view(lambda view: view.transcript.outline(lines))
 
 
+def _check(driver: Driver, command: str) -> None:
+    session = driver.session
+    if command:
+        session.set_check("" if command.lower() == "off" else command)
+        driver.launch.flags["check"] = session.world.check or None
+    said = f"Every coder's patch here is checked with: {session.check}\n/check off forgets it."
+    driver.say(said if session.check else "No check is set. /check CMD sets one, such as /check pytest -q", DIM)
+
+
+def _open(driver: Driver, words: str) -> None:
+    session, (specialist, brief) = driver.session, _split(words)
+
+    async def work() -> None:
+        driver.say(await session.open(specialist, brief), DIM)
+
+    if brief:
+        return driver.begin("Opening", work)
+    if specialist or not (refused := session.refused_opening()):
+        raise Problem("use /open SPECIALIST BRIEF, as in /open code-engineer fix the failing test")
+    text = "/open {} {}".format(*refused)
+    return driver.view(
+        lambda view: view.edit_brief(
+            text, "opens it", lambda one, line: one.command(f"/open {line.removeprefix('/open')}")
+        )
+    )
+
+
 def _shell(driver: Driver, command: str) -> None:
     import trio
 
@@ -145,7 +172,7 @@ def _handoff(driver: Driver) -> None:
     async def work() -> None:
         if not (brief := await driver.session.draft_handoff()):
             raise Problem("the model wrote no brief: try /handoff again")
-        driver.view(lambda view: view.edit_brief(brief))
+        driver.view(lambda view: view.edit_brief(brief, "starts a clean session", lambda one, text: one.restart(text)))
 
     driver.begin("Drafting a brief", work)
 
@@ -163,6 +190,8 @@ COMMANDS: dict[str, SlashCommand] = {
         actions={"stop": "stop one and all that it opened", "tell": "send one a message"},
         handle_actions={"stop": {"all": "every instance"}, "tell": {}},
     ),
+    "/open": SlashCommand("open an instance yourself: SPECIALIST BRIEF", _open, takes_words=True),
+    "/check": SlashCommand("show or set the command that coders' patches must pass", _check, takes_words=True),
     "/why": SlashCommand("follow a CLAIM down to its evidence", _why, takes_words=True),
     "/changeset": SlashCommand(
         "show the gathered edits; open, accept or discard",
@@ -183,5 +212,7 @@ COMMANDS: dict[str, SlashCommand] = {
     "/compact": SlashCommand("replace the earlier conversation by a summary", _compact),
     "/new": SlashCommand("end this session and start another", lambda driver: driver.restart(), synonym="/clear"),
     "/help": SlashCommand("commands and keys", lambda driver: driver.view(lambda view: view.transcript.help(COMMANDS))),
-    "/exit": SlashCommand("end the session and leave", lambda driver: driver.quit(), synonym="/quit"),
+    "/exit": SlashCommand(
+        "end the session and leave", lambda driver: driver.view(lambda view: view.leave()), synonym="/quit"
+    ),
 }

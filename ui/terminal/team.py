@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from attrs import Factory, define
 
 from ivralo.actors import events as e
+from ivralo.actors.policy.grants import CODING
 from ivralo.actors.policy.roles import ROLES
 from ivralo.actors.record.record import total
 
@@ -66,6 +67,10 @@ class Run:
     def resident(self) -> bool:
         """Whether its steps stay in the transcript. Those of the others fold."""
         return ROLES[self.who.kind].resident
+
+    @property
+    def is_coder(self) -> bool:
+        return not self.resident and self.who.kind != "attempt" and bool(CODING.intersection(self.who.grants))
 
     def wait(self, on: str) -> None:
         if on != self.waits_on:

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from ivralo.actors import events as e
 from ivralo.actors.record.report import unmerged_lines, without_own_lines
-from ivralo.runtime.text import clip, count
+from ivralo.runtime.models.transport.thinking import PROTOCOL as TAGGED
+from ivralo.runtime.text import clip, count, listed
 from ivralo.ui.terminal.answer import StreamedAnswer
 from ivralo.ui.terminal.completion import KEYS, SlashCommand
-from ivralo.ui.terminal.highlight import detail_lines
-from ivralo.ui.terminal.lines import ACCENT, BAD, BLANK, BOLD, DIM, INDENT, PLAIN, WARN, Line, fit, wrap
+from ivralo.ui.terminal.diffs import detail_lines
+from ivralo.ui.terminal.lines import ACCENT, BAD, BLANK, BOLD, DIM, GOOD, INDENT, PLAIN, WARN, Line, fit, wrap
 from ivralo.ui.terminal.steps import duration, fold_line, name, prefix, status_style, step_line
 from ivralo.ui.terminal.team import Run, Step
 from ivralo.ui.text import summary_lines
@@ -68,6 +69,8 @@ class Transcript:
     def show(self, event: e.Event, run: Run, step: Step | None) -> None:
         main = run.who.kind == "main"
         match event:
+            case e.CallEnded(after_web=True) if not run.resident:
+                self.warn(f"{run.who.label}: {event.text}")
             case e.Reasoned() if main:
                 began, text = self._thought or (event.time, "")
                 text += event.text
@@ -76,6 +79,8 @@ class Transcript:
                 self._fold_thought(event.time)
                 self._answer().add(event.text)
             case e.Replied() if main:
+                if not self._folded and event.message.reasoning(TAGGED):
+                    self.answer = None  # It had no opening tag, and so streamed as the answer.
                 self._fold_thought(
                     event.time, self.answer is None and any(one.text.strip() for one in event.message.reasoning())
                 )
@@ -100,10 +105,17 @@ class Transcript:
             case e.CallEnded() if step and run.resident and (not step.child or step.child.who.kind == "colleague"):
                 self._step(step, status_style(event.status))
                 self.put("step", self._result(event))
-            case e.Reported() if not main and run.who.kind != "colleague" and (step is None or step.by.resident):
+            case e.Reported() if (
+                not main and run.who.kind not in ("colleague", "attempt") and (step is None or step.by.resident)
+            ):
                 self._fold(run, step, event)
             case e.Compacted() if run.resident:
                 self.put("step", [fit([(DIM, "● "), *prefix(run), (DIM, "compacted the conversation")], self._width())])
+            case e.Checked(verdict=verdict) if main:
+                self.put(
+                    "step", wrap([(PLAIN, str(verdict))], self._width(), [(GOOD if verdict.passed else BAD, "● ")])
+                )
+                self.put("step", [] if verdict.passed else output_lines(event.output, self._width()))
             case e.Notice():
                 self.warn(event.text)
             case e.Remarked() if run.resident:
@@ -169,13 +181,19 @@ class Transcript:
             self._step(step, status_style(report.status))
         self.put("step", [fit([*BRANCH, *fold_line(run, report)], self._width())])
         notes = [report.reason] if report.status in ("failed", "limit") else []
+        for verdict in report.checks:
+            self.put("step", wrap([(GOOD if verdict.passed else BAD, str(verdict))], self._width(), [*INDENT, *INDENT]))
         notes += unmerged_lines(report)
+        if report.changed and not run.resident:
+            self.put("step", wrap([(DIM, f"Landed: {listed(report.changed, 12)}")], self._width(), [*INDENT, *INDENT]))
         for note in notes:
             self.put("step", wrap([(WARN, clip(note, 1000))], self._width(), [*INDENT, *INDENT]))
 
     def _result(self, call: e.CallEnded) -> Iterator[Line]:
         width = self._width()
-        if call.diff:
+        if call.after_web:
+            yield from wrap([(WARN, call.text)], width)
+        elif call.diff:
             rows = detail_lines(call.diff, "diff", width, names=False)
             yield from islice(rows, DIFF_ROWS)
             if next(rows, None):

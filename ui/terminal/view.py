@@ -13,16 +13,17 @@ from prompt_toolkit.filters import is_searching
 
 from ivralo.actors import events as e
 from ivralo.actors.record.record import total
-from ivralo.runtime.text import count
+from ivralo.runtime.text import count, listed
 from ivralo.ui.terminal.activity import ENDING, Status
 from ivralo.ui.terminal.browser import Browser
 from ivralo.ui.terminal.card import Card
 from ivralo.ui.terminal.completion import SlashCommand, Suggestion, is_command, suggest
 from ivralo.ui.terminal.dialog import OWN, READING, Dialogs
-from ivralo.ui.terminal.highlight import detail_lines
+from ivralo.ui.terminal.diffs import detail_lines
 from ivralo.ui.terminal.lines import ACCENT, DIM, Line
 from ivralo.ui.terminal.menu import ModelMenu
 from ivralo.ui.terminal.orders import Orders
+from ivralo.ui.terminal.picker import FilePicker
 from ivralo.ui.terminal.post import Post
 from ivralo.ui.terminal.prompt import Editor, Prompt
 from ivralo.ui.terminal.team import Run, Team
@@ -73,6 +74,8 @@ class View:
         self.field_buffer = Editor()
         self.before_handoff: str | None = None
         """While a brief is being edited: what was in the prompt before."""
+        self.brief_does = ""
+        self._take_brief: Callable[[Orders, str], None] = lambda *_: None
         self.sendable_at = 0.0
         self.model = ""
         self.window: tuple[int, int | None] = 0, None
@@ -116,9 +119,7 @@ class View:
         match event:
             case e.Asked(question=question):
                 self.bell = True
-                self.dialogs.add(
-                    Card(question, lambda key, why: self.driver(lambda d: d.answer(question.id, key, why)))
-                )
+                self.dialogs.add(Card(question, lambda *answer: self.driver(lambda d: d.answer(question.id, *answer))))
             case e.Settled():
                 self.dialogs.withdraw(event.question)
                 self._drop_stale_field()
@@ -162,9 +163,10 @@ class View:
         if not self.prompt.buffer.text:
             self.prompt.give_back(text)
 
-    def edit_brief(self, brief: str) -> None:
-        self.before_handoff = self.prompt.buffer.text
-        self.prompt.set(visible(brief), 0)
+    def edit_brief(self, brief: str, does: str, take: Callable[[Orders, str], None]) -> None:
+        """Have the user read a text that a model wrote. Nothing in it stays unseen."""
+        self.before_handoff, self.brief_does, self._take_brief = self.prompt.buffer.text, does, take
+        self.prompt.set("".join(mark if _shows(mark) else ascii(mark)[1:-1] for mark in visible(brief)), 0)
         if self.before_handoff:
             self.sendable_at = time.monotonic() + READING  # An Enter that comes now was meant for that text.
 
@@ -180,7 +182,7 @@ class View:
         self.dialogs.sent()
         if self.before_handoff is not None:
             self.end_brief()
-            self.driver(lambda driver: driver.restart(text))
+            self.driver(lambda driver: self._take_brief(driver, text))
         elif is_command(typed, self.commands):
             self.transcript.echo(text)
             self.driver(lambda driver: driver.command(text))
@@ -193,11 +195,30 @@ class View:
         press = self.dialogs.release()
         if (card := press.card) is None or card is not self.dialogs.card:
             self.flash(f"The question changed, so that {press.key} did not count")
-        elif press.key == "n":
+        elif press.key == "f":
+            self.layers.append(FilePicker(card, lambda files: self._choose_files(card, files)))
+        elif press.key == "r":
+            self.ask_text(
+                "Send it back. What should the coder change?", lambda note: self._send_back(card, note), card=card
+            )
+        elif press.key == "n" and card.question.id != OWN:
             label = "No. Give the agent a reason, or just press Enter"
             self.ask_text(label, lambda reason: self.dialogs.answer(card, "n", reason), card=card)
         else:
             self.dialogs.answer(card, press.key)
+
+    def leave(self) -> None:
+        coders = [run for run in self.team.working.values() if run.is_coder]
+        if not coders:
+            return self.driver(lambda driver: driver.quit())
+
+        def answer(key: str, *_: object) -> None:
+            if key == "y":
+                self.driver(lambda driver: driver.quit())
+
+        heading = f"{count(len(coders), 'coder')} {'is' if len(coders) == 1 else 'are'} still working. Leave anyway?"
+        names, keys = listed([run.who.label for run in coders], 4), {"y": "leave; unfinished work is kept", "n": "stay"}
+        self.dialogs.add(Card(e.Question(OWN, "stop", heading, "", names, "", "text", keys), answer))
 
     def interrupt(self) -> None:
         # Asked from here, the question need not wait for a busy Trio thread. Only that knows of the newest instances.
@@ -211,7 +232,7 @@ class View:
         return bool(running)
 
     def ask_to_stop(self, runs: Sequence[Run], heading: str, *, everything: bool = False) -> None:
-        def answer(key: str, _: str) -> None:
+        def answer(key: str, *_: object) -> None:
             if key == "s":
                 self.driver(lambda driver: driver.stop(None if everything else runs[0].who.run))
 
@@ -240,7 +261,16 @@ class View:
     def close(self) -> None:
         self.closing = True
 
+    def _choose_files(self, card: Card, files: list[str]) -> None:
+        self.layers.pop()
+        self.dialogs.answer(card, "f", files=files)
+
+    def _send_back(self, card: Card, note: str) -> None:
+        if note:
+            self.dialogs.answer(card, "r", note)
+
     def _drop_stale_field(self) -> None:
+        self.layers = [one for one in self.layers if not isinstance(one, FilePicker) or one.card in self.dialogs.cards]
         if self.field and self.field.card and self.field.card not in self.dialogs.cards:
             self.field = None
             self.prompt.give_back(self.field_buffer.text)
@@ -249,3 +279,8 @@ class View:
     def _suggest(self, typed: str) -> list[Suggestion]:
         instances = (run for run in self.team.runs.values() if run.who.handle and not run.fate)
         return suggest(typed, self.commands, {str(run.who.handle): run.who.label for run in instances}, self.files)
+
+
+def _shows(mark: str) -> bool:
+    selects_a_form = "\U000e0100" <= mark <= "\U000e01ef"
+    return mark in "\n\t" or (mark.isprintable() and not selects_a_form)

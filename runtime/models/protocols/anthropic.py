@@ -1,11 +1,11 @@
 """Anthropic's Messages API, with prompt caching, and thinking blocks returned as they came."""
 
 import json
-import re
 from collections import defaultdict
 from itertools import groupby
 
 from ivralo.runtime.models.concessions import Quirk
+from ivralo.runtime.models.listing import thinking_by_name
 from ivralo.runtime.models.messages import (
     Assistant,
     Call,
@@ -33,7 +33,7 @@ LEAST_BUDGET = 1024
 
 
 class AnthropicAssembler(Assembler):
-    may_be_empty = True
+    may_end_silently = True
     """Claude sometimes ends its turn without a word once its calls have done the work."""
 
     def __init__(self, model: str) -> None:
@@ -143,7 +143,7 @@ class AnthropicModel(StreamingModel):
 
     def _reasoning(self, effort: Effort | None, limit: int) -> Json:
         """Newer models choose how long to think, and older ones are given a budget. Each refuses the other form."""
-        form = self.listed.thinking or _thinking_by_name(self.wire_name) or ("adaptive" if effort else "none")
+        form = self.listed.thinking or thinking_by_name(self.wire_name) or ("adaptive" if effort else "none")
         takes_effort = form == "adaptive" if self.listed.takes_effort is None else self.listed.takes_effort
         fields: Json = {"output_config": {"effort": effort}} if effort and takes_effort else {}
         if form == "adaptive":
@@ -152,14 +152,6 @@ class AnthropicModel(StreamingModel):
         elif form == "enabled" and (budget := min(BUDGETS[effort or "medium"], limit * 3 // 4)) >= LEAST_BUDGET:
             fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
         return fields
-
-
-def _thinking_by_name(name: str) -> str | None:
-    """For a gateway whose list does not say."""
-    if not (found := re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})\b)?", name.lower())):
-        return None
-    version = int(found[1]), int(found[2] or 0)
-    return "adaptive" if version >= (4, 6) else "enabled" if version >= (3, 7) else "none"
 
 
 def _blocks(message: Message) -> list[Json]:

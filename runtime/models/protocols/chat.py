@@ -7,6 +7,7 @@ from attrs import evolve
 
 from ivralo.runtime.models.concessions import Concessions, Quirk
 from ivralo.runtime.models.history import bridged, move_images_out_of_results
+from ivralo.runtime.models.listing import thinking_by_name
 from ivralo.runtime.models.messages import (
     Assistant,
     Effort,
@@ -85,12 +86,15 @@ class ChatModel(StreamingModel):
         return body | self._extra_body
 
     def _reasoning(self, effort: Effort | None) -> Json:
-        routed_maker = re.match(r"anthropic/claude", self.wire_name) or (
-            self.wire_name.startswith("openai/") and REASONING_MODEL.search(self.wire_name)
-        )
+        if not (
+            effort
+            or REASONING_MODEL.search(self.wire_name)
+            or thinking_by_name(self.wire_name) in ("adaptive", "enabled")
+        ):
+            return {}
         if self.address.is_under("openrouter.ai"):
-            return {"reasoning": {"effort": effort or "medium"}} if effort or routed_maker else {}
-        return {"reasoning_effort": effort or "medium"} if effort or routed_maker else {}
+            return {"reasoning": {"effort": effort or "medium"}}
+        return {"reasoning_effort": effort or "medium"}
 
     def _message(self, message: Message) -> Json:
         match message:

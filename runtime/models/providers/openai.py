@@ -16,8 +16,8 @@ HEADER_VARIABLES = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "O
 HEADERS_VARIABLE = "OPENAI_CUSTOM_HEADERS"
 AZURE_KEY_VARIABLE = "AZURE_OPENAI_API_KEY"
 _NO_AGENT = (
-    r"audio|realtime|live|tts|transcri|whisper|image|dall-e|sora|embed|moderation|search|instruct|davinci|babbage"
-    r"|chat-latest|-pro\b|-\d{4}-\d\d-\d\d$|^ft:"
+    r"audio|realtime|\blive|tts|transcri|whisper|image|dall-e|sora|embed|rerank|moderation|davinci|babbage|^ft:"
+    r"|^(chatgpt|gpt-|o\d).*(search|instruct|chat-latest|-pro\b|-\d{4}-\d\d-\d\d$)"
 )
 
 

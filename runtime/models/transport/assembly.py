@@ -34,6 +34,7 @@ class Assembler(ABC):
     """Reads server-sent events or JSON lines. Whatever it is fed, it raises nothing but `ModelError`."""
 
     may_be_empty = False
+    may_end_silently = False
 
     def __init__(self, model: str) -> None:
         self.model = model
@@ -150,7 +151,9 @@ class Assembler(ABC):
     def unless_empty(self, reply: Reply) -> Reply:
         if not (reply.message.calls or reply.message.text.strip() or reply.cut or self.may_be_empty):
             fix = "If the conversation has outgrown its window, set context_window; otherwise ask again"
-            raise Empty(f"the reply was empty. {fix}")
+            empty = Empty(f"the reply was empty. {fix}")
+            empty.reply = reply if self.may_end_silently else None
+            raise empty
         return reply
 
     @property

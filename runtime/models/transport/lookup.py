@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -22,6 +23,7 @@ from ivralo.runtime.models.transport.client import Client
 MAX_LISTING = 16_000_000
 MOST_PAGES = 20
 KEPT_SECONDS = 24 * 3600
+_UNSCOPED = r"(?i)missing scopes?\b|insufficient (permissions|scope)"
 
 
 async def fetch_listing(address: Address, route: str, headers: Mapping[str, str]) -> list[Listed] | None:
@@ -48,7 +50,7 @@ async def fetch_json(address: Address, route: str, headers: Mapping[str, str]) -
     if response.status >= 300:
         error = refusal(response.status, response.headers, body)
         # A key may be good for requests, and lack the scope for lists.
-        if response.status == 402 or (isinstance(error, BadKey) and "scope" not in str(error)):
+        if response.status == 402 or (isinstance(error, BadKey) and not re.search(_UNSCOPED, str(error))):
             raise error
         return None
     try:

@@ -17,7 +17,8 @@ _WRAPPING = re.compile(
     re.I,
 )
 _TAG = re.compile(
-    r"^[ \t]*<(?:\w+:)?(?:tool_calls?>|function_calls>|function=)|<tool_call>(?=\s*<function=)", re.MULTILINE
+    r"(?:^|(?<=[.:!?]))[ \t]*<(?:\w+:)?(?:tool_calls?>|function_calls>|function=)|<tool_call>(?=\s*<function=)",
+    re.MULTILINE,
 )
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
 _MARKUPS = [
@@ -62,7 +63,7 @@ def _read_past_wrapping(text: str, position: int) -> tuple[int, str]:
 
 
 def _read_calls(text: str, position: int, offered: Mapping[str, ToolSpec]) -> tuple[Call, ...]:
-    """Raises ValueError unless all the rest of the text is calls."""
+    """Raises ValueError unless the text goes on with calls: to its end, or to a sentence after a closing tag."""
     calls: list[Call] = []
     taken: set[str] = set()
     while (ahead := _read_past_wrapping(text, position))[1]:
@@ -70,6 +71,8 @@ def _read_calls(text: str, position: int, offered: Mapping[str, ToolSpec]) -> tu
             name, arguments, position = marked
             calls.append(Call(claim_id("", taken), name, arguments))
             continue
+        if calls and ahead[1].isupper() and text[: ahead[0]].rstrip().endswith(">"):
+            break
         value, position = _decode_at(text, ahead[0])
         if isinstance(value, dict):
             value = value.get("tool_calls", value)

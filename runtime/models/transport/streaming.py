@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 from ivralo.runtime.models.binding import unbind
 from ivralo.runtime.models.concessions import Concessions, Quirk
 from ivralo.runtime.models.failures import refusal
-from ivralo.runtime.models.history import well_formed
+from ivralo.runtime.models.history import images_in, well_formed
 from ivralo.runtime.models.listing import Listed
 from ivralo.runtime.models.messages import (
     Aside,
@@ -25,7 +25,6 @@ from ivralo.runtime.models.messages import (
     Reply,
     Request,
     Transient,
-    Unexplained,
     ignore,
 )
 from ivralo.runtime.models.transport.address import Address
@@ -94,7 +93,7 @@ class StreamingModel(ABC):
         """Go by what the server's list says. The user's own `context_window` comes first."""
         self.listed, self.window = listed, self.window or listed.window
         if listed.sees is False:
-            self.concessions = self.concessions.having(Quirk.NO_IMAGES)
+            self.concessions = evolve(self.concessions, blind=True)
 
     @property
     def binds_reasoning(self) -> bool:
@@ -122,8 +121,9 @@ class StreamingModel(ABC):
             yield
         except ModelError as error:
             message = str(error)
-            for secret in (self.api_key or "", *(text.rpartition(" ")[2] for text in self.extra_headers.values())):
-                if len(secret) >= 6:  # A shorter one is a placeholder, such as "x".
+            parts = (part for text in self.extra_headers.values() for part in re.split(r"[\s;,]+|(?<=\w)=(?=\w)", text))
+            for secret in (self.api_key or "", *parts):
+                if len(secret) >= 6 and secret != "Bearer":  # A shorter one is a placeholder, such as "x".
                     message = message.replace(secret, "[key]")
             line = " ".join(well_formed(message).split())
             if len(line) > MAX_ERROR_LINE:
@@ -163,18 +163,20 @@ class _Connection:
         """A refused request is sent again at once, if the refusal points to a concession that would change it."""
         model = self._model
         sent, tries = _Encoded.of(request, model, model.concessions), 0
+        most = MOST_CONCESSIONS + len(request.tools)
         with model.plain_errors():
             while True:
                 try:
                     reply = await self._post(sent, on_text, on_aside)
                     break
                 except ModelError as error:
-                    if (tries := tries + 1) > MOST_CONCESSIONS or not (other := self._instead(request, sent, error)):
+                    if (tries := tries + 1) > most or not (other := self._instead(request, sent, error)):
                         raise
                     sent = other
                 finally:
                     self._client.release()
-        model.concessions |= sent.model.concessions
+        if not sent.model.concessions.passing:
+            model.concessions |= sent.model.concessions
         for text in _omissions(model, request):
             if text not in model.omissions:
                 model.omissions.add(text)
@@ -186,7 +188,7 @@ class _Connection:
             return None
         # The provider's words, without the name of the model, which may hold any of them.
         complaint = re.sub(rf"(?<![\w-]){re.escape(self._model.wire_name)}(?![\w-])", "", str(error))
-        for concessions in sent.model.concessions.after(complaint, sent.request, isinstance(error, Unexplained)):
+        for concessions in sent.model.concessions.after(error, complaint, request, sent.request):
             if (other := _Encoded.of(request, self._model, concessions)).body != sent.body:
                 return other
         return None
@@ -236,8 +238,9 @@ class _Connection:
 
 def _omissions(model: StreamingModel, request: Request) -> Iterator[str]:
     concessions = model.concessions
-    if Quirk.NO_IMAGES in concessions and any(getattr(message, "images", ()) for message in request.messages):
-        yield f"{model.name} takes no images, so it gets a note in place of each."
+    if (concessions.blind or concessions.images) and any(map(concessions.refuses, images_in(request.messages))):
+        refused = "takes no images" if concessions.blind else "refused a request with images"
+        yield f"{model.name} {refused}, so it gets a note in place of each that is left out."
     if Quirk.NO_EFFORT in concessions and request.effort:
         yield f"{model.name} refused the effort, so it reasons as it does by default."
     yield from (f"{model.name} refused the schema of {tool}, so it is left out." for tool in sorted(concessions.tools))

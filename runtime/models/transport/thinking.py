@@ -9,8 +9,8 @@ from ivralo.runtime.models.messages import Aside, Assistant, Reasoning
 
 PROTOCOL = "tags"
 _TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "<thought>": "</thought>", "[THINK]": "[/THINK]"}
-_LONE_END = re.compile(r"(?<!`)</think>[ \t]*(\n|\Z)")
-"""Where the server's template wrote the opening tag, the reply holds only this."""
+_LONE_END = re.compile(r"""(?<![ `"'(])</think>(?![`"'])""")
+"""Where the server's template wrote the opening tag, the reply holds only this. In a sentence it is a word."""
 
 
 class Splitter:

@@ -18,6 +18,7 @@ MOST_PARTS = 2000
 _NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _NUMBERS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
+_ANY_ITEM = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "object")]}
 _IN_WORDS = ("default", "format", "pattern")
 """Providers refuse many values of these, so they become part of the description."""
 
@@ -76,7 +77,7 @@ class _Rewriter:
             result["additionalProperties"] = others if isinstance(others, bool) else self.rewrite(others, below)
         if "array" in _listed(result.get("type")):
             items = [self.rewrite(one, below) for one in _listed(schema.get("items") or schema.get("prefixItems"))]
-            result["items"] = {"anyOf": items} if items[1:] else (items and items[0]) or {"type": "string"}
+            result["items"] = {"anyOf": items} if items[1:] else (items and items[0]) or _ANY_ITEM
         for part in (self.rewrite(one, below) for one in _listed(schema.get("allOf"))):
             result = _merged(part, result)
         return result

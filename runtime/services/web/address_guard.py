@@ -1,29 +1,16 @@
 """Which addresses a fetch may reach."""
 
 from collections.abc import Collection
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import ip_address
 
 import httpx2
 import trio
 
 from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.hosts import is_public
 from ivralo.runtime.services.exchange import http_address
 
 MOST_ADDRESS = 8000
-_UNICAST = ip_network("2000::/3")
-_TRANSLATED = ip_network("64:ff9b::/96")
-# Cloud hosts answer their own machines here, though the standard library counts these as public.
-_INTERNAL = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
-
-
-def is_public(address: IPv4Address | IPv6Address) -> bool:
-    if isinstance(address, IPv6Address):
-        if address in _TRANSLATED:
-            return is_public(IPv4Address(address.packed[-4:]))
-        if inner := address.ipv4_mapped or address.sixtofour:
-            return is_public(inner)
-        return address in _UNICAST and address.is_global
-    return address.is_global and not address.is_multicast and not any(address in net for net in _INTERNAL)
 
 
 def check_address(text: str, allowed: Collection[str]) -> httpx2.URL:

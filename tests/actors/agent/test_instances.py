@@ -123,7 +123,10 @@ async def test_a_specialist_goes_by_id_or_display_name(workspace, name):
         (open_instance("Look", "detective"), "Use one of: code-engineer, github-clerk, incident-investigator"),
         (open_instance(" "), "brief is empty"),
         (open_instance("Look", wait="perhaps"), "wait: expected true or false"),
-        (open_instance("Look", tools=["run_command"]), "Call run_instance(specialist, brief, paths, wait)"),
+        (
+            open_instance("Look", tools=["run_command"]),
+            "Call run_instance(specialist, brief, paths, wait, base, check, attempts)",
+        ),
         (open_instance("Look", paths=["a"] * 65), "at most 64"),
         (call("run_instance", brief="Look"), "specialist"),
         (call("instance_report", handle=7), "You opened no instance"),

@@ -3,6 +3,7 @@
 import pytest
 
 from ivralo.actors import events as e
+from ivralo.runtime.models.failures import failure
 from ivralo.runtime.models.messages import Assistant, Empty, ModelError, Reply, Unexplained, Usage
 from ivralo.runtime.models.sizes import size
 from tests.support.repository import write_files
@@ -62,3 +63,10 @@ async def test_a_large_request_is_compacted_and_sent_again(workspace, upset):
 async def test_a_refusal_that_stays_fails_with_its_own_words(workspace, files, upset, tries, compactions):
     ended, compacted = await turn(workspace, model := Narrow(files, 0, upset))
     assert (ended.status, ended.reason, model.upsets, compacted) == ("failed", "odd", tries, compactions)
+
+
+@pytest.mark.parametrize(("error", "compactions"), [({"message": "zu lang"}, 1), ({"type": "overloaded_error"}, 0)])
+async def test_a_failure_that_names_no_outage_may_be_an_overflow(workspace, error, compactions):
+    upset = failure({"error": error}, 500, {"retry-after": "0.001"})
+    ended, compacted = await turn(workspace, Narrow(5, 14_000, upset))
+    assert (ended.status, compacted) == ("done" if compactions else "failed", compactions)

@@ -80,7 +80,7 @@ async def test_at_its_limit_the_dialog_asks_even_when_edits_are_accepted(workspa
     async with scripted_session(workspace, script, answers="y", allow=["edit_file"]) as session:
         await session.turn("Begin")
     (question,) = session.asked
-    assert session.report(1).status == "limit" and set(question.keys) == {"y", "n"} and "limit" in question.warnings[0]
+    assert session.report(1).status == "limit" and "a" not in question.keys and "limit" in question.warnings[0]
     assert "- 1" in (workspace / "jobs/nightly.py").read_text()
 
 

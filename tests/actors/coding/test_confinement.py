@@ -205,7 +205,9 @@ async def test_a_planted_link_does_not_move_a_mount_point(workspace, tmp_path):
 
 async def test_without_overlays_dependencies_are_read_only_and_that_is_said(workspace, tmp_path, monkeypatch):
     with_dependencies(workspace)
-    with_bwrap(tmp_path, monkeypatch, 'case "$*" in *--tmp-overlay*) echo "Unknown option" >&2; exit 1;; esac')
+    with_bwrap(
+        tmp_path, monkeypatch, 'case "$*" in *--tmp-overlay*|*--cap-add*) echo "Unknown option" >&2; exit 1;; esac'
+    )
     steps = command("cat node_modules/left/index.js"), command("touch node_modules/x"), lambda seen: seen.said
     (read, written), report = await as_coder(workspace, *steps)
     assert read.status == "ok" and "Read-only file system" in written.text

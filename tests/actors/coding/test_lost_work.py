@@ -88,7 +88,7 @@ async def test_after_a_switch_of_branch_the_patch_always_asks(workspace, home, a
     session = await run_coder(workspace, work, answers=answer, allow=["edit_file"])
     switch = "The coder started on branch main, and the workspace is now on branch release."
     (question,) = session.asked
-    assert switch in question.warnings and set(question.keys) == {"y", "n"} and switch in session.report(1).text
+    assert switch in question.warnings and "a" not in question.keys and switch in session.report(1).text
     assert (workspace / "a").exists() == (answer == "y")
     if answer != "y":
         applied = run_ivralo("worktrees", "apply", worktrees(home)[0].name, cwd=workspace)

@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
-from ivralo.actors.coding import recovery
+from ivralo.actors.coding import kept, recovery
 from ivralo.actors.record.archive import Archive
 from ivralo.runtime.git import claims
 from ivralo.runtime.git.worktrees import find_worktrees
@@ -95,7 +95,7 @@ async def test_a_filter_that_hangs_delays_one_start_and_loses_nothing(workspace,
     assert await notices(workspace) == ""
     git(workspace, "config", "filter.slow.clean", "cat")
     with closing(Archive(home)) as archive:
-        await recovery.apply(home, archive, worktree.name, lambda _: True)
+        await kept.apply(home, archive, worktree.name, lambda _: True)
     assert (workspace / "late.txt").exists()
 
 

@@ -12,6 +12,7 @@ from tests.support.scripted import ScriptedModel, all_results, call, last_result
 
 WORDS = "Use this when the task is about one of many things that it knows well. " * 4
 TEXT = {"type": "string"}
+ANY = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "object")]}
 
 
 async def test_a_large_collection_takes_a_bounded_share_and_all_of_it_can_be_used(workspace, home):
@@ -101,7 +102,7 @@ async def test_structured_content_is_passed_on_unless_the_text_repeats_it(worksp
             {"a": TEXT, "b": TEXT},
         ),
         ({"allOf": [{"properties": {"a": TEXT}}, {"$ref": "https://elsewhere.example/x"}]}, {"a": TEXT}),
-        ({"properties": {"a": {"type": "array", "x-order": 1}}}, {"a": {"type": "array", "items": TEXT}}),
+        ({"properties": {"a": {"type": "array", "x-order": 1}}}, {"a": {"type": "array", "items": ANY}}),
         ({"properties": {"a": {"type": "file", "required": True, "minimum": "1"}}}, {"a": {}}),
         (
             {"properties": {"a": {"type": "integer", "enum": [1, 2]}}},

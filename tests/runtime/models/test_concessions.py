@@ -1,10 +1,14 @@
 """A server that refuses the form of a request gets another form, once, and keeps getting that."""
 
+import io
 import json
+import random
 
 import pytest
 from attrs import evolve
+from PIL import Image as Pictures
 
+from ivralo.runtime.files.images import fit_image
 from ivralo.runtime.models.messages import (
     Assistant,
     Call,
@@ -46,6 +50,8 @@ async def twice(spec, refused, sent):
     [
         refusal("unknown variant `image_url`, expected `text`"),
         refusal("messages[1].content must be a string"),
+        refusal("Invalid request"),
+        sse({"error": {"message": "Model does not support images"}}),
         refusal("No endpoints found that support image input", 404),
         refusal("image input is not supported - hint: you may need to provide the mmproj", 500),
     ],
@@ -53,7 +59,44 @@ async def twice(spec, refused, sent):
 async def test_a_model_that_takes_no_images_gets_a_note(refused):
     bodies, told = await twice("chat:m", refused, request(PICTURE))
     assert ["AAAA" in body for body in bodies] == [True, False, False] and "takes no images" in bodies[2]
-    assert told == ["chat:m takes no images, so it gets a note in place of each."]
+    assert told == ["chat:m refused a request with images, so it gets a note in place of each that is left out."]
+
+
+async def test_older_images_go_first_and_a_later_one_is_still_tried():
+    later = User("And this.", (Image("image/png", "BBBB"),))
+    sent = request(PICTURE, Assistant("Seen."), later)
+    bodies, _ = await twice("chat:m", refusal("At most 1 image(s) may be provided in one request."), sent)
+    assert [("AAAA" in body, "BBBB" in body) for body in bodies] == [(True, True), (False, True), (False, True)]
+
+
+@pytest.mark.parametrize(
+    "refused", [refusal("failed to provision a worker, I think", 500), refusal("Input content is too large")]
+)
+async def test_an_unrelated_error_costs_no_image(refused):
+    with pytest.raises(ModelError):
+        await ask("chat:m", refused, says("ok"), sent=evolve(request(PICTURE), effort="low"))
+
+
+async def test_a_limit_in_bytes_gets_a_smaller_image():
+    Pictures.frombytes("RGB", (700, 700), random.Random(1).randbytes(700 * 700 * 3)).save(saved := io.BytesIO(), "PNG")
+    sent = request(User("Look.", (fit_image(saved.getvalue(), "noise"),)))
+    bodies, told = await twice("chat:m", document(413, b"Request Entity Too Large"), sent)
+    assert [len(body) > 500_000 for body in bodies] == [True, False, False] and "data:image" in bodies[2] and not told
+
+
+async def test_a_schema_refusal_that_names_no_tool_still_costs_only_that_one():
+    tools = [READ, *(ToolSpec(f"mcp__a__{name}", name, {}, foreign=True) for name in ("One", "Odd", "Two"))]
+    refused = refusal("JSON schema conversion failed: Unrecognized schema")
+    async with open_wire(refused, refused, says("ok"), says("ok")) as wire, connect("chat:m", wire.url) as link:
+        for _ in range(2):
+            await link.complete(evolve(request(), tools=tools), len)
+    assert [one["function"]["description"] for one in wire.requests[-1].body["tools"][1:]] == ["One", "Two"]
+
+
+async def test_thinking_is_off_only_for_the_request_that_lost_its_block():
+    refused = refusal("messages.1.content.0.type: Expected `thinking` or `redacted_thinking`, but found `tool_use`")
+    bodies, _ = await twice("anthropic:claude-haiku-4-5", refused, request())
+    assert ['"thinking"' in body for body in bodies] == [True, False, True]
 
 
 @pytest.mark.parametrize(
@@ -110,6 +153,7 @@ async def test_a_concession_that_did_not_help_is_not_kept():
         ("openai:gpt-6-sol", "high", {"reasoning": {"effort": "high", "summary": "auto"}}),
         ("openai:gpt-4.1", None, {"reasoning": None}),
         ("chat:qwen3", "high", {"reasoning_effort": "high"}),
+        ("chat:gpt-5.4", None, {"reasoning_effort": "medium"}),
         ("chat:qwen3", None, {"reasoning_effort": None}),
     ],
 )
@@ -161,6 +205,7 @@ async def test_the_cause_inside_a_wrapped_error_is_told(error):
         (" <thinking>a</thinking><thought>b</thought>Yes", "Yes"),
         ("[THINK]a[/THINK]Yes", "Yes"),
         ("<th", "<th"),
+        ("1. Find </think>\n2. Strip it", "1. Find </think>\n2. Strip it"),
         ("Strip `<think>` and `</think>`\n", "Strip `<think>` and `</think>`\n"),
         ("```\n</think>\n```", "```\n</think>\n```"),
     ],
@@ -172,8 +217,9 @@ async def test_tagged_reasoning_is_no_part_of_the_answer(text, answer):
     assert bool(reply.message.reasoning()) == (text != answer)
 
 
-async def test_reasoning_whose_opening_tag_the_server_wrote():
-    assert (await ask("chat:m", says("hm\n</think>\n\nYes")))[0].message.text == "Yes"
+@pytest.mark.parametrize("text", ["hm\n</think>\n\nYes", "hm</think>Yes"])
+async def test_reasoning_whose_opening_tag_the_server_wrote(text):
+    assert (await ask("chat:m", says(text)))[0].message.text == "Yes"
 
 
 @pytest.mark.parametrize(
@@ -181,6 +227,8 @@ async def test_reasoning_whose_opening_tag_the_server_wrote():
     [
         "I look.\n<tool_call>\n<function=read_file>\n<parameter=path>\n12\n</parameter>\n</function>\n</tool_call>",
         "I look.\n<function=read_file><parameter=path>12</parameter></function>\n</tool_call>",
+        "I look. <function=read_file><parameter=path>12</parameter></function>\nI will wait.",
+        'I look.<tool_call>\n{"name": "read_file", "arguments": {"path": "12"}}\n</tool_call>',
         'I look.\n<minimax:tool_call><invoke name="read_file"><parameter name="path">12</parameter></invoke>'
         "</minimax:tool_call>",
         "I look.\n<tool_call>read_file\n<arg_key>path</arg_key>\n<arg_value>12</arg_value>\n</tool_call>",

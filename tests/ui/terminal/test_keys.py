@@ -74,7 +74,7 @@ class Desk:
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
     def order(name):
-        return lambda *arguments: desk.orders.append(arguments if name == "answer" else (name, *arguments))
+        return lambda *arguments: desk.orders.append(arguments[:3] if name == "answer" else (name, *arguments))
 
     driver = SimpleNamespace(**{name: order(name) for name in ORDERS})
     with open(os.devnull, "w") as nowhere, asyncio.Runner() as runner:

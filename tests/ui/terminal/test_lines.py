@@ -3,7 +3,7 @@ from hypothesis import given, settings, strategies as st
 
 from ivralo.ui.terminal import markdown
 from ivralo.ui.terminal.answer import StreamedAnswer, answer_lines
-from ivralo.ui.terminal.highlight import detail_lines
+from ivralo.ui.terminal.diffs import detail_lines
 from ivralo.ui.terminal.lines import GOOD, Scroll, fit, width_of, wrap
 from ivralo.ui.text import visible
 

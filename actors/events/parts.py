@@ -1,12 +1,12 @@
-"""The values that events are made of. `events` offers them too."""
+"""The values that events are made of."""
 
 from enum import StrEnum, auto
 from typing import Literal
 
 from attrs import frozen
 
-Kind = Literal["main", "member", "instance", "coder", "colleague"]
-"""A `coder` is one of several Code Engineers delegated to at once."""
+Kind = Literal["main", "member", "instance", "coder", "colleague", "attempt"]
+"""A `coder` is one of several delegated to at once, and an `attempt` one of several under an instance's handle."""
 Status = Literal["done", "limit", "stopped", "failed"]
 CallStatus = Literal["ok", "error", "refused", "stopped"]
 Origin = Literal["user", "brief", "tell", "note"]
@@ -14,7 +14,21 @@ Origin = Literal["user", "brief", "tell", "note"]
 Source = Literal["web", "account"]
 Taint = frozenset[Source]
 QuestionKind = Literal[
-    "edit", "command", "git", "mcp", "send", "read", "fetch", "lift", "patch", "trust", "undo", "stop", "steps", "cost"
+    "edit",
+    "command",
+    "git",
+    "mcp",
+    "send",
+    "read",
+    "fetch",
+    "lift",
+    "patch",
+    "trust",
+    "undo",
+    "stop",
+    "steps",
+    "cost",
+    "host",
 ]
 RuleSource = Literal["--allow", "allow_tools", "a", "w", "changeset"]
 """A flag, a setting, a key that the user pressed in an earlier dialog, or an open changeset."""
@@ -105,6 +119,47 @@ class FileChange:
 
 
 @frozen
+class Verdict:
+    """How a check went."""
+
+    command: str
+    passed: bool
+    how: str = ""
+    """Such as `exit code 1`, if it failed."""
+    without: bool | None = None
+    """Whether it passes without the patch. None if that was not tried."""
+    stale: bool = False
+    """Files have changed since."""
+
+    def __str__(self) -> str:
+        how = "passed" if self.passed else f"failed, {self.how}"
+        without = "" if self.without is None else f" (without the patch: {'passed' if self.without else 'failed'})"
+        return (
+            f"Checked: {' '.join(self.command.split())} → {how}{without}"
+            + ", stale: files have changed since" * self.stale
+        )
+
+
+@frozen
+class Passage:
+    """A part of a dialog."""
+
+    title: str
+    text: str = ""
+    tone: Literal["plain", "good", "bad"] = "plain"
+
+
+@frozen
+class FileStat:
+    path: str
+    renamed_from: str = ""
+    added: int | None = None
+    removed: int | None = None
+    """None for a binary file."""
+    conflicts: bool = False
+
+
+@frozen
 class Instance:
     """How an instance stands."""
 
@@ -131,6 +186,8 @@ class Summary:
     kept: tuple[str, ...] = ()
     """Worktrees that were kept."""
     cost: Cost = UNKNOWN_COST
+    check: Literal["passed", "failed"] | None = None
+    """Of the main agent's own work, if the user gave a check for that."""
 
 
 @frozen
@@ -151,3 +208,6 @@ class Question:
     warnings: tuple[str, ...] = ()
     call: str | None = None
     """The call that waits for the answer, if it is one."""
+    passages: tuple[Passage, ...] = ()
+    """Of a patch: its checks, its coder's answer and its reviews."""
+    stats: tuple[FileStat, ...] = ()

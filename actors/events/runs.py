@@ -1,52 +1,29 @@
-"""Everything that happens in a session, as one stream. Screens, the store and reports all read it.
+"""Events about a run: its messages, requests, calls, dialogs and report."""
 
-A `wire_name` or a field, once released, keeps its meaning. A new field needs a default, and if that would be wrong for
-stored events, a higher `VERSION` and a step in `record/upgrades.py`.
-"""
+from typing import Literal
 
-import time
-from typing import ClassVar, Literal
+from attrs import Factory, frozen
 
-from attrs import Factory, field, frozen
-
-from ivralo.actors.event_parts import (
-    UNKNOWN_COST as UNKNOWN_COST,
-    Attachment as Attachment,
-    CallLine as CallLine,
-    CallStatus as CallStatus,
-    Cost as Cost,
-    Effect as Effect,
-    FileChange as FileChange,
-    Instance as Instance,
-    Kind as Kind,
-    Origin as Origin,
-    Question as Question,
-    QuestionKind as QuestionKind,
-    Rule as Rule,
-    RuleSource as RuleSource,
-    Source as Source,
-    Status as Status,
-    Summary as Summary,
-    Taint as Taint,
+from ivralo.actors.events.base import Event
+from ivralo.actors.events.parts import (
+    UNKNOWN_COST,
+    Attachment,
+    CallLine,
+    CallStatus,
+    Cost,
+    Effect,
+    Kind,
+    Origin,
+    Question,
+    QuestionKind,
+    Rule,
+    Source,
+    Status,
+    Summary,
+    Taint,
+    Verdict,
 )
 from ivralo.runtime.models.messages import Assistant, Image, Json, Message, Usage
-
-VERSION = 2
-
-
-@frozen
-class Event:
-    wire_name: ClassVar[str]
-    """Its `type` in JSON."""
-    run: str
-    """The run that it happened in."""
-    time: float = field(factory=time.time, kw_only=True, eq=False)
-    """In seconds since 1970."""
-
-
-@frozen
-class Passing(Event):
-    """An event for those who are watching now. It is not stored."""
 
 
 @frozen
@@ -100,15 +77,6 @@ class Retracted(Event):
 
     wire_name = "retracted"
     text: str
-
-
-@frozen
-class RequestStarted(Passing):
-    """One attempt at a model request has its stream."""
-
-    wire_name = "request_started"
-    model: str
-    purpose: Literal["step", "summary"]
 
 
 @frozen
@@ -183,6 +151,8 @@ class CallEnded(Event):
     own_lines: tuple[str, ...] = ()
     """Lines of `text` that ivralo added to what a file or a program gave."""
     images: tuple[Image, ...] = ()
+    after_web: bool = False
+    """It was refused because the run has read the web."""
 
 
 @frozen
@@ -207,39 +177,6 @@ class Delivered(Event):
 
     wire_name = "delivered"
     tells: int
-
-
-@frozen
-class FilesChanged(Event):
-    """An edit of this run, or a patch of one that it opened, was written to its checkout."""
-
-    wire_name = "files_changed"
-    changes: tuple[FileChange, ...]
-    in_workspace: bool
-
-
-@frozen
-class Undone(Event):
-    """`/undo` or `/changeset discard` took back the changes of these versions."""
-
-    wire_name = "undone"
-    changes: tuple[FileChange, ...]
-
-
-@frozen
-class WorktreeCut(Event):
-    wire_name = "worktree_cut"
-    path: str
-
-
-@frozen
-class WorktreeSettled(Event):
-    wire_name = "worktree_settled"
-    landed: tuple[str, ...] = ()
-    """The files of its patch, if that reached the opener's checkout."""
-    conflicts: tuple[str, ...] = ()
-    kept: str | None = None
-    """Its path, unless it was removed."""
 
 
 @frozen
@@ -291,6 +228,22 @@ class Reported(Event):
     """Paths in the answer that nothing showed it."""
     remarks: tuple[str, ...] = ()
     cost: Cost = UNKNOWN_COST
+    checks: tuple[Verdict, ...] = ()
+    tests_changed: tuple[str, ...] = ()
+    reached: tuple[str, ...] = ()
+    told: tuple[str, ...] = ()
+    """What the user said to it while it worked."""
+    stands_for: str | None = None
+    """Of an instance with attempts: the run of the one whose answer and calls these are."""
+
+
+@frozen
+class Attempted(Event):
+    """One of an instance's attempts has reported."""
+
+    wire_name = "attempted"
+    report: Reported
+    won: bool
 
 
 @frozen
@@ -312,60 +265,6 @@ class TurnEnded(Event):
     summary: Summary
     undelivered: tuple[str, ...] = ()
     """What the user typed during the turn that the model never got."""
-
-
-@frozen
-class Streamed(Passing):
-    """A piece of a reply. `Replied` then gives it whole; `Retrying` withdraws it."""
-
-    wire_name = "streamed"
-    text: str
-
-
-@frozen
-class Reasoned(Passing):
-    """A piece of the reasoning behind a reply."""
-
-    wire_name = "reasoned"
-    text: str
-
-
-@frozen
-class Printed(Passing):
-    """Output of a command that is running."""
-
-    wire_name = "printed"
-    text: str
-
-
-@frozen
-class Waiting(Passing):
-    wire_name = "waiting"
-    on: str
-    """Such as `the model`, `a free stream`, `instance 3`, `your answer`, `read_file`."""
-
-
-@frozen
-class Retrying(Passing):
-    wire_name = "retrying"
-    reason: str
-    seconds: float
-
-
-@frozen
-class Preparing(Passing):
-    """Something slow is getting ready: the embedded model, or an MCP server."""
-
-    wire_name = "preparing"
-    step: str
-    done: int
-    total: int | None
-
-
-@frozen
-class Notice(Passing):
-    wire_name = "notice"
-    text: str
 
 
 @frozen

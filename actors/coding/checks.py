@@ -1,0 +1,211 @@
+"""Checks: ivralo runs a command on a confined copy of what would land, so that nobody need take an agent's word."""
+
+import re
+from contextlib import AbstractAsyncContextManager, suppress
+
+import trio
+from attrs import Factory, define, evolve, frozen
+
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.programs import network_of, outcome_of
+from ivralo.actors.coding.landing import land
+from ivralo.actors.coding.workplace import WorktreePlan, checkout_of, plan_worktree, remark, trial_worktree
+from ivralo.actors.events import CallEnded, Checked, Effect, TaskStarted, Verdict
+from ivralo.actors.policy.approvals import ApprovalRequest
+from ivralo.actors.record.report import Ending
+from ivralo.actors.tools.outcome import Outcome
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.folders import delete
+from ivralo.runtime.git import unconfined
+from ivralo.runtime.git.patches import Patch
+from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.programs import shell_program
+from ivralo.runtime.text import clip, listed, one_line
+from ivralo.runtime.tracebacks import explain
+from ivralo.runtime.worker.confinement import open_confined, open_unconfined
+from ivralo.runtime.worker.process import Worker
+
+CHECK_SECONDS = 600
+MOST_RETURNS = 2
+"""How often a failure goes back to the agent."""
+_SHOWN_OUTPUT = 12_000
+_TEST = re.compile(
+    r"(^|/)(tests?|__tests__|__snapshots__|specs?|testing|testdata|e2e)/"
+    r"|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py|[^/]*[._-](test|spec)s?\.\w+|[^/]*[a-z]Tests?\.\w+)$"
+)
+
+
+def changed_tests(patch: Patch) -> tuple[str, ...]:
+    """The existing tests that it changes or deletes, going by their paths."""
+    return tuple(patch.worktree.shown(name) for name in patch.names if name in patch.altered and _TEST.search(name))
+
+
+@frozen
+class Trial:
+    """The checks of one patch on one state of the opener's files."""
+
+    state: str
+    results: tuple[Checked, ...] = ()
+    fixable: bool = True
+    """False if a failure is not the agent's to mend: the check could not run, or the patch conflicts."""
+
+    @property
+    def passed(self) -> bool:
+        return all(result.verdict.passed for result in self.results)
+
+    def complaint(self) -> str:
+        return "\n\n".join(f"{one.verdict}\n{one.output}" for one in self.results if not one.verdict.passed)
+
+
+@define(eq=False)
+class Checker:
+    """It checks against one opener's files. The attempts under a handle share one."""
+
+    opener: Agent
+    given: str = ""
+    """The opener's own check."""
+    _baselines: dict[tuple[str, str], bool] = Factory(dict)
+    """By command and state."""
+    _lock: trio.Lock = Factory(trio.Lock)
+
+    @property
+    def commands(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [self.opener.world.users_check, self.given])))
+
+    async def state(self, approved: set[unconfined.Program]) -> str:
+        """What tells the opener's present files from any others."""
+        plan = await plan_worktree(self.opener, "check", True, approved)
+        try:
+            return await _state_of(plan)
+        finally:
+            with trio.CancelScope(shield=True):
+                await delete(plan.worktree.private)
+
+    async def check(self, agent: Agent, patch: Patch | None, approved: set[unconfined.Program]) -> Trial:
+        """Run each command with the patch, and without it. With no patch there is only one run."""
+        results, state, fixable = [], "", True
+        for command in self.commands:
+            try:
+                await _require_leave(agent, command)
+                outcome, state, conflicts = await self._run(agent, command, patch, approved)
+                without = (
+                    None if patch is None else await self._baseline(agent, command, patch, outcome, state, approved)
+                )
+                how = outcome.summary + (f", with conflict markers in {listed(conflicts)}" if conflicts else "")
+                verdict, fixable = (
+                    Verdict(command, not outcome.failed, how * outcome.failed, without),
+                    fixable and not conflicts,
+                )
+                results.append(Checked(agent.run, verdict, clip(outcome.text, _SHOWN_OUTPUT)))
+            except (Problem, OSError) as error:
+                results.append(Checked(agent.run, Verdict(command, False, f"not run: {one_line(explain(error), 400)}")))
+                fixable = False
+            agent.emit(results[-1])
+        return Trial(state, tuple(results), fixable)
+
+    async def _baseline(
+        self, agent: Agent, command: str, patch: Patch, patched: Outcome, state: str, approved: set[unconfined.Program]
+    ) -> bool | None:
+        if not patch.names:
+            return not patched.failed
+        async with self._lock:
+            if (command, state) not in self._baselines:
+                with suppress(Problem, OSError):
+                    self._baselines[command, state] = not (await self._run(agent, command, None, approved))[0].failed
+        return self._baselines.get((command, state))
+
+    async def _run(
+        self, agent: Agent, command: str, patch: Patch | None, approved: set[unconfined.Program]
+    ) -> tuple[Outcome, str, tuple[str, ...]]:
+        world, conflicts = agent.world, tuple[str, ...]()
+        plan = await plan_worktree(self.opener, "check", True, approved)
+        async with trial_worktree(agent, plan) as copy:
+            state = await _state_of(plan)
+            if patch and patch.names:
+                async with unconfined.allowing(copy.top, approved):
+                    conflicts = (await land(patch, copy.git, world.snapshots, world.home, None)).conflicts
+            agent.wait_on("a free worker")
+            async with world.workers:
+                agent.wait_on("its check")
+                return await _run_in(agent, copy, command), state, conflicts
+
+
+async def _state_of(plan: WorktreePlan) -> str:
+    worktree = plan.worktree
+    git = evolve(worktree.plain_git, folder=worktree.top, git_dir=None, work_tree=None, objects=worktree.objects)
+    return (await git.run("rev-parse", f"{worktree.base}^{{tree}}")).line
+
+
+async def _require_leave(agent: Agent, command: str) -> None:
+    """A confined check needs none."""
+    if not await (gate := agent.world.gate).can_confine():
+        warning = "It cannot be confined here, so it runs as you, on a copy with the agent's changes."
+        await gate.approve(
+            agent,
+            ApprovalRequest("command", "run_command", "Run the check", command, "bash", command, warnings=(warning,)),
+        )
+
+
+async def _run_in(agent: Agent, copy: Worktree, command: str) -> Outcome:
+    checkout, network, confined = (
+        checkout_of(copy, agent.world.checkout),
+        network_of(agent),
+        await agent.world.gate.can_confine(),
+    )
+    opening: AbstractAsyncContextManager[Worker] = (
+        open_confined(checkout, copy, network)
+        if confined
+        else open_unconfined(checkout, copy, "none can be confined here")
+    )
+    network.asks = False
+    try:
+        async with opening as worker:
+            if not confined:
+                remark(agent, *worker.launch.shortfalls)
+            job = worker.start(shell_program(command, checkout.root, checkout.workspace), CHECK_SECONDS)
+            ending = await job.wait()
+    finally:
+        network.asks = True
+    outcome = outcome_of(agent, job, ending, f"timed out after {CHECK_SECONDS} s")
+    return evolve(outcome, failed=bool(ending.code or ending.why))
+
+
+@define(eq=False)
+class OwnCheck:
+    """Holds the main agent's own changes to the user's `--check`."""
+
+    _task: int = 0
+    _returns: int = 0
+
+    async def __call__(self, main: Agent, ending: Ending) -> bool:
+        """True if the agent was sent back to work."""
+        if main.record.task.number != self._task:
+            self._task, self._returns = main.record.task.number, 0
+        if not main.world.check or (main.world.attended and not _may_have_changed(main)):
+            return False
+        trial = await Checker(main).check(main, None, set())
+        if trial.passed or not trial.fixable or ending.status != "done" or self._returns == MOST_RETURNS:
+            return False
+        self._returns += 1
+        main.note(f"The user's check fails on the workspace as it is now. Fix the cause.\n{trial.complaint()}")
+        return True
+
+
+def _may_have_changed(main: Agent) -> bool:
+    """Whether it or a member has edited or run something in this turn. A coder's patch has had its own check."""
+    world, effects = main.world, (Effect.EDIT, Effect.RUN, Effect.MCP)
+    if not any(call.effect in (*effects, Effect.OPEN) for call in main.record.task.calls):
+        return False
+    members = {main.run, *(child.run for child in main.children.values() if child.role.resident)}
+    events = world.archive.session_events(world.session, TaskStarted, CallEnded)
+    for event in reversed(events):
+        if (
+            isinstance(event, CallEnded)
+            and event.run in members
+            and event.effect in effects
+            and event.status != "refused"
+        ):
+            return True
+        if isinstance(event, TaskStarted) and event.run == main.run:
+            break
+    return False

@@ -1,0 +1,93 @@
+"""The question about a coder's patch, with all that ivralo knows of it."""
+
+import sys
+from contextlib import suppress
+
+from attrs import evolve
+
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.desk import Desk
+from ivralo.actors.coding.checks import Trial, changed_tests
+from ivralo.actors.coding.landing import uncarried
+from ivralo.actors.coding.workplace import MOST_REMARKS, Outcome
+from ivralo.actors.events import FileStat, Passage, Status
+from ivralo.actors.policy.approvals import ApprovalRequest
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.claims import within
+from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.merging import merge
+from ivralo.runtime.git.patches import PATCH_SECONDS, Patch
+from ivralo.runtime.git.repository import operation_in_progress
+from ivralo.runtime.text import clip, count, encodable, listed
+
+_LONGEST_PASSAGE = 20_000
+_OUTPUT_LINES = 12
+
+
+async def doubts_about(agent: Agent, patch: Patch, status: Status, trial: Trial, outcome: Outcome) -> list[str]:
+    """The reasons why no standing approval covers it."""
+    doubts = ["The coder reached a limit, so its work may be unfinished."] if status == "limit" else []
+    if not trial.passed:
+        doubts.append("Its check failed.")
+    if refused := sorted(outcome.refused.intersection(patch.files)):
+        doubts.append(f"It includes work that you refused, in {listed(refused)}.")
+    if any(name.startswith("../") for name in patch.files):
+        doubts.append("It changes files outside the workspace.")
+    # Only in the sandbox does the coder's git count the user's uncommitted work as committed.
+    if not (sys.platform == "linux" and agent.world.settings.confine) and (lost := await patch.takes_back()):
+        doubts.append(f"It takes back your uncommitted work on {listed(lost)}.")
+    return doubts
+
+
+def bare_request(patch: Patch, doubts: list[str]) -> ApprovalRequest:
+    """Enough for a standing approval to judge."""
+    title, warnings = (
+        f"Apply its patch to {count(len(patch.names), 'file')}",
+        (*doubts, *uncarried(patch)[:MOST_REMARKS]),
+    )
+    tool = None if doubts else "edit_file"
+    return ApprovalRequest("patch", tool, title, files=patch.files, warnings=tuple(map(encodable, warnings)))
+
+
+async def for_a_person(
+    request: ApprovalRequest, agent: Agent, patch: Patch, target: Git, trial: Trial, desk: Desk
+) -> ApprovalRequest:
+    world, warnings, conflicts = agent.world, list(request.warnings), list[str]()
+    if operation := operation_in_progress(target.git_dir):
+        warnings.append(f"A {operation} is in progress in the workspace.")
+    # What keeps it from being merged is told when it is tried in earnest.
+    with suppress(Problem, OSError), within(PATCH_SECONDS, "merging"):
+        conflicts += map(patch.worktree.shown, (await merge(patch, target, world.snapshots, world.home)).conflicts)
+    if conflicts:
+        warnings.append(encodable(f"It will conflict with your changes in {listed(conflicts)}."))
+    stats = [
+        FileStat(one.path, one.renamed_from, one.added, one.removed, one.path in conflicts)
+        for one in await patch.stats(target)
+    ]
+    return evolve(
+        request,
+        detail=await patch.diff(target),
+        syntax="diff",
+        warnings=tuple(warnings),
+        passages=tuple(await _passages(agent, patch, trial, desk)),
+        stats=tuple(stats),
+        choices=(("r", "send it back"), *[("f", "choose files")] * (len(stats) > 1)),
+    )
+
+
+async def _passages(agent: Agent, patch: Patch, trial: Trial, desk: Desk) -> list[Passage]:
+    passages = []
+    for result in trial.results:
+        passed, tail = result.verdict.passed, "\n".join(result.output.splitlines()[-_OUTPUT_LINES:])
+        passages.append(Passage(str(result.verdict), "" if passed else tail, "good" if passed else "bad"))
+    if tests := changed_tests(patch):
+        passages.append(Passage(f"Existing tests changed: {listed(tests)}", tone="bad"))
+    passages.append(Passage("The coder says:", clip(agent.record.task.answer, _LONGEST_PASSAGE) or "(nothing)"))
+    for review in (one for one in desk.reviews if one.task.finished):
+        report = await review.task.collect()
+        stale = " (stale: the patch has changed since)" * (review.tree not in (None, patch.whole or patch.tree))
+        if report.status in ("done", "limit"):
+            passages.append(Passage(f"Review by {report.label}{stale}:", clip(report.answer, _LONGEST_PASSAGE)))
+        else:
+            passages.append(Passage(f"No review by {report.label}: {report.reason}", tone="bad"))
+    return passages

@@ -1,0 +1,246 @@
+"""A coder's worktree, from its plan until it is kept or removed."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+from attrs import Factory, define, evolve, frozen
+
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.coding.landing import UNCOMMITTED, edits_in, uncarried
+from ivralo.actors.events import Remarked, WorktreeCut, WorktreeSettled
+from ivralo.actors.policy.approvals import ApprovalRequest
+from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.git import unconfined, worktrees
+from ivralo.runtime.git.bases import from_present_files
+from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.git.claims import claimed, within
+from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.keeping import keep, leave_the_rest
+from ivralo.runtime.git.patches import PATCH_SECONDS, Patch, gather
+from ivralo.runtime.git.repository import (
+    current_branch,
+    find_repository,
+    uncommitted,
+)
+from ivralo.runtime.git.rewriting import rewriting
+from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.text import encodable, listed
+from ivralo.runtime.tracebacks import explain
+
+MOST_REMARKS = 20
+_CUT_SECONDS = 600
+_TIDY_SECONDS = 120
+
+
+@define
+class Outcome:
+    """What has become of a worktree's patch so far."""
+
+    settled: WorktreeSettled | None = None
+    """Set once it has landed."""
+    part: Patch | None = None
+    """What landed, if that was not all."""
+    refused: set[str] = Factory(set)
+    """The files whose changes the user has refused, from this coder or one that it follows."""
+
+
+@frozen
+class WorktreePlan:
+    worktree: Worktree
+    present: bool
+    """Whether its base holds the opener's present files, and not just HEAD."""
+    lacking: str
+    """The opener's files that the worktree will not have as they are."""
+    approved: set[unconfined.Program]
+    """The filters and merge drivers that the user has let run unconfined for this coder. It can grow."""
+
+    @property
+    def note(self) -> str:
+        """For the opener."""
+        return f"Its worktree lacks {self.lacking}." if self.lacking else ""
+
+
+def require_no_changeset(opener: Agent) -> None:
+    if opener.world.changeset_open:
+        raise Refusal(
+            "a changeset is open, so no coder is opened. Make the edits yourself, or ask the user to close it with "
+            "/changeset accept or /changeset discard"
+        )
+
+
+async def plan_worktree(
+    opener: Agent,
+    kind: Literal["instance", "coder", "check"],
+    present: bool,
+    approved: set[unconfined.Program] | None = None,
+) -> WorktreePlan:
+    """Fix what it starts from now, before the opener's next edit. A coder's own coder always gets its present files."""
+    world = opener.world
+    repository = await find_repository(world.checkout.root)
+    branch = opener.worktree.branch if opener.worktree else await current_branch(repository.git)
+    worktree = Worktree.new(world.home, repository, world.checkout.root, kind, branch)
+    source = _whole(opener.worktree) if opener.worktree else repository.git
+    await worktrees.delete_orphans(world.home)
+    approved = set() if approved is None else approved
+    await ask_about_drivers(opener, approved, repository.top, source)
+    async with unconfined.allowing(repository.top, approved):
+        if present := present or not opener.in_workspace:
+            worktree = evolve(worktree, head=(opener.worktree or worktree).head)
+            async with rewriting(world.snapshots, world.home, source.folder):
+                with within(PATCH_SECONDS, "reading the workspace"):
+                    worktree, names = await from_present_files(worktree, source, world.home)
+        else:
+            with within(PATCH_SECONDS, "reading the workspace"):
+                names = await uncommitted(repository)
+    title = (
+        "these untracked secrets, large or changing files, or repositories:"
+        if present
+        else "the uncommitted changes to"
+    )
+    lacking = _titled(title, [worktree.shown(name) for name in names])
+    return WorktreePlan(worktree, present, lacking, approved)
+
+
+@asynccontextmanager
+async def in_worktree(agent: Agent, plan: WorktreePlan, outcome: Outcome) -> AsyncIterator[Worktree]:
+    """However the block ends, the worktree is kept or removed."""
+    world = agent.world
+    worktree = evolve(plan.worktree, run=agent.run)
+    with claimed(worktree.claim(world.home), worktree.to_json()):
+        await _cut(agent, worktree, plan)
+        try:
+            agent.worktree = worktree
+            agent.checkout = checkout_of(worktree, world.checkout)
+            agent.emit(WorktreeCut(agent.run, str(worktree.path)))
+            if plan.lacking:
+                remark(agent, f"Its worktree lacked {plan.lacking}")
+            yield worktree
+        finally:
+            await _settle(agent, worktree, plan, outcome)
+
+
+@asynccontextmanager
+async def trial_worktree(agent: Agent, plan: WorktreePlan) -> AsyncIterator[Worktree]:
+    """A copy to run a check in. Nothing in it is work, so it is always removed."""
+    worktree, home = plan.worktree, agent.world.home
+    with claimed(worktree.claim(home), worktree.to_json()):
+        await _cut(agent, worktree, plan)
+        try:
+            yield worktree
+        finally:
+            await _discard(worktree, home)
+
+
+def checkout_of(worktree: Worktree, workspace: Checkout) -> Checkout:
+    root, git = worktree.path / worktree.prefix, worktree.git
+    return Checkout(root, workspace.root, workspace.home, git_dir=git.git_dir, objects=git.objects)
+
+
+async def files_of(opener: Agent) -> Git:
+    """Where its coders' patches go."""
+    return _whole(opener.worktree) if opener.worktree else (await find_repository(opener.checkout.root)).git
+
+
+async def ask_about_drivers(agent: Agent, approved: set[unconfined.Program], top: Path, *work_trees: Git) -> None:
+    """Add to `approved` the programs that these work trees need and that cannot be confined, or raise `Refusal`."""
+    with within(PATCH_SECONDS, "reading git's attributes"):
+        programs = await unconfined.needed(top, *work_trees) - approved
+    if not programs:
+        return
+    title, commands = "Run git's filters and merge drivers for a coder", encodable(unconfined.listing(programs))
+    try:
+        await agent.world.gate.approve(
+            agent, ApprovalRequest("git", None, title, commands, warnings=(unconfined.WARNING,))
+        )
+    except Refusal as refusal:
+        raise Refusal(f"{encodable(unconfined.why_needed(programs))}: {refusal}") from None
+    approved |= programs
+
+
+async def _cut(agent: Agent, worktree: Worktree, plan: WorktreePlan) -> None:
+    world = agent.world
+    try:
+        agent.wait_on("a free worker")
+        async with world.workers, unconfined.allowing(worktree.top, plan.approved):
+            agent.wait_on("its worktree")
+            with within(_CUT_SECONDS, "the checkout"):
+                await worktrees.cut(worktree, world.home)
+    except BaseException as error:
+        await _discard(worktree, world.home)
+        if isinstance(error, Problem | OSError):
+            raise Problem(f"its worktree could not be made: {explain(error)}") from None
+        raise
+
+
+async def _discard(worktree: Worktree, home: Path) -> None:
+    # If this fails, the claim stays for the next start.
+    with suppress(Problem, OSError), within(_TIDY_SECONDS, "tidying", shield=True):
+        await worktrees.remove(worktree, home)
+        worktree.claim(home).unlink()
+
+
+async def _settle(agent: Agent, worktree: Worktree, plan: WorktreePlan, outcome: Outcome) -> None:
+    world, settled, place = agent.world, outcome.settled, str(worktree.path)
+    try:
+        with within(_TIDY_SECONDS, "it", shield=True):
+            if worktree.is_stranded and (settled is None or settled.kept):
+                settled = settled or WorktreeSettled(agent.run, kept=place)
+                remark(agent, f"Its repository was moved or deleted: {worktree.git_dir} is gone. Its work is kept")
+                remark(agent, f"The user can take it in the new place with: ivralo worktrees apply {worktree.name}")
+            else:
+                async with unconfined.allowing(worktree.top, plan.approved):
+                    if settled is None:
+                        settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
+                    if not settled.kept:
+                        await worktrees.remove(worktree, world.home)
+                    elif not await keep(worktree):
+                        remark(agent, UNCOMMITTED)
+                    elif outcome.part:
+                        await leave_the_rest(outcome.part)
+        worktree.claim(world.home).unlink(missing_ok=True)
+    except (Problem, OSError) as error:
+        settled = settled or WorktreeSettled(agent.run, kept=place if os.path.exists(place) else None)
+        remark(agent, f"Its worktree could not be tidied, which the next start tries again: {explain(error)}")
+    agent.emit(evolve(settled, refused=tuple(sorted(outcome.refused))))
+
+
+async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
+    world, edits = agent.world, edits_in(agent.world.archive, worktree)
+    if not worktree.is_whole:
+        await worktrees.rebuild(worktree, world.home, world.snapshots, edits)
+        remark(
+            agent,
+            "Its worktree, or the .git in it, was deleted while it worked. It was rebuilt from its edits and the files "
+            "that were left, and may lack what commands did",
+        )
+    how = f"The user can still take it with: ivralo worktrees apply {worktree.name}"
+    try:
+        patch = await gather(worktree, edits)
+    except Refusal:
+        # Only a filter that may not run could tell what has changed.
+        remark(agent, how)
+        return True
+    remark(agent, *uncarried(patch))
+    if patch.names:
+        remark(agent, f"Its patch changes {listed(patch.files)}", how)
+    return bool(patch.names or patch.uncarried)
+
+
+def _whole(worktree: Worktree) -> Git:
+    if not worktree.is_whole:
+        raise Problem(f"the opener's worktree {worktree.path} was deleted")
+    return worktree.git
+
+
+def _titled(title: str, names: Sequence[str]) -> str:
+    return f"{title} {listed(names)}" if names else ""
+
+
+def remark(agent: Agent, *lines: str) -> None:
+    more = [f"And {len(lines) - MOST_REMARKS:,} more of that kind"] if len(lines) > MOST_REMARKS else []
+    for line in map(encodable, [*lines[:MOST_REMARKS], *more]):
+        if line not in agent.record.task.remarks:
+            agent.emit(Remarked(agent.run, line))

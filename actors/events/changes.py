@@ -1,0 +1,78 @@
+"""Events about files, worktrees and checks."""
+
+from attrs import frozen
+
+from ivralo.actors.events.base import Event
+from ivralo.actors.events.parts import (
+    FileChange,
+    Verdict,
+)
+
+
+@frozen
+class FilesChanged(Event):
+    """An edit of this run, or a patch of one that it opened, was written to its checkout."""
+
+    wire_name = "files_changed"
+    changes: tuple[FileChange, ...]
+    in_workspace: bool
+
+
+@frozen
+class Undone(Event):
+    """`/undo` or `/changeset discard` took back the changes of these versions."""
+
+    wire_name = "undone"
+    changes: tuple[FileChange, ...]
+
+
+@frozen
+class WorktreeCut(Event):
+    wire_name = "worktree_cut"
+    path: str
+
+
+@frozen
+class WorktreeSettled(Event):
+    wire_name = "worktree_settled"
+    landed: tuple[str, ...] = ()
+    """The files of its patch, if that reached the opener's checkout."""
+    conflicts: tuple[str, ...] = ()
+    kept: str | None = None
+    """Its path, unless it was removed."""
+    refused: tuple[str, ...] = ()
+    """The files in it whose changes the user has refused."""
+
+
+@frozen
+class Checked(Event):
+    """ivralo ran a check. The latest for each command counts."""
+
+    wire_name = "checked"
+    verdict: Verdict
+    output: str = ""
+
+
+@frozen
+class Submitted(Event):
+    """A coder has finished working, for now."""
+
+    wire_name = "submitted"
+    diff: str
+    tests: tuple[str, ...] = ()
+    """Existing tests that its patch changes or deletes."""
+
+
+@frozen
+class Landed(Event):
+    wire_name = "landed"
+    files: tuple[str, ...]
+    conflicts: tuple[str, ...] = ()
+
+
+@frozen
+class Reached(Event):
+    """A confined program connected to a host for the first time."""
+
+    wire_name = "reached"
+    host: str

@@ -1,0 +1,67 @@
+"""Submodules in a coder's worktree: plain files from the objects that the user already has, with no `.git`."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from attrs import evolve
+
+from ivralo.runtime.git.git import Git, GitError
+
+_INDEXES = "ivralo-submodules"
+_DEEPEST = 8
+
+
+async def check_out_submodules(git: Git, git_dir: Path, source: Path, depth: int = 0) -> None:
+    """Fill those that `git`'s index names. `source` is the same folder of the user's. What they lack stays empty."""
+    if depth > _DEEPEST or not os.path.isfile(git.folder / ".gitmodules"):
+        return
+    for entry in (await git.run("ls-files", "-z", "--stage")).names:
+        about, _, name = entry.partition("\t")
+        place = git.folder / name
+        if (
+            about.startswith("160000")
+            and place.is_dir()
+            and place.resolve() == place
+            and (objects := _objects(source / name))
+        ):
+            # Only its objects are used: its own settings could name programs.
+            inner = _inside(git, git_dir, place, objects=(objects,))
+            (git_dir / _INDEXES).mkdir(exist_ok=True)
+            with suppress(GitError):
+                await inner.run("read-tree", "--no-sparse-checkout", "--reset", "-u", about.split()[1])
+                await check_out_submodules(inner, git_dir, source / name, depth + 1)
+
+
+async def is_changed(git: Git, git_dir: Path, name: str) -> bool:
+    """Whether anything but ignored files was written in a submodule's folder."""
+    if not (place := git.folder / name).is_dir() or not any(place.iterdir()):
+        return False
+    inner = _inside(git, git_dir, place, objects=git.objects)
+    if not (inner.index and inner.index.exists()) or os.path.lexists(place / ".git"):
+        return True
+    await inner.run("update-index", "-q", "--ignore-submodules", "--refresh", check=False)
+    if (await inner.run("diff-files", "--name-only", "--ignore-submodules")).data:
+        return True
+    if (await inner.run("ls-files", "--others", "--exclude-standard")).data:
+        return True
+    entries = (await inner.run("ls-files", "-z", "--stage")).names
+    return any(
+        [await is_changed(inner, git_dir, one.partition("\t")[2]) for one in entries if one.startswith("160000")]
+    )
+
+
+def _inside(git: Git, git_dir: Path, place: Path, objects: tuple[Path, ...]) -> Git:
+    # The path from the worktree's own folder, which stays the same if ivralo's home is moved.
+    key = hashlib.sha256(os.fsencode(str(place).rpartition(f"/{git_dir.name}/")[2])).hexdigest()[:16]
+    index = git_dir / _INDEXES / key
+    return evolve(git, folder=place, git_dir=git_dir, work_tree=place, index=index, objects=objects, filters=False)
+
+
+def _objects(checkout: Path) -> Path | None:
+    folder = checkout / ".git"
+    with suppress(OSError):
+        if folder.is_file():
+            folder = checkout / os.fsdecode(folder.read_bytes()[:4096]).removeprefix("gitdir: ").rstrip("\n")
+    return folder.resolve() / "objects" if os.path.isdir(folder / "objects") else None

@@ -1,0 +1,90 @@
+"""What real projects need of the sandbox."""
+
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.coding import git_state
+from tests.support.commands import as_coder, command
+from tests.support.repository import commit, git, make_repository, write_files
+from tests.support.server import run_ivralo
+from tests.support.toolchains import OLD_BUBBLEWRAP, VITEST
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these describe bubblewrap")
+
+
+@pytest.fixture(params=["installed", "0.8.0"])
+def bubblewrap(request, monkeypatch):
+    if request.param == "0.8.0":
+        if not OLD_BUBBLEWRAP.exists():
+            pytest.skip("Debian's bubblewrap 0.8.0 is not to be had here")
+        monkeypatch.setenv("PATH", str(OLD_BUBBLEWRAP.parent), prepend=":")
+
+
+async def test_uv_run_works(workspace, bubblewrap, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    commit(workspace, {"pyproject.toml": '[project]\nname = "jobs"\nversion = "1"\n', ".gitignore": ".venv\n"})
+    subprocess.run(["uv", "sync", "-q", "--offline", "-p", sys.executable], cwd=workspace, check=True)
+    commit(workspace, {})
+    (ran,), report = await as_coder(
+        workspace, command("uv run python -c 'import sys; print(sys.prefix)' && touch .venv/x")
+    )
+    assert ran.status == "ok" and f"{workspace}/.venv" in ran.text
+    assert "Read-only" not in report.text and not (workspace / ".venv/x").exists()
+    assert "ok    confinement" in run_ivralo("doctor", cwd=workspace).stdout
+
+
+async def test_vitest_works(workspace, bubblewrap):
+    shutil.copytree(VITEST, workspace, symlinks=True, dirs_exist_ok=True, copy_function=shutil.copy)
+    test = "import { test, expect } from 'vitest'\ntest('sum', () => expect(1 + 1).toBe(2))\n"
+    commit(workspace, {".gitignore": "node_modules\n", "sum.test.js": test, "vitest.config.js": "export default {}\n"})
+    (ran,), report = await as_coder(workspace, command("NO_COLOR=1 npm test"))
+    assert ran.status == "ok" and "1 passed" in ran.text and not report.changed
+
+
+async def test_git_works_on_a_throwaway_index(workspace):
+    before = git_state(workspace)
+    change = "git mv README.md READ.md && echo x >>jobs/nightly.py && git restore jobs && echo y >y && git add y"
+    (moved, committed), report = await as_coder(
+        workspace, command(f"{change} && git status -s"), command("git commit -m x")
+    )
+    assert moved.text.startswith("R  README.md -> READ.md\nA  y\n") and committed.status == "error"
+    assert set(report.changed) == {"README.md", "READ.md", "y"} and git_state(workspace) == before
+
+
+async def test_the_users_gc_does_not_upset_a_running_sandbox(workspace):
+    def collect(seen):
+        git(workspace, "gc", "-q", "--prune=now")
+        return command("git log --oneline main && git status -s")
+
+    (_, after), _ = await as_coder(workspace, command("git log"), collect)
+    assert after.status == "ok" and "Start" in after.text
+
+
+async def test_submodules_are_checked_out_from_local_objects(workspace, tmp_path):
+    library = make_repository(tmp_path / "library", {"lib.txt": "from the library\n"})
+    git(workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), "vendor/lib")
+    commit(workspace, {})
+    shutil.rmtree(library)
+    (read,), report = await as_coder(workspace, command("cat vendor/lib/lib.txt && git status -s && touch new"))
+    assert read.text == "from the library\n[Exit code 0.]" and report.changed == ("new",) and not report.kept
+
+
+async def test_an_environment_inside_an_ignored_folder_is_there(workspace):
+    commit(workspace, {".gitignore": ".direnv/\n"})
+    venv.create(workspace / ".direnv/python-3", symlinks=True)
+    write_files(workspace, {".direnv/cache": "TOKEN=1"})
+    (ran,), _ = await as_coder(workspace, command(".direnv/python-3/bin/python -V && ls .direnv"))
+    assert ran.status == "ok" and "cache" not in ran.text
+
+
+@pytest.mark.skipif(not shutil.which("git-crypt"), reason="git-crypt is not installed")
+async def test_git_shows_an_edit_of_an_encrypted_file(workspace):
+    git(workspace, "crypt", "init")
+    commit(workspace, {".gitattributes": "*.yml filter=git-crypt diff=git-crypt\n", "a.yml": "a: 1\n", "b.yml": "b\n"})
+    (ran,), _ = await as_coder(workspace, command("touch b.yml; echo 'a: 2' >a.yml && git status -s && git diff"))
+    assert ran.text.startswith(" M a.yml\ndiff") and "-a: 1\n+a: 2" in ran.text
