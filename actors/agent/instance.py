@@ -84,6 +84,7 @@ def start(
 
 
 async def _live(agent: Agent, work: Work) -> Ending:
+    agent.absorb(work.taint)
     async with work.workplace.enter(agent) if work.workplace else nullcontext("") as about_workplace:
         while True:
             async with child_nursery(agent):
@@ -116,4 +117,4 @@ async def _hear_brief(agent: Agent, work: Work, about_worktree: str) -> None:
         attach("remark", "", NOTE, f"You are without {', '.join(agent.who.without)}. If the job needs that, say so.")
     if about_worktree:
         attach("remark", "", NOTE, about_worktree)
-    agent.hear(text, "brief", work.taint, attachments, images)
+    agent.hear(text, "brief", attachments=attachments, images=images)

@@ -66,6 +66,7 @@ async def for_a_person(
     ]
     return evolve(
         request,
+        title=f"Apply its patch to {count(len(stats), 'file')}",
         detail=await patch.diff(target),
         syntax="diff",
         warnings=tuple(warnings),
