@@ -64,7 +64,10 @@ class AgentTeam:
     async def open(self, job: Job, wait: bool) -> Outcome | Later:
         agent, note = self._agent, ""
         earlier = None if job.base in _OWN_FILES else agent.handles.coder(job.base)
-        work, life = Work(job.brief, self._call, agent.call_taint, job.paths), None
+        work, life = (
+            Work(job.brief, self._call, agent.call_taint, job.paths, base=earlier.number if earlier else None),
+            None,
+        )
         # Unattended, an instance only reads, whatever it holds.
         if agent.world.attended and job.held.grants & CODING:
             from ivralo.actors.coding.attempts import Contest

@@ -80,12 +80,12 @@ class Handles:
 
     def coder(self, name: str) -> Handle:
         """The one that a `base` names."""
-        with suppress(Problem):
-            if (handle := self.find(name)).is_coder:
-                return handle
         coders = [str(handle.number) for handle in self.all.values() if handle.is_coder]
+        with suppress(Problem):
+            if (handle := self.find(coders[-1] if name == "last" and coders else name)).is_coder:
+                return handle
         yours = (
-            f"the handle of one of your coders: {listed(coders[-20:])}"
+            f'"last" or the handle of one of your coders: {listed(coders[-20:])}'
             if coders
             else "a coder's handle, once you have one"
         )

@@ -46,6 +46,7 @@ class Work:
     """The opener's, when it wrote the brief."""
     paths: Sequence[str] = ()
     workplace: Workplace | None = None
+    base: int | None = None
 
 
 Life = Callable[[Agent, Work], Awaitable[Ending]]
@@ -72,7 +73,7 @@ def start(
     assert agent.parent
     began = trio.current_time()
     agent.task, agent.listening = agent.actor, True
-    agent.emit(TaskStarted(agent.run, work.brief, work.call))
+    agent.emit(TaskStarted(agent.run, work.brief, work.call, work.base))
 
     def report(how: Ending | Stop | Crash) -> Reported:
         reported = conclude(agent, how, began, ends=True)

@@ -83,6 +83,8 @@ def _tell_how_things_stand(main: Agent, runs: list[_Run]) -> None:
             facts.append(f"conflict markers are still in {listed(marked)}")
         if report.kept and not report.stands_for and Path(report.kept).exists():
             facts.append(f"its worktree is kept: {report.kept}")
+        if report.kept and (applied := _applied_since(world, run.who.run, last_turn)):
+            facts.append(f"the user applied its worktree to {listed(applied)}")
         if unread:
             facts.append(f"its report ({report.status}) was never collected, and instance_report gives it")
         lines += [f"{label}: {'; '.join(facts)}."] * bool(facts)
@@ -91,6 +93,14 @@ def _tell_how_things_stand(main: Agent, runs: list[_Run]) -> None:
         world.emit(e.Notice(main.run, text))
         if not any(note.text.endswith(text) for note in main.record.notes):
             main.post_note(text)
+
+
+def _applied_since(world: World[Agent], run: str, since: int) -> list[str]:
+    """`ivralo worktrees apply` records its changes after the run's report."""
+    events = world.archive.numbered(run, e.FilesChanged, e.Reported)
+    after = max(since, *(number for number, event in events if isinstance(event, e.Reported)))
+    late = (event for number, event in events if number > after and isinstance(event, e.FilesChanged))
+    return [change.path for event in late for change in event.changes]
 
 
 def _has_markers(place: Path) -> bool:

@@ -17,7 +17,9 @@ from ivralo.actors.tools.outcome import Outcome
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import delete
 from ivralo.runtime.git import unconfined
+from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.patches import Patch
+from ivralo.runtime.git.submodules import copy_submodules
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.programs import shell_program
 from ivralo.runtime.text import clip, listed, one_line
@@ -44,7 +46,8 @@ def changed_tests(patch: Patch) -> tuple[str, ...]:
 class Trial:
     """The checks of one patch on one state of the opener's files."""
 
-    state: str
+    state: str | None
+    """None if nothing ran."""
     results: tuple[Checked, ...] = ()
     fixable: bool = True
     """False if a failure is not the agent's to mend: the check could not run, or the patch conflicts."""
@@ -55,6 +58,14 @@ class Trial:
 
     def complaint(self) -> str:
         return "\n\n".join(f"{one.verdict}\n{one.output}" for one in self.results if not one.verdict.passed)
+
+
+@frozen
+class _Run:
+    outcome: Outcome
+    state: str
+    conflicts: tuple[str, ...]
+    lacking: str
 
 
 @define(eq=False)
@@ -83,51 +94,52 @@ class Checker:
 
     async def check(self, agent: Agent, patch: Patch | None, approved: set[unconfined.Program]) -> Trial:
         """Run each command with the patch, and without it. With no patch there is only one run."""
-        results, state, fixable = [], "", True
+        results, fixable, run = [], True, None
         for command in self.commands:
             try:
                 await _require_leave(agent, command)
-                outcome, state, conflicts = await self._run(agent, command, patch, approved)
-                without = (
-                    None if patch is None else await self._baseline(agent, command, patch, outcome, state, approved)
+                run = await self._run(agent, command, patch, approved)
+                failed, without = (
+                    run.outcome.failed,
+                    await self._baseline(agent, command, patch, run, approved) if patch else None,
                 )
-                how = outcome.summary + (f", with conflict markers in {listed(conflicts)}" if conflicts else "")
-                verdict, fixable = (
-                    Verdict(command, not outcome.failed, how * outcome.failed, without),
-                    fixable and not conflicts,
-                )
-                results.append(Checked(agent.run, verdict, clip(outcome.text, _SHOWN_OUTPUT)))
+                how = run.outcome.summary + f", with conflict markers in {listed(run.conflicts)}" * bool(run.conflicts)
+                verdict = Verdict(command, not failed, how * failed, without, lacking=run.lacking)
+                results.append(Checked(agent.run, verdict, clip(run.outcome.text, _SHOWN_OUTPUT)))
+                fixable = fixable and not run.conflicts
             except (Problem, OSError) as error:
                 results.append(Checked(agent.run, Verdict(command, False, f"not run: {one_line(explain(error), 400)}")))
                 fixable = False
             agent.emit(results[-1])
-        return Trial(state, tuple(results), fixable)
+        return Trial(run.state if run else None, tuple(results), fixable)
 
     async def _baseline(
-        self, agent: Agent, command: str, patch: Patch, patched: Outcome, state: str, approved: set[unconfined.Program]
+        self, agent: Agent, command: str, patch: Patch, patched: _Run, approved: set[unconfined.Program]
     ) -> bool | None:
+        state = patched.state
         if not patch.names:
-            return not patched.failed
+            return not patched.outcome.failed
         async with self._lock:
             if (command, state) not in self._baselines:
                 with suppress(Problem, OSError):
-                    self._baselines[command, state] = not (await self._run(agent, command, None, approved))[0].failed
+                    self._baselines[command, state] = not (
+                        await self._run(agent, command, None, approved)
+                    ).outcome.failed
         return self._baselines.get((command, state))
 
-    async def _run(
-        self, agent: Agent, command: str, patch: Patch | None, approved: set[unconfined.Program]
-    ) -> tuple[Outcome, str, tuple[str, ...]]:
+    async def _run(self, agent: Agent, command: str, patch: Patch | None, approved: set[unconfined.Program]) -> _Run:
         world, conflicts = agent.world, tuple[str, ...]()
         plan = await plan_worktree(self.opener, "check", True, approved)
         async with trial_worktree(agent, plan) as copy:
             state = await _state_of(plan)
+            await copy_submodules(copy.git, Checkout(copy.top, copy.top, world.home))
             if patch and patch.names:
                 async with unconfined.allowing(copy.top, approved):
                     conflicts = (await land(patch, copy.git, world.snapshots, world.home, None)).conflicts
             agent.wait_on("a free worker")
             async with world.workers:
                 agent.wait_on("its check")
-                return await _run_in(agent, copy, command), state, conflicts
+                return _Run(await _run_in(agent, copy, command), state, conflicts, plan.lacking)
 
 
 async def _state_of(plan: WorktreePlan) -> str:

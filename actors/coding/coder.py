@@ -16,7 +16,7 @@ from ivralo.actors.agent.programs import network_of
 from ivralo.actors.coding.checks import MOST_RETURNS, Checker, Trial, changed_tests
 from ivralo.actors.coding.landing import Landing, Switched, branch_switch, edits_in, land, uncarried
 from ivralo.actors.coding.offer import bare_request, doubts_about, for_a_person
-from ivralo.actors.coding.predecessor import carry_on, hear_from, still_marked
+from ivralo.actors.coding.predecessor import Inherited, carry_on, hear_from, still_marked
 from ivralo.actors.coding.workplace import (
     Outcome,
     WorktreePlan,
@@ -53,7 +53,8 @@ class Coding:
     """For an attempt: whether its patch is the one to offer."""
     _outcome: Outcome = Factory(Outcome)
     _returns: int = 0
-    _inherited_conflicts: tuple[str, ...] = ()
+    _answers: list[str] = Factory(list)
+    _inherited: Inherited = Factory(Inherited)
 
     @property
     def opener(self) -> Agent:
@@ -74,10 +75,12 @@ class Coding:
         async with in_worktree(agent, self.plan, self._outcome) as worktree:
             parts = [self._introduction(agent, self.plan)]
             if earlier:
-                self._outcome.refused |= set(earlier.refused)
-                told, self._inherited_conflicts = await carry_on(agent, worktree, earlier, self._approved)
-                parts.append(told)
+                self._inherited = await carry_on(agent, worktree, earlier, self._approved)
+                self._outcome.refused |= set(earlier.refused if self._inherited.patch else ())
+                parts.append(self._inherited.note)
             yield "\n\n".join(parts)
+            if (settled := self._outcome.settled) and not settled.kept:
+                await self._inherited.retire(agent)
 
     async def hand_back(self, agent: Agent, status: Status) -> bool:
         """What becomes of the patch is told in the report, and never fails the coder."""
@@ -91,11 +94,8 @@ class Coding:
                 patch = await gather(worktree, edits_in(agent.world.archive, worktree))
             remark(agent, *uncarried(patch))
             trial = await self.checker.check(agent, patch, self._approved)
-            if not trial.passed and trial.fixable and status == "done" and self._returns < MOST_RETURNS:
-                self._returns += 1
-                agent.listening = True
-                ran = "ivralo ran this on your patch, merged with your opener's present files. Fix the cause."
-                agent.note(f"The check failed. {ran} {_AFRESH}\n{trial.complaint()}")
+            self._answers.append(agent.record.task.answer)
+            if self._send_back(agent, status, trial):
                 return True
             if patch.names:
                 target = await files_of(self.opener)
@@ -107,24 +107,43 @@ class Coding:
             remark(agent, f"Patch not applied: {explain(error)}")
             return False
 
+    def _send_back(self, agent: Agent, status: Status, trial: Trial) -> bool:
+        """False unless the check failed, and the coder is to mend that."""
+        if trial.passed or not trial.fixable or status != "done" or self._returns == MOST_RETURNS:
+            return False
+        self._returns += 1
+        ran = "ivralo ran this on your patch, merged with your opener's present files. Fix the cause."
+        self._resume(agent, f"The check failed. {ran} {_AFRESH}\n{trial.complaint()}")
+        return True
+
+    def _resume(self, agent: Agent, note: str) -> None:
+        agent.listening, self.desk.submission = True, None
+        agent.note(note)
+        if any(review.tree for review in self.desk.reviews):
+            remark(agent, "It went on working after a review, which is therefore stale")
+
     async def _offer(self, agent: Agent, patch: Patch, target: Git, status: Status, trial: Trial) -> bool:
-        """True if the user sent it back."""
-        worktree, opener = patch.worktree, self.opener
+        """True if it was sent back."""
+        worktree, opener, unchosen = patch.worktree, self.opener, set[str]()
         while True:
+            if not patch.whole and self._send_back(agent, status, trial):
+                return True
             switch = await branch_switch(worktree, target) if opener.in_workspace else None
             if (answer := await self._answer(agent, patch, target, status, trial, switch)) is None:
                 trial = await self._refreshed(agent, patch, trial)
                 continue
             if answer.key == "r":
-                agent.listening, agent.calls_forgiven, self._returns = True, len(agent.record.task.calls), 0
-                agent.note(f"The user read your patch and sent it back. {_AFRESH}")
+                agent.calls_forgiven, self._returns = len(agent.record.task.calls), 0
+                self._outcome.returned = set(patch.files)
+                self._resume(agent, f"The user read your patch and sent it back. {_AFRESH}")
                 return agent.tell(Tell(answer.reason, USER, origin="user"))
-            self._outcome.refused |= set(patch.files) if answer.key in ("n", "f") else set()
             if not answer.yes:
+                self._outcome.refused |= set(patch.files)
                 raise Refusal(said_no(answer))
             if answer.key == "f":
-                patch, trial = await patch.only(answer.files, target), evolve(trial, state="")
-            self._outcome.refused -= set(patch.files)
+                unchosen |= set(patch.files)
+                patch, trial = await patch.only(answer.files, target), evolve(trial, state=trial.state and "")
+            self._outcome.refused, self._outcome.returned = unchosen - set(patch.files), set()
             await ask_about_drivers(agent, self._approved, worktree.top, worktree.git, target)
             agent.wait_on("its turn to merge")
             # No other patch comes between the last check and the landing.
@@ -155,13 +174,14 @@ class Coding:
                 answer = Answer("y")
             else:
                 doubts = await doubts_about(agent, patch, status, trial, self._outcome) + [switch] * bool(switch)
-                if marked := still_marked(agent.checkout, self._inherited_conflicts):
+                if marked := still_marked(agent.checkout, self._inherited.conflicts):
                     doubts.append(f"It holds conflict markers, in {listed(marked)}.")
+                doubts += self._inherited.missing
                 remark(agent, *filter(None, [switch]))
                 request = bare_request(patch, doubts)
                 if not gate.covering(agent, request):
                     async with unconfined.allowing(patch.worktree.top, self._approved):
-                        request = await for_a_person(request, agent, patch, target, trial, desk)
+                        request = await for_a_person(request, agent, patch, target, trial, desk, self._answers)
                 answer = await gate.decide(agent, request)
         if answer:
             desk.submission = None
@@ -170,9 +190,7 @@ class Coding:
     async def _refreshed(self, agent: Agent, patch: Patch, trial: Trial) -> Trial:
         """The trial, run again if the opener's files or the checks have changed since."""
         same_commands = [result.verdict.command for result in trial.results] == self.checker.commands
-        if same_commands and not (
-            trial.results and trial.fixable and trial.state != await self.checker.state(self._approved)
-        ):
+        if same_commands and (trial.state is None or trial.state == await self.checker.state(self._approved)):
             return trial
         return await self.checker.check(agent, patch, self._approved)
 
@@ -181,6 +199,8 @@ class Coding:
 
         def written(landing: Landing) -> None:
             landed = tuple(change.path for change in landing.changes)
+            if not opener.in_workspace:  # Its own patch now holds this one, whether or not it reads the report.
+                opener.absorb(agent.record.taint)
             if landed:
                 opener.emit(FilesChanged(opener.run, landing.changes, opener.in_workspace))
             agent.emit(Landed(agent.run, landed, landing.conflicts))
@@ -194,7 +214,7 @@ class Coding:
             self._outcome.settled = WorktreeSettled(agent.run, landed, landing.conflicts, kept)
             self._outcome.part = patch if patch.whole and not landing.remarks else None
 
-        if rerun and rerun.results and rerun.state != await self.checker.state(self._approved):
+        if rerun and rerun.state and rerun.state != await self.checker.state(self._approved):
             for result in rerun.results:
                 agent.emit(Checked(agent.run, evolve(result.verdict, stale=True)))
         async with opener.checkout.lock, unconfined.allowing(patch.worktree.top, self._approved):

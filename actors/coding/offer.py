@@ -1,6 +1,7 @@
 """The question about a coder's patch, with all that ivralo knows of it."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 from attrs import evolve
@@ -29,8 +30,8 @@ async def doubts_about(agent: Agent, patch: Patch, status: Status, trial: Trial,
     doubts = ["The coder reached a limit, so its work may be unfinished."] if status == "limit" else []
     if not trial.passed:
         doubts.append("Its check failed.")
-    if refused := sorted(outcome.refused.intersection(patch.files)):
-        doubts.append(f"It includes work that you refused, in {listed(refused)}.")
+    if outcome.refused:  # Whatever its files are called now.
+        doubts.append(f"It carries on from work that you refused, in {listed(sorted(outcome.refused))}.")
     if any(name.startswith("../") for name in patch.files):
         doubts.append("It changes files outside the workspace.")
     # Only in the sandbox does the coder's git count the user's uncommitted work as committed.
@@ -50,7 +51,7 @@ def bare_request(patch: Patch, doubts: list[str]) -> ApprovalRequest:
 
 
 async def for_a_person(
-    request: ApprovalRequest, agent: Agent, patch: Patch, target: Git, trial: Trial, desk: Desk
+    request: ApprovalRequest, agent: Agent, patch: Patch, target: Git, trial: Trial, desk: Desk, said: Sequence[str]
 ) -> ApprovalRequest:
     world, warnings, conflicts = agent.world, list(request.warnings), list[str]()
     if operation := operation_in_progress(target.git_dir):
@@ -70,20 +71,23 @@ async def for_a_person(
         detail=await patch.diff(target),
         syntax="diff",
         warnings=tuple(warnings),
-        passages=tuple(await _passages(agent, patch, trial, desk)),
+        passages=tuple(await _passages(agent, patch, trial, desk, said)),
         stats=tuple(stats),
         choices=(("r", "send it back"), *[("f", "choose files")] * (len(stats) > 1)),
     )
 
 
-async def _passages(agent: Agent, patch: Patch, trial: Trial, desk: Desk) -> list[Passage]:
+async def _passages(agent: Agent, patch: Patch, trial: Trial, desk: Desk, said: Sequence[str]) -> list[Passage]:
+    """`said` are the coder's answers, the latest last."""
     passages = []
     for result in trial.results:
         passed, tail = result.verdict.passed, "\n".join(result.output.splitlines()[-_OUTPUT_LINES:])
         passages.append(Passage(str(result.verdict), "" if passed else tail, "good" if passed else "bad"))
     if tests := changed_tests(patch):
         passages.append(Passage(f"Existing tests changed: {listed(tests)}", tone="bad"))
-    passages.append(Passage("The coder says:", clip(agent.record.task.answer, _LONGEST_PASSAGE) or "(nothing)"))
+    passages.append(Passage("The coder says:", clip(said[-1], _LONGEST_PASSAGE) or "(nothing)"))
+    if earlier := [one for one in dict.fromkeys(said) if one != said[-1]]:
+        passages.append(Passage("Before it was sent back, it said:", clip("\n".join(earlier), _LONGEST_PASSAGE)))
     for review in (one for one in desk.reviews if one.task.finished):
         report = await review.task.collect()
         stale = " (stale: the patch has changed since)" * (review.tree not in (None, patch.whole or patch.tree))

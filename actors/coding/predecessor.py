@@ -4,15 +4,16 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from attrs import define, frozen
+import trio
+from attrs import define, evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.desk import Desk, Review
 from ivralo.actors.agent.handles import Handle
 from ivralo.actors.agent.step import size_results
 from ivralo.actors.coding.landing import edits_in, land
-from ivralo.actors.coding.workplace import checkout_of
-from ivralo.actors.events import Reported, Status, Submitted, TaskStarted, WorktreeSettled
+from ivralo.actors.coding.workplace import checkout_of, remark
+from ivralo.actors.events import Heard, Landed, Reported, Status, Submitted, TaskStarted, WorktreeSettled
 from ivralo.actors.record.report import fit_report
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import holds_text
@@ -20,8 +21,8 @@ from ivralo.runtime.git import unconfined
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.claims import locked
 from ivralo.runtime.git.merging import MARKER
-from ivralo.runtime.git.patches import gather
-from ivralo.runtime.git.worktrees import Worktree, find_worktree
+from ivralo.runtime.git.patches import Patch, gather
+from ivralo.runtime.git.worktrees import Worktree, find_worktree, remove
 from ivralo.runtime.text import clip, listed
 
 
@@ -33,37 +34,70 @@ class Earlier:
     report: Reported
     kept: Worktree | None
     refused: tuple[str, ...]
+    landed: frozenset[str]
+
+
+@frozen
+class Inherited:
+    """What a follow-up took over."""
+
+    note: str = ""
+    """For the coder."""
+    patch: Patch | None = None
+    conflicts: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    """Sentences on what could not be brought over."""
+
+    async def retire(self, agent: Agent) -> None:
+        """Once it has landed, remove the worktree that it came from. The ref still holds that one's files."""
+        if not self.patch or self.missing or (kept := self.patch.worktree).head:  # Then its files are in no commit.
+            return
+        with suppress(Problem, OSError):
+            async with locked(agent.world.home, "applying", kept.common_dir):
+                if kept.is_whole and not (await self.patch.rechecked()).uncarried:
+                    with trio.CancelScope(shield=True):
+                        await remove(kept, agent.world.home)
 
 
 async def hear_from(agent: Agent, coder: Handle) -> Earlier:
-    """Wait for its report, and take on its taint."""
+    """Wait for its report, and take on its taint. One that never began stands for the one that it followed."""
     agent.wait_on(f"instance {coder.number}")
     await coder.wait()
     archive = agent.world.archive
     report = coder.report or archive.events(coder.who.run, Reported)[-1]
     agent.absorb(report.taint)
-    refused = [name for one in archive.events(report.stands_for or report.run, WorktreeSettled) for name in one.refused]
-    return Earlier(_brief_of(agent, coder), report, _kept(agent, coder), tuple(refused))
+    run, (task, *_) = report.stands_for or report.run, archive.events(coder.who.run, TaskStarted)
+    if task.base and not archive.events(run, Heard):
+        return await hear_from(agent, agent.world.handles[task.base])
+    settled = archive.events(run, WorktreeSettled)
+    refused = tuple(name for one in settled for name in one.refused)
+    landed = frozenset(name for one in settled for name in one.landed)
+    return Earlier(task.brief, report, _kept(agent, coder), refused, landed)
 
 
-async def carry_on(
-    agent: Agent, worktree: Worktree, earlier: Earlier, approved: set[unconfined.Program]
-) -> tuple[str, tuple[str, ...]]:
-    """Bring what has not landed into the new worktree. Gives a note for the coder, and the files that conflict."""
-    world, conflicts, state = agent.world, tuple[str, ...](), "What landed of its work is in your files."
+async def carry_on(agent: Agent, worktree: Worktree, earlier: Earlier, approved: set[unconfined.Program]) -> Inherited:
+    """Bring what has not landed into the new worktree."""
+    world, inherited = agent.world, Inherited()
+    state = "Your files hold whatever of its work your opener's hold now, which may be none: look at what is there."
     if kept := earlier.kept:
         async with locked(world.home, "applying", kept.common_dir), unconfined.allowing(kept.top, approved):
             patch = await gather(kept, edits_in(world.archive, kept))
-            conflicts = (await land(patch, worktree.git, world.snapshots, world.home, None)).conflicts
-        state = "Its work is in your files, and what has not landed yet goes back with your patch."
-    elif earlier.report.kept:
-        state = "Its worktree has since been applied or dropped, so look at what is there."
-    if conflicts:
-        state += f" It conflicts with later changes, so first resolve the markers in {listed(conflicts)}."
+            if earlier.landed:
+                patch = await patch.only(set(patch.files) - earlier.landed, worktree.git)
+            if patch.names:
+                landing = await land(patch, worktree.git, world.snapshots, world.home, None)
+                missing = tuple(f"It lacks a part of the earlier work. {words}." for words in landing.remarks)
+                inherited = Inherited("", patch, tuple(still_marked(agent.checkout, landing.conflicts)), missing)
+                state = " ".join(
+                    ["Its work is in your files, and what has not landed goes back with your patch.", *missing]
+                )
+                remark(agent, *missing)
+    if inherited.conflicts:
+        state += f" It conflicts with later changes, so first resolve the markers in {listed(inherited.conflicts)}."
     await size_results(agent)
     brief, report = clip(earlier.brief, agent.max_chars // 4), fit_report(earlier.report, agent.max_chars // 2)
-    told = f"Its brief:\n{brief}\n\nIts report:\n{report}"
-    return f"You carry on from {earlier.report.label}. {state} {told}", conflicts
+    note = f"You carry on from {earlier.report.label}. {state} Its brief:\n{brief}\n\nIts report:\n{report}"
+    return evolve(inherited, note=note)
 
 
 def still_marked(checkout: Checkout, names: Sequence[str]) -> list[str]:
@@ -88,7 +122,7 @@ class Reviewing:
         coder, world, usual = self.coder, agent.world, agent.checkout
 
         def follow_the_files() -> None:
-            kept = _kept(agent, coder)
+            kept = _unlanded(agent, coder)
             for reader in (one for one in world.agents.values() if agent in one.lineage() and not one.worktree):
                 reader.checkout = checkout_of(kept, world.checkout) if kept else usual
 
@@ -108,7 +142,9 @@ class Reviewing:
             follow_the_files()
             answer, run = fit_report(earlier.report, agent.max_chars // 4), earlier.report.stands_for or coder.who.run
             where = (
-                "You read its kept worktree." if earlier.kept else "You read your opener's files, with whatever landed."
+                "You read its kept worktree, which lacks the user's other uncommitted files."
+                if _unlanded(agent, coder)
+                else "You read your opener's files, with whatever landed."
             )
         diff = clip(await _diff_of(agent, coder, run), agent.max_chars, "Read the files.")
         parts = [
@@ -134,6 +170,11 @@ async def _diff_of(agent: Agent, coder: Handle, run: str) -> str:
 
 def _brief_of(agent: Agent, coder: Handle) -> str:
     return "".join(task.brief for task in agent.world.archive.events(coder.who.run, TaskStarted))
+
+
+def _unlanded(agent: Agent, coder: Handle) -> Worktree | None:
+    """Its kept worktree, if none of its patch has landed."""
+    return None if agent.world.archive.events(coder.stands_for or coder.who.run, Landed) else _kept(agent, coder)
 
 
 def _kept(agent: Agent, coder: Handle) -> Worktree | None:

@@ -149,7 +149,7 @@ async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]
     from ivralo.runtime.git.keeping import keep
 
     unmade = not worktree.path.exists() or (worktree.git_dir.exists() and not worktree.record.exists())
-    if unmade or worktree.name.startswith("check-"):
+    if unmade or worktree.is_trial:
         # It was being cut or removed, the user has removed it since, or it was only a copy for a check.
         await worktrees.remove(worktree, home)
         return []

@@ -45,6 +45,8 @@ class Outcome:
     """What landed, if that was not all."""
     refused: set[str] = Factory(set)
     """The files whose changes the user has refused, from this coder or one that it follows."""
+    returned: set[str] = Factory(set)
+    """Those of a patch that the user sent back. They count as refused unless a later one is accepted."""
 
 
 @frozen
@@ -204,7 +206,7 @@ async def _settle(agent: Agent, worktree: Worktree, plan: WorktreePlan, outcome:
     except (Problem, OSError) as error:
         settled = settled or WorktreeSettled(agent.run, kept=place if os.path.exists(place) else None)
         remark(agent, f"Its worktree could not be tidied, which the next start tries again: {explain(error)}")
-    agent.emit(evolve(settled, refused=tuple(sorted(outcome.refused))))
+    agent.emit(evolve(settled, refused=tuple(sorted(outcome.refused | outcome.returned))))
 
 
 async def _holds_work(agent: Agent, worktree: Worktree) -> bool:

@@ -130,6 +130,8 @@ class Verdict:
     """Whether it passes without the patch. None if that was not tried."""
     stale: bool = False
     """Files have changed since."""
+    lacking: str = ""
+    """Files that the checked copy did not have, in words."""
 
     def __str__(self) -> str:
         how = "passed" if self.passed else f"failed, {self.how}"
@@ -137,6 +139,7 @@ class Verdict:
         return (
             f"Checked: {' '.join(self.command.split())} → {how}{without}"
             + ", stale: files have changed since" * self.stale
+            + f". The checked copy lacked {self.lacking}" * bool(self.lacking)
         )
 
 

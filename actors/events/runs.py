@@ -49,6 +49,8 @@ class TaskStarted(Event):
     brief: str
     call: str | None = None
     """The parent's call that asked for it."""
+    base: int | None = None
+    """The handle of the coder whose work it reviews or carries on."""
 
 
 @frozen

@@ -41,11 +41,11 @@ class RunInstance(_InstanceTool):
     specialist: str = argument()
     brief: str = argument("The whole job")
     paths: tuple[str, ...] = argument("Files to show it", ())
-    wait: bool = argument("false: get a handle at once. Handles count up from 1", True)
+    wait: bool = argument("false: get a handle at once", True)
     base: int | str = argument(
         'What a coder starts from: "head" (default; no uncommitted changes) or "workspace" (your present files). '
-        "Or a coder's handle, even from this reply: a reader then reviews that patch before it lands, and a coder "
-        "carries that work on",
+        'Or a coder\'s handle, or "last" for your latest coder, even from this reply: a reader then reviews that patch '
+        "before it lands, and a coder carries that work on",
         "head",
     )
     check: str = argument("A command that must pass on a coder's patch, such as the tests. ivralo runs it", "")

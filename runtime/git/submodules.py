@@ -2,12 +2,19 @@
 
 import hashlib
 import os
+import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import trio
 from attrs import evolve
 
+from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.secrets import looks_secret
+from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git, GitError
+from ivralo.runtime.git.listing import find_files
 
 _INDEXES = "ivralo-submodules"
 _DEEPEST = 8
@@ -15,23 +22,39 @@ _DEEPEST = 8
 
 async def check_out_submodules(git: Git, git_dir: Path, source: Path, depth: int = 0) -> None:
     """Fill those that `git`'s index names. `source` is the same folder of the user's. What they lack stays empty."""
-    if depth > _DEEPEST or not os.path.isfile(git.folder / ".gitmodules"):
-        return
-    for entry in (await git.run("ls-files", "-z", "--stage")).names:
-        about, _, name = entry.partition("\t")
-        place = git.folder / name
-        if (
-            about.startswith("160000")
-            and place.is_dir()
-            and place.resolve() == place
-            and (objects := _objects(source / name))
-        ):
+    for name, commit in (await _gitlinks(git)).items() if depth <= _DEEPEST else ():
+        if objects := _objects(source / name):
             # Only its objects are used: its own settings could name programs.
-            inner = _inside(git, git_dir, place, objects=(objects,))
+            inner = _inside(git, git_dir, git.folder / name, objects=(objects,))
             (git_dir / _INDEXES).mkdir(exist_ok=True)
             with suppress(GitError):
-                await inner.run("read-tree", "--no-sparse-checkout", "--reset", "-u", about.split()[1])
+                await inner.run("read-tree", "--no-sparse-checkout", "--reset", "-u", commit)
                 await check_out_submodules(inner, git_dir, source / name, depth + 1)
+
+
+async def copy_submodules(git: Git, source: Checkout) -> None:
+    """Give each submodule the files that it has in `source` now, committed or not, less secrets."""
+
+    def copy(name: str, files: Iterable[str]) -> None:
+        for file in files:
+            with suppress(FileNotFoundError):
+                if not looks_secret(original := source.root / name / file):
+                    (place := git.folder / name / file).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(original, place, follow_symlinks=False)
+
+    for name in await _gitlinks(git):
+        if (folder := source.root / name).resolve() == folder and os.path.lexists(folder / ".git"):
+            await delete(git.folder / name)
+            await trio.to_thread.run_sync(copy, name, (await find_files(source, folder)).tracked)
+
+
+async def _gitlinks(git: Git) -> dict[str, str]:
+    """Each submodule that has a real folder, with its commit."""
+    if not os.path.isfile(git.folder / ".gitmodules"):
+        return {}
+    entries = (entry.partition("\t") for entry in (await git.run("ls-files", "-z", "--stage")).names)
+    links = {name: about.split()[1] for about, _, name in entries if about.startswith("160000")}
+    return {name: links[name] for name in links if (place := git.folder / name).is_dir() and place.resolve() == place}
 
 
 async def is_changed(git: Git, git_dir: Path, name: str) -> bool:

@@ -60,7 +60,7 @@ class GitView:
             mounts.put(GIT / name, "--ro-bind-try", common / name)
         self._mount_objects(mounts)
         # With the private one, the user's uncommitted work does not look like the coder's, for `git clean` to delete.
-        own = worktree.private / "git" if worktree.holds_users_files else worktree.git_dir
+        own = worktree.private / "git" if worktree.holds_users_files and not worktree.is_trial else worktree.git_dir
         for name in ("commondir", "gitdir", "config.worktree", "info", worktree.record.name):
             mounts.put(_OWN / name, "--ro-bind-try", worktree.git_dir / name)
         for name in ("HEAD", "reftable"):

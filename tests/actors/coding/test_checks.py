@@ -9,7 +9,7 @@ from ivralo.actors.coding import checks
 from tests.chaos.auditor import survivors
 from tests.support.coding import coder, worktrees, write
 from tests.support.commands import command
-from tests.support.repository import commit, write_files
+from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import call, hang, last_result, scripted_session
 from tests.support.server import run_ivralo, serve
 
@@ -70,8 +70,12 @@ async def test_a_yes_does_not_hold_once_the_files_change_and_the_check_fails(wor
             write_files(workspace, {"wanted.txt": "two"})
         return "n" if "Its check failed." in question.warnings else "y"
 
-    session = await run(workspace, [write("answer.txt", "one"), "Done."], answers, check="cmp wanted.txt answer.txt")
-    assert len(patches(session)) == 2 and not (workspace / "answer.txt").exists()
+    steps, script = [write("answer.txt", "one"), "Done."], {"The check failed": ["It is right."]}
+    session = await run(workspace, steps, answers, script, check="cmp wanted.txt answer.txt")
+    assert (
+        len(session.model.requests("The check failed")) == len(patches(session)) == 2
+        and not (workspace / "answer.txt").exists()
+    )
 
 
 async def test_the_users_check_is_remembered_and_never_asks_and_changed_tests_are_named(workspace):
@@ -162,3 +166,26 @@ async def test_if_no_attempt_passes_all_are_kept(workspace, home):
 async def test_bad_input_names_the_choices(workspace, more, error):
     session = await run(workspace, [], **more)
     assert error in session.all(e.CallEnded)[0].text and not session.asked
+
+
+async def test_half_of_a_conflicting_patch_is_checked_anew(workspace):
+    def meanwhile(seen):
+        write_files(workspace, {"README.md": "mine\n"})
+        return "Done."
+
+    def answers(question):
+        return "y" if question.kind != "patch" else ("f", "", ["a"]) if len(question.files) == 3 else "n"
+
+    session = await run(workspace, [command("touch a b; echo its >README.md"), meanwhile], answers, check="test -e b")
+    assert not session.report(1).checks[0].passed and not (workspace / "a").exists()
+
+
+@pytest.mark.parametrize("check", ["git diff --check", "grep -q good lib/v.txt", "test -e credentials.json"])
+async def test_the_checked_copy_is_like_the_workspace_or_says_how_not(workspace, tmp_path, check):
+    library = make_repository(tmp_path / "lib", {"v.txt": "good\n"})
+    git(workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), "lib")
+    commit(workspace, {})
+    write_files(workspace, {"README.md": "# Jobs  \n", "lib/v.txt": "bad\n", "credentials.json": "{"})
+    async with scripted_session(workspace, {"": ["Done."]}, check=check) as session:
+        assert (await session.turn("Go")).summary.check == "failed"
+    assert "credentials.json" in session.all(e.Checked)[-1].verdict.lacking

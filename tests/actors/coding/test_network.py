@@ -79,3 +79,18 @@ async def test_a_malformed_host_names_the_forms(workspace, home):
     (home / "config.toml").write_text('[sandbox]\nallow_hosts = ["https://index.test/simple"]\n')
     with pytest.raises(UsageProblem, match=r"write NAME, \*.NAME or NAME:PORT"):
         await run(workspace, [])
+
+
+async def test_the_mark_goes_up_with_a_patch_whose_report_nobody_read(workspace, outside):
+    async def once_landed(seen):
+        await session.until(lambda: session.all(e.Landed))
+        return "Done."
+
+    script = {
+        "Inner": [get("http://index.test/"), command("touch page"), "Done."],
+        "Begin": [coder(), "Done."],
+        "Code": [coder("Inner", wait=False), once_landed],
+    }
+    async with scripted_session(workspace, script, answers="y", allow=["edit_file"]) as session:
+        await session.turn("Begin")
+    assert session.asked[-1].kind == "patch" and "web" in session.report(1).taint

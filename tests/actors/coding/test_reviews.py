@@ -18,7 +18,7 @@ TWO_FILES = [[write("a.txt", "a\n"), write("b.txt", "b\n")], "Wrote two."]
 
 
 def reviewed(review):
-    opening = [coder("Mend it", wait=False), open_instance("Judge it", base=1)]
+    opening = [coder("Mend it", wait=False), open_instance("Judge it", base="last")]
     return {
         "Begin": [opening, call("instance_report", handle=1), "Done."],
         "Judge it": review,
@@ -82,6 +82,34 @@ async def test_a_coder_carries_on_from_another(workspace, first, resumed):
     assert "> Wrote two." in session.model.requests("Go on")[0].said and session.report(2).call_list[0].status == "ok"
     assert session.asked[-1].files == (("c.txt",) if first == "y" else ("a.txt", "b.txt", "c.txt"))
     assert ("a" in session.asked[-1].keys) == (first == "y") and len(list(workspace.glob("?.txt"))) == 3
+    assert not worktrees(session.world.home)
+
+
+async def test_refused_work_asks_under_any_name(workspace):
+    script = {"Go on": [command("mv a.txt x; rm b.txt"), "Moved."], "More": [coder("Go on", base=1), "Done."]}
+    await half_a_patch(workspace, "n")
+    options = {"allow": ["edit_file", "run_command"], "resume": "latest"}
+    async with scripted_session(workspace, script, answers="n", **options) as session:
+        await session.turn("More")
+    assert session.asked[-1].files == ("x",) and not (workspace / "x").exists()
+
+
+async def test_what_has_landed_is_not_brought_again(workspace):
+    def delete_and_go_on(seen):
+        (workspace / "a.txt").unlink()
+        return [coder("Go on", base=1), open_instance("Judge it", base=1)]
+
+    script = {
+        "Go on": [write("c.txt", "c"), "Went on."],
+        "Judge it": [call("list_files"), last_result],
+        "Begin": [coder(), delete_and_go_on, "Done."],
+        "Code": [[write("a.txt", "a"), write(".gitignore", "notes\n"), write("notes", "kept")], "Done."],
+    }
+    async with scripted_session(workspace, script, answers="y") as session:
+        await session.turn("Begin")
+    assert (
+        session.report(1).kept and session.report(2).changed == ("c.txt",) and "a.txt" not in session.report(3).answer
+    )
 
 
 async def test_a_coder_can_start_from_the_present_files(workspace):
