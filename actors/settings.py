@@ -29,6 +29,8 @@ class Flags(TypedDict, total=False):
     effort: Effort | None
     max_cost: float | None
     check: str | None
+    add_dirs: tuple[str, ...]
+    plan: bool | None
 
 
 def _check_amount(name: str, dollars: float, may_be_zero: bool = True) -> None:

@@ -14,6 +14,7 @@ T = TypeVar("T")
 class _Held:
     def __init__(self) -> None:
         self.ready = trio.Event()
+        self.closed = trio.Event()
         self.scope = trio.CancelScope()
         self.value: Any = None
         self.error: BaseException | None = None
@@ -45,6 +46,11 @@ class Resources:
         if held := self._held.pop(key, None):
             held.scope.cancel()
 
+    async def close_and_wait(self, key: Hashable) -> None:
+        if held := self._held.get(key):
+            self.close(key)
+            await held.closed.wait()
+
     async def _hold(self, key: Hashable, held: _Held, opener: Callable[[], AbstractAsyncContextManager[T]]) -> None:
         try:
             with held.scope:
@@ -58,6 +64,7 @@ class Resources:
             if self._held.get(key) is held:
                 del self._held[key]
             held.ready.set()
+            held.closed.set()
 
 
 @asynccontextmanager

@@ -15,7 +15,7 @@ MOST_IMAGES = 20
 
 def given_image(path: str) -> Image:
     """For `--image`."""
-    from ivralo.runtime.files.images import read_image
+    from ivralo.runtime.models.images import read_image
 
     try:
         return read_image(Path(os.path.realpath(os.path.expanduser(path))), path)
@@ -29,8 +29,8 @@ def named_images(text: str, folder: Path, warn: Callable[[str], None]) -> list[I
     """Those whose paths the user wrote. The message may be about a broken one, so it goes all the same."""
     if "@" not in text and "/" not in text:
         return []
-    from ivralo.runtime.files.images import read_image
     from ivralo.runtime.files.mentions import mentions_in
+    from ivralo.runtime.models.images import read_image
 
     images: list[Image] = []
     for mention in (one for one in mentions_in(text, folder) if _is_image(one.place)):
@@ -45,7 +45,7 @@ def named_images(text: str, folder: Path, warn: Callable[[str], None]) -> list[I
 
 
 def _is_image(place: Path) -> bool:
-    from ivralo.runtime.files.images import is_image
+    from ivralo.runtime.models.images import is_image
 
     with suppress(Problem, OSError):
         return place.is_file() and is_image(place.resolve())

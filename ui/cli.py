@@ -49,7 +49,7 @@ def cli(context: click.Context, /, latest: bool, resume: str | None, folder: Pat
     if context.invoked_subcommand is None:
         context.exit(_start(folder, resume or ("latest" if latest else None), flags))
     # `ivralo --model X ask ...` means the same as `ivralo ask --model X ...`.
-    given = {**flags, "folder": folder, "latest": latest}
+    given = {**flags, "folder": folder, "latest": latest, "resume": resume}
     context.default_map = {context.invoked_subcommand: given | {"start": given, "add": given}}
 
 
@@ -63,8 +63,8 @@ def _start(folder: Path, resume: str | None, flags: dict[str, Any]) -> int:
     from ivralo.ui.commands.ask import command
 
     chosen = load_settings(find_home(), flags.get("model")).model is not None
-    if chosen and sys.stdin and not sys.stdin.isatty() and resume in (None, "latest"):
-        return int(click.get_current_context().invoke(command, latest=bool(resume), folder=folder, **flags))
+    if chosen and sys.stdin and not sys.stdin.isatty():
+        return int(click.get_current_context().invoke(command, resume=resume, folder=folder, **flags))
     unset, flag = ("", "") if chosen else ("no model is set, and ", " --model local")
     raise UsageProblem(
         f"{unset}the interactive session needs a terminal that can move its cursor, "

@@ -12,6 +12,7 @@ from attrs import Factory, define, evolve, field
 from ivralo.actors import events as e
 from ivralo.actors.agent.handles import Handles
 from ivralo.actors.agent.messages import Assignment, Mail, Tell
+from ivralo.actors.agent.outputs import Outputs
 from ivralo.actors.agent.world import World
 from ivralo.actors.policy.budget import Budget
 from ivralo.actors.policy.grants import Grants
@@ -62,8 +63,15 @@ class Agent:
     calls_forgiven: int = 0
     """Those that it made before the user sent it back to work, which count no more against its limit."""
     network: HostGuard | None = None
+    outputs: Outputs = Factory(Outputs)
+    sandbox_notes: list[str] = Factory(list)
+    """For the result of its next command."""
+    has_watched: bool = False
+    """Whether it has run a command in the workspace."""
     max_chars: int = MOST_CHARS
     """The characters that one result may take."""
+    small: bool = False
+    """Whether its model gets the short prompt and schemas."""
     known_files: dict[Path, str] = Factory(dict)
     worktree: Worktree | None = None
     landing: trio.Lock = Factory(trio.Lock)

@@ -237,5 +237,6 @@ def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcom
             own_lines=outcome.own_lines,
             images=outcome.images,
             after_web=isinstance(error, AfterWeb),
+            tracked=outcome.tracked,
         )
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.consulting import ask_user
 from ivralo.actors.agent.programs import AgentPrograms
 from ivralo.actors.events import FilesChanged
 from ivralo.actors.tools.base import Context, Effect, Tool
@@ -20,6 +21,7 @@ def context_of(agent: Agent, call: str = "", batch: Sequence[Tool] = ()) -> Cont
         skills=world.library.skills,
         shelf=partial(_shelf, agent),
         max_chars=agent.max_chars,
+        small=agent.small,
         batch=batch,
         programs=AgentPrograms(agent),
         team=world.team_of(agent, call),
@@ -27,10 +29,11 @@ def context_of(agent: Agent, call: str = "", batch: Sequence[Tool] = ()) -> Cont
         shared=world.resources,
         snapshots=lambda: world.snapshots,
         known_files=agent.known_files,
-        record_edit=lambda change: agent.emit(FilesChanged(agent.run, (change,), agent.in_workspace)),
+        record_edits=lambda changes: agent.emit(FilesChanged(agent.run, tuple(changes), agent.in_workspace)),
         stored_edits=agent.stored_edits,
         wait_on=agent.wait_on,
         absorb=agent.absorb,
+        ask_user=partial(ask_user, agent, call) if world.attended else None,
     )
 
 

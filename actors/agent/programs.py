@@ -10,23 +10,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
-from attrs import Factory, define, frozen
+from attrs import define, frozen
 
 from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.outputs import Cut, ending_words, read_cut
 from ivralo.actors.events import Printed, Remarked
 from ivralo.actors.policy.network import HostGuard
 from ivralo.actors.tools.base import Outcome
+from ivralo.actors.tools.context import Watched
 from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.programs import trusted_environment
+from ivralo.runtime.text import listed
 
 if TYPE_CHECKING:
+    from ivralo.actors.agent.workspace import Workspace
     from ivralo.runtime.worker.process import Command, Exit, Worker
 
 MOST_IN_BACKGROUND = 16
 PYTHON_SECONDS = 600
 _LISTENING = 10
-_ADVICE = "To see them, send the output to a file or through grep."
 # It looks from inside the sandbox, where the project's environment is.
 _FIND_PYTHON = (
     'boot=$1; shift; for python; do command -v "$python" >/dev/null && exec "$python" -u -c "$boot" "$0"; done'
@@ -37,8 +40,9 @@ _BOOT_PYTHON = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.
 
 @define
 class _Running:
-    background: list[Command] = Factory(list)
     python: Command | None = None
+    python_is_sandboxed: bool = False
+    workspace: Workspace | None = None
 
 
 @frozen
@@ -46,17 +50,39 @@ class AgentPrograms:
     """The `Programs` of a tool's context."""
 
     _agent: Agent
+    _sandboxed: bool = False
+    """Whether they run in the workspace's sandbox."""
 
     @property
     def confined(self) -> bool:
-        return not self._agent.in_workspace and self._agent.world.settings.confine
+        return self._sandboxed or (not self._agent.in_workspace and self._agent.world.settings.confine)
+
+    def in_sandbox(self) -> AgentPrograms:
+        return AgentPrograms(self._agent, self._agent.in_workspace and self._agent.world.gate.sandboxing)
+
+    @asynccontextmanager
+    async def watched(self) -> AsyncIterator[Watched]:
+        if not self._agent.in_workspace:  # A patch holds all that its coder's commands did.
+            yield Watched()
+            return
+        self._require_folder()
+        async with (await self._workspace()).watched("confined" if self._sandboxed else "outside") as watched:
+            yield watched
+
+    async def vacate(self, place: Path) -> None:
+        if self._agent.has_watched and (workspace := (await _programs(self._agent)).workspace):
+            await workspace.vacate(place)
+
+    async def end_task(self) -> None:
+        if self._agent.has_watched and (workspace := (await _programs(self._agent)).workspace):
+            await workspace.end_task()
 
     async def run(
         self, program: Sequence[str], seconds: float, *, extra: Mapping[str, str] | None = None, advice: str = ""
     ) -> Outcome:
         agent = self._agent
         async with _slot(agent):
-            worker = await _worker(agent)
+            worker = await self._worker()
             job = worker.start(program, seconds, extra=extra)
             try:
                 ending = await job.wait(lambda text: agent.emit(Printed(agent.run, text)))
@@ -68,22 +94,21 @@ class AgentPrograms:
     async def start_in_background(self, program: Sequence[str], seconds: float) -> Outcome:
         """It holds no slot: its agent goes on, and may wait on a child that needs one."""
         agent = self._agent
-        jobs = (await _programs(agent)).background
-        if sum(not job.exit for job in jobs) >= MOST_IN_BACKGROUND:
+        if _in_background(agent) >= MOST_IN_BACKGROUND:
             raise Problem(f"{MOST_IN_BACKGROUND} commands are running in the background: stop one with command_output")
         async with _slot(agent):
-            worker = await _worker(agent)
-            jobs.append(worker.start(program, seconds))
-        text = f"Started in the background with id {len(jobs)}. command_output reads or stops it."
-        return Outcome(text, f"in the background, id {len(jobs)}")
+            number = agent.outputs.add((await self._worker()).start(program, seconds))
+        text = f"Started in the background with id {number}. command_output reads or stops it."
+        return Outcome(text, f"in the background, id {number}")
 
-    async def read_background(self, number: int, stop: bool) -> Outcome:
+    async def read_output(self, number: int, stop: bool, offset: int | None) -> Outcome:
         agent = self._agent
-        jobs = (await _programs(agent)).background
-        if not 1 <= number <= len(jobs):
-            known = f"Yours have the ids 1 to {len(jobs)}" if jobs else "Start one with run_command(background=true)"
-            raise Problem(f"you have no background command with id {number}. {known}")
-        job = jobs[number - 1]
+        if (job := agent.outputs.by_id.get(number)) is None:
+            ids = listed(list(map(str, agent.outputs.by_id))[-40:])
+            known = f"Yours: {ids}" if ids else "Start one with run_command(background=true)"
+            raise Problem(f"you have no background command or cut output with id {number}. {known}")
+        if isinstance(job, Cut):
+            return read_cut(job, offset, agent.max_chars)
         if stop:
             await job.stop()
         # Waiting here for news saves the model from asking again and again.
@@ -102,17 +127,20 @@ class AgentPrograms:
         except UnicodeEncodeError:
             raise Problem("the code holds a broken character: leave that out") from None
         async with _slot(agent):
-            worker, job = await _worker(agent), programs.python
+            worker, job = await self._worker(), programs.python
+            if job and programs.python_is_sandboxed != self._sandboxed:
+                await job.stop()
             if not job or job.exit:
                 restarted = job is not None
                 job = programs.python = _start_python(agent, worker)
+                programs.python_is_sandboxed = self._sandboxed
                 if restarted:
                     job.output.add("[This is a new Python: earlier variables are gone.]\n")
             job.feed(b"%d\n%s" % (len(source), source), PYTHON_SECONDS)
             ending = await job.wait(lambda text: agent.emit(Printed(agent.run, text)))
         if job.answer:
-            text = job.output.take(agent.max_chars, "Print less.") or "[No output.]"
-            text = "\n".join([text, *_network_failures(agent)])
+            text = agent.outputs.fitted(job.output.take(), agent.max_chars) or "[No output.]"
+            text = "\n".join([text, *_sandbox_notes(agent)])
             return Outcome(text, "it raised an exception" if ending.code else "ok", bool(ending.code))
         late = f"timed out after {PYTHON_SECONDS} s"
         return outcome_of(agent, job, ending, late, "Python ended, and its variables with it.")
@@ -120,8 +148,8 @@ class AgentPrograms:
     async def python_to_start(self) -> Path | None:
         from ivralo.runtime.files.scripts import is_executable, on_path
 
-        agent = self._agent
-        if (job := (await _programs(agent)).python) and not job.exit:
+        agent, programs = self._agent, await _programs(self._agent)
+        if programs.python and not programs.python.exit and not programs.python_is_sandboxed:
             return None
         root = agent.checkout.root
         places = (
@@ -129,23 +157,41 @@ class AgentPrograms:
         )
         return next((place for place in places if place and is_executable(place)), None)
 
+    def _require_folder(self) -> None:
+        if not os.path.isdir(self._agent.checkout.root):
+            where = "the workspace" if self._agent.in_workspace else "your worktree"
+            raise Problem(f"{where} no longer exists: it was deleted or moved, so nothing can run there")
+
+    async def _workspace(self) -> Workspace:
+        from ivralo.actors.agent.workspace import Workspace
+
+        agent, programs = self._agent, await _programs(self._agent)
+        programs.workspace = programs.workspace or Workspace(agent, lambda: _in_background(agent) > 0)
+        agent.has_watched = True
+        return programs.workspace
+
+    async def _worker(self) -> Worker:
+        from ivralo.runtime.worker.process import Worker
+
+        agent = self._agent
+        self._require_folder()
+        if self._sandboxed:
+            worker = await (await self._workspace()).sandbox(network_of(agent))
+        else:
+            worker = await agent.resources.get(Worker, functools.partial(_open, agent))
+        for shortfall in worker.launch.shortfalls:
+            if shortfall not in agent.record.task.remarks:
+                agent.emit(Remarked(agent.run, shortfall))
+                agent.post_note(shortfall)
+        return worker
+
 
 async def _programs(agent: Agent) -> _Running:
     return await agent.resources.get(_Running, lambda: nullcontext(_Running()))
 
 
-async def _worker(agent: Agent) -> Worker:
-    from ivralo.runtime.worker.process import Worker
-
-    if not os.path.isdir(agent.checkout.root):
-        where = "the workspace" if agent.in_workspace else "your worktree"
-        raise Problem(f"{where} no longer exists: it was deleted or moved, so nothing can run there")
-    worker = await agent.resources.get(Worker, functools.partial(_open, agent))
-    for shortfall in worker.launch.shortfalls:
-        if shortfall not in agent.record.task.remarks:
-            agent.emit(Remarked(agent.run, shortfall))
-            agent.post_note(shortfall)
-    return worker
+def _in_background(agent: Agent) -> int:
+    return sum(not (isinstance(job, Cut) or job.exit) for job in agent.outputs.by_id.values())
 
 
 def _open(agent: Agent) -> AbstractAsyncContextManager[Worker]:
@@ -202,24 +248,14 @@ def _start_python(agent: Agent, worker: Worker) -> Command:
 
 
 def outcome_of(agent: Agent, job: Command, ending: Exit | None, late: str, advice: str = "") -> Outcome:
-    from ivralo.runtime.sandbox.places import THROWAWAY_BYTES
-    from ivralo.runtime.worker.supervisor import MOST_OUTPUT
-
-    reasons = {
-        "timeout": late,
-        "output": f"stopped after {MOST_OUTPUT >> 20} MB of output",
-        "space": f"stopped because the sandbox holds over {THROWAWAY_BYTES >> 30} GiB of throwaway files: remove some",
-        "stopped": "stopped",
-        "lost": "ended because its worker process was killed",
-    }
-    summary = reasons.get(ending.why, f"exit code {ending.code}") if ending else "still running"
-    after = f"[{summary[0].upper()}{summary[1:]}. {advice}".rstrip() + "]"
-    own = (*_network_failures(agent), after)
+    summary = ending_words(ending, late)
+    own = (*_sandbox_notes(agent), f"[{summary[0].upper()}{summary[1:]}. {advice}".rstrip() + "]")
     after = "\n".join(own)
-    printed = job.output.take(agent.max_chars - len(after) - 1, _ADVICE).removesuffix("\n")
+    printed = agent.outputs.fitted(job.output.take(), agent.max_chars - len(after) - 1).removesuffix("\n")
     failed = bool(ending and ending.code and ending.why != "stopped")
     return Outcome((f"{printed}\n" if printed else "") + after, summary, failed, own_lines=own, pending=ending is None)
 
 
-def _network_failures(agent: Agent) -> list[str]:
-    return agent.network.take_failures() if agent.network else []
+def _sandbox_notes(agent: Agent) -> list[str]:
+    notes, agent.sandbox_notes = agent.sandbox_notes, []
+    return notes + (agent.network.take_failures() if agent.network else [])

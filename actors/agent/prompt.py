@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ivralo.actors.agent import habits
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.context import context_of, held_tools
 from ivralo.actors.agent.excerpts import fair_share, within
@@ -9,6 +10,7 @@ from ivralo.actors.tools.context import Entry
 from ivralo.actors.tools.shelf import CallTool, LookUp
 from ivralo.runtime.models.messages import Request, ToolSpec
 from ivralo.runtime.models.sizes import text_size, tool_size
+from ivralo.runtime.text import listed
 
 ASSUMED_WINDOW = 100_000
 LARGEST_SHARED = 200_000
@@ -44,11 +46,23 @@ def opening_request(agent: Agent, window: int | None) -> Request:
     parts = [
         agent.specialist.prompt,
         f"The workspace is {agent.checkout.workspace}. Give paths relative to it.",
+        *([] if agent.small else _full_parts(agent)),
         *(text for text, _ in lists),
         *advice,
         instructions and f"The repository's instructions:\n{instructions}",
     ]
     return Request("\n\n".join(filter(None, parts)), (), (*specs, *served))
+
+
+def _full_parts(agent: Agent) -> list[str]:
+    world, added = agent.world, listed(list(map(str, agent.checkout.added)))
+    return [
+        world.surroundings.describe(agent.in_workspace),
+        added and f"The user also opened these folders to you: {added}",
+        habits.WORKING,
+        habits.LEADING * agent.role.faces_user,
+        "" if world.attended else f"Nobody is here to answer or approve. {world.gate.allowed(agent)}",
+    ]
 
 
 def _within(specs: Sequence[ToolSpec], max_tokens: int) -> list[ToolSpec]:

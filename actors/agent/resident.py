@@ -10,11 +10,13 @@ import trio
 from attrs import evolve
 
 from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.consulting import offer_plan
 from ivralo.actors.agent.handles import labels
 from ivralo.actors.agent.lifecycle import child_nursery, conclude, create_agent, forget, register_agent
 from ivralo.actors.agent.loop import converse
 from ivralo.actors.agent.messages import Assignment, Errand, Order
-from ivralo.actors.events import RunStarted, TaskStarted
+from ivralo.actors.agent.programs import AgentPrograms
+from ivralo.actors.events import Notice, RunStarted, TaskStarted
 from ivralo.actors.extensions.host import Host
 from ivralo.actors.extensions.library import load_library
 from ivralo.actors.policy import grants
@@ -71,6 +73,10 @@ async def load_extensions(main: Agent) -> None:
         world.gate.assumed_web = "".join(f". {reason}" for reason in reasons)
         main.grants = grants.MAIN | world.library.mcp_grants
         main.who = evolve(main.who, grants=tuple(sorted(main.grants)))
+        if reason := await world.gate.drop_unusable_rules():
+            world.emit(Notice(world.session, f"confined approves nothing here, because {reason}."))
+        if news := await world.surroundings.news():
+            main.post_note(news)
         if world.resumed:
             _restore_members(main)
 
@@ -118,9 +124,18 @@ def _begin(agent: Agent, assignment: Assignment) -> None:
 async def _work(agent: Agent, assignment: Assignment) -> Ending:
     if agent.parent is None:
         await load_extensions(agent)
-    held = agent.world.hold_to_check if agent.role.faces_user else None
-    while True:
-        ending = await converse(agent, ends=assignment.last)
-        if not (held and await held(agent, ending)):
-            return ending
-        agent.listening = True
+    try:
+        while (ending := await _last_looks(agent, await converse(agent, ends=assignment.last))) is None:
+            agent.listening = True
+        return ending
+    finally:
+        with trio.CancelScope(shield=True):
+            await AgentPrograms(agent).end_task()
+
+
+async def _last_looks(agent: Agent, ending: Ending) -> Ending | None:
+    for look in (*agent.world.last_looks, offer_plan) if agent.role.faces_user else ():
+        if (judged := await look(agent, ending)) is None:
+            return None
+        ending = judged
+    return ending

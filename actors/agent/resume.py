@@ -54,6 +54,11 @@ def restore(main: Agent) -> None:
             world.handles[handle.number] = handle
             if run.who.parent not in residents:
                 handle.close("ended with its opener", world.emit)
+    for event in world.archive.events(main.run, e.Oriented, e.Planning):
+        if isinstance(event, e.Oriented):
+            world.surroundings.facts = event
+        elif isinstance(event, e.Planning):
+            world.gate.planning = event.on
     recall(main)
     _tell_how_things_stand(main, runs[::-1])
 

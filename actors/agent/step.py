@@ -11,12 +11,15 @@ from ivralo.actors.agent.messages import Tell
 from ivralo.actors.agent.prompt import opening_request
 from ivralo.actors.agent.requests import Doubted, send, withdraw
 from ivralo.actors.events import Delivered, Replied, Streamed
+from ivralo.actors.settings import provider_of
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.models.history import claim_id
 from ivralo.runtime.models.messages import Call, Model, ModelError, Overflow, Reply, Request, Unexplained
 from ivralo.runtime.models.sizes import message_size, size
 
 MOST_OVERFLOWS = 3
+SMALL_WINDOW = 32_768
+"""A model with a smaller one is a small model."""
 SHORT_REPLY = 1000
 """Tokens. No server's limit on output is this low, so it was the window that cut a shorter reply."""
 
@@ -24,14 +27,18 @@ SHORT_REPLY = 1000
 async def size_results(agent: Agent) -> Model:
     """Open its model, and fit `max_chars` to that."""
     model = await agent.world.models.get(agent.specialist)
+    window = agent.world.models.window(model)
     # One character of a result for each token of the window: about a quarter of it.
-    agent.max_chars = min(MOST_CHARS, agent.world.models.window(model) or MOST_CHARS)
+    agent.max_chars = min(MOST_CHARS, window or MOST_CHARS)
+    agent.small = provider_of(model.name) == "local" or (window or SMALL_WINDOW) < SMALL_WINDOW
     return model
 
 
 async def model_of(agent: Agent) -> Model:
     model = await size_results(agent)
     if agent.opening is None or agent.opened_for != model.name:
+        if not agent.small:
+            await agent.world.surroundings.ready()
         agent.opening, agent.opened_for = opening_request(agent, agent.world.models.window(model)), model.name
     return model
 
@@ -101,7 +108,9 @@ async def _shrink(agent: Agent, model: Model, stated: int | None) -> bool:
     """Make the next request smaller. The lists in the system prompt shrink with the window, as does the history."""
     refused = next_request(agent)
     window = learn_window(agent, model, refused, stated)
-    before, agent.opening = agent.opening, opening_request(agent, agent.world.models.window(model))
+    before = agent.opening
+    await size_results(agent)
+    agent.opening = opening_request(agent, agent.world.models.window(model))
     return await compact(agent, model, next_request(agent), window) or agent.opening != before
 
 

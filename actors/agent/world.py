@@ -12,6 +12,7 @@ import trio
 from ivralo.actors.agent.handles import Handle
 from ivralo.actors.agent.living import Living
 from ivralo.actors.agent.models import Models
+from ivralo.actors.agent.surroundings import Surroundings
 from ivralo.actors.events import Event, Notice, Passing
 from ivralo.actors.extensions.library import Library
 from ivralo.actors.policy.approvals import AllowRule
@@ -65,8 +66,9 @@ class World(Generic[A]):
         self.agents: dict[str, A] = {}
         """The living ones, by run."""
         self.models = Models(session, settings, self.home, resources, self.agents, self.emit, model)
-        self.dialogs = Dialogs(self.emit, rules)
-        self.gate = Gate(settings, self.dialogs, attended, Project(self.home, checkout.workspace))
+        project = Project(self.home, checkout.workspace)
+        self.dialogs = Dialogs(self.emit, rules, project.save_rules)
+        self.gate = Gate(settings, self.dialogs, attended, project)
         self.library = Library()
         self.streams = trio.CapacityLimiter(settings.limits.max_streams)
         self.workers = trio.CapacityLimiter(settings.limits.max_workers)
@@ -76,8 +78,9 @@ class World(Generic[A]):
         self.resumed = False
         self.check = ""
         """The user's `--check`."""
-        self.hold_to_check: Callable[[A, Ending], Awaitable[bool]] | None = None
-        """Runs that on the main agent's work, and says whether it was sent back."""
+        self.last_looks: list[Callable[[A, Ending], Awaitable[Ending | None]]] = []
+        """Each sees how the main agent's turn is about to end. It gives the ending, or None to send the agent back."""
+        self.surroundings = Surroundings(session, checkout, self.emit)
         self.changeset_open = False
         self.followers: list[Callable[[Event], None]] = [self.models.follow]
         """Parts of the session itself, which need only the stored events."""

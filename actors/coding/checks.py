@@ -189,18 +189,23 @@ class OwnCheck:
     _task: int = 0
     _returns: int = 0
 
-    async def __call__(self, main: Agent, ending: Ending) -> bool:
-        """True if the agent was sent back to work."""
+    async def __call__(self, main: Agent, ending: Ending) -> Ending | None:
         if main.record.task.number != self._task:
             self._task, self._returns = main.record.task.number, 0
         if not main.world.check or (main.world.attended and not _may_have_changed(main)):
-            return False
+            return ending
         trial = await Checker(main).check(main, None, set())
-        if trial.passed or not trial.fixable or ending.status != "done" or self._returns == MOST_RETURNS:
-            return False
+        if (
+            trial.passed
+            or not trial.fixable
+            or ending.status != "done"
+            or main.world.gate.planning
+            or self._returns == MOST_RETURNS
+        ):
+            return ending
         self._returns += 1
         main.note(f"The user's check fails on the workspace as it is now. Fix the cause.\n{trial.complaint()}")
-        return True
+        return None
 
 
 def _may_have_changed(main: Agent) -> bool:

@@ -196,6 +196,7 @@ class Coding:
 
     async def _land(self, agent: Agent, patch: Patch, target: Git, switch: str | None, rerun: Trial | None) -> None:
         world, opener = agent.world, self.opener
+        world.gate.require_no_plan()
 
         def written(landing: Landing) -> None:
             landed = tuple(change.path for change in landing.changes)

@@ -47,7 +47,9 @@ def bare_request(patch: Patch, doubts: list[str]) -> ApprovalRequest:
         (*doubts, *uncarried(patch)[:MOST_REMARKS]),
     )
     tool = None if doubts else "edit_file"
-    return ApprovalRequest("patch", tool, title, files=patch.files, warnings=tuple(map(encodable, warnings)))
+    return ApprovalRequest(
+        "patch", tool, title, files=patch.files, warnings=tuple(map(encodable, warnings)), changes=True
+    )
 
 
 async def for_a_person(

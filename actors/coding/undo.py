@@ -21,7 +21,8 @@ from ivralo.runtime.objects.snapshots import digest_in
 from ivralo.runtime.text import count, listed, one_line
 from ivralo.runtime.tracebacks import explain
 
-COMMANDS = "What commands did cannot be undone."
+COMMANDS = "What commands did to ignored files, to git or elsewhere cannot be undone."
+_MOST_NAMED = 20
 
 
 @define(eq=False)
@@ -39,10 +40,10 @@ class _Changeset:
 
 
 async def undo(main: Agent) -> str:
-    """Take back the edits and patches of the latest turn that still has some."""
+    """Take back the changes to files of the latest turn that still has some."""
     turns = [(prompt, changes) for prompt, changes in _turns(main.world) if changes]
     if not turns:
-        return f"There is no edit or patch to undo. {COMMANDS}"
+        return f"There is no change to undo. {COMMANDS}"
     prompt, changes = turns[-1]
     return await _take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
 
@@ -140,6 +141,10 @@ async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             lambda: {name: world.snapshots.take(at) if is_reachable(at) else None for name, at in places.items()}
         )
         foreign = _written_by_others(changes, present)
+        # The user may have saved one of these while the command ran.
+        events = world.archive.session_events(world.session, FilesChanged)
+        by_commands = {change for event in events if event.command for change in event.changes}
+        doubtful = {change.path for change in changes if change in by_commands}
         wanted = {
             change.path: Change(places[change.path], present[change.path], change.before)
             for change in net
@@ -150,7 +155,9 @@ async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             agreed = [change for name, change in wanted.items() if name not in left]
             blocked = await trio.to_thread.run_sync(obstacles, agreed)
             restored = {name: one for name, one in wanted.items() if name not in left and one.place not in blocked}
-            overwritten = {name: one.before for name, one in restored.items() if name in foreign and one.before}
+            overwritten = {
+                name: one.before for name, one in restored.items() if name in foreign | doubtful and one.before
+            }
             saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(rewrite, world.snapshots, world.home, root, list(restored.values()))
@@ -164,7 +171,8 @@ async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     return "\n".join(
         [
             f"Took back {what}. {told} {COMMANDS}",
-            *(f"{name} as it was a moment ago is in {at}" for name, at in saved.items()),
+            *(f"{name} as it was a moment ago is in {at}" for name, at in list(saved.items())[:_MOST_NAMED]),
+            *[f"The others are in {overwritten_in(world.home, world.session)} too"] * (len(saved) > _MOST_NAMED),
         ]
     )
 

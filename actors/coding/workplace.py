@@ -138,7 +138,9 @@ async def trial_worktree(agent: Agent, plan: WorktreePlan) -> AsyncIterator[Work
 
 def checkout_of(worktree: Worktree, workspace: Checkout) -> Checkout:
     root, git = worktree.path / worktree.prefix, worktree.git
-    return Checkout(root, workspace.root, workspace.home, git_dir=git.git_dir, objects=git.objects)
+    return Checkout(
+        root, workspace.root, workspace.home, git_dir=git.git_dir, objects=git.objects, added=workspace.added
+    )
 
 
 async def files_of(opener: Agent) -> Git:

@@ -59,6 +59,8 @@ from ivralo.actors.events.runs import (
     Delivered as Delivered,
     Heard as Heard,
     Noted as Noted,
+    Oriented as Oriented,
+    Planning as Planning,
     Remarked as Remarked,
     Replied as Replied,
     Reported as Reported,

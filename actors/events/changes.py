@@ -1,5 +1,7 @@
 """Events about files, worktrees and checks."""
 
+from typing import Literal
+
 from attrs import frozen
 
 from ivralo.actors.events.base import Event
@@ -11,11 +13,13 @@ from ivralo.actors.events.parts import (
 
 @frozen
 class FilesChanged(Event):
-    """An edit of this run, or a patch of one that it opened, was written to its checkout."""
+    """An edit or a command of this run, or a patch of one that it opened, changed its checkout."""
 
     wire_name = "files_changed"
     changes: tuple[FileChange, ...]
     in_workspace: bool
+    command: Literal["confined", "outside"] | None = None
+    """Set if they were only seen to change while a command ran."""
 
 
 @frozen

@@ -29,8 +29,10 @@ QuestionKind = Literal[
     "steps",
     "cost",
     "host",
+    "ask",
+    "plan",
 ]
-RuleSource = Literal["--allow", "allow_tools", "a", "w", "changeset"]
+RuleSource = Literal["--allow", "allow_tools", "a", "w", "p", "changeset"]
 """A flag, a setting, a key that the user pressed in an earlier dialog, or an open changeset."""
 
 

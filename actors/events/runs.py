@@ -54,6 +54,25 @@ class TaskStarted(Event):
 
 
 @frozen
+class Oriented(Event):
+    """What the system prompts of a session say of its start."""
+
+    wire_name = "oriented"
+    date: str
+    branch: str = ""
+    changes: tuple[str, ...] | None = None
+    """Rows of git's status. None if that is not known."""
+
+
+@frozen
+class Planning(Event):
+    """Plan mode was turned on or off."""
+
+    wire_name = "planning"
+    on: bool
+
+
+@frozen
 class Heard(Event):
     wire_name = "heard"
     text: str
@@ -155,6 +174,8 @@ class CallEnded(Event):
     images: tuple[Image, ...] = ()
     after_web: bool = False
     """It was refused because the run has read the web."""
+    tracked: bool = False
+    """What its programs did to files that git does not ignore is on record."""
 
 
 @frozen

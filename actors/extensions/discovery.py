@@ -122,7 +122,8 @@ def find_places(workspace: Path, home: Path) -> Places:
         [files for files in found if files],
         existing("specialists", ".ivralo/specialists", ".claude/agents"),
         existing("skills", ".agents/skills", ".claude/skills"),
-        existing("mcp.json", ".mcp.json"),
+        # A running sandbox holds that name with an empty folder.
+        [place for place in existing("mcp.json", ".mcp.json") if not place.path.is_dir()],
     )
 
 

@@ -126,6 +126,7 @@ def _tool_class(called: str, at: Host, serving: Server, tool: Listed, instructio
             and f"The MCP server {serving.name} says:\n{clip(instructions.strip(), LONGEST_INSTRUCTIONS)}"
         )
         agent_kinds = Tool.agent_kinds if tool.read_only else frozenset({"main", "member"})
+        only_reads = tool.read_only
         reads = "web" if open_world else None
         why_reads = doubt if open_world and tool.open_world is None else ""
 

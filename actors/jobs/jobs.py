@@ -10,7 +10,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from attrs import evolve, frozen
 
@@ -44,10 +44,12 @@ class Order:
     effort: Effort | None = None
     max_cost: float | None = None
     check: str | None = None
+    add_dirs: tuple[str, ...] = ()
+    plan: bool | None = None
 
     @property
     def flags(self) -> Flags:
-        return Flags(model=self.model, allow=self.allow, effort=self.effort, max_cost=self.max_cost, check=self.check)
+        return cast(Flags, {name: getattr(self, name) for name in Flags.__annotations__})
 
 
 @frozen

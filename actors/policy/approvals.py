@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ivralo.actors.events import FileStat, Passage, QuestionKind, Rule, RuleSource
 from ivralo.actors.policy.intent import Traits
@@ -14,6 +14,8 @@ from ivralo.runtime.errors import UsageProblem
 
 if TYPE_CHECKING:
     from ivralo.actors.policy.command_patterns import Prefix
+
+CONFINED = "confined"
 
 
 @frozen
@@ -28,7 +30,7 @@ class ApprovalRequest:
     syntax: str = "text"
     command: str | None = None
     confined: bool = False
-    """Whether it can touch nothing but a worktree."""
+    """Whether it can touch nothing but a worktree, or runs in the workspace's sandbox."""
     files: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     call: str | None = None
@@ -36,6 +38,12 @@ class ApprovalRequest:
     stats: tuple[FileStat, ...] = ()
     choices: tuple[tuple[str, str], ...] = ()
     """Keys of its own, each with its meaning."""
+    confinable: bool = False
+    """It would run as the user, and could run in the workspace's sandbox instead."""
+    for_coders: bool = False
+    """It is confined to a copy for the asker's coders, and not to the workspace."""
+    changes: bool = False
+    """Plan mode rules it out."""
 
 
 @frozen
@@ -46,6 +54,7 @@ class Asker:
     read_web: bool
     worktrees: str = ""
     """The run over whose worktrees its `w` holds, if that is not its own."""
+    in_workspace: bool = False
 
 
 @frozen
@@ -54,7 +63,7 @@ class AllowRule:
 
     source: RuleSource
     tool: str | None
-    """None: whatever is confined to `worktree`."""
+    """None: whatever is confined."""
     pattern: str | Prefix | None = None
     """A pattern that the user wrote, or the prefix that an `a` gave."""
     confined_only: bool = False
@@ -63,8 +72,13 @@ class AllowRule:
     despite_web: str | None = None
     """The run in whose dialog it was given, if that said that the run had read the web."""
 
+    @property
+    def confines_all(self) -> bool:
+        """Whether it puts the commands of the main agent and members in the workspace's sandbox."""
+        return self.tool is None and self.worktree is None
+
     def as_data(self) -> Rule:
-        tool = self.tool or "all in the worktree"
+        tool = self.tool or (CONFINED if self.confines_all else "all in the worktree")
         return Rule(f"{tool}({self.pattern})" if self.pattern else tool, self.source)
 
 
@@ -76,7 +90,7 @@ def covering(request: ApprovalRequest, asker: Asker, rules: Sequence[AllowRule])
         rule
         for rule in rules
         if rule.tool in (request.tool, None)
-        and (request.confined or not rule.confined_only)
+        and (request.confined or not rule.confined_only or (request.confinable and rule.confines_all))
         and (rule.worktree is None or rule.worktree in asker.lineage)
         and (not asker.read_web or rule.despite_web == asker.run)
     ]
@@ -104,7 +118,11 @@ def offers(request: ApprovalRequest, asker: Asker) -> dict[str, tuple[str, list[
     elif request.tool and request.kind in ("edit", "patch", "git", "mcp"):
         what = "all edits and patches" if request.tool == "edit_file" else request.tool
         found["a"] = f"yes to {what} for the session", [AllowRule("a", request.tool, despite_web=web)]
-    if request.confined:
+    if "a" in found and not asker.read_web:
+        found["p"] = "the same, saved for this project", [evolve(rule, source="p") for rule in found["a"][1]]
+    if request.confinable or (request.confined and asker.in_workspace and not request.for_coders):
+        found["w"] = "run it, and all later commands, in a sandbox", [AllowRule("w", None, None, True, None, web)]
+    elif request.confined:
         where = "this worktree" if len(asker.lineage) > 1 and not asker.worktrees else "its coders' worktrees"
         found["w"] = f"yes to all in {where}", [AllowRule("w", None, None, True, asker.worktrees or asker.run, web)]
     return found
@@ -113,11 +131,13 @@ def offers(request: ApprovalRequest, asker: Asker) -> dict[str, tuple[str, list[
 def parse_rule(
     rule: str, where: str, tools: Mapping[str, type[Traits]], source: RuleSource = "allow_tools"
 ) -> AllowRule:
-    """From `edit_file` or `run_command(uv run pytest *)`."""
+    """From `edit_file`, `confined` or `run_command(uv run pytest *)`."""
+    if rule.strip() == CONFINED:
+        return AllowRule(source, None, confined_only=True)
     parts = re.fullmatch(r"([\w-]+)(?:\((.*\S.*)\))?", rule.strip(), re.DOTALL)
     if not parts or not (parts[1] in tools or parts[1].startswith("mcp__")):
         raise UsageProblem(
-            f"{where}: no tool is called {rule!r}. Use run_command(PATTERN) or one of: {', '.join(tools)}"
+            f"{where}: no tool is called {rule!r}. Use run_command(PATTERN), confined or one of: {', '.join(tools)}"
         )
     traits = tools.get(parts[1], Traits)
     if parts[2] and not traits.takes_patterns:

@@ -1,6 +1,7 @@
 """Command patterns, such as `uv run pytest *`. Everything here is pure.
 
-Only a small part of the shell's language is understood: words, quotes and separators. Anything else matches nothing.
+Only a small part of the shell's language is understood: words, quotes, separators, and redirections that write no file.
+Anything else matches nothing.
 """
 
 import re
@@ -18,6 +19,11 @@ _LONGEST = 20_000
 # Atomic groups, since Python before 3.11.5 mismatches a possessive one, and would accept an unclosed quote.
 _QUOTED = r"""'[^']*'|"(?>(?:[^"\\$`]|\\[^\n])*)"|\\[^\n]"""
 _TOKEN = re.compile(rf"""[ \t]+|(?P<link>&&|\|\||[|;&\n])|(?!#)(?P<word>(?>(?:{_QUOTED}|[^ \t\n|&;()<>$`'"\\])+))""")
+# Dash reads `&>` as `&` and `>`, so only the end of a command may follow that.
+_HARMLESS_REDIRECTION = re.compile(
+    r"[ \t]+(?:(?:[12]?>&[12]|(?:[12]?>>?|<)[ \t]*/dev/null)(?=[ \t\n;|&]|\Z)"
+    r"|&>[ \t]*/dev/null(?=[ \t]*(?:[\n;|]|&&|\Z)))"
+)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 # Even in quotes: bash runs these where a builtin takes its argument for a variable's name, as in `test -v`.
 _SUBSTITUTION = re.compile(r"`|\$[({\[]")
@@ -82,29 +88,38 @@ class Prefix:
 
 def parts_of(command: str) -> list[list[Word]] | None:
     """The simple commands that it is made of, or None if it holds anything more."""
+    return None if (linked := linked_parts(command)) is None else [part for part, _ in linked]
+
+
+def linked_parts(command: str) -> list[tuple[list[Word], str]] | None:
+    """Each with the separator that follows it."""
     if len(command) > _LONGEST or _CONTROL.search(command):
         return None
-    parts: list[list[Word]] = [[]]
-    at, link = 0, ""
+    parts: list[tuple[list[Word], str]] = []
+    words: list[Word] = []
+    at = 0
     while at < len(command):
+        if words and not words[-1].assigns and (redirection := _HARMLESS_REDIRECTION.match(command, at)):
+            at = redirection.end()
+            continue
         if not (token := _TOKEN.match(command, at)):
             return None
         at = token.end()
         if written := token["word"]:
             text = re.sub(_QUOTED, _unquote, written)
-            if _SUBSTITUTION.search(text) or (not parts[-1] and _KEYWORD.fullmatch(written)):
+            if _SUBSTITUTION.search(text) or (not words and _KEYWORD.fullmatch(written)):
                 return None
-            assigns = bool(_ASSIGNMENT.match(written)) and (not parts[-1] or parts[-1][-1].assigns)
+            assigns = bool(_ASSIGNMENT.match(written)) and (not words or words[-1].assigns)
             expands = _EXPANSION.search(re.sub(_QUOTED, "", written))
-            parts[-1].append(Word(text, written, not (assigns or expands), assigns))
-        elif token["link"] and parts[-1]:
-            link = token["link"]
-            parts.append([])
+            words.append(Word(text, written, not (assigns or expands), assigns))
+        elif token["link"] and words:
+            parts.append((words, token["link"]))
+            words = []
         elif token["link"] not in (None, "\n"):
             return None
-    if not parts[-1] and link in ("", "&&", "||", "|"):
-        return None
-    return [part for part in parts if part]
+    if words:
+        return [*parts, (words, "")]
+    return parts if parts and parts[-1][1] not in ("&&", "||", "|") else None
 
 
 def matches(patterns: Sequence[str | Prefix], command: str) -> bool:

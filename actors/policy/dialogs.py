@@ -37,8 +37,9 @@ class _Open:
 
 
 class Dialogs:
-    def __init__(self, emit: Callable[[Event], None], rules: list[AllowRule]) -> None:
-        self.rules = rules
+    def __init__(self, emit: Callable[[Event], None], rules: list[AllowRule], save: Callable[..., None]) -> None:
+        """`save` is given the rules of a `p`."""
+        self.rules, self._save = rules, save
         self._emit = emit
         self._open: dict[int, _Open] = {}
         self._numbers = itertools.count(1)
@@ -50,7 +51,7 @@ class Dialogs:
     async def ask(self, request: ApprovalRequest, asker: Asker, heading: str, brief: str) -> Answer:
         """Holds up the asker alone. If that is cancelled, the question is withdrawn."""
         keys = {"y": "yes", "n": "no"} | {key: meaning for key, (meaning, _) in offers(request, asker).items()}
-        keys |= dict(request.choices)
+        keys = {key: keys[key] for key in keys if key not in dict(request.choices)} | dict(request.choices)
         warnings = request.warnings + (("This run has read the web.",) if asker.read_web else ())
         number = next(self._numbers)
         question = Question(
@@ -86,8 +87,11 @@ class Dialogs:
             raise Problem(f"f takes some of the patch's files: {listed(entry.question.files)}")
         if key == "r" and not reason.strip():
             raise Problem("r takes a note for the coder")
+        offer = offers(entry.request, entry.asker).get(key)
+        if offer and key == "p":
+            self._save(*offer[1])
         self._settle(number, Answer(key, reason, files=files))
-        if offer := offers(entry.request, entry.asker).get(key):
+        if offer:
             self.allow(*offer[1])
         return True
 
@@ -96,6 +100,10 @@ class Dialogs:
         for number, entry in list(self._open.items()):
             if found := covering(entry.request, entry.asker, self.rules):
                 self._settle(number, Answer("y", rules=found))
+
+    def refuse_changes(self) -> None:
+        for number in [number for number, entry in self._open.items() if entry.request.changes]:
+            self._settle(number, Answer(None))
 
     def _settle(self, number: int, answer: Answer) -> None:
         if entry := self._open.pop(number, None):

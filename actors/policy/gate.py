@@ -1,6 +1,9 @@
 """The one gate between a call and its effect: grant, taint, limits, approval, in that order."""
 
+import os
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Protocol
 
 from attrs import Factory, define, evolve
@@ -69,6 +72,7 @@ class Gate:
     """Those that the user, a page or an account wrote."""
     assumed_web: str = ""
     """Sentences on the tools that count as the web only because nothing says otherwise."""
+    planning: bool = False
     _confinable: bool | None = None
 
     def why_not_held(self, caller: Caller, tool: type[Traits]) -> str:
@@ -91,6 +95,8 @@ class Gate:
         """Judge by the tool alone, before the call is prepared. No web page can have written the user's own."""
         if reason := self.why_not_held(caller, tool):
             raise Refusal(reason)
+        if tool.effect in _CHANGES and not tool.only_reads:
+            self.require_no_plan()
         if not by_user:
             check_taint(tool.effect, caller.call_taint, ROLES[caller.who.kind], self.assumed_web)
         if tool.effect is Effect.OPEN and caller.budget.spent:
@@ -104,25 +110,65 @@ class Gate:
             await self._admit_check(caller, intent.check, call)
         if intent.private and not ROLES[caller.who.kind].faces_user:
             raise Refusal(intent.private)
-        request = self._request(caller, tool, intent, one_line(f"{tool.name} {subject}", 200))
-        return request is not None and await self.approve(caller, evolve(request, call=call))
+        if (request := self._request(caller, tool, intent, one_line(f"{tool.name} {subject}", 200))) is None:
+            return False
+        confinable = intent.confinable and self.attended and not await self.why_no_sandbox()
+        return await self.approve(caller, evolve(request, call=call, confinable=confinable))
+
+    def require_no_plan(self) -> None:
+        if self.planning:
+            raise Refusal("plan mode is on, so nothing is changed or run. Read, and give your plan as your answer")
+
+    @property
+    def sandboxing(self) -> bool:
+        """Whether the commands of the main agent and members run in the workspace's sandbox."""
+        return any(rule.confines_all for rule in self.dialogs.rules)
+
+    async def why_no_sandbox(self) -> str:
+        """Empty if the workspace can have one."""
+        if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(self.project.workspace):
+            return "the workspace holds the home folder"
+        if sys.platform != "linux" or not await self.can_confine():
+            return "no sandbox can start (ivralo doctor says why)"
+        return ""
+
+    async def drop_unusable_rules(self) -> str:
+        """Gives the reason, if there were any."""
+        if reason := self.sandboxing and await self.why_no_sandbox():
+            self.dialogs.rules[:] = [rule for rule in self.dialogs.rules if not rule.confines_all]
+        return reason or ""
+
+    def allowed(self, caller: Caller) -> str:
+        """What it may do when nobody is there."""
+        if not ROLES[caller.who.kind].acts_unattended:
+            return "You only read."
+        names = ", ".join(dict.fromkeys(rule.as_data().allows for rule in self.dialogs.rules))
+        notes = {
+            " edit_file covers all file tools.": any(rule.tool == "edit_file" for rule in self.dialogs.rules),
+            " confined covers every command without outside=true.": self.sandboxing,
+        }
+        return f"Beyond reading, the user allows {names or 'nothing'}." + "".join(filter(notes.get, notes))
 
     async def approve(self, caller: Caller, request: ApprovalRequest) -> bool:
         """Return True once the user allows it, or False once a standing approval does; raise `Refusal` otherwise."""
         if not (answer := await self.decide(caller, request)).yes:
             raise Refusal(said_no(answer))
-        return not answer.rules
+        return not (answer.rules or (request.confinable and answer.key == "w"))  # That is for another plan.
 
     async def decide(self, caller: Caller, request: ApprovalRequest) -> Answer:
         """The answer of a standing approval or of the user. Raises `Unattended` if there is neither."""
         asker = _asker(caller, request)
+        if request.changes:
+            self.require_no_plan()
         if rules := self.covering(caller, request):
             answer = Answer("y", rules=rules)
         elif self.attended:
             caller.emit(Waiting(asker.run, "your answer"))
             answer = await self.dialogs.ask(request, asker, caller.heading(), caller.record.task.brief)
         else:
-            raise self._unattended(request, asker, ROLES[caller.who.kind].acts_unattended)
+            raise self._unattended(request, asker, caller)
+        if request.changes:
+            self.require_no_plan()
         if answer.yes:
             key, used = None if answer.rules else answer.key, tuple(rule.as_data() for rule in answer.rules)
             caller.emit(Approved(asker.run, request.kind, request.title, request.call, key, used))
@@ -142,7 +188,10 @@ class Gate:
         if self.attended and await self.can_confine():
             title = "Check the coder's patch with this command, confined"
             await self.approve(
-                caller, ApprovalRequest("command", "run_command", title, command, "bash", command, True, call=call)
+                caller,
+                ApprovalRequest(
+                    "command", "run_command", title, command, "bash", command, True, call=call, for_coders=True
+                ),
             )
 
     async def can_confine(self) -> bool:
@@ -158,12 +207,21 @@ class Gate:
             return ApprovalRequest("lift", None, title, intent.detail)
         if kind := _CHANGES.get(tool.effect):
             in_worktree = not caller.in_workspace
-            confined = in_worktree and (kind == "edit" or (tool.confinable and self.settings.confine))
-            loose = in_worktree and tool.confinable and not confined
+            confined = intent.confined or (in_worktree and kind == "edit")
+            loose = in_worktree and kind == "command" and not confined
             warnings = ("Runs unconfined, because the settings say confine = false.",) * loose + intent.warnings
             name = None if kind == "send" or intent.always_asks else tool.allowed_as or tool.name
             return ApprovalRequest(
-                kind, name, title, intent.detail, intent.syntax, intent.command, confined, (), warnings
+                kind,
+                name,
+                title,
+                intent.detail,
+                intent.syntax,
+                intent.command,
+                confined,
+                (),
+                warnings,
+                changes=not tool.only_reads,
             )
         if intent.private:
             return ApprovalRequest("read", tool.name, title, intent.private)
@@ -172,15 +230,16 @@ class Gate:
             return ApprovalRequest("fetch", tool.name, title, intent.address or intent.detail, warnings=(warning,))
         return None
 
-    def _unattended(self, request: ApprovalRequest, asker: Asker, may_act: bool) -> Unattended:
+    def _unattended(self, request: ApprovalRequest, asker: Asker, caller: Caller) -> Unattended:
         if request.tool is None:
             why = "this always needs the user's yes, and nobody is here to give it"
-        elif not may_act:
+        elif not ROLES[caller.who.kind].acts_unattended:
             why = "nobody is here to approve it, so you only read. Do not retry: the report shows what you would change"
         elif asker.read_web:
             why = f"nobody is here to approve it, and --allow lapsed when this run read the web{self.assumed_web}"
         else:
             why = f"nobody is here to approve it; the user can pass --allow {request.tool}"
+            why += f". {self.allowed(caller).removesuffix('.')}" * bool(self.dialogs.rules)
         if request.kind in _CHANGES.values():
             message = ". ".join(filter(None, (why, " ".join(request.warnings))))
             return Unattended(message, request.detail or request.title)
@@ -195,4 +254,10 @@ def _asker(caller: Caller, request: ApprovalRequest) -> Asker:
     # A patch or a host is judged by all that its coder has read; a call, by what was known when the model wrote it.
     taint = caller.record.taint if request.kind in ("patch", "host") else caller.call_taint
     lineage = tuple(one.who.run for one in caller.lineage())
-    return Asker(caller.who.run, lineage, "web" in taint, lineage[1] if ROLES[caller.who.kind].stands_in else "")
+    return Asker(
+        caller.who.run,
+        lineage,
+        "web" in taint,
+        lineage[1] if ROLES[caller.who.kind].stands_in else "",
+        caller.in_workspace,
+    )

@@ -20,12 +20,12 @@ class Traits:
     agent_kinds: ClassVar[frozenset[Kind]] = frozenset(ROLES)
     depth_limited: ClassVar[bool] = False
     """Held only above the deepest level."""
-    confinable: ClassVar[bool] = False
-    """It runs everything on the agent's worker, which is confined in a worktree."""
     reads: ClassVar[Source | None] = None
     """The outside text that any result of it may hold, an error included."""
     why_reads: ClassVar[str] = ""
     """For the refusals that follow, if `reads` is only assumed: how the user can say otherwise."""
+    only_reads: ClassVar[bool] = False
+    """It asks like a change, but makes none."""
     allowed_as: ClassVar[str] = ""
     """The tool whose standing approvals cover it, if that is another."""
     takes_patterns: ClassVar[bool] = False
@@ -57,3 +57,7 @@ class Intent:
     """What the call would do beyond `detail`."""
     always_asks: bool = False
     """No standing approval covers it."""
+    confined: bool = False
+    """Its programs run in a sandbox."""
+    confinable: bool = False
+    """They run as the user, and would run in a sandbox if the user chose that."""

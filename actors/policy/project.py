@@ -8,8 +8,28 @@ from pathlib import Path
 
 from attrs import asdict, evolve, frozen
 
+from ivralo.actors.policy.approvals import AllowRule
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.structuring import structure
+
+
+@frozen
+class SavedRule:
+    tool: str
+    command: str = ""
+    """It covers what an `a` on this command does."""
+    confined_only: bool = False
+
+    @classmethod
+    def of(cls, rule: AllowRule) -> "SavedRule":
+        words = () if rule.pattern is None or isinstance(rule.pattern, str) else rule.pattern.words
+        return cls(rule.tool or "", " ".join(word.written for word in words), rule.confined_only)
+
+    def in_force(self) -> list[AllowRule]:
+        from ivralo.actors.policy.command_patterns import prefix_patterns
+
+        patterns = prefix_patterns(self.command) if self.command else [None]
+        return [AllowRule("p", self.tool, pattern, self.confined_only) for pattern in patterns]
 
 
 @frozen
@@ -17,6 +37,7 @@ class Choices:
     workspace: str = ""
     check: str = ""
     hosts: tuple[str, ...] = ()
+    rules: tuple[SavedRule, ...] = ()
 
 
 @frozen
@@ -37,6 +58,12 @@ class Project:
             return Choices()
         except (OSError, ValueError, Problem) as error:
             raise Problem(f"{self.file} cannot be read ({error}): correct it, or delete it") from None
+
+    def rules(self) -> list[AllowRule]:
+        return [rule for saved in self.read().rules for rule in saved.in_force()]
+
+    def save_rules(self, *rules: AllowRule) -> None:
+        self.change(lambda old: evolve(old, rules=tuple(dict.fromkeys([*old.rules, *map(SavedRule.of, rules)]))))
 
     def change(self, how: Callable[[Choices], Choices]) -> None:
         from ivralo.runtime.files.folder_lock import folder_lock

@@ -170,7 +170,7 @@ async def _edited(scene: Scene, top: Path, files: Sequence[Path]) -> list[Path]:
         return workspace.is_relative_to(top) or top.is_relative_to(workspace) or not os.path.isdir(workspace)
 
     for workspace, events in scene.stored_edits(is_related):
-        for event in events:
+        for event in (one for one in events if one.command != "outside"):  # The user approved those.
             for change in event.changes:
                 is_package = has_package and os.path.basename(change.path) == "package.json"
                 if is_package and await trio.to_thread.run_sync(_only_describes, scene.checkout.home, change):

@@ -25,7 +25,10 @@ def write_report(
     who: RunStarted, record: Record, ending: Ending, seconds: float, workspace: Path, uncollected: Sequence[str] = ()
 ) -> Reported:
     task, settled = record.task, record.task.settled
-    changed, effects = tuple(task.changed), {call.effect for call in task.calls if call.status != "refused"}
+    changed, effects = (
+        tuple(task.changed),
+        {call.effect for call in task.calls if call.status != "refused" and not call.tracked},
+    )
     if task.worktree:  # Its patch holds all that its commands wrote.
         changed, effects = task.landed.files if task.landed else (), effects - {Effect.RUN}
     report = Reported(

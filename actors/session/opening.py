@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager, closing
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -17,6 +16,7 @@ from ivralo.actors.agent.resident import MAIN, spawn_resident
 from ivralo.actors.agent.world import World
 from ivralo.actors.policy.approvals import AllowRule, parse_rule
 from ivralo.actors.policy.budget import Budget
+from ivralo.actors.policy.project import Project
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.writer import catch_up
 from ivralo.actors.session.session import Session
@@ -25,12 +25,9 @@ from ivralo.actors.team import AgentTeam
 from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.runtime.actor import Actor, Stop
 from ivralo.runtime.errors import Refusal, UsageProblem
-from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.git.checkout import Checkout, names_git
 from ivralo.runtime.models.messages import Model
 from ivralo.runtime.resources import open_nursery, open_resources
-
-if TYPE_CHECKING:
-    pass
 
 
 @asynccontextmanager
@@ -44,6 +41,8 @@ async def open_session(
     effort: str | None = None,
     max_cost: float | None = None,
     check: str | None = None,
+    add_dirs: Iterable[str | PathLike[str]] = (),
+    plan: bool | None = None,
 ) -> AsyncIterator[Session]:
     """Open a session. When the block is left, every agent and process of it has ended.
 
@@ -59,7 +58,8 @@ async def open_session(
             f"no model is set. Pass --model local (a download, no key needed) or --model PROVIDER:NAME, "
             f"or set model in {home / 'config.toml'}"
         )
-    rules = _rules(settings, home, allow, attended)
+    rules = _rules(settings, home, allow, attended) + (Project(home, folder).rules() if attended else [])
+    checkout = Checkout(folder, folder, home, added=tuple(dict.fromkeys(_added(one, home) for one in add_dirs)))
     with ExitStack() as stack:
         archive = stack.enter_context(closing(Archive(home)))
         archive.store.on_write = lambda: None  # Until the world's writer takes over.
@@ -71,9 +71,9 @@ async def open_session(
         if resume:
             await catch_up(archive.store)  # Its last owner may have ended just now.
         async with open_resources() as resources, open_nursery() as agents:
-            checkout = Checkout(folder, folder, home)
             world = World[Agent](session, checkout, settings, archive, resources, model, rules, attended, AgentTeam)
             stack.callback(world.close)
+            agents.start_soon(world.surroundings.look)
             if max_cost is not None:
                 world.models.tariffs.require(world.models.name, *settings.models.values())
             if check is not None:
@@ -88,7 +88,10 @@ async def open_session(
             spawn_resident(main, agents)
             try:
                 await main.ready.wait()
-                yield (opened := Session(main, announced=bool(resume)))
+                opened = Session(main, announced=bool(resume))
+                if plan is not None:
+                    opened.set_planning(plan)
+                yield opened
             finally:
                 main.actor.stop(Stop("the end of the session"))
                 with trio.CancelScope(shield=True):
@@ -108,7 +111,16 @@ async def _hold_to(world: World[Agent], check: str) -> None:
         await find_repository(world.checkout.root)
     except Refusal as refusal:
         raise UsageProblem(f"--check runs on a copy such as a coder gets, and {refusal}") from None
-    world.check, world.hold_to_check = check.strip(), OwnCheck()
+    world.check = check.strip()
+    world.last_looks.append(OwnCheck())
+
+
+def _added(given: str | PathLike[str], home: Path) -> Path:
+    if not (folder := Path(given).expanduser().resolve()).is_dir():
+        raise UsageProblem(f"--add-dir {given}: that is no folder. Give one that exists")
+    if folder.is_relative_to(home) or names_git(folder):
+        raise UsageProblem(f"--add-dir {given}: that is ivralo's or git's own data. Give a folder of your files")
+    return folder
 
 
 async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None:

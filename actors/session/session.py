@@ -12,17 +12,19 @@ from attrs import evolve
 from ivralo.actors import events as e
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.compaction import compact, summarise, window_used
+from ivralo.actors.agent.consulting import set_planning
 from ivralo.actors.agent.messages import USER, Assignment, Errand, Tell
 from ivralo.actors.agent.resident import load_extensions
 from ivralo.actors.agent.step import model_of, next_request
 from ivralo.actors.policy.budget import Budget
+from ivralo.actors.policy.permissions import Permission, permissions
 from ivralo.actors.record.spending import Spent, spending
 from ivralo.actors.record.summary import Tally
 from ivralo.actors.settings import parse_effort
 from ivralo.actors.tools.base import Outcome
 from ivralo.runtime.actor import Crash, Stop, Task
 from ivralo.runtime.errors import Problem, UsageProblem, sole
-from ivralo.runtime.models.messages import Effort, Image, Model
+from ivralo.runtime.models.messages import Effort, Image, Json, Model
 
 if TYPE_CHECKING:
     from ivralo.actors.record.event_queue import EventQueue
@@ -160,6 +162,27 @@ class Session:
         """Remember the check for every coder in this project. An empty one forgets it."""
         self.world.gate.project.change(lambda old: evolve(old, check=command))
         self.world.check = self.world.check and command
+
+    @property
+    def planning(self) -> bool:
+        return self.world.gate.planning
+
+    def set_planning(self, on: bool) -> None:
+        """While it is on, no agent changes anything. The user's acceptance of a plan turns it off."""
+        if on != self.planning:
+            self._announce()
+            set_planning(self.main, on)
+
+    def permissions(self) -> list[Permission]:
+        return permissions(self.world.gate)
+
+    def require_answer(self, schema: Json) -> None:
+        """Have each turn answer in JSON that fits this JSON Schema, or else fail."""
+        from ivralo.actors.session.answers import AnswerCheck
+
+        self._announce()
+        self.world.last_looks.append(check := AnswerCheck(schema))
+        self.main.post_note(check.instruction)
 
     def instances(self) -> list[e.Instance]:
         """The open ones, at any depth."""
@@ -310,15 +333,18 @@ class Session:
         if self.world.writer.fault:
             raise self.world.writer.fault
         self.world.early_notices, self.world.failure = None, ""
-        if not self._announced:
-            self._announced = True
-            self.main.emit(self.main.who)
+        self._announce()
         self._busy = True
         try:
             yield
         finally:
             self._busy = False
             self.world.models.step_ended(self.id)
+
+    def _announce(self) -> None:
+        if not self._announced:
+            self._announced = True
+            self.main.emit(self.main.who)
 
     def _with_failure(self, ended: e.TurnEnded) -> e.TurnEnded:
         """An error in one of the turn's last events comes too late to stop it."""

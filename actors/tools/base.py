@@ -39,7 +39,10 @@ class Stale(Refusal):
 
 
 class Tool(Traits):
-    """The subclass's docstring is its description for the model. Keep it short: every request carries it."""
+    """The subclass's docstring is its description for the model. Keep it short: every request carries it.
+
+    A small model gets only its first paragraph.
+    """
 
     __slots__ = ()
 
@@ -48,6 +51,8 @@ class Tool(Traits):
     evidence: ClassVar[Evidence] = "echo"
     shows: ClassVar[str] = ""
     """A word for what its results are, such as `log`, which their lines need not hold to back a claim."""
+    full_only: ClassVar[bool] = False
+    """It is not offered to a small model."""
     shelved: ClassVar[bool] = False
     """Where the window has no room for its schema, the model looks that up."""
     advice: ClassVar[str] = ""
@@ -56,11 +61,11 @@ class Tool(Traits):
     @classmethod
     def offered(cls, context: Context) -> bool:
         """Whether it is of any use to an agent that holds it."""
-        return True
+        return not (cls.full_only and context.small)
 
     @classmethod
     def spec(cls, context: Context) -> ToolSpec:
-        return describe(cast(Any, cls))
+        return describe(cast(Any, cls), context.small)
 
     @classmethod
     def parse(cls, arguments: Json) -> Self:
@@ -81,9 +86,9 @@ class Tool(Traits):
         raise NotImplementedError
 
 
-def argument(about: str = "", default: Any = attrs.NOTHING) -> Any:
+def argument(about: str = "", default: Any = attrs.NOTHING, *, full_only: bool = False) -> Any:
     """A field with a description. Its type is str, int, float, bool, a Literal, `tuple[str, ...]`, or one `| None`."""
-    return attrs.field(default=default, metadata={"about": about})
+    return attrs.field(default=default, metadata={"about": about, "full_only": full_only})
 
 
 def require_same(planned: object, present: object, what: str) -> None:

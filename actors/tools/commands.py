@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ivralo.actors.tools.base import (
     Context,
@@ -17,26 +17,32 @@ from ivralo.actors.tools.base import (
     argument,
     require_same,
 )
-from ivralo.runtime.errors import Problem
+from ivralo.actors.tools.context import Programs
+from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.programs import shell_program
 
 USUAL_SECONDS, MOST_SECONDS = 120, 3600
+_OUTSIDE = "It runs as you, outside the sandbox."
 
 
 @frozen
 class RunCommand(Tool):
-    """Run a shell command. Each starts in the checkout, and gets no input."""
+    """Run a shell command. Each starts in the checkout, and gets no input.
+
+    If the user has chosen the sandbox, it runs there: with no secrets and no home folder, a read-only .git, and hosts
+    only by approval. What it writes to existing ignored folders or /tmp lasts until the turn ends.
+    """
 
     name = "run_command"
     takes_patterns = True
     grants = frozenset({"code.run"})
     effect = Effect.RUN
-    confinable = True
     evidence = "output"
 
     command: str
     timeout: float | None = argument(f"seconds, {USUAL_SECONDS} by default", None)
     background: bool = False
+    outside: bool = argument("run as the user, if the sandbox is in the way. It asks", False, full_only=True)
 
     def subject(self) -> str:
         return self.command
@@ -49,37 +55,58 @@ class RunCommand(Tool):
         if not (self.timeout or 0) >= 0:
             raise Problem("timeout must be a positive number of seconds")
         check_argument(self.command)
-        warnings, conflicted = found = await self._check(context)
+        if self.outside and context.checkout is not context.workspace:
+            raise Refusal("a coder's commands stay in its sandbox. Say in your answer what you could not run")
+        confined, warnings, conflicted, words = found = await self._check(context)
         if conflicted:
             warnings = (f"It may commit conflict markers, in {', '.join(conflicted)}.", *warnings)
-        # A pattern speaks only of the words. Whoever allows every command allows these programs by their paths too.
-        words = None if warnings else self.command
-        intent = Intent(self.command, "bash", words, warnings=warnings, always_asks=bool(conflicted))
+        intent = Intent(
+            self.command,
+            "bash",
+            # A pattern speaks only of the words. Whoever allows every command allows these programs by their paths too.
+            None if warnings else words,
+            warnings=warnings + (_OUTSIDE,) * (self.outside and context.programs.in_sandbox().confined),
+            always_asks=bool(conflicted),
+            confined=confined,
+            confinable=not (confined or self.outside) and context.checkout is context.workspace,
+        )
         return Plan(partial(self._start, context, found), intent)
 
     async def _start(self, context: Context, found: object) -> Outcome:
-        require_same(found, await self._check(context), "the repository")
-        program = shell_program(self.command, context.checkout.root, context.checkout.workspace)
+        require_same(found, await self._check(context), "the repository or the sandbox")
+        programs, program = (
+            self._programs(context),
+            shell_program(self.command, context.checkout.root, context.checkout.workspace),
+        )
         # Models often give milliseconds, so a huge timeout is cut rather than refused.
         seconds = min(self.timeout or 0, MOST_SECONDS)
-        if self.background:
-            return await context.programs.start_in_background(program, seconds)
-        advice = "Give a longer timeout, or run it with background=true."
-        return await context.programs.run(program, seconds or USUAL_SECONDS, advice=advice)
+        async with programs.watched() as watched:
+            if self.background:
+                return await programs.start_in_background(program, seconds)
+            advice = "Give a longer timeout, or run it with background=true."
+            outcome = await programs.run(program, seconds or USUAL_SECONDS, advice=advice)
+        return evolve(outcome, tracked=watched.complete)
 
-    async def _check(self, context: Context) -> tuple[tuple[str, ...], list[str]]:
-        """Warnings of programs that the user did not choose, and the files with conflict markers that it may commit."""
+    def _programs(self, context: Context) -> Programs:
+        return context.programs if self.outside else context.programs.in_sandbox()
+
+    async def _check(self, context: Context) -> tuple[bool, tuple[str, ...], list[str], str]:
+        """Whether it is confined, warnings of programs that the user did not choose, the files with conflict markers
+        that it may commit, and the words that patterns must cover."""
         from ivralo.actors.policy.command_lines import conflicted_in
+        from ivralo.actors.policy.harmless import essentials
         from ivralo.actors.policy.provenance import check_command
 
-        if context.programs.confined:
-            return (), []
-        return tuple(await check_command(context, self.command)), await conflicted_in(self.command, context.checkout)
+        words = essentials(self.command, context.checkout)
+        if self._programs(context).confined:
+            return True, (), [], words
+        warnings = tuple(await check_command(context, self.command))
+        return False, warnings, await conflicted_in(self.command, context.checkout), words
 
 
 @frozen
 class CommandOutput(Tool):
-    """Read a background command's new output, or stop it."""
+    """Read a background command's new output, or stop it. It also gives what was cut from a long output."""
 
     name = "command_output"
     grants = frozenset({"code.run"})
@@ -88,12 +115,13 @@ class CommandOutput(Tool):
 
     id: int
     stop: bool = False
+    offset: int | None = argument("in characters, for a cut output", None, full_only=True)
 
     def subject(self) -> str:
         return f"{self.id} stop" if self.stop else str(self.id)
 
     async def run(self, context: Context) -> Outcome:
-        return await context.programs.read_background(self.id, self.stop)
+        return await context.programs.read_output(self.id, self.stop, self.offset)
 
 
 @frozen
@@ -103,7 +131,6 @@ class RunPython(Tool):
     name = "run_python"
     grants = frozenset({"code.run"})
     effect = Effect.RUN
-    confinable = True
     evidence = "output"
 
     code: str
@@ -123,15 +150,29 @@ class RunPython(Tool):
             if python and python.is_relative_to(top_of(context))
             else ()
         )
-        intent = Intent(self.code, "python", warnings=warnings or own, always_asks=bool(warnings))
-        return Plan(partial(self._start, context, warnings), intent)
+        confined = context.programs.in_sandbox().confined
+        confinable = not confined and context.checkout is context.workspace
+        intent = Intent(
+            self.code,
+            "python",
+            warnings=warnings or own,
+            always_asks=bool(warnings),
+            confined=confined,
+            confinable=confinable,
+        )
+        return Plan(partial(self._start, context, warnings, confined), intent)
 
-    async def _start(self, context: Context, warnings: tuple[str, ...]) -> Outcome:
-        require_same(warnings, (await self._check(context))[1], "the repository")
-        return await context.programs.run_python(self.code)
+    async def _start(self, context: Context, warnings: tuple[str, ...], confined: bool) -> Outcome:
+        programs = context.programs.in_sandbox()
+        require_same(
+            (warnings, confined), ((await self._check(context))[1], programs.confined), "the repository or the sandbox"
+        )
+        async with programs.watched() as watched:
+            outcome = await programs.run_python(self.code)
+        return evolve(outcome, tracked=watched.complete)
 
     async def _check(self, context: Context) -> tuple[Path | None, tuple[str, ...]]:
         from ivralo.actors.policy.provenance import check_python
 
-        python = None if context.programs.confined else await context.programs.python_to_start()
+        python = None if context.programs.in_sandbox().confined else await context.programs.python_to_start()
         return python, tuple(await check_python(context, python)) if python else ()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from attrs import frozen
+from attrs import define, frozen
 
 from ivralo.actors.events import FileChange, FilesChanged, Taint
 from ivralo.actors.policy.grants import Grants, Narrowed
@@ -55,11 +56,26 @@ class Job:
     attempts: int = 1
 
 
+@define
+class Watched:
+    complete: bool = False
+    """Once the block is left: whether every change to a file that git does not ignore is on record."""
+
+
 class Programs(Protocol):
     """The agent's worker process, which is confined if the agent has a worktree."""
 
     @property
     def confined(self) -> bool: ...
+
+    def in_sandbox(self) -> Programs:
+        """The same, but in the workspace's sandbox if the user has chosen that."""
+
+    async def vacate(self, place: Path) -> None:
+        """Have the sandbox give up a name that it holds, so that a file can be made there."""
+
+    def watched(self) -> AbstractAsyncContextManager[Watched]:
+        """What programs do to the workspace's files during the block is recorded, for undo."""
 
     async def run(
         self, program: Sequence[str], seconds: float, *, extra: Mapping[str, str] | None = None, advice: str = ""
@@ -68,7 +84,7 @@ class Programs(Protocol):
 
     async def start_in_background(self, program: Sequence[str], seconds: float) -> Outcome: ...
 
-    async def read_background(self, number: int, stop: bool) -> Outcome: ...
+    async def read_output(self, number: int, stop: bool, offset: int | None) -> Outcome: ...
 
     async def run_python(self, code: str) -> Outcome: ...
 
@@ -120,6 +136,8 @@ class Context:
     shelf: Callable[[Context], Sequence[Entry]]
     max_chars: int
     """Of one result."""
+    small: bool
+    """Whether the model gets the short prompt and schemas."""
     batch: Sequence[Traits]
     """All the valid calls of the same reply."""
     programs: Programs
@@ -131,9 +149,11 @@ class Context:
     snapshots: Callable[[], Snapshots]
     known_files: dict[Path, str]
     """The digests of the files that the agent has read."""
-    record_edit: Callable[[FileChange], None]
+    record_edits: Callable[[Sequence[FileChange]], None]
     stored_edits: Callable[[Callable[[Path], bool]], Iterable[tuple[Path, Sequence[FilesChanged]]]]
     wait_on: Callable[[str], None]
     """Tells the screen what the call is waiting for."""
     absorb: Callable[[Taint], None]
     """For outside text that is read while the call is prepared."""
+    ask_user: Callable[[str, Sequence[str]], Awaitable[str]] | None
+    """Gives the answer in words. None if nobody is there."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,7 @@ from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.tracking import is_secret
 from ivralo.runtime.models.messages import Json, ToolHint
-from ivralo.runtime.text import cut
+from ivralo.runtime.text import cut, encodable
 
 if TYPE_CHECKING:
     from ivralo.runtime.files.editing import Original
@@ -90,9 +91,13 @@ class _Editing(Tool):
             if await in_thread(load, edit.place, name) != edit.original:
                 raise Stale(f"{name} changed while the call waited, so nothing was written. Read it and try again")
             if not edit.diff:
-                return Outcome(f"{name} already has that content, so nothing changed.", "unchanged", files=files)
+                return Outcome(
+                    encodable(f"{name} already has that content, so nothing changed{_about_line_ends(edit.data)}."),
+                    "unchanged",
+                    files=files,
+                )
             versions = await trio.to_thread.run_sync(save, context.snapshots(), edit.place, edit.original, edit.data)
-        context.record_edit(FileChange(name, *versions))
+        context.record_edits([FileChange(name, *versions)])
         if edit.known:
             context.known_files[edit.place] = digest_of(edit.data)
         hunks = edit.diff.split("\n", 2)[-1]
@@ -100,7 +105,7 @@ class _Editing(Tool):
         # The model sees what a loose quote really did.
         echo = cut(f"Changed {name}:\n{hunks}", min(_ECHOED_DIFF, context.max_chars), "read_file shows it.")
         text = echo if edit.original else f"Created {name}."
-        return Outcome(text, f"+{added} -{removed}", diff=edit.diff, files=files)
+        return Outcome(encodable(text), f"+{added} -{removed}", diff=edit.diff, files=files)
 
     async def _work_out(self, context: Context) -> _Edit:
         from ivralo.runtime.files.editing import load
@@ -108,7 +113,8 @@ class _Editing(Tool):
         from ivralo.runtime.objects.diffs import unified_diff
 
         place = context.checkout.writable(self.path)
-        name = context.checkout.name(place)
+        name = encodable(context.checkout.name(place))
+        await context.programs.vacate(place)
         if self.path.endswith("/"):
             raise Problem(f"{self.path} names a folder: give the path of a file, and its folders are made as needed")
         original = await in_thread(load, place, name)
@@ -133,18 +139,39 @@ class EditFile(_Editing):
     path: str
     old: str = argument("text copied from the file")
     new: str = argument("what to put in its place")
+    replace_all: bool = argument("every occurrence", False, full_only=True)
 
     async def changed(self, context: Context, place: Path, data: bytes | None, known: bool) -> bytes:
-        from ivralo.runtime.files.editing import replaced
 
         if self.old:
             await require_existing(context, place)
         elif data:
             raise Problem("`old` is empty. To add text, give a line next to it as `old`, and both as `new`")
-        result = await in_thread(replaced, data or b"", self.old, self.new)
+        result = await in_thread(self._replaced, data or b"", place.suffix.lower() == ".ipynb")
         if result == data:
-            raise Problem("that would change nothing: `old` is the text as it is now, and `new` as it should be")
+            how = "`old` is the text as it is now, and `new` as it should be"
+            raise Problem(f"that would change nothing: {how}{_about_line_ends(result)}")
         return result
+
+    def _replaced(self, data: bytes, is_notebook: bool) -> bytes:
+        from ivralo.runtime.files.editing import replaced
+        from ivralo.runtime.files.notebooks import with_sources
+
+        def in_source(text: str) -> str:
+            return replaced(text.encode(errors="replace"), self.old, self.new, self.replace_all).decode()
+
+        if is_notebook and self.old:
+            try:
+                if result := with_sources(data, in_source):
+                    return result
+            except Problem:
+                if self.old.encode(errors="replace") not in data or not re.search(r'"\w+": ', self.old):
+                    raise
+        return replaced(data, self.old, self.new, self.replace_all)
+
+
+def _about_line_ends(data: bytes) -> str:
+    return ". Its lines end in CRLF, which file tools keep and only a command can change" * (b"\r\n" in data)
 
 
 @frozen

@@ -22,11 +22,13 @@ from ivralo.actors.tools.places import LINK, place_to_read, require_existing, wh
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import in_thread, require_text
 from ivralo.runtime.models.messages import Image, ToolHint
+from ivralo.runtime.text import encodable
 
 if TYPE_CHECKING:
     from ivralo.runtime.files.reading import Page
 
 _MOST_LINES = 2000
+_MOST_CONTEXT = 100
 
 
 class _Reading(Tool):
@@ -58,7 +60,10 @@ class _Reading(Tool):
 
 @frozen
 class ReadFile(_Reading):
-    """Read a text file, with line numbers, or see an image."""
+    """Read a text file, with line numbers, or see an image.
+
+    It also reads installed packages and toolchains outside the checkout.
+    """
 
     name = "read_file"
     shows = "file"
@@ -72,12 +77,12 @@ class ReadFile(_Reading):
         return self.path + (f" from line {self.offset}" if self.offset > 1 else "")
 
     async def read(self, context: Context, place: Path) -> Outcome:
-        from ivralo.runtime.files.images import is_image, read_image
         from ivralo.runtime.files.reading import read_page
+        from ivralo.runtime.models.images import is_image, read_image
 
         if self.offset < 0 or self.limit < 0:
             raise Problem("offset and limit cannot be negative: lines count from 1")
-        name = context.checkout.name(place)
+        name = encodable(context.checkout.name(place))
 
         def read() -> Page | Image:
             if is_image(place):
@@ -91,7 +96,7 @@ class ReadFile(_Reading):
         if isinstance(page, Image):
             return Outcome(f"[The image {name}]", "an image", files=(self.path,), images=(page,))
         _remember(context.known_files, place, page)
-        return Outcome(page.text, page.summary, files=(self.path,))
+        return Outcome(page.text, page.summary, files=(self.path,), own_lines=page.own_lines)
 
 
 def _remember(known: dict[Path, str], place: Path, page: Page) -> None:
@@ -129,7 +134,10 @@ class ListFiles(_Reading):
 
 @frozen
 class SearchFiles(_Reading):
-    """Find the lines of files that match a regular expression."""
+    """Find the lines of files that match a regular expression.
+
+    Give an ignored folder, such as a dependency's, as path to search it.
+    """
 
     name = "search_files"
     shows = "file"
@@ -140,30 +148,50 @@ class SearchFiles(_Reading):
 
     pattern: str
     path: str = "."
+    glob: str = argument("such as *.py", "", full_only=True)
+    context: int = argument("lines around each match", 0, full_only=True)
 
     def subject(self) -> str:
-        return self.pattern if self.path in ("", ".") else f"{self.pattern} in {self.path}"
+        where = f"{'' if self.path == '.' else self.path} {self.glob}".strip()
+        return f"{self.pattern} in {where}" if where else self.pattern
 
     async def read(self, context: Context, place: Path) -> Outcome:
+        from ivralo.runtime.files.globs import glob_matcher
         from ivralo.runtime.files.searching import near_misses, search
         from ivralo.runtime.git.listing import find_files
         from ivralo.runtime.opening import open_file
 
         if not self.pattern:
             raise Problem("the pattern is empty: give the text to find, or use list_files")
+        if not 0 <= self.context <= _MOST_CONTEXT:
+            raise Problem(f"context must be from 0 to {_MOST_CONTEXT}")
         if place.is_dir():
-            listed = await find_files(context.checkout, place)
+            listed = await find_files(context.checkout, place, even_if_ignored=True)
             folder, files, cut = place, listed.tracked, listed.cut
         else:
             with open_file(place) as file:
                 require_text(file.read(8192), context.checkout.name(place))
             folder, files, cut = place.parent, {place.name: True}, False
         prefix = _prefix(context, folder)
-        found = await in_thread(search, self.pattern, folder, files, prefix, context.max_chars, cut)
+        if self.glob:
+            files = await in_thread(
+                lambda: {name: files[name] for name in filter(glob_matcher(self.glob, prefix), files)}
+            )
+        if not context.checkout.holds(folder):
+            files = await in_thread(_without_credentials, folder, files)
+        found = await in_thread(search, self.pattern, folder, files, prefix, context.max_chars, cut, self.context)
         text = found.text
         if found.complete and not found.lines:
             text += await in_thread(near_misses, self.pattern, folder, files, prefix, context.max_chars - len(text))
         return Outcome(text, found.summary)
+
+
+def _without_credentials(folder: Path, files: dict[str, bool]) -> dict[str, bool]:
+    """Among installed tools, a file of settings may hold a token."""
+    from ivralo.runtime.sandbox.credentials import credentials_below
+
+    hidden = set(map(str, credentials_below(folder))) if len(files) > 1 else set()
+    return {name: shown for name, shown in files.items() if name not in hidden}
 
 
 def _prefix(context: Context, folder: Path) -> str:

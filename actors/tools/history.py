@@ -20,7 +20,7 @@ from ivralo.actors.tools.base import (
     require_same,
 )
 from ivralo.actors.tools.places import LINK
-from ivralo.runtime.errors import Refusal
+from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.models.messages import ToolHint
 
 
@@ -38,14 +38,18 @@ class GitInspect(Tool):
     view: Literal["status", "diff", "log", "show", "blame"]
     ref: str = argument("a commit or branch", "")
     path: str = ""
+    search: str = argument("for log: only commits that add or remove this text (-S)", "", full_only=True)
+    lines: str = argument("for blame, such as 10-40", "", full_only=True)
 
     def subject(self) -> str:
-        return " ".join(filter(None, (self.view, self.ref, self.path)))
+        return " ".join(filter(None, (self.view, self.ref, self.path, self.search and f"-S {self.search}", self.lines)))
 
     def named_paths(self) -> tuple[str, ...]:
         return (path,) if (path := self._parts()[1]) else ()
 
     async def prepare(self, context: Context) -> Plan:
+        if (self.search and self.view != "log") or (self.lines and self.view != "blame"):
+            raise Problem("search goes with view=log, and lines with view=blame")
         place = self._place(context)
         return Plan(partial(self._inspect, context, place), Intent(private=await self._why_private(context, place)))
 
@@ -65,29 +69,29 @@ class GitInspect(Tool):
 
         require_same(place, self._place(context), LINK)
         history = await open_history(context.checkout, context.checkout.name(place), context.max_chars)
-        ref, _, line = self._parts()
+        ref, _, lines = self._parts()
         match self.view:
             case "status":
                 shown = await history.status()
             case "diff":
                 shown = await history.diff(ref)
             case "log":
-                shown = await history.log(ref)
+                shown = await history.log(ref, self.search)
             case "show":
                 shown = await (history.file(ref) if ":" in self.ref else history.show(ref))
             case "blame":
-                shown = await history.blame(ref, line)
+                shown = await history.blame(ref, *_span(lines))
         # The other views take any path as a filter, and name in their text the files that they do show.
         one_file = self.view == "blame" or (self.view == "show" and ":" in self.ref)
         return Outcome(shown.text, shown.summary, files=self.named_paths() * one_file, own_lines=shown.own_lines)
 
-    def _parts(self) -> tuple[str, str, int]:
-        """The revision, path and first line, from the forms `COMMIT:PATH` and `PATH:LINE`."""
+    def _parts(self) -> tuple[str, str, str]:
+        """The revision, path and lines, also from the forms `COMMIT:PATH` and `PATH:LINES`."""
         ref, _, path = self.ref.strip().partition(":")
         path = path or self.path
-        if self.view == "blame" and (numbered := re.fullmatch(r"(.+):([0-9]{1,9})", path)):
-            return ref, numbered[1], max(int(numbered[2]), 1)
-        return ref, path, 1
+        if self.view == "blame" and (numbered := re.fullmatch(r"(.+):([0-9][0-9,-]*)", path)):
+            return ref, numbered[1], numbered[2]
+        return ref, path, self.lines
 
     def _place(self, context: Context) -> Path:
         _, path, _ = self._parts()
@@ -95,3 +99,10 @@ class GitInspect(Tool):
         if not context.checkout.holds(place):
             raise Refusal(f"{path} is outside the checkout, and git_inspect sees only what is inside")
         return place
+
+
+def _span(lines: str) -> tuple[int, int | None]:
+    if not (found := re.fullmatch(r"(\d{1,9})?\s*(?:[-,:]\s*(\d{1,9})?)?", lines.strip(), re.ASCII)):
+        raise Problem("lines must be a first line and a last, such as 10-40")
+    first = max(int(found[1] or 1), 1)
+    return first, max(first, int(found[2])) if found[2] else None

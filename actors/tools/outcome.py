@@ -27,6 +27,8 @@ class Outcome:
     pending: bool = False
     """The command or instance that the call looked at has not ended yet."""
     images: tuple[Image, ...] = ()
+    tracked: bool = False
+    """What its programs did to files is on record."""
 
 
 Later = Callable[[], Awaitable[Outcome]]

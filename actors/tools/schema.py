@@ -13,15 +13,17 @@ _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 @functools.cache
-def describe(tool: Any) -> ToolSpec:
-    fields = attrs.fields(attrs.resolve_types(tool))
+def describe(tool: Any, small: bool) -> ToolSpec:
+    """A small model gets the docstring's first paragraph, and no argument that is `full_only`."""
+    fields = [one for one in attrs.fields(attrs.resolve_types(tool)) if not (small and one.metadata.get("full_only"))]
     properties = {field.name: _schema(field.type) for field in fields}
     for field in fields:
         if about := field.metadata.get("about"):
             properties[field.name]["description"] = about
     required = [field.name for field in fields if field.default is attrs.NOTHING]
     parameters = {"type": "object", "properties": properties} | ({"required": required} if required else {})
-    return ToolSpec(tool.name, " ".join(tool.__doc__.split()), parameters, tool.hint)
+    description = tool.__doc__.partition("\n\n")[0] if small else tool.__doc__
+    return ToolSpec(tool.name, " ".join(description.split()), parameters, tool.hint)
 
 
 def with_choices(spec: ToolSpec, argument: str, choices: list[str]) -> ToolSpec:

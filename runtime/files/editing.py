@@ -4,14 +4,15 @@ import codecs
 import io
 import os
 import re
-from itertools import compress, count, islice
+from bisect import bisect_left
+from itertools import compress, count
 from operator import ne
 from pathlib import Path
 
 from attrs import frozen
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.matching import Replacement, locate
+from ivralo.runtime.files.matching import Replacement, locate, locate_all
 from ivralo.runtime.files.reading import LARGEST_EDIT
 from ivralo.runtime.files.text import require_text
 from ivralo.runtime.objects.snapshots import Snapshots, version_of
@@ -46,7 +47,7 @@ def load(place: Path, name: str) -> Original | None:
     return Original(data, status.st_mode)
 
 
-def replaced(data: bytes, old: str | None, new: str) -> bytes:
+def replaced(data: bytes, old: str | None, new: str, everywhere: bool = False) -> bytes:
     """`data` with `new` in place of the quote `old`, or of everything if that is None."""
     if len(new) > LARGEST_EDIT:
         raise Problem(f"the new text is too large: {_TOO_LARGE}")
@@ -59,13 +60,25 @@ def replaced(data: bytes, old: str | None, new: str) -> bytes:
     # The text as the model was shown it.
     seen = _UNDECODED.sub("\ufffd", raw.replace("\r\n", "\n"))
     new = new.replace("\r\n", "\n").removeprefix("\ufeff" if mark else "")
-    change = Replacement(0, len(seen), new) if old is None else locate(seen, old.replace("\r\n", "\n"), new)
-    change = _narrowed(seen, change)
-    if _UNDECODED.search(raw) and {character for character in change.text if not character.isascii()} - set(raw):
+    if old is None:
+        changes = [Replacement(0, len(seen), new)]
+    else:
+        old = old.replace("\r\n", "\n")
+        changes = locate_all(seen, old, new) if everywhere else [locate(seen, old, new)]
+    if len(changes) * len(new) > 4 * LARGEST_EDIT:
+        raise Problem(f"the result is too large: {_TOO_LARGE}")
+    changes = [_narrowed(seen, change) for change in changes]
+    added = {character for change in changes for character in change.text if not character.isascii()}
+    if _UNDECODED.search(raw) and added - set(raw):
         raise Problem("the file is not UTF-8, so only ASCII text can be put in it. Change the ASCII parts alone")
     ending = "\r\n" if 2 * raw.count("\r\n") > raw.count("\n") else "\n"
-    head, tail = raw[: _raw_offset(raw, seen, change.start)], raw[_raw_offset(raw, seen, change.end) :]
-    return mark + (head + change.text.replace("\n", ending) + tail).encode(errors="surrogateescape")
+    # Where each CRLF is in the text as it was seen.
+    crlfs = [found.start() - number for number, found in enumerate(re.finditer("\r\n", raw))]
+    parts, done = [], 0
+    for change in changes:
+        parts += [raw[done : change.start + bisect_left(crlfs, change.start)], change.text.replace("\n", ending)]
+        done = change.end + bisect_left(crlfs, change.end)
+    return mark + ("".join(parts) + raw[done:]).encode(errors="surrogateescape")
 
 
 def _narrowed(seen: str, change: Replacement) -> Replacement:
@@ -79,11 +92,6 @@ def _narrowed(seen: str, change: Replacement) -> Replacement:
 def _alike(one: str, other: str) -> int:
     """How many characters they share at the start."""
     return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
-
-
-def _raw_offset(raw: str, seen: str, offset: int) -> int:
-    ends = islice(re.finditer("\r?\n", raw), seen.count("\n", 0, offset))
-    return offset + sum(len(end[0]) - 1 for end in ends)
 
 
 def save(snapshots: Snapshots, place: Path, original: Original | None, data: bytes) -> tuple[str | None, str]:

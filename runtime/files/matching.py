@@ -1,11 +1,13 @@
 """Finding the place that a quote means, although a model may get its spacing wrong. All text here ends lines in LF."""
 
 import re
+from difflib import SequenceMatcher
 from itertools import accumulate
 
 from attrs import frozen
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.lookalikes import SHOWN_CR, Folded, fold
 from ivralo.runtime.text import excerpt
 
 _NUMBER = re.compile(r" *\d+(\t|[:|→] ?| |$)")
@@ -29,9 +31,32 @@ def locate(text: str, old: str, new: str) -> Replacement:
     found = _by_lines(lines, old.split("\n"), new.split("\n"))
     if not found and all(_NUMBER.match(line) for line in old.split("\n") if line.strip()):
         found = _by_lines(lines, _unnumbered(old), _unnumbered(new))
-    if not found:
-        raise Problem(f"`old` is not in the file. Copy it exactly from the nearest real text, {_nearest(lines, old)}")
+    if not (found := found or _by_look(text, old, new)):
+        raise _not_found(lines, old)
     return found
+
+
+def locate_all(text: str, old: str, new: str) -> list[Replacement]:
+    """Only word for word: nobody looks at each place."""
+    if old not in text:
+        raise _not_found(text.split("\n"), old)
+    return [Replacement(*found.span(), new) for found in re.finditer(re.escape(old), text)]
+
+
+def _not_found(lines: list[str], old: str) -> Problem:
+    return Problem(f"`old` is not in the file. Copy it exactly from the nearest real text, {_nearest(lines, old)}")
+
+
+def _by_look(text: str, old: str, new: str) -> Replacement | None:
+    """Matches text that only looks the same. What the quote and its replacement share keeps the file's characters."""
+    real, quote, wanted = Folded(text), fold(old), Folded(new)
+    if not quote or not (starts := _occurrences(real.text, quote)):
+        return None
+    _require_one([real.text.count("\n", 0, start) + 1 for start in starts])
+    found = Folded(text[(start := real.offset(starts[0])) : real.offset(starts[0] + len(quote))])
+    steps = SequenceMatcher(None, quote, wanted.text, autojunk=len(quote) > 2000).get_opcodes()
+    parts = (found.part(a, b) if how == "equal" else wanted.part(c, d) if d > c else "" for how, a, b, c, d in steps)
+    return Replacement(start, start + len(found.original), "".join(parts))
 
 
 def _occurrences(text: str, part: str) -> list[int]:
@@ -45,7 +70,8 @@ def _occurrences(text: str, part: str) -> list[int]:
 def _require_one(numbers: list[int]) -> None:
     if len(numbers) > 1:
         where = ", ".join(map(str, numbers[:5])) + (" and more" if len(numbers) > 5 else "")
-        raise Problem(f"`old` matches several places, at lines {where}. Add a neighbouring line to `old` and `new`")
+        fix = "Add a neighbouring line to `old` and `new`, or give replace_all=true"
+        raise Problem(f"`old` matches several places, at lines {where}. {fix}")
 
 
 def _unnumbered(quote: str) -> list[str]:
@@ -132,4 +158,4 @@ def _nearest(lines: list[str], old: str) -> str:
     best = max(range(len(lines) - height + 1), key=lambda start: totals[start + height] - totals[start])
     first = max(best - 2, 0)
     shown = "\n".join(excerpt(line, 200) for line in lines[first : best + height + 2])
-    return f"from line {first + 1}:\n{shown.rstrip()}"
+    return f"from line {first + 1}:\n{shown.rstrip()}".replace("\r", SHOWN_CR)

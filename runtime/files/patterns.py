@@ -7,6 +7,7 @@ import regex
 import trio
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.lookalikes import fold
 
 _LONGEST = 2000
 _LARGEST_EXPANSION = 100_000
@@ -17,8 +18,10 @@ _BLOCK_SECONDS = 0.05
 class LinePattern:
     """Ignores case unless it has a capital. If it is no valid expression, it is plain text and `note` says so."""
 
-    def __init__(self, source: str) -> None:
-        _require_modest(source)
+    def __init__(self, source: str, by_look: bool = False) -> None:
+        """With `by_look`, text that only looks the same matches too."""
+        self._seen = fold if by_look else str
+        _require_modest(source := self._seen(source))
         flags = regex.MULTILINE | (0 if any(map(str.isupper, re.sub(r"\\.", "", source))) else regex.IGNORECASE)
         self.note = ""
         try:
@@ -31,7 +34,9 @@ class LinePattern:
 
     def may_match(self, block: str) -> bool:
         try:
-            return not self._skims or bool(self._compiled.search(block, timeout=_BLOCK_SECONDS, concurrent=True))
+            return not self._skims or bool(
+                self._compiled.search(self._seen(block), timeout=_BLOCK_SECONDS, concurrent=True)
+            )
         except TimeoutError:
             return True
 
@@ -39,7 +44,7 @@ class LinePattern:
         """Where it first matches."""
         trio.from_thread.check_cancelled()
         try:
-            match = self._compiled.search(line, timeout=_LINE_SECONDS, concurrent=True)
+            match = self._compiled.search(self._seen(line), timeout=_LINE_SECONDS, concurrent=True)
         except (TimeoutError, MemoryError):
             raise Problem(
                 "the pattern takes too long to match. Simplify it: avoid repeats like (a+)+ or .*.*"

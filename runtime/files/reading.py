@@ -1,6 +1,7 @@
 """A page of a file, with line numbers."""
 
 import hashlib
+import io
 import os
 from pathlib import Path
 from typing import BinaryIO
@@ -8,11 +9,14 @@ from typing import BinaryIO
 from attrs import frozen
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.lookalikes import SHOWN_CR
+from ivralo.runtime.files.notebooks import as_cells
 from ivralo.runtime.files.text import Shown, blocks, require_text
 from ivralo.runtime.opening import open_file
 from ivralo.runtime.text import NOTE_CHARS, count
 
 LARGEST_EDIT = 16 << 20
+NOTEBOOK = "[A notebook, shown as cells. edit_file changes text within one cell's source.]"
 
 
 @frozen
@@ -31,13 +35,16 @@ def digest_of(data: bytes) -> str:
 
 def read_page(place: Path, name: str, first: int, limit: int, max_chars: int) -> Page:
     with open_file(place) as file:
-        require_text(file.read(8192), name)
+        require_text(head := file.read(8192), name)
         # The digest comes first, so a change in between leaves the reader with a stale one, never a newer one.
         file.seek(0)
         small = os.fstat(file.fileno()).st_size <= LARGEST_EDIT
         digest = hashlib.file_digest(file, "sha256").hexdigest() if small else ""
         file.seek(0)
-        lines, at_end = _numbered_lines(file, name, first, limit, max_chars - NOTE_CHARS)
+        cells = as_cells(file) if place.suffix.lower() == ".ipynb" else None
+        source = file if cells is None else io.BytesIO(cells.encode(errors="replace"))
+        source.seek(0)
+        lines, at_end = _numbered_lines(source, name, first, limit, max_chars - NOTE_CHARS)
     text, last = "\n".join(lines), first + len(lines) - 1
     if len(text) > max_chars - NOTE_CHARS:
         note = f"Line {first} is cut. Use search_files to see a part of it, or offset={first + 1} to go on."
@@ -46,8 +53,19 @@ def read_page(place: Path, name: str, first: int, limit: int, max_chars: int) ->
         )
     if not at_end:
         text += f"\n[More lines follow. Go on with offset={last + 1}.]"
+    notes = _notes(text, head) if cells is None else [NOTEBOOK]
+    text = "\n".join([text.replace("\r", SHOWN_CR), *notes]) if text else ""
     summary = count(last, "line") if first == 1 and at_end else f"lines {first}-{last}"
-    return Page(text or "[The file is empty.]", summary, first, last, at_end, digest)
+    return Page(text or "[The file is empty.]", summary, first, last, at_end, digest, own_lines=tuple(notes))
+
+
+def _notes(text: str, head: bytes) -> list[str]:
+    """On what the lines do not show."""
+    notes = {
+        "[Not UTF-8: each \ufffd stands for other bytes.]": "\ufffd" in text and "\ufffd".encode() not in head,
+        f"[{SHOWN_CR} stands for a CR.]": "\r" in text,
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def _numbered_lines(file: BinaryIO, name: str, first: int, limit: int, max_chars: int) -> tuple[list[str], bool]:

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +15,7 @@ from ivralo.runtime.files.patterns import LinePattern
 from ivralo.runtime.files.secrets import holds_secret
 from ivralo.runtime.files.text import Shown, blocks, require_text
 from ivralo.runtime.opening import open_file
-from ivralo.runtime.text import NOTE_CHARS, count, excerpt
+from ivralo.runtime.text import NOTE_CHARS, count, excerpt, listed
 
 _MOST_MATCHES = 200
 _WIDTH = 300
@@ -33,42 +34,56 @@ class Found(Shown):
 
 
 def search(
-    source: str, folder: Path, files: Mapping[str, bool], prefix: str, max_chars: int, cut: bool = False
+    source: str,
+    folder: Path,
+    files: Mapping[str, bool],
+    prefix: str,
+    max_chars: int,
+    cut: bool = False,
+    context: int = 0,
+    by_look: bool = False,
 ) -> Found:
     """Find the matching lines of `files`, and say what was not searched.
 
     `files` maps each path from `folder` to whether it may be shown even if it looks like a secret. `cut` says that
     the folder has more.
     """
-    pattern = LinePattern(source)
+    pattern = LinePattern(source, by_look)
     rows: list[str] = []
+    matches = 0
     found: set[str] = set()
     skipped: list[str] = []
+    legacy: set[str] = set()
     notes = [pattern.note] if pattern.note else []
     gaps = ["[The folder has too many files, and some were not searched. Narrow the path.]"] if cut else []
     max_chars -= 2 * NOTE_CHARS
     try:
-        for name, number, text in _matches(pattern, folder, files, skipped):
-            row = f"{prefix}{name}:{number}: {text}"
-            if (max_chars := max_chars - len(row) - 1) < 0 or len(rows) == _MOST_MATCHES:
+        last = "", 0
+        for name, number, text, is_match in _matches(pattern, folder, files, skipped, legacy, context):
+            row = f"{prefix}{name}:{number}: {text}" if is_match else f"{prefix}{name}-{number}- {text}"
+            row = "--\n" * bool(context and rows and last != (name, number - 1)) + row
+            if (max_chars := max_chars - len(row) - 1) < 0 or matches + is_match > _MOST_MATCHES:
                 gaps.append("[More matches are left out. Narrow the pattern or the path.]")
                 break
             rows.append(row)
             found.add(name)
+            matches, last = matches + is_match, (name, number)
     except TimeoutError:
         gaps.append(f"[Stopped after {_SECONDS} s, with the rest not searched. Narrow the path.]")
     if skipped:
         notes.append(f"[Not searched, as binary, UTF-16, secret or unreadable: {count(len(skipped), 'file')}.]")
+    if legacy and (not source.isascii() or legacy & found):
+        notes.append(f"[Not UTF-8, so only ASCII text is found in: {listed(sorted(legacy), 5)}]")
     if rows:
         lines = rows
-        summary = f"{'at least ' if gaps else ''}{count(len(rows), 'line')} in {count(len(found), 'file')}"
+        summary = f"{'at least ' if gaps else ''}{count(matches, 'line')} in {count(len(found), 'file')}"
     elif gaps:
         lines, summary = ["The search did not finish, so it does not show that the text is absent."], "did not finish"
     else:
         searched = count(len(files) - len(skipped), "file")
-        lines = [f"No matches in {searched}. An ignored file is searched only when it is the path."]
+        lines = [f"No matches in {searched}. An ignored file or folder is searched only when it is the path."]
         summary = "no matches"
-    return Found("\n".join(lines + gaps + notes), summary, len(rows), not gaps)
+    return Found("\n".join(lines + gaps + notes), summary, matches, not gaps)
 
 
 def near_misses(source: str, folder: Path, files: Mapping[str, bool], prefix: str, max_chars: int) -> str:
@@ -76,6 +91,9 @@ def near_misses(source: str, folder: Path, files: Mapping[str, bool], prefix: st
     words = [word.lower() for word in re.findall(r"[A-Za-z]{4,30}", re.sub(r"\\.", " ", source))][:20]
     names = [name for name in files if any(word in name.lower() for word in words)]
     hints = []
+    is_worth_it = len(files) <= _SEARCHED_TWICE or not source.isascii()
+    if is_worth_it and (similar := search(source, folder, files, prefix, _HINT_ROOM, by_look=True)).lines:
+        return f"\nThese lines look like it, with other quotes, spaces, dashes or accents:\n{similar.text}"
     if names or len(files) <= _NAMED:
         title = "Files with such a name" if names else "The files are"
         hints.append(f"{title}: {excerpt(', '.join(prefix + name for name in sorted(names or files)[:_NAMED]), 600)}")
@@ -88,8 +106,9 @@ def near_misses(source: str, folder: Path, files: Mapping[str, bool], prefix: st
 
 
 def _matches(
-    pattern: LinePattern, folder: Path, files: Mapping[str, bool], skipped: list[str]
-) -> Iterator[tuple[str, int, str]]:
+    pattern: LinePattern, folder: Path, files: Mapping[str, bool], skipped: list[str], legacy: set[str], context: int
+) -> Iterator[tuple[str, int, str, bool]]:
+    """Each line's file, number and text, and whether it matches or is only within `context` lines of one that does."""
     deadline = time.monotonic() + _SECONDS
 
     def check_time() -> None:
@@ -110,14 +129,23 @@ def _matches(
                 skipped.append(name)
                 continue
             file.seek(0)
-            start, last = 1, 0
+            start, last, until, earlier = 1, 0, 0, deque[tuple[int, str]](maxlen=context)
             for block in blocks(file):
                 check_time()
-                lines = block.removesuffix("\n").split("\n") if pattern.may_match(block) else ()
-                for number, line in enumerate(lines, start):
-                    # A slow pattern can take minutes over one block.
-                    check_time()
-                    if number > last and (column := pattern.column(line)) is not None:
-                        last = number
-                        yield name, number, excerpt(line, _WIDTH, column)
+                if "\ufffd" in block:
+                    legacy.add(name)
+                if until >= start or pattern.may_match(block):
+                    for number, line in enumerate(block.removesuffix("\n").split("\n"), start):
+                        # A slow pattern can take minutes over one block.
+                        check_time()
+                        if number > last and (column := pattern.column(line)) is not None:
+                            yield from ((name, at, excerpt(text, _WIDTH), False) for at, text in earlier if at > last)
+                            last, until = number, number + context
+                            yield name, number, excerpt(line, _WIDTH, column), True
+                        elif last < number <= until:
+                            last = number
+                            yield name, number, excerpt(line, _WIDTH), False
+                        earlier.append((number, line))
+                elif context:
+                    earlier.extend(enumerate(block.removesuffix("\n").split("\n"), start))
                 start += block.count("\n")

@@ -11,6 +11,7 @@ from attrs import field, frozen
 
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.opening import open_file
+from ivralo.runtime.text import encodable
 
 T = TypeVar("T")
 
@@ -19,14 +20,9 @@ _LONGEST_PIECE = 1 << 20
 _OVERLAP = 1024
 
 
-def _encodable(text: str) -> str:
-    # A file's name need not be UTF-8.
-    return text.encode(errors="replace").decode()
-
-
 @frozen
 class Shown:
-    text: str = field(converter=_encodable)
+    text: str = field(converter=encodable)
     summary: str
     own_lines: tuple[str, ...] = field(default=(), kw_only=True)
     """Headings in `text`, which say nothing of what was read."""

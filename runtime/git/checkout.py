@@ -8,6 +8,7 @@ import trio
 from attrs import Factory, frozen
 
 from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.files.lookalikes import lookalike_path
 
 if TYPE_CHECKING:
     from ivralo.runtime.git.git import Git
@@ -29,6 +30,8 @@ class Checkout:
     """A worktree's git directory. Its `.git` file is not trusted, since a coder's commands can rewrite that."""
     objects: tuple[Path, ...] = ()
     """A worktree's object folders."""
+    added: tuple[Path, ...] = ()
+    """Other folders that the user has opened to the agents."""
 
     @property
     def git(self) -> "Git":
@@ -37,11 +40,16 @@ class Checkout:
         return Git(self.root, self.git_dir, origin=self.workspace, objects=self.objects)
 
     def resolve(self, path: str) -> Path:
-        """The place that `path` means, links resolved. It may not exist, and may lie outside."""
+        """The place that `path` means, links resolved. It may not exist, and may lie outside.
+
+        A name that only looks like that of an existing file means that file.
+        """
         if len(path) > _LONGEST_PATH:
             raise Problem(f"a path has at most {_LONGEST_PATH} characters: give only the file's name")
         try:
             place = Path(os.path.realpath(self._moved(self.root / os.path.expanduser(path))))
+            if not os.path.lexists(place):
+                place = Path(os.path.realpath(lookalike_path(place)))
             # A link may lead back into the workspace.
             return place if (moved := self._moved(place)) == place else Path(os.path.realpath(moved))
         except ValueError:
@@ -50,6 +58,9 @@ class Checkout:
     def holds(self, place: Path) -> bool:
         """Whether a resolved path is one of the checkout's own."""
         return _is_within(place, self.root) and (not self.in_home(place) or self._is_worktree)
+
+    def in_added(self, place: Path) -> bool:
+        return any(_is_within(place, folder) for folder in self.added) and not self.in_home(place)
 
     def in_home(self, place: Path) -> bool:
         # Many file systems ignore letter case, and resolving a path does not correct it.
@@ -61,11 +72,21 @@ class Checkout:
 
     def writable(self, path: str) -> Path:
         """Like `resolve`, but raises `Refusal` for a place that file tools never write."""
-        place = self.resolve(path)
-        if not self.holds(place):
+        return self._writable(path, self.resolve(path))
+
+    def writable_entry(self, path: str) -> Path:
+        """Like `writable`, but a link means itself and not its target."""
+        folder, name = os.path.split(path.rstrip("/"))
+        if name in ("", ".", ".."):
+            return self.writable(path)
+        self.resolve(path)
+        return self._writable(path, lookalike_path(self.resolve(folder) / name))
+
+    def _writable(self, path: str, place: Path) -> Path:
+        if not self.holds(place) and (self._is_worktree or not self.in_added(place)):
             where = "ivralo's own data" if self.in_home(place) else "outside the checkout"
             raise Refusal(f"{path} is {where}; only files in the checkout can be written")
-        if names_git(Path(path)) or names_git(place.relative_to(self.root)):
+        if names_git(Path(path)) or names_git(Path(self.name(place))):
             raise Refusal(f"{path} belongs to git; file tools never write .git")
         return place
 

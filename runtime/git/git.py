@@ -13,7 +13,7 @@ from attrs import frozen
 from ivralo.runtime.children import open_program
 from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.git import drivers
+from ivralo.runtime.git import drivers, settings
 from ivralo.runtime.programs import repository_top, trusted_environment
 
 _OPTIONS = (
@@ -38,6 +38,7 @@ _INERT = (
     *("cat-file", "check-attr", "check-ignore", "commit-tree", "config", "diff-tree", "rev-list", "rev-parse"),
     *("show-ref", "version", "ls-tree", "pack-objects", "unpack-objects", "symbolic-ref", "for-each-ref"),
 )
+_CHOOSE_SETTINGS = ("GIT_DIR", "GIT_CONFIG", "HOME", "XDG_CONFIG_HOME")
 _READING_SECONDS = 120
 _RECENT_SECONDS = 2
 
@@ -129,7 +130,16 @@ class Git:
 
     async def list_drivers(self) -> list[drivers.Driver]:
         """The programs that the settings would have git start."""
-        return drivers.parse((await self.run("config", "-z", "--get-regexp", drivers.KEYS, check=False)).names)
+        return drivers.parse([one for one in await self.settings() if re.match(drivers.KEYS, one.partition("\n")[0])])
+
+    async def settings(self) -> list[str]:
+        """Each as its key, a line break, and its value. A later one beats an earlier."""
+        environment = self._environment()
+        key = tuple((name, text) for name, text in environment.items() if name.startswith(_CHOOSE_SETTINGS))
+        if (known := settings.recall(key)) is not None:
+            return known
+        asked_at, found = time.time_ns(), await self.run(*settings.QUERY, check=False)
+        return [] if found.code else settings.remember(key, found.names, asked_at, environment)
 
     async def _guard(self) -> drivers.Guard:
         found = await self.list_drivers()

@@ -12,7 +12,7 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.secrets import holds_secret, looks_secret
+from ivralo.runtime.files.secrets import has_secret_name, holds_secret, looks_secret
 from ivralo.runtime.files.text import Shown
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git, GitError, GitOutput
@@ -73,15 +73,29 @@ class History:
         summary = "many files changed" if len(names) > _MOST_FILES else _files_changed(patch if names else "")
         return Shown(self._cut("\n".join([*notes, patch])), summary)
 
-    async def log(self, ref: str) -> Shown:
+    async def log(self, ref: str, search: str = "") -> Shown:
         one_file = self.paths and (self.checkout.root / self.paths[0]).is_file()
         walk = [await self._revisions(ref), *(["--follow"] if one_file else [])]
+        walk += [f"-S{search}", "--no-textconv", "--no-ext-diff"] * bool(search)
         listing = ("--format=%x00%h %ad %an: %s", _DATE, "--name-only", "--relative", f"-{_MOST_COMMITS + 1}")
         try:
             listed = await self._text("log", *listing, *walk, "--", *self.paths, limit=16 << 20)
         except NotDownloaded:
-            listed = await self._text("log", *listing, "--no-renames", walk[0], "--", *self.paths, limit=16 << 20)
+            listed = await self._text(
+                "log",
+                *listing,
+                "--no-renames",
+                *(one for one in walk if one != "--follow"),
+                "--",
+                *self.paths,
+                limit=16 << 20,
+            )
         entries, patches = listed.split("\0")[1:], []
+        if search:  # Or the list alone would tell what a secrets file holds.
+            entries = [entry for entry in entries if await self._names_no_secret(entry)]
+            walk = ["--no-walk=unsorted", *(entry.split()[0] for entry in entries[:5]), *walk[1 + bool(one_file) :]]
+            if not entries:
+                return Shown("No commit adds or removes that text.", "0 commits")
         rows = fitting(map(_commit_row, entries[:_MOST_COMMITS]), self.max_chars - NOTE_CHARS)
         text = "\n".join(rows) or "No commits. Check the path with list_files."
         if len(rows) < len(entries):
@@ -93,6 +107,11 @@ class History:
         if recent := fitting(bare, min(_PATCH_ROOM, self.max_chars - len(text) - NOTE_CHARS)):
             text += f"\n\n{_RECENT}\n" + "\n".join(recent).rstrip()
         return Shown(text, count(len(rows), "commit"), own_lines=(_RECENT,) if recent else ())
+
+    async def _names_no_secret(self, entry: str) -> bool:
+        places = [self.checkout.root / name for name in entry.split("\n")[1:] if name]
+        suspects = [place for place in places if has_secret_name(place) or looks_secret(place)]
+        return all([await is_tracked(self.checkout, place) for place in suspects])
 
     async def show(self, ref: str) -> Shown:
         commit = await self._commit(ref)
@@ -108,9 +127,15 @@ class History:
             raise Problem(f"{self.paths[0]} is a binary file, not text")
         return Shown(cut(text, self.max_chars, "view=blame reads it from any line."), f"the file at {commit[:7]}")
 
-    async def blame(self, ref: str, first: int) -> Shown:
+    async def blame(self, ref: str, first: int, last: int | None) -> Shown:
         revision = [await self._commit(ref)] if ref else []
-        options = ("--date=short", "--root", "--no-textconv", f"-L{first},", *await self._ignored_revisions())
+        options = (
+            "--date=short",
+            "--root",
+            "--no-textconv",
+            f"-L{first},{last or ''}",
+            *await self._ignored_revisions(),
+        )
         text = await self._text("blame", *options, *revision, "--", self._one_file())
         if "\0" in text:
             raise Problem(f"{self.paths[0]} is a binary file, not text")

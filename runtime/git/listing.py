@@ -2,18 +2,17 @@
 
 import functools
 import os
-import re
 import stat
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import trio
 from attrs import Factory, define, evolve
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.globs import glob_matcher
 from ivralo.runtime.files.text import Shown, in_thread
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git, GitOutput
@@ -49,8 +48,10 @@ async def find_files(checkout: Checkout, folder: Path, even_if_ignored: bool = F
         # So they do in a coder's copy of a submodule, which has no .git.
         if output.data == b"H ./\0":
             output = await _list_without_repository(git, place)
-        elif output.code or (not output.data and (even_if_ignored or await _is_ignored(checkout))):
-            output = await _list_without_repository(git, checkout.root if own and not even_if_ignored else place)
+        elif output.code or (not output.data and await _is_ignored(checkout.git)):
+            output = await _list_without_repository(git, checkout.root if own else place)
+        if even_if_ignored and not prefix and place != checkout.root and await _is_all_ignored(checkout, git, output):
+            output = await _list_without_repository(git, place, "--exclude=__pycache__/")
         files.cut |= output.cut
         pending += [f"{name}/" for name in await in_thread(_gather, checkout, folder, prefix, output, own, files)]
     return files
@@ -61,19 +62,27 @@ def _is_nested(checkout: Checkout, place: Path) -> bool:
     return top is not None and top != checkout.root and top.is_relative_to(checkout.root)
 
 
-async def _is_ignored(checkout: Checkout) -> bool:
-    git = evolve(checkout.git, reading=True)
-    asked = await git.run("check-ignore", "-q", ".", check=False, env={"GIT_LITERAL_PATHSPECS": "0"})
-    return asked.code == 0
+async def _is_ignored(git: Git) -> bool:
+    """Its folder, even if something in it is tracked."""
+    question = "check-ignore", "-q", "--no-index", "."
+    return not (await evolve(git, reading=True).run(*question, check=False, env={"GIT_LITERAL_PATHSPECS": "0"})).code
 
 
-async def _list_without_repository(git: Git, top: Path) -> GitOutput:
-    with _empty_repository() as git_dir:
-        return await evolve(git, git_dir=git_dir, work_tree=top).run(*_LIST, _OWN_RULES, *_CLUTTER, limit=_NAME_BYTES)
+async def _is_all_ignored(checkout: Checkout, git: Git, listed: GitOutput) -> bool:
+    """By a rule above the folder, or by one of its own, as in a virtual environment."""
+    if all(name[2:] in (".gitignore", ".gitkeep") for name in listed.names):
+        return True
+    return checkout.holds(git.folder) and await _is_ignored(git) and not await _is_ignored(checkout.git)
+
+
+async def _list_without_repository(git: Git, top: Path, *rules: str) -> GitOutput:
+    with empty_repository() as git_dir:
+        arguments = *_LIST, *(rules or (_OWN_RULES, *_CLUTTER))
+        return await evolve(git, git_dir=git_dir, work_tree=top).run(*arguments, limit=_NAME_BYTES)
 
 
 @contextmanager
-def _empty_repository() -> Iterator[Path]:
+def empty_repository() -> Iterator[Path]:
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="ivralo-") as name:
@@ -113,8 +122,7 @@ def _gather(checkout: Checkout, folder: Path, prefix: str, output: GitOutput, ow
 
 def show_listing(files: Files, prefix: str, glob: str, max_chars: int) -> Shown:
     """Every path if they fit; otherwise the deepest folders are folded into counts."""
-    patterns = _glob_patterns(glob)
-    names = sorted(name for name in files.tracked if not glob or _matches(patterns, name, prefix + name))
+    names = sorted(filter(glob_matcher(glob, prefix), files.tracked))
     rows = _folded(names, 1)
     for depth in range(2, max((name.count("/") for name in names), default=0) + 2):
         deeper = _folded(names, depth)
@@ -132,35 +140,6 @@ def _folded(names: list[str], depth: int) -> list[str]:
     trio.from_thread.check_cancelled()
     groups = Counter("/".join(name.split("/")[:depth]) + "/" * (name.count("/") >= depth) for name in names)
     return [f"{name} ({count(size, 'file')})" if name.endswith("/") else name for name, size in groups.items()]
-
-
-def _glob_patterns(glob: str) -> list[list[str]]:
-    """One list of segments for each choice among `{a,b}`. Without a slash, a glob matches at any depth."""
-    pending = [glob.removeprefix("./")]
-    patterns: list[list[str]] = []
-    while pending:
-        if len(glob) > 1000 or len(pending) + len(patterns) > 256:
-            raise Problem("that glob is too long or has too many choices: give a simpler one, such as *.py")
-        if choice := re.search(r"\{([^{}]*)\}", one := pending.pop()):
-            pending += [one[: choice.start()] + option + one[choice.end() :] for option in choice[1].split(",")]
-        else:
-            patterns.append((f"{one}**" if one.endswith("/") else one if "/" in one else f"**/{one}").split("/"))
-    return patterns
-
-
-def _matches(patterns: list[list[str]], *names: str) -> bool:
-    trio.from_thread.check_cancelled()
-    return any(_matches_segments(pattern, name.split("/")) for pattern in patterns for name in set(names))
-
-
-def _matches_segments(pattern: list[str], parts: list[str]) -> bool:
-    reached = {0}
-    for segment in pattern:
-        if segment == "**":
-            reached = set(range(min(reached), len(parts) + 1))
-        elif not (reached := {at + 1 for at in reached if at < len(parts) and fnmatchcase(parts[at], segment)}):
-            return False
-    return len(parts) in reached
 
 
 async def missing(checkout: Checkout, place: Path) -> Problem:

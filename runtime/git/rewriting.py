@@ -192,7 +192,10 @@ def _write(snapshots: Snapshots, root: Path, change: Change, journal: Path) -> N
         for folder in reversed([change.place, *map(Path, walk(change.place))]):
             with suppress(OSError):
                 os.rmdir(folder)
-    snapshots.restore(change.place, change.after, root, _scratch(journal, change.place).name)
+    is_far = change.after is None and not change.place.is_relative_to(_top_of(root))  # As in an added folder.
+    snapshots.restore(
+        change.place, change.after, change.place.parent if is_far else root, _scratch(journal, change.place).name
+    )
 
 
 def _in_the_way(place: Path) -> Iterator[Path]:

@@ -22,7 +22,7 @@ _DEEPEST = 8
 
 async def check_out_submodules(git: Git, git_dir: Path, source: Path, depth: int = 0) -> None:
     """Fill those that `git`'s index names. `source` is the same folder of the user's. What they lack stays empty."""
-    for name, commit in (await _gitlinks(git)).items() if depth <= _DEEPEST else ():
+    for name, commit in (await gitlinks(git)).items() if depth <= _DEEPEST else ():
         if objects := _objects(source / name):
             # Only its objects are used: its own settings could name programs.
             inner = _inside(git, git_dir, git.folder / name, objects=(objects,))
@@ -42,13 +42,13 @@ async def copy_submodules(git: Git, source: Checkout) -> None:
                     (place := git.folder / name / file).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(original, place, follow_symlinks=False)
 
-    for name in await _gitlinks(git):
+    for name in await gitlinks(git):
         if (folder := source.root / name).resolve() == folder and os.path.lexists(folder / ".git"):
             await delete(git.folder / name)
             await trio.to_thread.run_sync(copy, name, (await find_files(source, folder)).tracked)
 
 
-async def _gitlinks(git: Git) -> dict[str, str]:
+async def gitlinks(git: Git) -> dict[str, str]:
     """Each submodule that has a real folder, with its commit."""
     if not os.path.isfile(git.folder / ".gitmodules"):
         return {}

@@ -135,7 +135,7 @@ class Concessions:
 def _with_small_images(message: Message) -> Message:
     if isinstance(message, Assistant) or not message.images:
         return message
-    from ivralo.runtime.files.images import reduced
+    from ivralo.runtime.models.images import reduced
 
     return evolve(message, images=tuple(map(reduced, message.images)))
 

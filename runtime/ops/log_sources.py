@@ -103,7 +103,7 @@ async def read_program(command: list[str], workspace: Path, name: str, reader: L
                 with trio.move_on_after(0.02):
                     await job.changed()
             code = job.exit.code if job.exit and not job.exit.why else None
-        complaint = excerpt(" ".join(job.output.take(1000, "").split()), 300)
+        complaint = excerpt(" ".join(job.output.take()[:1000].split()), 300)
         if code == _NOT_FOUND and command[0] == "journalctl":
             raise Problem("journalctl is not installed, or not on PATH: give a log file as source")
         if code and not output.seek(0, os.SEEK_END):

@@ -44,7 +44,7 @@ def credentials_below(top: Path, most_folders: int = MOST_FOLDERS) -> Iterator[P
         with suppress(OSError):
             folders, suspects = _listing(folder := waiting.popleft(), folder == str(top), os.stat(folder).st_mtime_ns)
             waiting += folders
-            yield from (path.relative_to(top) for path in suspects if _holds_credentials(path))
+            yield from (path.relative_to(top) for path in suspects if holds_credentials(path))
 
 
 @functools.lru_cache(maxsize=16 * MOST_FOLDERS)
@@ -75,7 +75,7 @@ def _may_be_key(entry: os.DirEntry[str]) -> bool:
     return False
 
 
-def _holds_credentials(path: Path) -> bool:
+def holds_credentials(path: Path) -> bool:
     try:
         with open_file(path) as file:
             head = file.read(1 << 16)

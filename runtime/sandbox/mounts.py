@@ -66,6 +66,8 @@ class Mounts:
         self._shown: set[Path] = set()
         """The programs, caches and dependencies that are in sight."""
         self._beside: set[Path] = set()
+        self.out_of_sight: list[Path] = []
+        self._pinned: set[Path] = set()
         self.hidden = [*filter(os.path.isdir, map(real, _SCRATCH)), *places.private_folders()]
         self._would_uncover = {above for folder in (*self.hidden, top) for above in (folder, *folder.parents)}
         for place in self.hidden:
@@ -90,6 +92,11 @@ class Mounts:
                 if self.may_show(place) and not place.is_relative_to(self._top):
                     self.copy(place, real(place))
 
+    def show(self, place: Path) -> None:
+        """Read-only, and less the credentials in it."""
+        self._shown.add(place)
+        self.put(place, "--ro-bind", place)
+
     def hide_private(self, *others: Path) -> None:
         """Hide ivralo's home, keys, sockets and `others` wherever they are still in sight. Call it last."""
         for folder in sorted(self._shown | self._beside):
@@ -107,11 +114,18 @@ class Mounts:
             name = name.rpartition("/")[0]
         return self._covered.get(name, False)
 
+    def pin(self, place: Path, within: Path) -> None:
+        """Keep its folders from being renamed, which would take its mount along and free its path."""
+        between = [folder for folder in place.parents if within in folder.parents]
+        if not self._mounts.keys() & between:
+            self._pinned.update(between)
+
     def put(self, place: Path, *how: str | Path) -> None:
         self._mounts[place], self._covered[str(place)] = tuple(map(str, how)), real(place) not in how
 
     def hide(self, place: Path) -> None:
         if os.path.exists(place) and not self.is_covered(place):
+            self.out_of_sight.append(place)
             self.put(place, *(["--tmpfs"] if os.path.isdir(place) else ["--ro-bind", os.devnull]))
 
     def copy(self, place: Path, source: Path) -> None:
@@ -147,7 +161,8 @@ class Mounts:
 
     def arguments(self, program: str, instead: Mapping[Path, tuple[str, ...]] = {}) -> list[str]:
         """All that the bubblewrap at `program` is to be told."""
-        size, table = _size(program), sorted({**self._mounts, **instead}.items())
+        pins = {folder: ("--bind", str(folder)) for folder in self._pinned}
+        size, table = _size(program), sorted({**pins, **self._mounts, **instead}.items())
         mounts = [(*size * (how == ("--tmpfs",)), *how, str(place)) for place, how in table]
         return [*ISOLATION, *(word for mount in mounts for word in mount), "--remount-ro", "/dev"]
 

@@ -25,6 +25,7 @@ _TOOLS = (
     *(f".local/share/{name}" for name in ("uv/python", "uv/tools", "pipx", "pypoetry", "mise", "fnm")),
 )
 _TOOL_VARIABLES = ("JAVA_HOME", "GOROOT", "RUSTUP_HOME", "CONDA_PREFIX", "PYENV_ROOT")
+NAMING_VARIABLES = (*_CACHE_VARIABLES, *_TOOL_VARIABLES)
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "pkg/tool", "lib/modules", "shims")
 # A project may have `bin` and `include` too, so of such a folder only what `make install` fills is shown.
 _PREFIX_PARTS = ("bin", "sbin", "include", "lib", "lib64", "libexec", "share")
@@ -58,11 +59,14 @@ def caches(environment: Mapping[str, str]) -> list[Path]:
     return [*(user / name for name in _CACHES), *_named(environment, _CACHE_VARIABLES)]
 
 
+def toolchains(environment: Mapping[str, str]) -> list[Path]:
+    return [*(real("~") / name for name in _TOOLS), *_named(environment, _TOOL_VARIABLES)]
+
+
 def tools(environment: Mapping[str, str], dependencies: list[Path]) -> Iterator[Path]:
     """Installed programs: those on PATH, ivralo's Python, and the Python behind each virtual environment."""
     user = real("~")
-    yield from (user / name for name in _TOOLS)
-    yield from _named(environment, _TOOL_VARIABLES)
+    yield from toolchains(environment)
     yield Path(sys.base_prefix)
     folders = list(_named(environment, ("PATH",)))
     pythons = [sys.executable, shutil.which("python3"), *(folder / "bin/python" for folder in dependencies)]

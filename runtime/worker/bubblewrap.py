@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.sandbox.mounts import Copies, Mounts
 from ivralo.runtime.sandbox.places import real
@@ -10,11 +11,11 @@ from ivralo.runtime.worker.git_view import GitView
 
 
 def coders_mounts(
-    view: GitView, home: Path, environment: Mapping[str, str], dependencies: list[Path], copies: Copies
+    view: GitView, checkout: Checkout, environment: Mapping[str, str], dependencies: list[Path], copies: Copies
 ) -> Mounts:
     worktree = view.worktree
-    mounts = Mounts(worktree.top, home, copies)
-    mounts.show_tools(environment, dependencies, view.needed)
+    mounts = Mounts(worktree.top, checkout.home, copies)
+    mounts.show_tools(environment, dependencies, [*view.needed, *checkout.added])
     mounts.put(worktree.top, "--bind", worktree.path)
     for place in dependencies:
         if mounts.may_show(place) and has_room(worktree, place):

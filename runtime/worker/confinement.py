@@ -1,4 +1,4 @@
-"""Opening a worker for a worktree, confined by the operating system."""
+"""Opening a worker for a worktree or the workspace, confined by the operating system."""
 
 import os
 import re
@@ -16,6 +16,7 @@ from attrs import evolve
 from ivralo.runtime.environment import confined_environment, user_environment
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.git.watching import Before
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.programs import find_program, trusted_environment
 from ivralo.runtime.resources import open_nursery
@@ -27,6 +28,7 @@ from ivralo.runtime.worker.dependencies import Dependencies, prepare_dependencie
 from ivralo.runtime.worker.git_view import COPY_INDEX, GIT, git_view
 from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_worker
 from ivralo.runtime.worker.proxy import PROXY_PORT, Network, serve
+from ivralo.runtime.worker.workspace_view import Layout, placeholders, workspace_view
 
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
 # Bytecode that the project does not ignore would end up in the patch.
@@ -105,14 +107,39 @@ async def open_confined(checkout: Checkout, worktree: Worktree, network: Network
                 worker = await _open_bubblewrap(stack, checkout, worktree, network)
         except CannotStart as failure:
             raise Refusal(_explain(failure)) from None
-        async with open_nursery() as nursery:
-            forwards = {host.port: host for host in network.forwards}
-            for port, listener in worker.listeners.items():
-                nursery.start_soon(
-                    serve, trio.SocketListener(trio.socket.from_stdlib_socket(listener)), network, forwards.get(port)
-                )
+        async with _serving(worker, network):
             yield worker
-            nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def open_in_workspace(
+    checkout: Checkout, before: Before, layout: Layout, network: Network
+) -> AsyncIterator[Worker]:
+    """A sandbox in which the workspace itself is writable."""
+    program = _bubblewrap(checkout.workspace)
+    environment = _bubblewrap_environment([place for place, _ in layout.copied], network)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(placeholders(checkout, layout))
+        folder = places.real(stack.enter_context(tempfile.TemporaryDirectory()))
+        mounts = partial((await workspace_view(checkout, before, layout, folder)).mounts, environment)
+        launch = Launch(checkout.root, environment, ports=_ports(network))
+        try:
+            worker = await start_sandbox(stack, program, launch, mounts, "ignored folders and package caches")
+        except CannotStart as failure:
+            raise Refusal(f"the sandbox cannot start ({failure}). Use outside=true") from None
+        async with _serving(worker, network):
+            yield worker
+
+
+@asynccontextmanager
+async def _serving(worker: Worker, network: Network) -> AsyncIterator[None]:
+    async with open_nursery() as nursery:
+        forwards = {host.port: host for host in network.forwards}
+        for port, listener in worker.listeners.items():
+            listening = trio.SocketListener(trio.socket.from_stdlib_socket(listener))
+            nursery.start_soon(serve, listening, network, forwards.get(port))
+        yield
+        nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
@@ -138,7 +165,7 @@ async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: 
     # Once they are mounted, the stand-ins need no name.
     with tempfile.TemporaryDirectory() as folder:
         view = await git_view(worktree, Path(folder))
-        mounts = partial(bubblewrap.coders_mounts, view, checkout.home, environment, dependencies)
+        mounts = partial(bubblewrap.coders_mounts, view, checkout, environment, dependencies)
         worker = await start_sandbox(stack, program, launch, mounts, copied, "--remount-ro", str(GIT))
     await _try_out(worker, COPY_INDEX)
     return worker
@@ -198,7 +225,7 @@ async def _try_out(worker: Worker, program: Sequence[str] = ("true",)) -> None:
     ending = await job.wait()
     worker.release(job)
     if ending.code:
-        raise CannotStart(one_line(job.output.take(1000, ""), 300))
+        raise CannotStart(one_line(job.output.take(), 300))
 
 
 def _bubblewrap(workspace: Path) -> str:

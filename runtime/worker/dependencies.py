@@ -53,6 +53,16 @@ async def prepare_dependencies(worktree: Worktree) -> Dependencies:
     )
 
 
+def dependency_of(workspace: Path, name: Path) -> Path | None:
+    """The folder of installed packages that holds this path of the workspace."""
+    for folder in reversed([name, *name.parents[:-1]]):
+        if _FOLDERS.search(str(folder)) or any(
+            os.path.exists(workspace / folder / mark) for mark in _ENVIRONMENT_MARKS
+        ):
+            return folder
+    return None
+
+
 def _package_folders(top: Path, name: str) -> Iterator[Path]:
     """The ignored folder itself, or else the environments inside it, such as direnv's."""
     if _FOLDERS.search(name.rstrip("/")):

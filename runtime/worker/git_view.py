@@ -21,7 +21,7 @@ COPY_INDEX = ("cp", "-p", str(GIT / "first-index"), str(GIT / "scratch/index"))
 # A stash may hold what the user keeps out of commits, such as keys, so only these refs are shown.
 _REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/replace", "refs/notes")
 # The rest may hold a token, as in a remote's address, or name a program or folder that is not there.
-_SETTINGS = (
+SHOWN_SETTINGS = (
     r"^(user\.(name|email)|init\.defaultbranch|safe\.directory|(extensions|filter|index)\..*|core\.(filemode|autocrlf"
     r"|repositoryformatversion|eol|symlinks|ignorecase|precomposeunicode|sparsecheckout(cone)?|excludesfile))$"
 )
@@ -82,13 +82,18 @@ class GitView:
         mounts.put(_SHARED / "lfs/objects", "--ro-bind-try", worktree.common_dir / "lfs/objects")
         if worktree.holds_users_files:
             mounts.put(GIT / "private", "--ro-bind", worktree.private)
-        for name in self.stashed:
-            if (worktree.common_dir / "objects" / name[:2] / name[2:]).is_file():
-                mounts.put(objects / name[:2] / name[2:], "--ro-bind", os.devnull)
-        if self.packs:
-            mounts.put(objects / "pack", "--tmpfs")
-        for file in self.packs:
-            mounts.put(objects / "pack" / file.name, "--ro-bind-try", file)
+        hide_objects(mounts, objects, worktree.common_dir / "objects", self.stashed, self.packs)
+
+
+def hide_objects(mounts: Mounts, place: Path, source: Path, names: list[str], packs: list[Path]) -> None:
+    """`packs` stand in for those of the object folder `source`, which the sandbox has at `place`."""
+    for name in names:
+        if (source / name[:2] / name[2:]).is_file():
+            mounts.put(place / name[:2] / name[2:], "--ro-bind", os.devnull)
+    if packs:
+        mounts.put(place / "pack", "--tmpfs")
+    for file in packs:
+        mounts.put(place / "pack" / file.name, "--ro-bind-try", file)
 
 
 async def git_view(worktree: Worktree, folder: Path) -> GitView:
@@ -112,7 +117,7 @@ async def git_view(worktree: Worktree, folder: Path) -> GitView:
 
 async def _settings(worktree: Worktree) -> tuple[dict[str, str], list[Path]]:
     """The text of the global and the local settings, and the files that they name."""
-    found = await worktree.git.run("config", "-z", "--show-scope", "--get-regexp", _SETTINGS, check=False)
+    found = await worktree.git.run("config", "-z", "--show-scope", "--get-regexp", SHOWN_SETTINGS, check=False)
     entries = list(zip(found.names[::2], (entry.partition("\n") for entry in found.names[1::2]), strict=True))
     keyed = {name[7:-6] for _, (name, _, value) in entries if name.endswith(".clean") and "git-crypt" in value}
     files, named = {"global": "", "local": ""}, []
@@ -123,12 +128,12 @@ async def _settings(worktree: Worktree) -> tuple[dict[str, str], list[Path]]:
             value = {"clean": _sparing_untouched(worktree, value), "required": "false"}.get(key, value)
             has_value = has_value or value
         if scope in files and driver not in keyed:
-            files[scope] += _setting(section, ".".join(middle), key, value if has_value else "true")
+            files[scope] += setting_text(section, ".".join(middle), key, value if has_value else "true")
         if key == "excludesfile":
             named.append(Path(os.path.expanduser(value)))
     for driver in keyed:
-        files["local"] += "".join(_setting("filter", driver, key, value) for key, value in _KEYLESS.items())
-        files["local"] += _setting("diff", driver, "textconv", "cat")
+        files["local"] += "".join(setting_text("filter", driver, key, value) for key, value in _KEYLESS.items())
+        files["local"] += setting_text("diff", driver, "textconv", "cat")
     if keyed:
         await _write_both_forms(worktree, keyed)
     return files, named
@@ -149,7 +154,7 @@ def _sparing_untouched(worktree: Worktree, command: str) -> str:
     return f"{untouched} && git cat-file blob :0:%f 2>/dev/null && exit\n{command or 'cat'}"
 
 
-def _setting(section: str, middle: str, key: str, value: str) -> str:
+def setting_text(section: str, middle: str, key: str, value: str) -> str:
     return f"[{f'{section} {_quoted(middle)}' if middle else section}]\n{key} = {_quoted(value)}\n"
 
 

@@ -1,37 +1,89 @@
-"""What a program printed, in bounded memory."""
+"""What a program printed, as a terminal would be left showing it, in bounded memory."""
 
-from ivralo.runtime.text import joined_ends
+import re
+from collections import deque
+from itertools import pairwise
 
-_KEPT = 1 << 16
+from attrs import Factory, define
+
+WHOLE = 8 << 20
+"""The characters that are kept from the start. Past them, only the end is."""
+_END = 1 << 16
+
+_TO_LINE_START = re.compile(r"\x1b\[[01]?G")
+_UP = re.compile(r"\x1b\[(\d{0,3})[AF]")
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,4096}(?:\x07|\x1b\\)|[()][0-~]|[=>78M])")
+_PROGRESS = re.compile(r"\d%|\d ?/ ?\d")
 
 
+def _folded(line: str) -> str:
+    """Less each frame that the next one only redraws. Other text that ends in a CR stays, as a line of its own."""
+    frames = [frame for frame in line.split("\r") if frame.strip()] or [""]
+    letters = [re.sub(r"[\W\d_]+", "", frame) for frame in frames]
+    redrawn = (
+        one == other or bool(_PROGRESS.search(frame))
+        for frame, (one, other) in zip(frames, pairwise(letters), strict=False)
+    )
+    return "\n".join([*(frame for frame, gone in zip(frames, redrawn, strict=False) if not gone), frames[-1]])
+
+
+def _plain(text: str) -> str:
+    if "\x1b" in text:
+        text = _ESCAPE.sub("", _TO_LINE_START.sub("\r", text))
+    if "\b" in text:  # A run of backspaces redraws a spinner or a count.
+        text = re.sub(r"([^\x08\n]{0,80})(\x08+)", lambda run: run[1][: max(0, len(run[1]) - len(run[2]))], text)
+    return "\n".join(_folded(line) if "\r" in line else line for line in text.split("\n")) if "\r" in text else text
+
+
+@define
 class OutputBuffer:
-    """The start and the end of what has not been taken yet."""
+    """What has not been taken yet."""
 
-    def __init__(self) -> None:
-        self._head, self._tail, self._missing = "", "", 0
+    _start: deque[str] = Factory(deque)
+    _size: int = 0
+    _missing: int = 0
+    _end: str = ""
+    _line: str = ""
+    """The last one, as it came, until it ends."""
 
     def __bool__(self) -> bool:
-        return bool(self._head or self._tail)
+        return bool(self._start or self._end or self._line)
 
     def add(self, text: str, skipped: int = 0) -> None:
         """`skipped` counts what was dropped just before `text`."""
         if skipped:
-            self._missing, self._tail = self._missing + len(self._tail) + skipped, ""
-        elif not self._missing:
-            space = _KEPT - len(self._head)
-            self._head, text = self._head + text[:space], text[space:]
-        self._missing += max(len(self._tail) + len(text) - _KEPT, 0)
-        self._tail = (self._tail + text)[-_KEPT:]
+            self._missing, self._end, self._line = self._missing + len(self._end) + len(self._line) + skipped, "", ""
+        lines, newline, self._line = (self._line + text).rpartition("\n")
+        for number, part in enumerate(_UP.split(lines + newline)):
+            self._erase(int(part or 1)) if number % 2 else self._keep(_plain(part))
+        if len(self._line) > _END:
+            done, mark, frame = self._line.rpartition("\r")
+            done, newline, last = _plain(done if mark else frame).rpartition("\n")
+            self._keep(done + newline)
+            self._line = last + mark + frame * bool(mark)
+            if len(self._line) > _END:
+                self._keep(_plain(self._line))
+                self._line = ""
 
-    def take(self, max_chars: int, advice: str) -> str:
-        head, tail, missing = self._head, self._tail, self._missing
-        self._head, self._tail, self._missing = "", "", 0
-        total = len(head) + missing + len(tail)
-        if not missing:
-            head = tail = head + tail
-            if total <= max_chars:
-                return head
-        # Test runners and compilers sum up at the end, so that gets the larger share.
-        max_chars = max(max_chars - len(advice) - 60, 90)
-        return joined_ends(head[: max_chars // 3], tail[-(max_chars * 2 // 3) :], total, advice)
+    def take(self) -> str:
+        self._keep(_plain(self._line))
+        gap = f"\n[{self._missing:,} characters were not kept]\n" if self._missing else ""
+        text = "".join(self._start) + gap + self._end
+        self._start, self._size, self._missing, self._end, self._line = deque(), 0, 0, "", ""
+        return text
+
+    def _keep(self, text: str) -> None:
+        if self._size < WHOLE and not self._missing:
+            self._start += filter(None, [text])
+            self._size += len(text)
+        else:
+            self._missing += max(len(self._end) + len(text) - _END, 0)
+            self._end = (self._end + text)[-_END:]
+
+    def _erase(self, lines: int) -> None:
+        """The program moved up, to draw those lines again."""
+        while lines and self._start and not self._end:
+            self._size -= len(last := self._start.pop())
+            if rest := last[: last.rfind("\n", 0, -1) + 1]:
+                self._keep(rest)
+            lines -= last.endswith("\n")

@@ -28,6 +28,8 @@ LONGEST_ARGUMENT = 100_000
 # The worker's code comes through its input, so that no sandbox has to show where ivralo is installed.
 _BOOT = "import marshal, sys; exec(marshal.load(sys.stdin.buffer))"
 _PATIENCE = 5
+_SHOWN = 1 << 16
+"""The characters of one piece of output that are passed on live."""
 
 
 class CannotStart(Problem):
@@ -112,7 +114,7 @@ class Command:
     def _print(self, text: str, skipped: int) -> None:
         self.output.add(text, skipped)
         if self.on_text and text:
-            self.on_text(f"\n[…]\n{text}" if skipped else text)
+            self.on_text(f"\n[…]\n{text[-_SHOWN:]}" if skipped or len(text) > _SHOWN else text)
 
 
 @frozen

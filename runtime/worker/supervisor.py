@@ -16,7 +16,8 @@ HEADER = struct.Struct("!cIqI")
 START, FEED, STOP = b"s", b"f", b"x"
 READY, STARTED, OUTPUT, ANSWERED, ENDED = b"R", b"S", b"O", b"A", b"E"
 PIECE = 1 << 17
-"""The most output that is passed on at once. Of a faster flow, only the newest is."""
+WHOLE = 8 << 20
+"""All output is passed on up to here. After that, of a fast flow only the newest `PIECE` is."""
 MOST_OUTPUT = 256 << 20
 
 _PAUSE = 0.04
@@ -129,8 +130,8 @@ class Child:
             return False
         self.pending += data
         self.printed += len(data)
-        if self.printed - len(data) < PIECE:
-            if self.printed >= PIECE:
+        if self.printed - len(data) < WHOLE:
+            if len(self.pending) >= PIECE or self.printed >= WHOLE:
                 self.flush()
         elif (excess := len(self.pending) - PIECE) > 0:
             self.skipped += excess
@@ -151,7 +152,7 @@ class Child:
         _send(kind, self.number, code, self.why)
 
     def stop(self, why: bytes) -> None:
-        self.why, self.deadline, self.printed = self.why or why, float("inf"), PIECE
+        self.why, self.deadline, self.printed = self.why or why, float("inf"), min(self.printed, WHOLE)
         if self.running:
             # Held still, the keeper cannot exit and hand its orphans on.
             _signal(self.pid, signal.SIGSTOP)

@@ -103,7 +103,7 @@ async def test_undo_reaches_every_edit_and_patch(old, workspace):
         for state in reversed(old["before_each_turn"]):
             await session.undo()
             assert state_of(workspace) == state
-        assert "no edit or patch to undo" in await session.undo()
+        assert "no change to undo" in await session.undo()
     assert not session.asked
 
 

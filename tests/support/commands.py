@@ -27,10 +27,10 @@ def python(code):
     return call("run_python", code=code)
 
 
-async def as_coder(workspace, *steps):
+async def as_coder(workspace, *steps, **options):
     """A coder instance takes the steps, and its patch is accepted. Gives its calls and its report."""
     script = {"Begin": [open_instance("Code", "code-engineer"), last_result], "Code": [*steps, "Done."]}
-    async with scripted_session(workspace, script, answers="y") as session:
+    async with scripted_session(workspace, script, answers="y", **options) as session:
         await session.turn("Begin")
     return [ended for ended in session.all(e.CallEnded) if ended.run == session.run_of(1)], session.report(1)
 

@@ -41,6 +41,9 @@ class Card:
     lapsed: Callable[[], bool] = bool
     _body: tuple[int, Scroll] | None = None
 
+    def takes_text(self, key: str) -> bool:
+        return key in ("n", "r") or (key == "y" and self.question.kind == "ask")
+
     def scroll(self, key: str) -> None:
         if self._body:
             self._body[1].move(key)

@@ -19,6 +19,7 @@ KEYS = {
     "Ctrl+T": "the team: open, tell or stop any agent",
     "Ctrl+O": "open any folded step",
     "Tab": "complete, or move between a question and the prompt",
+    "Shift+Tab": "turn plan mode on or off",
     "↑ ↓ Ctrl+R": "history, and a search of it",
     "Ctrl+C": "clear the prompt, stop the turn, or (twice) leave",
 }

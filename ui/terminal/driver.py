@@ -240,7 +240,10 @@ class Driver:
             # The settings' address and key belong to the model that it was opened with, so a switch is made anew.
             if self._switched:
                 session.set_model(self._switched)
-            self.launch, self._used = evolve(launch, resume=None), bool(launch.resume)
+            self.launch, self._used = (
+                evolve(launch, resume=None, flags=launch.flags | {"plan": None}),
+                bool(launch.resume),
+            )
             with session.listen(self._introduce(session).forward), session.listen(self._follow_main):
                 async with open_nursery() as self._nursery:
                     self._session, commands, self._commands = session, self._commands, []
@@ -269,6 +272,7 @@ class Driver:
         cost = sum((one.cost for one in session.spending()), e.Cost(unknown=unpriced)) if past else e.Cost()
         self.view(lambda view: view.begin(session.id, past, cost))
         self.view(lambda view: view.set_model(model))
+        self.view(functools.partial(View.set_planning, on=session.planning))
         session.pace(relay.is_lagging)
         for instance in session.instances():
             relay.recall(instance.run)

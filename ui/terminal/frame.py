@@ -115,6 +115,7 @@ def _figures(view: View, width: int) -> Line:
     if view.team.cost != Cost():
         parts.insert(1, str(view.team.cost))
     tainted = [(DIM, " · "), (WARN, "read the web")] if "web" in view.team.main.taint else []
+    tainted += [(DIM, " · "), (ACCENT, "plan mode")] * view.planning
     while parts[2:] and len("  " + " · ".join(parts)) + width_of(tainted) > width:
         parts.pop()
     return [(DIM, "  " + " · ".join(parts)), *tainted]

@@ -112,6 +112,10 @@ def _bind_prompt(bindings: KeyBindings, view: View) -> None:
     def _(event: KeyPressEvent) -> None:
         prompt.paste(event.data)
 
+    @on("s-tab")
+    def _(event: KeyPressEvent) -> None:
+        view.driver(lambda driver: driver.command("/plan"))
+
     @on("c-t")
     def _(event: KeyPressEvent) -> None:
         view.layers.append(Panel(view))
@@ -143,12 +147,12 @@ def _bind_question(bindings: KeyBindings, view: View) -> None:
     def answer(event: KeyPressEvent) -> None:
         dialogs.press(event.data)
         coming = event.key_processor.input_queue
-        if event.data in ("n", "r") and not dialogs.typing:
+        if dialogs.card and dialogs.card.takes_text(event.data) and not dialogs.typing:
             view.settle()  # It only asks for a reason, so the letters that follow are that.
         elif coming and coming[0].data.isprintable() and coming[0].data not in f"/!{event.data}" and not view.layers:
             buffer.insert_text(dialogs.release().key)
 
-    for key in "ynawskrfp":
+    for key in "ynawskrfp123456789":
         taken = Condition(functools.partial(dialogs.takes, key)) & Condition(lambda: not view.field) & ~is_searching
         bindings.add(key, filter=taken, eager=True)(answer)
 

@@ -117,6 +117,25 @@ def _check(driver: Driver, command: str) -> None:
     driver.say(said if session.check else "No check is set. /check CMD sets one, such as /check pytest -q", DIM)
 
 
+def _plan(driver: Driver, words: str) -> None:
+    session = driver.session
+    session.set_planning(on := {"": not session.planning, "off": False}.get(words.lower(), True))
+    driver.say("Plan mode: nothing is changed until you accept a plan." if on else "Plan mode is off.", DIM)
+    if words.lower() not in ("", "on", "off"):
+        driver.send(words)
+
+
+def _permissions(driver: Driver, words: str) -> None:
+    found, (action, number) = driver.session.permissions(), _split(words)
+    if not words:
+        lines = [f"{at}. {one.allows} · {one.origin}" for at, one in enumerate(found, 1)]
+        return driver.say("\n".join([*lines, "/permissions remove N takes one away."]) if lines else "Everything asks.")
+    if action.lower() != "remove" or number not in map(str, range(1, len(found) + 1)):
+        raise Problem("use /permissions to list the rules, and /permissions remove N with a number from that list")
+    (chosen := found[int(number) - 1]).remove()
+    return driver.say(f"Removed: {chosen.allows} · {chosen.origin}", DIM)
+
+
 def _open(driver: Driver, words: str) -> None:
     session, (specialist, brief) = driver.session, _split(words)
 
@@ -192,6 +211,10 @@ COMMANDS: dict[str, SlashCommand] = {
     ),
     "/open": SlashCommand("open an instance yourself: SPECIALIST BRIEF", _open, takes_words=True),
     "/check": SlashCommand("show or set the command that coders' patches must pass", _check, takes_words=True),
+    "/plan": SlashCommand("turn plan mode on or off", _plan, takes_words=True),
+    "/permissions": SlashCommand(
+        "list the standing approvals; remove N", _permissions, takes_words=True, actions={"remove": "take one away"}
+    ),
     "/why": SlashCommand("follow a CLAIM down to its evidence", _why, takes_words=True),
     "/changeset": SlashCommand(
         "show the gathered edits; open, accept or discard",
@@ -199,7 +222,7 @@ COMMANDS: dict[str, SlashCommand] = {
         takes_words=True,
         actions={"open": "gather edits without asking", "accept": "keep them", "discard": "restore the files"},
     ),
-    "/undo": SlashCommand("take back the last turn's edits", _undo),
+    "/undo": SlashCommand("take back the last turn's changes to files", _undo),
     "/handoff": SlashCommand("draft a brief, and start a clean session from it", _handoff),
     "/model": SlashCommand("show the model, or switch to PROVIDER:NAME", _model, takes_words=True),
     "/effort": SlashCommand(

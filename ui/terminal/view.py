@@ -78,6 +78,7 @@ class View:
         self._take_brief: Callable[[Orders, str], None] = lambda *_: None
         self.sendable_at = 0.0
         self.model = ""
+        self.planning = False
         self.window: tuple[int, int | None] = 0, None
         self.files: tuple[str, ...] = ()
         self.flashed = "", 0.0
@@ -125,6 +126,8 @@ class View:
                 self._drop_stale_field()
             case e.Heard(origin="user") if run is self.team.main and event.text in self.status.unread:
                 self.status.unread.remove(event.text)
+            case e.Planning():
+                self.planning = event.on
             case e.TurnEnded():
                 self.give_back(event.undelivered)
             case e.Reported():
@@ -142,6 +145,9 @@ class View:
     def set_model(self, model: str) -> None:
         self.model = model
         self.layers = [layer for layer in self.layers if not isinstance(layer, ModelMenu)]
+
+    def set_planning(self, on: bool) -> None:
+        self.planning = on
 
     def set_window(self, window: tuple[int, int | None]) -> None:
         self.window = window
@@ -201,6 +207,8 @@ class View:
             self.ask_text(
                 "Send it back. What should the coder change?", lambda note: self._send_back(card, note), card=card
             )
+        elif press.key == "y" and card.takes_text("y"):
+            self.ask_text("Your answer", lambda text: self.dialogs.answer(card, "y", text) if text else None, card=card)
         elif press.key == "n" and card.question.id != OWN:
             label = "No. Give the agent a reason, or just press Enter"
             self.ask_text(label, lambda reason: self.dialogs.answer(card, "n", reason), card=card)

@@ -17,7 +17,7 @@ _SPELLINGS = {
     "code.read": "read grep glob ls view notebookread search codebase search/codebase read/readfile read_file "
     "read_many_files list_files list_dir list_directory search_files search_file_content grep_search git_inspect",
     "code.edit": "edit write multiedit notebookedit notebookeditcell editfiles edit/editfiles replace "
-    "edit_file write_file patch apply_patch",
+    "edit_file write_file move_file delete_file patch apply_patch",
     "code.run": "bash shell execute runcommands execute/runinterminal run_shell_command run_command run_python",
     "ops.read": "read_log list_processes",
     "web.read": "webfetch websearch web fetch web/fetch web_fetch web_search google_web_search",

@@ -10,7 +10,7 @@ from mcp import types
 from pydantic import ValidationError
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.images import fit_image
+from ivralo.runtime.models.images import fit_image
 from ivralo.runtime.models.messages import Image
 from ivralo.runtime.services.mcp.schemas import Portable, portable_schema
 

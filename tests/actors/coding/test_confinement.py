@@ -208,7 +208,7 @@ async def test_without_overlays_dependencies_are_read_only_and_that_is_said(work
     with_bwrap(
         tmp_path, monkeypatch, 'case "$*" in *--tmp-overlay*|*--cap-add*) echo "Unknown option" >&2; exit 1;; esac'
     )
-    steps = command("cat node_modules/left/index.js"), command("touch node_modules/x"), lambda seen: seen.said
+    steps = command("cat node_modules/left/index.js"), command("touch node_modules/left/x"), lambda seen: seen.said
     (read, written), report = await as_coder(workspace, *steps)
     assert read.status == "ok" and "Read-only file system" in written.text
     assert "[ivralo] Read-only: node_modules" in report.answer and "\nRead-only: node_modules" in report.text

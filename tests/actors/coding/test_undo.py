@@ -31,7 +31,7 @@ async def test_undo_goes_back_turn_by_turn_through_edits_members_and_patches_eve
             await session.turn(prompt)
         await session.turn("Chat")
         told = await session.undo()
-        assert "patched.txt" in told and "commands did cannot be undone" in told
+        assert "patched.txt" in told and "cannot be undone" in told
         assert files_of(workspace) == states.pop()
         await session.turn("Chat")
         assert 'took back the turn "Patch"' in session.model.seen[-1].said
@@ -92,7 +92,7 @@ async def test_a_changeset_gathers_edits_without_asking_until_it_is_closed(works
         assert not session.asked and (files_of(workspace) == before) == (action == "discard")
         await session.turn("Later")
         assert len(session.asked) == 1 and "No changeset" in await session.changeset("show")
-        assert ("no edit" in await session.undo()) == (action == "discard")
+        assert ("no change" in await session.undo()) == (action == "discard")
 
 
 async def test_discard_asks_about_an_edit_that_the_user_made_between_two_of_the_agents(workspace):

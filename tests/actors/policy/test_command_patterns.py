@@ -3,7 +3,7 @@ import random
 import pytest
 
 from ivralo.actors.policy.command_patterns import is_pattern, matches, prefix_patterns
-from tests.support.shells import PIECES, check_against_shells
+from tests.support.shells import HARMLESS, PIECES, check_against_shells
 
 ALLOWED = ["uv run pytest *", "git status", "npm run test:*", "CI=1 make *", "bash scripts/*", "*lint *"]
 
@@ -30,7 +30,7 @@ def test_what_matches(command):
         *("", " ", ";", "uv run pytests", "uv run", "git status -s", "npm run test:unit --evil", "make all"),
         *(f"uv run pytest{link}other" for link in (";", " && ", "||", "|", " & ", "\n", " |& ", " #'\n")),
         *(f"uv run pytest {rest}" for rest in ("$(other)", "`other`", '"$(other)"', "$HOME", "<(other)", "$'\\''")),
-        *(f"uv run pytest {rest}" for rest in (">x", "2>&1", "<x", "<<<x", "&>x", "'open", "&&", "\\\nx", "\x1b[2K")),
+        *(f"uv run pytest {rest}" for rest in (">x", "2>&1x", "<x", "<<<x", "&>x", "'open", "&&", "\\\nx", "\x1b[2K")),
         *("uv run pytest 'a[$''(other)]'", "(git status)", "{ git status; }", "PATH=. git status", "git stat*"),
         *("X=lint other", "'CI=1' make all", "bash scripts/../other.sh", "bash scripts/{..,}/x", "git status " * 9000),
     ],
@@ -138,4 +138,35 @@ def test_real_shells_run_nothing_but_what_matched(tmp_path):
     while len(matched) < 120:
         command = rng.choice(["ok go ", "ok a", "ok ", ""]) + "".join(rng.choices(PIECES, k=rng.randint(2, 9)))
         if command not in matched and check_against_shells(command, tmp_path):
+            matched.add(command)
+
+
+@pytest.fixture
+def folders(tmp_path):
+    for name in ("sub/deep", "nested/.git", "bare/objects", "bare/HEAD"):
+        (tmp_path / "top" / name).mkdir(parents=True)
+    (tmp_path / "top/out").symlink_to(tmp_path)
+    (tmp_path / "top/in").symlink_to("sub/deep")
+    return tmp_path.resolve() / "top"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ok go 2>&1 | tail",
+        "cd sub && ok go >/dev/null 2>&1",
+        "cd in; ok go | head -n 3 | wc -l",
+        "ok go && cd sub && ok go",
+    ],
+)
+def test_patterns_see_through_what_is_harmless(folders, command):
+    assert check_against_shells(command, folders)
+
+
+def test_real_shells_do_no_more_for_the_harmless_forms(folders):
+    rng, matched = random.Random(5), set()
+    while len(matched) < 150:
+        pieces = rng.choices(HARMLESS, k=rng.randint(1, 5))
+        pieces.insert(rng.randint(0, 2), "ok go")
+        if (command := "".join(pieces)) not in matched and check_against_shells(command, folders):
             matched.add(command)

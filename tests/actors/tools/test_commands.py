@@ -99,7 +99,7 @@ async def test_a_background_command_is_read_and_stopped_without_a_dialog(workspa
     assert "id 1" in started.text and len(session.asked) == 2
     assert (first.text, second.text) == ("one\n[Still running.]", "two\n[Still running.]")
     assert (stopped.status, stopped.text) == ("ok", "[Stopped.]")
-    assert unknown.status == "error" and "ids 1 to 1" in unknown.text
+    assert unknown.status == "error" and "Yours: 1" in unknown.text
 
 
 async def test_a_command_returns_although_its_child_keeps_the_output_open(workspace):

@@ -206,7 +206,7 @@ async def test_an_invented_absolute_path_is_answered_with_the_real_one(workspace
 async def test_a_name_that_is_not_utf8_harms_nothing(workspace):
     write_files(workspace, {os.fsdecode(b"caf\xe9.txt"): "word"})
     listed, found = await calls(workspace, call("list_files"), call("search_files", pattern="word"))
-    assert b"caf?.txt" in listed.text.encode() and found.text == "caf?.txt:1: word"
+    assert rb"caf\udce9.txt" in listed.text.encode() and found.text == r"caf\udce9.txt:1: word"
 
 
 async def test_an_empty_search_shows_near_misses_but_no_secret(workspace):

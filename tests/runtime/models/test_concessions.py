@@ -8,7 +8,7 @@ import pytest
 from attrs import evolve
 from PIL import Image as Pictures
 
-from ivralo.runtime.files.images import fit_image
+from ivralo.runtime.models.images import fit_image
 from ivralo.runtime.models.messages import (
     Assistant,
     Call,

@@ -1,0 +1,139 @@
+"""What the programs of the main agent or a member do in the workspace: the record for undo, and their sandbox."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import trio
+from attrs import Factory, define
+
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.events import Event, FileChange, FilesChanged, Notice
+from ivralo.actors.tools.context import Watched
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.watching import Before, Watch
+
+if TYPE_CHECKING:
+    from ivralo.runtime.worker.process import Worker
+    from ivralo.runtime.worker.proxy import Network
+    from ivralo.runtime.worker.workspace_view import Layout
+
+LOOK_SECONDS = 30
+_RECORD_SECONDS = 120
+_RESTARTED = "[The sandbox was started anew, as files changed outside it. Its programs and throwaway files are gone.]"
+
+Place = Literal["confined", "outside"]
+
+
+@define(eq=False)
+class Workspace:
+    """One agent's."""
+
+    _agent: Agent
+    _has_background: Callable[[], bool]
+    _before: Before | None = None
+    _failure: str = ""
+    """Why the files cannot be watched in this task."""
+    _ongoing: tuple[Before, Place] | None = None
+    """From after the last command, while others still run in the background."""
+    _recorded: set[str] = Factory(set)
+    """The files that others have put on record since then."""
+    _layout: Layout | None = None
+    """That of the open sandbox."""
+    _outdated: bool = False
+
+    @asynccontextmanager
+    async def watched(self, place: Place) -> AsyncIterator[Watched]:
+        await self.record_background()
+        self._before, watched = await self._look(), Watched()
+        try:
+            yield watched
+        finally:
+            self._outdated |= place == "outside"
+            if self._before:
+                watched.complete = await self._record(self._before, place)
+            if self._has_background() and (now := await self._look()):
+                self._ongoing, self._recorded = (now, place), set()
+                self._agent.world.followers = [*self._agent.world.followers, self._follow]
+
+    async def record_background(self) -> None:
+        if ongoing := self._ongoing:
+            world, self._ongoing = self._agent.world, None
+            world.followers = [one for one in world.followers if one != self._follow]
+            await self._record(*ongoing)
+            self._recorded = set()
+
+    async def sandbox(self, network: Network) -> Worker:
+        """Within `watched`."""
+        from ivralo.runtime.worker.confinement import open_in_workspace
+        from ivralo.runtime.worker.workspace_view import survey
+
+        agent = self._agent
+        if (before := self._before) is None:
+            raise Problem(f"undo could not take back what it does, because {self._failure}. Use outside=true")
+        needed = await survey(agent.checkout, before)
+        if self._layout and (not self._layout.covers(needed) or (self._outdated and not self._has_background())):
+            await self._close_sandbox()
+            self._agent.sandbox_notes.append(_RESTARTED)
+        self._layout, self._outdated = self._layout or needed, False
+        return await agent.resources.get(Workspace, partial(open_in_workspace, agent.checkout, before, needed, network))
+
+    async def vacate(self, place: Path) -> None:
+        if self._layout and self._layout.holds(place):
+            await self._close_sandbox()
+            self._agent.sandbox_notes.append(_RESTARTED)
+
+    async def end_task(self) -> None:
+        await self.record_background()
+        self._failure = ""
+        if not self._has_background():
+            await self._close_sandbox()
+
+    async def _close_sandbox(self) -> None:
+        self._layout = None
+        await self._agent.resources.close_and_wait(Workspace)
+
+    def _follow(self, event: Event) -> None:
+        if isinstance(event, FilesChanged) and event.in_workspace:
+            self._recorded.update(change.path for change in event.changes)
+
+    async def _watch(self) -> Watch:
+        @asynccontextmanager
+        async def opened() -> AsyncIterator[Watch]:
+            with closing(Watch(self._agent.checkout)) as watch:
+                yield watch
+
+        return await self._agent.world.resources.get(Watch, opened)
+
+    async def _look(self) -> Before | None:
+        if self._failure:
+            return None
+        if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(self._agent.checkout.root):
+            self._failure = "the workspace holds the home folder"
+            return None
+        try:
+            with trio.move_on_after(LOOK_SECONDS):
+                return await (await self._watch()).look()
+            self._failure = f"looking at the files took over {LOOK_SECONDS} s"
+        except (Problem, OSError) as error:
+            self._failure = str(error)
+        self._agent.world.emit(Notice(self._agent.run, f"/undo does not cover this turn's commands: {self._failure}"))
+        return None
+
+    async def _record(self, before: Before, place: Place) -> bool:
+        """Also after a stop."""
+        agent, root = self._agent, self._agent.checkout.root
+        with suppress(Problem, OSError), trio.move_on_after(_RECORD_SECONDS, shield=True):
+            found, now = await (await self._watch()).changes(before, agent.world.snapshots)
+            if self._layout and place == "confined":
+                self._layout.adopt(before.top, set(now.ignored).difference(before.status.ignored))
+            changes = (FileChange(os.path.relpath(one.place, root), one.before, one.after) for one in found or ())
+            if own := tuple(change for change in changes if change.path not in self._recorded):
+                agent.emit(FilesChanged(agent.run, own, True, place))
+            return found is not None
+        return False
