@@ -22,7 +22,7 @@ from ivralo.runtime.text import count, listed, one_line
 from ivralo.runtime.tracebacks import explain
 
 COMMANDS = "What commands did to ignored files, to git or elsewhere cannot be undone."
-_MOST_NAMED = 20
+_MOST_NAMED = 5
 
 
 @define(eq=False)
@@ -168,20 +168,17 @@ async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     if kept := [name for name in wanted if name not in restored]:
         told += f" Left as they are, because they or their folders changed since: {listed(kept)}."
     main.post_note(f"The user took back {what}. {told}")
-    return "\n".join(
-        [
-            f"Took back {what}. {told} {COMMANDS}",
-            *(f"{name} as it was a moment ago is in {at}" for name, at in list(saved.items())[:_MOST_NAMED]),
-            *[f"The others are in {overwritten_in(world.home, world.session)} too"] * (len(saved) > _MOST_NAMED),
-        ]
-    )
+    where = [f"{name} as it was a moment ago is in {at}" for name, at in saved.items()]
+    if len(saved) > _MOST_NAMED:
+        where = [f"{listed(list(saved))}, as they were a moment ago, are in {os.path.commonpath(saved.values())}"]
+    return "\n".join([f"Took back {what}. {told} {COMMANDS}", *where])
 
 
 def _set_aside(world: World[Agent], versions: dict[str, str]) -> dict[str, Path]:
     """Write each version as a plain file that the user can open, and give its place. A link's holds its target."""
-    places = {}
+    places, folder = {}, overwritten_in(world.home, world.session) / os.urandom(4).hex()
     for name, version in versions.items():
-        places[name] = overwritten_in(world.home, world.session) / digest_in(version)[:12] / Path(name).name
+        places[name] = folder / name.lstrip("/").replace("../", "_up/")
         world.snapshots.restore(places[name], f"{stat.S_IFREG | 0o600:o}-{digest_in(version)}")
     return places
 

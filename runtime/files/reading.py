@@ -11,7 +11,7 @@ from attrs import frozen
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.lookalikes import SHOWN_CR
 from ivralo.runtime.files.notebooks import as_cells
-from ivralo.runtime.files.text import Shown, blocks, require_text
+from ivralo.runtime.files.text import Shown, blocks, is_legacy, require_text
 from ivralo.runtime.opening import open_file
 from ivralo.runtime.text import NOTE_CHARS, count
 
@@ -35,7 +35,7 @@ def digest_of(data: bytes) -> str:
 
 def read_page(place: Path, name: str, first: int, limit: int, max_chars: int) -> Page:
     with open_file(place) as file:
-        require_text(head := file.read(8192), name)
+        require_text(file.read(8192), name)
         # The digest comes first, so a change in between leaves the reader with a stale one, never a newer one.
         file.seek(0)
         small = os.fstat(file.fileno()).st_size <= LARGEST_EDIT
@@ -53,16 +53,16 @@ def read_page(place: Path, name: str, first: int, limit: int, max_chars: int) ->
         )
     if not at_end:
         text += f"\n[More lines follow. Go on with offset={last + 1}.]"
-    notes = _notes(text, head) if cells is None else [NOTEBOOK]
+    notes = _notes(text, place) if cells is None else [NOTEBOOK]
     text = "\n".join([text.replace("\r", SHOWN_CR), *notes]) if text else ""
     summary = count(last, "line") if first == 1 and at_end else f"lines {first}-{last}"
     return Page(text or "[The file is empty.]", summary, first, last, at_end, digest, own_lines=tuple(notes))
 
 
-def _notes(text: str, head: bytes) -> list[str]:
+def _notes(text: str, place: Path) -> list[str]:
     """On what the lines do not show."""
     notes = {
-        "[Not UTF-8: each \ufffd stands for other bytes.]": "\ufffd" in text and "\ufffd".encode() not in head,
+        "[Not UTF-8: each \ufffd stands for other bytes.]": is_legacy(place, text),
         f"[{SHOWN_CR} stands for a CR.]": "\r" in text,
     }
     return [note for note, applies in notes.items() if applies]

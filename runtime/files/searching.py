@@ -13,7 +13,7 @@ from attrs import frozen
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.patterns import LinePattern
 from ivralo.runtime.files.secrets import holds_secret
-from ivralo.runtime.files.text import Shown, blocks, require_text
+from ivralo.runtime.files.text import Shown, blocks, is_legacy, require_text
 from ivralo.runtime.opening import open_file
 from ivralo.runtime.text import NOTE_CHARS, count, excerpt, listed
 
@@ -132,7 +132,7 @@ def _matches(
             start, last, until, earlier = 1, 0, 0, deque[tuple[int, str]](maxlen=context)
             for block in blocks(file):
                 check_time()
-                if "\ufffd" in block:
+                if name not in legacy and is_legacy(place, block):
                     legacy.add(name)
                 if until >= start or pattern.may_match(block):
                     for number, line in enumerate(block.removesuffix("\n").split("\n"), start):

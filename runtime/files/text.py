@@ -60,3 +60,8 @@ def holds_text(place: Path, text: bytes) -> bool:
     with suppress(OSError, Problem), open_file(place) as file:
         return text in file.read(1 << 24)
     return False
+
+
+def is_legacy(place: Path, text: str) -> bool:
+    """Whether `text`, from this file, has replacement characters because the file is not UTF-8."""
+    return "\ufffd" in text and not holds_text(place, "\ufffd".encode())

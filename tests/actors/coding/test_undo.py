@@ -39,7 +39,7 @@ async def test_undo_goes_back_turn_by_turn_through_edits_members_and_patches_eve
         while states:
             await session.undo()
             assert files_of(workspace) == states.pop()
-        assert "no edit or patch to undo" in await session.undo()
+        assert "no change to undo" in await session.undo()
     assert not session.asked and not (workspace / "a").exists()
 
 
