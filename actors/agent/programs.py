@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
-from attrs import define, frozen
+from attrs import define, evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.outputs import Cut, ending_words, read_cut
@@ -20,7 +21,7 @@ from ivralo.actors.tools.base import Outcome
 from ivralo.actors.tools.context import Watched
 from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.programs import trusted_environment
+from ivralo.runtime.programs import repository_top, trusted_environment
 from ivralo.runtime.text import listed
 
 if TYPE_CHECKING:
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
 MOST_IN_BACKGROUND = 16
 PYTHON_SECONDS = 600
 _LISTENING = 10
+_HELD = (
+    "[The sandbox cannot remove or move ignored files and the folders that hold them, though it can empty an ignored "
+    "folder. Git's data and other repositories are read-only. If it must be done, use outside=true.]"
+)
 # It looks from inside the sandbox, where the project's environment is.
 _FIND_PYTHON = (
     'boot=$1; shift; for python; do command -v "$python" >/dev/null && exec "$python" -u -c "$boot" "$0"; done'
@@ -89,7 +94,10 @@ class AgentPrograms:
             finally:
                 worker.release(job)
         late = f"timed out after {seconds:g} s"
-        return outcome_of(agent, job, ending, late, advice if ending.why == "timeout" else "")
+        outcome = outcome_of(agent, job, ending, late, advice if ending.why == "timeout" else "")
+        if self._sandboxed and any(os.strerror(code) in outcome.text for code in (errno.EBUSY, errno.EROFS)):
+            return evolve(outcome, text=f"{outcome.text}\n{_HELD}", own_lines=(*outcome.own_lines, _HELD))
+        return outcome
 
     async def start_in_background(self, program: Sequence[str], seconds: float) -> Outcome:
         """It holds no slot: its agent goes on, and may wait on a child that needs one."""
@@ -99,6 +107,7 @@ class AgentPrograms:
         async with _slot(agent):
             number = agent.outputs.add((await self._worker()).start(program, seconds))
         text = f"Started in the background with id {number}. command_output reads or stops it."
+        text += " It ends with this turn." * self._sandboxed
         return Outcome(text, f"in the background, id {number}")
 
     async def read_output(self, number: int, stop: bool, offset: int | None) -> Outcome:
@@ -228,8 +237,7 @@ def _pythons(agent: Agent) -> list[str]:
     from ivralo.runtime.worker.process import PYTHON
 
     workspace = agent.checkout.workspace
-    above = [workspace, *workspace.parents]
-    depth = next((index for index, folder in enumerate(above) if os.path.lexists(folder / ".git")), 0)
+    depth = len(workspace.relative_to(repository_top(workspace) or workspace).parts)
     nearest = [f"./{'../' * up}{name}/bin/python" for up in range(depth + 1) for name in (".venv", "venv")]
     return [*nearest, "python3", PYTHON]
 

@@ -46,10 +46,13 @@ class Workspace:
     _layout: Layout | None = None
     """That of the open sandbox."""
     _outdated: bool = False
+    _restarted: bool = False
 
     @asynccontextmanager
     async def watched(self, place: Place) -> AsyncIterator[Watched]:
         await self.record_background()
+        if place == "outside" and not self._has_background():
+            await self._restart()  # Its placeholders would be in the way.
         self._before, watched = await self._look(), Watched()
         try:
             yield watched
@@ -78,25 +81,27 @@ class Workspace:
             raise Problem(f"undo could not take back what it does, because {self._failure}. Use outside=true")
         needed = await survey(agent.checkout, before)
         if self._layout and (not self._layout.covers(needed) or (self._outdated and not self._has_background())):
-            await self._close_sandbox()
+            await self._restart()
+        if self._restarted:
             self._agent.sandbox_notes.append(_RESTARTED)
-        self._layout, self._outdated = self._layout or needed, False
+        self._layout, self._outdated, self._restarted = self._layout or needed, False, False
         return await agent.resources.get(Workspace, partial(open_in_workspace, agent.checkout, before, needed, network))
 
     async def vacate(self, place: Path) -> None:
         if self._layout and self._layout.holds(place):
-            await self._close_sandbox()
-            self._agent.sandbox_notes.append(_RESTARTED)
+            await self._restart()
 
     async def end_task(self) -> None:
+        """A confined program ends here, since nothing would record what it did afterwards."""
+        if self._layout:
+            await self._agent.resources.close_and_wait(Workspace)
         await self.record_background()
-        self._failure = ""
-        if not self._has_background():
-            await self._close_sandbox()
+        self._failure, self._layout, self._restarted = "", None, False
 
-    async def _close_sandbox(self) -> None:
-        self._layout = None
-        await self._agent.resources.close_and_wait(Workspace)
+    async def _restart(self) -> None:
+        if self._layout:
+            await self._agent.resources.close_and_wait(Workspace)
+            self._layout, self._restarted = None, True
 
     def _follow(self, event: Event) -> None:
         if isinstance(event, FilesChanged) and event.in_workspace:
@@ -129,9 +134,12 @@ class Workspace:
         """Also after a stop."""
         agent, root = self._agent, self._agent.checkout.root
         with suppress(Problem, OSError), trio.move_on_after(_RECORD_SECONDS, shield=True):
+            if self._layout and place == "confined":
+                restored = self._layout.restore_links()
+                agent.sandbox_notes += [f"[{name} is protected, and was put back.]" for name in restored]
             found, now = await (await self._watch()).changes(before, agent.world.snapshots)
             if self._layout and place == "confined":
-                self._layout.adopt(before.top, set(now.ignored).difference(before.status.ignored))
+                self._layout.adopt(before, now)
             changes = (FileChange(os.path.relpath(one.place, root), one.before, one.after) for one in found or ())
             if own := tuple(change for change in changes if change.path not in self._recorded):
                 agent.emit(FilesChanged(agent.run, own, True, place))

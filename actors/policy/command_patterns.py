@@ -21,7 +21,7 @@ _QUOTED = r"""'[^']*'|"(?>(?:[^"\\$`]|\\[^\n])*)"|\\[^\n]"""
 _TOKEN = re.compile(rf"""[ \t]+|(?P<link>&&|\|\||[|;&\n])|(?!#)(?P<word>(?>(?:{_QUOTED}|[^ \t\n|&;()<>$`'"\\])+))""")
 # Dash reads `&>` as `&` and `>`, so only the end of a command may follow that.
 _HARMLESS_REDIRECTION = re.compile(
-    r"[ \t]+(?:(?:[12]?>&[12]|(?:[12]?>>?|<)[ \t]*/dev/null)(?=[ \t\n;|&]|\Z)"
+    r"(?:[ \t]+|(?<=[A-Za-z.])(?=>))(?:(?:[12]?>&[12]|(?:[12]?>>?|<)[ \t]*/dev/null)(?=[ \t\n;|&]|\Z)"
     r"|&>[ \t]*/dev/null(?=[ \t]*(?:[\n;|]|&&|\Z)))"
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
@@ -152,6 +152,11 @@ def prefix_patterns(command: str) -> list[Prefix]:
             return []
         prefixes.append(prefix)
     return list({str(prefix): prefix for prefix in prefixes}.values())
+
+
+def program_words(part: list[Word]) -> list[Word]:
+    """The words that say what is run, such as `sh build.sh`. All of them where that cannot be told."""
+    return part[: _program([word.text for word in part[:12]])[0] or None]
 
 
 def _prefix(part: list[Word]) -> Prefix | None:

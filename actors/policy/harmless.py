@@ -5,7 +5,7 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
-from ivralo.actors.policy.command_patterns import Word, linked_parts
+from ivralo.actors.policy.command_patterns import Word, linked_parts, program_words
 from ivralo.runtime.git.checkout import Checkout, names_git
 
 _TRIMS = re.compile(r"(head|tail)(\0-\d+|\0-[nc]\0?[+-]?\d+|\0--(lines|bytes)=[+-]?\d+)?|wc(\0-[lwcm]+)*")
@@ -24,11 +24,17 @@ def essentials(command: str, checkout: Checkout) -> str:
             folder = entered
         elif not (links[-1:] == ["|"] and _is_trim(words)):
             # There, a pattern's `./build.sh` would be another program.
-            if folder != checkout.root and "/" in words[0].text[1:] and not words[0].text.startswith("/"):
+            if folder != checkout.root and _starts_script(words, folder):
                 return command
             kept.append(" ".join(word.written for word in words))
         links.append(link)
     return "; ".join(kept) or command
+
+
+def _starts_script(words: list[Word], folder: Path) -> bool:
+    first, *rest = (word.text for word in program_words(words))
+    relative = (name for name in rest if not name.startswith("/"))
+    return ("/" in first and not first.startswith("/")) or any(os.path.isfile(folder / name) for name in relative)
 
 
 def _is_one_chain(parts: list[tuple[list[Word], str]]) -> bool:

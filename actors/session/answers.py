@@ -29,7 +29,8 @@ def json_in(answer: str) -> object:
 
 class AnswerCheck:
     def __init__(self, schema: Json) -> None:
-        kind = validators.validator_for(schema, Draft202012Validator)
+        named = isinstance(schema.get("$schema"), str)
+        kind = validators.validator_for(schema, Draft202012Validator) if named else Draft202012Validator
         try:
             kind.check_schema(schema)
         except SchemaError as error:

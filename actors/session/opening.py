@@ -28,6 +28,7 @@ from ivralo.runtime.errors import Refusal, UsageProblem
 from ivralo.runtime.git.checkout import Checkout, names_git
 from ivralo.runtime.models.messages import Model
 from ivralo.runtime.resources import open_nursery, open_resources
+from ivralo.runtime.sandbox.placeholders import clear_placeholders
 
 
 @asynccontextmanager
@@ -124,6 +125,7 @@ def _added(given: str | PathLike[str], home: Path) -> Path:
 
 
 async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None:
+    clear_placeholders(main.checkout)
     if (main.world.home / "snapshots").is_dir():
         from ivralo.actors.coding.versions import move_copies_quietly
 

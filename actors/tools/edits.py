@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from contextlib import ExitStack
@@ -29,7 +30,7 @@ from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.tracking import is_secret
 from ivralo.runtime.models.messages import Json, ToolHint
-from ivralo.runtime.text import cut, encodable
+from ivralo.runtime.text import count, cut, encodable
 
 if TYPE_CHECKING:
     from ivralo.runtime.files.editing import Original
@@ -75,6 +76,10 @@ class _Editing(Tool):
         """The file's new content, given its present one."""
         raise NotImplementedError
 
+    def remark(self, data: bytes) -> str:
+        """What the model should know of the new content."""
+        return ""
+
     async def prepare(self, context: Context) -> Plan:
         edit = await self._work_out(context)
         return Plan(partial(self._write, context, edit), Intent(edit.diff, "diff"))
@@ -104,7 +109,7 @@ class _Editing(Tool):
         added, removed = (f"\n{hunks}".count(f"\n{sign}") for sign in "+-")
         # The model sees what a loose quote really did.
         echo = cut(f"Changed {name}:\n{hunks}", min(_ECHOED_DIFF, context.max_chars), "read_file shows it.")
-        text = echo if edit.original else f"Created {name}."
+        text = echo + await in_thread(self.remark, edit.data) if edit.original else f"Created {name}."
         return Outcome(encodable(text), f"+{added} -{removed}", diff=edit.diff, files=files)
 
     async def _work_out(self, context: Context) -> _Edit:
@@ -142,7 +147,6 @@ class EditFile(_Editing):
     replace_all: bool = argument("every occurrence", False, full_only=True)
 
     async def changed(self, context: Context, place: Path, data: bytes | None, known: bool) -> bytes:
-
         if self.old:
             await require_existing(context, place)
         elif data:
@@ -152,6 +156,15 @@ class EditFile(_Editing):
             how = "`old` is the text as it is now, and `new` as it should be"
             raise Problem(f"that would change nothing: {how}{_about_line_ends(result)}")
         return result
+
+    def remark(self, data: bytes) -> str:
+        from ivralo.runtime.files.lookalikes import fold
+
+        quote = fold(self.old)
+        if not self.replace_all or quote in fold(self.new):
+            return ""
+        left = fold(data.decode(errors="replace")).count(quote)
+        return f"\n[Left as they are: {count(left, 'place')} like `old`, but with other quotes or spaces.]" * bool(left)
 
     def _replaced(self, data: bytes, is_notebook: bool) -> bytes:
         from ivralo.runtime.files.editing import replaced
@@ -185,8 +198,12 @@ class WriteFile(_Editing):
 
     async def changed(self, context: Context, place: Path, data: bytes | None, known: bool) -> bytes:
         from ivralo.runtime.files.editing import replaced
+        from ivralo.runtime.files.notebooks import as_cells
 
         if not known:
             name = context.checkout.name(place)
             raise Refusal(f"you have not read all of {name} as it now is. Call read_file first, or use edit_file")
-        return await in_thread(replaced, data or b"", None, self.content)
+        result = await in_thread(replaced, data or b"", None, self.content)
+        if place.suffix.lower() == ".ipynb" and as_cells(io.BytesIO(result)) is None:
+            raise Problem("a notebook is JSON, which read_file only shows as cells. Change a cell with edit_file")
+        return result

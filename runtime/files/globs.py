@@ -13,12 +13,17 @@ from ivralo.runtime.text import encodable
 
 def glob_matcher(glob: str, prefix: str) -> Callable[[str], bool]:
     """For paths from a folder, which the glob may also name by `prefix`. Needs a Trio thread."""
-    patterns = _patterns(fold(re.sub(r"\\([][()])", r"\1", glob)))
+    plain = fold(re.sub(r"\\([][()])", r"\1", glob))
+    # Models write lists as `*.ts,*.tsx`, and leave files out with `!`, as in ripgrep.
+    globs = [one.strip() for one in re.split(r",(?= ?!?\*)(?![^{]*})", plain)]
+    wanted = [pattern for one in globs if not one.startswith("!") for pattern in _patterns(one)] or [["**"]]
+    unwanted = [pattern for one in globs if one.startswith("!") for pattern in _patterns(one[1:])]
 
     def matches(name: str) -> bool:
         trio.from_thread.check_cancelled()
-        forms = {fold(encodable(name)), fold(encodable(prefix + name))}
-        return any(_matches_segments(pattern, form.split("/")) for pattern in patterns for form in forms)
+        forms = [form.split("/") for form in {fold(encodable(name)), fold(encodable(prefix + name))}]
+        fits = [any(_matches_segments(one, form) for one in side for form in forms) for side in (wanted, unwanted)]
+        return fits == [True, False]
 
     return matches if glob else bool
 

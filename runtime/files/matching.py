@@ -24,6 +24,8 @@ class Replacement:
 
 def locate(text: str, old: str, new: str) -> Replacement:
     """Raises `Problem` unless `old` means exactly one place."""
+    if SHOWN_CR in old and SHOWN_CR not in text:
+        old, new = old.replace(SHOWN_CR, "\r"), new.replace(SHOWN_CR, "\r")
     if starts := _occurrences(text, old):
         _require_one([text.count("\n", 0, start) + 1 for start in starts])
         return Replacement(starts[0], starts[0] + len(old), new)

@@ -22,6 +22,7 @@ from ivralo.runtime.files.folder_lock import folder_lock
 from ivralo.runtime.files.folders import walk
 from ivralo.runtime.git.claims import Busy, abandoned, claimed, locked, pending, read_claim, set_aside
 from ivralo.runtime.objects.snapshots import Snapshots, version_of
+from ivralo.runtime.programs import repository_top
 from ivralo.runtime.tracebacks import explain
 
 _WRITERS = 16
@@ -103,7 +104,7 @@ def rewrite(snapshots: Snapshots, home: Path, root: Path, changes: Sequence[Chan
 
 def _top_of(root: Path) -> Path:
     """Workspaces that are folders of one work tree share a lock."""
-    return next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
+    return repository_top(root) or root
 
 
 def _abandoned_journals(home: Path) -> list[tuple[Path, Path | None]]:

@@ -45,11 +45,11 @@ async def read_status(git: Git, checkout: Checkout) -> Status:
         kind, name = entry[0], entry.split(" ", {"1": 8, "u": 10, "#": 2}.get(entry[0], 1))[-1]
         if entry.startswith("# branch.oid"):
             status.head = name
-        elif kind != "#" and not f"{git.folder}/{name}".startswith(home) and not _is_stray(name):
+        elif kind != "#" and not f"{git.folder}/{name}".startswith(home) and not is_stray(name):
             {"?": status.untracked, "!": status.ignored}.get(kind, status.changed).append(name)
             status.staged.update([name] * (kind in "1u" and entry[2] != "."))
     return status
 
 
-def _is_stray(name: str) -> bool:
+def is_stray(name: str) -> bool:
     return name.startswith("/") or "/../" in (wrapped := f"/{name.lower()}/") or "/.git/" in wrapped

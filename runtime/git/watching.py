@@ -21,7 +21,7 @@ from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.rewriting import Change, is_reachable
-from ivralo.runtime.git.status import Status, read_status, work_tree_of
+from ivralo.runtime.git.status import Status, is_stray, read_status, work_tree_of
 from ivralo.runtime.git.trees import LARGEST_UNTRACKED, joined, scratch_folder
 from ivralo.runtime.objects.snapshots import Snapshots, version_of
 from ivralo.runtime.opening import open_file
@@ -63,6 +63,7 @@ class Watch:
     _copies: dict[str, _Copy] = Factory(dict)
     _spool: io.BufferedRandom | None = None
     _copying: trio.Lock = Factory(trio.Lock)
+    _flagged: tuple[tuple[int, ...] | None, list[str]] = (None, [])
 
     def close(self) -> None:
         if self._spool:
@@ -71,14 +72,15 @@ class Watch:
     async def look(self) -> Before:
         with work_tree_of(self._checkout) as git:
             status = await read_status(git, self._checkout)
+            unseen = await self._unseen(git)
         if len(status.changed) + len(status.untracked) > MOST_FILES:
             raise TooMany(f"over {MOST_FILES:,} files are uncommitted and not ignored")
         async with self._copying:
             if self._spool is None or self._spool.tell() > 2 * MOST_BYTES:
                 self._spool, self._copies = tempfile.TemporaryFile(dir=self._checkout.home), {}  # noqa: SIM115
             before = Before(git.folder, status, {}, set(), self._spool)
-            if status.changed or status.untracked:
-                await trio.to_thread.run_sync(self._copy_all, before)
+            if status.changed or status.untracked or status.ignored or unseen:
+                await trio.to_thread.run_sync(self._copy_all, before, unseen)
         return before
 
     async def changes(self, before: Before, snapshots: Snapshots) -> tuple[list[Change] | None, Status]:
@@ -94,19 +96,31 @@ class Watch:
                 if name not in before.left_out
                 and not name.endswith("/")
                 and not _is_same(before.top / name, before.copies.get(name))
-                and not _is_within(name, ignored)
+                and (name in before.copies or not _is_within(name, ignored))
             }
             if not names:
                 return [], now
             async with scratch_folder() as scratch:
                 committed = (names - before.copies.keys()).intersection(now.changed)
                 sizes = await _check_out(git, now, committed, scratch) if committed else {}
-                arguments = before, sorted(names), set(now.untracked), scratch / "files", sizes, snapshots
+                arguments = before, sorted(names), {*now.untracked, *now.ignored}, scratch / "files", sizes, snapshots
                 return await trio.to_thread.run_sync(_changes, *arguments), now
 
-    def _copy_all(self, before: Before) -> None:
+    async def _unseen(self, git: Git) -> list[str]:
+        """The files whose changes git was told not to see, with `--skip-worktree` or `--assume-unchanged`."""
+        index = None
+        with suppress(OSError):
+            index = _state(os.stat(git.folder / ".git/index"))
+        if index is None or index != self._flagged[0]:
+            names = [one[2:] for one in (await git.run("ls-files", "-v", "-z")).names if one[0] not in "HM"]
+            self._flagged = index, await trio.to_thread.run_sync(_existing, git.folder, names)
+        return self._flagged[1]
+
+    def _copy_all(self, before: Before, unseen: list[str]) -> None:
         total, untracked = 0, set(before.status.untracked)
-        for name in (*before.status.changed, *before.status.untracked):
+        # The sandbox has no throwaway copy of a link.
+        links = (name for name in before.status.ignored if os.path.islink(f"{before.top}/{name}"))
+        for name in (*before.status.changed, *before.status.untracked, *unseen, *links):
             trio.from_thread.check_cancelled()
             place, copy = before.top / name, self._copies.get(name)
             if not _is_same(place, copy):
@@ -126,6 +140,10 @@ def _state(about: os.stat_result) -> tuple[int, ...]:
     return about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
 
 
+def _existing(top: Path, names: list[str]) -> list[str]:
+    return [name for name in names if not is_stray(name) and os.path.lexists(f"{top}/{name}")]
+
+
 def _is_same(place: Path, copy: _Copy | None) -> bool:
     with suppress(OSError):
         return copy is not None and copy.state == _state(os.lstat(place))
@@ -142,7 +160,7 @@ def _covered(place: Path, untracked: bool) -> os.stat_result | None:
         about = os.lstat(place) if is_reachable(place) else None
     except (FileNotFoundError, NotADirectoryError):
         return None
-    if about and (about.st_size > LARGEST_UNTRACKED or (untracked and looks_secret(place))):
+    if about and (about.st_size > LARGEST_UNTRACKED or (untracked and not place.is_symlink() and looks_secret(place))):
         raise Problem("it is too large, or a secret")
     return None if about and stat.S_ISDIR(about.st_mode) else about
 

@@ -16,10 +16,12 @@ from ivralo.runtime.redaction import secrets_in
 
 MOST_FOLDERS = 1000
 """Searched below each place, nearest first."""
+MOST_OWN_FOLDERS = 20_000
 
 # What a package brought is public, and it may need its own test keys.
+_INSTALLED = re.compile(r"(site|dist)-packages|node_modules|__pycache__")
 _PACKAGES = re.compile(
-    r"(site|dist)-packages|node_modules|__pycache__|include|python\d\.\d+t?|(?!db)[0-9a-f]{1,2}"
+    rf"{_INSTALLED.pattern}|include|python\d\.\d+t?|(?!db)[0-9a-f]{{1,2}}"
     r"|archive-v\d|.+(@v|-)\d+\.\d+\..+"
 )
 # Programs need these, so they are hidden only if there is a password in them.
@@ -36,24 +38,39 @@ _LARGEST_KEY = 1 << 14
 
 
 def credentials_below(top: Path, most_folders: int = MOST_FOLDERS) -> Iterator[PurePath]:
-    """The secrets files in a folder, relative to it. Links are not followed."""
-    waiting = deque([str(top)])
-    for _ in range(most_folders):
-        if not waiting:
+    """The secrets files in a folder of programs or packages, relative to it. Links are not followed."""
+    for _, suspects in zip(range(most_folders), _listings(top, False), strict=False):
+        yield from (path.relative_to(top) for path in suspects if holds_credentials(path))
+
+
+def own_credentials_below(top: Path) -> Iterator[PurePath]:
+    """The same for a folder of the user's own, which may hold anything. One too large to search counts whole."""
+    for number, suspects in enumerate(_listings(top, True)):
+        if number == MOST_OWN_FOLDERS:
+            yield PurePath(".")
             return
+        yield from (path.relative_to(top) for path in suspects if holds_credentials(path))
+
+
+def _listings(top: Path, own: bool) -> Iterator[list[Path]]:
+    """The suspect files of each folder, nearest first."""
+    waiting = deque([str(top)])
+    while waiting:
         with suppress(OSError):
-            folders, suspects = _listing(folder := waiting.popleft(), folder == str(top), os.stat(folder).st_mtime_ns)
+            folder = waiting.popleft()
+            folders, suspects = _listing(folder, folder == str(top), own, os.stat(folder).st_mtime_ns)
             waiting += folders
-            yield from (path.relative_to(top) for path in suspects if holds_credentials(path))
+            yield suspects
 
 
-@functools.lru_cache(maxsize=16 * MOST_FOLDERS)
-def _listing(folder: str, is_top: bool, modified: int) -> tuple[list[str], list[Path]]:
+@functools.lru_cache(maxsize=2 * MOST_OWN_FOLDERS)
+def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[str], list[Path]]:
     """The folders to search next, and the files that are suspect. `modified` only keys the cache."""
     with os.scandir(folder) as found:
         entries = sorted(found, key=lambda entry: entry.name)
-    folders = [one.path for one in entries if one.is_dir(follow_symlinks=False) and not _PACKAGES.fullmatch(one.name)]
-    # Reading every file would take too long, so a key of any name is looked for only among programs.
+    public = _INSTALLED if own else _PACKAGES
+    folders = [one.path for one in entries if one.is_dir(follow_symlinks=False) and not public.fullmatch(one.name)]
+    # Reading all of a cache would take too long, so there a key of any name is looked for only among programs.
     among_programs = is_top or folder.endswith("/bin")
     return folders, [
         Path(one.path)
@@ -64,6 +81,7 @@ def _listing(folder: str, is_top: bool, modified: int) -> tuple[list[str], list[
             or _ACTIVATION.fullmatch(one.path)
             or has_secret_name(Path(one.path))
             or ((among_programs or _KEY_NAME.fullmatch(one.name)) and _may_be_key(one))
+            or (own and _may_be_key(one) and holds_credentials(Path(one.path)))
         )
     ]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from ivralo.runtime.sandbox import places
-from ivralo.runtime.sandbox.credentials import credentials_below
+from ivralo.runtime.sandbox.credentials import credentials_below, own_credentials_below
 from ivralo.runtime.sandbox.places import real
 
 MOST_CREDENTIALS = 100
@@ -101,7 +101,10 @@ class Mounts:
         """Hide ivralo's home, keys, sockets and `others` wherever they are still in sight. Call it last."""
         for folder in sorted(self._shown | self._beside):
             if not places.is_system(real(folder)) and not self.is_covered(folder):
-                found = list(credentials_below(real(folder), *(() if folder in self._shown else (1,))))
+                if folder.is_relative_to(self._top) and folder.name not in ("node_modules", ".git"):
+                    found = list(own_credentials_below(real(folder)))
+                else:
+                    found = list(credentials_below(real(folder), *(() if folder in self._shown else (1,))))
                 for name in found if len(found) <= MOST_CREDENTIALS else ["."]:
                     self.hide(folder / name)
         for place in (self._home, *others, *sorted(places.keys()), *places.sockets()):

@@ -22,13 +22,14 @@ from ivralo.runtime.programs import find_program, trusted_environment
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.sandbox import places
 from ivralo.runtime.sandbox.mounts import ISOLATION, Copies, Mounts
+from ivralo.runtime.sandbox.placeholders import placeholders
 from ivralo.runtime.text import one_line
 from ivralo.runtime.worker import bubblewrap, seatbelt
 from ivralo.runtime.worker.dependencies import Dependencies, prepare_dependencies
 from ivralo.runtime.worker.git_view import COPY_INDEX, GIT, git_view
 from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_worker
 from ivralo.runtime.worker.proxy import PROXY_PORT, Network, serve
-from ivralo.runtime.worker.workspace_view import Layout, placeholders, workspace_view
+from ivralo.runtime.worker.workspace_view import Layout, workspace_view
 
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
 # Bytecode that the project does not ignore would end up in the patch.
@@ -119,7 +120,7 @@ async def open_in_workspace(
     program = _bubblewrap(checkout.workspace)
     environment = _bubblewrap_environment([place for place, _ in layout.copied], network)
     async with AsyncExitStack() as stack:
-        stack.enter_context(placeholders(checkout, layout))
+        stack.enter_context(placeholders(checkout, layout.absent))
         folder = places.real(stack.enter_context(tempfile.TemporaryDirectory()))
         mounts = partial((await workspace_view(checkout, before, layout, folder)).mounts, environment)
         launch = Launch(checkout.root, environment, ports=_ports(network))

@@ -13,6 +13,8 @@ _END = 1 << 16
 _TO_LINE_START = re.compile(r"\x1b\[[01]?G")
 _UP = re.compile(r"\x1b\[(\d{0,3})[AF]")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,4096}(?:\x07|\x1b\\)|[()][0-~]|[=>78M])")
+_FIELDS = re.compile(r"\S(?:[;\t]|,(?!\d{3} ))[^\s]")
+"""Rows of a table, which old programs end in a CR."""
 _PROGRESS = re.compile(r"\d%|\d ?/ ?\d")
 
 
@@ -21,7 +23,7 @@ def _folded(line: str) -> str:
     frames = [frame for frame in line.split("\r") if frame.strip()] or [""]
     letters = [re.sub(r"[\W\d_]+", "", frame) for frame in frames]
     redrawn = (
-        one == other or bool(_PROGRESS.search(frame))
+        (one == other or bool(_PROGRESS.search(frame))) and not _FIELDS.search(frame)
         for frame, (one, other) in zip(frames, pairwise(letters), strict=False)
     )
     return "\n".join([*(frame for frame, gone in zip(frames, redrawn, strict=False) if not gone), frames[-1]])

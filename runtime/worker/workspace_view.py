@@ -1,13 +1,11 @@
 """The workspace as a confined command of the main agent or a member finds it: writable, as far as undo reaches."""
 
-import fcntl
-import hashlib
 import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from attrs import Factory, define, frozen
@@ -18,20 +16,19 @@ from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.stashes import packs_without, stashed_secrets
+from ivralo.runtime.git.status import Status
 from ivralo.runtime.git.submodules import gitlinks
 from ivralo.runtime.git.watching import Before
 from ivralo.runtime.redaction import secrets_in
 from ivralo.runtime.sandbox.mounts import Copies, Mounts
+from ivralo.runtime.sandbox.placeholders import PROTECTED, is_placeholder
 from ivralo.runtime.sandbox.places import real
 from ivralo.runtime.worker.git_view import SHOWN_SETTINGS, hide_objects, setting_text
 
-PROTECTED = (".git", ".claude", ".ivralo", ".mcp.json")
 MOST_MOUNTS = 1500
 _MOST_COPIED = 256 << 20
 """Bytes of single ignored files. The rest are read-only."""
 _CACHES = ("__pycache__", ".pytest_cache")
-_PLACEHOLDER = 0o1755
-"""The mode of an empty folder that only holds a protected name. Git does not see one."""
 
 Entry = tuple[Path, int]
 """A place and its inode. A mount ends when its file is replaced."""
@@ -44,37 +41,53 @@ class Layout:
     copied: set[Entry] = Factory(set)
     absent: set[Path] = Factory(set)
     """Protected names that must not be made."""
+    links: dict[Path, str] = Factory(dict)
+    """Protected names that are links. No mount can hold a link."""
     made: set[Path] = Factory(set)
-    """Ignored places that the sandbox's own programs have made. They are real, and nothing of the user's is in them."""
+    """Ignored places and repositories that the sandbox's own programs made. Nothing of the user's is in them."""
 
-    def adopt(self, top: Path, names: Iterable[str]) -> None:
-        self.made.update(top / name for name in names)
+    def adopt(self, before: Before, now: Status) -> None:
+        known = (*before.status.untracked, *before.status.changed, *before.status.ignored)
+        folders = {name[: slash.end()] for name in known for slash in re.finditer("/", name)}
+        new = {*now.ignored, *(name for name in now.untracked if name.endswith("/"))}.difference(known, folders)
+        self.made.update(before.top / name for name in new)
+
+    def restore_links(self) -> list[str]:
+        """Put back each link that a command replaced, and give their names."""
+        replaced = [place for place, to in self.links.items() if not place.is_symlink() or os.readlink(place) != to]
+        for place in replaced:
+            shutil.rmtree(place) if place.is_dir() and not place.is_symlink() else place.unlink(missing_ok=True)
+            place.symlink_to(self.links[place])
+        return [place.name for place in replaced]
 
     def holds(self, place: Path) -> bool:
         """Whether a change there from outside would not show inside, or not be possible."""
         return place in self.absent or any(place.is_relative_to(one) for one, _ in self.copied)
 
     def covers(self, other: "Layout") -> bool:
-        protected = {entry for entry in other.read_only if entry[0] not in self.absent}
-        new = {place for place, _ in other.copied - self.copied} - self.made
-        return other.hidden <= self.hidden and protected <= self.read_only and not new
+        own = self.absent | self.made
+        protected = {entry for entry in other.read_only if entry[0] not in own}
+        new = {place for place, _ in other.copied ^ self.copied} - self.made
+        return other.hidden <= self.hidden and protected <= self.read_only and not new and other.links == self.links
 
 
 async def survey(checkout: Checkout, before: Before) -> Layout:
     top, status, git = before.top, before.status, Git(before.top, origin=checkout.workspace)
     hooks = [one.partition("\n")[2] for one in await git.settings() if one.startswith("core.hookspath\n")]
-    protected = {*(checkout.root / name for name in PROTECTED), *(top / os.path.expanduser(one) for one in hooks)}
-    protected -= {checkout.root / ".git"} if top != checkout.root else set()
+    folders = [top / os.path.expanduser(one) for one in hooks]
+    protected = {*(checkout.root / name for name in PROTECTED), *folders}
+    protected |= {hook for folder in (*folders, top / ".git/hooks") for hook in folder.glob("*") if hook.is_symlink()}
     # Undo reaches neither into another repository nor a huge file.
     nested = [*await gitlinks(git), *(name for name in status.untracked if name.endswith("/"))]
 
     def sort() -> Layout:
         layout = Layout()
+        layout.links = {one: os.readlink(one) for one in protected if one.parent == checkout.root and one.is_symlink()}
         for place in map(real, protected):
             if place.is_relative_to(checkout.root) and not os.path.lexists(place):
                 layout.absent.add(next(one for one in (place, *place.parents) if one.parent.exists()))
             elif place.is_relative_to(checkout.root):
-                layout.absent |= {place} if _is_placeholder(place) else set()
+                layout.absent |= {place} if is_placeholder(place) else set()
                 _add(layout.read_only, place)
         for place in (top / name for name in (*nested, *before.left_out)):
             _add(layout.hidden if looks_secret(place) else layout.read_only, place)
@@ -98,31 +111,6 @@ def _add(entries: set[Entry], place: Path) -> None:
     with suppress(OSError):
         if stat.S_IFMT((about := os.lstat(place)).st_mode) in (stat.S_IFREG, stat.S_IFDIR):
             entries.add((place, about.st_ino))
-
-
-def _is_placeholder(place: Path) -> bool:
-    with suppress(OSError):
-        return bool(os.lstat(place).st_mode & stat.S_ISVTX) and not os.listdir(place)
-    return False
-
-
-@contextmanager
-def placeholders(checkout: Checkout, layout: Layout) -> Iterator[None]:
-    """Only what exists can be mounted read-only. The last sandbox of a workspace removes them."""
-    lock = checkout.home / "locks" / f"sandbox-{hashlib.sha256(bytes(checkout.root)).hexdigest()[:24]}"
-    lock.parent.mkdir(exist_ok=True)
-    with lock.open("a") as held:
-        fcntl.flock(held, fcntl.LOCK_SH)
-        try:
-            for place in layout.absent:
-                with suppress(FileExistsError):
-                    place.mkdir(_PLACEHOLDER)
-            yield
-        finally:
-            with suppress(OSError):
-                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                for place in filter(_is_placeholder, layout.absent):
-                    place.rmdir()
 
 
 @frozen
@@ -150,7 +138,8 @@ class WorkspaceView:
             mounts.put(place, "--ro-bind", place) if place in self.git_dirs else mounts.show(place)
         self._mount_git(mounts)
         mounts.hide_private(*(place for place, _ in sorted(layout.hidden)))
-        for place in (*protected, *mounts.out_of_sight):
+        copied = (place for place, _ in layout.copied if place.name not in _CACHES)
+        for place in (*protected, *mounts.out_of_sight, *copied):
             mounts.pin(place, root)
         return mounts
 

@@ -15,7 +15,12 @@ from ivralo.runtime.models.messages import Call
 from ivralo.ui.text import visible
 
 _HEARD = {"user": "User", "brief": "Brief", "tell": "Tell", "note": "Note"}
-_RULE_SOURCES = {"a": "an earlier key a", "w": "an earlier key w", "changeset": "the open changeset"}
+_RULE_SOURCES = {
+    "a": "an earlier key a",
+    "p": "a rule saved for the project",
+    "w": "an earlier key w",
+    "changeset": "the open changeset",
+}
 
 
 @click.command("show")

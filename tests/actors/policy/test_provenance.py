@@ -235,4 +235,4 @@ async def test_no_pattern_covers_a_program_that_path_finds_in_the_repository(wor
         ("It runs bin/ls, which came with the repository.",),
         ("It runs bin/installed, which an agent edited.",),
     ]
-    assert all(set(one.keys) == {"y", "n"} for one in asked)
+    assert all(set(one.keys) <= {"y", "n", "w"} for one in asked)

@@ -131,3 +131,68 @@ async def test_p_saves_a_rule_for_this_project_until_it_is_removed(workspace, tm
         rule.remove()
     assert rule.allows == "run_command(ls *)" and not session.asked and git(workspace, "status", "-s") == ""
     assert (await run(workspace, command("ls"), allow=(), answers="n"))[0].asked
+
+
+async def test_secrets_are_hidden_at_any_depth_of_an_ignored_folder(workspace):
+    commit(workspace, {".gitignore": "data/\n"})
+    key = "-----BEGIN PRIVATE KEY-----\nhunter2"
+    write_files(workspace, {"data/ca/a.key": key, "data/b-2024.01.05/.env": key, "data/x/y.dat": key, "data/z": "z"})
+    _, (found,) = await run(workspace, command("grep -rs hunter2 data; cat data/z"))
+    assert found.text.startswith("z\n")
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["echo drafts/ >>.gitignore", "rm -rf drafts/*"],
+        ["echo x >local.cfg; rm assumed"],
+        ["mv config conf"],
+        ["rm link .env"],
+        ["rm .mcp.json .claude; echo x >.mcp.json; mkdir .claude; touch .claude/x", "echo x >>.git/hooks/pre-push"],
+        ["git -C config init -q; rm config/a"],
+    ],
+)
+async def test_whatever_it_does_is_whole_again_after_undo(workspace, commands):
+    names = ".gitignore", "local.cfg", "assumed", "config/a", "tools/hook", "tools/mcp"
+    commit(workspace, dict.fromkeys(names, "local.ini\nlink\n.env\n.claude\n"))
+    git(workspace, "update-index", "--skip-worktree", "local.cfg")
+    git(workspace, "update-index", "--assume-unchanged", "assumed")
+    write_files(workspace, dict.fromkeys(["local.cfg", "assumed", "drafts/a", "config/local.ini"], "mine"))
+    links = {"link": "tools", ".env": "tools/mcp", ".mcp.json": "tools/mcp", ".claude": "tools"}
+    for name, target in (links | {".git/hooks/pre-push": "../../tools/hook"}).items():
+        (workspace / name).symlink_to(target)
+    before = files_of(workspace)
+    async with scripted_session(workspace, {"Go": [*map(command, commands), "Done."]}, allow=["confined"]) as session:
+        await session.turn("Go")
+        await session.undo()
+    assert {name: one for name, one in files_of(workspace).items() if ".git/" not in name} == before
+    assert {name: os.readlink(workspace / name) for name in links} == links
+
+
+async def test_a_subfolder_cannot_be_made_a_repository(workspace):
+    session, _ = await run(workspace / "jobs", command("git init -q; echo x >new"))
+    assert session.ended.summary.changed == ("new",) and not (workspace / "jobs/.git").exists()
+
+
+async def test_a_new_project_stays_writable_and_a_folder_no_longer_ignored_becomes_real(workspace):
+    commit(workspace, {".gitignore": "gen/\nout/\n"})
+    write_files(workspace, {"gen/a": "a", "out/a": "a"})
+    steps = "git init -q app", "echo x >app/x", "echo out/ >.gitignore", "echo x >gen/x", "rm -r out"
+    _, (*_, held) = await run(workspace, *map(command, steps))
+    assert (workspace / "app/x").exists() and (workspace / "gen/x").exists() and "outside=true" in held.text
+
+
+async def test_its_background_commands_end_with_the_turn(workspace):
+    script = {"Go": [command("sleep 99", background=True), "Done."], "More": [call("command_output", id=1), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"]) as session:
+        await session.turn("Go")
+        assert not (workspace / ".claude").exists()
+        await session.turn("More")
+    assert "still running" not in session.all(e.CallEnded)[1].summary
+
+
+async def test_placeholders_are_not_in_the_way_after_a_kill_or_outside(workspace):
+    (workspace / ".claude").mkdir(0o1755)
+    steps = write(".claude", ""), command("true"), command("echo {} >.mcp.json", outside=True)
+    _, ended = await run(workspace, *steps, allow=["confined", "edit_file", "run_command"])
+    assert [one.status for one in ended] == ["ok"] * 3

@@ -182,3 +182,34 @@ async def test_a_coder_reads_dependencies_and_added_folders_and_writes_neither(w
     )
     calls, _ = await as_coder(workspace, *steps, add_dirs=[other])
     assert [one.status for one in calls] == ["ok", "ok", "ok", "refused"] and "index.js:1: needle" in calls[0].text
+
+
+async def test_lookalikes_can_be_corrected_and_are_counted(workspace):
+    write_files(workspace, {"a": "a\rb\n", "it\u2019s": "it's it\u2019s\n"})
+    steps = edit("a", "a\u240db", "ab"), call("move_file", path="it\u2019s", to="it's")
+    *_, told = await results(workspace, *steps, edit("it's", "it's", "x", replace_all=True))
+    assert (workspace / "a").read_bytes() == b"ab\n" and "it's" in os.listdir(workspace) and "1 place" in told
+
+
+async def test_cells_are_not_written_over_a_notebook(workspace):
+    write_files(workspace, {"a.ipynb": (text := json.dumps({"cells": [{"cell_type": "code", "source": "x"}]}))})
+    await results(workspace, read("a.ipynb"), write("a.ipynb", "# %% cell 1 [code]\ny\n"))
+    assert (workspace / "a.ipynb").read_text() == text
+
+
+async def test_rows_that_end_in_a_cr_are_no_progress_bar(workspace):
+    (told,) = await results(workspace, command(r"printf 'a,1\ra,25%%\ra,300\r'"))
+    assert told.startswith("a,1\na,25%\na,300\n")
+
+
+async def test_a_glob_may_be_a_list_and_leave_files_out(workspace):
+    write_files(workspace, dict.fromkeys(["a.ts", "a.tsx", "a.txt"], "hit\n"))
+    found = await results(workspace, search("hit", glob="*.ts,*.tsx"), search("hit", glob="!*.{ts,tsx}"))
+    assert found == ["a.ts:1: hit\na.tsx:1: hit", "a.txt:1: hit"]
+
+
+@pytest.mark.parametrize(("line", "runs"), [("cd sub && sh ./check.sh", False), ("sh ./check.sh>/dev/null", True)])
+async def test_a_pattern_for_a_script_does_not_follow_cd(workspace, line, runs):
+    commit(workspace, {"check.sh": "", "sub/check.sh": ""})
+    async with scripted_session(workspace, {"Go": [command(line), "."]}, allow=["run_command(sh ./check.sh)"]) as one:
+        assert (not (await one.turn("Go")).summary.refused) == runs
