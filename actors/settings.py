@@ -7,7 +7,7 @@ import stat
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict, cast, get_args
+from typing import Any, Literal, TypedDict, cast, get_args
 
 from attrs import Factory, asdict, evolve, field, frozen
 
@@ -104,6 +104,7 @@ class Settings:
     prices: dict[str, Price] = Factory(dict)
     allow_tools: tuple[str, ...] = ()
     confine: bool = True
+    editing_mode: Literal["emacs", "vi"] = "emacs"
     limits: Limits = Factory(Limits)
     models: dict[str, str] = Factory(dict)
     """A model for a specialist's id, or for an alias such as `sonnet`."""

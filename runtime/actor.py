@@ -51,6 +51,9 @@ class Mailbox(Generic[M]):
     def holds(self, kind: type) -> bool:
         return any(isinstance(message, kind) for message in self._messages)
 
+    def count(self, kind: type) -> int:
+        return sum(isinstance(message, kind) for message in self._messages)
+
     def first(self, kind: type[K]) -> K | None:
         return next((message for message in self._messages if isinstance(message, kind)), None)
 

@@ -61,6 +61,9 @@ class Document:
     entries: dict[str, list[str]]
     body: str
 
+    def without(self, key: str) -> "Document":
+        return Document({name: values for name, values in self.entries.items() if name != key}, self.body)
+
     def prose(self, key: str) -> str:
         """Free text as one line. Quotes that do not pair up, or a `#`, are part of it."""
         text = self._raw(key) or ""
@@ -144,11 +147,15 @@ def parse(text: str) -> Document:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not (opening := _OPENING.match(text)):
         return Document({}, text.strip())
+    first = text.count("\n", 0, opening.end()) + 1
     if not (closing := _CLOSING.search(text, opening.end(), opening.end() + MOST_FRONT)):
-        raise Problem(f"its front matter does not end within {MOST_FRONT:,} characters: close it with a line of ---")
+        raise Problem(
+            f"its front matter, from line {first - 1}, does not end within {MOST_FRONT:,} characters: "
+            "close it with a line of ---"
+        )
     lines = textwrap.dedent(text[opening.end() : closing.start()].expandtabs(2).replace("\xa0", " ")).split("\n")
     pieces: list[tuple[str, list[str]]] = []
-    for line in lines:
+    for number, line in enumerate(lines, first):
         if line.lstrip().startswith("\x1b"):
             raise Problem(f"its front matter holds a terminal's colour codes, which could hide a key: {line!r:.60}")
         if key := _KEY.match(line):
@@ -156,7 +163,9 @@ def parse(text: str) -> Document:
         elif pieces and not line.startswith("#"):
             pieces[-1][1].append(line)
         elif line.strip() and not line.lstrip().startswith("#"):
-            raise Problem(f"its front matter must start with a line such as `name: ...`, not {line!r:.60}")
+            raise Problem(
+                f"its front matter must start with a line such as `name: ...`, not {line!r:.60} (line {number})"
+            )
     entries: dict[str, list[str]] = {}
     for name, piece in pieces:
         entries.setdefault(name, []).append("\n".join(piece))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from ivralo.runtime.errors import Problem, UsageProblem
@@ -30,10 +29,10 @@ def named_images(text: str, folder: Path, warn: Callable[[str], None]) -> list[I
     if "@" not in text and "/" not in text:
         return []
     from ivralo.runtime.files.mentions import mentions_in
-    from ivralo.runtime.models.images import read_image
+    from ivralo.runtime.models.images import is_image_file, read_image
 
     images: list[Image] = []
-    for mention in (one for one in mentions_in(text, folder) if _is_image(one.place)):
+    for mention in (one for one in mentions_in(text, folder) if is_image_file(one.place)):
         if len(images) == MOST_IMAGES:
             warn(f"Not attached: {mention.name} and any after it, as a message takes {MOST_IMAGES} images.")
             break
@@ -42,11 +41,3 @@ def named_images(text: str, folder: Path, warn: Callable[[str], None]) -> list[I
         except (Problem, OSError) as error:
             warn(f"Not attached: {explain(error)}.")
     return images
-
-
-def _is_image(place: Path) -> bool:
-    from ivralo.runtime.models.images import is_image
-
-    with suppress(Problem, OSError):
-        return place.is_file() and is_image(place.resolve())
-    return False

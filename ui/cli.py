@@ -40,14 +40,15 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--continue", "latest", is_flag=True, help="Go on with this workspace's latest session.")
-@click.option("--resume", metavar="ID", help="Go on with this session.")
+@click.option("--resume", metavar="[ID]", is_flag=False, flag_value="", help="Go on with this session, or choose one.")
 @session_options
 @click.version_option(package_name="ivralo")
 @click.pass_context
 def cli(context: click.Context, /, latest: bool, resume: str | None, folder: Path, **flags: Any) -> None:
     """A coding agent for the terminal. With no command, it starts an interactive session."""
     if context.invoked_subcommand is None:
-        context.exit(_start(folder, resume or ("latest" if latest else None), flags))
+        context.exit(_start(folder, "latest" if latest and not resume else resume, flags))
+    _require_id(resume)
     # `ivralo --model X ask ...` means the same as `ivralo ask --model X ...`.
     given = {**flags, "folder": folder, "latest": latest, "resume": resume}
     context.default_map = {context.invoked_subcommand: given | {"start": given, "add": given}}
@@ -59,6 +60,7 @@ def _start(folder: Path, resume: str | None, flags: dict[str, Any]) -> int:
         from ivralo.ui.terminal.app import run_terminal
 
         return run_terminal(folder, resume, **flags)
+    _require_id(resume)
     from ivralo.actors.settings import find_home, load_settings
     from ivralo.ui.commands.ask import command
 
@@ -70,6 +72,11 @@ def _start(folder: Path, resume: str | None, flags: dict[str, Any]) -> int:
         f"{unset}the interactive session needs a terminal that can move its cursor, "
         f'on both input and output. In scripts and pipes, use: ivralo ask{flag} "PROMPT"'
     )
+
+
+def _require_id(resume: str | None) -> None:
+    if resume == "":
+        raise UsageProblem("outside the terminal, --resume needs a session's id. `ivralo sessions` lists them")
 
 
 def main() -> None:

@@ -5,14 +5,16 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import trio
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.context import context_of
+from ivralo.actors.agent.folder_instructions import give_instructions
 from ivralo.actors.agent.parsing import arguments_as_data, parse_call, unwrapped
 from ivralo.actors.agent.repeats import MOST_REPEATS, Repeats, Signature, signature_of
 from ivralo.actors.events import CallEnded, CallStarted, CallStatus, Notice
 from ivralo.actors.policy.gate import Unattended
+from ivralo.actors.policy.intent import Ruling
 from ivralo.actors.policy.taint import AfterWeb, addresses_in
 from ivralo.actors.tools.base import Context, Effect, Later, Outcome, Plan, Stale, Tool
 from ivralo.runtime.errors import Problem, Refusal, sole
@@ -41,6 +43,8 @@ class Step:
     follows: Sequence["Step"] = ()
     """Equal calls before it in its reply, if they are so many that their results could rule it out."""
     ended: trio.Event = Factory(trio.Event)
+    changed: Tool | None = None
+    """What a hook made of it."""
 
     @property
     def effect(self) -> Effect:
@@ -108,8 +112,10 @@ def answer_the_rest(agent: Agent, why: str) -> None:
 
 async def carry_out(agent: Agent, tool: Tool) -> Outcome:
     """A call that ivralo makes for the agent, and that is in no reply."""
-    result = await _call(agent, tool, context_of(agent), None)
-    return result if isinstance(result, Outcome) else await result()
+    result = await _call(agent, *await _guarded(agent, tool, None), context_of(agent), None)
+    outcome = result if isinstance(result, Outcome) else await result()
+    give_instructions(agent, outcome.files)
+    return outcome
 
 
 async def _attempt(agent: Agent, step: Step) -> Outcome | Later:
@@ -117,16 +123,27 @@ async def _attempt(agent: Agent, step: Step) -> Outcome | Later:
         raise step.tool
     await trio.lowlevel.checkpoint_if_cancelled()
     await _refuse_a_repeat(step)
-    return await _call(agent, step.tool, context_of(agent, step.call.id, step.batch), step.call.id)
+    tool, ruling = await _guarded(agent, step.tool, step.call.id)
+    step.changed = None if tool is step.tool else tool
+    return await _call(agent, tool, ruling, context_of(agent, step.call.id, step.batch), step.call.id)
 
 
-async def _call(agent: Agent, tool: Tool, context: Context, call: str | None) -> Outcome | Later:
+async def _guarded(agent: Agent, tool: Tool, call: str | None) -> tuple[Tool, Ruling | None]:
+    """No hook sees a call that the agent may not make at all."""
+    agent.world.gate.check(agent, type(tool))
+    if not agent.world.library.hooks:
+        return tool, None
+    from ivralo.actors.agent.hooks.calls import before_call
+
+    return await before_call(agent, tool, call)
+
+
+async def _call(agent: Agent, tool: Tool, ruling: Ruling | None, context: Context, call: str | None) -> Outcome | Later:
     """Prepare, gate and run. No plan runs but one that the gate has judged."""
     gate, plans = agent.world.gate, 0
-    gate.check(agent, type(tool))
     while True:
         plan, plans = await tool.prepare(context), plans + 1
-        seen = await gate.admit(agent, type(tool), plan.intent, tool.subject(), call)
+        seen = await gate.admit(agent, type(tool), plan.intent, tool.subject(), call, ruling)
         try:
             return await _perform(agent, tool, plan)
         except Stale:
@@ -204,11 +221,18 @@ async def _run_step(
     finally:
         # No checkpoint since the tool returned: a report that it collected cannot be lost on the way.
         if isinstance(outcome, Outcome):
-            _end(agent, started, status, outcome, error)
+            made = evolve(started, subject=one_line(step.changed.subject())) if step.changed else started
+            _end(agent, made, status, outcome, error)
             step.repeats.record(step.signature, step.effect, outcome, ok=status == "ok")
             step.ended.set()
         else:
             nursery.start_soon(_run_step, agent, step, started, nursery, outcome)
+    if status == "ok" and isinstance(outcome, Outcome) and isinstance(step.tool, Tool):
+        give_instructions(agent, outcome.files)
+        if agent.world.library.hooks:
+            from ivralo.actors.agent.hooks.calls import after_call
+
+            await after_call(agent, step.changed or step.tool, step.call.id, outcome)
 
 
 def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcome, error: BaseException | None) -> None:

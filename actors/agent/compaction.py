@@ -7,6 +7,7 @@ from attrs import evolve
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.excerpts import fair_share, transcript, within
+from ivralo.actors.agent.hooks.moments import compaction_starts, session_starts
 from ivralo.actors.agent.prompt import ASSUMED_WINDOW
 from ivralo.actors.agent.requests import send
 from ivralo.actors.events import Compacted, Reported, TaskStarted
@@ -71,6 +72,7 @@ async def compact(agent: Agent, model: Model, request: Request, window: int | No
     messages, pinned, max_tokens = tuple(request.messages), _pinned(agent), _room(agent, request, window)
     share = max(120, max_tokens // 4, window // 20)
     step, unread = _last_step(messages)
+    await compaction_starts(agent)
     for start in (step, unread):
         earlier, latest = messages[:start], _fitted(agent, messages[start:], max_tokens // 2)
         if start < unread and _loose_size(latest, pinned) > max_tokens * 3 // 4:
@@ -85,6 +87,8 @@ async def compact(agent: Agent, model: Model, request: Request, window: int | No
             earlier, usage = (*(one for one in pinned if one not in latest), note), reply.usage
         if earlier + latest != messages:
             agent.emit(Compacted(agent.run, earlier + latest, usage))
+            if agent.role.faces_user:
+                await session_starts(agent, "compact")
             return True
     return False
 

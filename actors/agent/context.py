@@ -51,7 +51,7 @@ def _shelf(agent: Agent, context: Context) -> list[Entry]:
     specs = (tool.spec(context) for tool in tools if tool.shelved)
     return [
         *(Entry("specialist", one.id, one.purpose) for one in specialists),
-        *(Entry("skill", one.name, one.description) for one in skills),
+        *(Entry("skill", one.name, one.description) for one in skills if one.for_model),
         *(Entry("tool", one.name, one.description, one.parameters) for one in specs),
         *dict.fromkeys(Entry("advice", " ".join(tool.grants), tool.advice) for tool in tools if tool.advice),
     ]

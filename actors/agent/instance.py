@@ -2,27 +2,24 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Literal, Protocol
+from typing import Protocol
 
 import trio
 from attrs import frozen
 
 from ivralo.actors.agent.agent import NOTE, Agent
-from ivralo.actors.agent.calls import carry_out
 from ivralo.actors.agent.desk import Desk
+from ivralo.actors.agent.expansion import Draft
 from ivralo.actors.agent.handles import Handle
+from ivralo.actors.agent.hooks.moments import task_starts
 from ivralo.actors.agent.lifecycle import child_nursery, conclude, create_agent, forget
 from ivralo.actors.agent.loop import converse
 from ivralo.actors.agent.step import model_of
-from ivralo.actors.events import Attachment, Reported, Status, Taint, TaskStarted
+from ivralo.actors.events import Reported, Status, Taint, TaskStarted
 from ivralo.actors.policy.grants import Narrowed
 from ivralo.actors.record.report import Ending
 from ivralo.actors.specialist import Specialist
-from ivralo.actors.tools.files import ListFiles, ReadFile
 from ivralo.runtime.actor import Crash, Stop
-from ivralo.runtime.errors import Problem
-from ivralo.runtime.models.messages import Image
-from ivralo.runtime.tracebacks import explain
 
 
 class Workplace(Protocol):
@@ -97,25 +94,14 @@ async def _live(agent: Agent, work: Work) -> Ending:
 
 
 async def _hear_brief(agent: Agent, work: Work, about_worktree: str) -> None:
-    text, attachments, images = work.brief, [], list[Image]()
-
-    def attach(kind: Literal["file", "remark"], name: str, heading: str, content: str) -> None:
-        nonlocal text
-        text += f"\n\n{heading}{content}"
-        attachments.append(Attachment(kind, name, len(text) - len(content), len(text)))
-
+    draft = Draft(agent, work.brief)
     if work.paths:
         await model_of(agent)
-        agent.max_chars = max(500, min(agent.max_chars, agent.max_chars * 3 // 2 // len(work.paths)))
-    for path in work.paths:
-        try:
-            tool = ListFiles(path=path) if agent.checkout.resolve(path).is_dir() else ReadFile(path=path)
-            attach("file", path, f"--- {path} ---\n", (outcome := await carry_out(agent, tool)).text)
-            images += outcome.images
-        except (Problem, OSError, ValueError) as error:
-            text += "\n\n" + f"{NOTE}Could not read {path}: {explain(error)}".replace("\n", " ")
+        await draft.attach_files(dict.fromkeys(work.paths, False))
     if agent.who.without:
-        attach("remark", "", NOTE, f"You are without {', '.join(agent.who.without)}. If the job needs that, say so.")
+        lacks = f"You are without {', '.join(agent.who.without)}. If the job needs that, say so."
+        draft.attach("remark", "", f"\n\n{NOTE}", lacks)
     if about_worktree:
-        attach("remark", "", NOTE, about_worktree)
-    agent.hear(text, "brief", attachments=attachments, images=images)
+        draft.attach("remark", "", f"\n\n{NOTE}", about_worktree)
+    agent.hear(draft.text, "brief", attachments=draft.attachments, images=draft.images)
+    await task_starts(agent)

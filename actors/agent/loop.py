@@ -3,6 +3,7 @@
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.calls import run_calls
 from ivralo.actors.agent.handles import labels
+from ivralo.actors.agent.hooks.moments import sent_back
 from ivralo.actors.agent.messages import Tell
 from ivralo.actors.agent.repeats import Repeats
 from ivralo.actors.agent.step import model_step
@@ -20,7 +21,7 @@ MOST_CUT_REPLIES = 3
 
 async def converse(agent: Agent, *, ends: bool) -> Ending:
     """Work until there is an answer. `ends` says that the agent's instances will end with this task."""
-    remind, cuts, steps, asked, repeats = ends, 0, 0, 0, Repeats(agent)
+    remind, cuts, steps, asked, returns, repeats = ends, 0, 0, 0, 0, Repeats(agent)
     while not (limit := repeats.stuck or _limit_reached(agent) or await _out_of_means(agent, steps, asked)):
         asked = steps
         try:
@@ -44,7 +45,9 @@ async def converse(agent: Agent, *, ends: bool) -> Ending:
             agent.note(
                 f"You have not collected: {waiting}. Call instance_report, or give your answer again and they end."
             )
-        else:
+        elif await sent_back(agent, returns):
+            returns += 1
+        elif not agent.actor.mailbox.holds(Tell):
             # No checkpoint since the mailbox was found empty, so a tell is either read or refused.
             agent.listening = False
             return Ending("done")

@@ -17,12 +17,23 @@ USER = "the user"
 
 
 @frozen
+class Wording:
+    """Who wrote a message to the main agent. Text of which nothing is said is only text."""
+
+    typed: str = ""
+    """Its start, as far as the user wrote that. It may be a command, and its `@paths` are attached."""
+    drafted: bool = False
+    """A model wrote it, so its `@paths` are attached only as `read_file` would read them."""
+
+
+@frozen
 class Tell:
     text: str
     by: str
     taint: e.Taint = frozenset()
     origin: e.Origin = "tell"
     images: Sequence[Image] = ()
+    wording: Wording = Wording()
 
 
 @frozen
@@ -44,6 +55,7 @@ class Assignment(Order):
     last: bool = False
     """The session ends with it."""
     images: Sequence[Image] = ()
+    wording: Wording = Wording()
 
 
 @frozen

@@ -42,14 +42,13 @@ def opening_request(agent: Agent, window: int | None) -> Request:
     advice = [within(text, share, "look_up gives the rest.") for text in said] if share >= LEAST_ADVICE else []
     if has_more_tools or advice != said or not all(whole for _, whole in lists):
         specs += [LookUp.spec(context), *[CallTool.spec(context)] * has_more_tools]
-    instructions = agent.world.library.instructions
     parts = [
         agent.specialist.prompt,
         f"The workspace is {agent.checkout.workspace}. Give paths relative to it.",
         *([] if agent.small else _full_parts(agent)),
         *(text for text, _ in lists),
         *advice,
-        instructions and f"The repository's instructions:\n{instructions}",
+        agent.world.library.instructions,
     ]
     return Request("\n\n".join(filter(None, parts)), (), (*specs, *served))
 

@@ -11,12 +11,15 @@ from attrs import evolve
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.consulting import offer_plan
+from ivralo.actors.agent.expansion import admit_message
 from ivralo.actors.agent.handles import labels
+from ivralo.actors.agent.hooks.moments import Notifier, session_starts, task_starts
 from ivralo.actors.agent.lifecycle import child_nursery, conclude, create_agent, forget, register_agent
 from ivralo.actors.agent.loop import converse
 from ivralo.actors.agent.messages import Assignment, Errand, Order
 from ivralo.actors.agent.programs import AgentPrograms
-from ivralo.actors.events import Notice, RunStarted, TaskStarted
+from ivralo.actors.events import Notice, Retracted, RunStarted, TaskStarted
+from ivralo.actors.extensions.discovery import find_places
 from ivralo.actors.extensions.host import Host
 from ivralo.actors.extensions.library import load_library
 from ivralo.actors.policy import grants
@@ -79,6 +82,9 @@ async def load_extensions(main: Agent) -> None:
             main.post_note(news)
         if world.resumed:
             _restore_members(main)
+        if world.library.hooks:
+            world.followers = [*world.followers, *[Notifier(main)] * world.attended]
+            await session_starts(main, "resume" if world.resumed else "startup")
 
 
 def _restore_members(main: Agent) -> None:
@@ -122,15 +128,27 @@ def _begin(agent: Agent, assignment: Assignment) -> None:
 
 
 async def _work(agent: Agent, assignment: Assignment) -> Ending:
-    if agent.parent is None:
-        await load_extensions(agent)
     try:
+        if agent.parent:
+            await task_starts(agent)
+        elif objection := await _admit(agent, assignment):
+            return Ending("failed", objection)
         while (ending := await _last_looks(agent, await converse(agent, ends=assignment.last))) is None:
             agent.listening = True
         return ending
     finally:
         with trio.CancelScope(shield=True):
             await AgentPrograms(agent).end_task()
+
+
+async def _admit(main: Agent, assignment: Assignment) -> str:
+    try:
+        await load_extensions(main)
+    except trio.Cancelled:
+        if find_places(main.checkout.root, main.world.home).hooks:
+            main.emit(Retracted(main.run, assignment.brief))  # A later turn would send it unjudged.
+        raise
+    return await admit_message(main, assignment.brief, assignment.wording)
 
 
 async def _last_looks(agent: Agent, ending: Ending) -> Ending | None:

@@ -6,11 +6,12 @@ from attrs import evolve
 
 from ivralo.actors.agent.agent import MOST_CHARS, Agent
 from ivralo.actors.agent.compaction import LARGE_REQUEST, compact, learn_window, near_window, window_used
+from ivralo.actors.agent.expansion import admit_message
 from ivralo.actors.agent.handles import labels
 from ivralo.actors.agent.messages import Tell
 from ivralo.actors.agent.prompt import opening_request
 from ivralo.actors.agent.requests import Doubted, send, withdraw
-from ivralo.actors.events import Delivered, Replied, Streamed
+from ivralo.actors.events import Delivered, Notice, Replied, Streamed
 from ivralo.actors.settings import provider_of
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.models.history import claim_id
@@ -55,6 +56,8 @@ async def model_step(agent: Agent, *, last: bool = False) -> Reply:
     models, overflows, guessed = agent.world.models, 0, False
     while True:
         model = await model_of(agent)
+        if agent.role.faces_user:
+            await _hear_user(agent)
         if not (models.window(model) or models.tariffs.has_read(model.name)) and _is_large(agent, LARGE_REQUEST // 2):
             await in_thread(models.tariffs.read_table, model.name)
             if models.window(model):
@@ -133,7 +136,7 @@ async def _reply(agent: Agent, model: Model, last: bool, doubts: bool) -> Reply:
         agent.draft.clear()
         _read_mail(agent)
         agent.listening = agent.listening and not last
-        agent.call_taint, tells = record.taint, len(record.task.unread)
+        agent.call_taint, tells = record.taint, len(record.task.unread) - agent.actor.mailbox.count(Tell)
         return evolve(next_request(agent), may_call=not last)
 
     def on_text(text: str) -> None:
@@ -169,6 +172,16 @@ def _read_mail(agent: Agent) -> None:
     agent.hear_notes()
     if ready := agent.handles.take_unannounced():
         agent.note(f"Report ready, for instance_report: {labels(ready)}.")
-    for tell in agent.actor.mailbox.take(Tell):
-        text = tell.text if agent.role.faces_user else f"Message from {tell.by}: {tell.text}"
-        agent.hear(text, tell.origin, tell.taint, images=tell.images)
+    for tell in () if agent.role.faces_user else agent.actor.mailbox.take(Tell):
+        agent.hear(f"Message from {tell.by}: {tell.text}", tell.origin, tell.taint, images=tell.images)
+
+
+async def _hear_user(main: Agent) -> None:
+    """Apart from the other mail, since hooks and attachments take time."""
+    while main.actor.mailbox.holds(Tell):
+        main.hear_notes()
+        tell = await main.actor.mailbox.receive(Tell)
+        main.hear(tell.text, tell.origin, tell.taint, images=tell.images)
+        if objection := await admit_message(main, tell.text, tell.wording):
+            main.world.emit(Notice(main.run, objection))
+            main.note("A hook blocked a message from the user.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import trio
@@ -82,6 +82,8 @@ class World(Generic[A]):
         """Each sees how the main agent's turn is about to end. It gives the ending, or None to send the agent back."""
         self.surroundings = Surroundings(session, checkout, self.emit)
         self.changeset_open = False
+        self.own_commands: Collection[str] = ()
+        """The names that the screen keeps for its own slash commands."""
         self.followers: list[Callable[[Event], None]] = [self.models.follow]
         """Parts of the session itself, which need only the stored events."""
         self.listeners: list[Callable[[Event], None]] = []

@@ -41,11 +41,11 @@ class _Changeset:
 
 async def undo(main: Agent) -> str:
     """Take back the changes to files of the latest turn that still has some."""
-    turns = [(prompt, changes) for prompt, changes in _turns(main.world) if changes]
+    turns = [(prompt, changes) for prompt, changes in changes_by_turn(main.world) if changes]
     if not turns:
         return f"There is no change to undo. {COMMANDS}"
     prompt, changes = turns[-1]
-    return await _take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
+    return await take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
 
 
 async def changeset(main: Agent, action: Literal["show", "open", "accept", "discard"]) -> str:
@@ -61,12 +61,9 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
         raise Problem(f"there is no changeset to {action}: /changeset open starts one")
     net = [change for change in _net(gathered.changes) if change.before != change.after]
     if action == "show":
-        diff = await trio.to_thread.run_sync(
-            lambda: "".join(world.snapshots.diff(change.path, change.before, change.after) for change in net)
-        )
-        return diff or "The changeset is open, and holds no change yet."
+        return await diff_of(world, net) or "The changeset is open, and holds no change yet."
     if action == "discard":
-        told = await _take_back(main, list(gathered.changes), "the changeset")
+        told = await take_back(main, list(gathered.changes), "the changeset")
     else:
         told = f"Accepted the changeset, with its changes to {count(len(net), 'file')}."
     world.followers = [other for other in world.followers if other is not gathered]
@@ -75,6 +72,14 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
     world.changeset_open = False
     main.post_note("The user closed the changeset.")
     return told
+
+
+async def diff_of(world: World[Agent], changes: Sequence[FileChange]) -> str:
+    """From each file's first version to its last."""
+    net = [change for change in _net(changes) if change.before != change.after]
+    return await trio.to_thread.run_sync(
+        lambda: "".join(world.snapshots.diff(one.path, one.before, one.after) for one in net)
+    )
 
 
 def _open(world: World[Agent]) -> str:
@@ -92,7 +97,7 @@ def _open(world: World[Agent]) -> str:
     )
 
 
-def _turns(world: World[Agent]) -> list[tuple[str, list[FileChange]]]:
+def changes_by_turn(world: World[Agent]) -> list[tuple[str, list[FileChange]]]:
     """Each turn's prompt, and what reached the workspace from its start until the next turn and is not yet undone."""
     turns: list[tuple[str, list[FileChange]]] = []
     for event in world.archive.session_events(world.session, TaskStarted, FilesChanged, Undone):
@@ -133,7 +138,7 @@ def _written_by_others(changes: Sequence[FileChange], present: dict[str, str | N
     return found
 
 
-async def _take_back(main: Agent, changes: list[FileChange], what: str) -> str:
+async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     world, root, net = main.world, main.checkout.root, _net(changes)
     places = {change.path: Path(os.path.normpath(root / change.path)) for change in net}
     try:

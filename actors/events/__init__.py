@@ -57,6 +57,7 @@ from ivralo.actors.events.runs import (
     Closed as Closed,
     Compacted as Compacted,
     Delivered as Delivered,
+    Expanded as Expanded,
     Heard as Heard,
     Noted as Noted,
     Oriented as Oriented,

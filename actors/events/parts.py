@@ -31,9 +31,10 @@ QuestionKind = Literal[
     "host",
     "ask",
     "plan",
+    "hook",
 ]
-RuleSource = Literal["--allow", "allow_tools", "a", "w", "p", "changeset"]
-"""A flag, a setting, a key that the user pressed in an earlier dialog, or an open changeset."""
+RuleSource = Literal["--allow", "allow_tools", "a", "w", "p", "changeset", "hook"]
+"""A flag, a setting, a key that the user pressed in an earlier dialog, an open changeset, or a hook."""
 
 
 class Effect(StrEnum):
@@ -81,9 +82,9 @@ UNKNOWN_COST = Cost(unknown=True)
 
 @frozen
 class Attachment:
-    """A part of a message that ivralo put there: a file, the output of the user's command, or a remark."""
+    """A part of a message that ivralo put there: a file, a command's output, a remark, or a folder's instructions."""
 
-    kind: Literal["file", "command", "remark"]
+    kind: Literal["file", "command", "remark", "instructions"]
     name: str
     """The path or the command."""
     start: int

@@ -93,6 +93,17 @@ class Noted(Event):
 
 
 @frozen
+class Expanded(Event):
+    """The user's latest message, `typed`, was a command or named files. The model gets `text` in its place."""
+
+    wire_name = "expanded"
+    typed: str
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+    images: tuple[Image, ...] = ()
+
+
+@frozen
 class Retracted(Event):
     """A message of the user's that no reply followed leaves the history."""
 

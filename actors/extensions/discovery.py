@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,10 +10,30 @@ from attrs import frozen
 
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import names_git
+from ivralo.runtime.sandbox.placeholders import is_placeholder
 
 LARGEST_FILE = 1 << 20
 MOST_ENTRIES = 2000
 DEEPEST = 4
+
+HOOK_FILES = (".claude/settings.json", ".claude/settings.local.json")
+_INSTRUCTIONS = (
+    *("AGENTS.md", "agents.md", "Agents.md", "CLAUDE.md", "claude.md", "Claude.md", ".claude/CLAUDE.md"),
+    *(".github/copilot-instructions.md", "GEMINI.md"),
+)
+_SPECIALISTS = (
+    *(".ivralo/specialists", ".claude/agents", ".github/agents"),
+    *(".opencode/agent", ".opencode/agents", ".gemini/agents"),
+)
+_SKILLS = (
+    ".agents/skills",
+    ".claude/skills",
+    ".github/skills",
+    ".opencode/skill",
+    ".opencode/skills",
+    ".gemini/skills",
+)
+_COMMANDS = (".ivralo/commands", ".claude/commands", ".opencode/command", ".opencode/commands")
 
 Complain = Callable[[str], None]
 
@@ -26,9 +46,19 @@ class Place:
     """The top of the repository that it came with; None for the user's own."""
     resolved: Path | None = None
     """Known if it was listed in a checked folder, and is no link. Resolving is most of the cost of a skill."""
+    borrowed: bool = False
+    """It is the user's, but was written for another agent."""
 
     def __truediv__(self, name: str) -> "Place":
-        return Place(self.path / name, self.home, self.repository)
+        return self.at(self.path / name)
+
+    def at(self, path: Path, resolved: Path | None = None) -> "Place":
+        return Place(path, self.home, self.repository, resolved, self.borrowed)
+
+    @property
+    def limited(self) -> bool:
+        """Whether it has only the powers of a repository's file."""
+        return self.borrowed or self.repository is not None
 
     def real(self) -> Path:
         """Links resolved. A repository's may not lead to anything that is not the repository's to show."""
@@ -55,8 +85,9 @@ class Place:
         try:
             if b"\0" not in data:
                 return data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            pass
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise Problem(f"it is not UTF-8 text, at line {line}: save it as UTF-8") from None
         raise Problem("it is not UTF-8 text: save it as UTF-8")
 
     def walk(self, wanted: Callable[[list[str]], list[str]], complain: Complain, leaves: bool) -> Iterator["Place"]:
@@ -82,7 +113,7 @@ class Place:
 
     def _child(self, entry: os.DirEntry[str], real: Path) -> "Place":
         resolved = None if entry.is_symlink() or entry.path == str(self.home) else real / entry.name
-        return Place(self.path / entry.name, self.home, self.repository, resolved)
+        return self.at(self.path / entry.name, resolved)
 
 
 @contextmanager
@@ -99,38 +130,65 @@ class Places:
     """Those that exist. Where names clash the earlier wins: the user's own, then the nearest to the workspace."""
 
     instructions: list[list[Place]]
-    """For each folder from the repository's top down, its files in order of preference."""
+    """The user's, then those of each folder from the repository's top down. Of each list only the first counts."""
     specialists: list[Place]
     skills: list[Place]
+    commands: list[Place]
     servers: list[Place]
+    hooks: list[Place]
 
     def __bool__(self) -> bool:
-        return bool(self.instructions or self.specialists or self.skills or self.servers)
+        """Whether there is anything to load for agents. A command is read when it is used."""
+        return bool(self.instructions or self.specialists or self.skills or self.servers or self.hooks)
 
 
 def find_places(workspace: Path, home: Path) -> Places:
-    folders = _up_to_the_top(workspace)
-    levels = [Place(folder, home, folders[-1]) for folder in folders]
+    levels, user = repository_levels(workspace, home), users_place(home)
 
-    def existing(own: str, *shared: str) -> list[Place]:
-        places = [Place(home / own, home), *(level / name for level in levels for name in shared)]
-        return [place for place in places if os.path.lexists(place.path)]
+    def existing(own: str, borrowed: Sequence[str], shared: Sequence[str]) -> list[Place]:
+        places = [*present(Place(home, home), [own]), *present(user, borrowed)]
+        found: dict[Path, Place] = {}
+        for place in (*places, *(one for level in levels for one in present(level, shared))):
+            found.setdefault(place.path, place)
+        return list(found.values())
 
-    names = ("AGENTS.md", "agents.md", "Agents.md", "CLAUDE.md", "claude.md", "Claude.md", ".claude/CLAUDE.md")
-    found = ([level / name for name in names if os.path.lexists(level.path / name)] for level in reversed(levels))
+    def files(places: list[Place]) -> list[Place]:
+        """A running sandbox holds `.mcp.json` with an empty folder."""
+        return [place for place in places if not place.path.is_dir()]
+
+    own = [*present(Place(home, home), _INSTRUCTIONS[:3]), *present(user, [".claude/CLAUDE.md"])]
     return Places(
-        [files for files in found if files],
-        existing("specialists", ".ivralo/specialists", ".claude/agents"),
-        existing("skills", ".agents/skills", ".claude/skills"),
-        # A running sandbox holds that name with an empty folder.
-        [place for place in existing("mcp.json", ".mcp.json") if not place.path.is_dir()],
+        [*filter(None, [own]), *(choices for level in reversed(levels) for choices in instructions_in(level))],
+        existing("specialists", (".claude/agents", ".agents/agents"), _SPECIALISTS),
+        existing("skills", _SKILLS[:2], _SKILLS),
+        existing("commands", (".claude/commands", ".agents/commands"), _COMMANDS),
+        files(existing("mcp.json", (), [".mcp.json"])),
+        [one for one in existing("hooks.json", (), HOOK_FILES) if one.path.parent != user.path / ".claude"],
     )
+
+
+def instructions_in(folder: Place) -> list[list[Place]]:
+    return list(filter(None, (present(folder, names) for names in (_INSTRUCTIONS, ["CLAUDE.local.md"]))))
+
+
+def present(folder: Place, names: Sequence[str]) -> list[Place]:
+    return [folder / name for name in names if os.path.lexists(f"{folder.path}/{name}")]
+
+
+def users_place(home: Path) -> Place:
+    return Place(Path(os.path.realpath(os.path.expanduser("~"))), home, borrowed=True)
+
+
+def repository_levels(workspace: Path, home: Path) -> list[Place]:
+    """The workspace, and each folder above it up to the repository's top."""
+    folders = _up_to_the_top(workspace)
+    return [Place(folder, home, folders[-1]) for folder in folders]
 
 
 def _up_to_the_top(workspace: Path) -> list[Path]:
     folders = [workspace, *workspace.parents]
     for index, folder in enumerate(folders):
-        if os.path.exists(git := folder / ".git"):
+        if os.path.exists(git := folder / ".git") and not is_placeholder(git):
             # Anyone can make /tmp look like a repository.
             return folders[: index + 1] if git.stat().st_uid == workspace.stat().st_uid else [workspace]
     return [workspace]

@@ -1,4 +1,9 @@
-"""What a session's agents draw on: specialists, skills, MCP tools and the repository's instructions."""
+"""What a session's agents draw on: specialists, skills, MCP tools, instructions and hooks."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from attrs import Factory, frozen
 
@@ -14,6 +19,9 @@ from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.front_matter import plain
 from ivralo.runtime.text import listed
 
+if TYPE_CHECKING:
+    from ivralo.actors.extensions.hooks.active import Hooks
+
 MOST_NOTICES = 20
 MOST_SUGGESTED = 24
 
@@ -24,7 +32,10 @@ class Library:
     tools: dict[str, type[Tool]] = Factory(dict)
     mcp_grants: frozenset[str] = frozenset()
     instructions: str = ""
+    """For the system prompt, with their headings."""
     skills: dict[str, Skill] = Factory(dict)
+    instruction_files: frozenset[Path] = frozenset()
+    hooks: Hooks | None = None
 
     def specialist(self, name: str) -> Specialist:
         for specialist in self.specialists.values():
@@ -55,4 +66,14 @@ async def load_library(host: Host) -> Library:
 
         served = await start_servers(host, found.server_files)
     grants = frozenset(grant for tool in served.values() for grant in tool.grants)
-    return Library(found.specialists, built_in_tools() | served, grants, found.instructions, found.skills)
+    hooks = None
+    if found.hook_files:
+        from ivralo.actors.extensions.hooks.active import activate
+
+        hooks = await activate(host, found.hook_files)
+    parts = []
+    for heading, shared in ("The user's instructions:", False), ("The repository's instructions:", True):
+        if texts := [one.text for one in found.instructions if bool(one.place.repository) == shared]:
+            parts.append(heading + "\n" + "\n\n".join(texts))
+    files = frozenset(path.resolve() for one in found.instructions for path in (one.place.path, *one.imports))
+    return Library(found.specialists, built_in_tools() | served, grants, "\n\n".join(parts), found.skills, files, hooks)

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from ivralo.actors.extensions.discovery import Complain, Place, Places, loading
+from ivralo.actors.extensions.discovery import Places
+from ivralo.actors.extensions.instructions import Instructions, read_instructions
 from ivralo.actors.extensions.skills import load_skills
 from ivralo.actors.extensions.specialists.loading import load_specialists
 from ivralo.actors.specialist import Specialist
 from ivralo.actors.tools.context import Skill
-from ivralo.runtime.text import clip
 
 if TYPE_CHECKING:
+    from ivralo.actors.extensions.hooks.files import HookFile
     from ivralo.actors.extensions.mcp_files import ServerFile
-
-MOST_INSTRUCTIONS = 32_000
 
 
 @frozen
 class Extensions:
-    instructions: str
+    instructions: list[Instructions]
     specialists: dict[str, Specialist]
     skills: dict[str, Skill]
     server_files: list[ServerFile]
+    hook_files: list[HookFile]
     complaints: list[str]
 
 
@@ -37,18 +38,15 @@ def read_extensions(places: Places) -> Extensions:
 
         files = load_server_files(places.servers, complaints.append)
         grants = frozenset(grant_of(server) for file in files for server in file.servers)
-    texts = [_instructions(choices, complaints.append) for choices in places.instructions]
+    seen: set[Path] = set()
+    instructions = [
+        one for choices in places.instructions if (one := read_instructions(choices, complaints.append, seen))
+    ]
+    hooks: list[HookFile] = []
+    if places.hooks:
+        from ivralo.actors.extensions.hooks.files import load_hook_files
+
+        hooks = load_hook_files(places.hooks, complaints.append)
     specialists = load_specialists(places.specialists, grants, complaints.append)
     skills = load_skills(places.skills, complaints.append)
-    return Extensions("\n\n".join(filter(None, texts)), specialists, skills, files, complaints)
-
-
-def _instructions(choices: list[Place], complain: Complain) -> str:
-    for place in choices:
-        with loading(place, complain):
-            text = place.read().replace("\r\n", "\n").strip()
-            if len(text) > MOST_INSTRUCTIONS:
-                complain(f"{place.path} is over {MOST_INSTRUCTIONS:,} characters, so agents get its start and end")
-            if text:
-                return clip(text, MOST_INSTRUCTIONS, f"read {place.path}")
-    return ""
+    return Extensions(instructions, specialists, skills, files, hooks, complaints)

@@ -1,6 +1,5 @@
 """Which MCP servers the user and the repository declare, and whether the user trusts the repository's."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -8,9 +7,9 @@ from attrs import evolve, frozen
 
 from ivralo.actors.extensions.discovery import Complain, Place, find_places, loading
 from ivralo.actors.extensions.specialists.tool_names import safe_name
+from ivralo.actors.extensions.trust import Programs, Trust, programs_of
 from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.runtime.errors import Problem, UsageProblem
-from ivralo.runtime.files.scripts import Scripts
 from ivralo.runtime.objects.snapshots import version_of
 from ivralo.runtime.services.mcp.config import Server, declarations, read_server
 from ivralo.runtime.text import listed
@@ -23,37 +22,17 @@ class ServerFile:
     servers: tuple[Server, ...]
 
     @property
-    def trusted(self) -> bool:
-        return self.place.repository is None or self._mark.exists()
-
-    def trust(self) -> None:
-        self._mark.parent.mkdir(exist_ok=True)
-        self._mark.write_bytes(os.fsencode(self.place.path) + b"\n")
+    def trust(self) -> Trust:
+        return Trust(self.place, self.text, tuple(sorted({one for server in self.servers for one in server.programs})))
 
     def question(self) -> ApprovalRequest:
         detail = "\n".join(f"{server.name}:\n  " + "\n  ".join(server.describe()) for server in self.servers)
-        warnings = ["They run as you, unconfined. A yes is remembered until the file changes."]
-        if programs := [os.path.relpath(path, self.place.repository) for path, _ in self._programs]:
-            warnings.append(f"They run {listed(programs)} of this repository. A change there asks again too.")
+        warnings = []
         if taken := sorted({name for server in self.servers for name in server.variables() if name in os.environ}):
             warnings.append(f"They are given your {', '.join(taken)}.")
         if closed := [server.name for server in self.servers if not server.open_world]:
             warnings.append(f'Results of {", ".join(closed)} will not count as reading the web ("openWorld": false).')
-        return ApprovalRequest(
-            "trust", None, f"Start the MCP servers in {self.place.path}", detail, warnings=tuple(warnings)
-        )
-
-    @property
-    def _programs(self) -> list[tuple[Path, str | None]]:
-        return sorted({program for server in self.servers for program in server.programs})
-
-    @property
-    def _mark(self) -> Path:
-        # The place counts too: `node server.js` is another program in another repository.
-        digest = hashlib.sha256(os.fsencode(self.place.path) + b"\0" + self.text.encode())
-        for path, version in self._programs:
-            digest.update(os.fsencode(f"\0{path}\0{version}"))
-        return self.place.home / "trusted" / digest.hexdigest()
+        return self.trust.question(f"Start the MCP servers in {self.place.path}", detail, warnings)
 
 
 def grant_of(server: Server) -> str:
@@ -67,12 +46,10 @@ def check_unchanged(server: Server) -> None:
             raise Problem(f"{path} has changed since the user trusted it. A new session asks again")
 
 
-def _programs(server: Server, repository: Path | None) -> tuple[tuple[Path, str | None], ...]:
+def _programs(server: Server, repository: Path | None) -> Programs:
     if repository is None or server.transport != "stdio":
         return ()
-    folder, command = Path(server.folder), " ".join(server.target)
-    reached = Scripts(folder if folder.is_relative_to(repository) else repository).reached([], command)
-    return tuple((path, version_of(path)) for path in reached if path.is_relative_to(repository))
+    return programs_of(" ".join(server.target), Path(server.folder), repository)
 
 
 def load_server_files(places: list[Place], complain: Complain) -> list[ServerFile]:
@@ -110,7 +87,7 @@ def remote_server(name: str, workspace: Path, home: Path) -> Server:
                 raise UsageProblem(
                     f"the MCP server {server.name} runs here, and takes no login: give it keys in its env"
                 )
-            if not file.trusted:
+            if not file.trust.given:
                 raise UsageProblem(f"{file.place.path} is not trusted: run ivralo here, send a message and answer yes")
             return server
     remote = listed([server.name for file in files for server in file.servers if server.transport != "stdio"])

@@ -15,7 +15,7 @@ from ivralo.actors.events import Preparing, Waiting
 from ivralo.actors.extensions.host import Host
 from ivralo.actors.extensions.mcp_files import ServerFile, check_unchanged, grant_of
 from ivralo.actors.extensions.specialists.tool_names import mcp_tool_name
-from ivralo.actors.policy.approvals import Asker
+from ivralo.actors.extensions.trust import HOW
 from ivralo.actors.tools.base import Context, Effect, Intent, Outcome, Plan, Tool
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import in_thread
@@ -134,20 +134,12 @@ def _tool_class(called: str, at: Host, serving: Server, tool: Listed, instructio
 
 
 async def _is_trusted(host: Host, file: ServerFile) -> bool:
-    if file.trusted:
+    if file.trust.given:
         return True
     if host.dialogs is None:
-        how = "To trust it, run ivralo here, send a message and answer yes"
-        host.notice(f"The MCP servers in {file.place.path} were skipped: it is not trusted. {how}.")
+        host.notice(f"The MCP servers in {file.place.path} were skipped: it is not trusted. {HOW}.")
         return False
-    host.emit(Waiting(host.session, "your answer"))
-    answer = await host.dialogs.ask(file.question(), Asker(host.session, (host.session,), False), "main agent", "")
-    if answer.yes:
-        try:
-            file.trust()
-        except OSError as error:
-            host.notice(f"Your yes holds for this session only: {explain(error)}")
-    return answer.yes
+    return await file.trust.ask(host, file.question())
 
 
 async def _connection(host: Host, server: Server) -> Connection:

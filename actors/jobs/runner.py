@@ -96,6 +96,6 @@ async def _turn(archive: Archive, job: Job) -> TurnEnded:
                         session.interrupt()
 
                 nursery.start_soon(interrupt_on_signal)
-                ended = await session.turn(order.prompt, last=True)
+                ended = await session.turn(order.prompt, last=True, typed=order.prompt)
                 nursery.cancel_scope.cancel()
     return ended

@@ -44,6 +44,8 @@ class ApprovalRequest:
     """It is confined to a copy for the asker's coders, and not to the workspace."""
     changes: bool = False
     """Plan mode rules it out."""
+    granted: tuple[AllowRule, ...] = ()
+    """Standing approvals that hold for this request alone."""
 
 
 @frozen
@@ -88,7 +90,7 @@ def covering(request: ApprovalRequest, asker: Asker, rules: Sequence[AllowRule])
         return []
     fitting = [
         rule
-        for rule in rules
+        for rule in (*rules, *request.granted)
         if rule.tool in (request.tool, None)
         and (request.confined or not rule.confined_only or (request.confinable and rule.confines_all))
         and (rule.worktree is None or rule.worktree in asker.lineage)
@@ -120,9 +122,9 @@ def offers(request: ApprovalRequest, asker: Asker) -> dict[str, tuple[str, list[
         found["a"] = f"yes to {what} for the session", [AllowRule("a", request.tool, despite_web=web)]
     if "a" in found and not asker.read_web:
         found["p"] = "the same, saved for this project", [evolve(rule, source="p") for rule in found["a"][1]]
-    if request.confinable or (request.confined and asker.in_workspace and not request.for_coders):
+    if request.confinable or (request.tool and request.confined and asker.in_workspace and not request.for_coders):
         found["w"] = "run it, and all later commands, in a sandbox", [AllowRule("w", None, None, True, None, web)]
-    elif request.confined:
+    elif request.confined and request.tool:
         where = "this worktree" if len(asker.lineage) > 1 and not asker.worktrees else "its coders' worktrees"
         found["w"] = f"yes to all in {where}", [AllowRule("w", None, None, True, asker.worktrees or asker.run, web)]
     return found

@@ -13,7 +13,7 @@ from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker, co
 from ivralo.actors.policy.budget import Budget
 from ivralo.actors.policy.dialogs import Answer, Dialogs
 from ivralo.actors.policy.grants import Grants
-from ivralo.actors.policy.intent import Intent, Traits
+from ivralo.actors.policy.intent import Intent, Ruling, Traits
 from ivralo.actors.policy.project import Project
 from ivralo.actors.policy.roles import ROLES
 from ivralo.actors.policy.taint import check_taint, could_leak
@@ -102,7 +102,15 @@ class Gate:
         if tool.effect is Effect.OPEN and caller.budget.spent:
             raise Refusal(caller.budget.spent)
 
-    async def admit(self, caller: Caller, tool: type[Traits], intent: Intent, subject: str, call: str | None) -> bool:
+    async def admit(
+        self,
+        caller: Caller,
+        tool: type[Traits],
+        intent: Intent,
+        subject: str,
+        call: str | None,
+        ruling: Ruling | None = None,
+    ) -> bool:
         """Judge what the prepared call would do. True if the user saw it and said yes."""
         if intent.instances:
             caller.budget.check_instances(intent.instances)
@@ -110,8 +118,16 @@ class Gate:
             await self._admit_check(caller, intent.check, call)
         if intent.private and not ROLES[caller.who.kind].faces_user:
             raise Refusal(intent.private)
-        if (request := self._request(caller, tool, intent, one_line(f"{tool.name} {subject}", 200))) is None:
+        request = self._request(caller, tool, intent, title := one_line(f"{tool.name} {subject}", 200))
+        if ruling and ruling.asks:
+            request = request or ApprovalRequest("hook", None, title, intent.detail or subject)
+            warnings = (*request.warnings, ruling.asks)
+            return await self.approve(caller, evolve(request, tool=None, command=None, warnings=warnings, call=call))
+        if request is None:
             return False
+        # A hook judges the words alone, as a pattern does, and it cannot know what the run has read.
+        if ruling and ruling.allows and not intent.warnings and not caller.call_taint:
+            request = evolve(request, granted=(AllowRule("hook", request.tool),))
         confinable = intent.confinable and self.attended and not await self.why_no_sandbox()
         return await self.approve(caller, evolve(request, call=call, confinable=confinable))
 
@@ -240,7 +256,7 @@ class Gate:
         else:
             why = f"nobody is here to approve it; the user can pass --allow {request.tool}"
             why += f". {self.allowed(caller).removesuffix('.')}" * bool(self.dialogs.rules)
-        if request.kind in _CHANGES.values():
+        if request.kind in (*_CHANGES.values(), "hook"):
             message = ". ".join(filter(None, (why, " ".join(request.warnings))))
             return Unattended(message, request.detail or request.title)
         return Unattended(f"{request.detail if request.kind == 'read' else request.title}: {why}", "")

@@ -61,3 +61,13 @@ class Intent:
     """Its programs run in a sandbox."""
     confinable: bool = False
     """They run as the user, and would run in a sandbox if the user chose that."""
+
+
+@frozen
+class Ruling:
+    """What the hooks said of a call that none of them denied."""
+
+    allows: bool = False
+    """One of the user's own did."""
+    asks: str = ""
+    """Why the user must be asked, whatever else allows it."""

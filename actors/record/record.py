@@ -45,6 +45,9 @@ class Record:
     """Of the latest request since the last compaction."""
     measured: int = 0
     """How many messages of the history `usage` covers."""
+    instructed: set[str] = Factory(set)
+    """The folders whose instructions it needs no more. A compaction empties it."""
+    _expanded: dict[str, str] = Factory(dict)
     _batch: tuple[Call, ...] = ()
     """The calls of the latest reply, until all have ended."""
     _ended: dict[str, e.CallEnded] = Factory(dict)
@@ -58,7 +61,7 @@ class Record:
         for index in reversed(range(len(self.history))):
             if not isinstance(message := self.history[index], User):
                 break
-            if message.text == text:
+            if message.text in (text, self._expanded.get(text)):
                 return index
         return None
 
@@ -84,8 +87,14 @@ class Record:
                 if origin != "note":
                     task.pinned.append(heard)
             case e.Retracted(text=text) if (index := self.awaiting_reply(text)) is not None:
-                del self.history[index]
-                task.pinned = [pinned for pinned in task.pinned if pinned.text != text]
+                gone = self.history.pop(index)
+                task.pinned = [pinned for pinned in task.pinned if pinned != gone]
+            case e.Expanded() if (index := self.awaiting_reply(event.typed)) is not None:
+                typed = self.history[index]
+                self.history[index] = whole = User(event.text, (*getattr(typed, "images", ()), *event.images))
+                task.pinned = [whole if pinned is typed else pinned for pinned in task.pinned]
+                task.attachments += [f"{one.name}\n{event.text[one.start : one.end]}" for one in event.attachments]
+                self._expanded = {event.typed: event.text}
             case e.TaskStarted():
                 # A tell may overtake the assignment that it follows in the mailbox.
                 self.task = TaskRecord(event.brief, task.number + 1, unread=task.unread)
@@ -93,6 +102,7 @@ class Record:
                 task.unread = []
             case e.Noted():
                 self.notes.append(event)
+                self.instructed.update(one.name for one in event.attachments if one.kind == "instructions")
             case e.Told():
                 task.unread.append(event.text)
                 task.told += [event.text] * (event.origin == "user")
@@ -122,6 +132,7 @@ class Record:
                 task.settled = event
             case e.Compacted():
                 self.history, self.usage, self.measured = list(event.history), None, 0
+                self.instructed = set()
                 task.tokens += total(event.usage)
 
     def _answer(self, ended: e.CallEnded) -> None:

@@ -11,6 +11,7 @@ import trio
 
 from ivralo.actors import events as e
 from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.hooks.moments import session_ends
 from ivralo.actors.agent.lifecycle import LiveRecord
 from ivralo.actors.agent.resident import MAIN, spawn_resident
 from ivralo.actors.agent.world import World
@@ -97,6 +98,7 @@ async def open_session(
                 main.actor.stop(Stop("the end of the session"))
                 with trio.CancelScope(shield=True):
                     await main.actor.collect()
+                await session_ends(main)
                 await world.writer.drain()
                 agents.cancel_scope.cancel()
         opened.check_stored()
@@ -125,7 +127,7 @@ def _added(given: str | PathLike[str], home: Path) -> Path:
 
 
 async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None:
-    clear_placeholders(main.checkout)
+    clear_placeholders(main.checkout.root, main.world.home)
     if (main.world.home / "snapshots").is_dir():
         from ivralo.actors.coding.versions import move_copies_quietly
 

@@ -31,6 +31,13 @@ class Skill:
     file: Path
     folder: Path
     """Links resolved. Every agent may read what is in it."""
+    for_model: bool = True
+    """Otherwise only the user starts it, as a command."""
+
+    @property
+    def text(self) -> str:
+        body = self.body.replace("${CLAUDE_SKILL_DIR}", str(self.folder))
+        return f"The files of the skill {self.name} are in {self.folder}\n\n{body}"
 
 
 @frozen

@@ -30,7 +30,7 @@ class LoadSkill(Tool):
 
     @classmethod
     def offered(cls, context: Context) -> bool:
-        return bool(context.skills)
+        return any(one.for_model for one in context.skills.values())
 
     @classmethod
     def spec(cls, context: Context) -> ToolSpec:
@@ -45,11 +45,9 @@ class LoadSkill(Tool):
         return self.wanted
 
     async def run(self, context: Context) -> Outcome:
-        skills = context.skills
+        skills = {name: one for name, one in context.skills.items() if one.for_model}
         if (skill := skills.get(self.wanted.strip().casefold())) is None:
             names = one_line(", ".join(one.name for one in skills.values()), 2000)
             raise Problem(f"no skill is called {self.wanted!r:.70}. Use one of: {names or 'none'}")
-        body = skill.body.replace("${CLAUDE_SKILL_DIR}", str(skill.folder))
-        text = f"The files of the skill {skill.name} are in {skill.folder}\n\n{body}"
         advice = f"Read {skill.folder / skill.file.name} for it."
-        return Outcome(cut(text, context.max_chars, advice), count(len(skill.body.splitlines()), "line"))
+        return Outcome(cut(skill.text, context.max_chars, advice), count(len(skill.body.splitlines()), "line"))

@@ -128,7 +128,7 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _sources(number: int, event: e.Event, run: Run) -> Iterator[Source]:
-    if isinstance(event, e.Heard):
+    if isinstance(event, e.Heard | e.Expanded):
         for one in event.attachments:
             text = event.text[one.start : one.end]
             if one.kind == "file":

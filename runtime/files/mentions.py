@@ -12,6 +12,7 @@ _MOST_SCANNED = 100_000
 _PATH = re.compile(
     r"""(?<![^\s(,])(?P<at>@?)(?:'(?P<single>[^'\n]{1,1024})'|"(?P<double>[^"\n]{1,1024})"|(?P<bare>(?:\\.|(?!,@)\S)+))"""
 )
+_CODE = re.compile(r"^ *(```|~~~).*?(^ *\1|\Z)|`[^`\n]*`", re.MULTILINE | re.DOTALL)
 
 
 @frozen
@@ -41,3 +42,12 @@ def _candidates(text: str) -> Iterator[tuple[bool, str]]:
         yield bool(match["at"]), unquote(name.removeprefix("file://")) if name.startswith("file:///") else name
     # Some terminals paste a path with its spaces as they are.
     yield from ((False, line.strip()) for line in text.splitlines() if " " in line.strip())
+
+
+def marked_in_prose(markdown: str, folder: Path) -> list[tuple[str, Path]]:
+    """The name and place of each `@path` outside code."""
+    if "@" not in markdown:
+        return []
+    # Emphasis and links may stand around one.
+    prose = re.sub(r"[*\[\]]", " ", _CODE.sub(" ", markdown))
+    return [(one.name, one.place) for one in mentions_in(prose, folder) if one.marked]

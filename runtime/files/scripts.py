@@ -98,6 +98,13 @@ class Scripts:
                         waiting += self._named(text, folder, entered, not _NO_SHELL.fullmatch(place.suffix))
         return list(found)
 
+    def named(self, command: str) -> list[Path]:
+        """The scripts that the command itself names, with their links as they are."""
+        places = (Path(os.path.normpath(place)) for place, _ in self._named(command, self.top, (), True))
+        return [
+            one for one in dict.fromkeys(places) if one.is_file() and not (self._is_installed(one) or _tasks_in(one))
+        ]
+
     def _is_installed(self, place: Path) -> bool:
         if place.is_relative_to(self.top):
             return bool({"node_modules", "site-packages"} & set(place.relative_to(self.top).parts))

@@ -86,3 +86,10 @@ def _encoded(data: bytes, kind: str) -> Image:
 def _require_small(size: int, name: str) -> None:
     if size > LARGEST_FILE:
         raise Problem(f"{name} is an image of over {LARGEST_FILE >> 20} MB: crop it or scale it down")
+
+
+def is_image_file(place: Path) -> bool:
+    """For a path that may name anything."""
+    with suppress(Problem, OSError):
+        return place.is_file() and is_image(place.resolve())
+    return False

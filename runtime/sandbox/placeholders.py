@@ -8,8 +8,6 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ivralo.runtime.git.checkout import Checkout
-
 PROTECTED = (".git", ".claude", ".ivralo", ".mcp.json")
 _MODE = 0o1755
 
@@ -21,9 +19,9 @@ def is_placeholder(place: Path) -> bool:
 
 
 @contextmanager
-def placeholders(checkout: Checkout, places: Collection[Path]) -> Iterator[None]:
+def placeholders(root: Path, home: Path, places: Collection[Path]) -> Iterator[None]:
     """The last sandbox of a workspace removes them. Git does not see one."""
-    lock = checkout.home / "locks" / f"sandbox-{hashlib.sha256(bytes(checkout.root)).hexdigest()[:24]}"
+    lock = home / "locks" / f"sandbox-{hashlib.sha256(bytes(root)).hexdigest()[:24]}"
     lock.parent.mkdir(exist_ok=True)
     with lock.open("a") as held:
         fcntl.flock(held, fcntl.LOCK_SH)
@@ -39,8 +37,8 @@ def placeholders(checkout: Checkout, places: Collection[Path]) -> Iterator[None]
                     place.rmdir()
 
 
-def clear_placeholders(checkout: Checkout) -> None:
+def clear_placeholders(root: Path, home: Path) -> None:
     """Remove those that a killed process left."""
-    if left := [place for name in PROTECTED if is_placeholder(place := checkout.root / name)]:
-        with placeholders(checkout, left):
+    if left := [place for name in PROTECTED if is_placeholder(place := root / name)]:
+        with placeholders(root, home, left):
             pass

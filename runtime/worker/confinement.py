@@ -98,14 +98,16 @@ async def check_copies(home: Path) -> str:
 
 
 @asynccontextmanager
-async def open_confined(checkout: Checkout, worktree: Worktree, network: Network) -> AsyncIterator[Worker]:
+async def open_confined(
+    checkout: Checkout, worktree: Worktree, network: Network, scripts: Sequence[Path] = ()
+) -> AsyncIterator[Worker]:
     """One sandbox serves all of a coder's programs, so they share its loopback and its throwaway files."""
     async with AsyncExitStack() as stack:
         try:
             if sys.platform == "darwin":
                 worker = await _open_seatbelt(stack, checkout, worktree)
             else:
-                worker = await _open_bubblewrap(stack, checkout, worktree, network)
+                worker = await _open_bubblewrap(stack, checkout, worktree, network, scripts)
         except CannotStart as failure:
             raise Refusal(_explain(failure)) from None
         async with _serving(worker, network):
@@ -120,7 +122,7 @@ async def open_in_workspace(
     program = _bubblewrap(checkout.workspace)
     environment = _bubblewrap_environment([place for place, _ in layout.copied], network)
     async with AsyncExitStack() as stack:
-        stack.enter_context(placeholders(checkout, layout.absent))
+        stack.enter_context(placeholders(checkout.root, checkout.home, layout.absent))
         folder = places.real(stack.enter_context(tempfile.TemporaryDirectory()))
         mounts = partial((await workspace_view(checkout, before, layout, folder)).mounts, environment)
         launch = Launch(checkout.root, environment, ports=_ports(network))
@@ -155,7 +157,9 @@ async def open_unconfined(
         yield worker
 
 
-async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree, network: Network) -> Worker:
+async def _open_bubblewrap(
+    stack: AsyncExitStack, checkout: Checkout, worktree: Worktree, network: Network, scripts: Sequence[Path]
+) -> Worker:
     program, found = _bubblewrap(checkout.workspace), await prepare_dependencies(worktree)
     dependencies, environment = found.folders, _bubblewrap_environment(found.folders, network)
     inside, missing = worktree.top / checkout.root.relative_to(worktree.path), _not_rebuilt(worktree, found)
@@ -166,7 +170,7 @@ async def _open_bubblewrap(stack: AsyncExitStack, checkout: Checkout, worktree: 
     # Once they are mounted, the stand-ins need no name.
     with tempfile.TemporaryDirectory() as folder:
         view = await git_view(worktree, Path(folder))
-        mounts = partial(bubblewrap.coders_mounts, view, checkout, environment, dependencies)
+        mounts = partial(bubblewrap.coders_mounts, view, checkout, environment, dependencies, scripts)
         worker = await start_sandbox(stack, program, launch, mounts, copied, "--remount-ro", str(GIT))
     await _try_out(worker, COPY_INDEX)
     return worker

@@ -79,3 +79,21 @@ def test_an_instance_and_a_member_use_their_specialists_model(workspace):
     with serve(script, '[models]\nincident-investigator = "chat:small"\n') as server:
         assert run_ivralo("ask", "Begin", cwd=workspace).returncode == 0
     assert server.models == ["scripted", "small", "scripted", "small", "scripted"]
+
+
+def test_specialists_names_instructions_commands_hooks_and_what_it_passes_over(workspace, home):
+    hooks = '{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "make test"}]}]}}'
+    used = [
+        "AGENTS.md",
+        "web/AGENTS.md",
+        ".claude/commands/go.md",
+        ".github/agents/qa.agent.md",
+        ".claude/settings.json",
+    ]
+    passed = ["CLAUDE.md", ".cursor/rules/a.mdc", ".gemini/commands/a.toml"]
+    server = markdown("mcp-servers:\n  depot:\n    tools: ['list']")
+    write_files(workspace, dict.fromkeys(used + passed, server) | {".claude/settings.json": hooks})
+    write_files(home.parent, {".claude/settings.json": hooks})
+    above, _, below = run_ivralo("specialists", cwd=workspace).stdout.partition("Passed over:")
+    assert all(name in above for name in (*used, "Stop: make test", "qa (Qa)")) and "Failed" not in below
+    assert all(name in below for name in (*passed, f"{home.parent}/.claude/settings.json"))

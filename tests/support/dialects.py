@@ -17,7 +17,10 @@ def request(*messages, may_call=True):
 
 @asynccontextmanager
 async def connect(spec, url, key=KEY, window=None):
-    async with providers.open_model(spec, Endpoint(url, key, window), Path(), print) as model, model.connect() as link:
+    async with (
+        providers.open_model(spec, Endpoint(url, key, window), Path.home(), print) as model,
+        model.connect() as link,
+    ):
         yield link
 
 

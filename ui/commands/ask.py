@@ -56,9 +56,10 @@ def command(
         *map(given_image, pictures),
         *named_images(prompt, folder, lambda text: show(sys.stderr, visible(text) + "\n")),
     ]
-    if not (prompt := "\n\n".join(part for part in (prompt, _piped()) if part.strip())):
+    typed = prompt * bool(prompt.strip())
+    if not (prompt := "\n\n".join(part for part in (typed, _piped()) if part.strip())):
         raise UsageProblem('the prompt is empty: say what you want done, as in ivralo ask "explain this project"')
-    ended = trio.run(ask, prompt, images, as_json, "latest" if latest else resume, schema, folder, flags)
+    ended = trio.run(ask, prompt, typed, images, as_json, "latest" if latest else resume, schema, folder, flags)
     if EXIT_CODES[ended.status] == 1:
         raise Problem(ended.reason)
     if ended.status == "done" and ended.summary.check == "failed":
@@ -95,7 +96,14 @@ def _piped() -> str:
 
 
 async def ask(
-    prompt: str, images: list[Image], as_json: bool, resume: str | None, schema: Json | None, folder: Path, flags: Flags
+    prompt: str,
+    typed: str,
+    images: list[Image],
+    as_json: bool,
+    resume: str | None,
+    schema: Json | None,
+    folder: Path,
+    flags: Flags,
 ) -> TurnEnded:
     # A signal that the caller ignores, as nohup does, stays ignored.
     caught = [one for one in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(one) is not signal.SIG_IGN]
@@ -117,7 +125,7 @@ async def ask(
                     with session.listen(ProgressLines()), session.listen(print_event) if as_json else nullcontext():
                         if schema is not None:
                             session.require_answer(schema)
-                        ended = await session.turn(prompt, images=images, last=True)
+                        ended = await session.turn(prompt, images=images, last=True, typed=typed)
                 nursery.cancel_scope.cancel()
         finally:
             # An answer that could not be stored is printed all the same.

@@ -20,6 +20,7 @@ _RULE_SOURCES = {
     "p": "a rule saved for the project",
     "w": "an earlier key w",
     "changeset": "the open changeset",
+    "hook": "a hook",
 }
 
 

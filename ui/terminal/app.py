@@ -33,6 +33,7 @@ def run_terminal(folder: Path, resume: str | None, **flags: Unpack[Flags]) -> in
     view: Post[View] = Post()
     driver: Post[Orders] = Post()
     screen = Screen(Input(sys.stdin), TerminalOutput(sys.stdout), home / "history", view, driver, slash.COMMANDS)
+    screen.use_keys(settings.editing_mode)
     screen.view.transcript.greet(folder)
     if settings.model is None:
         # No prompt yet: the Enter after a hasty message would choose a model, and so a download or a bill.
@@ -66,9 +67,14 @@ def run_terminal(folder: Path, resume: str | None, **flags: Unpack[Flags]) -> in
         # the modules again.
         gc.freeze()
         gc.set_threshold(YOUNG_OBJECTS, 2, 10)
-        launch = Launch(folder, home, settings, flags, resume)
+        launch = Launch(folder, home, settings, flags, resume or None)
+        if resume == "":
+            driver(lambda driver: driver.command("/resume"))
         code = trio.run(
-            Driver(launch, view, slash.carry_out).run, driver, signals, lambda: view(lambda _: screen.resize())
+            Driver(launch, view, slash.carry_out, slash.offer_files).run,
+            driver,
+            signals,
+            lambda: view(lambda _: screen.resize()),
         )
     finally:
         view(lambda view: view.close())

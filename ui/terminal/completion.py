@@ -12,10 +12,11 @@ MOST = 50
 
 KEYS = {
     "!COMMAND": "run a command yourself; the agent sees its output",
-    "@PATH": "complete the name of a file",
+    "@PATH": "attach a file",
     "Enter": "send; during a turn, steer it",
     "Alt+Enter": "new line; so do Ctrl+J, and \\ before Enter",
-    "Esc": "stop the turn",
+    "Esc": "stop the turn; twice on an idle prompt, /rewind",
+    "Ctrl+G": "write the prompt in your editor",
     "Ctrl+T": "the team: open, tell or stop any agent",
     "Ctrl+O": "open any folded step",
     "Tab": "complete, or move between a question and the prompt",
@@ -38,6 +39,7 @@ class SlashCommand:
     handle_actions: Mapping[str, Mapping[str, str]] = Factory(dict)
     """Actions that an instance's handle follows, each with what else may stand there."""
     synonym: str = ""
+    from_file: bool = False
 
 
 @frozen

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 import signal
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ from ivralo.ui.terminal.view import View
 from ivralo.ui.text import instance_line
 
 TURN = "Working"
+_PATHS = re.compile(r"""(?<![^\s(,'"])(?:@['"]?|~?/|file:)[^\s'",]*\w""")
 
 
 @frozen
@@ -43,8 +45,16 @@ class Launch:
 class Driver:
     """The public methods are the screen's orders. None of them blocks or raises."""
 
-    def __init__(self, launch: Launch, view: Post[View], carry_out: Callable[["Driver", str], None]) -> None:
-        self._carry_out = carry_out
+    def __init__(
+        self,
+        launch: Launch,
+        view: Post[View],
+        carry_out: Callable[["Driver", str], None],
+        greet: Callable[["Driver"], Awaitable[object]],
+    ) -> None:
+        """`carry_out` takes a command's line, and `greet` is run in each session."""
+        self._carry_out, self._greet = carry_out, greet
+        self._title = ""
         self.launch = launch
         self.view: Post[View] = view
         self._session: Session | None = None
@@ -58,7 +68,8 @@ class Driver:
         self._messages: list[str] = []
         """They wait for the session, or for a job that cannot be steered."""
         self._commands: list[str] = []
-        self._brief = ""
+        self._drafted = set[str]()
+        """Words like paths, from texts that a model may have written. They stay suspect however they come back."""
         self._used = self._replied = False
 
     @property
@@ -102,8 +113,12 @@ class Driver:
     def send(self, text: str) -> None:
         ending = self._over.is_set() or (self._job and self._job.cancel_called)
         working = self._session and self._session.main.next_task and not ending and not self._messages
-        if working and self.session.steer(text, self._images_in(text)):
+        if working and self.session.steer(text, self._images_in(text), self._typed(text)):
             return
+        self.queue(text)
+
+    def queue(self, text: str) -> None:
+        """As a turn of its own."""
         self._messages.append(text)
         if self.launch.settings.model is None:
             self.command("/model")
@@ -179,10 +194,16 @@ class Driver:
                 self._over.set()
             self.view(lambda view: view.set_model(model))
 
-    def restart(self, brief: str = "") -> None:
+    def restart(self, brief: str = "", resume: str | None = None, title: str = "") -> None:
+        self.launch, self._title = evolve(self.launch, resume=resume), title or (f"session {resume}" if resume else "")
         self.interrupt(asked=True)
-        self._messages, self._brief = [brief] if brief else [], brief
+        self._messages = [brief] if brief else []
+        self.doubt(brief)
         self._over.set()
+
+    def doubt(self, text: str) -> None:
+        """A model may have written it, and may name any file in it."""
+        self._drafted.update(_PATHS.findall(text))
 
     def quit(self, code: int = 0) -> None:
         self._quitting, self._exit_code = True, self._exit_code or code
@@ -199,21 +220,35 @@ class Driver:
         if instances:
             self.say("\n".join([*(f"Ended: {instance_line(one)}" for one in instances), *kept]), DIM)
 
-    def spawn(self, work: Callable[[], Awaitable[None]]) -> None:
+    def later(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A function for the screen's thread, which has `work` done in this one."""
+        token, session = trio.lowlevel.current_trio_token(), self._session
+
+        def do() -> None:
+            if self._session is session:
+                with self._telling_errors():
+                    work()
+
+        return lambda: token.run_sync_soon(do)
+
+    def require_idle(self) -> None:
+        if self._job:
+            raise Problem("wait for the work in progress, or stop it with Esc")
+
+    def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
         if not self._quitting:
             self._nursery.start_soon(self._guarded, work)
 
     def begin(self, label: str, work: Callable[[], Awaitable[None]]) -> None:
         """Start the one job that has the session to itself, and that Esc stops."""
-        if self._job:
-            raise Problem("wait for the work in progress, or stop it with Esc")
+        self.require_idle()
         scope = self._job = trio.CancelScope()
 
         async def job() -> None:
             try:
                 with scope:
                     await self._guarded(work)
-                if scope.cancelled_caught and label != TURN:
+                if scope.cancelled_caught and label != TURN and not self._over.is_set():
                     self.view(lambda view: view.transcript.warn("stopped by the user"))
             finally:
                 self._job = None
@@ -223,7 +258,7 @@ class Driver:
         self.view(lambda view: view.set_job(label))
         self._nursery.start_soon(job)
 
-    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _guarded(self, work: Callable[[], Awaitable[object]]) -> None:
         with self._telling_errors():
             await work()
 
@@ -250,6 +285,7 @@ class Driver:
                     for line in commands:
                         self.command(line)
                     self._go_on()
+                    self.spawn(lambda: self._greet(self))
                     await self._over.wait()
                     self._nursery.cancel_scope.cancel()
                     self._session, self._nursery = None, outer
@@ -263,7 +299,7 @@ class Driver:
         if self._used:
             self.say(f"To go on with that session: ivralo --resume {session.id}", DIM)
         if not self._quitting:
-            self.view(lambda view: view.transcript.divide("new session"))
+            self.view(lambda view: view.transcript.divide(self._title or "new session"))
 
     def _introduce(self, session: Session) -> Relay:
         relay, past, model = Relay(session, self.view), session.history() if self._used else [], session.model
@@ -288,7 +324,8 @@ class Driver:
         if not self._used:
             self.spawn(lambda: trio.to_thread.run_sync(_load_markdown))
         try:
-            ended = await session.turn(text, images=await trio.to_thread.run_sync(self._images_in, text))
+            images, typed = await trio.to_thread.run_sync(self._images_in, text), self._typed(text)
+            ended = await session.turn(text, images=images, typed=typed, drafted=not typed)
         except Problem:
             self.view(lambda view: view.give_back([text]))
             raise
@@ -297,8 +334,10 @@ class Driver:
             session.retract(text)
 
     def _images_in(self, text: str) -> list[Image]:
-        # A model wrote the brief, and may name any file in it.
-        return [] if text == self._brief else named_images(text, self.launch.folder, self.warn)
+        return named_images(self._typed(text), self.launch.folder, self.warn)
+
+    def _typed(self, text: str) -> str:
+        return text * self._drafted.isdisjoint(_PATHS.findall(text) if self._drafted else ())
 
     def _follow_main(self, event: e.Event) -> None:
         if self._session is None or event.run != self._session.id:

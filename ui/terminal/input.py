@@ -14,6 +14,7 @@ BURST = 256
 QUIET = 0.05
 LONGEST_SEQUENCE = 24
 
+_LINES = re.compile(r"(?!/[\w:-]+\s|!|[a-z0-9]?\r.?\Z|[a-z0-9]\r)[^\r\n]*[\r\n]+[^\r\n]")
 _SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _MODIFIED_ENTER = re.compile(r"\x1b\[13;\d+u")
 _BY_WORD: dict[str, Keys] = {Keys.Left: Keys.ControlLeft, Keys.Right: Keys.ControlRight}
@@ -26,7 +27,7 @@ class Input(Vt100Input):
     def _read_with_paste(self) -> list[KeyPress]:
         """Not every terminal marks a paste. Key by key, a long one would take minutes, and send each of its lines."""
         keys = super().read_keys()
-        if len(keys) < BURST or not all(map(_is_text, keys[:BURST])):
+        if not _starts_paste(_letters(keys)):
             return keys
         pasted = ""
         while True:
@@ -37,6 +38,11 @@ class Input(Vt100Input):
             keys = super().read_keys()
         enter = [KeyPress(Keys.Enter, "\r")] if pasted.endswith("\r") else []
         return [KeyPress(Keys.BracketedPaste, pasted.removesuffix("\r")), *enter, *keys]
+
+
+def _starts_paste(text: str) -> bool:
+    """Fingers put no line and the start of the next in one read. A script that sends commands or answers may."""
+    return len(text) >= BURST or bool(_LINES.match(text))
 
 
 def _join_sequences(keys: list[KeyPress]) -> Iterator[KeyPress]:

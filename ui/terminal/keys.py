@@ -1,22 +1,30 @@
 """Who gets each key: a field, then a question that is listening, then a layer, then the prompt."""
 
 import functools
+import math
 import os
 import signal
 import time
 from collections.abc import Callable
 
 from prompt_toolkit.application import run_in_terminal
-from prompt_toolkit.filters import Condition, FilterOrBool, is_searching
+from prompt_toolkit.filters import Condition, FilterOrBool, is_searching, vi_insert_mode, vi_mode, vi_navigation_mode
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.key_binding.vi_state import InputMode
 from prompt_toolkit.keys import Keys
 
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.tracebacks import explain
 from ivralo.ui.terminal.browser import Browser
+from ivralo.ui.terminal.chooser import Chooser
 from ivralo.ui.terminal.dialog import OWN
+from ivralo.ui.terminal.editing import edited
 from ivralo.ui.terminal.panel import Panel
 from ivralo.ui.terminal.view import View
 
 AGAIN = "Press Ctrl+C again to leave"
+TWICE = 0.8
+"""Seconds within which a second Esc counts with the first."""
 BURST = 4
 """So many keys at once, while one is held, come from a program and not from fingers."""
 _Handler = Callable[[KeyPressEvent], None]
@@ -25,7 +33,8 @@ _Handler = Callable[[KeyPressEvent], None]
 def key_bindings(view: View, resumed: Callable[[], object]) -> KeyBindings:
     """Of the bindings that fit a key, the last one counts, and a named key beats `Any`."""
     bindings = KeyBindings()
-    for bind in (_bind_prompt, _bind_layers, _bind_question, _bind_field):
+    _bind_prompt(bindings, view, resumed)
+    for bind in (_bind_layers, _bind_question, _bind_field):
         bind(bindings, view)
 
     @bindings.add("c-z", eager=True)
@@ -35,8 +44,8 @@ def key_bindings(view: View, resumed: Callable[[], object]) -> KeyBindings:
     return bindings
 
 
-def _bind_prompt(bindings: KeyBindings, view: View) -> None:
-    prompt, buffer = view.prompt, view.prompt.buffer
+def _bind_prompt(bindings: KeyBindings, view: View, resumed: Callable[[], object]) -> None:
+    prompt, buffer, escaped_at = view.prompt, view.prompt.buffer, -math.inf
     active = Condition(lambda: not view.layers and not view.field) & ~is_searching
     suggesting = active & Condition(lambda: bool(prompt.suggestions))
 
@@ -59,6 +68,7 @@ def _bind_prompt(bindings: KeyBindings, view: View) -> None:
             if prompt.unfinished:
                 prompt.complete()
             view.submit()
+            event.app.vi_state.reset()
 
     @on("escape", "enter")
     @on("c-j")
@@ -67,12 +77,36 @@ def _bind_prompt(bindings: KeyBindings, view: View) -> None:
 
     @on("escape")
     def _(event: KeyPressEvent) -> None:
+        nonlocal escaped_at
+        again, escaped_at = time.monotonic() - escaped_at < TWICE, -math.inf
         if prompt.suggestions:
             prompt.dismiss()
+        elif buffer.text and vi_mode() and not (vi_navigation_mode() and not event.app.vi_state.operator_func):
+            buffer.cursor_left(vi_insert_mode())
+            buffer.exit_selection()
+            event.app.vi_state.reset()
+            event.app.vi_state.input_mode = InputMode.NAVIGATION
         elif view.before_handoff is not None:
             view.end_brief()
+        elif again and not view.status.job:
+            view.dialogs.withdraw(OWN)
+            view.driver(lambda driver: driver.command("/rewind"))
+        elif (card := view.dialogs.card) and card.question.id == OWN and card.question.kind != "stop":
+            view.dialogs.withdraw(OWN)
         else:
+            escaped_at = escaped_at if view.status.job or buffer.text else time.monotonic()
             view.interrupt()
+
+    @on("c-g")
+    def _(event: KeyPressEvent) -> None:
+        def edit() -> None:
+            try:
+                prompt.set(edited(prompt.expand(buffer.text)))
+            except (Problem, OSError) as error:
+                view.transcript.warn(explain(error))
+            resumed()
+
+        run_in_terminal(edit)
 
     @on("c-c")
     def _(event: KeyPressEvent) -> None:
@@ -80,11 +114,13 @@ def _bind_prompt(bindings: KeyBindings, view: View) -> None:
             view.end_brief()
         elif buffer.text:
             prompt.take()
+            event.app.vi_state.reset()
         elif view.status.job:
             view.interrupt()
         elif view.flashed[0] == AGAIN and time.monotonic() < view.flashed[1]:
             view.driver(lambda driver: driver.quit())
         else:
+            view.transcript.hurry()
             view.flash(AGAIN)
 
     @on("c-d", when=active & Condition(lambda: not buffer.text))
@@ -98,7 +134,7 @@ def _bind_prompt(bindings: KeyBindings, view: View) -> None:
         else:
             prompt.complete()
 
-    @on("@")
+    @on("@", when=active & ~vi_navigation_mode)
     def _(event: KeyPressEvent) -> None:
         buffer.insert_text("@")
         view.driver(lambda driver: driver.list_files())
@@ -131,6 +167,8 @@ def _bind_layers(bindings: KeyBindings, view: View) -> None:
         key, top = _name(event), view.layers[-1]
         if key in ("c-c", "c-d") and not view.model:
             view.driver(lambda driver: driver.quit())
+        elif isinstance(top, Chooser) and key in ("q", Keys.BracketedPaste):
+            top.paste(event.data)
         elif key in ("escape", "q", "left", "c-c") and view.dialogs.card and view.dialogs.card.question.id == OWN:
             view.dialogs.withdraw(OWN)
         elif key in ("escape", "q", "c-c") or (key in ("left", "c-o") and isinstance(top, Browser)):

@@ -11,15 +11,20 @@ from typing import TYPE_CHECKING, Any
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.data_structures import Point
-from prompt_toolkit.filters import Condition
+from prompt_toolkit.enums import EditingMode
+from prompt_toolkit.filters import Condition, vi_navigation_mode
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.input import Input
+from prompt_toolkit.key_binding.key_processor import KeyProcessor
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import containers as c
 from prompt_toolkit.layout.controls import BufferControl, SearchBufferControl
 from prompt_toolkit.layout.layout import Layout
 from prompt_toolkit.layout.processors import AfterInput, BeforeInput, HighlightIncrementalSearchProcessor, TabsProcessor
 from prompt_toolkit.styles import Style
 
+from ivralo.ui.terminal.desktop import clipboard, notification
+from ivralo.ui.terminal.editing import WordWrap
 from ivralo.ui.terminal.frame import Frame, compose, placeholder
 from ivralo.ui.terminal.keys import key_bindings
 from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, Line, width_of
@@ -95,7 +100,16 @@ class Screen:
         )
         # The two halves of Alt+key come in one read, so only the parser has to wait for what follows an Esc.
         self._app.ttimeoutlen, self._app.timeoutlen = ESCAPE, 0.001
-        self._app.key_processor.after_key_press += lambda _: self._focus()
+        self._app.key_processor.after_key_press += self._after_key
+
+    def use_keys(self, mode: str) -> None:
+        self._app.editing_mode = EditingMode[mode.upper()]
+
+    def _after_key(self, processor: KeyProcessor) -> None:
+        self._focus()
+        # A command of vi's, such as `dd`, is typed key by key.
+        is_command = vi_navigation_mode() and not any(one.key == Keys.Escape for one in processor.key_buffer)
+        self._app.timeoutlen = 1 if is_command else 0.001
 
     async def run(self) -> None:
         """Until the view is closed or the input ends. The terminal is then as it was found."""
@@ -128,9 +142,11 @@ class Screen:
 
     def _editor(self, buffer: Buffer, processors: list[Any], **search: Any) -> c.Window:
         def mark(line: int, wraps: int) -> StyleAndTextTuples:
-            return [(DIM if self._answering() else f"{ACCENT} {BOLD}", "  " if line or wraps else "› ")]
+            sign = ": " if vi_navigation_mode() else "› "
+            return [(DIM if self._answering() else f"{ACCENT} {BOLD}", "  " if line or wraps else sign)]
 
-        shown = [HighlightIncrementalSearchProcessor(), TabsProcessor(char1=" ", char2=" "), *processors]
+        shown = [HighlightIncrementalSearchProcessor(), TabsProcessor(char1=" ", char2=" ")]
+        shown += [WordWrap(lambda: max(1, self._output.size.columns - 2)), *processors]
         return c.Window(
             BufferControl(buffer, shown, include_default_input_processors=False, **search),
             height=lambda: self._typing_rows,
@@ -159,6 +175,8 @@ class Screen:
 
     def _wake(self) -> None:
         self._timer = None
+        if self.view.closing:
+            self.view.transcript.hurry()
         if self.view.closing and not self.view.transcript.unprinted and not self._app.is_done:
             self._app.exit()
         self._app.invalidate()
@@ -188,8 +206,10 @@ class Screen:
             self._start_over(printed)
             return
         if view.bell:
-            view.bell = False
-            output.write_raw("\a")
+            output.write_raw("\a" + notification(view.bell))
+        if view.clipboard:
+            output.write_raw(clipboard(view.clipboard))
+        view.bell = view.clipboard = ""
         output.holding = False
         output.flush()
         if drawn := self._app.renderer.last_rendered_screen:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import difflib
+import importlib
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.front_matter import resembles
 from ivralo.ui.terminal.completion import SlashCommand
 from ivralo.ui.terminal.lines import DIM
 from ivralo.ui.terminal.menu import ModelMenu
 from ivralo.ui.text import instance_line
 
 if TYPE_CHECKING:
+    from ivralo.actors.extensions.commands.loading import Command
     from ivralo.ui.terminal.driver import Driver
 
 
@@ -21,14 +24,44 @@ def carry_out(driver: Driver, line: str) -> None:
     name, rest = _split(line)
     name = next((known for known, one in COMMANDS.items() if one.synonym == name.lower()), name.lower())
     if name not in COMMANDS:
-        nearest = difflib.get_close_matches(name[:40], COMMANDS, 1, 0.5)
-        advice = f"Did you mean {nearest[0]}?" if nearest else "/help lists them."
-        raise Problem(f"no command is called {name:.40}. {advice}")
+        return driver.spawn(lambda: _from_file(driver, name, line))
     if (command := COMMANDS[name]).takes_words:
         return command.run(driver, rest)
     if rest:
         raise Problem(f"{name} takes nothing after it")
     return command.run(driver)
+
+
+def own_names() -> list[str]:
+    """No file's command takes one of these."""
+    return [name for known, one in COMMANDS.items() for name in (known, one.synonym) if name]
+
+
+async def offer_files(driver: Driver) -> Mapping[str, Command]:
+    """Read the commands that are files, and have the prompt suggest them."""
+    found = await driver.session.commands([name[1:] for name in own_names()])
+    rows = {
+        f"/{name}": SlashCommand(f"{one.hint} · " * bool(one.hint) + one.description, driver.send, from_file=True)
+        for name, one in found.items()
+    }
+    driver.view(lambda view: view.set_commands(COMMANDS | rows))
+    return found
+
+
+async def _from_file(driver: Driver, name: str, line: str) -> None:
+    from ivralo.actors.extensions.commands.loading import find_command
+
+    if find_command(found := await offer_files(driver), name[1:]):
+        return driver.queue(line)
+    known = [*own_names(), *(f"/{one}" for one in found)]
+    nearest = [one for one in known if resembles(name[:60], one) or (len(name) > 3 and one.startswith(name))]
+    advice = f"Did you mean {nearest[0]}?" if nearest else "/help lists them."
+    raise Problem(f"no command is called {name:.40}. {advice}")
+
+
+def _in(module: str, name: str) -> Callable[..., None]:
+    """A command whose module loads the session's code, which must wait until the prompt is on the screen."""
+    return lambda *given: getattr(importlib.import_module(f"{__package__}.{module}"), name)(*given)
 
 
 def _instances(driver: Driver, words: str) -> None:
@@ -196,6 +229,15 @@ def _handoff(driver: Driver) -> None:
     driver.begin("Drafting a brief", work)
 
 
+def _help(driver: Driver) -> None:
+    async def work() -> None:
+        if driver.launch.settings.model:
+            await offer_files(driver)
+        driver.view(lambda view: view.transcript.help(view.commands))
+
+    driver.spawn(work)
+
+
 def _split(text: str) -> tuple[str, str]:
     first, rest, *_ = [*text.split(maxsplit=1), "", ""]
     return first, rest
@@ -223,6 +265,11 @@ COMMANDS: dict[str, SlashCommand] = {
         actions={"open": "gather edits without asking", "accept": "keep them", "discard": "restore the files"},
     ),
     "/undo": SlashCommand("take back the last turn's changes to files", _undo),
+    "/rewind": SlashCommand("go back to just before an earlier turn", _in("going_back", "offer_turns")),
+    "/resume": SlashCommand("go on with another session", _in("going_back", "offer_sessions"), takes_words=True),
+    "/diff": SlashCommand("show what this session has changed", _in("inspecting", "show_diff")),
+    "/context": SlashCommand("show what fills the model's window", _in("inspecting", "show_context")),
+    "/copy": SlashCommand("copy the last answer", _in("inspecting", "copy_answer")),
     "/handoff": SlashCommand("draft a brief, and start a clean session from it", _handoff),
     "/model": SlashCommand("show the model, or switch to PROVIDER:NAME", _model, takes_words=True),
     "/effort": SlashCommand(
@@ -234,7 +281,7 @@ COMMANDS: dict[str, SlashCommand] = {
     "/cost": SlashCommand("what the session has cost, by agent and model", _cost),
     "/compact": SlashCommand("replace the earlier conversation by a summary", _compact),
     "/new": SlashCommand("end this session and start another", lambda driver: driver.restart(), synonym="/clear"),
-    "/help": SlashCommand("commands and keys", lambda driver: driver.view(lambda view: view.transcript.help(COMMANDS))),
+    "/help": SlashCommand("commands and keys", _help),
     "/exit": SlashCommand(
         "end the session and leave", lambda driver: driver.view(lambda view: view.leave()), synonym="/quit"
     ),

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from ivralo.actors import events as e
 from ivralo.actors.record.report import unmerged_lines, without_own_lines
 from ivralo.runtime.models.transport.thinking import PROTOCOL as TAGGED
-from ivralo.runtime.text import clip, count, listed
+from ivralo.runtime.text import clip, count, listed, one_line
 from ivralo.ui.terminal.answer import StreamedAnswer
 from ivralo.ui.terminal.completion import KEYS, SlashCommand
 from ivralo.ui.terminal.diffs import detail_lines
@@ -21,7 +21,12 @@ DIFF_ROWS = 24
 OUTPUT_ROWS = 4
 THOUGHT_ROWS = 4
 ECHOED = 2000
+MOST_WAITING = 100
 BRANCH: Line = [(DIM, "  └ ")]
+
+
+class _AnswerLines(chain[Line]):
+    """They may be left undrawn."""
 
 
 class Transcript:
@@ -29,7 +34,7 @@ class Transcript:
         self._width = width
         self.unprinted: deque[Iterator[Line]] = deque()
         self.answer: StreamedAnswer | None = None
-        self._last = ""
+        self._last = self._echoed = ""
         self._thought: tuple[float, str] | None = None
         """When the reasoning that is streaming began, and its end so far."""
         self._folded = False
@@ -53,7 +58,16 @@ class Transcript:
         if kind != self._last:
             self.unprinted.append(iter([BLANK]))
         self._last = kind
-        self.unprinted.append(iter(lines))
+        self.unprinted.append(_AnswerLines(lines) if kind == "answer" else iter(lines))
+
+    def hurry(self) -> None:
+        """Leave out the rest of an answer that is far from drawn."""
+        if len(self.unprinted) > MOST_WAITING:
+            kept = [lines for lines in self.unprinted if not isinstance(lines, _AnswerLines)]
+            if len(kept) < len(self.unprinted) - MOST_WAITING:
+                self.unprinted.clear()
+                self.unprinted += kept
+                self.warn("the rest of that answer is not drawn: Ctrl+O and /copy have all of it")
 
     def say(self, text: str, style: str = PLAIN, kind: str = "note") -> None:
         self.put(kind, wrap([(style, text)], self._width()))
@@ -62,7 +76,7 @@ class Transcript:
         self.put("note", wrap([(style, clip(text, 4000))], self._width(), [(style, "! ")]))
 
     def echo(self, text: str) -> None:
-        self._last = ""
+        self._last, self._echoed = "", text
         shown = clip("\n".join(_ends(text.split("\n"), 30)), ECHOED)
         self.put("user", wrap([(BOLD, shown)], self._width(), [(f"{ACCENT} {BOLD}", "› ")]))
 
@@ -93,9 +107,13 @@ class Transcript:
                     self.warn("that reply broke off, and does not count")
                 self.answer, self._thought, self._folded = None, None, False
             case e.Heard(origin="user") if main:
-                self.echo(event.text)
+                if event.text != self._echoed:
+                    self.echo(event.text)
+                self._echoed = ""
                 if event.images:
                     self.say(f"with {count(len(event.images), 'image')}", DIM, "user")
+            case e.Expanded(attachments=[_, *_]):
+                self.say(f"with {listed([one_line(one.name, 60) for one in event.attachments], 8)}", DIM, "user")
             case e.Told(origin="user") if not main:
                 self.put(
                     "note", wrap([(DIM, "Told "), name(run), (PLAIN, f": {clip(event.text, ECHOED)}")], self._width())
@@ -141,9 +159,13 @@ class Transcript:
         self.put("divider", [fit([(DIM, f"── {title} ──")], self._width())])
 
     def help(self, commands: Mapping[str, SlashCommand]) -> None:
-        for kind, table in (("commands", {word: one.about for word, one in commands.items()}), ("keys", KEYS)):
+        own = {word: one.about for word, one in commands.items() if not one.from_file}
+        for kind, table in ("commands", own), ("keys", KEYS):
             for key, does in table.items():
                 self.put(kind, wrap([(PLAIN, does)], self._width(), [(ACCENT, f"  {key:<13}")]))
+        for word, one in commands.items():
+            if one.from_file:
+                self.put("files", [fit([(ACCENT, f"  {word:<12} "), (PLAIN, one.about)], self._width())])
 
     def outline(self, rows: Iterable[str]) -> None:
         """A row that is too long goes on at its own indent."""

@@ -17,6 +17,7 @@ from ivralo.runtime.text import count, listed
 from ivralo.ui.terminal.activity import ENDING, Status
 from ivralo.ui.terminal.browser import Browser
 from ivralo.ui.terminal.card import Card
+from ivralo.ui.terminal.chooser import Choice, Chooser
 from ivralo.ui.terminal.completion import SlashCommand, Suggestion, is_command, suggest
 from ivralo.ui.terminal.dialog import OWN, READING, Dialogs
 from ivralo.ui.terminal.diffs import detail_lines
@@ -82,7 +83,9 @@ class View:
         self.window: tuple[int, int | None] = 0, None
         self.files: tuple[str, ...] = ()
         self.flashed = "", 0.0
-        self.bell = False
+        self.bell = ""
+        """Why the user is wanted, until that has been rung."""
+        self.clipboard = ""
         self.closing = False
 
     def begin(self, session: str, past: Sequence[e.Event], cost: e.Cost) -> None:
@@ -119,7 +122,7 @@ class View:
         self.transcript.show(event, run, step)
         match event:
             case e.Asked(question=question):
-                self.bell = True
+                self.bell = f"A question waits: {question.title}"
                 self.dialogs.add(Card(question, lambda *answer: self.driver(lambda d: d.answer(question.id, *answer))))
             case e.Settled():
                 self.dialogs.withdraw(event.question)
@@ -134,11 +137,12 @@ class View:
                 self.dialogs.withdraw(None)
                 awaited = run.fate or self.team.main.working or run.who.parent != self.team.main.who.run
                 if run.who.kind == "instance" and not awaited and self.status.job != ENDING:
-                    self.bell = True
+                    self.bell = f"Report ready: {run.who.label}"
                     self.transcript.say(f"Report ready: {run.who.label}. The agent can collect it next turn.", ACCENT)
 
     def set_job(self, job: str) -> None:
-        self.bell |= bool(self.status.job) and time.monotonic() - self.status.began > LONG_JOB
+        if self.status.job and time.monotonic() - self.status.began > LONG_JOB:
+            self.bell = self.bell or "The work has ended"
         self.status.job, self.status.began, self.status.preparing = job, time.monotonic(), None
         self.team.main.printed = ""
 
@@ -151,6 +155,12 @@ class View:
 
     def set_window(self, window: tuple[int, int | None]) -> None:
         self.window = window
+
+    def set_commands(self, commands: Mapping[str, SlashCommand]) -> None:
+        self.commands = commands
+
+    def copy(self, text: str) -> None:
+        self.clipboard = text
 
     def set_files(self, files: tuple[str, ...]) -> None:
         self.files = files
@@ -219,18 +229,26 @@ class View:
         coders = [run for run in self.team.working.values() if run.is_coder]
         if not coders:
             return self.driver(lambda driver: driver.quit())
+        heading = f"{count(len(coders), 'coder')} {'is' if len(coders) == 1 else 'are'} still working. Leave anyway?"
+        leave = "leave; unfinished work is kept", lambda: self.driver(lambda driver: driver.quit())
+        return self.confirm(heading, listed([run.who.label for run in coders], 4), {"y": leave, "n": ("stay", bool)})
+
+    def confirm(self, heading: str, title: str, answers: Mapping[str, tuple[str, Callable[[], object]]]) -> None:
+        """Ask a question of the terminal's own. Each key comes with its meaning and its effect."""
+        keys = {key: meaning for key, (meaning, _) in answers.items()}
 
         def answer(key: str, *_: object) -> None:
-            if key == "y":
-                self.driver(lambda driver: driver.quit())
+            answers[key][1]()
 
-        heading = f"{count(len(coders), 'coder')} {'is' if len(coders) == 1 else 'are'} still working. Leave anyway?"
-        names, keys = listed([run.who.label for run in coders], 4), {"y": "leave; unfinished work is kept", "n": "stay"}
-        self.dialogs.add(Card(e.Question(OWN, "stop", heading, "", names, "", "text", keys), answer))
+        self.dialogs.add(Card(e.Question(OWN, "undo", heading, "", title, "", "text", keys), answer))
+
+    def choose(self, title: str, does: str, choices: Sequence[Choice]) -> None:
+        self.open(Chooser(title, does, choices, lambda: self.layers.clear()))
 
     def interrupt(self) -> None:
         # Asked from here, the question need not wait for a busy Trio thread. Only that knows of the newest instances.
         asked = self.ask_about_instances()
+        self.transcript.hurry()
         self.driver(lambda driver: driver.interrupt(asked))
 
     def ask_about_instances(self) -> bool:

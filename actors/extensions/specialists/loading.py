@@ -37,15 +37,16 @@ def load_specialists(folders: list[Place], servers: Grants, complain: Complain) 
     owners = {"main": "the main agent", "mainagent": "the main agent"}
     seen: set[Path] = set()
     for place in (file for folder in folders for file in folder.walk(_specialist_files, complain, leaves=False)):
-        for name in built_in if place.repository else ():
+        for name in built_in if place.limited else ():
             owners.setdefault(name, "a built-in specialist")
+        stem = place.path.stem.removesuffix(".agent")
         # A file that fails keeps its name from others, which may hold more than it would have.
-        names = set() if place.repository else {plain(place.path.stem)}
+        names = set() if place.limited else {plain(stem)}
         with loading(place, complain):
             if (real := place.real()) in seen:
                 continue
             seen.add(real)
-            specialist = _placed(read_specialist(place.read(), place.path.stem, servers), place, servers)
+            specialist = _placed(read_specialist(place.read(), stem, servers), place, servers)
             names = {plain(specialist.id), plain(specialist.name)}
             if owner := next((owners[name] for name in sorted(names) if name in owners), None):
                 names.clear()
@@ -59,11 +60,14 @@ def load_specialists(folders: list[Place], servers: Grants, complain: Complain) 
 
 
 def read_specialist(text: str, stem: str, servers: Grants) -> Specialist:
-    document = parse(text)
+    # Its `tools` are a server's, and no server is started for a specialist.
+    document = parse(text).without("mcpservers")
     if not document.entries:
         raise Problem("it has no front matter: start it with a line of ---, then name, description and tools")
-    id = _name(document.word("name") or stem)
-    title = _name(document.word("title") or re.sub(r"(?:^|[-_ ])(.)", lambda start: f" {start[1].upper()}", id).strip())
+    id = _name(document.word("name") or stem, stem)
+    title = _name(
+        document.word("title") or re.sub(r"(?:^|[-_ ])(.)", lambda start: f" {start[1].upper()}", id).strip(), id
+    )
     wished, refused = tool_lists(document)
     given, taken = allowed(wished, servers, refused), denied(refused, servers)
     partial = set(given.tools.values()) - given.grants
@@ -92,13 +96,13 @@ def read_specialist(text: str, stem: str, servers: Grants) -> Specialist:
 
 
 def _placed(specialist: Specialist, place: Place, servers: Grants) -> Specialist:
-    beyond = specialist.grants - MAIN - servers if place.repository else frozenset()
+    beyond = specialist.grants - MAIN - servers if place.limited else frozenset()
     return evolve(
         specialist,
         grants=specialist.grants - beyond,
         left_out=(*specialist.left_out, *sorted(beyond)),
         source=str(place.path),
-        from_repository=place.repository is not None,
+        from_repository=place.limited,
     )
 
 
@@ -106,11 +110,12 @@ def _specialist_files(names: list[str]) -> list[str]:
     return [name for name in names if name.casefold().endswith(".md") and name.casefold() != "readme.md"]
 
 
-def _name(name: str) -> str:
+def _name(wished: str, otherwise: str) -> str:
     # It heads dialogs and reports, so it must not be able to pass for a part of them.
-    if len(name) > LONGEST_NAME or not plain(name) or not re.fullmatch(r"[\w .&+/()'-]+", name):
-        raise Problem(f"{name!r:.70} cannot be a name: use up to {LONGEST_NAME} letters, digits, spaces and hyphens")
-    return name
+    for name in (" ".join(re.sub(r"[^\w .&+/()'#-]", " ", one).split()) for one in (wished, otherwise)):
+        if plain(name) and len(name) <= LONGEST_NAME:
+            return name
+    raise Problem(f"{wished!r:.70} cannot be a name: use up to {LONGEST_NAME} letters, digits, spaces and hyphens")
 
 
 def _call_limit(word: str) -> int:

@@ -135,6 +135,7 @@ async def test_connections_are_as_few_as_streams_however_many_instances_live(wor
     script = {"Begin": [[open_instance("Look", wait=False)] * 40, "Opened."], "Look": [idle, hang]}
     async with scripted_session(workspace, script) as session, trio.open_nursery() as nursery:
         nursery.start_soon(session.turn, "Begin")
+        await session.until(lambda: session.instances())
         await trio.sleep(1)
         assert (len(session.instances()), session.model.connections) == (40, 3)
         session.interrupt()
@@ -172,7 +173,7 @@ async def test_a_members_instance_stays_with_its_own_turn(workspace, autojump_cl
 
 
 async def test_a_server_that_counts_no_tokens_is_still_held_to_the_limit(workspace, autojump_clock, home):
-    set_limits(home, max_tokens=3000)
+    set_limits(home, max_tokens=4000)
     async with scripted_session(workspace, {"Begin": [lambda seen: Reply(as_message(idle(), ""))]}) as session:
         ended = await session.turn("Begin")
     assert (ended.status, ended.summary.tokens) == ("limit", 0)

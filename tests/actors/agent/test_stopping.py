@@ -235,6 +235,7 @@ async def test_a_task_that_waits_for_a_busy_member_reports_when_the_session_ends
         trio.open_nursery() as nursery,
     ):
         nursery.start_soon(session.turn, "Begin")
+        await session.until(lambda: session.all(e.CallStarted))
         await trio.sleep(1)
         await session.end()
     assert [report.status for report in session.all(e.Reported)] == ["stopped"] * 3

@@ -53,7 +53,7 @@ def test_skills_load_as_people_keep_them(workspace, home):
     write_files(workspace, files)
     (workspace / ".claude/skills/bare").symlink_to("../../.agents/skills/bare")
     extensions = found(workspace / "jobs", home)
-    assert {skill.name: skill.description for skill in extensions.skills.values()} == {
+    assert {skill.name: skill.description for skill in extensions.skills.values() if skill.for_model} == {
         "bare": "Has no front matter",
         "same": "Twice.",
         "deep": "Grouped.",
@@ -83,7 +83,7 @@ def test_skills_load_as_people_keep_them(workspace, home):
 def test_a_skill_that_is_not_for_models_is_never_offered(workspace, home, text, reason):
     write_files(home, {"skills/deploy/SKILL.md": text})
     extensions = found(workspace, home)
-    assert extensions.skills == {}
+    assert not any(one.for_model for one in extensions.skills.values())
     assert [reason in complaint for complaint in extensions.complaints] == [True] * bool(reason)
 
 

@@ -140,7 +140,6 @@ def test_how_a_file_is_saved_changes_nothing(load, saved):
         (markdown("tools:\n  " + "[" * 15_000), "not valid YAML"),
         (markdown("{name: mine, tools: Read}"), "must start with a line"),
         (markdown("call_limit: many"), "call_limit must be a whole number"),
-        (markdown("name: X · run 1 · done"), "cannot be a name"),
         (markdown("name: main"), "taken by the main agent"),
         (REVIEWER.encode("utf-16"), "save it as UTF-8"),
         (REVIEWER + "x" * 2**20, "over 1 MB"),

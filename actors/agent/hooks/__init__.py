@@ -1,0 +1,1 @@
+"""Running hooks for an agent, and doing what they say."""

@@ -1,0 +1,75 @@
+"""Finding the commands: the user's, a repository's, the shipped ones, and one for each skill."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from attrs import frozen
+
+from ivralo.actors.extensions.discovery import Complain, Place, Places, loading
+from ivralo.actors.extensions.skills import load_skills
+from ivralo.runtime.front_matter import parse
+from ivralo.runtime.text import encodable, one_line
+
+
+@frozen
+class Command:
+    name: str
+    """Without the slash."""
+    description: str
+    hint: str
+    """What its arguments are."""
+    body: str
+    file: Path
+
+
+def load_commands(places: Places, complain: Complain, taken: Collection[str] = ()) -> dict[str, Command]:
+    """By name. One whose name is `taken`, or an earlier one's, gets `user:` or `project:` in front."""
+    own = [folder for folder in places.commands if not folder.limited]
+    shipped = Place(Path(__file__).parent, Path(__file__).parent)
+    folders = [*own, shipped, *(folder for folder in places.commands if folder.limited)]
+    found = [(folder, one) for folder in folders for one in _commands_in(folder, complain)]
+    for folder in places.skills:
+        skills = load_skills([folder], lambda _: None).values()  # Their faults are told with the skills.
+        found += [(folder, Command(_name(one.name), one.description, "", one.text, one.file)) for one in skills]
+    commands: dict[str, Command] = {}
+    for folder, one in found:
+        prefixed = () if folder is shipped else (f"{'project' if folder.repository else 'user'}:{one.name}",)
+        for name in (one.name, *prefixed):
+            if name not in taken and name not in commands:
+                commands[name] = Command(name, one.description, one.hint, one.body, one.file)
+            if name in commands and _same(commands[name], one):
+                break
+    return commands
+
+
+def find_command(commands: Mapping[str, Command], name: str) -> Command | None:
+    """`git:commit` also answers to `commit`, if no other does."""
+    name = name.casefold()
+    ending = [one for one in commands.values() if one.name.endswith(f":{name}")]
+    return commands.get(name) or (ending[0] if len(ending) == 1 else None)
+
+
+def _same(one: Command, other: Command) -> bool:
+    """Installers put the same file in each agent's folder. A skill's text names that folder."""
+    return one.body.replace(str(one.file.parent), "") == other.body.replace(str(other.file.parent), "")
+
+
+def _commands_in(folder: Place, complain: Complain) -> Iterator[Command]:
+    for place in folder.walk(_markdown, complain, leaves=False):
+        with loading(place, complain):
+            document = parse(place.read())
+            name = _name(":".join(place.path.relative_to(folder.path).with_suffix("").parts))
+            about = document.prose("description") or document.body.partition("\n")[0].lstrip("# ")
+            if not (body := document.body or about):
+                complain(f"{place.path} was not loaded: it is empty from line 1. Write the prompt in it")
+                continue
+            yield Command(name, one_line(about, 300), one_line(document.prose("argumenthint"), 60), body, place.path)
+
+
+def _markdown(names: list[str]) -> list[str]:
+    return [name for name in names if name.casefold().endswith(".md") and name.casefold() != "readme.md"]
+
+
+def _name(text: str) -> str:
+    return re.sub(r"[^\w:.+#-]+", "-", encodable(text).casefold())
