@@ -91,9 +91,9 @@ def test_specialists_names_instructions_commands_hooks_and_what_it_passes_over(w
         ".claude/settings.json",
     ]
     passed = ["CLAUDE.md", ".cursor/rules/a.mdc", ".gemini/commands/a.toml"]
-    server = markdown("mcp-servers:\n  depot:\n    tools: ['list']")
+    server = markdown("description: Ships.\nmcp-servers:\n  depot:\n    tools: ['list']")
     write_files(workspace, dict.fromkeys(used + passed, server) | {".claude/settings.json": hooks})
     write_files(home.parent, {".claude/settings.json": hooks})
     above, _, below = run_ivralo("specialists", cwd=workspace).stdout.partition("Passed over:")
     assert all(name in above for name in (*used, "Stop: make test", "qa (Qa)")) and "Failed" not in below
-    assert all(name in below for name in (*passed, f"{home.parent}/.claude/settings.json"))
+    assert [name for name in (*passed, f"{home.parent}/.claude/settings.json") if name not in below] == []

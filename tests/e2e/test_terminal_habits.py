@@ -2,10 +2,11 @@
 
 import base64
 import shutil
+import threading
 
 from tests.support.coding import write
 from tests.support.repository import write_files
-from tests.support.scripted import hang, open_instance
+from tests.support.scripted import open_instance
 from tests.support.server import run_ivralo, serve
 from tests.support.terminal import CTRL_C, ENTER, ESC, IDLE, open_terminal
 
@@ -38,7 +39,8 @@ def test_esc_twice_rewinds_and_the_old_session_resumes_from_the_list(workspace):
 
 
 def test_a_rewind_asks_about_running_instances(workspace):
-    script = {"first": [open_instance("Wait", wait=False), "Opened."], "Wait": [hang]}
+    release = threading.Event()
+    script = {"first": [open_instance("Wait", wait=False), "Opened."], "Wait": [lambda _: release.wait(60) and "."]}
     with serve(script), open_terminal(workspace) as terminal:
         terminal.turn("first", "Opened.")
         terminal.send("/rewind")
@@ -46,6 +48,7 @@ def test_a_rewind_asks_about_running_instances(workspace):
         terminal.press(ENTER)
         terminal.answer("y", "Stop 1 running instance")
         terminal.see("back to just before turn 1")
+        release.set()
 
 
 def test_commands_complete_show_in_help_and_only_a_near_miss_is_suggested(workspace):

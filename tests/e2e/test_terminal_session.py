@@ -161,11 +161,14 @@ def test_resuming_redraws_the_conversation(workspace):
 
 def test_editing_history_and_completion(workspace):
     with serve({"": ["Fine."]}) as server, open_terminal(workspace) as terminal:
-        terminal.press("one\\", ENTER, "two", ESC + ENTER, "three\n", "see @nig")
+        terminal.send("one\\")
+        terminal.press("two", ESC + ENTER, "three\n")
+        terminal.until(lambda: "three" in terminal.shown and not terminal.typed)
+        terminal.press("see @nig")
         terminal.see("@jobs/nightly.py")
         terminal.press(ENTER, ENTER)
         terminal.see("Fine.", IDLE)
-        assert server.seen[0].said == "one\ntwo\nthree\nsee @jobs/nightly.py"
+        assert server.seen[0].said.startswith("one\ntwo\nthree\nsee @jobs/nightly.py\n\n--- jobs/nightly.py ---\n")
         terminal.send("/usr/bin/env is no command")
         terminal.saw("Fine.", 2)
         terminal.press(CTRL_R, "thre")
@@ -179,7 +182,7 @@ def test_editing_history_and_completion(workspace):
         terminal.send("/instnaces")
         terminal.see("Did you mean /instances?")
         terminal.send("/he")
-        terminal.see("/compact", "Ctrl+T ")
+        terminal.see("/review", "Ctrl+T ")
         terminal.send("/compact")
         terminal.see("compacted the conversation")
 
@@ -263,7 +266,7 @@ def test_a_huge_paste_wide_characters_and_escapes_leave_the_screen_intact(worksp
 def test_questions_and_notices_of_the_first_turn(workspace):
     (workspace / ".mcp.json").write_text(json.dumps({"mcpServers": {"tools": {"command": "false"}}}))
     (workspace / ".ivralo/specialists").mkdir(parents=True)
-    (workspace / ".ivralo/specialists/broken.md").write_text("---\nname: [\n---\n")
+    (workspace / ".ivralo/specialists/broken.md").write_text("---\ntools: Read(\n---\n")
     with serve({"hello": ["Hello."]}), open_terminal(workspace, size=(160, 40)) as terminal:
         terminal.send("hello")
         terminal.answer("n", ".mcp.json")

@@ -113,7 +113,10 @@ class Terminal:
         self.press(f"\x1b[200~{text}\x1b[201~")
 
     def send(self, text):
+        """What followed in the same read would make it a paste."""
         self.press(text, ENTER)
+        while select.select([self.slave], [], [], 0)[0] and self.process.poll() is None:
+            self.read(0.005)
 
     def until(self, condition, what=""):
         deadline = time.monotonic() + PATIENCE

@@ -40,7 +40,7 @@ async def before_call(agent: Agent, tool: Tool, call: str | None) -> tuple[Tool,
             asks=" ".join(f"The {one.hook.name} asks: {one.reason or 'is this right?'}" for one in asking)
         )
     undecided = {one.reply.hook for one in fired if one.reply.decision != "allow"}
-    own = (one.reply.hook for one in fired if one.reply.hook.place.repository is None)
+    own = (one.reply.hook for one in fired if one.reply.hook.speaks_for(one.given["tool_input"]))
     return tool, Ruling(allows=any(hook not in undecided for hook in own))
 
 

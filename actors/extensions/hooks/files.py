@@ -64,9 +64,23 @@ class Hook:
 
     def applies_to(self, names: Sequence[str], given: Json) -> bool:
         tool, _, pattern = self.condition.removesuffix(")").partition("(")
-        subject = str(given.get("command") or given.get("file_path") or "")
-        pattern = "*" + pattern.replace(":*", "*").replace(" *", "*").replace("**/", "*").removeprefix("./")
-        return not tool or (tool in names and (not subject or fnmatchcase(subject, pattern)))
+        if "command" in given:  # In doubt, a guard runs.
+            subject, pattern = str(given["command"]), "*" + re.sub(r"[: ]?\*$", "", pattern) + "*"
+        else:
+            subject, pattern = (
+                str(given.get("file_path", "")),
+                "*/" + pattern.replace("**/", "*").removeprefix("./").lstrip("/"),
+            )
+        return not tool or (tool in names and (not subject or pattern == "*/" or fnmatchcase(subject, pattern)))
+
+    def speaks_for(self, given: Json) -> bool:
+        """Whether its `allow` may count. Its `if` may match one part of a command, and an approval must cover all."""
+        from ivralo.actors.policy.command_patterns import matches
+
+        pattern = re.sub(r"[: ]?\*$", " *", self.condition.removesuffix(")").partition("(")[2])
+        return self.place.repository is None and (
+            not pattern or "command" not in given or matches([pattern], given["command"])
+        )
 
 
 @frozen

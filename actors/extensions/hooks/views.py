@@ -70,10 +70,10 @@ def views_of(tool: Tool, absolute: Callable[[str], str]) -> list[View]:
         case GitInspect():
             return [_bash("git", tool.view, *filter(None, (tool.ref, "--" * bool(tool.path), tool.path)))]
         case DeleteFile():
-            return [_bash("rm", *["-r"] * os.path.isdir(path := absolute(tool.path)), path), _write(path)]
+            return [_bash("rm", *["-r"] * os.path.isdir(path := absolute(tool.path)), tool.path), _write(path)]
         case MoveFile():
             paths = [absolute(tool.path), absolute(tool.to)]
-            return [_bash("mv", *paths), *map(_write, paths)]
+            return [_bash("mv", tool.path, tool.to), *map(_write, paths)]
     return [View(tool.name, _arguments(tool), None)]
 
 

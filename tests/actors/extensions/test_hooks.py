@@ -222,3 +222,9 @@ async def test_continue_false_stops_the_turn(workspace, own):
     own(PostToolUse="""echo '{"continue": false, "stopReason": "enough"}'""")
     session, _ = await run(workspace, call("list_files"))
     assert session.ended.status == "stopped" and "enough" in session.ended.reason
+
+
+async def test_an_allow_with_a_condition_covers_only_whole_commands(workspace, own):
+    own(PreToolUse=hook(ALLOW, "Bash", **{"if": "Bash(git status *)"}))
+    steps = map(command, ["git status -s", "touch a; git status", "ls"])
+    assert (await run(workspace, *steps))[1] == ["ok", "refused", "refused"]
