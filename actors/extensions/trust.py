@@ -54,7 +54,7 @@ class Trust:
     def question(self, title: str, detail: str, warnings: Sequence[str] = ()) -> ApprovalRequest:
         lines = ["They run as you, unconfined. A yes is remembered until the file changes."]
         if programs := [os.path.relpath(path, self.place.repository) for path, _ in self.programs]:
-            lines.append(f"They run {listed(programs)} of this repository. A change there asks again too.")
+            lines.append(f"They run {listed(programs, 6)} of this repository. A change there asks again too.")
         return ApprovalRequest("trust", None, title, detail, warnings=(*lines, *warnings))
 
     async def ask(self, host: Host, question: ApprovalRequest) -> bool:

@@ -14,6 +14,7 @@ from attrs import Factory, frozen
 
 _LONGEST = 1 << 18
 _COMMENT = re.compile(r"^\s*#(?!!).*", re.MULTILINE)
+_EXISTS = re.compile(r"""\[ +(! +)?-f +["']?[\w./-]+["']?(?= +\])""")
 _VARIABLE = re.compile(r"\$\{[^}\n]*\}|\$\w+")
 _WORD = re.compile(r"[\w.~/*@+-]+")
 _QUOTED = re.compile(r"""(?=["']([^"'\n]* [^"'\n]*)["'])""")
@@ -114,7 +115,7 @@ class Scripts:
         self, text: str, folder: Path, entered: Sequence[Path], is_shell: bool
     ) -> Iterator[tuple[Path, Sequence[Path]]]:
         """The files that the text may run, each with the folders that it may be run in."""
-        text = _COMMENT.sub("", text).replace(str(self.top), "")
+        text = _EXISTS.sub("[", _COMMENT.sub("", text)).replace(str(self.top), "")
         if not _RUNS_OUTPUT.search(text):
             text = _ONLY_READS.sub(lambda found: " ".join(["", *re.findall(_READERS, found[0])]), text)
         # What comes before `/check.sh` in `"$(dirname "$0")/check.sh"` is most often one of these folders.
@@ -149,7 +150,8 @@ class Scripts:
 
     def _places(self, text: str, bases: list[Path], folders: Sequence[Path]) -> Iterator[Path]:
         if _RUNS_FOLDER.search(text):
-            yield from (place for folder in folders for place in folder.glob("*") if is_executable(place))
+            inside = (place for folder in folders for place in folder.glob("*"))
+            yield from (place for place in inside if is_executable(place) and place.suffix != ".sample")
         words = _WORD.findall(text)
         is_run, run = False, set()
         for word in words:
