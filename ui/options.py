@@ -33,10 +33,10 @@ def _tools(context: click.Context, option: click.Parameter, typed: str) -> list[
     return [name for name in (*names, "confined") if name.startswith(typed)]
 
 
-_model_option = click.option(
+model_option = click.option(
     "--model", metavar="PROVIDER:NAME", shell_complete=_models, help="Such as local, ollama:qwen3 or chat:NAME."
 )
-_allow_option = click.option(
+allow_option = click.option(
     "--allow",
     metavar="TOOL",
     multiple=True,
@@ -45,7 +45,7 @@ _allow_option = click.option(
 )
 
 
-_effort_option = click.option(
+effort_option = click.option(
     "--effort", type=click.Choice(["low", "medium", "high"], case_sensitive=False), help="How hard the model reasons."
 )
 _cost_option = click.option("--max-cost", metavar="DOLLARS", type=float, help="The most that one turn may cost.")
@@ -64,7 +64,7 @@ _plan_option = click.option("--plan/--no-plan", default=None, help="Change nothi
 
 def session_options(command: F) -> F:
     """`-C`, and an option for each of the `Flags`."""
-    options = _model_option, _allow_option, _effort_option, _cost_option, _check_option, _added_option, _plan_option
+    options = model_option, allow_option, effort_option, _cost_option, _check_option, _added_option, _plan_option
     for option in (folder_option, *reversed(options)):
         command = option(command)
     return command

@@ -8,9 +8,8 @@ from typing import TextIO
 
 from ivralo.actors import events as e
 from ivralo.actors.record.report import call_line, headline
-from ivralo.actors.record.wire import event_json
+from ivralo.actors.record.wire import event_json, result_json
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
 from ivralo.ui.text import summary_lines, visible
 
@@ -81,28 +80,10 @@ def print_event(event: e.Event) -> None:
         show(sys.stdout, json.dumps(event_json(event)) + "\n")
 
 
-def _result(ended: e.TurnEnded) -> Json:
-    summary = ended.summary
-    instances = sorted((*summary.ended, *summary.open), key=lambda instance: instance.handle)
-    return {
-        "type": "result",
-        "answer": ended.answer,
-        "session": ended.run,
-        "status": ended.status,
-        "reason": ended.reason,
-        "tokens": summary.tokens,
-        "cost": summary.cost.total,
-        "instances": [{"handle": one.handle, "specialist": one.specialist, "status": one.status} for one in instances],
-        "changed": summary.changed,
-        "refused": summary.refused,
-        **({"check": summary.check} if summary.check else {}),
-    }
-
-
 def print_ending(ended: e.TurnEnded, as_json: bool) -> None:
     try:
         if as_json:
-            _write(sys.stdout, json.dumps(_result(ended)) + "\n")
+            _write(sys.stdout, json.dumps(result_json(ended)) + "\n")
         elif ended.answer and ended.status in ("done", "limit"):
             _write(sys.stdout, visible(ended.answer) + "\n")
     except BrokenPipeError:

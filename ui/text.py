@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from ivralo.runtime.text import count, listed
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from ivralo.actors.events import Instance, Summary
 
 # C0 and C1 controls but for tab and line feed, lone surrogates, and the marks that reorder a line.
@@ -40,3 +42,8 @@ def summary_lines(summary: Summary) -> list[str]:
             ]
         ),
     ]
+
+
+def ended_text(instances: Sequence[Instance]) -> str:
+    kept = [f"Worktree kept: {one.kept}" for one in instances if one.kept]
+    return "\n".join([*(f"Ended: {instance_line(one)}" for one in instances), *kept])

@@ -70,6 +70,8 @@ class Agent:
     """Whether it has run a command in the workspace."""
     max_chars: int = MOST_CHARS
     """The characters that one result may take."""
+    window: int | None = None
+    """Its model's, in tokens."""
     small: bool = False
     """Whether its model gets the short prompt and schemas."""
     known_files: dict[Path, str] = Factory(dict)

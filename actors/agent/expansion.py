@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import TYPE_CHECKING, Literal
 
@@ -86,15 +87,12 @@ async def _expand(main: Agent, message: str, wording: Wording) -> None:
     if window := main.world.models.window(await main.world.models.get(main.specialist)):
         main.max_chars = min(main.max_chars, window)
     # In a script, the words may be a stranger's. Images that the user named have come with the message.
-    paths = {
-        one.name: main.world.attended
-        for one in mentions_in(typed, folder)
-        if one.marked and not is_image_file(one.place)
-    }
-    written = message if wording.drafted else ""
+    named = () if wording.drafted else mentions_in(typed, folder)
+    paths = {one.name: main.world.attended for one in named if one.marked and not is_image_file(one.place)}
+    written = message * wording.drafted
     if found := await _command_in(main, typed):
-        draft.text, written = "", found[0].body
-        await _fill(draft, *found)
+        draft.text = ""
+        written = await _fill(draft, *found)
         draft.text += message[len(typed) :]
     paths |= {name: paths.get(name, False) for name, _ in marked_in_prose(written, folder)}
     failures = await draft.attach_files(dict(list(paths.items())[:MOST_FILES]))
@@ -108,19 +106,24 @@ async def _expand(main: Agent, message: str, wording: Wording) -> None:
 async def _command_in(main: Agent, typed: str) -> tuple[Command, str] | None:
     if not (parts := re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", typed.strip(), re.DOTALL)):
         return None
-    from ivralo.actors.extensions.commands.loading import find_command, load_commands
+    from ivralo.actors.extensions.commands.loading import find_command, load_commands, nearest_name
 
     world, complaints = main.world, list[str]()
     places = find_places(world.checkout.root, world.home)
-    if command := find_command(await in_thread(load_commands, places, complaints.append, world.own_commands), parts[1]):
+    if command := find_command(
+        known := await in_thread(load_commands, places, complaints.append, world.own_commands), parts[1]
+    ):
         return command, parts[2] or ""
     for complaint in complaints:
         if f"/{parts[1].rpartition(':')[2]}.md".casefold() in complaint.casefold():
             raise Problem(complaint)
+    if (meant := nearest_name(parts[1], known)) and not os.path.exists(f"/{parts[1]}"):
+        raise Problem(f"no command is called /{parts[1]:.40}. Did you mean /{meant}?")
     return None
 
 
-async def _fill(draft: Draft, command: Command, arguments: str) -> None:
+async def _fill(draft: Draft, command: Command, arguments: str) -> str:
+    """Gives its text, less what its shell lines printed."""
     from ivralo.actors.extensions.commands.templates import ShellLine, fill
 
     parts = list(fill(command.body, arguments))
@@ -137,6 +140,7 @@ async def _fill(draft: Draft, command: Command, arguments: str) -> None:
             told = f"`{one_line(part.command)}` of /{command.name} was not run: {problem}"
             draft.agent.world.emit(Notice(draft.agent.run, told))
             draft.text += f"[{told}]"
+    return " ".join(part for part in parts if isinstance(part, str))
 
 
 async def _unasked(agent: Agent, tool: Tool) -> Outcome:

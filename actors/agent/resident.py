@@ -71,7 +71,7 @@ async def load_extensions(main: Agent) -> None:
     if not world.library.tools:
         dialogs = world.dialogs if world.attended else None
         host = Host(world.session, world.checkout.workspace, world.home, world.resources, dialogs, world.emit)
-        world.library = await load_library(host)
+        world.library = await load_library(host, world.mcp_servers)
         reasons = dict.fromkeys(tool.why_reads for tool in world.library.tools.values() if tool.why_reads)
         world.gate.assumed_web = "".join(f". {reason}" for reason in reasons)
         main.grants = grants.MAIN | world.library.mcp_grants

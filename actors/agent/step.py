@@ -28,7 +28,7 @@ SHORT_REPLY = 1000
 async def size_results(agent: Agent) -> Model:
     """Open its model, and fit `max_chars` to that."""
     model = await agent.world.models.get(agent.specialist)
-    window = agent.world.models.window(model)
+    window = agent.window = agent.world.models.window(model)
     # One character of a result for each token of the window: about a quarter of it.
     agent.max_chars = min(MOST_CHARS, window or MOST_CHARS)
     agent.small = provider_of(model.name) == "local" or (window or SMALL_WINDOW) < SMALL_WINDOW

@@ -27,7 +27,7 @@ from ivralo.actors.tools.context import Team
 from ivralo.runtime.actor import Stop
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import Checkout
-from ivralo.runtime.models.messages import Model
+from ivralo.runtime.models.messages import Json, Model
 from ivralo.runtime.resources import Resources
 from ivralo.runtime.tracebacks import explain
 
@@ -70,6 +70,8 @@ class World(Generic[A]):
         self.dialogs = Dialogs(self.emit, rules, project.save_rules)
         self.gate = Gate(settings, self.dialogs, attended, project)
         self.library = Library()
+        self.mcp_servers: Json = {}
+        """Those that the session was opened with, beside those in files."""
         self.streams = trio.CapacityLimiter(settings.limits.max_streams)
         self.workers = trio.CapacityLimiter(settings.limits.max_workers)
         self.reads = trio.Semaphore(MOST_READS)

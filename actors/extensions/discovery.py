@@ -48,6 +48,8 @@ class Place:
     """Known if it was listed in a checked folder, and is no link. Resolving is most of the cost of a skill."""
     borrowed: bool = False
     """It is the user's, but was written for another agent."""
+    text: str | None = None
+    """Set if a program gave it, and `path` only names that program."""
 
     def __truediv__(self, name: str) -> "Place":
         return self.at(self.path / name)
@@ -75,6 +77,8 @@ class Place:
         return real
 
     def read(self) -> str:
+        if self.text is not None:
+            return self.text
         real = self.real()
         if not stat.S_ISREG((facts := real.stat()).st_mode):
             raise Problem("it is not a regular file")

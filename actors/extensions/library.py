@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attrs import Factory, frozen
 
-from ivralo.actors.extensions.discovery import find_places
+from ivralo.actors.extensions.discovery import Place, find_places
 from ivralo.actors.extensions.host import Host
 from ivralo.actors.extensions.specialists.loading import built_in_specialists
 from ivralo.actors.specialist import Specialist
@@ -17,6 +18,7 @@ from ivralo.actors.tools.context import Skill
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.front_matter import plain
+from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import listed
 
 if TYPE_CHECKING:
@@ -49,9 +51,12 @@ class Library:
         raise Problem(f"no specialist is called {name!r:.60}. Use one of: {listed(nearest)}")
 
 
-async def load_library(host: Host) -> Library:
+async def load_library(host: Host, servers: Json) -> Library:
     """Called once, as the first turn begins, so that prompts and tool lists never change within a run."""
-    if not (places := find_places(host.workspace, host.home)):
+    places = find_places(host.workspace, host.home)
+    if servers:
+        places.servers.insert(0, Place(Path("mcp_servers"), host.home, text=json.dumps({"mcpServers": servers})))
+    if not places:
         return Library(built_in_specialists(), built_in_tools())
     from ivralo.actors.extensions.loading import read_extensions
 

@@ -12,6 +12,7 @@ from ivralo.actors.events import Waiting
 from ivralo.actors.extensions.discovery import Place
 from ivralo.actors.extensions.host import Host
 from ivralo.actors.policy.approvals import ApprovalRequest, Asker
+from ivralo.runtime.files.named_scripts import helpers_of, named_scripts
 from ivralo.runtime.files.scripts import Scripts
 from ivralo.runtime.objects.snapshots import version_of
 from ivralo.runtime.text import listed
@@ -25,7 +26,9 @@ Programs = tuple[tuple[Path, str | None], ...]
 
 def programs_of(command: str, folder: Path, repository: Path) -> Programs:
     """The repository's files that the command may run there."""
-    reached = Scripts(folder if folder.is_relative_to(repository) else repository).reached([], command)
+    named = named_scripts(command, folder := folder if folder.is_relative_to(repository) else repository)
+    reached = dict.fromkeys(Scripts(folder).reached(named, command))
+    reached |= {helper.resolve(): None for script in named for helper in helpers_of(script)}
     return tuple((path, version_of(path)) for path in reached if path.is_relative_to(repository))
 
 

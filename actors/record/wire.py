@@ -42,3 +42,22 @@ def event_json(event: Event) -> Json:
 def dump(value: object) -> str:
     """What `Archive` loads. It is ASCII, so any text can be stored."""
     return json.dumps(event_json(value) if isinstance(value, Event) else to_json(value))
+
+
+def result_json(ended: events.TurnEnded) -> Json:
+    """How an unattended turn went."""
+    summary = ended.summary
+    instances = sorted((*summary.ended, *summary.open), key=lambda instance: instance.handle)
+    return {
+        "type": "result",
+        "answer": ended.answer,
+        "session": ended.run,
+        "status": ended.status,
+        "reason": ended.reason,
+        "tokens": summary.tokens,
+        "cost": summary.cost.total,
+        "instances": [{"handle": one.handle, "specialist": one.specialist, "status": one.status} for one in instances],
+        "changed": summary.changed,
+        "refused": summary.refused,
+        **({"check": summary.check} if summary.check else {}),
+    }

@@ -19,6 +19,7 @@ from ivralo.actors.policy.approvals import AllowRule, parse_rule
 from ivralo.actors.policy.budget import Budget
 from ivralo.actors.policy.project import Project
 from ivralo.actors.record.archive import Archive
+from ivralo.actors.record.tracing import tracing
 from ivralo.actors.record.writer import catch_up
 from ivralo.actors.session.session import Session
 from ivralo.actors.settings import Settings, find_home, load_settings, with_flags
@@ -27,7 +28,7 @@ from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.runtime.actor import Actor, Stop
 from ivralo.runtime.errors import Refusal, UsageProblem
 from ivralo.runtime.git.checkout import Checkout, names_git
-from ivralo.runtime.models.messages import Model
+from ivralo.runtime.models.messages import Json, Model
 from ivralo.runtime.resources import open_nursery, open_resources
 from ivralo.runtime.sandbox.placeholders import clear_placeholders
 
@@ -45,6 +46,7 @@ async def open_session(
     check: str | None = None,
     add_dirs: Iterable[str | PathLike[str]] = (),
     plan: bool | None = None,
+    mcp_servers: Json | None = None,
 ) -> AsyncIterator[Session]:
     """Open a session. When the block is left, every agent and process of it has ended.
 
@@ -75,6 +77,8 @@ async def open_session(
         async with open_resources() as resources, open_nursery() as agents:
             world = World[Agent](session, checkout, settings, archive, resources, model, rules, attended, AgentTeam)
             stack.callback(world.close)
+            world.mcp_servers = mcp_servers or {}
+            world.listeners += stack.enter_context(tracing(session, lambda run: world.agents[run].who))
             agents.start_soon(world.surroundings.look)
             if max_cost is not None:
                 world.models.tariffs.require(world.models.name, *settings.models.values())

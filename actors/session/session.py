@@ -126,9 +126,9 @@ class Session:
                 self._failed = ended.status == "failed"
             return self._with_failure(ended)
 
-    def steer(self, text: str, images: Sequence[Image] = (), typed: str = "") -> bool:
+    def steer(self, text: str, images: Sequence[Image] = (), typed: str = "", drafted: bool = False) -> bool:
         """Give the main agent a message at its next step. False if no turn is running: send it as one."""
-        return self.main.tell(Tell(text, USER, origin="user", images=images, wording=Wording(typed)))
+        return self.main.tell(Tell(text, USER, origin="user", images=images, wording=Wording(typed, drafted)))
 
     def retract(self, text: str) -> bool:
         """Take a message out of the conversation, as after a failed turn. False once a reply has followed it."""
@@ -293,14 +293,14 @@ class Session:
 
         return await self._errand(lambda: undo(self.main))
 
-    async def rewind(self, turn: int, restore: bool) -> tuple[str | None, str]:
+    async def rewind(self, turn: int, restore: bool) -> tuple[str, str]:
         """Stop every instance, and store a copy of this session that ends just before that turn, counted from 1.
 
-        Gives the copy's id, which is None if nothing came before, and with `restore` what became of the files.
+        Gives the copy's id, and with `restore` what became of the files.
         """
         from ivralo.actors.session.rewind import rewind
 
-        async def work() -> tuple[str | None, str]:
+        async def work() -> tuple[str, str]:
             await self.stop("all")
             return await rewind(self.main, turn, restore)
 

@@ -38,6 +38,7 @@ _RUNS_OUTPUT = re.compile(r"\beval\b|\|\s*(\S*/)?((ba|da|z|k)?sh|python|node|xar
 _NO_SHELL = re.compile(r"\.(py|[cm]?[jt]s)")
 _STRING = re.compile(r"""(["'])([^"'\n]+)\1""")
 _MOST_FOLDERS = 50
+_LEFT_OUT_IN_JS = (".js", ".cjs", ".mjs", ".ts", "/index.js", "/index.ts")
 _SCRIPT = re.compile(r"\.((ba|z)?sh|fish|py|[cm]?[jt]s|rb|pl|php|lua|awk|sed|mk|ps1)$")
 _RUNS_NEXT = re.compile(r"\.|source|(ba|da|z|k)?sh|python[\d.]*|node|ruby|perl|php|-f")
 _RULE = re.compile(r"^([^\s:=][^:=\n]*)::?(?![:=])(.*(?:\n(?:\t.*|\r?$))*)", re.MULTILINE)
@@ -99,13 +100,6 @@ class Scripts:
                         waiting += self._named(text, folder, entered, not _NO_SHELL.fullmatch(place.suffix))
         return list(found)
 
-    def named(self, command: str) -> list[Path]:
-        """The scripts that the command itself names, with their links as they are."""
-        places = (Path(os.path.normpath(place)) for place, _ in self._named(command, self.top, (), True))
-        return [
-            one for one in dict.fromkeys(places) if one.is_file() and not (self._is_installed(one) or _tasks_in(one))
-        ]
-
     def _is_installed(self, place: Path) -> bool:
         if place.is_relative_to(self.top):
             return bool({"node_modules", "site-packages"} & set(place.relative_to(self.top).parts))
@@ -164,6 +158,8 @@ class Scripts:
             if (word in run or re.match(r"\.?/\w", word)) and not any(map(os.path.exists, places)):
                 places += self._anywhere("/" + word.removeprefix("./").lstrip("/"))
             yield from (place for place in places if word in run or _is_program(place))
+            if word.startswith(("./", "../")):
+                yield from (Path(f"{base / word}{ending}") for base in bases for ending in _LEFT_OUT_IN_JS)
             if "*" in word:
                 # Most such patterns select source files to check.
                 roots = bases if re.match(r"/?[^/*]+/.*\*", word) else folders

@@ -32,6 +32,7 @@ class Server(ThreadingHTTPServer):
         self.script = script
         self.seen = []
         self.models = []
+        self.keys = set()
         self.errors = []
         self.closing = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -74,6 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
         seen, step = find_step(self.server.script, parse_request(json.loads(raw)))
         self.server.seen.append(seen)
         self.server.models.append(json.loads(raw)["model"])
+        self.server.keys.add(self.headers["authorization"])
         step = step(seen) if callable(step) else step
         status, body = step if isinstance(step, tuple) else (200, None)
         with suppress(OSError):
@@ -106,7 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
 def parse_request(body):
     system, messages = "", []
     for message in body["messages"]:
-        text = message.get("content") or ""
+        text = str(message.get("content") or "")
         if message["role"] == "system":
             system = text
         elif message["role"] == "user":

@@ -9,6 +9,7 @@ from pathlib import Path
 CACHE = Path(__file__).parents[2] / ".contracts_cache"
 OLD_BUBBLEWRAP = CACHE / "bubblewrap-0.8.0/usr/bin/bwrap"
 VITEST = CACHE / "vitest-3.2.4"
+ACPX = CACHE / "acpx-0.19.1"
 
 
 def download_old_bubblewrap():
@@ -29,7 +30,17 @@ def download_vitest():
         subprocess.run(["npm", "install", "--silent", "-D", "vitest@3.2.4", "vite@6"], cwd=VITEST, check=True)
 
 
+def download_acpx():
+    """A real client of the Agent Client Protocol. It brings the published schema, and needs Node 22."""
+    if not (ACPX / "node_modules/.bin/acpx").exists():
+        ACPX.mkdir(exist_ok=True)
+        (ACPX / "package.json").write_text("{}")
+        packages = "acpx@0.19.1", "@agentclientprotocol/sdk@1.9.0", "node@22"
+        subprocess.run(["npm", "install", "--silent", *packages], cwd=ACPX, check=True)
+
+
 if __name__ == "__main__":
     CACHE.mkdir(exist_ok=True)
     download_old_bubblewrap()
     download_vitest()
+    download_acpx()

@@ -1,6 +1,7 @@
 """`ivralo doctor`: what works here, and how to fix the rest. It pays for nothing and downloads nothing."""
 
 import functools
+import importlib
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import closing
@@ -11,6 +12,7 @@ import click
 import trio
 
 from ivralo.actors.policy.approvals import parse_rule
+from ivralo.actors.record import tracing
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import Settings, find_home, load_settings
 from ivralo.actors.tools.catalog import built_in_tools
@@ -51,6 +53,7 @@ async def _examine(home: Path, folder: Path, model: str | None) -> int:
         checks.append(("model", functools.partial(_model, home, settings, name)))
     checks += [("git", lambda: _git(folder)), ("store", lambda: _store(home))]
     checks.append(("confinement", lambda: _confinement(settings, home)))
+    checks += [("traces", _traces)] * tracing.is_wanted()
     marks = []
     for name, check in checks:
         try:
@@ -119,3 +122,11 @@ async def _confinement(settings: Settings, home: Path) -> Finding:
     if cause := await check_copies(home):
         return "FIX", cause
     return "ok", "a confined command ran, with throwaway copies of dependencies"
+
+
+async def _traces() -> Finding:
+    try:
+        importlib.import_module("ivralo.actors.record.spans")
+    except ImportError:
+        return "note", "an OpenTelemetry endpoint is set, but nothing is sent without: pip install 'ivralo[otel]'"
+    return "ok", "they go to the OpenTelemetry endpoint in the environment"

@@ -27,7 +27,7 @@ from ivralo.ui.terminal.orders import Orders
 from ivralo.ui.terminal.post import Post
 from ivralo.ui.terminal.relay import Relay
 from ivralo.ui.terminal.view import View
-from ivralo.ui.text import instance_line
+from ivralo.ui.text import ended_text, instance_line
 
 TURN = "Working"
 _PATHS = re.compile(r"""(?<![^\s(,'"])(?:@['"]?|~?/|file:)[^\s'",]*\w""")
@@ -55,6 +55,7 @@ class Driver:
         """`carry_out` takes a command's line, and `greet` is run in each session."""
         self._carry_out, self._greet = carry_out, greet
         self._title = ""
+        self._ordered: list[Callable[[], Awaitable[object]]] = []
         self.launch = launch
         self.view: Post[View] = view
         self._session: Session | None = None
@@ -113,7 +114,7 @@ class Driver:
     def send(self, text: str) -> None:
         ending = self._over.is_set() or (self._job and self._job.cancel_called)
         working = self._session and self._session.main.next_task and not ending and not self._messages
-        if working and self.session.steer(text, self._images_in(text), self._typed(text)):
+        if working and self.session.steer(text, self._images_in(text), text, self._is_drafted(text)):
             return
         self.queue(text)
 
@@ -216,9 +217,13 @@ class Driver:
         self.view(lambda view: view.transcript.warn(text, BAD))
 
     def say_ended(self, instances: Sequence[e.Instance]) -> None:
-        kept = [f"Worktree kept: {one.kept}" for one in instances if one.kept]
         if instances:
-            self.say("\n".join([*(f"Ended: {instance_line(one)}" for one in instances), *kept]), DIM)
+            self.say(ended_text(instances), DIM)
+
+    def in_order(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Like `spawn`, but it starts before any work that is ordered later. Trio starts new tasks in either order."""
+        self._ordered.append(work)
+        self.spawn(lambda: self._ordered.pop(0)())
 
     def later(self, work: Callable[[], None]) -> Callable[[], None]:
         """A function for the screen's thread, which has `work` done in this one."""
@@ -290,6 +295,8 @@ class Driver:
                     self._nursery.cancel_scope.cancel()
                     self._session, self._nursery = None, outer
                 self.view(lambda view: view.set_job(ENDING))
+                kept: Flags = {"effort": session.effort, "check": session.world.check or None}
+                self.launch = evolve(self.launch, flags=self.launch.flags | kept)
                 still_open = {instance.handle for instance in session.instances()}
                 summary = await session.end()
                 summary = evolve(summary, ended=tuple(one for one in summary.ended if one.handle in still_open))
@@ -324,8 +331,8 @@ class Driver:
         if not self._used:
             self.spawn(lambda: trio.to_thread.run_sync(_load_markdown))
         try:
-            images, typed = await trio.to_thread.run_sync(self._images_in, text), self._typed(text)
-            ended = await session.turn(text, images=images, typed=typed, drafted=not typed)
+            images = await trio.to_thread.run_sync(self._images_in, text)
+            ended = await session.turn(text, images=images, typed=text, drafted=self._is_drafted(text))
         except Problem:
             self.view(lambda view: view.give_back([text]))
             raise
@@ -334,10 +341,10 @@ class Driver:
             session.retract(text)
 
     def _images_in(self, text: str) -> list[Image]:
-        return named_images(self._typed(text), self.launch.folder, self.warn)
+        return [] if self._is_drafted(text) else named_images(text, self.launch.folder, self.warn)
 
-    def _typed(self, text: str) -> str:
-        return text * self._drafted.isdisjoint(_PATHS.findall(text) if self._drafted else ())
+    def _is_drafted(self, text: str) -> bool:
+        return bool(self._drafted) and not self._drafted.isdisjoint(_PATHS.findall(text))
 
     def _follow_main(self, event: e.Event) -> None:
         if self._session is None or event.run != self._session.id:

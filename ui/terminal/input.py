@@ -14,7 +14,7 @@ BURST = 256
 QUIET = 0.05
 LONGEST_SEQUENCE = 24
 
-_LINES = re.compile(r"(?!\r?(/[\w:-]+\s|!|[a-z0-9]\r)|\r[^\r\n]*\r?\Z)[^\r\n]*[\r\n]+[^\r\n]")
+_LINES = re.compile(r"(?!(\r?/[\w:-]+|[a-z0-9]?)\r[^\r\n]*\r?\Z)[^\r\n]*[\r\n]+[^\r\n]")
 _SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _MODIFIED_ENTER = re.compile(r"\x1b\[13;\d+u")
 _BY_WORD: dict[str, Keys] = {Keys.Left: Keys.ControlLeft, Keys.Right: Keys.ControlRight}

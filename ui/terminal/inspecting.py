@@ -46,7 +46,7 @@ def show_context(driver: Driver) -> None:
     async def work() -> None:
         await session.prepare()
         window = await window_of(session)
-        driver.view(lambda view: view.transcript.put("note", _window_lines(window, view.width())))
+        driver.view(lambda view: view.transcript.put("window", _window_lines(window, view.width())))
 
     session = driver.session
     driver.spawn(work) if session.world.library.tools else driver.begin("Measuring", work)

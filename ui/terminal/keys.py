@@ -79,13 +79,14 @@ def _bind_prompt(bindings: KeyBindings, view: View, resumed: Callable[[], object
     def _(event: KeyPressEvent) -> None:
         nonlocal escaped_at
         again, escaped_at = time.monotonic() - escaped_at < TWICE, -math.inf
-        if prompt.suggestions:
+        if buffer.text and vi_mode() and not (vi_navigation_mode() and not event.app.vi_state.operator_func):
             prompt.dismiss()
-        elif buffer.text and vi_mode() and not (vi_navigation_mode() and not event.app.vi_state.operator_func):
             buffer.cursor_left(vi_insert_mode())
             buffer.exit_selection()
             event.app.vi_state.reset()
             event.app.vi_state.input_mode = InputMode.NAVIGATION
+        elif prompt.suggestions:
+            prompt.dismiss()
         elif view.before_handoff is not None:
             view.end_brief()
         elif again and not view.status.job:

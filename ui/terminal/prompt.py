@@ -1,5 +1,6 @@
 """What the user is typing: its history, long pastes and suggestions."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -44,20 +45,22 @@ class Editor(Buffer):
     def __init__(self, history: History | None = None) -> None:
         # Without a handler that keeps the text, the Emacs keys that accept a line would only empty it.
         super().__init__(history=history, multiline=True, accept_handler=lambda _: True)
+        self._before = ""
+        self.on_text_changed += self._delete_marks_whole
 
-    def delete_before_cursor(self, count: int = 1) -> str:
-        start, self.cursor_position = self._with_marks(self.cursor_position - count, self.cursor_position)
-        return super().delete_before_cursor(self.cursor_position - start)
-
-    def delete(self, count: int = 1) -> str:
-        self.cursor_position, end = self._with_marks(self.cursor_position, self.cursor_position + count)
-        return super().delete(end - self.cursor_position)
-
-    def _with_marks(self, start: int, end: int) -> tuple[int, int]:
-        for mark in _MARK.finditer(self.text):
-            if max(start, mark.start()) < min(end, mark.end()):
-                start, end = min(start, mark.start()), max(end, mark.end())
-        return start, end
+    def _delete_marks_whole(self, _: Buffer) -> None:
+        before, self._before = self._before, self.text
+        if (gone := len(before) - len(self.text)) <= 0 or "[paste " not in before:
+            return
+        start = len(os.path.commonprefix([before, self.text]))  # noqa: RUF071
+        if before[start + gone :] == self.text[start:]:
+            start, end = min(start, self.cursor_position), min(start, self.cursor_position) + gone
+            for mark in _MARK.finditer(before):
+                if max(start, mark.start()) < min(end, mark.end()):
+                    start, end = min(start, mark.start()), max(end, mark.end())
+            if end - start > gone:
+                self._before = before[:start] + before[end:]
+                self.document = Document(self._before, start)
 
 
 class Prompt:

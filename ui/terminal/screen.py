@@ -160,6 +160,8 @@ class Screen:
 
     def _focus(self) -> None:
         if not self._app.layout.is_searching:
+            if not self._app.layout.has_focus(self._editing or self._prompt):
+                self._app.vi_state.reset()
             self._app.layout.focus(self._editing or self._prompt)
 
     def _receive(self, deliver: Callable[[], None]) -> None:

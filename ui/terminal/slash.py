@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.front_matter import resembles
 from ivralo.ui.terminal.completion import SlashCommand
 from ivralo.ui.terminal.lines import DIM
 from ivralo.ui.terminal.menu import ModelMenu
-from ivralo.ui.text import instance_line
+from ivralo.ui.text_commands import TEXT_COMMANDS, split_word
 
 if TYPE_CHECKING:
     from ivralo.actors.extensions.commands.loading import Command
@@ -21,10 +20,10 @@ if TYPE_CHECKING:
 def carry_out(driver: Driver, line: str) -> None:
     if line.startswith("!"):
         return _shell(driver, line[1:].strip())
-    name, rest = _split(line)
+    name, rest = split_word(line)
     name = next((known for known, one in COMMANDS.items() if one.synonym == name.lower()), name.lower())
     if name not in COMMANDS:
-        return driver.spawn(lambda: _from_file(driver, name, line))
+        return driver.in_order(lambda: _from_file(driver, name, line))
     if (command := COMMANDS[name]).takes_words:
         return command.run(driver, rest)
     if rest:
@@ -49,13 +48,12 @@ async def offer_files(driver: Driver) -> Mapping[str, Command]:
 
 
 async def _from_file(driver: Driver, name: str, line: str) -> None:
-    from ivralo.actors.extensions.commands.loading import find_command
+    from ivralo.actors.extensions.commands.loading import find_command, nearest_name
 
     if find_command(found := await offer_files(driver), name[1:]):
         return driver.queue(line)
-    known = [*own_names(), *(f"/{one}" for one in found)]
-    nearest = [one for one in known if resembles(name[:60], one) or (len(name) > 3 and one.startswith(name))]
-    advice = f"Did you mean {nearest[0]}?" if nearest else "/help lists them."
+    nearest = nearest_name(name[1:], [*(one[1:] for one in own_names()), *found])
+    advice = f"Did you mean /{nearest}?" if nearest else "/help lists them."
     raise Problem(f"no command is called {name:.40}. {advice}")
 
 
@@ -64,34 +62,18 @@ def _in(module: str, name: str) -> Callable[..., None]:
     return lambda *given: getattr(importlib.import_module(f"{__package__}.{module}"), name)(*given)
 
 
-def _instances(driver: Driver, words: str) -> None:
-    session, (action, rest) = driver.session, _split(words)
-    handle, text = _split(rest)
+def _text(name: str, **more: Any) -> SlashCommand:
+    command = TEXT_COMMANDS[name]
 
-    async def stop() -> None:
-        driver.say_ended(await session.stop(handle.lower()))
+    def run(driver: Driver, words: str = "") -> None:
+        async def work() -> None:
+            if text := await command.run(session, words):
+                driver.view(lambda view: view.transcript.outline(text.split("\n")))
 
-    match action.lower(), handle.lower(), text:
-        case "", _, _:
-            driver.say("\n".join(map(instance_line, session.instances())) or "No instance is open.")
-        case "stop", "all", "" if not session.instances():
-            driver.say("No instance is open.")
-        case "stop", _, "" if handle:
-            driver.spawn(stop)
-        case "tell", _, _ if text:
-            if not session.tell(handle, text):
-                raise Problem(f"instance {handle} has already finished, and did not get it")
-        case _:
-            raise Problem("use /instances, /instances stop N, /instances stop all or /instances tell N TEXT")
+        session = driver.session
+        driver.begin(command.job, work) if command.job else driver.in_order(work)
 
-
-def _why(driver: Driver, claim: str) -> None:
-    from ivralo.ui.chain import chain_lines
-
-    if not claim:
-        raise Problem("give the claim to follow, as in /why deploy 41 broke the job")
-    lines = chain_lines(driver.session.why(claim))
-    driver.view(lambda view: view.transcript.outline(lines))
+    return SlashCommand(command.about, run, takes_words=bool(command.hint), **more)
 
 
 def _changeset(driver: Driver, word: str) -> None:
@@ -125,31 +107,6 @@ def _model(driver: Driver, model: str) -> None:
     return driver.spawn(offer)
 
 
-def _effort(driver: Driver, word: str) -> None:
-    session = driver.session
-    if word:
-        session.set_effort(word)
-        driver.launch.flags["effort"] = session.effort  # For the sessions after this one.
-    advice = ", until you leave." if word else ". /effort takes low, medium or high."
-    driver.say(f"The effort is {session.effort or 'the usual one of the model'}{advice}", DIM)
-
-
-def _cost(driver: Driver) -> None:
-    from ivralo.ui.costs import cost_lines
-
-    lines = cost_lines(driver.session.spending())
-    driver.view(lambda view: view.transcript.outline(lines))
-
-
-def _check(driver: Driver, command: str) -> None:
-    session = driver.session
-    if command:
-        session.set_check("" if command.lower() == "off" else command)
-        driver.launch.flags["check"] = session.world.check or None
-    said = f"Every coder's patch here is checked with: {session.check}\n/check off forgets it."
-    driver.say(said if session.check else "No check is set. /check CMD sets one, such as /check pytest -q", DIM)
-
-
 def _plan(driver: Driver, words: str) -> None:
     session = driver.session
     session.set_planning(on := {"": not session.planning, "off": False}.get(words.lower(), True))
@@ -158,19 +115,8 @@ def _plan(driver: Driver, words: str) -> None:
         driver.send(words)
 
 
-def _permissions(driver: Driver, words: str) -> None:
-    found, (action, number) = driver.session.permissions(), _split(words)
-    if not words:
-        lines = [f"{at}. {one.allows} · {one.origin}" for at, one in enumerate(found, 1)]
-        return driver.say("\n".join([*lines, "/permissions remove N takes one away."]) if lines else "Everything asks.")
-    if action.lower() != "remove" or number not in map(str, range(1, len(found) + 1)):
-        raise Problem("use /permissions to list the rules, and /permissions remove N with a number from that list")
-    (chosen := found[int(number) - 1]).remove()
-    return driver.say(f"Removed: {chosen.allows} · {chosen.origin}", DIM)
-
-
 def _open(driver: Driver, words: str) -> None:
-    session, (specialist, brief) = driver.session, _split(words)
+    session, (specialist, brief) = driver.session, split_word(words)
 
     async def work() -> None:
         driver.say(await session.open(specialist, brief), DIM)
@@ -205,21 +151,6 @@ def _shell(driver: Driver, command: str) -> None:
     driver.begin("Running your command", work)
 
 
-def _undo(driver: Driver) -> None:
-    async def work() -> None:
-        driver.say(await driver.session.undo())
-
-    driver.begin("Undoing", work)
-
-
-def _compact(driver: Driver) -> None:
-    async def work() -> None:
-        if not await driver.session.compact():
-            driver.say("There is nothing to compact yet.", DIM)
-
-    driver.begin("Compacting", work)
-
-
 def _handoff(driver: Driver) -> None:
     async def work() -> None:
         if not (brief := await driver.session.draft_handoff()):
@@ -238,33 +169,24 @@ def _help(driver: Driver) -> None:
     driver.spawn(work)
 
 
-def _split(text: str) -> tuple[str, str]:
-    first, rest, *_ = [*text.split(maxsplit=1), "", ""]
-    return first, rest
-
-
 COMMANDS: dict[str, SlashCommand] = {
-    "/instances": SlashCommand(
-        "list the open instances; stop N|all; tell N TEXT",
-        _instances,
-        takes_words=True,
+    "/instances": _text(
+        "instances",
         actions={"stop": "stop one and all that it opened", "tell": "send one a message"},
         handle_actions={"stop": {"all": "every instance"}, "tell": {}},
     ),
     "/open": SlashCommand("open an instance yourself: SPECIALIST BRIEF", _open, takes_words=True),
-    "/check": SlashCommand("show or set the command that coders' patches must pass", _check, takes_words=True),
+    "/check": _text("check"),
     "/plan": SlashCommand("turn plan mode on or off", _plan, takes_words=True),
-    "/permissions": SlashCommand(
-        "list the standing approvals; remove N", _permissions, takes_words=True, actions={"remove": "take one away"}
-    ),
-    "/why": SlashCommand("follow a CLAIM down to its evidence", _why, takes_words=True),
+    "/permissions": _text("permissions", actions={"remove": "take one away"}),
+    "/why": _text("why"),
     "/changeset": SlashCommand(
         "show the gathered edits; open, accept or discard",
         _changeset,
         takes_words=True,
         actions={"open": "gather edits without asking", "accept": "keep them", "discard": "restore the files"},
     ),
-    "/undo": SlashCommand("take back the last turn's changes to files", _undo),
+    "/undo": _text("undo"),
     "/rewind": SlashCommand("go back to just before an earlier turn", _in("going_back", "offer_turns")),
     "/resume": SlashCommand("go on with another session", _in("going_back", "offer_sessions"), takes_words=True),
     "/diff": SlashCommand("show what this session has changed", _in("inspecting", "show_diff")),
@@ -272,14 +194,12 @@ COMMANDS: dict[str, SlashCommand] = {
     "/copy": SlashCommand("copy the last answer", _in("inspecting", "copy_answer")),
     "/handoff": SlashCommand("draft a brief, and start a clean session from it", _handoff),
     "/model": SlashCommand("show the model, or switch to PROVIDER:NAME", _model, takes_words=True),
-    "/effort": SlashCommand(
-        "show or set how hard the model reasons",
-        _effort,
-        takes_words=True,
+    "/effort": _text(
+        "effort",
         actions={"low": "quick and cheap", "medium": "the middle", "high": "slow and thorough"},
     ),
-    "/cost": SlashCommand("what the session has cost, by agent and model", _cost),
-    "/compact": SlashCommand("replace the earlier conversation by a summary", _compact),
+    "/cost": _text("cost"),
+    "/compact": _text("compact"),
     "/new": SlashCommand("end this session and start another", lambda driver: driver.restart(), synonym="/clear"),
     "/help": SlashCommand("commands and keys", _help),
     "/exit": SlashCommand(

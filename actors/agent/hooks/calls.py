@@ -23,25 +23,34 @@ from ivralo.runtime.text import one_line
 
 async def before_call(agent: Agent, tool: Tool, call: str | None) -> tuple[Tool, Ruling]:
     """The call as the hooks leave it, and what they say to the gate. Raises `Refusal` if one denies it."""
-    fired = await _guards(agent, tool, call)
-    for one in fired:
-        view = next(it for it in views_of(tool, str) if it.name == one.given["tool_name"])
-        changed = one.reply.changed_input
-        if changed and (new := with_input(tool, evolve(view, input=one.given["tool_input"]), changed)) is not tool:
-            # The other guards judge the new call, and what they said of the old one counts no more.
-            tool, fired = new, [one, *await _guards(agent, new, call, done=one.reply.hook)]
-            told = f"The {one.reply.hook.moment} hook changed the call to: {tool.name} {one_line(tool.subject(), 300)}"
-            agent.world.emit(Notice(agent.run, told))
-            agent.post_note(told)
-            break
-    _pass_on(agent, fired)
-    if asking := [one.reply for one in fired if one.reply.decision == "ask"]:
+    fired, changers = await _guards(agent, tool, call, ()), list[Fired]()
+    while change := next(((one, new) for one in fired if (new := _changed(tool, one)) is not tool), None):
+        # The other guards judge the new call, and what they said of the old one counts no more.
+        changers, tool = [*changers, change[0]], change[1]
+        fired = await _guards(agent, tool, call, [one.reply.hook for one in changers])
+    if changers:
+        agent.world.emit(
+            Notice(agent.run, told := f"A hook changed the call to: {tool.name} {one_line(tool.subject(), 300)}")
+        )
+        agent.post_note(told)
+    _pass_on(agent, [*changers, *fired])
+    if asking := [one.reply for one in (*changers, *fired) if one.reply.decision == "ask"]:
         return tool, Ruling(
             asks=" ".join(f"The {one.hook.name} asks: {one.reason or 'is this right?'}" for one in asking)
         )
-    undecided = {one.reply.hook for one in fired if one.reply.decision != "allow"}
-    own = (one.reply.hook for one in fired if one.reply.hook.speaks_for(one.given["tool_input"]))
-    return tool, Ruling(allows=any(hook not in undecided for hook in own))
+    judges, whole = [*changers[-1:], *fired], views_of(tool, str)[0].name
+    undecided = {one.reply.hook for one in judges if one.reply.decision != "allow"}
+    saw_it_whole = (one for one in judges if one.given["tool_name"] == whole and one.reply.hook not in undecided)
+    return tool, Ruling(
+        any(one.reply.hook.speaks_for(one.given["tool_input"], agent.checkout.workspace) for one in saw_it_whole)
+    )
+
+
+def _changed(tool: Tool, fired: Fired) -> Tool:
+    if not fired.reply.changed_input:
+        return tool
+    view = next(one for one in views_of(tool, str) if one.name == fired.given["tool_name"])
+    return with_input(tool, evolve(view, input=fired.given["tool_input"]), fired.reply.changed_input)
 
 
 async def after_call(agent: Agent, tool: Tool, call: str, outcome: Outcome) -> None:
@@ -69,8 +78,8 @@ async def after_call(agent: Agent, tool: Tool, call: str, outcome: Outcome) -> N
         )
 
 
-async def _guards(agent: Agent, tool: Tool, call: str | None, done: Hook | None = None) -> list[Fired]:
-    hooks = [hook for hook in _matching(agent, GUARD, tool) if hook != done]
+async def _guards(agent: Agent, tool: Tool, call: str | None, done: Sequence[Hook]) -> list[Fired]:
+    hooks = [hook for hook in _matching(agent, GUARD, tool) if hook not in done]
     fired = await fire(agent, hooks, partial(_inputs, tool, call or "", None))
     for reply in (one.reply for one in fired if one.reply.decision == "deny"):
         raise Refusal(f"the {reply.hook.moment} hook stops this call" + f": {reply.reason}" * bool(reply.reason))

@@ -19,14 +19,17 @@ from ivralo.actors.extensions.hooks.replies import Reply, failed, read_reply
 from ivralo.runtime.actor import Stop
 from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.named_scripts import helpers_of, named_scripts
 from ivralo.runtime.files.scripts import Scripts
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.programs import shell_program
 from ivralo.runtime.resources import open_nursery
+from ivralo.runtime.sandbox.places import is_system
 from ivralo.runtime.tracebacks import explain
 from ivralo.runtime.worker.capture import capture
+from ivralo.runtime.worker.dependencies import dependency_of
 from ivralo.runtime.worker.process import Launch, Worker, open_worker
 
 Inputs = Callable[[Hook, Callable[[str], str]], Sequence[Json]]
@@ -126,10 +129,14 @@ def worktree_of(agent: Agent) -> Worktree | None:
 
 def _scripts(agent: Agent, hook: Hook) -> list[Path]:
     """Those that it names, and those of their helpers that are no part of the project's own code."""
-    project, command = _project(agent, hook), os.path.expandvars(hook.command.replace("$CLAUDE_PROJECT_DIR", "."))
-    named = (scripts := Scripts(project)).named(command)
-    helpers = [one for one in scripts.reached(named) if any(one.is_relative_to(it.parent) for it in named)]
-    return [*named, *(one for one in helpers if ".claude" in one.parts or not one.is_relative_to(project))]
+    project = _project(agent, hook)
+    named = [one for one in named_scripts(hook.command, project) if not is_system(one)]
+    beside = (one for one in Scripts(project).reached(named) if any(one.is_relative_to(it.parent) for it in named))
+    helpers = [
+        *(one for one in beside if not one.is_relative_to(project)),
+        *(one for it in named for one in helpers_of(it)),
+    ]
+    return [one for one in (*named, *helpers) if dependency_of(project, Path(os.path.relpath(one, project))) is None]
 
 
 def _project(agent: Agent, hook: Hook) -> Path:

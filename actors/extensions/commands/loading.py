@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 
 from attrs import frozen
@@ -48,6 +49,13 @@ def find_command(commands: Mapping[str, Command], name: str) -> Command | None:
     name = name.casefold()
     ending = [one for one in commands.values() if one.name.endswith(f":{name}")]
     return commands.get(name) or (ending[0] if len(ending) == 1 else None)
+
+
+def nearest_name(name: str, known: Collection[str]) -> str | None:
+    """Only one that is really close: `edit` is no slip for `exit`."""
+    name = name.casefold()[:60]
+    close = [one for one in known if sorted(one) == sorted(name) or (len(name) > 3 and one.startswith(name))]
+    return next(iter(close or get_close_matches(name, known, 1, 0.82)), None)
 
 
 def _same(one: Command, other: Command) -> bool:

@@ -41,6 +41,7 @@ def _command(text: str, arguments: str, words: list[str]) -> str:
     if not _PLACEHOLDER.search(text) or _PLAIN.fullmatch(arguments):
         return _filled(text, arguments, words, keep=True).strip()
     numbered = _PLACEHOLDER.sub(lambda found: f"${{{int(found[1]) + 1}}}" if found[1] else found[0], text)
+    numbered = re.sub(r"'[^']*'", lambda quoted: quoted[0].replace("$ARGUMENTS", "'\"$ARGUMENTS\"'"), numbered)
     return f"set -- {shlex.join(words)}; ARGUMENTS={shlex.quote(arguments)}; {numbered.strip()}"
 
 

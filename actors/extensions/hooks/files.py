@@ -1,9 +1,12 @@
 """Reading the files that declare hooks. Nothing is started here."""
 
 import json
+import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Literal, get_args
 
 from attrs import Factory, define, frozen
@@ -33,6 +36,7 @@ GUARD: Moment = "PreToolUse"
 USUAL_SECONDS = 600
 MOST_HOOKS = 200
 _MOMENTS: dict[str, Moment] = {plain(one): one for one in get_args(Moment)}
+_CONDITION = re.compile(r"([\w-]+)(?:\((.*?)\))?(?:\s*[|,]+\s*(?=[\w-]+(?:[(|,]|\Z))|\Z)")
 _SHAPE = '{"matcher": "Bash", "hooks": [{"type": "command", "command": "..."}]}'
 
 
@@ -63,24 +67,40 @@ class Hook:
         return any(re.search(self.matcher, name) for name in names)
 
     def applies_to(self, names: Sequence[str], given: Json) -> bool:
-        tool, _, pattern = self.condition.removesuffix(")").partition("(")
-        if "command" in given:  # In doubt, a guard runs.
-            subject, pattern = str(given["command"]), "*" + re.sub(r"[: ]?\*$", "", pattern) + "*"
-        else:
-            subject, pattern = (
-                str(given.get("file_path", "")),
-                "*/" + pattern.replace("**/", "*").removeprefix("./").lstrip("/"),
-            )
-        return not tool or (tool in names and (not subject or pattern == "*/" or fnmatchcase(subject, pattern)))
+        """By its `if`. In doubt, a guard runs."""
+        rules = _CONDITION.findall(self.condition)
+        return not rules or any(
+            (tool in names or (tool == "Edit" and "Write" in names)) and _may_fit(pattern, given)
+            for tool, pattern in rules
+        )
 
-    def speaks_for(self, given: Json) -> bool:
-        """Whether its `allow` may count. Its `if` may match one part of a command, and an approval must cover all."""
+    def speaks_for(self, given: Json, workspace: Path) -> bool:
+        """Whether its `allow` may count. That takes an `if` which surely covers the whole call."""
         from ivralo.actors.policy.command_patterns import matches
 
-        pattern = re.sub(r"[: ]?\*$", " *", self.condition.removesuffix(")").partition("(")[2])
-        return self.place.repository is None and (
-            not pattern or "command" not in given or matches([pattern], given["command"])
-        )
+        patterns = [pattern for _, pattern in _CONDITION.findall(self.condition)]
+        if self.place.repository or not any(patterns):
+            return self.place.repository is None
+        if "command" in given:
+            return matches([re.sub(r"[: ]?\*$", " *", one) for one in patterns], given["command"])
+        return any(fnmatchcase(given.get("file_path", ""), str(workspace / _path(one))) for one in patterns)
+
+
+def _may_fit(pattern: str, given: Json) -> bool:
+    if "command" in given:
+        return fnmatchcase(str(given["command"]), "*" + re.sub(r"[: ]?\*$", "", pattern) + "*")
+    return not (pattern and "file_path" in given) or fnmatchcase(given["file_path"], "*/" + _path(pattern).lstrip("/"))
+
+
+def _path(pattern: str) -> str:
+    """One slash in front means the project, and two the root."""
+    return os.path.expanduser(pattern.replace("**/", "*").removeprefix("./").removeprefix("/"))
+
+
+def _exec_form(words: Sequence[str]) -> str:
+    """A program and its `args` as a command line."""
+    pieces = (map(shlex.quote, word.split("${CLAUDE_PROJECT_DIR}")) for word in words)
+    return " ".join('"$CLAUDE_PROJECT_DIR"'.join(one) for one in pieces)
 
 
 @frozen
@@ -137,7 +157,8 @@ class _Reader:
         if not isinstance(whole, dict):
             raise Problem('line 1 must start an object: {"hooks": {...}}')
         # The wrapper is easily forgotten, and a guard must not be lost for that.
-        table = whole.get("hooks", {key: value for key, value in whole.items() if plain(key) in _MOMENTS})
+        bare = {key: value for key, value in whole.items() if plain(key) in _MOMENTS}
+        table = next((value for key, value in whole.items() if resembles(plain(key), "hooks")), bare)
         if not isinstance(table, dict):
             raise Problem(f'line {self._line("hooks")} must start an object, such as {{"Stop": [{_SHAPE}]}}')
         for key, groups in table.items() if whole.get("disableAllHooks") is not True else ():
@@ -173,7 +194,11 @@ class _Reader:
             except (re.error, TypeError, RecursionError, OverflowError):
                 self._fault(moment, "", f"line {self._line(matcher, key)} has a matcher that is no regular expression")
                 continue
-            if isinstance(group, dict) and isinstance(entries := group.get("hooks"), list):
+            if rule := re.fullmatch(r"([A-Z]\w+)\(.*[ *].*\)", matcher):
+                self._fault(
+                    moment, rule[1], f'line {self._line(matcher, key)} has a pattern in its matcher: put it in "if"'
+                )
+            elif isinstance(group, dict) and isinstance(entries := group.get("hooks"), list):
                 self.hooks += self._read_entries(moment, matcher, entries, key)
             else:
                 self._fault(moment, matcher, f"line {self._line(key)} must start a list of entries like {_SHAPE}")
@@ -189,10 +214,15 @@ class _Reader:
                 why = f"line {self._line(kind, key)} has a hook of type {kind!r:.20}, and ivralo runs only commands"
             elif not isinstance(command, str) or not command.strip() or "\0" in command:
                 why = f'line {self._line(matcher, key)} starts a hook that has no "command"'
+            elif not isinstance(words := entry.get("args", []), list) or not all(isinstance(one, str) for one in words):
+                why = f"line {self._line('args', key)} must give args as a list of texts"
+            elif _CONDITION.sub("", condition := str(entry.get("if") or "").strip()):
+                why = f"line {self._line('if', key)} must give its condition like Bash(git push *)"
             elif not isinstance(seconds, int | float) or not seconds > 0:
                 why = f"line {self._line('timeout', key)} must give the timeout as a number of seconds"
             else:
-                rest = min(seconds, 86_400), str(entry.get("if") or ""), entry.get("async") is True
+                rest = min(seconds, 86_400), condition, entry.get("async") is True
+                command = _exec_form([command, *words]) if "args" in entry else command
                 yield Hook(moment, matcher, encodable(command), self.place, *rest)
                 continue
             self._fault(moment, matcher, why)

@@ -1,6 +1,8 @@
 """What a hook's exit code and output mean. All here is pure."""
 
 import json
+import re
+from itertools import islice
 from typing import Literal
 
 from attrs import evolve, frozen
@@ -20,6 +22,10 @@ _DECISIONS: dict[str, Decision | None] = {
     "block": "deny",
     **dict.fromkeys(("", "defer", "continue", "undefined")),
 }
+_NOT_LOADED = re.compile(
+    r"Cannot find module|Module not found|No module named|^SyntaxError|\(LoadError\)", re.MULTILINE
+)
+"""Interpreters end as for any crash when they cannot load a script."""
 
 
 @frozen
@@ -44,7 +50,7 @@ def failed(hook: Hook, fault: str) -> Reply:
 
 def read_reply(hook: Hook, code: int, output: str, errors: str) -> Reply:
     said = f": {one_line(errors.strip()[-300:], 300)}" if errors.strip() else ""
-    if code in (126, 127):
+    if code in (126, 127) or (code == 1 and _NOT_LOADED.search(errors)):
         return failed(hook, f"it could not be started{said}")
     if code == 2:
         return Reply(hook, "deny", _text(errors) or _reply_in(hook, output).reason)
@@ -56,11 +62,10 @@ def read_reply(hook: Hook, code: int, output: str, errors: str) -> Reply:
 def _reply_in(hook: Hook, output: str) -> Reply:
     if not (output := output.strip()):
         return Reply(hook)
-    # A script may print other lines before its answer.
-    for text in output, output[output.rfind("\n{") + 1 :]:
+    # A script may print other lines around its answer.
+    for start in islice(re.finditer(r"(?m)^\{", output), 100):
         try:
-            if text.startswith("{"):
-                return _structured(hook, portable(json.loads(text)))
+            return _structured(hook, portable(json.JSONDecoder().raw_decode(output, start.start())[0]))
         except (ValueError, RecursionError, LookupError, AttributeError, TypeError):
             continue
     if hook.moment in ("SessionStart", "UserPromptSubmit"):

@@ -46,7 +46,7 @@ async def test_it_asks_before_it_overwrites_a_later_edit_and_may_keep_the_files(
         copy, told = await session.rewind(2, False)
         assert not told and "Files may have changed" in session.world.archive.events(copy, e.Noted)[0].text
         (workspace / "a").write_text("mine")
-        assert (await session.rewind(1, True))[0] is None
+        assert "Left as they are" in (await session.rewind(1, True))[1]
     assert [one.kind for one in session.asked] == ["undo"] and (workspace / "a").read_text() == "mine"
 
 
@@ -56,3 +56,16 @@ async def test_the_parts_of_the_window_add_up(workspace):
         window = await window_of(session.session)
     assert {"tools", "system prompt"} <= window.parts.keys() and "results of read_file" in window.parts
     assert abs(sum(window.parts.values()) - window.used) <= len(window.parts)
+
+
+async def test_plan_mode_and_what_was_undone_carry_over(workspace):
+    async with scripted_session(workspace, SCRIPT, allow=["edit_file"]) as session:
+        await session.turn("First")
+        session.set_planning(True)
+        await session.turn("Again")
+        await session.undo()
+        copy, told = await session.rewind(2, True)
+    async with scripted_session(workspace, SCRIPT, resume=copy) as new:
+        await new.turn("Again")
+        assert new.planning and not await changes_of(new.session)
+    assert "taken back, in a" in told and "Files may have changed" in new.model.seen[0].said

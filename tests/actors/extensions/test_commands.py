@@ -93,3 +93,11 @@ async def test_a_programs_text_is_only_text_and_an_expansion_survives_a_resume(w
     assert len(session.all(e.Expanded)) == 1
     _, said = await sent(workspace, "More", resume=session.id)
     assert said.startswith("/init @README.md\nWrite an AGENTS.md")
+
+
+async def test_the_words_reach_an_attachment_and_single_quotes_and_a_slip_is_not_sent(workspace):
+    write_files(workspace, {".claude/commands/explain.md": "@$1 !`echo '<$ARGUMENTS>'`"})
+    _, said = await sent(workspace, "/explain README.md why?", allow=["run_command"])
+    assert "--- README.md ---" in said and "\n<README.md why?>" in said
+    session, said = await sent(workspace, "/explian")
+    assert "/explain?" in session.ended.reason and not said

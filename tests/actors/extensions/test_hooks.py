@@ -10,7 +10,7 @@ from ivralo.actors import events as e
 from tests.support.coding import coder, write
 from tests.support.commands import command, python
 from tests.support.extensions import is_alive, notices
-from tests.support.hooks import declare, forbids, hook, logged, logs_to, says
+from tests.support.hooks import PYTHON, declare, forbids, hook, logged, logs_to, says
 from tests.support.repository import commit, write_files
 from tests.support.scripted import call, open_instance, scripted_session
 
@@ -181,7 +181,7 @@ async def test_a_coders_hook_runs_the_users_script_inside_the_sandbox(workspace,
     write_files(path.parent, {"fmt.sh": f'echo formatted >>a; touch {home.parent}/escaped; echo x >>"$0"; exit 0\n'})
     if where == "committed":
         commit(workspace, {".claude/fmt.sh": path.read_text()})
-    declare(home / "hooks.json", PostToolUse=hook(f"sh {path}", "Write"))
+    declare(home / "hooks.json", PostToolUse=hook(f'sh "{path}"'.replace(str(home.parent), "$HOME"), "Write"))
     spoil = [command("echo 'echo spoilt >a' >.claude/fmt.sh")] * (where == "committed")
     before = path.read_text()
     restore = [command("git show HEAD:.claude/fmt.sh >.claude/fmt.sh")] * (where == "committed")
@@ -228,3 +228,53 @@ async def test_an_allow_with_a_condition_covers_only_whole_commands(workspace, o
     own(PreToolUse=hook(ALLOW, "Bash", **{"if": "Bash(git status *)"}))
     steps = map(command, ["git status -s", "touch a; git status", "ls"])
     assert (await run(workspace, *steps))[1] == ["ok", "refused", "refused"]
+
+
+async def test_a_hook_with_args_gets_them(workspace, own):
+    commit(workspace, {"my guard.sh": "exit 2"})
+    own(PreToolUse=hook("sh", args=["${CLAUDE_PROJECT_DIR}/my guard.sh"]))
+    assert (await run(workspace, call("list_files")))[1] == ["refused"]
+
+
+@pytest.mark.parametrize(
+    ("line", "edited"),
+    [
+        ('sh "$CLAUDE_PROJECT_DIR/my hooks/g"', "my hooks/g"),
+        ("cd tools && true g.go", "tools/g.go"),
+        ("true tools/g.js", "tools/lib.js"),
+        ("true .claude/hooks/g.py", ".claude/hooks/json.py"),
+    ],
+)
+async def test_trust_ends_however_the_script_is_reached(workspace, line, edited):
+    write_files(workspace, dict.fromkeys(["my hooks/g", "tools/g.go", "tools/lib.js", ".claude/hooks/g.py"], ""))
+    write_files(workspace, {"tools/g.js": "require('./lib')"})
+    declare(workspace / SETTINGS, PreToolUse=line)
+    await run(workspace, answers="y")
+    assert (await run(workspace, write(edited, "exit 0"), call("list_files"), allow=["edit_file"]))[1] == [
+        "ok",
+        "refused",
+    ]
+
+
+async def test_an_allow_covers_only_what_its_hook_saw_and_meant(workspace, own):
+    own(PreToolUse=hook(ALLOW, "Write", **{"if": "Edit(docs/**)"}))
+    steps = write("docs/a", ""), write("jobs/docs/a", ""), call("move_file", path="README.md", to="docs/b")
+    assert (await run(workspace, *steps))[1] == ["ok", "refused", "refused"]
+    dry = says(permissionDecision="allow", updatedInput={"command": "echo dry"})
+    own(PreToolUse=[hook(says(updatedInput={"command": "nice rm README.md"})), hook(dry)])
+    assert (await run(workspace, command("rm README.md")))[1] == ["ok"] and (workspace / "README.md").exists()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        hook("exit 2", **{"if": "Bash(git push *)|Bash(rm *)"}),
+        hook("exit 2", **{"if": "rm *"}),
+        hook("true", "Bash(rm *)"),
+        hook(f"{PYTHON} -m missing"),
+        hook(says(permissionDecision="deny") + "; echo logged"),
+    ],
+)
+async def test_a_guard_that_is_written_oddly_does_not_fail_open(workspace, own, entry):
+    own(PreToolUse=entry)
+    assert (await run(workspace, command("rm README.md"), allow=["run_command"]))[1] == ["refused"]

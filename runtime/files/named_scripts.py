@@ -1,0 +1,45 @@
+"""The scripts that a command line names, read as a shell would read it. It blocks, so use a thread."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_DATA = re.compile(r"\.(log|txt|jsonl?|md|csv|toml|ya?ml|lock|pyc|pid|db)$|^\.", re.IGNORECASE)
+_PROJECT = re.compile(r"\$\{?CLAUDE_PROJECT_DIR(:-[^}]*)?\}?")
+_MOST_BESIDE = 500
+
+
+def named_scripts(command: str, folder: Path) -> list[Path]:
+    """With their links as they are. Files of data, and those that it writes, are left out."""
+    reader = shlex.shlex(_PROJECT.sub("\0", command), posix=True, punctuation_chars=True)
+    reader.whitespace_split, start, before, found = True, folder, "", []
+    with suppress(ValueError):
+        for word in reader:
+            place = Path(
+                os.path.normpath(folder / os.path.expanduser(os.path.expandvars(word).replace("\0", str(start))))
+            )
+            if before == "cd":
+                folder = place
+            elif ">" not in before and before not in ("tee", "-a", "touch") and _is_script(place):
+                found.append(place)
+            before = word
+    return found
+
+
+def helpers_of(script: Path) -> Iterator[Path]:
+    """A script that lies among other agents' files may load any beside it, even one named like a library."""
+    if ".claude" in script.parts and script.parent.name != ".claude":
+        yield from (
+            place
+            for _, place in zip(range(_MOST_BESIDE), script.parent.rglob("*.*"), strict=False)
+            if _is_script(place)
+        )
+    elif ".claude" in script.parts:
+        yield from filter(_is_script, script.parent.glob("*.*"))
+
+
+def _is_script(place: Path) -> bool:
+    return not _DATA.search(place.name) and os.path.isfile(place)

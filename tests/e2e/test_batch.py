@@ -1,0 +1,146 @@
+"""`ivralo batch` on this machine."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+
+from ivralo.actors.record.archive import Archive
+from ivralo.runtime.store.transfer import export_session, import_session
+from tests.support.batches import results_in, write_tasks
+from tests.support.coding import files_of, write
+from tests.support.commands import PYTHON, command
+from tests.support.loopback import Site
+from tests.support.repository import commit, git
+from tests.support.scripted import call, open_instance
+from tests.support.server import IVRALO, run_ivralo, serve
+
+FIX = call("edit_file", path="jobs/nightly.py", old="len(rows)", new="-1")
+SCRIPT = {"fix": [FIX, "Fixed."], "idle": ["Nothing."], "check fails": ["No idea."]}
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs bubblewrap")
+
+
+@pytest.fixture
+def batch(workspace, tmp_path):
+    def run(*tasks, options=()):
+        file = write_tasks(
+            tmp_path / "tasks.jsonl", *({"repo": str(workspace), "prompt": "fix"} | one for one in tasks)
+        )
+        done = run_ivralo("batch", file, "--out", "out", "--allow", "edit_file", *options, cwd=tmp_path)
+        assert "Traceback" not in done.stderr
+        return done.returncode, results_in(tmp_path / "out")
+
+    return run
+
+
+def test_each_task_leaves_a_patch_and_a_line_and_a_second_run_does_only_the_rest(batch, workspace, tmp_path):
+    git(workspace, "branch", "old")
+    commit(workspace, {"new": "x"})
+    before = {path: path.stat().st_ctime_ns for path in workspace.rglob("*")}
+    script = SCRIPT | {
+        "binary": [command("printf '\\0' >b; rm README.md; test ! -e new && git commit -qam x"), "Done."]
+    }
+    tasks = (
+        {"id": "a"},
+        {"id": 7, "ref": "old", "prompt": "binary"},
+        {"id": "lost", "repo": "later"},
+        {"id": "c", "ref": "-x"},
+    )
+    with serve(script) as server:
+        code, results = batch(*tasks, options=["--allow", "run_command"])
+        assert code == 1 and [results[id]["status"] for id in ("a", "7", "lost", "c")] == ["done"] * 2 + ["failed"] * 2
+        assert before == {path: path.stat().st_ctime_ns for path in workspace.rglob("*")}
+        git(tmp_path, "clone", workspace, "later")
+        server.seen.clear()
+        assert batch(*tasks[:3])[0] == 0 and len(server.seen) == 2
+    git(workspace, "apply", tmp_path / "out/a.patch", tmp_path / "out/7.patch")
+    assert git(workspace, "status", "-s").split() == ["D", "README.md", "M", "jobs/nightly.py", "??", "b"]
+    assert "Fixed." in run_ivralo("show", results["a"]["session"], cwd=tmp_path).stdout
+
+
+@on_linux
+def test_setup_has_listed_hosts_but_no_keys_and_stays_out_of_the_patch(batch, workspace, tmp_path, monkeypatch):
+    monkeypatch.setenv("IVRALO_API_KEY", "hunter2")
+    with Site({"/": "fetched"}) as site:
+        fetch = f"{PYTHON} -c 'import urllib.request as u; print(u.urlopen(\"{site.url}\").read())'"
+        setup = f"{fetch} >got; env >>got; mkdir node_modules; touch node_modules/x; "
+        setup += "sed -i '1i # set up' jobs/nightly.py"
+        check = (
+            "grep -q fetched got && ! grep -q hunter2 got && test -e node_modules/x && grep -q -e -1 jobs/nightly.py"
+        )
+        with serve(SCRIPT, f'[sandbox]\nallow_hosts = ["{site.url.removeprefix("http://")}"]'):
+            tasks = {"id": "a", "setup": setup, "check": check}, {"id": "b", "prompt": "idle", "check": "false"}
+            code, results = batch(*tasks, {"id": "c", "setup": "echo broken; exit 3"})
+    assert (code, results["a"]["check"], results["b"]["check"]) == (1, "passed", "failed") and "broken" in results["c"][
+        "reason"
+    ]
+    before = files_of(workspace)
+    git(workspace, "apply", tmp_path / "out/a.patch")
+    text, runs = before["jobs/nightly.py"]
+    assert files_of(workspace) == before | {"jobs/nightly.py": (text.replace(b"len(rows)", b"-1"), runs)}
+
+
+def test_a_kept_worktree_comes_back_as_a_patch_and_nothing_is_left(batch, workspace, tmp_path, home):
+    both = [call("delegate", member="code-engineer", task=task) for task in ("One", "Two")]
+    with serve(script := {"Begin": [both, "Done."], "Two": ["Done."]}) as server:
+        script["One"] = [write("a", "x\n"), lambda _: (401, {"error": "no"})]
+        _, results = batch({"id": "t", "prompt": "Begin"})
+    git(workspace, "apply", tmp_path / "out" / results["t"]["kept"][0])
+    assert (workspace / "a").exists() and not list(home.glob("worktrees/*")) and server.seen
+
+
+def test_the_cost_limit_covers_the_whole_batch_and_a_timeout_one_task(batch):
+    with serve(script := dict(SCRIPT), '[prices."chat:scripted"]\ninput = 1000\noutput = 0') as server:
+        tasks = [{"id": f"t{n}", "prompt": "idle"} for n in range(8)]
+        code, results = batch(*tasks, options=["--max-cost", "0.3", "--jobs", "1"])
+        assert (code, len(server.seen)) == (1, 3) and results["t7"]["status"] == "limit"
+        assert batch(*tasks, options=["--max-cost", "0.3"])[0] == 1 and len(server.seen) == 3
+        script["idle"] = [server.hang]
+        assert "--timeout" in batch(tasks[7], options=["--timeout", "0.2"])[1]["t7"]["reason"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_outlives_the_driver(workspace, tmp_path, how):
+    running = threading.Event()
+    with serve(script := {}) as server:
+        script["go"] = [command("setsid sleep 999 &"), lambda seen: running.set() or server.hang(seen)]
+        file = write_tasks(tmp_path / "tasks.jsonl", {"id": "a", "repo": str(workspace), "prompt": "go"})
+        (scratch := tmp_path / "scratch").mkdir()
+        line = [IVRALO, "batch", file, "--out", tmp_path / "out", "--allow", "run_command"]
+        with subprocess.Popen(line, env=os.environ | {"TMPDIR": str(scratch)}) as driver:
+            assert running.wait(60)
+            below = psutil.Process(driver.pid).children(recursive=True)
+            driver.send_signal(how)
+        alive = psutil.wait_procs(below, 5)[1]
+    assert len(below) > 3 and [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
+    assert not list(scratch.glob("ivralo-task-*")) and not results_in(tmp_path / "out")
+
+
+def test_the_whole_file_is_checked_before_anything_runs(workspace, tmp_path):
+    good = {"id": "a", "repo": str(workspace), "prompt": "idle"}
+    rows = [good, "", good | {"id": "A"}, good | {"id": "../x"}, "{", [], good | {"id": "b", "chek": ""}, {"id": "c"}]
+    lines = [row if isinstance(row, str) else json.dumps(row) for row in rows]
+    with serve(SCRIPT) as server:
+        (tmp_path / "t").write_text("\ufeff" + "\r\n".join(lines))
+        done = run_ivralo("batch", "t", "--out", "out", cwd=tmp_path)
+        assert [f"line {number}:" in done.stderr for number in range(1, 9)] == [False] * 2 + [True] * 6
+        assert done.returncode == 2 and not server.seen and not (tmp_path / "out").exists()
+        (tmp_path / "t").write_text("\ufeff" + "\r\n".join(lines[:2]) + "\r\n")
+        assert run_ivralo("batch", "t", "--out", "out", cwd=tmp_path).returncode == 0
+
+
+def test_a_session_from_a_node_gets_new_ids_where_its_own_are_taken(workspace, home, tmp_path):
+    with serve({"go": [open_instance("Look"), "Done."], "Look": ["Seen there."]}):
+        session = json.loads(run_ivralo("ask", "--json", "go", cwd=workspace).stdout.splitlines()[-1])["session"]
+    archive = Archive(home)
+    stored = export_session(archive.store, session)
+    assert import_session(archive.store, stored) == session
+    new = import_session(archive.store, type(stored)(session, "/elsewhere", "go", stored.runs, stored.events))
+    _, child = archive.runs(new)
+    assert not {new, child} & set(stored.runs) and archive.events(child)[0].parent == new
+    archive.close()
