@@ -2,9 +2,10 @@
 
 import os
 import pickle
-import subprocess
 import sys
+import threading
 from contextlib import suppress
+from subprocess import DEVNULL, PIPE, Popen
 
 from attrs import Factory, frozen
 
@@ -12,7 +13,7 @@ from ivralo.actors.batch.tasks import BatchTask
 from ivralo.actors.events import Summary, TurnEnded
 from ivralo.actors.events.parts import Cost, Status
 from ivralo.actors.record.wire import result_json
-from ivralo.actors.settings import Flags
+from ivralo.actors.settings import Flags, find_home
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.store.transfer import StoredSession
 
@@ -54,14 +55,17 @@ def run_task(order: BatchOrder, bundle: bytes | None) -> BatchResult:
     # Ray kills a worker's children outright. With a shell between them, ours lives to tidy up.
     command = ["/bin/sh", "-c", '"$@"; exit', "sh", sys.executable, "-P", "-m", "ivralo.actors.batch.process"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, cwd="/", env=environment, start_new_session=True, **pipes) as process:  # type: ignore[call-overload]
+    environment["IVRALO_HOME"] = str(find_home())
+    process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, cwd="/", env=environment, start_new_session=True)
+    assert process.stdin and process.stdout
+    try:
         with suppress(BrokenPipeError):
             pickle.dump((order, bundle), process.stdin)
             process.stdin.flush()
-        data = process.stdout.read()
-        code = process.wait()
-    if code or not data:
-        raise ChildProcessError(f"its process ended abruptly, with exit code {code}")
-    result: BatchResult = pickle.loads(data)
+        result: BatchResult = pickle.load(process.stdout)
+    except (EOFError, pickle.UnpicklingError):
+        raise ChildProcessError(f"its process ended abruptly, with exit code {process.wait()}") from None
+    finally:
+        # It may still be sending traces, which no task should wait for.
+        threading.Thread(target=process.communicate, daemon=True).start()
     return result

@@ -14,6 +14,7 @@ import trio
 from attrs import evolve
 
 from ivralo.actors.batch.orders import BatchOrder, BatchResult, unrun
+from ivralo.actors.batch.patching import Patcher, present_tree
 from ivralo.actors.events import TurnEnded
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.wire import result_json
@@ -22,11 +23,12 @@ from ivralo.actors.settings import find_home, load_settings
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import delete
-from ivralo.runtime.git.cloning import clone, patch_since, present_tree
-from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.git.cloning import clone, unbundle
 from ivralo.runtime.models.descriptor import ADDRESS_VARIABLE
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.store.transfer import export_session
+from ivralo.runtime.text import listed
 from ivralo.runtime.tracebacks import explain
 
 ABANDONED_SECONDS = 60
@@ -37,26 +39,31 @@ async def carry_out(order: BatchOrder, bundle: bytes | None) -> BatchResult:
     if order.base_url and not load_settings(home, order.flags.get("model")).base_url:
         os.environ[ADDRESS_VARIABLE] = order.base_url
     async with _scratch(home) as scratch:
-        if bundle is not None:
-            (scratch / "bundle").write_bytes(bundle)
-        folder = scratch / "files" / task.id
-        folder.parent.mkdir()
-        commit = prepared = await clone(task.repo if bundle is None else str(scratch / "bundle"), task.ref, folder)
+        (folder := scratch / "files" / task.id).parent.mkdir()
+        commit = await clone(task.repo if bundle is None else str(await unbundle(bundle, scratch)), task.ref, folder)
         if task.setup.strip():
             from ivralo.actors.batch.setup import set_up
 
             await set_up(task.setup, folder, home)
-            prepared = await present_tree(Git(folder))
+        patcher = Patcher(commit, await present_tree(checkout := Checkout(folder, folder, home)))
         ended = await _turn(order, folder)
         result = BatchResult(result_json(ended), dollars=ended.summary.cost.dollars)
-        with closing(Archive(home)) as archive:
-            result = evolve(result, session=export_session(archive.store, ended.run) if order.travels else None)
-            try:
-                result = evolve(result, patch=await patch_since(Git(folder), commit, prepared))
-                return evolve(result, kept=await _kept_patches(archive, ended))
-            except (Problem, OSError) as error:
-                failure = {"status": "failed", "reason": f"its patch could not be made: {explain(error)}"}
-                return evolve(result, fields=result.fields | failure)
+        if order.travels:
+            with closing(Archive(home)) as archive:
+                result = evolve(result, session=export_session(archive.store, ended.run))
+        try:
+            present = await present_tree(checkout, ended.summary.changed)
+            result = evolve(result, patch=await patcher.patch(checkout.git, patcher.prepared, present))
+            kept = {Path(one).name: await _kept_patch(Path(one), patcher, home) for one in ended.summary.kept}
+            fault = (
+                patcher.mixed and task.setup and f"its patch holds lines of setup's, in {listed(sorted(patcher.mixed))}"
+            )
+        except (Problem, OSError) as error:
+            kept, fault = {}, f"its patch could not be made: {explain(error)}"
+        more = {"left_out": sorted(patcher.left_out)} if patcher.left_out else {}
+        return evolve(
+            result, kept=kept, fields=result.fields | more | ({"status": "failed", "reason": fault} if fault else {})
+        )
 
 
 async def _turn(order: BatchOrder, folder: Path) -> TurnEnded:
@@ -79,12 +86,15 @@ async def _turn(order: BatchOrder, folder: Path) -> TurnEnded:
     return ended
 
 
-async def _kept_patches(archive: Archive, ended: TurnEnded) -> dict[str, bytes]:
-    if not ended.summary.kept:
-        return {}
-    from ivralo.actors.coding import kept
+async def _kept_patch(folder: Path, patcher: Patcher, home: Path) -> bytes:
+    from ivralo.runtime.git.patches import gather
+    from ivralo.runtime.git.worktrees import find_worktree
 
-    return {Path(one).name: await kept.diff(archive.home, one, binary=True) for one in ended.summary.kept}
+    if (worktree := find_worktree(folder, home)) is None:
+        raise Problem(f"the kept worktree {folder.name} cannot be read")
+    # One that was cut from HEAD has nothing of the setup's.
+    patcher = patcher if worktree.holds_users_files else Patcher(patcher.commit, patcher.commit)
+    return await patcher.patch(worktree.git, worktree.base, (await gather(worktree, ())).tree)
 
 
 @asynccontextmanager

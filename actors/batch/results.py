@@ -31,7 +31,8 @@ class Results:
         """The line comes last, so that a task with one has its patch."""
         kept = {f"{id}.{name}.patch": patch for name, patch in result.kept.items()}
         for name, patch in {f"{id}.patch": result.patch, **kept}.items():
-            _replace(self.folder / name, patch)
+            if result.fields["session"] or not (self.folder / name).exists():  # Or an earlier try's work would go.
+                _replace(self.folder / name, patch)
         line = {"id": id, **result.fields} | ({"kept": list(kept)} if kept else {})
         with (self.folder / RESULTS).open("a") as file:
             file.write(json.dumps(line) + "\n")

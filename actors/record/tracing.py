@@ -19,7 +19,7 @@ _Item = tuple[str, Event, RunStarted | None] | None
 
 
 def is_wanted() -> bool:
-    return any(map(os.environ.get, ENDPOINTS))
+    return any(map(os.environ.get, ENDPOINTS)) and "otlp" in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp")
 
 
 @contextmanager

@@ -157,6 +157,7 @@ class SearchFiles(_Reading):
 
     async def read(self, context: Context, place: Path) -> Outcome:
         from ivralo.runtime.files.globs import glob_matcher
+        from ivralo.runtime.files.patterns import LinePattern
         from ivralo.runtime.files.searching import near_misses, search
         from ivralo.runtime.git.listing import find_files
         from ivralo.runtime.opening import open_file
@@ -166,12 +167,13 @@ class SearchFiles(_Reading):
         if not 0 <= self.context <= _MOST_CONTEXT:
             raise Problem(f"context must be from 0 to {_MOST_CONTEXT}")
         if place.is_dir():
-            listed = await find_files(context.checkout, place, even_if_ignored=True)
-            folder, files, cut = place, listed.tracked, listed.cut
+            sought = (await in_thread(LinePattern, self.pattern)).for_git
+            listed = await find_files(context.checkout, place, even_if_ignored=True, sought=sought)
+            folder, files, cut, ruled_out = place, listed.tracked, listed.cut, listed.ruled_out
         else:
             with open_file(place) as file:
                 require_text(file.read(8192), context.checkout.name(place))
-            folder, files, cut = place.parent, {place.name: True}, False
+            folder, files, cut, ruled_out = place.parent, {place.name: True}, False, set()
         prefix = _prefix(context, folder)
         if self.glob:
             files = await in_thread(
@@ -179,7 +181,9 @@ class SearchFiles(_Reading):
             )
         if not context.checkout.holds(folder):
             files = await in_thread(_without_credentials, folder, files)
-        found = await in_thread(search, self.pattern, folder, files, prefix, context.max_chars, cut, self.context)
+        found = await in_thread(
+            search, self.pattern, folder, files, prefix, context.max_chars, cut, self.context, ruled_out
+        )
         text = found.text
         if found.complete and not found.lines:
             text += await in_thread(near_misses, self.pattern, folder, files, prefix, context.max_chars - len(text))

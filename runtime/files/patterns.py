@@ -13,6 +13,12 @@ _LONGEST = 2000
 _LARGEST_EXPANSION = 100_000
 _LINE_SECONDS = 2.0
 _BLOCK_SECONDS = 0.05
+_PORTABLE = re.compile(
+    r"(\(\?i\))?(?>\\[wWsSdDbBt!-/:-@\[-`{-~ ]|\((?![?*])|\(\?:|\{\d+,?\d*\}|\[(?!:)|[ -'*-Z\]-z|}~)])+"
+    r"|[\w \x80-\U0010ffff]+"
+)
+"""What means the same to git's engine, in a file of ASCII text."""
+_BY_CHARACTER = re.compile(r"\\[wWsSdDbB]|(?<!\\)(\\\\)*([$^]|\.(?!\*))")
 
 
 class LinePattern:
@@ -23,7 +29,7 @@ class LinePattern:
         self._seen = fold if by_look else str
         _require_modest(source := self._seen(source))
         flags = regex.MULTILINE | (0 if any(map(str.isupper, re.sub(r"\\.", "", source))) else regex.IGNORECASE)
-        self.note = ""
+        self._source, self.note = source, ""
         try:
             self._compiled = regex.compile(source, flags)
         except (regex.error, RecursionError, ValueError, KeyError):
@@ -31,6 +37,18 @@ class LinePattern:
             self.note = "[The pattern is not a valid regular expression, so it was taken as plain text.]"
         # These can fail in a block of lines although they match one of its lines alone.
         self._skims = not re.search(r"\\[AZzG]|\(\?(<?!|>|\w*-)|[*+?}]\+", source)
+
+    @property
+    def for_git(self) -> tuple[str, ...]:
+        """Options with which `git grep` finds at least every file that this matches in. Empty if that is in doubt."""
+        source, case = self._source, ["-i"] * bool(self._compiled.flags & regex.IGNORECASE)
+        if self.note:
+            source = re.sub(r"[^\w\x80-\U0010ffff]", r"\\\g<0>", source)
+        if not _PORTABLE.fullmatch(source):
+            return ()
+        # Git sees bytes, and the CR of a line end. Where that can matter, every file that has such bytes is kept.
+        beyond = ["-e", r"[\r\x80-\xff]"] * bool(_BY_CHARACTER.search(source) or not source.isascii())
+        return "-P", *case, *["-e", source] * source.isascii(), *beyond
 
     def may_match(self, block: str) -> bool:
         try:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -41,12 +41,13 @@ def search(
     max_chars: int,
     cut: bool = False,
     context: int = 0,
+    ruled_out: Set[str] = frozenset(),
     by_look: bool = False,
 ) -> Found:
     """Find the matching lines of `files`, and say what was not searched.
 
     `files` maps each path from `folder` to whether it may be shown even if it looks like a secret. `cut` says that
-    the folder has more.
+    the folder has more. Those in `ruled_out` count as searched.
     """
     pattern = LinePattern(source, by_look)
     rows: list[str] = []
@@ -58,8 +59,8 @@ def search(
     gaps = ["[The folder has too many files, and some were not searched. Narrow the path.]"] if cut else []
     max_chars -= 2 * NOTE_CHARS
     try:
-        last = "", 0
-        for name, number, text, is_match in _matches(pattern, folder, files, skipped, legacy, context):
+        last, left = ("", 0), {name: files[name] for name in files.keys() - ruled_out} if ruled_out else files
+        for name, number, text, is_match in _matches(pattern, folder, left, skipped, legacy, context):
             row = f"{prefix}{name}:{number}: {text}" if is_match else f"{prefix}{name}-{number}- {text}"
             row = "--\n" * bool(context and rows and last != (name, number - 1)) + row
             if (max_chars := max_chars - len(row) - 1) < 0 or matches + is_match > _MOST_MATCHES:
@@ -89,7 +90,7 @@ def search(
 def near_misses(source: str, folder: Path, files: Mapping[str, bool], prefix: str, max_chars: int) -> str:
     """Where to go on after a search found nothing, so that the next one need not be another guess."""
     words = [word.lower() for word in re.findall(r"[A-Za-z]{4,30}", re.sub(r"\\.", " ", source))][:20]
-    names = [name for name in files if any(word in name.lower() for word in words)]
+    names = list(filter(re.compile("|".join(words), re.IGNORECASE).search, files)) if words else []
     hints = []
     is_worth_it = len(files) <= _SEARCHED_TWICE or not source.isascii()
     if is_worth_it and (similar := search(source, folder, files, prefix, _HINT_ROOM, by_look=True)).lines:

@@ -1,20 +1,17 @@
-"""Fresh clones that have no way back to their source, and what has changed in one."""
+"""Fresh clones that have no way back to their source, and bundles to make them from."""
 
-import os
 import re
-from collections.abc import Collection
 from pathlib import Path
 
-from attrs import evolve
-
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.claims import within
 from ivralo.runtime.git.git import Git, GitError
-from ivralo.runtime.git.trees import joined, scratch_folder
+from ivralo.runtime.git.trees import scratch_folder
 from ivralo.runtime.redaction import redact
 
 LARGEST_BUNDLE = 1 << 30
 _ONLINE = {"GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
-_PATCH = ("diff-tree", "-p", "--binary", "--no-ext-diff", "--no-textconv")
+_CLONE_SECONDS = 1800
 
 
 def is_address(repository: str) -> bool:
@@ -30,19 +27,40 @@ async def bundle(repository: Path) -> bytes:
         made = await copy.run(
             "bundle", "create", "-q", "-", "HEAD", "--branches", "--tags", "--remotes", limit=LARGEST_BUNDLE
         )
+        shallow = file.read_bytes() if (file := scratch / "copy/shallow").exists() else b""
     if made.cut:
         raise Problem(f"{repository} is over {LARGEST_BUNDLE >> 30} GiB: give an address that the nodes can clone")
-    return made.data
+    return shallow + b"\0" + made.data
+
+
+async def unbundle(data: bytes, folder: Path) -> Path:
+    """Gives a place to clone from. Git's own format cannot say where a shallow history ends."""
+    shallow, _, data = data.partition(b"\0")
+    (file := folder / "bundle").write_bytes(data)
+    if not shallow:
+        return file
+    await Git(Path("/"), filters=False).run(
+        "init", "-q", "--bare", bare := folder / "source", env={"GIT_DIR": str(bare)}
+    )
+    (bare / "shallow").write_bytes(shallow)
+    await Git(folder, bare, filters=False).run("fetch", "-q", file, "+refs/*:refs/*", "HEAD:refs/sent", env=_ONLINE)
+    await Git(folder, bare, filters=False).run("update-ref", "--no-deref", "HEAD", "refs/sent")
+    return bare
 
 
 async def clone(source: str, ref: str, folder: Path) -> str:
     """Gives the commit that is checked out."""
     await _clone(source, folder, "--no-checkout", "--no-local")
-    git = Git(folder)
-    if not (commit := await _find(git, f"refs/remotes/origin/{ref}", ref or "HEAD")) and ref:
-        for name in ref, f"refs/remotes/{ref}":
-            if not commit and not (await git.run("fetch", "-q", "--", "origin", name, check=False, env=_ONLINE)).code:
-                commit = await _find(git, "FETCH_HEAD")
+    git = Git(folder, filters=False)
+
+    async def fetched(name: str) -> str:
+        failed = (await git.run("fetch", "-q", "--", "origin", name, check=False, env=_ONLINE)).code
+        return "" if failed else await _find(git, "FETCH_HEAD")
+
+    # In the clone, `origin/main` is the source's own `main`, and not what the source calls so.
+    commit = await _find(git, f"refs/remotes/origin/{ref}" if ref else "HEAD")
+    commit = commit or (await fetched(f"refs/remotes/{ref}") if "/" in ref else "")
+    commit = commit or (ref and (await _find(git, ref) or await fetched(ref)))
     if not commit:
         raise Problem(
             f"the repository has no commit {ref!r:.80}: correct ref" if ref else "the repository has no commit"
@@ -52,57 +70,16 @@ async def clone(source: str, ref: str, folder: Path) -> str:
     return commit
 
 
-async def present_tree(git: Git) -> str:
-    """Of the files that git does not ignore."""
-    async with scratch_folder() as scratch:
-        (index := scratch / "index").write_bytes((real := git.folder / ".git/index").read_bytes())
-        os.utime(index, ns=(written := real.stat().st_mtime_ns, written))  # Git distrusts entries as new as the index.
-        git = evolve(git, index=index)
-        names = (await git.run("ls-files", "-z", "-m", "-o", "--exclude-standard")).names
-        await _take(git, [name for name in names if not name.endswith("/")])
-        return (await git.run("write-tree")).line
-
-
-async def patch_since(git: Git, commit: str, prepared: str) -> bytes:
-    """What has changed since the tree `prepared`, as a patch for `commit`. Files that only `prepared` has stay out."""
-    present = await present_tree(git)
-    if (own := await _changed(git, commit, prepared)) and (changed := await _changed(git, prepared, present)):
-        async with scratch_folder() as scratch:
-            await (git := evolve(git, index=scratch / "index")).run("read-tree", commit)
-            await _take(git, changed.keys() - own.keys())
-            for name in (name for name in changed if own.get(name, "A") != "A"):
-                alone = (await git.run(*_PATCH, prepared, present, "--", name)).data
-                if (await git.run("apply", "--cached", "-C0", "--whitespace=nowarn", stdin=alone, check=False)).code:
-                    await _take(git, [name])
-            present = (await git.run("write-tree")).line
-    elif own:
-        return b""
-    return (await git.run(*_PATCH, commit, present)).data
-
-
-async def _changed(git: Git, old: str, new: str) -> dict[str, str]:
-    """Git's letter for each file."""
-    fields = (await git.run("diff-tree", "-r", "-z", "--name-status", old, new)).names if old != new else []
-    return dict(zip(fields[1::2], fields[::2], strict=True))
-
-
-async def _take(git: Git, names: Collection[str]) -> None:
-    if names:
-        await git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=joined(sorted(names)))
-
-
 async def _clone(source: str, folder: Path, *options: str) -> None:
     git = Git(Path("/"), filters=False)
     try:
-        await git.run("clone", "-q", "--origin", "origin", "--template=", *options, "--", source, folder, env=_ONLINE)
+        with within(_CLONE_SECONDS, "cloning"):
+            await git.run(
+                "clone", "-q", "--origin", "origin", "--template=", *options, "--", source, folder, env=_ONLINE
+            )
     except GitError as error:
         raise Problem(redact(f"{source} cannot be cloned: {' '.join(str(error).split())}")) from None
 
 
-async def _find(git: Git, *names: str) -> str:
-    for name in (one for one in names if not one.endswith("/")):
-        if found := (
-            await git.run("rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}", check=False)
-        ).line:
-            return found
-    return ""
+async def _find(git: Git, name: str) -> str:
+    return (await git.run("rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}", check=False)).line

@@ -36,7 +36,7 @@ _FIXED = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_EDITOR"
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 _INERT = (
     *("cat-file", "check-attr", "check-ignore", "commit-tree", "config", "diff-tree", "rev-list", "rev-parse"),
-    *("show-ref", "version", "ls-tree", "pack-objects", "unpack-objects", "symbolic-ref", "for-each-ref"),
+    *("show-ref", "version", "ls-tree", "pack-objects", "unpack-objects", "symbolic-ref", "for-each-ref", "grep"),
 )
 _CHOOSE_SETTINGS = ("GIT_DIR", "GIT_CONFIG", "HOME", "XDG_CONFIG_HOME")
 _READING_SECONDS = 120

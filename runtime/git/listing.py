@@ -4,7 +4,7 @@ import functools
 import os
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,14 +17,17 @@ from ivralo.runtime.files.text import Shown, in_thread
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git, GitOutput
 from ivralo.runtime.programs import repository_top
+from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.text import NOTE_CHARS, count, fitting
 
-_LIST = ("ls-files", "-z", "-t", "--cached", "--others")
+_LIST = ("ls-files", "-z", "-v", "--cached", "--others")
 # Another repository's settings may name any file as a list of what to ignore.
 _OWN_RULES, _PLAIN_RULES = "--exclude-standard", "--exclude-per-directory=.gitignore"
 _CLUTTER = [f"--exclude={name}/" for name in ("node_modules", ".venv", "__pycache__", ".hg", ".svn")]
 _NAME_BYTES = 32 << 20
 _MOST_ROWS = 300
+_FEW_UNTRACKED = 200
+_GREP_SECONDS = 20
 
 
 @define
@@ -32,10 +35,17 @@ class Files:
     tracked: dict[str, bool] = Factory(dict)
     """Each file's path from the folder, and whether the checkout's own repository tracks it."""
     cut: bool = False
+    ruled_out: set[str] = Factory(set)
+    """Text files in which git has found nothing."""
 
 
-async def find_files(checkout: Checkout, folder: Path, even_if_ignored: bool = False) -> Files:
-    """Goes into nested repositories. Never follows a link, or enters `.git` or ivralo's home."""
+async def find_files(
+    checkout: Checkout, folder: Path, even_if_ignored: bool = False, sought: Sequence[str] = ()
+) -> Files:
+    """Goes into nested repositories. Never follows a link, or enters `.git` or ivralo's home.
+
+    `sought` are options of `git grep`, which reads files many times faster than Python.
+    """
     files = Files()
     inside = checkout.holds(folder)
     pending = [""]
@@ -43,18 +53,36 @@ async def find_files(checkout: Checkout, folder: Path, even_if_ignored: bool = F
         place = folder / (prefix := pending.pop())
         own = inside and not _is_nested(checkout, place)
         git = evolve(checkout.git if own else Git(place, origin=checkout.workspace), folder=place, reading=True)
-        output = await git.run(*_LIST, _OWN_RULES if own else _PLAIN_RULES, check=False, limit=_NAME_BYTES)
+        without = set[str]()
+        async with open_nursery() as nursery:
+            if sought:
+                nursery.start_soon(_rule_out, git, sought, without)
+            output = await git.run(*_LIST, _OWN_RULES if own else _PLAIN_RULES, check=False, limit=_NAME_BYTES)
         # With no repository, or in one that ignores the whole workspace, the folder's own .gitignore files decide.
         # So they do in a coder's copy of a submodule, which has no .git.
         if output.data == b"H ./\0":
             output = await _list_without_repository(git, place)
         elif output.code or (not output.data and await _is_ignored(checkout.git)):
             output = await _list_without_repository(git, checkout.root if own else place)
-        if even_if_ignored and not prefix and place != checkout.root and await _is_all_ignored(checkout, git, output):
+        named = even_if_ignored and not prefix and place != checkout.root
+        if ignored := named and await _is_all_ignored(checkout, git, output):
             output = await _list_without_repository(git, place, "--exclude=__pycache__/")
         files.cut |= output.cut
-        pending += [f"{name}/" for name in await in_thread(_gather, checkout, folder, prefix, output, own, files)]
+        if sought and output.data.count(b"\0? ") > _FEW_UNTRACKED:
+            with empty_repository() as git_dir:
+                # It may enter ignored folders only if nothing else was listed.
+                rules = "--no-exclude-standard" if ignored else "--exclude-standard"
+                await _rule_out(evolve(git, git_dir=git_dir, work_tree=place), ("--untracked", rules, *sought), without)
+        nested = await in_thread(_gather, checkout, folder, prefix, output, own, without, files)
+        pending += [f"{name}/" for name in nested]
     return files
+
+
+async def _rule_out(git: Git, sought: Sequence[str], without: set[str]) -> None:
+    options = "-L", "-z", "-I", "--no-full-name", "--no-textconv", "--no-recurse-submodules"
+    with trio.move_on_after(_GREP_SECONDS):
+        found = await git.run("grep", *options, *sought, check=False, limit=_NAME_BYTES)
+        without.update(found.names if not found.code and not found.error else ())
 
 
 def _is_nested(checkout: Checkout, place: Path) -> bool:
@@ -92,7 +120,9 @@ def empty_repository() -> Iterator[Path]:
         yield Path(name)
 
 
-def _gather(checkout: Checkout, folder: Path, prefix: str, output: GitOutput, own: bool, files: Files) -> list[str]:
+def _gather(
+    checkout: Checkout, folder: Path, prefix: str, output: GitOutput, own: bool, without: set[str], files: Files
+) -> list[str]:
     """Adds the entries that exist to `files`, and gives those that are repositories of their own."""
     nested = []
     # Plain strings, because Path objects would take most of the time in a large tree.
@@ -100,11 +130,23 @@ def _gather(checkout: Checkout, folder: Path, prefix: str, output: GitOutput, ow
     home = None if checkout.in_home(folder) else f"{checkout.home}/".casefold()
     # An index may hold any name: one with `..`, or one that leads through a link.
     is_real = functools.cache(lambda parent: os.path.realpath(parent) == (parent or "/"))
-    for entry in output.names:
+
+    def is_barred(path: str) -> bool:
+        return "/.git/" in (folded := f"{path}/".casefold()) or bool(home and folded.startswith(home))
+
+    entries = output.names
+    # Git takes the word of the index for a file with another tag.
+    cleared = {entry[2:]: own and entry[0] == "H" for entry in entries if entry[0] in "H?" and entry[2:] in without}
+    parents = {f"{base}{prefix}{parent}".rstrip("/") for parent in {name.rpartition("/")[0] for name in cleared}}
+    if cleared and all(is_real(parent) and not is_barred(parent) for parent in parents):
+        cleared = {prefix + name: tracked for name, tracked in cleared.items()} if prefix else cleared
+        files.tracked |= cleared
+        files.ruled_out.update(cleared)
+        entries = [entry for entry in entries if prefix + entry[2:] not in cleared]
+    for entry in entries:
         trio.from_thread.check_cancelled()
         name = prefix + entry[2:].rstrip("/")
-        folded = f"{base}{name}/".casefold()
-        if entry[2:] == "./" or "/.git/" in folded or (home and folded.startswith(home)):
+        if entry[2:] == "./" or is_barred(base + name):
             continue
         parent, _, last = (base + name).rpartition("/")
         if last in ("", ".", "..") or not is_real(parent):
@@ -115,7 +157,7 @@ def _gather(checkout: Checkout, folder: Path, prefix: str, output: GitOutput, ow
             continue
         if not stat.S_ISDIR(mode):
             files.tracked[name] = own and entry[0] != "?"
-        elif entry[0] == "H" or os.path.lexists(f"{base}{name}/.git"):
+        elif entry[0] in "Hh" or os.path.lexists(f"{base}{name}/.git"):
             nested.append(name)
     return nested
 

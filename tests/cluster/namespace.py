@@ -33,6 +33,13 @@ def isolated(module, *arguments):
     return subprocess.run(line, cwd=Path(__file__).parents[2]).returncode
 
 
+def bring_up_loopback():
+    """It fails anywhere but in a fresh namespace, where no interface is up."""
+    assert os.getppid() <= 1 and not any(one.isup for one in psutil.net_if_stats().values()), "this is no new namespace"
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, 0x8914, struct.pack("16sH14x", b"lo", 0x41))
+
+
 def until(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -71,11 +78,7 @@ class Cluster:
 @contextmanager
 def open_cluster(folder):
     """A head that runs no task."""
-    assert os.getppid() == 1 and not any(one.isup for one in psutil.net_if_stats().values()), (
-        "this is no fresh network namespace"
-    )
-    with socket.socket() as any_socket:
-        fcntl.ioctl(any_socket, 0x8914, struct.pack("16sH14x", b"lo", 0x41))  # Bring loopback up.
+    bring_up_loopback()
     os.environ.update(
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=os.urandom(16).hex(),

@@ -191,3 +191,17 @@ def test_acpx_drives_an_edit_a_refusal_three_instances_and_a_cancel(workspace):
         process.send_signal(signal.SIGINT)
         assert {"stopReason": "cancelled"} in [one.get("result") for one in messages_of(process)]
     assert "rows[-1]" in (workspace / "jobs/nightly.py").read_text()
+
+
+@with_asyncio
+async def test_a_failed_instance_stays_failed_and_a_patch_names_the_real_files(workspace):
+    script = {"Begin": [open_instance("Break"), coder(), "Done."], "Break": [lambda _: (401, {"error": "no"})]}
+    with serve(script | {"Code": [write("a", "x\n"), "Done."]}):
+        async with open_editor("yy") as editor:
+            await editor.prompt(await new_session(editor, workspace / "jobs"), "Begin")
+    broken = editor.updates("tool_call")[0]["toolCallId"]
+    assert {one.get("status") for one in editor.updates("tool_call_update") if one["toolCallId"] == broken} == {
+        None,
+        "failed",
+    }
+    assert [one["toolCall"]["locations"][0]["path"] for one in editor.asked] == [str(workspace / "jobs/a")] * 2

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from ivralo.actors.record.archive import Archive
+from ivralo.runtime.git.cloning import bundle, clone, unbundle
 from ivralo.runtime.store.transfer import export_session, import_session
 from tests.support.batches import results_in, write_tasks
 from tests.support.coding import files_of, write
@@ -144,3 +145,41 @@ def test_a_session_from_a_node_gets_new_ids_where_its_own_are_taken(workspace, h
     _, child = archive.runs(new)
     assert not {new, child} & set(stored.runs) and archive.events(child)[0].parent == new
     archive.close()
+
+
+@on_linux
+def test_the_patch_is_exact_where_setup_changed_the_same_file(batch, workspace, tmp_path):
+    commit(workspace, {"c.ini": "[a]\nhost\ndebug\n[b]\nhost\ndebug\n", ".gitignore": "*.log\n"})
+    setup = "sed -i '2s/host/other/; 1i 1\\n2\\n3' c.ini; echo x >made"
+    steps = [
+        call("edit_file", path="c.ini", old="other\ndebug", new="other\nDEBUG"),
+        call("edit_file", path="made", old="x", new="y"),
+    ]
+    script = {"Begin": [*steps, write("a.log", "x"), command("git init -q new; touch new/f"), "Done."]}
+    with serve(script | {"Clash": [call("edit_file", path="c.ini", old="other", new="mine"), "Done."]}):
+        tasks = [{"id": prompt, "prompt": prompt, "setup": setup} for prompt in ("Begin", "Clash")]
+        _, results = batch(*tasks, options=["--allow", "run_command"])
+    git(workspace, "apply", tmp_path / "out/Begin.patch")
+    assert (workspace / "c.ini").read_text() == "[a]\nhost\nDEBUG\n[b]\nhost\ndebug\n" and results["Begin"][
+        "left_out"
+    ] == ["made"]
+    assert (workspace / "a.log").exists() and (workspace / "new/f").exists() and "c.ini" in results["Clash"]["reason"]
+
+
+def test_a_retry_that_never_starts_keeps_the_earlier_patch(batch, tmp_path):
+    with serve({"fix": [FIX, lambda _: (401, {"error": "no"})]}):
+        batch({"id": "a"})
+        batch({"id": "a", "repo": "gone"})
+        assert run_ivralo("batch", "/dev/stdin", "--out", "o", cwd=tmp_path, input="{}").returncode == 2
+    assert "rows[-1]" in (tmp_path / "out/a.patch").read_text()
+
+
+async def test_a_shallow_repository_travels_and_origin_means_its_own(workspace, tmp_path):
+    commit(workspace, {"pushed": ""})
+    git(tmp_path, "clone", "-q", "--depth=1", workspace.as_uri(), "shallow")
+    commit(tmp_path / "shallow", {"unpushed": ""})
+    (node := tmp_path / "node").mkdir()
+    source = str(await unbundle(await bundle(tmp_path / "shallow"), node))
+    for name, ref in ("a", ""), ("b", f"origin/{git(workspace, 'branch', '--show-current').strip()}"):
+        await clone(source, ref, node / name)
+    assert (node / "a/unpushed").exists() and (node / "b/pushed").exists() and not (node / "b/unpushed").exists()

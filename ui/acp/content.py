@@ -31,12 +31,14 @@ def read_prompt(blocks: object, workspace: Path) -> Prompt:
     for block in blocks:
         match block:
             case {"type": "text", "text": str(text)}:
-                prompt.typed += text
+                prompt.typed += "\n" * bool(prompt.typed[-1:].strip() and text[:1].strip()) + text
             case {"type": "resource_link", "uri": str(uri)}:
-                name = _name(uri, workspace)
-                prompt.typed += f' @"{name}" ' if uri.startswith("file:") else f" {uri} "
+                name, _, lines = _name(uri, workspace).partition(" #")
+                prompt.typed += f' @"{name}" {lines} '.replace("  ", " ") if uri.startswith("file:") else f" {uri} "
             case {"type": "resource", "resource": {"uri": str(uri), "text": str(text)}}:
                 prompt.attached += f"\n\n--- {_name(uri, workspace)} ---\n{text}"
+            case {"type": "resource", "resource": {"uri": str(uri), "mimeType": str(kind)}} if "image" not in kind:
+                prompt.attached += f"\n\n[The user attached {_name(uri, workspace)}, of the type {kind}.]"
             case {"type": "image", "data": str(data)} | {"type": "resource", "resource": {"blob": str(data)}}:
                 prompt.images.append(_image(data, len(prompt.images) + 1))
             case _:
@@ -90,7 +92,8 @@ def hunks_of(diff: str, workspace: Path) -> Iterator[tuple[Json, Json]]:
 def _name(uri: str, workspace: Path) -> str:
     if not uri.startswith("file:"):
         return uri
-    return unquote(urlsplit(uri).path).removeprefix(f"{workspace}/")
+    parts = urlsplit(uri)
+    return unquote(parts.path).removeprefix(f"{workspace}/") + f" #{parts.fragment}" * bool(parts.fragment)
 
 
 def _image(data: str, number: int) -> Image:

@@ -5,6 +5,7 @@ from attrs import Factory, define
 from ivralo.actors import events as e
 from ivralo.actors.session import Session
 from ivralo.runtime.models.messages import Json
+from ivralo.runtime.programs import repository_top
 from ivralo.ui.acp.content import hunks_of, shown
 from ivralo.ui.acp.updates import Updates
 from ivralo.ui.acp.wire import Wire
@@ -59,7 +60,9 @@ class Permissions:
         )
 
     def _details(self, run: str, question: e.Question) -> Json:
-        hunks = list(hunks_of(question.detail, self._session.workspace)) if question.syntax == "diff" else []
+        workspace = self._session.workspace
+        top = repository_top(workspace) if question.kind == "patch" else None
+        hunks = list(hunks_of(question.detail, top or workspace)) if question.syntax == "diff" else []
         words = [f"Brief: {question.brief}"] * (run != self._session.id) + [f"! {one}" for one in question.warnings]
         words += [f"{one.title}\n{one.text}".strip() for one in question.passages]
         words += [f"{one.renamed_from} → " * bool(one.renamed_from) + one.path for one in question.stats]

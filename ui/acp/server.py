@@ -130,10 +130,10 @@ class Server:
     async def _hold(self, method: str, params: Json, id: Id) -> None:
         """Open a session, answer the request, and stay until the session is closed."""
         resume = None if method == "session/new" else _field(params, "sessionId", str)
-        if not (folder := Path(_field(params, "cwd", str))).is_absolute():
-            raise UsageProblem("cwd must be an absolute path")
-        if resume in self._conversations:
-            await _close(self._conversations[resume])
+        if not (folder := Path(_field(params, "cwd", str))).is_absolute() or not folder.is_dir():
+            raise UsageProblem("cwd must be the absolute path of a folder")
+        if (earlier := self._conversations.get(resume or "")) and earlier.session.workspace == folder.resolve():
+            await _close(earlier)
         added = (*self._flags.get("add_dirs", ()), *map(str, _field(params, "additionalDirectories", list, [])))
         flags, servers = self._flags | {"add_dirs": added}, dict(map(_server, _field(params, "mcpServers", list, [])))
         conversation = None

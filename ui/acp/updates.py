@@ -1,6 +1,6 @@
 """A session's events as the protocol's updates."""
 
-import itertools
+import os
 from collections import deque
 from collections.abc import Sequence
 
@@ -51,7 +51,8 @@ class Updates:
     _has_notices: bool
     _cost: e.Cost = Factory(e.Cost)
     _runs: dict[str, _Run] = Factory(dict)
-    _numbers: "itertools.count[int]" = Factory(lambda: itertools.count(1))
+    _taken: set[str] = Factory(set)
+    """Running calls that stand for an instance, and so end with its report."""
     _replaying: bool = False
 
     def send(self, run: str, kind: str, /, **fields: object) -> None:
@@ -70,7 +71,7 @@ class Updates:
         return self._runs[run].calls.get(call or "") if run in self._runs else None
 
     def start_call(self, run: str, title: str, /, **fields: object) -> str:
-        self.send(run, "tool_call", toolCallId=(id := f"call-{next(self._numbers)}"), title=title, **fields)
+        self.send(run, "tool_call", toolCallId=(id := f"call-{os.urandom(6).hex()}"), title=title, **fields)
         return id
 
     def replay(self, events: Sequence[e.Event]) -> None:
@@ -145,8 +146,8 @@ class Updates:
                 self.send(event.run, "current_mode_update", currentModeId="plan" if event.on else "default")
 
     def _end_call(self, id: str, event: e.CallEnded) -> None:
-        if any(one.shown_as == id for one in self._runs.values()):
-            return  # Its instance goes on.
+        if id in self._taken:
+            return self._taken.remove(id)
         hunks = list(hunks_of(event.diff, self._session.workspace))
         images = [{"type": "content", "content": image_block(image)} for image in event.images]
         fields: Json = {"content": [content for content, _ in hunks] or shown(event.text, "") + images}
@@ -177,6 +178,7 @@ class Updates:
             case e.TaskStarted():
                 fields = {"title": f"{run.who.label}: {one_line(event.brief)}"}
                 opening = self.call_of(run.who.parent or "", event.call)
+                self._taken.update(filter(None, [opening]))
                 run.shown_as = opening or self.start_call(
                     event.run, fields["title"], kind="think", status="in_progress"
                 )

@@ -20,6 +20,7 @@ from ivralo.actors.batch.tasks import check_tasks, read_tasks
 from ivralo.actors.events import Cost
 from ivralo.actors.jobs.runner import take_order
 from ivralo.actors.settings import Flags, find_home, load_settings, provider_of
+from ivralo.runtime.errors import UsageProblem
 from ivralo.runtime.models.messages import Effort, Json
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.text import one_line
@@ -53,7 +54,9 @@ def command(
 ) -> int:
     """Run each task of a file, unattended, in a fresh clone. Run it again to do what is unfinished."""
     with ExitStack() as stack:
-        ids = check_tasks(file := file.absolute())
+        if (file := file.absolute()).exists() and not file.is_file():
+            raise UsageProblem(f"{file} is no regular file, and it is read twice: save the tasks in one")
+        ids = check_tasks(file)
         flags: Flags = {"model": model, "allow": allow, "effort": effort}
         with tempfile.TemporaryDirectory() as empty:
             checked = take_order("Check the flags.", Path(empty), flags | {"max_cost": max_cost})
@@ -73,7 +76,7 @@ def command(
         batch = Batch(results, runner, left, max_cost, settings.limits.max_cost, progress.show_result)
         whole = trio.run(_run, batch, (BatchOrder(task, flags, timeout, base_url) for task in tasks), progress)
     progress.finish(whole)
-    return 130 if not whole else int(bool(results.failed))
+    return 130 if not whole else int(results.done != len(ids))
 
 
 def _local_runner(jobs: int | None, model: str) -> Runner:
