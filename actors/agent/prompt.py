@@ -50,7 +50,7 @@ def opening_request(agent: Agent, window: int | None) -> Request:
         *advice,
         agent.world.library.instructions,
     ]
-    return Request("\n\n".join(filter(None, parts)), (), (*specs, *served))
+    return Request("\n\n".join(filter(None, parts)), (), (*specs, *served), memo={})
 
 
 def _full_parts(agent: Agent) -> list[str]:

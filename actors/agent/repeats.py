@@ -73,6 +73,7 @@ class Repeats:
         self._counts = Counter[_Attempt]()
         self._unreviewed: list[_Attempt] = []
         self._commonest: dict[Signature, int] = {}
+        self._repeated: set[Signature] = set()
         self._results: dict[Signature, set[bytes]] = {}
         """All that each call has given."""
         self._due: dict[str, None] = {}
@@ -92,6 +93,7 @@ class Repeats:
             for pause in list(filter(is_pause, self._counts)):
                 del self._counts[pause]
                 self._commonest.pop(pause.signature, None)
+                self._repeated.discard(pause.signature)
         if not outcome.pending:
             earlier.add(result)
             may_write, is_silent = effect is not Effect.READ, "\n" not in outcome.text
@@ -113,7 +115,7 @@ class Repeats:
 
             files = await fingerprint(self._agent.checkout, self._began, self._agent.record.task.changed)
             if self._files not in (None, files):
-                self._counts, self._commonest, self._due = Counter(), {}, {}
+                self._counts, self._commonest, self._repeated, self._due = Counter(), {}, set(), {}
                 self._count(attempts)
             self._files = files if self._watching else None
 
@@ -130,7 +132,7 @@ class Repeats:
     @property
     def stuck(self) -> str:
         """Why the agent must end; empty while it may go on."""
-        return next(filter(None, map(self.exhausted, self._commonest)), "")
+        return next(filter(None, map(self.exhausted, self._repeated)), "")
 
     def warn(self) -> None:
         """Tell the agent of its latest repeats. Only between steps."""
@@ -143,13 +145,15 @@ class Repeats:
 
     @property
     def _watching(self) -> bool:
-        return max(self._commonest.values(), default=0) > 1
+        return bool(self._repeated)
 
     def _count(self, attempts: list[_Attempt]) -> bool:
         """Whether any of them is a repeat."""
         self._counts.update(attempts)
         for one in attempts:
             self._commonest[one.signature] = max(self._counts[one], self.count(one.signature))
+            if self._counts[one] > 1:
+                self._repeated.add(one.signature)
             if self._counts[one] >= WARN_AT:
                 self._due[one.signature.tool] = None
         return any(self._counts[one] > 1 for one in attempts)

@@ -16,7 +16,7 @@ from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.claims import within
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.merging import merge
+from ivralo.runtime.git.merging import conflicts_of
 from ivralo.runtime.git.patches import PATCH_SECONDS, Patch
 from ivralo.runtime.git.repository import operation_in_progress
 from ivralo.runtime.text import clip, count, encodable, listed
@@ -60,7 +60,7 @@ async def for_a_person(
         warnings.append(f"A {operation} is in progress in the workspace.")
     # What keeps it from being merged is told when it is tried in earnest.
     with suppress(Problem, OSError), within(PATCH_SECONDS, "merging"):
-        conflicts += map(patch.worktree.shown, (await merge(patch, target, world.snapshots, world.home)).conflicts)
+        conflicts += map(patch.worktree.shown, await conflicts_of(patch, target, world.home))
     if conflicts:
         warnings.append(encodable(f"It will conflict with your changes in {listed(conflicts)}."))
     stats = [

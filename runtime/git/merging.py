@@ -58,7 +58,7 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
         conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
         # Markers in what a filter stores, such as an LFS pointer, would replace the real content.
         entries = _writable(entries, set(await attribute_values(now.git, "filter", conflicts)))
-        new_attributes = any(Path(name).name == ".gitattributes" for name in patch.names)
+        new_attributes = any(os.path.basename(name) == ".gitattributes" for name in patch.names)
         written = [entry for entry in entries if entry.new != ABSENT]
         await _check_out(
             evolve(worktree.git, objects=now.git.objects) if new_attributes else now.git, now, tree, written, "files"
@@ -86,6 +86,19 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
     return Merge(changes, (*conflicts, *sorted(hiding - set(conflicts))), tuple(words))
 
 
+async def conflicts_of(patch: Patch, target: Git, home: Path) -> tuple[str, ...]:
+    """Those that `merge` would give now, at a part of its cost."""
+    async with _staged_aside(patch, target, home) as now:
+        tree, conflicts, _ = await _merge_trees(patch, now)
+        entries = await differences(now.git, "diff-tree", "-r", now.tree, tree)
+        conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
+        filtered = set(await with_lossy_filter(now.git, (entry.name for entry in entries)))
+        if entries := [entry for entry in entries if entry.name in filtered and entry.name not in conflicts]:
+            await _check_out(now.git, now, tree, [entry for entry in entries if entry.new != ABSENT], "files")
+            conflicts += tuple(sorted((await _restore_hidden(now, entries))[1]))
+        return conflicts
+
+
 @asynccontextmanager
 async def _staged_aside(patch: Patch, target: Git, home: Path) -> AsyncIterator[Staged]:
     """The target's files as far as the patch can meet them, in objects that last only for the block."""
@@ -99,11 +112,13 @@ async def _staged_aside(patch: Patch, target: Git, home: Path) -> AsyncIterator[
 async def _reach_of(patch: Patch, top: Path) -> Callable[[str, bool], bool]:
     """Which of the target's changed files the merge must read. A folder of data is none of its business."""
     worktree, names = patch.worktree, set(patch.names)
-    folders = {str(folder) for name in names for folder in Path(name).parents}
+    folders = {
+        str(folder) for inner in set(map(os.path.dirname, names)) for folder in (Path(inner), *Path(inner).parents)
+    }
     listed = (await worktree.git.run("ls-tree", "-r", "-t", "-l", "-z", worktree.base)).names
     sizes = {name: about.split()[3] for about, _, name in (line.partition("\t") for line in listed)}
     # Where a file or folder that the patch touches is gone, the user may have renamed it to anything of its size.
-    missing = [name for name in (names | folders) & sizes.keys() if not os.path.lexists(top / name)]
+    missing = [name for name in (names | folders) & sizes.keys() if not os.path.lexists(f"{top}/{name}")]
     largest = max([_SMALL, *(2 * int(sizes[name]) for name in missing if sizes[name].isdecimal())])
 
     def matters(name: str, tracked: bool) -> bool:
@@ -217,14 +232,17 @@ async def _stored_without_cr(git: Git, names: list[str]) -> set[str]:
 
 
 def _changes(entries: list[Entry], top: Path, merged: Path, snapshots: Snapshots, home: Path) -> list[Change]:
-    changes = []
-    for entry in entries:
-        trio.from_thread.check_cancelled()
-        place = top / entry.name
-        if f"{place}/".casefold().startswith(f"{home}/".casefold()) and not top.is_relative_to(home):
+    changes, places = [], [top / entry.name for entry in entries]
+    for place in places if not top.is_relative_to(home) else ():
+        if f"{place}/".casefold().startswith(f"{home}/".casefold()):
             raise Problem(f"{place} is ivralo's own data, which no patch may write")
-        before = snapshots.take(place) if is_reachable(place) else None
-        after = snapshots.take(merged / entry.name) if entry.new != ABSENT else None
+    reachable = {place.parent: place for place in places}
+    reachable = {folder: place for folder, place in reachable.items() if is_reachable(place)}
+    wanted = [place for place in places if place.parent in reachable]
+    wanted += [merged / entry.name for entry in entries if entry.new != ABSENT]
+    versions = dict(zip(wanted, snapshots.take_all(_cancellable(wanted)), strict=True))
+    for entry, place in zip(entries, places, strict=True):
+        before, after = versions.get(place), versions.get(merged / entry.name)
         if before and after:
             after = _with_permissions_of(before, after, entry)
         if before and entry.old == ABSENT and before != after:
@@ -234,6 +252,12 @@ def _changes(entries: list[Entry], top: Path, merged: Path, snapshots: Snapshots
     for place, obstacle in obstacles(changes).items():
         raise Problem(f"{obstacle}, which git ignores or does not track, is in the way of {place}. Move it away")
     return changes
+
+
+def _cancellable(places: list[Path]) -> Iterator[Path]:
+    for place in places:
+        trio.from_thread.check_cancelled()
+        yield place
 
 
 def _with_permissions_of(before: str, after: str, entry: Entry) -> str:

@@ -4,14 +4,16 @@ A journal names every change before the first is made. Whoever next takes the lo
 """
 
 import errno
+import functools
 import hashlib
 import json
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import trio
@@ -72,10 +74,12 @@ def is_reachable(place: Path) -> bool:
 def obstacles(changes: Collection[Change]) -> dict[Path, Path]:
     """For each file that cannot be written: a file where it needs a folder, or one in a folder at its place."""
     leaving = {change.place for change in changes if change.after is None}
+    in_folders = functools.cache(_in_the_way_of_folder)
+    found = {one.place: _in_the_way(one.place, in_folders) for one in changes if one.after}
     return {
-        change.place: found
-        for change in changes
-        if change.after and (found := next((one for one in _in_the_way(change.place) if one not in leaving), None))
+        place: first
+        for place, all in found.items()
+        if (first := next((one for one in all if one not in leaving), None))
     }
 
 
@@ -84,15 +88,15 @@ def rewrite(snapshots: Snapshots, home: Path, root: Path, changes: Sequence[Chan
     journal = pending(home) / f".ivralo-{os.urandom(8).hex()}.rewrite"
     entries = [(str(change.place), change.before, change.after) for change in changes]
 
-    def apply(change: Change) -> None:
+    def apply(change: Change, data: bytes | None) -> None:
         with folder_lock(change.place.parent, shared=True):
             if _version(change.place) != change.before:
                 raise Overtaken(f"{change.place} was changed at that very moment")
-            _write(snapshots, root, change, journal)
+            _write(snapshots, root, change, journal, data)
 
     with claimed(journal, json.dumps([str(root), entries])):
         try:
-            _each(apply, changes)
+            _each(apply, changes, snapshots.contents(one.after for one in changes if one.after))
         except (OSError, Problem) as error:
             try:
                 _roll_back(snapshots, journal, root, changes)
@@ -149,7 +153,7 @@ def _roll_back(
     """Goes on past a file that cannot be put back, and then raises the first error."""
     errors: list[Exception] = []
 
-    def revert(change: Change) -> None:
+    def revert(change: Change, _: object) -> None:
         try:
             if time.monotonic() > deadline:
                 raise TimeoutError(errno.ETIMEDOUT, "time ran out", str(root))
@@ -162,21 +166,28 @@ def _roll_back(
     for change in changes:
         if is_reachable(change.place):
             snapshots.restore(_scratch(journal, change.place), None, root)
-    _each(revert, [Change(change.place, change.after, change.before) for change in changes])
+    undoing = [Change(change.place, change.after, change.before) for change in changes]
+    _each(revert, undoing, [[(one.after, None) for one in undoing if one.after]])
     if errors:
         raise errors[0]
     journal.unlink()
 
 
-def _each(write: Callable[[Change], None], changes: Sequence[Change]) -> None:
-    """When it returns or raises, nothing is being written."""
+def _each(
+    write: Callable[[Change, bytes | None], None],
+    changes: Sequence[Change],
+    contents: Iterable[list[tuple[str, bytes | None]]],
+) -> None:
+    """`contents` are as `Snapshots.contents` gives them. When it returns or raises, nothing is being written."""
     # Removals come first: a file may give way to a folder, or a folder to a file.
     for change in changes:
         if change.after is None:
-            write(change)
+            write(change, None)
+    written = (change for change in changes if change.after)
     # Each file waits for the disk, and waits that overlap are served together.
     with ThreadPoolExecutor(_WRITERS) as pool:
-        list(pool.map(write, [change for change in changes if change.after]))
+        for group in contents:
+            list(pool.map(write, islice(written, len(group)), (data for _, data in group)))
 
 
 def _scratch(journal: Path, place: Path) -> Path:
@@ -188,21 +199,24 @@ def _version(place: Path) -> str | None:
     return version_of(place) if is_reachable(place) else None
 
 
-def _write(snapshots: Snapshots, root: Path, change: Change, journal: Path) -> None:
+def _write(snapshots: Snapshots, root: Path, change: Change, journal: Path, data: bytes | None = None) -> None:
     if change.after and change.place.is_dir() and not change.place.is_symlink():
         for folder in reversed([change.place, *map(Path, walk(change.place))]):
             with suppress(OSError):
                 os.rmdir(folder)
     is_far = change.after is None and not change.place.is_relative_to(_top_of(root))  # As in an added folder.
     snapshots.restore(
-        change.place, change.after, change.place.parent if is_far else root, _scratch(journal, change.place).name
+        change.place, change.after, change.place.parent if is_far else root, _scratch(journal, change.place).name, data
     )
 
 
-def _in_the_way(place: Path) -> Iterator[Path]:
-    for parent in reversed(place.parents):
-        if parent.is_symlink() or (parent.exists() and not parent.is_dir()):
-            yield parent
-            return
-    if place.is_dir() and not place.is_symlink():
+def _in_the_way_of_folder(folder: Path) -> Path | None:
+    places = (*reversed(folder.parents), folder)
+    return next((one for one in places if one.is_symlink() or (one.exists() and not one.is_dir())), None)
+
+
+def _in_the_way(place: Path, in_folders: Callable[[Path], Path | None] = _in_the_way_of_folder) -> Iterator[Path]:
+    if found := in_folders(place.parent):
+        yield found
+    elif place.is_dir() and not place.is_symlink():
         yield from (Path(entry) for entry in walk(place) if not entry.is_dir(follow_symlinks=False))

@@ -3,22 +3,29 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from typing import TypeAlias
 
 from attrs import evolve
 
 from ivralo.runtime.models.messages import Assistant, Message, Reasoning, Request
 
+Digest: TypeAlias = "hashlib._Hash"
 
-def unbind(request: Request) -> tuple[Request, str]:
-    """The request less the reasoning whose conversation has changed since, and the digest to bind its reply to."""
+
+def first_digest(request: Request) -> Digest:
     tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
-    digest, messages = hashlib.sha256(json.dumps([request.system, tools]).encode()), []
+    return hashlib.sha256(json.dumps([request.system, tools]).encode())
+
+
+def unbind(request: Request, digest: Digest) -> Request:
+    """The request less the reasoning whose conversation has changed since. `digest` takes in its messages."""
+    messages = []
     for message in request.messages:
         if isinstance(message, Assistant) and message.bound_to not in ("", digest.hexdigest()):
             message = without_reasoning(message)
         messages.append(message)
         digest.update("\0".join([message.role, *_contents(message), ""]).encode(errors="replace"))
-    return evolve(request, messages=messages), digest.hexdigest()
+    return evolve(request, messages=messages)
 
 
 def without_reasoning(message: Assistant) -> Assistant:

@@ -77,9 +77,9 @@ class Concessions:
     def refuses(self, image: Image) -> bool:
         return self.blind or image in self.images
 
-    def applied(self, request: Request, model: str) -> Request:
+    def applied(self, request: Request, model: str, ids: set[str]) -> Request:
         """The request with its history repaired, and with those concessions made that are the same in any protocol."""
-        messages = repair(request.messages, model, short_ids=Quirk.SHORT_IDS in self)
+        messages = repair(request.messages, model, short_ids=Quirk.SHORT_IDS in self, taken=ids)
         if self.blind or self.images:
             messages = [without_images(message, self.refuses) for message in messages]
         if self.small_images:

@@ -19,13 +19,16 @@ _NAMING_ID = re.compile(r"[\w.-]{1,100}:\d{1,9}", re.ASCII)
 """Such as Kimi's `functions.read_file:0`. The model reads the tool's name from it."""
 
 
-def repair(messages: Sequence[Message], model: str, *, short_ids: bool = False) -> list[Message]:
+def repair(
+    messages: Sequence[Message], model: str, *, short_ids: bool = False, taken: set[str] | None = None
+) -> list[Message]:
     """The history with plain, unique call ids, arguments that parse, no blank message and only `model`'s reasoning.
 
-    A message's repair never depends on later calls, so a growing history keeps its cached prefix.
+    A message's repair never depends on later calls, so a growing history keeps its cached prefix. `taken` holds the
+    ids of earlier calls, and grows.
     """
     repaired: list[Message] = []
-    taken: set[str] = set()
+    taken = set() if taken is None else taken
     renamed: dict[str, str] = {}
     for message in messages:
         if isinstance(message, Result):

@@ -184,6 +184,8 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     may_call: bool = True
     effort: Effort | None = None
+    memo: dict[str, object] | None = field(default=None, eq=False, repr=False)
+    """The requests of one conversation may share one, in which the model keeps work that it has done."""
 
 
 @frozen

@@ -4,9 +4,13 @@ libgit2 works out every delta anew when it packs, so a pack is sealed when it is
 writes a sealed pack again.
 """
 
+import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+import struct
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -103,6 +107,29 @@ def write_pack(repository: pygit2.Repository, folder: Path, objects: list[str]) 
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     return index
+
+
+def write_plain_pack(folder: Path, blobs: Sequence[bytes]) -> list[str]:
+    """Store many blobs in one go, with no deltas, and give their ids. libgit2 would make a file for each first."""
+    ids = [hashlib.sha1(b"blob %d\0%s" % (len(blob), blob), usedforsecurity=False).digest() for blob in blobs]
+    distinct = sorted(dict(zip(ids, blobs, strict=True)).items())
+    pack, checks, places = bytearray(struct.pack(">4sII", b"PACK", 2, len(distinct))), [], []
+    for _, blob in distinct:
+        # Its type and size: four bits of the size in the first byte, and seven in each further one.
+        head, size = [0x30 | len(blob) & 15], len(blob) >> 4
+        while size:
+            head, size = [*head[:-1], head[-1] | 0x80, size & 0x7F], size >> 7
+        places.append(len(pack))
+        checks.append(zlib.crc32(entry := bytes(head) + zlib.compress(blob, 1)))
+        pack += entry
+    pack += (name := hashlib.sha1(pack, usedforsecurity=False).digest())
+    firsts = [oid[0] for oid, _ in distinct]
+    index = struct.pack(">4s257I", b"\xfftOc", 2, *(bisect_right(firsts, byte) for byte in range(256)))
+    index += b"".join(oid for oid, _ in distinct) + struct.pack(f">{2 * len(distinct)}I", *checks, *places) + name
+    for suffix, data in ("pack", bytes(pack)), ("idx", index + hashlib.sha1(index, usedforsecurity=False).digest()):
+        (scratch := scratch_in(folder)).write_bytes(data)
+        install(scratch, folder / "objects/pack" / f"pack-{name.hex()}.{suffix}")
+    return [oid.hex() for oid in ids]
 
 
 def repack(repository: pygit2.Repository, folder: Path, holders: list[Holder]) -> None:

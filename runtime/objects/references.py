@@ -5,7 +5,7 @@ every object whose reference it packs.
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,9 +44,9 @@ def all_references(folder: Path) -> dict[str, str]:
     return {line[41:]: line[:40] for line in lines if line[40:].startswith(" refs/")} | loose
 
 
-def pack_references(folder: Path, without: Collection[str] = ()) -> None:
+def pack_references(folder: Path, without: Collection[str] = (), new: Mapping[str, str] = {}) -> None:
     """Put the fixed references in one file, and delete those in `without`. It needs the packer's lock."""
-    fixed = {name: target for name, target in all_references(folder).items() if name.startswith(FIXED)}
+    fixed = {name: target for name, target in {**all_references(folder), **new}.items() if name.startswith(FIXED)}
     scratch = scratch_in(folder)
     scratch.write_text(_HEADER + "".join(f"{fixed[name]} {name}\n" for name in sorted(fixed) if name not in without))
     install(scratch, folder / "packed-refs")

@@ -10,7 +10,7 @@ Importing pygit2 takes a while, so import this module only when it is needed.
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -122,6 +122,17 @@ class Objects:
             with suppress(Problem, OSError), self._opened() as repository, self._lock("packer", seconds=0):
                 if packs.is_due(repository, packs.loose(self.folder)):
                     self._pack(repository, most=1)
+
+    def write_many(self, blobs: Mapping[str, bytes]) -> bool:
+        """Each under its fixed reference, and of at most `PIECE` bytes. False if another process is packing."""
+        with self._opened(), ExitStack() as stack:
+            try:
+                stack.enter_context(self._lock("packer", seconds=0))
+            except Problem:
+                return False
+            ids = packs.write_plain_pack(self.folder, list(blobs.values()))
+            references.pack_references(self.folder, new=dict(zip(blobs, ids, strict=True)))
+        return True
 
     def pack(self) -> None:
         """Pack every loose object. All that was written before then outlasts a power cut."""

@@ -13,7 +13,8 @@ import stat
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -23,10 +24,12 @@ from ivralo.runtime.objects.references import FIXED
 from ivralo.runtime.opening import open_folder
 
 if TYPE_CHECKING:  # pygit2 is slow to import.
-    from ivralo.runtime.objects.repository import Objects
+    from ivralo.runtime.objects.repository import Objects, Reader
 
 DIGEST = re.compile("[0-9a-f]{64}")
 _CHUNK = 1 << 20
+_MANY = 64
+_AT_ONCE = 32 << 20
 _LARGEST_DIFF = 16 << 20
 
 
@@ -39,7 +42,10 @@ def version_of(path: Path) -> str | None:
     if (mode := _mode_of(path)) is None:
         return None
     with _open(path, mode) as source:
-        return f"{mode:o}-{hashlib.file_digest(source, 'sha256').hexdigest()}"
+        digest = hashlib.sha256()
+        while piece := source.read(1 << 16):
+            digest.update(piece)
+        return f"{mode:o}-{digest.hexdigest()}"
 
 
 class Snapshots:
@@ -73,6 +79,47 @@ class Snapshots:
         with _open(path, mode) as source:
             return self.store(source, mode)
 
+    def take_all(self, paths: Iterable[Path]) -> list[str | None]:
+        """As `take` for each, but much faster for many."""
+        versions: list[str | None] = []
+        waiting: dict[str, bytes] = {}
+
+        def flush() -> None:
+            self._keep("\n".join(waiting))
+            named = {FIXED + digest: data for digest, data in waiting.items()}
+            for data in () if len(waiting) >= _MANY and self.objects.write_many(named) else waiting.values():
+                self.store(io.BytesIO(data), stat.S_IFREG)
+            waiting.clear()
+
+        room = _AT_ONCE
+        for path in paths:
+            if (mode := _mode_of(path)) is None:
+                versions.append(None)
+                continue
+            with _open(path, mode) as source:
+                if len(data := source.read(_CHUNK + 1)) > _CHUNK:
+                    versions.append(self.take(path))
+                    continue
+            waiting[digest := hashlib.sha256(data).hexdigest()] = data
+            versions.append(f"{mode:o}-{digest}")
+            if (room := room - len(data)) < 0:
+                flush()
+                room = _AT_ONCE
+        flush()
+        return versions
+
+    def contents(self, versions: Iterable[str]) -> Iterator[list[tuple[str, bytes | None]]]:
+        """Each with its content, in groups that fit in memory. That of a large one is None: `restore` streams it."""
+        group, room = list[tuple[str, bytes | None]](), _AT_ONCE
+        with self.objects.reading() as reader:
+            for version in versions:
+                pieces = list(islice(self._read(version, reader), 2))
+                group.append((version, b"".join(pieces) if len(pieces) < 2 else None))
+                if (room := room - len(group[-1][1] or b"")) < 0:
+                    yield group
+                    group, room = [], _AT_ONCE
+        yield group
+
     def store(self, source: BinaryIO, mode: int | None = None) -> str:
         """The version with this content and `st_mode`; by default, the mode that a new file gets."""
         digest = hashlib.sha256()
@@ -82,25 +129,28 @@ class Snapshots:
             writer.point(FIXED + digest.hexdigest(), oid)
         return f"{mode or _new_mode(self._holds):o}-{digest.hexdigest()}"
 
-    def restore(self, path: Path, version: str | None, within: Path | None = None, scratch: str = "") -> None:
+    def restore(
+        self, path: Path, version: str | None, within: Path | None = None, scratch: str = "", data: bytes | None = None
+    ) -> None:
         """Make `path` that version in one step. A link there is replaced, and one among its folders is an error.
 
         None removes the file, and the folders that this leaves empty, up to `within` or else the current folder.
         `scratch` names the file that is written beside it first, for a caller that must find that after a kill.
+        `data` is the version's content, if the caller has it.
         """
         if version is None:
             _remove(path, within or Path.cwd())
             return
         mode = _mode_in(version)
-        scratch = scratch or _scratch_name()
+        scratch, pieces = scratch or _scratch_name(), self._read(version) if data is None else [data]
         with open_folder(path.parent, create=True) as folder:
             try:
                 if stat.S_ISLNK(mode):
-                    os.symlink(b"".join(self._read(version)), scratch, dir_fd=folder)
+                    os.symlink(b"".join(pieces), scratch, dir_fd=folder)
                 else:
                     created = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
                     with open(created, "wb") as copy:
-                        copy.writelines(self._read(version))
+                        copy.writelines(pieces)
                         copy.flush()
                         _keep_owner(path, created)
                         os.fchmod(created, stat.S_IMODE(mode))
@@ -135,13 +185,13 @@ class Snapshots:
         if self._folder.exists():
             self.objects.collect(unwanted)
 
-    def _read(self, version: str) -> Iterator[bytes]:
+    def _read(self, version: str, opened: "Reader | None" = None) -> Iterator[bytes]:
         digest = digest_in(version)
         # The copy comes first, because it is deleted only once the object store has its content.
         with suppress(FileNotFoundError, NotADirectoryError), (self.copies / digest).open("rb") as copy:
             yield from iter(lambda: copy.read(_CHUNK), b"")
             return
-        with self.objects.reading() as reader:
+        with nullcontext(opened) if opened else self.objects.reading() as reader:
             if (oid := reader.resolve(FIXED + digest)) is None:
                 raise Problem(f"the saved copy {digest:.12} is gone from {self._folder}, so it cannot be used")
             yield from reader.content(oid)

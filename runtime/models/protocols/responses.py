@@ -110,6 +110,7 @@ def _kept(item: Json, *fields: str) -> Json | None:
 
 class ResponsesModel(StreamingModel):
     route = "/responses"
+    history_field = "input"
     assembler = ResponsesAssembler
 
     def body(self, request: Request) -> Json:

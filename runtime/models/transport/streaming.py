@@ -1,6 +1,5 @@
 """What every provider over HTTP shares: post a request, stream the reply, and say plainly what went wrong."""
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -10,7 +9,6 @@ from copy import copy
 import trio
 from attrs import evolve, frozen
 
-from ivralo.runtime.models.binding import unbind
 from ivralo.runtime.models.concessions import Concessions, Quirk
 from ivralo.runtime.models.failures import refusal
 from ivralo.runtime.models.history import images_in, well_formed
@@ -30,6 +28,7 @@ from ivralo.runtime.models.messages import (
 from ivralo.runtime.models.transport.address import Address
 from ivralo.runtime.models.transport.assembly import Assembler
 from ivralo.runtime.models.transport.client import Client
+from ivralo.runtime.models.transport.encoding import encode
 from ivralo.runtime.models.transport.http import Response
 from ivralo.runtime.models.transport.lookup import fetch_listing
 from ivralo.runtime.models.transport.recover import recover_calls
@@ -48,6 +47,7 @@ MOST_CONCESSIONS = 12
 class StreamingModel(ABC):
     route: str
     models_route = "/models"
+    history_field = "messages"
     assembler: Callable[[str], Assembler]
     recovers_calls = True
     """Whether its models may write calls and reasoning as text, as open ones do behind any protocol."""
@@ -143,10 +143,8 @@ class _Encoded:
 
     @classmethod
     def of(cls, request: Request, model: StreamingModel, concessions: Concessions) -> "_Encoded":
-        model, request = model.conceding(concessions), concessions.applied(request, model.name)
-        request, digest = unbind(request) if model.binds_reasoning else (request, "")
-        body = json.dumps(model.body(request), ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-        return cls(model, request, body, digest)
+        encoded = encode(request, model := model.conceding(concessions))
+        return cls(model, encoded.request, encoded.body, encoded.digest)
 
 
 class _Connection:
@@ -188,6 +186,7 @@ class _Connection:
             return None
         # The provider's words, without the name of the model, which may hold any of them.
         complaint = re.sub(rf"(?<![\w-]){re.escape(self._model.wire_name)}(?![\w-])", "", str(error))
+        sent = _Encoded.of(request := evolve(request, memo=None), self._model, sent.model.concessions)
         for concessions in sent.model.concessions.after(error, complaint, request, sent.request):
             if (other := _Encoded.of(request, self._model, concessions)).body != sent.body:
                 return other
