@@ -80,6 +80,7 @@ async def find_files(
 
 async def _rule_out(git: Git, sought: Sequence[str], without: set[str]) -> None:
     options = "-L", "-z", "-I", "--no-full-name", "--no-textconv", "--no-recurse-submodules"
+    sought = (*["--threads=1"] * ((os.cpu_count() or 1) < 4), *sought)  # With few cores, they wait for each other.
     with trio.move_on_after(_GREP_SECONDS):
         found = await git.run("grep", *options, *sought, check=False, limit=_NAME_BYTES)
         without.update(found.names if not found.code and not found.error else ())

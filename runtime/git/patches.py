@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Self
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from ivralo.runtime.files.disposable import Disposable
 from ivralo.runtime.git.claims import within
@@ -49,12 +49,18 @@ class Patch:
     """Those of `names` that were there before."""
     whole: str = ""
     """The tree of all the worktree's changes, if this is only a part of them."""
+    _diffs: dict[str, str] = field(factory=dict, eq=False)
 
     @property
     def files(self) -> tuple[str, ...]:
         return tuple(map(self.worktree.shown, self.names))
 
     async def diff(self, target: Git) -> str:
+        if self.tree not in self._diffs:
+            self._diffs[self.tree] = await self._diff(target)
+        return self._diffs[self.tree]
+
+    async def _diff(self, target: Git) -> str:
         # The target's attributes decide what counts as binary: the coder's own could hide a change.
         options = ("-p", "-M", "--no-ext-diff", "--no-textconv")
         output = await evolve(target, objects=self.worktree.objects).run(
@@ -67,8 +73,8 @@ class Patch:
         git, shown = evolve(target, objects=self.worktree.objects), self.worktree.shown
         options = ("-r", "-z", "-M", "--numstat", "--no-ext-diff", "--no-textconv")
         fields, stats = iter((await git.run("diff-tree", *options, self.worktree.base, self.tree)).names), []
-        for field in fields:
-            added, removed, name = field.split("\t", 2)
+        for row in fields:
+            added, removed, name = row.split("\t", 2)
             old, name = ("", name) if name else (shown(next(fields)), next(fields))
             stats.append(Stat(shown(name), old, *(int(one) if one.isdecimal() else None for one in (added, removed))))
         return stats

@@ -10,10 +10,9 @@ import json
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from itertools import islice
+from itertools import groupby
 from pathlib import Path
 
 import trio
@@ -27,7 +26,6 @@ from ivralo.runtime.objects.snapshots import Snapshots, version_of
 from ivralo.runtime.programs import repository_top
 from ivralo.runtime.tracebacks import explain
 
-_WRITERS = 16
 _WORTH_RETRYING = (errno.ENOSPC, errno.EDQUOT, errno.ETIMEDOUT)
 
 
@@ -88,15 +86,21 @@ def rewrite(snapshots: Snapshots, home: Path, root: Path, changes: Sequence[Chan
     journal = pending(home) / f".ivralo-{os.urandom(8).hex()}.rewrite"
     entries = [(str(change.place), change.before, change.after) for change in changes]
 
-    def apply(change: Change, data: bytes | None) -> None:
-        with folder_lock(change.place.parent, shared=True):
-            if _version(change.place) != change.before:
-                raise Overtaken(f"{change.place} was changed at that very moment")
-            _write(snapshots, root, change, journal, data)
+    def apply(group: Sequence[Change]) -> None:
+        for parent, changes in groupby(group, lambda change: change.place.parent):
+            with folder_lock(parent, shared=True):
+                reachable = os.path.realpath(parent) == str(parent)
+                for change in changes:
+                    if (version_of(change.place) if reachable else None) != change.before:
+                        raise Overtaken(f"{change.place} was changed at that very moment")
+                    _write(snapshots, root, change, journal)
 
     with claimed(journal, json.dumps([str(root), entries])):
         try:
-            _each(apply, changes, snapshots.contents(one.after for one in changes if one.after))
+            # Removals come first: a file may give way to a folder, or a folder to a file.
+            apply([change for change in changes if change.after is None])
+            _stage(snapshots, journal, written := [change for change in changes if change.after])
+            apply(written)
         except (OSError, Problem) as error:
             try:
                 _roll_back(snapshots, journal, root, changes)
@@ -153,12 +157,13 @@ def _roll_back(
     """Goes on past a file that cannot be put back, and then raises the first error."""
     errors: list[Exception] = []
 
-    def revert(change: Change, _: object) -> None:
+    def revert(change: Change) -> None:
         try:
             if time.monotonic() > deadline:
                 raise TimeoutError(errno.ETIMEDOUT, "time ran out", str(root))
             # A file in any other state was never reached, or has been edited since.
             if _version(change.place) == change.before and not (change.after and any(_in_the_way(change.place))):
+                _stage(snapshots, journal, [change])
                 _write(snapshots, root, change, journal)
         except (OSError, Problem) as error:
             errors.append(error)
@@ -166,28 +171,16 @@ def _roll_back(
     for change in changes:
         if is_reachable(change.place):
             snapshots.restore(_scratch(journal, change.place), None, root)
-    undoing = [Change(change.place, change.after, change.before) for change in changes]
-    _each(revert, undoing, [[(one.after, None) for one in undoing if one.after]])
+    for change in sorted(changes, key=lambda change: change.before is not None):
+        revert(Change(change.place, change.after, change.before))
     if errors:
         raise errors[0]
     journal.unlink()
 
 
-def _each(
-    write: Callable[[Change, bytes | None], None],
-    changes: Sequence[Change],
-    contents: Iterable[list[tuple[str, bytes | None]]],
-) -> None:
-    """`contents` are as `Snapshots.contents` gives them. When it returns or raises, nothing is being written."""
-    # Removals come first: a file may give way to a folder, or a folder to a file.
-    for change in changes:
-        if change.after is None:
-            write(change, None)
-    written = (change for change in changes if change.after)
-    # Each file waits for the disk, and waits that overlap are served together.
-    with ThreadPoolExecutor(_WRITERS) as pool:
-        for group in contents:
-            list(pool.map(write, islice(written, len(group)), (data for _, data in group)))
+def _stage(snapshots: Snapshots, journal: Path, changes: Sequence[Change]) -> None:
+    if files := [(one.place, _scratch(journal, one.place), one.after) for one in changes if one.after]:
+        snapshots.stage(files)
 
 
 def _scratch(journal: Path, place: Path) -> Path:
@@ -199,14 +192,14 @@ def _version(place: Path) -> str | None:
     return version_of(place) if is_reachable(place) else None
 
 
-def _write(snapshots: Snapshots, root: Path, change: Change, journal: Path, data: bytes | None = None) -> None:
+def _write(snapshots: Snapshots, root: Path, change: Change, journal: Path) -> None:
     if change.after and change.place.is_dir() and not change.place.is_symlink():
         for folder in reversed([change.place, *map(Path, walk(change.place))]):
             with suppress(OSError):
                 os.rmdir(folder)
     is_far = change.after is None and not change.place.is_relative_to(_top_of(root))  # As in an added folder.
     snapshots.restore(
-        change.place, change.after, change.place.parent if is_far else root, _scratch(journal, change.place).name, data
+        change.place, change.after, change.place.parent if is_far else root, _scratch(journal, change.place)
     )
 
 

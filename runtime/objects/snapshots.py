@@ -12,9 +12,10 @@ import re
 import stat
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext, suppress
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:  # pygit2 is slow to import.
 DIGEST = re.compile("[0-9a-f]{64}")
 _CHUNK = 1 << 20
 _MANY = 64
+_SYNCERS = 16
 _AT_ONCE = 32 << 20
 _LARGEST_DIFF = 16 << 20
 
@@ -108,18 +110,6 @@ class Snapshots:
         flush()
         return versions
 
-    def contents(self, versions: Iterable[str]) -> Iterator[list[tuple[str, bytes | None]]]:
-        """Each with its content, in groups that fit in memory. That of a large one is None: `restore` streams it."""
-        group, room = list[tuple[str, bytes | None]](), _AT_ONCE
-        with self.objects.reading() as reader:
-            for version in versions:
-                pieces = list(islice(self._read(version, reader), 2))
-                group.append((version, b"".join(pieces) if len(pieces) < 2 else None))
-                if (room := room - len(group[-1][1] or b"")) < 0:
-                    yield group
-                    group, room = [], _AT_ONCE
-        yield group
-
     def store(self, source: BinaryIO, mode: int | None = None) -> str:
         """The version with this content and `st_mode`; by default, the mode that a new file gets."""
         digest = hashlib.sha256()
@@ -129,36 +119,37 @@ class Snapshots:
             writer.point(FIXED + digest.hexdigest(), oid)
         return f"{mode or _new_mode(self._holds):o}-{digest.hexdigest()}"
 
-    def restore(
-        self, path: Path, version: str | None, within: Path | None = None, scratch: str = "", data: bytes | None = None
-    ) -> None:
+    def restore(self, path: Path, version: str | None, within: Path | None = None, staged: Path | None = None) -> None:
         """Make `path` that version in one step. A link there is replaced, and one among its folders is an error.
 
         None removes the file, and the folders that this leaves empty, up to `within` or else the current folder.
-        `scratch` names the file that is written beside it first, for a caller that must find that after a kill.
-        `data` is the version's content, if the caller has it.
+        `staged` is the file beside it that `stage` has written.
         """
         if version is None:
             _remove(path, within or Path.cwd())
             return
-        mode = _mode_in(version)
-        scratch, pieces = scratch or _scratch_name(), self._read(version) if data is None else [data]
+        scratch = staged or path.with_name(_scratch_name())
         with open_folder(path.parent, create=True) as folder:
             try:
-                if stat.S_ISLNK(mode):
-                    os.symlink(b"".join(pieces), scratch, dir_fd=folder)
-                else:
-                    created = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-                    with open(created, "wb") as copy:
-                        copy.writelines(pieces)
-                        copy.flush()
-                        _keep_owner(path, created)
-                        os.fchmod(created, stat.S_IMODE(mode))
-                        os.fsync(created)
-                os.replace(scratch, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-            finally:
+                if not staged:
+                    self.stage([(path, scratch, version)])
+                os.replace(scratch.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+            except BaseException:
                 with suppress(FileNotFoundError):
-                    os.unlink(scratch, dir_fd=folder)
+                    os.unlink(scratch.name, dir_fd=folder)
+                raise
+
+    def stage(self, files: Sequence[tuple[Path, Path, str]]) -> None:
+        """Given each file, a new one beside it and a version, write the version there to outlast a power cut."""
+        with self.objects.reading() as reader:
+            for parent, group in groupby(files, lambda file: file[0].parent):
+                with open_folder(parent, create=True) as folder:
+                    for path, scratch, version in group:
+                        _write(folder, scratch.name, _mode_in(version), self._read(version, reader), path)
+        written = [scratch for _, scratch, version in files if stat.S_ISREG(_mode_in(version))]
+        # Each waits for the disk, and waits that overlap are served together.
+        with ThreadPoolExecutor(_SYNCERS) as pool:
+            list((pool.map if written[1:] else map)(_sync, written))
 
     def diff(self, name: str, before: str | None, after: str | None) -> str:
         """A unified diff between two stored versions; empty if they are the same."""
@@ -185,24 +176,24 @@ class Snapshots:
         if self._folder.exists():
             self.objects.collect(unwanted)
 
-    def _read(self, version: str, opened: "Reader | None" = None) -> Iterator[bytes]:
+    def _read(self, version: str, reader: "Reader") -> Iterator[bytes]:
         digest = digest_in(version)
         # The copy comes first, because it is deleted only once the object store has its content.
         with suppress(FileNotFoundError, NotADirectoryError), (self.copies / digest).open("rb") as copy:
             yield from iter(lambda: copy.read(_CHUNK), b"")
             return
-        with nullcontext(opened) if opened else self.objects.reading() as reader:
-            if (oid := reader.resolve(FIXED + digest)) is None:
-                raise Problem(f"the saved copy {digest:.12} is gone from {self._folder}, so it cannot be used")
-            yield from reader.content(oid)
+        if (oid := reader.resolve(FIXED + digest)) is None:
+            raise Problem(f"the saved copy {digest:.12} is gone from {self._folder}, so it cannot be used")
+        yield from reader.content(oid)
 
     def _start(self, version: str) -> bytes:
         """Its content, or enough of it to show that it is too large for a diff."""
         data = bytearray()
-        for piece in self._read(version):
-            data += piece
-            if len(data) > _LARGEST_DIFF:
-                break
+        with self.objects.reading() as reader:
+            for piece in self._read(version, reader):
+                data += piece
+                if len(data) > _LARGEST_DIFF:
+                    break
         return bytes(data)
 
     def _keep(self, digest: str) -> None:
@@ -249,6 +240,26 @@ def _mode_of(path: Path) -> int | None:
 
 def _open(path: Path, mode: int) -> io.BytesIO | io.BufferedReader:
     return io.BytesIO(os.fsencode(os.readlink(path))) if stat.S_ISLNK(mode) else path.open("rb")
+
+
+def _write(folder: int, name: str, mode: int, pieces: Iterable[bytes], replaced: Path) -> None:
+    if stat.S_ISLNK(mode):
+        os.symlink(b"".join(pieces), name, dir_fd=folder)
+        return
+    with open(created := os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as copy:
+        copy.writelines(pieces)
+        copy.flush()
+        _keep_owner(replaced, created)
+        os.fchmod(created, stat.S_IMODE(mode))
+
+
+def _sync(path: Path) -> None:
+    with suppress(PermissionError):  # Its mode may forbid even its owner to read it.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _keep_owner(path: Path, descriptor: int) -> None:

@@ -213,3 +213,21 @@ async def test_a_pattern_for_a_script_does_not_follow_cd(workspace, line, runs):
     commit(workspace, {"check.sh": "", "sub/check.sh": ""})
     async with scripted_session(workspace, {"Go": [command(line), "."]}, allow=["run_command(sh ./check.sh)"]) as one:
         assert (not (await one.turn("Go")).summary.refused) == runs
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["needle$", "^needle", r"caf\w ", "caf. ", "CAFÉ|zz", "café", r"é?needle", "ne{2}dle", "e{,3}dle", "x(", r"[^a]\("],
+)
+@pytest.mark.parametrize("state", ["committed", "untracked", "assumed"])
+async def test_what_git_rules_out_changes_no_result(workspace, monkeypatch, pattern, state):
+    files = {"a": "needle\r\n", "b": "\ufeffneedle x(\n", "c": "un café é(\n", "d": "needle", "e": "other", "f": b"\0"}
+    commit(
+        workspace, dict.fromkeys(files, "old") if state == "assumed" else files if state == "committed" else {"z": ""}
+    )
+    if state == "assumed":
+        git(workspace, "update-index", "--assume-unchanged", *files)
+    write_files(workspace, files | {f"many/{n}": "other" for n in range(210 * (state == "untracked"))})
+    narrowed = await results(workspace, search(pattern), search(pattern, path="jobs"))
+    monkeypatch.setattr("ivralo.runtime.files.patterns.LinePattern.for_git", ())
+    assert narrowed == await results(workspace, search(pattern), search(pattern, path="jobs"))
