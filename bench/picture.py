@@ -1,7 +1,7 @@
-"""Draws docs/terminal.png from a real run of the command, against a scripted server.
+"""Draws docs/terminal.png from a real run of the tutorial, against a scripted server.
 
 python -m bench.picture           the picture
-python -m bench.picture FOLDER    every moment of the run too, at two sizes, dark and light
+python -m bench.picture FOLDER    also each moment of a run with three instances, at two sizes, dark and light
 """
 
 import os
@@ -15,6 +15,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from tests.support.scene import ASK, Scene, make_project, python_first
 from tests.support.server import serve
 from tests.support.terminal import CTRL_O, CTRL_T, ESC, IDLE, LISTENING, UP, open_terminal
+from tests.support.tutorial import SCRIPT, follow_tutorial
 
 PICTURE = Path(__file__).parents[1] / "docs" / "terminal.png"
 THEMES = ("dark", "light")
@@ -28,19 +29,22 @@ COLOURS = {
     "magenta": ("#c792ea", "#8250df"),
     "cyan": ("#5fc9d3", "#1b7c83"),
 }
+SETTINGS = 'context_window = 32768\n[prices."chat:scripted"]\ninput = 3\noutput = 15\n'
 SIZE, CELL, MARGIN = 20, (12, 25), 20
 
 
 def draw(screen, theme, rows=None):
     colours = {name: ImageColor.getrgb(pair[THEMES.index(theme)]) for name, pair in COLOURS.items()}
-    rows = rows or screen.lines
+    rows = rows or range(screen.lines)
     faces = {(False, False): "", (True, False): "-Bold", (False, True): "-Oblique", (True, True): "-BoldOblique"}
     fonts = {key: ImageFont.truetype(f"DejaVuSansMono{face}.ttf", SIZE) for key, face in faces.items()}
-    image = Image.new("RGB", (screen.columns * CELL[0] + 2 * MARGIN, rows * CELL[1] + 2 * MARGIN), colours["paper"])
+    image = Image.new(
+        "RGB", (screen.columns * CELL[0] + 2 * MARGIN, len(rows) * CELL[1] + 2 * MARGIN), colours["paper"]
+    )
     pen = ImageDraw.Draw(image)
-    for row in range(rows):
+    for place, row in enumerate(rows):
         for column in range(screen.columns):
-            cell, (x, y) = screen.buffer[row][column], (MARGIN + column * CELL[0], MARGIN + row * CELL[1])
+            cell, (x, y) = screen.buffer[row][column], (MARGIN + column * CELL[0], MARGIN + place * CELL[1])
             ink = colours.get(cell.fg, colours["default"])
             if cell.blink:
                 ink = tuple((3 * one + 2 * paper) // 5 for one, paper in zip(ink, colours["paper"], strict=True))
@@ -81,11 +85,11 @@ def moments(size):
     scene = Scene()
     with (
         scratch_home() as home,
-        serve(scene.script, "context_window = 32768"),
+        serve(scene.script, SETTINGS),
         open_terminal(make_project(home / "jobs"), size=size, PATH=python_first()) as terminal,
     ):
         terminal.press("/")
-        terminal.see("/handoff")
+        terminal.see("/instances")
         yield "commands", terminal.screen
         terminal.send("\x7f" + ASK)
         terminal.see("edit_file jobs/nightly.py", LISTENING)
@@ -100,7 +104,7 @@ def moments(size):
         yield "team", terminal.screen
         terminal.press(CTRL_T)
         scene.release["coder"].set()
-        terminal.see("Files:", LISTENING)
+        terminal.see("Apply its patch", LISTENING)
         yield "patch", terminal.screen
         terminal.press("y")
         terminal.see("instance 2 done")
@@ -115,11 +119,18 @@ def moments(size):
         terminal.press(ESC)
 
 
+def draw_patch_dialog(terminal):
+    """From the user's request down to the footer."""
+    if "Apply its patch" in terminal.shown:
+        rows = terminal.shown.splitlines()
+        first = next(number for number, row in enumerate(rows) if row.startswith("› Have a coder"))
+        picture = draw(terminal.screen, "dark", range(first, len(rows)))
+        picture.quantize(128, dither=Image.Dither.NONE).save(PICTURE, optimize=True)
+
+
 def main():
-    for name, screen in moments((100, 40)):
-        if name == "patch":
-            rows = max(row for row in range(screen.lines) if screen.row(row)) + 1
-            draw(screen, "dark", rows).quantize(128, dither=Image.Dither.NONE).save(PICTURE, optimize=True)
+    with scratch_home() as home, serve(SCRIPT, SETTINGS):
+        follow_tutorial(home, at_dialog=draw_patch_dialog)
     for folder in sys.argv[1:]:
         for columns, lines in ((80, 24), (140, 40)):
             for name, screen in moments((columns, lines)):
