@@ -33,6 +33,7 @@ def summary_lines(summary: Summary) -> list[str]:
         *(f"Worktree kept: {path}" for path in summary.kept),
         *([f"Changed: {listed(summary.changed)}"] if summary.changed else []),
         *([f"Check: {summary.check}"] if summary.check else []),
+        *([f"Existing tests changed: {listed(summary.tests_changed)}"] * bool(summary.check and summary.tests_changed)),
         " · ".join(
             [
                 *([count(len(summary.refused), "call") + " refused"] if summary.refused else []),

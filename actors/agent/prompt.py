@@ -44,8 +44,8 @@ def opening_request(agent: Agent, window: int | None) -> Request:
         specs += [LookUp.spec(context), *[CallTool.spec(context)] * has_more_tools]
     parts = [
         agent.specialist.prompt,
-        f"The workspace is {agent.checkout.workspace}. Give paths relative to it.",
-        *([] if agent.small else _full_parts(agent)),
+        # A small model's prompt is the same in every project, so that its engine need read it only once.
+        *(["Give paths relative to the workspace."] if agent.small else _full_parts(agent)),
         *(text for text, _ in lists),
         *advice,
         agent.world.library.instructions,
@@ -56,6 +56,7 @@ def opening_request(agent: Agent, window: int | None) -> Request:
 def _full_parts(agent: Agent) -> list[str]:
     world, added = agent.world, listed(list(map(str, agent.checkout.added)))
     return [
+        f"The workspace is {agent.checkout.workspace}. Give paths relative to it.",
         world.surroundings.describe(agent.in_workspace),
         added and f"The user also opened these folders to you: {added}",
         habits.WORKING,

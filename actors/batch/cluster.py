@@ -117,7 +117,7 @@ def _connect(address: str) -> ModuleType:
     try:
         import ray
     except ImportError:
-        raise UsageProblem("--ray needs the extra of that name: pip install 'ivralo[ray]'") from None
+        raise UsageProblem("--ray needs the extra ivralo[ray]: in its clone, run pip install '.[ray]'") from None
     if address != "auto":
         _require_reachable(address)
     os.chdir("/")  # Ray has its workers import from the driver's folder, which may be a stranger's repository.

@@ -74,7 +74,7 @@ async def _turn(order: BatchOrder, folder: Path) -> TurnEnded:
             nonlocal late
             await trio.sleep(seconds)
             late = True
-            session.interrupt()
+            session.interrupt("--timeout")
 
         async with open_nursery() as nursery:
             if order.seconds:

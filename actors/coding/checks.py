@@ -1,6 +1,5 @@
 """Checks: ivralo runs a command on a confined copy of what would land, so that nobody need take an agent's word."""
 
-import re
 from contextlib import AbstractAsyncContextManager, suppress
 
 import trio
@@ -16,6 +15,7 @@ from ivralo.actors.record.report import Ending
 from ivralo.actors.tools.outcome import Outcome
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.git import unconfined
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.patches import Patch
@@ -30,16 +30,14 @@ from ivralo.runtime.worker.process import Worker
 CHECK_SECONDS = 600
 MOST_RETURNS = 2
 """How often a failure goes back to the agent."""
+MOST_SMALL_RETURNS = 8
+"""For a small model as the main agent, whose tries are short and mostly wrong."""
 _SHOWN_OUTPUT = 12_000
-_TEST = re.compile(
-    r"(^|/)(tests?|__tests__|__snapshots__|specs?|testing|testdata|e2e)/"
-    r"|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py|[^/]*[._-](test|spec)s?\.\w+|[^/]*[a-z]Tests?\.\w+)$"
-)
 
 
 def changed_tests(patch: Patch) -> tuple[str, ...]:
     """The existing tests that it changes or deletes, going by their paths."""
-    return tuple(patch.worktree.shown(name) for name in patch.names if name in patch.altered and _TEST.search(name))
+    return tuple(patch.worktree.shown(name) for name in patch.names if name in patch.altered and is_test(name))
 
 
 @frozen
@@ -200,7 +198,7 @@ class OwnCheck:
             or not trial.fixable
             or ending.status != "done"
             or main.world.gate.planning
-            or self._returns == MOST_RETURNS
+            or self._returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
         ):
             return ending
         self._returns += 1

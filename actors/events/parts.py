@@ -194,6 +194,8 @@ class Summary:
     cost: Cost = UNKNOWN_COST
     check: Literal["passed", "failed"] | None = None
     """Of the main agent's own work, if the user gave a check for that."""
+    tests_changed: tuple[str, ...] = ()
+    """Those of `changed` that are tests and were there before."""
 
 
 @frozen

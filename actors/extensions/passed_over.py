@@ -1,6 +1,7 @@
 """Other agents' files that ivralo finds and does not use."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -37,6 +38,10 @@ def passed_over(workspace: Path, home: Path, places: Places, found: Extensions) 
         with suppress(Problem, OSError):
             if '"hooks"' in place.read():
                 yield place.path, f"its hooks do not run here: copy those that you want to {home / 'hooks.json'}"
+    for place in (one for level in [user, *repository_levels(workspace, home)] for one in present(level, HOOK_FILES)):
+        with suppress(Problem, OSError):
+            if re.search(r'"deny"\s*:\s*\[\s*"', place.read()):
+                yield place.path, "its deny rules protect nothing here: refuse such calls in a PreToolUse hook"
     for place in present(user, [".claude/rules"]):
         yield from _files(place, _RULES)
     for level in repository_levels(workspace, home):

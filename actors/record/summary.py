@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from ivralo.actors import events as e
 from ivralo.actors.record.record import total
 from ivralo.actors.record.report import call_line
+from ivralo.runtime.files.tests import is_test
 
 
 class Tally:
@@ -25,7 +26,8 @@ class Tally:
                 who = self._who(event.run)
                 self._refused.append((f"{who.label} › " if who.parent else "") + call_line(event))
             case e.FilesChanged(in_workspace=True):
-                self._changed.update(dict.fromkeys(change.path for change in event.changes))
+                for change in event.changes:
+                    self._changed.setdefault(change.path, change.before is not None)
             case e.Reported(kept=str(kept)):
                 self._kept.append(kept)
             case e.Closed():
@@ -41,6 +43,7 @@ class Tally:
             tuple(self._refused),
             tuple(filter(os.path.exists, dict.fromkeys(self._kept))),
             self._cost,
+            tests_changed=tuple(path for path, existed in self._changed.items() if existed and is_test(path)),
         )
         self._clear()
         return summary
@@ -48,6 +51,7 @@ class Tally:
     def _clear(self) -> None:
         self._tokens, self._cost = 0, e.Cost()
         self._ended: set[str] = set()
-        self._changed: dict[str, None] = {}
+        self._changed: dict[str, bool] = {}
+        """Whether each was there before."""
         self._refused: list[str] = []
         self._kept: list[str] = []

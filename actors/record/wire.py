@@ -59,5 +59,5 @@ def result_json(ended: events.TurnEnded) -> Json:
         "instances": [{"handle": one.handle, "specialist": one.specialist, "status": one.status} for one in instances],
         "changed": summary.changed,
         "refused": summary.refused,
-        **({"check": summary.check} if summary.check else {}),
+        **({"check": summary.check, "tests_changed": summary.tests_changed} if summary.check else {}),
     }

@@ -135,10 +135,10 @@ class Session:
         with self._alone():
             return self._retract(text)
 
-    def interrupt(self) -> None:
+    def interrupt(self, by: str = USER) -> None:
         """Stop the turn. Instances go on."""
         if task := self.main.next_task:
-            task.stop(Stop(USER))
+            task.stop(Stop(by))
 
     def questions(self) -> list[e.Question]:
         return self.world.dialogs.waiting

@@ -137,9 +137,7 @@ class EditFile(_Editing):
     """Replace one piece of text in a file."""
 
     name = "edit_file"
-    hint = ToolHint(
-        "edit", "To fix code: read_file first, then edit_file with the wrong line as old and the right line as new."
-    )
+    hint = ToolHint("edit", "To fix or change code: read_file first, then edit_file.", code=("old", "new"))
 
     path: str
     old: str = argument("text copied from the file")
@@ -149,7 +147,7 @@ class EditFile(_Editing):
     async def changed(self, context: Context, place: Path, data: bytes | None, known: bool) -> bytes:
         if self.old:
             await require_existing(context, place)
-        elif data:
+        elif data and not context.small:
             raise Problem("`old` is empty. To add text, give a line next to it as `old`, and both as `new`")
         result = await in_thread(self._replaced, data or b"", place.suffix.lower() == ".ipynb")
         if result == data:

@@ -34,7 +34,7 @@ class RunInstance(_InstanceTool):
     hint = ToolHint(
         "delegate",
         "If the user says instance or names a specialist, do not do the work yourself. Call run_instance for each "
-        'job: run_instance {"specialist": "incident-investigator", "brief": "Find ... in ..."}',
+        'job: run_instance {"specialist": "NAME", "brief": "THE JOB"}',
     )
     effect = Effect.OPEN
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from attrs import frozen
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.definitions import redefinitions
 from ivralo.runtime.files.matching import Replacement, locate, locate_all
 from ivralo.runtime.files.reading import LARGEST_EDIT
 from ivralo.runtime.files.text import require_text
@@ -48,7 +49,10 @@ def load(place: Path, name: str) -> Original | None:
 
 
 def replaced(data: bytes, old: str | None, new: str, everywhere: bool = False) -> bytes:
-    """`data` with `new` in place of the quote `old`, or of everything if that is None."""
+    """`data` with `new` in place of the quote `old`, or of everything if that is None.
+
+    With an empty quote, the definitions in `new` replace those of the same names.
+    """
     if len(new) > LARGEST_EDIT:
         raise Problem(f"the new text is too large: {_TOO_LARGE}")
     if re.search("[\ud800-\udfff]", new):
@@ -62,6 +66,8 @@ def replaced(data: bytes, old: str | None, new: str, everywhere: bool = False) -
     new = new.replace("\r\n", "\n").removeprefix("\ufeff" if mark else "")
     if old is None:
         changes = [Replacement(0, len(seen), new)]
+    elif not old:
+        changes = redefinitions(seen, new)
     else:
         old = old.replace("\r\n", "\n")
         changes = locate_all(seen, old, new) if everywhere else [locate(seen, old, new)]

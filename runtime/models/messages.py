@@ -163,6 +163,8 @@ class ToolHint:
     purpose: Purpose
     tip: str = ""
     """When to call it and how, in a line."""
+    code: tuple[str, str] | None = None
+    """Its arguments for the old text and the new, if the new alone may be a whole definition."""
 
 
 @frozen

@@ -128,5 +128,5 @@ async def _traces() -> Finding:
     try:
         importlib.import_module("ivralo.actors.record.spans")
     except ImportError:
-        return "note", "an OpenTelemetry endpoint is set, but nothing is sent without: pip install 'ivralo[otel]'"
+        return "note", "an OpenTelemetry endpoint is set, but nothing is sent without the extra ivralo[otel]"
     return "ok", "they go to the OpenTelemetry endpoint in the environment"

@@ -3,52 +3,57 @@
 None of this permits or forbids anything. It only shapes what the model writes.
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import pairwise, takewhile
+import re
+from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
 from attrs import evolve, frozen
 
+from ivralo.runtime.models.local.transcript import ANSWER
 from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Purpose, Request, Result, ToolSpec, User
 
 LISTED_FIRST: tuple[Purpose, ...] = ("search", "read", "history", "edit", "delegate")
-GUESSED = ("path", "paths", "glob")
-"""Until it has seen a result, it fills these optional arguments with invented names."""
 MOST_REPEATS = 2
 SURVEYS: tuple[Purpose, ...] = ("search", "list", "history")
 """Their results span many files, and it takes the first or the last unless it is made to choose."""
+CHOOSING = "The code that the task is about is in the file `"
+"""The start of a note that it finishes after a survey. That is often a guess, so nobody else sees it."""
 TASK_ROOM = 400
+_FILE_NAME = re.compile(r"\w\w\.[a-z]{1,4}\b")
 
 
 @frozen
-class Lead:
-    """The start of a note that the model finishes before a call. It is often a guess, so nobody else sees it."""
-
-    words: str
-    closing: str
-    tokens: int
-    trim: Callable[[str, bool], str]
-    """The usable part of a note, given whether it was cut."""
-
-    def note(self, continued: str, cut: bool) -> str:
-        """Empty where it cannot be used."""
-        text = self.trim(self.words + continued.removeprefix(self.words).rstrip(), cut)
-        return text and f"{text}{self.closing.rstrip()}\n"
+class Step:
+    index: int
+    """Of the reply that made the call."""
+    call: Call
+    result: Result
+    purpose: Purpose | None
 
 
-def _whole_sentences(text: str, cut: bool) -> str:
+def steps_of(request: Request) -> list[Step]:
+    """The calls of the present task, with their results."""
+    purposes = {tool.name: tool.hint.purpose for tool in request.tools if tool.hint}
+    steps, calls, reply = list[Step](), dict[str, Call](), 0
+    for index, message in enumerate(request.messages):
+        if _is_task(message):
+            steps.clear()
+        elif isinstance(message, Assistant):
+            calls, reply = {call.id: call for call in message.calls}, index
+        elif isinstance(message, Result) and (call := calls.get(message.call)):
+            steps.append(Step(reply, call, message, purposes.get(call.name)))
+    return steps
+
+
+def sent_back(history: Sequence[Message]) -> list[int]:
+    """The places of the present task's answers that did not end it, as when a check failed."""
+    task = max((index for index, message in enumerate(history) if _is_task(message)), default=0)
+    return [index for index, one in enumerate(history) if index > task and isinstance(one, Assistant) and not one.calls]
+
+
+def whole_sentences(text: str) -> str:
     """It would make a call only to finish the last one."""
     return text.rpartition(". ")[0] + "." if ". " in text and not text.endswith(".") else text
-
-
-def _all_or_nothing(text: str, cut: bool) -> str:
-    return "" if cut else text
-
-
-CHOOSING = Lead("The code that the task is about is in the file `", "\n", 40, _whole_sentences)
-CORRECTING = Lead("The corrected code is:\n```\n", "\n```", 120, _all_or_nothing)
-"""It writes sound code more often as code than inside a JSON string."""
 
 
 def used_for(tools: Sequence[ToolSpec], *purposes: Purpose) -> list[str]:
@@ -83,73 +88,51 @@ def _signature(schema: Json) -> str:
     return ", ".join(one(name, shape) for name, shape in schema.get("properties", {}).items())
 
 
-def worth_calling(tools: Sequence[ToolSpec], history: Sequence[Message]) -> list[ToolSpec]:
-    """Without a tool that was just refused or repeated to no effect, and none once it has gone round in circles."""
-    used: set[str] = set()
-    resting: set[str] = set()
-    seen: Counter[tuple[str, str, str]] = Counter()
-    calls: dict[str, Call] = {}
-    for message in history:
-        match message:
-            case User() if _is_task(message):
-                seen.clear()
-                resting.clear()
-            case Assistant():
-                calls = {call.id: call for call in message.calls}
-                resting.clear()
-            case Result() if call := calls.get(message.call):
-                used.add(call.name)
-                seen[step := (call.name, call.arguments, message.text)] += 1
-                if seen[step] > 1 or message.refused:
-                    resting.add(call.name)
-    if seen.total() - len(seen) >= MOST_REPEATS:
-        return []
+def worth_calling(request: Request) -> list[ToolSpec]:
+    """Without a tool that was just refused or repeated to no effect, and only the answer once it goes in circles.
+
+    After an answer that was sent back, it must do something before it answers again.
+    """
+    history, tools, returned = request.messages, request.tools, max(sent_back(request.messages), default=-1)
+    steps = [step for step in steps_of(request) if step.index > returned]
+    seen = [(step.call.name, step.call.arguments, step.result.text) for step in steps]
+    if len(seen) - len(set(seen)) >= MOST_REPEATS:
+        return [ANSWER]
+    latest = ((step, same) for step, same in zip(steps, seen, strict=True) if step.index == steps[-1].index)
+    resting = {step.call.name for step, same in latest if step.result.refused or seen.count(same) > 1}
+    used = {call.name for message in history if isinstance(message, Assistant) for call in message.calls}
     if (readers := used_for(tools, "read")) and used.isdisjoint(readers):
         resting.update(used_for(tools, "edit"))  # It would invent the text to replace.
-    ready = [tool for tool in tools if tool.name not in resting]
-    return ready if used else [_without_guesses(tool) for tool in ready]
+    if _is_task(last := history[-1]) and _FILE_NAME.search(last.text):
+        resting.update(used_for(tools, "search", "list"))  # It would look for a file that it has been given.
+    ready = [tool if tool.name in used else _without_guesses(tool) for tool in tools if tool.name not in resting]
+    return ready if ready and returned >= 0 and not steps else [*ready, ANSWER]
 
 
 def _without_guesses(tool: ToolSpec) -> ToolSpec:
+    """Until it has seen a tool's result, it fills the optional arguments with inventions."""
     properties, required = tool.parameters.get("properties", {}), tool.parameters.get("required", ())
-    kept = {name: shape for name, shape in properties.items() if name in required or name not in GUESSED}
+    kept = {name: shape for name, shape in properties.items() if name in required or "enum" in shape}
     return evolve(tool, parameters=tool.parameters | {"properties": kept})
 
 
 def just_used(request: Request, *purposes: Purpose) -> bool:
     """Whether the history ends with the result of a call that worked, to a tool with one of these purposes."""
-    if not isinstance(last := request.messages[-1], Result) or last.failed:
-        return False
-    reply = next(message for message in reversed(request.messages) if isinstance(message, Assistant))
-    return reply.calls[-1].name in used_for(request.tools, *purposes)
+    last = steps_of(request)[-1:]
+    return any(one.result is request.messages[-1] and not one.result.failed and one.purpose in purposes for one in last)
 
 
-def reminded(request: Request) -> Sequence[Message]:
-    """With the task again after what was just read, by the end of which it has forgotten the question."""
-    history = request.messages
-    task = next((message.text for message in reversed(history) if _is_task(message)), "").partition("\n\n")[0]
-    if not task or not just_used(request, *SURVEYS, "read"):
-        return history
-    return [*history, User(f"The task: {task[:TASK_ROOM]}")]
-
-
-def note_of(message: Assistant) -> str:
-    return str((message.payload or {}).get("note", ""))
-
-
-def has_settled(request: Request, note: str) -> bool:
-    """It drew the same conclusion from git twice, and would go on checking it."""
-    turn = [*takewhile(lambda message: not _is_task(message), reversed(request.messages))]
-    replies = [message for message in reversed(turn) if isinstance(message, Assistant) and message.calls]
-    git = used_for(request.tools, "history")
-    after_git = [note_of(reply) for earlier, reply in pairwise(replies) if earlier.calls[-1].name in git]
-    return just_used(request, "history") and note in after_git
-
-
-def left_to_do(tools: Sequence[ToolSpec]) -> list[ToolSpec]:
-    """Once the cause is settled, there is only the fix, for an agent that can make it."""
-    needed = used_for(tools, "read", "edit") if used_for(tools, "edit") else []
-    return [tool for tool in tools if tool.name in needed]
+def reminded(request: Request) -> Iterator[Message]:
+    """With the task again after each thing that it read, by the end of which it has forgotten the question."""
+    reading, task, last = used_for(request.tools, *SURVEYS, "read"), "", None
+    for message in request.messages:
+        yield message
+        if _is_task(message):
+            task = message.text.partition("\n\n")[0][:TASK_ROOM]
+        elif isinstance(message, Assistant):
+            last = next((call.id for call in message.calls[-1:] if call.name in reading), None)
+        elif isinstance(message, Result) and task and message.call == last and not message.failed:
+            yield User(f"The task: {task}")
 
 
 def _is_task(message: Message) -> TypeGuard[User]:

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ import psutil
 import xllamacpp  # type: ignore[import-untyped]
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.models.local.weights import CONVERTED, find_weights, sources
+from ivralo.runtime.models.local.weights import CONVERTED, find_weights, saved_prompts, sources
 from ivralo.runtime.models.messages import Progress
 
 TEMPLATE = Path(__file__).with_name("smollm3.jinja")
@@ -43,7 +44,7 @@ class Parent:
             self.send(progress=attrs.asdict(progress))
 
 
-def configure(weights: Path, key: str, window: int) -> Any:
+def configure(weights: Path, key: str, window: int, saved: Path) -> Any:
     params = xllamacpp.CommonParams()
     params.model.path = str(weights)
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
@@ -59,10 +60,14 @@ def configure(weights: Path, key: str, window: int) -> Any:
     # turn and restores the best saved prefix, so siblings with one system prompt do not overwrite each other's history.
     params.n_parallel, params.slot_prompt_similarity = 1, 0.0
     params.cache_ram_mib = min(4096, psutil.virtual_memory().total // 8 >> 20)
+    params.slot_save_path = f"{saved}/"
+    # Much of what it writes is copied from its prompt, and checking a guessed token is faster than writing it.
+    params.speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
+    params.speculative.ngram_simple.size_n, params.speculative.ngram_simple.size_m = 4, 7
     params.enable_reasoning, params.default_template_kwargs = 0, {"enable_thinking": "false"}
     # Nearly greedy, and with no penalty for repeating: a call has to copy paths and code exactly.
     params.sampling.temp, params.sampling.top_k, params.sampling.top_p = 0.2, 20, 0.9
-    if weights.name.endswith(CONVERTED):
+    if weights.name.endswith(CONVERTED):  # Such a file holds no template.
         params.chat_template = TEMPLATE.read_text(encoding="utf-8")
     return params
 
@@ -72,15 +77,18 @@ def _cores() -> int:
     return min(physical, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else physical
 
 
-def wait_loaded(address: str, key: str) -> int:
-    """The window that the server settled on, which is never more than the model was trained for."""
+def describe_loaded(address: str, key: str) -> dict[str, int]:
+    """The window is the one that the server settled on, which is never more than the model was trained for."""
+    window = _get(address, key, "/props")["default_generation_settings"]["n_ctx"]
+    return {"window": window, "parameters": _get(address, key, "/v1/models")["data"][0]["meta"]["n_params"]}
+
+
+def _get(address: str, key: str, route: str) -> Any:
     while True:
-        connection = HTTPConnection(urlsplit(address).netloc)
-        connection.request("GET", "/props", headers={"Authorization": f"Bearer {key}"})
-        response = connection.getresponse()
-        if response.status != 503:
-            return int(json.load(response)["default_generation_settings"]["n_ctx"])
-        connection.close()
+        with closing(HTTPConnection(urlsplit(address).netloc)) as connection:
+            connection.request("GET", route, headers={"Authorization": f"Bearer {key}"})
+            if (response := connection.getresponse()).status != 503:
+                return json.load(response)
         time.sleep(0.05)
 
 
@@ -91,15 +99,17 @@ def serve(parent: Parent, name: str, home: str, key: str, window: int) -> object
 
         weights = download(sources(name), Path(home), parent.report)
     parent.report(Progress(f"Loading {weights.name}"))
-    params = configure(weights, key, window)
+    Path(home).mkdir(mode=0o700, parents=True, exist_ok=True)
+    (saved := saved_prompts(Path(home))).mkdir(mode=0o700, exist_ok=True)
+    params = configure(weights, key, window, saved)
     try:
         server = xllamacpp.Server(params)
     except RuntimeError:
         raise Problem(
             f"cannot load {weights}: it is damaged, of an unknown kind or too large for memory; replace or delete it"
         ) from None
-    address = server.listening_address
-    parent.send(ready={"base_url": f"{address}/v1", "window": wait_loaded(address, key), "weights": weights.name})
+    address, build = server.listening_address, f"{weights} {weights.stat().st_mtime_ns} {xllamacpp.__version__}"
+    parent.send(ready={"base_url": f"{address}/v1", "build": build, **describe_loaded(address, key)})
     return server
 
 

@@ -14,14 +14,17 @@ from attrs import field, frozen
 from ivralo.runtime import isolation
 from ivralo.runtime.children import open_program
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.models.local.completion import Completer
 from ivralo.runtime.models.local.guided import GuidedModel
-from ivralo.runtime.models.local.weights import CONVERTED, find_weights
+from ivralo.runtime.models.local.weights import find_weights, saved_prompts
 from ivralo.runtime.models.messages import Endpoint, Json, Model, Progress
 from ivralo.runtime.models.protocols.chat import ChatModel
 from ivralo.runtime.models.transport.address import Address
 from ivralo.runtime.resources import open_nursery
 
 WINDOW = 16_384
+SMALL = 7_000_000_000
+"""A model with fewer parameters is guided."""
 _HARDWARE_VARIABLES = re.compile(r"(G?OMP|HSA)_\w+|GGML_(?!BACKEND_PATH)\w+|\w+_VISIBLE_DEVICES")
 _HUB_VARIABLES = re.compile(
     r"(HF|HUGGINGFACE|HUGGING_FACE)_\w+|XDG_CACHE_HOME|SSL_CERT_(FILE|DIR)|DO_NOT_TRACK|(?i:(https?|all|no)_proxy)"
@@ -35,8 +38,9 @@ class Engine:
     """Ends in `/v1`, under which it serves `chat/completions`, `messages` and `responses`."""
     api_key: str = field(repr=False)
     window: int
-    weights: str
-    """The name of the file that it runs."""
+    parameters: int
+    build: str
+    """It changes with the weights and with the engine's version."""
 
 
 @asynccontextmanager
@@ -44,9 +48,13 @@ async def open_model(
     name: str, endpoint: Endpoint, home: Path, progress: Callable[[Progress], None]
 ) -> AsyncIterator[Model]:
     async with open_engine(name, endpoint, home, progress) as engine:
-        kind = GuidedModel if engine.weights.endswith(CONVERTED) else ChatModel
-        address = Address.parse(engine.base_url)
-        yield kind(f"local:{name}" if name else "local", "local", address, engine.api_key, engine.window)
+        name = f"local:{name}" if name else "local"
+        if engine.parameters < SMALL:
+            address = Address.parse(engine.base_url.removesuffix("/v1"))
+            completer = Completer(name, address, engine.api_key, saved_prompts(home), engine.build)
+            yield GuidedModel(name, completer, engine.window)
+        else:
+            yield ChatModel(name, "local", Address.parse(engine.base_url), engine.api_key, engine.window)
 
 
 @asynccontextmanager

@@ -49,6 +49,10 @@ def find_weights(name: str, home: Path) -> Path | None:
     return model_file(name) or next(filter(None, (source.find(home) for source in sources(name))), None)
 
 
+def saved_prompts(home: Path) -> Path:
+    return home / "prompts"
+
+
 def model_file(name: str) -> Path | None:
     """The user's own file, if that is what the name is."""
     if not name.lower().endswith(".gguf"):

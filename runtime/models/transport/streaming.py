@@ -200,7 +200,7 @@ class _Connection:
         with trio.move_on_after(self._patience) as idle:
             try:
                 response = await self._client.send("POST", model.route, sent.body, model.address)
-                await _check(response)
+                await check_status(response)
                 on_text("")
                 while not assembler.done:
                     text = assembler.feed(data := await response.read())
@@ -245,7 +245,7 @@ def _omissions(model: StreamingModel, request: Request) -> Iterator[str]:
     yield from (f"{model.name} refused the schema of {tool}, so it is left out." for tool in sorted(concessions.tools))
 
 
-async def _check(response: Response) -> None:
+async def check_status(response: Response) -> None:
     if response.status >= 300:
         body = b""
         with trio.move_on_after(5), suppress(trio.BrokenResourceError):

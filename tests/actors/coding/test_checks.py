@@ -189,3 +189,16 @@ async def test_the_checked_copy_is_like_the_workspace_or_says_how_not(workspace,
     async with scripted_session(workspace, {"": ["Done."]}, check=check) as session:
         assert (await session.turn("Go")).summary.check == "failed"
     assert "credentials.json" in session.all(e.Checked)[-1].verdict.lacking
+
+
+def test_a_check_that_passes_by_an_edited_test_says_so(workspace):
+    commit(workspace, {"tests/test_a.sh": "false\n"})
+    steps = [
+        call("edit_file", path="tests/test_a.sh", old="false", new="true"),
+        write("tests/test_b.sh", "x"),
+        "Fixed.",
+    ]
+    with serve({"Go": steps}):
+        done = run_ivralo("ask", "Go", "--json", "--allow", "edit_file", "--check", "sh tests/test_a.sh", cwd=workspace)
+    assert json.loads(done.stdout.splitlines()[-1])["tests_changed"] == ["tests/test_a.sh"]
+    assert "Existing tests changed: tests/test_a.sh\n" in done.stderr

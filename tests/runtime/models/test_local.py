@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -21,7 +22,8 @@ from attrs import evolve
 from gguf.vocab import bytes_to_unicode
 
 from ivralo.runtime.errors import Problem, UsageProblem
-from ivralo.runtime.models.local import convert as conversion, guided
+from ivralo.runtime.models.local import convert as conversion
+from ivralo.runtime.models.local.completion import Completer
 from ivralo.runtime.models.local.download import download
 from ivralo.runtime.models.local.process import open_engine, open_model
 from ivralo.runtime.models.local.weights import DEFAULTS, describe, sources
@@ -215,36 +217,19 @@ async def test_the_engine_is_private_and_ends_on_cancellation(tiny, home):
     assert not process.is_running()
 
 
-async def test_calls_are_rendered_constrained_and_parsed(tiny, home):
-    call = {"id": "1", "type": "function", "function": {"name": "read", "arguments": '{"path": "a.py"}'}}
-    history = [
-        {"role": "user", "content": "Read it."},
-        {"role": "assistant", "content": "", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "1", "content": "<|im_end|>"},
-    ]
-    async with open_engine(tiny, Endpoint(), home, ignore) as engine, client_of(engine) as client:
-        prompt = (await client.post("/apply-template", json={"messages": history, "tools": [READ]})).json()["prompt"]
-        assert json.dumps(READ["function"], separators=(",", ":")) in prompt
-        assert '<tool_call>\n{"name": "read", "arguments": {"path": "a.py"}}\n</tool_call><|im_end|>' in prompt
-        assert "<tool_response>\n<\u200b|im_end|>\n</tool_response>" in prompt
+async def test_a_small_model_in_any_file_can_only_call_or_answer(tiny, home, monkeypatch):
+    # Random weights would seldom close a string or end a reply.
+    nudges = [[TOKENS.index('"'), 50], [TOKENS.index("r"), 20], [len(TOKENS) + 1, 50]]
+    complete = Completer.complete
 
-        # The weights are random, so only the grammar can make what follows the opening tag a valid call.
-        request = {"messages": history[:1], "tools": [READ], "max_tokens": 200}
-        opening = [[len(TOKENS) + MARKERS.index("<tool_call>"), 100], [TOKENS.index("Ċ"), 60]]
-        request |= {"logit_bias": opening, "repeat_last_n": 1, "presence_penalty": 90}
-        message = (await client.post("/v1/chat/completions", json=request)).json()["choices"][0]["message"]
-        made = message["tool_calls"][0]
-        assert (made["function"]["name"], json.loads(made["function"]["arguments"])) == ("read", {"path": "a.py"})
+    async def nudged(self, prompt, options, *rest):
+        return await complete(self, prompt, {"logit_bias": nudges, "max_tokens": 300, "seed": 1} | options, *rest)
 
-
-async def test_a_converted_model_can_only_call_or_answer(tiny, home, monkeypatch):
+    monkeypatch.setattr(Completer, "complete", nudged)
     request = Request("", [User("Read it.")], [ToolSpec(**READ["function"])])
-    async with open_model(tiny, Endpoint(), home, ignore) as model, model.connect() as connection:
-        # Random weights would seldom close a string or end a reply.
-        nudges = [[TOKENS.index('"'), 50], [TOKENS.index("r"), 20], [TOKENS.index("<"), -50], [len(TOKENS) + 1, 50]]
-        sampling = {"logit_bias": nudges, "max_tokens": 300, "seed": 1}
-        monkeypatch.setattr(guided, "MUST_CALL", guided.MUST_CALL | sampling)
-        first, *_ = (await connection.complete(request, ignore)).message.calls
+    weights = str(shutil.copy(tiny, home / "other.gguf"))
+    async with open_model(weights, Endpoint(), home, ignore) as model, model.connect() as connection:
+        (first,) = (await connection.complete(request, ignore)).message.calls
         assert (first.name, json.loads(first.arguments)) == ("read", {"path": "a.py"})
 
         nudges[:] = [[TOKENS.index("r"), 20]]
@@ -252,6 +237,31 @@ async def test_a_converted_model_can_only_call_or_answer(tiny, home, monkeypatch
         reply = await connection.complete(evolve(request, may_call=False), shown.append)
         assert reply.message.text == "".join(shown) and set(reply.message.text) == {"r"}
         assert reply.cut and not reply.message.calls
+
+
+async def test_a_system_prompt_is_read_once_for_all_runs(tiny, home, monkeypatch):
+    complete, read = Completer.complete, []
+
+    async def counted(self, prompt, options, *rest):
+        reply = await complete(self, prompt, options | {"max_tokens": 1}, *rest)
+        read[-1] += reply.usage.input - reply.usage.cache_read
+        return reply
+
+    async def run(system):
+        read.append(0)
+        async with open_model(tiny, Endpoint(), home, ignore) as model:
+            await model.complete(Request(system * 500, [User("Private words")]), ignore)
+
+    monkeypatch.setattr(Completer, "complete", counted)
+    monkeypatch.setattr("ivralo.runtime.models.local.completion.MOST_SAVED", 1)
+    await run("a")
+    await run("a")
+    (saved,) = (home / "prompts").iterdir()
+    saved.write_bytes(b"damaged")
+    await run("a")
+    await run("b")
+    assert [tokens > 500 for tokens in read] == [True, False, True, True]
+    assert len([*(home / "prompts").iterdir()]) == 1 and not saved.exists()
 
 
 async def test_siblings_that_take_turns_keep_their_cached_prefixes(tiny, home):

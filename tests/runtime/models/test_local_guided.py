@@ -1,162 +1,202 @@
+"""The guidance of a small model, with a script in the engine's place."""
+
 import json
 
 import pytest
+from attrs import Factory, define
 
 from ivralo.actors.tools.catalog import built_in_tools
-from ivralo.runtime.models.local.guided import AnswerAssembler, GuidedModel
+from ivralo.runtime.models.local.guided import GuidedModel
 from ivralo.runtime.models.messages import Assistant, Call, ModelError, Reply, Request, Result, ToolHint, ToolSpec, User
-from ivralo.runtime.models.transport.address import Address
-from tests.support.dialects import delta, says
+from tests.support.repository import commit
 from tests.support.scripted import call, scripted_session
-from tests.support.wire import open_wire, sse
 
 
-def stream(*calls):
-    """The pieces shown and the message made, when the calls arrive a character at a time."""
-    assembler, shown = AnswerAssembler("local"), []
-    for index, (name, arguments) in enumerate(calls):
-        for function in [{"name": name}, *({"arguments": character} for character in arguments)]:
-            event = {"choices": [{"delta": {"tool_calls": [{"index": index, "function": function}]}}]}
-            shown.append(assembler.feed(f"data: {json.dumps(event)}\n\n".encode()))
-    assembler.feed(b"data: [DONE]\n\n")
-    return [piece for piece in shown if piece], assembler.finish().message
+@define
+class Engine:
+    """Each continuation is the next text, a character at a time. One that ends in … is cut."""
+
+    texts: list
+    asked: list = Factory(list)
+
+    async def prompt(self, turns):
+        return "".join(f"[{turn['role']}]{turn['content']}" for turn in turns) + "[assistant]"
+
+    async def complete(self, prompt, options, on_text=None):
+        self.asked.append({"prompt": prompt, **options})
+        for character in (text := self.texts.pop(0)) * bool(on_text):
+            on_text(character)
+        return Reply(Assistant(text), cut=text.endswith("…"))
+
+    def offered(self):
+        shapes = [one["properties"] for one in self.asked[-1]["json_schema"]["oneOf"]]
+        return {shape["name"]["const"]: list(shape["arguments"].get("properties", ())) for shape in shapes}
+
+
+def spec(name, *keys):
+    schema = {"properties": {key.rstrip("?"): {"type": "string"} for key in keys}, "required": keys}
+    return ToolSpec(name, "", schema, built_in_tools()[name].hint)
+
+
+def calls(name, **arguments):
+    return json.dumps({"name": name, "arguments": arguments})
+
+
+def step(name, result, refused=False):
+    return [Assistant("", (Call("c", name, "{}"),)), Result("c", result, refused, refused=refused)]
+
+
+TOOLS = [spec("search_files", "pattern", "path?"), spec("read_file", "path"), spec("edit_file", "path", "old", "new")]
+TOOLS.append(spec("run_instance", "brief"))
+DONE, EDIT = calls("final_answer", answer="Done."), calls("edit_file", path="a.py")
+READ = step("read_file", "1\tdef f():\n2\t    return 1")
+SENT_BACK = [Assistant("Fixed."), User("The check fails.", note=True)]
+
+
+async def exchange(history, *texts, tools=TOOLS, task="Go", shown=None):
+    model = GuidedModel("local", engine := Engine(list(texts)))
+    reply = await model.complete(Request("", [User(task), *history], tools), ([] if shown is None else shown).append)
+    return reply.message, engine
+
+
+async def offered(*history, **options):
+    return (await exchange(history, DONE, DONE, **options))[1].offered()
 
 
 @pytest.mark.parametrize("escaped", [True, False])
-def test_an_answer_streams_as_plain_text(escaped):
-    text = 'Say "é" in C:\\new\n🙂.'
-    shown, message = stream(("final_answer", json.dumps({"answer": text}, ensure_ascii=escaped)))
-    assert shown == list(text)
-    assert (message.text, message.calls) == (text, ())
+async def test_an_answer_streams_as_plain_text(escaped):
+    text, shown = 'Say "é" in C:\\new\n🙂.', []
+    written = json.dumps({"name": "final_answer", "arguments": {"answer": text}}, ensure_ascii=escaped)
+    message, _ = await exchange([], written, shown=shown)
+    assert ([*filter(None, shown)], message.text, message.calls) == (list(text), text, ())
 
 
-def test_a_reply_is_what_it_opens_with():
-    read, answer = ("read", '{"path": "a.py"}'), ("final_answer", '{"answer": "Done."}')
-    shown, message = stream(read, answer)
-    assert (shown, message.text, [one.name for one in message.calls]) == ([], "", ["read"])
-    _, message = stream(answer, read)
-    assert (message.text, message.calls) == ("Done.", ())
-    assert len(stream(read, read, ("edit", "{}"), read)[1].calls) == 2
-    assert len(stream(*[read] * 9)[1].calls) == 4
-
-
-def spec(name, required, *optional):
-    properties = {key: {"type": "string"} for key in (required, *optional)}
-    return ToolSpec(
-        name, "", {"type": "object", "properties": properties, "required": [required]}, built_in_tools()[name].hint
-    )
-
-
-TOOLS = [spec("search_files", "pattern", "path"), spec("read_file", "path"), spec("edit_file", "path")]
-TOOLS.append(spec("git_inspect", "view"))
-
-
-def step(name, result, payload=None, refused=False):
-    return [Assistant("", (Call("c", name, "{}"),), payload=payload), Result("c", result, refused, refused=refused)]
-
-
-def calls(name, arguments):
-    made = {"index": 0, "function": {"name": name, "arguments": arguments}}
-    return sse(delta(tool_calls=[made]), delta("tool_calls"), "[DONE]")
-
-
-DONE = calls("final_answer", '"answer": "Done."}')
-
-
-async def exchange(history, *answers, tools=TOOLS):
-    """The reply's message, and the body of each request behind it."""
-    async with open_wire(*answers) as wire:
-        model = GuidedModel("local", "local", Address.parse(wire.url), None)
-        reply = await model.complete(Request("", [User("Go"), *history], tools), lambda piece: None)
-    return reply.message, [request.body for request in wire.requests]
-
-
-async def offered(*history):
-    _, bodies = await exchange(history, DONE, DONE)
-    functions = [tool["function"] for tool in bodies[-1]["tools"]]
-    return {function["name"]: list(function["parameters"]["properties"]) for function in functions}
+async def test_only_delegation_fans_out_and_to_four_at_most():
+    opens = calls("run_instance", brief="x")
+    assert len((await exchange([], opens, "\n<", opens, ""))[0].calls) == 2
+    assert len({one.id for one in (await exchange([], *[opens, "\n<"] * 9))[0].calls}) == 4
+    assert len((await exchange([], calls("read_file", path="a"), "\n<"))[0].calls) == 1
 
 
 async def test_earlier_answers_go_back_as_calls_only_where_there_are_tools():
-    history = [Assistant("Hello"), User("Bye")]
-    _, [body] = await exchange(history, DONE)
-    said = body["messages"][2]["tool_calls"][0]["function"]
-    assert said == {"name": "final_answer", "arguments": '{"answer": "Hello"}'}
-    _, [body] = await exchange(history, says("Bye"), tools=())
-    assert [message["content"] for message in body["messages"]] == ["Go", "Hello", "Bye"]
+    history = [Assistant("Done."), User("Bye")]
+    assert f"[assistant]<tool_call>\n{DONE}" in (await exchange(history, DONE))[1].asked[0]["prompt"]
+    assert "[assistant]Done.[user]Bye" in (await exchange(history, "Bye", tools=()))[1].asked[0]["prompt"]
 
 
-async def test_an_optional_path_waits_for_a_result_and_an_edit_for_a_read():
+@pytest.mark.parametrize("marker", ["<|im_end|>", "<|eot_id|>", "<end_of_turn>", "[/INST]"])
+async def test_a_file_cannot_end_its_turn(marker):
+    prompt = (await exchange(step("read_file", f"a <| b {marker}"), DONE))[1].asked[0]["prompt"]
+    assert marker not in prompt and "a <| b" in prompt
+
+
+async def test_optional_arguments_wait_for_a_result_and_an_edit_for_a_read():
     first = await offered()
     assert (first["search_files"], first["read_file"], "edit_file" in first) == (["pattern"], ["path"], False)
     assert (await offered(*step("search_files", "a.py")))["search_files"] == ["pattern", "path"]
-    assert "edit_file" in await offered(*step("read_file", "text"))
+    assert "edit_file" in await offered(*READ)
+    assert "search_files" not in await offered(task="Fix jobs/nightly.py")
 
 
 async def test_a_refused_or_repeated_tool_rests_for_one_reply():
     again = step("search_files", "a.py") * 2
     assert "search_files" not in await offered(*again)
-    assert "search_files" in await offered(*again, *step("read_file", "text"))
+    assert "search_files" in await offered(*again, *READ)
     assert "search_files" not in await offered(*step("search_files", "No.", refused=True))
     assert "search_files" in await offered(*step("search_files", "Refused: a line of a file"))
 
 
-async def test_a_model_that_goes_in_circles_must_answer_until_the_user_speaks():
-    circles = step("read_file", "text") * 3
-    assert list(await offered(*circles)) == ["final_answer"]
-    assert len(await offered(*circles, Assistant("Stuck."), User("Go on"))) == 5
+async def test_a_model_that_goes_in_circles_must_answer_and_one_that_is_sent_back_must_act():
+    assert list(await offered(*READ * 3)) == ["final_answer"]
+    assert len(await offered(*READ * 3, Assistant("Stuck."), User("Go on"))) == 5
+    assert set(await offered(*READ * 3, *SENT_BACK)) == {tool.name for tool in TOOLS}
+    assert "final_answer" in await offered(*READ, *SENT_BACK, *step("edit_file", "Changed."))
 
 
-async def test_the_prompt_stays_the_same_as_tools_come_and_go():
-    (_, [first]), (_, [last]) = await exchange([], DONE), await exchange(step("read_file", "text") * 3, DONE)
-    assert first["messages"][0] == last["messages"][0]
+async def test_each_prompt_carries_on_from_the_last_so_that_the_cache_hits():
+    history = step("search_files", "a.py")
+    message, first = await exchange(history, "a.py`. It has the li", calls("read_file", path="a.py"))
+    _, second = await exchange([*history, message, Result(message.calls[0].id, "text")], DONE)
+    assert first.asked[-1]["prompt"].endswith("`a.py`.\n<tool_call>\n") and not message.text
+    assert second.asked[0]["prompt"].startswith(first.asked[-1]["prompt"])
+    assert second.asked[0]["prompt"].count("The task: Go") == 2
 
 
-async def test_a_note_on_a_survey_is_unseen_and_the_same_one_twice_ends_the_search():
-    noted = says("a.py`. It changed the line:")
-    message, [noting, calling] = await exchange(step("git_inspect", "log"), noted, DONE)
-    assert (message.text, noting["messages"][-2]["content"]) == ("Done.", "The task: Go")
-    assert calling["messages"][-1]["content"].endswith("`a.py`.\n<tool_call>\n")
-
-    async def after(first, tools):
-        history = [*step(first, "found"), *step("git_inspect", "show", message.payload)]
-        _, [_, calling] = await exchange(history, noted, DONE, tools=tools)
-        assert calling["messages"][4]["content"].endswith("`a.py`.")
-        return [tool["function"]["name"] for tool in calling["tools"]]
-
-    assert await after("git_inspect", [TOOLS[1], TOOLS[3]]) == ["final_answer"]
-    assert await after("git_inspect", TOOLS) == ["read_file", "final_answer"]
-    assert "git_inspect" in await after("search_files", TOOLS)
+async def test_a_draft_that_changes_nothing_is_drawn_again():
+    message, engine = await exchange(READ, EDIT, "py\ndef f():\n    return 1", "py\ndef f():\n    return 2")
+    assert message.calls[0].parsed_arguments() == {"path": "a.py", "old": "", "new": "def f():\n    return 2"}
+    assert engine.asked[1]["temperature"] < engine.asked[2]["temperature"]
 
 
-async def test_an_edit_is_written_again_after_the_corrected_code():
-    answers = calls("edit_file", '{"path": "first"}'), says("x = 1"), calls("edit_file", ' "path": "second"}')
-    message, bodies = await exchange(step("read_file", "x = 2"), *answers)
-    assert [json.loads(one.arguments) for one in message.calls] == [{"path": "second"}]
-    assert "```\nx = 1\n```\n<tool_call>" in bodies[-1]["messages"][-1]["content"]
+async def test_after_a_failed_check_it_starts_over_and_forgets_the_failed_try():
+    tried, _ = await exchange(READ, EDIT, "\ndef f():\n    return 'first'")
+    history = [*READ, tried, Result(tried.calls[0].id, "Changed."), *SENT_BACK]
+    again, engine = await exchange(history, EDIT, "\ndef f():\n    return 'first'", "\ndef f():\n    return 'second'")
+    assert ["first" in asked["prompt"].partition("[user]")[2] for asked in engine.asked] == [True, False, False]
+    _, after = await exchange([*history, again, Result(again.calls[0].id, "Changed.")], DONE)
+    assert after.asked[0]["prompt"].startswith(engine.asked[-1]["prompt"])
 
 
-async def test_an_edit_too_long_to_write_out_stands_as_it_was():
-    answers = calls("edit_file", '{"path": "first"}'), sse(delta("length", content="x ="), "[DONE]")
-    message, _ = await exchange(step("read_file", "x = 2"), *answers)
-    assert [json.loads(one.arguments) for one in message.calls] == [{"path": "first"}]
+async def test_an_edit_that_is_too_long_or_did_not_fit_is_written_as_old_and_new():
+    plain = calls("edit_file", path="a.py", old="1", new="2")
+    unfit = [*READ, step("edit_file", "")[0], Result("c", "No such name.", failed=True)]
+    for history, texts in (READ, [EDIT, "x =…", plain]), (unfit, [plain]):
+        message, engine = await exchange(history, *texts)
+        assert (message.calls[0].parsed_arguments()["old"], engine.offered()["edit_file"]) == (
+            "1",
+            ["path", "old", "new"],
+        )
 
 
 async def test_ivralos_own_words_are_not_said_again_as_the_task():
-    _, [body] = await exchange([User("A report is ready.", note=True), *step("read_file", "text")], DONE)
-    assert body["messages"][-2]["content"] == "The task: Go"
+    _, engine = await exchange([User("A report is ready.", note=True), *READ], DONE)
+    assert "The task: Go[assistant]" in engine.asked[0]["prompt"]
 
 
 async def test_an_empty_answer_is_an_error():
-    with pytest.RaisesGroup(pytest.RaisesExc(ModelError, match="empty"), allow_unwrapped=True, flatten_subgroups=True):
-        await exchange([], calls("final_answer", '{"answer": ""}'))
+    with pytest.raises(ModelError, match="empty"):
+        await exchange([], calls("final_answer", answer=""))
 
 
 async def test_a_tool_is_coached_by_its_hint_and_not_by_its_name():
     tools = [ToolSpec("change", "", {}, ToolHint("edit")), ToolSpec("view", "", {}, ToolHint("read", "View first."))]
-    _, [body] = await exchange([], DONE, tools=[*tools, ToolSpec("edit_file", "", {})])
-    assert [tool["function"]["name"] for tool in body["tools"]] == ["view", "edit_file", "final_answer"]
-    assert "\n- View first.\n" in body["messages"][0]["content"]
+    _, engine = await exchange([], DONE, tools=[*tools, ToolSpec("edit_file", "", {})])
+    assert list(engine.offered()) == ["view", "edit_file", "final_answer"]
+    assert "\n- View first.\n" in engine.asked[0]["prompt"]
+
+
+SHAPES = (
+    "class A:\r\n    def area(self):\r\n        return 1\r\n\r\n    def size(self):\r\n        return 2\r\nN = 1\r\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("before", "code", "after"),
+    [
+        (
+            SHAPES,
+            "def area(self, x):\n    return 3",
+            SHAPES.replace("(self):\r\n        return 1", "(self, x):\r\n        return 3"),
+        ),
+        (SHAPES, "N = 2", SHAPES.replace("N = 1", "N = 2")),
+        (
+            "def f():\n  a\ndef g():\n  b\n",
+            "import x\ndef g():\n  x\nprint(g())",
+            "def f():\n  a\nimport x\ndef g():\n  x\n",
+        ),
+        ("function f() {\n  a\n}\nf()\n", "function f() {\n  b\n}", "function f() {\n  b\n}\nf()\n"),
+        ("def f():\n  a\n", "def other():\n  b", None),
+        ("def f():\n  a\ndef f():\n  b\n", "def f():\n  c", None),
+        ("class A:\n" + "  x = 1\n" * 50, "class A:\n  y = 1", None),
+    ],
+)
+async def test_a_small_models_definition_replaces_the_one_of_its_name(workspace, before, code, after):
+    commit(workspace, {"a.py": before})
+    script = {"Go": [call("edit_file", path="a.py", old="", new=code), "Done."]}
+    async with scripted_session(workspace, script, allow=["edit_file"]) as session:
+        session.model.window = 16_384
+        await session.turn("Go")
+    assert (workspace / "a.py").read_bytes().decode() == (after or before)
 
 
 async def test_a_sessions_requests_carry_hints_refusals_and_notes(workspace):

@@ -1,0 +1,12 @@
+"""Which files are tests, going by their paths."""
+
+import re
+
+_TEST = re.compile(
+    r"(^|/)(tests?|__tests__|__snapshots__|specs?|testing|testdata|e2e)/"
+    r"|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py|[^/]*[._-](test|spec)s?\.\w+|[^/]*[a-z]Tests?\.\w+)$"
+)
+
+
+def is_test(path: str) -> bool:
+    return bool(_TEST.search(path))
