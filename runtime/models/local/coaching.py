@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from ivralo.runtime.models.local.transcript import ANSWER
 from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Purpose, Request, Result, ToolSpec, User
@@ -100,20 +100,28 @@ def worth_calling(request: Request) -> list[ToolSpec]:
         return [ANSWER]
     latest = ((step, same) for step, same in zip(steps, seen, strict=True) if step.index == steps[-1].index)
     resting = {step.call.name for step, same in latest if step.result.refused or seen.count(same) > 1}
-    used = {call.name for message in history if isinstance(message, Assistant) for call in message.calls}
-    if (readers := used_for(tools, "read")) and used.isdisjoint(readers):
+    if (readers := used_for(tools, "read")) and _used(history).isdisjoint(readers):
         resting.update(used_for(tools, "edit"))  # It would invent the text to replace.
     if _is_task(last := history[-1]) and _FILE_NAME.search(last.text):
         resting.update(used_for(tools, "search", "list"))  # It would look for a file that it has been given.
-    ready = [tool if tool.name in used else _without_guesses(tool) for tool in tools if tool.name not in resting]
+    ready = [tool for tool in tools if tool.name not in resting]
     return ready if ready and returned >= 0 and not steps else [*ready, ANSWER]
 
 
-def _without_guesses(tool: ToolSpec) -> ToolSpec:
-    """Until it has seen a tool's result, it fills the optional arguments with inventions."""
-    properties, required = tool.parameters.get("properties", {}), tool.parameters.get("required", ())
-    kept = {name: shape for name, shape in properties.items() if name in required or "enum" in shape}
-    return evolve(tool, parameters=tool.parameters | {"properties": kept})
+def without_guesses(request: Request, name: str, arguments: Json) -> Json:
+    """Until it has seen a tool's result, it fills the optional arguments with inventions.
+
+    The grammar still allows them: where it forbids what the model wants next, the model never closes its string.
+    """
+    schema = next((tool.parameters for tool in request.tools if tool.name == name), None)
+    if schema is None or name in _used(request.messages):
+        return arguments
+    choices = [key for key, shape in schema.get("properties", {}).items() if "enum" in shape]
+    return {key: value for key, value in arguments.items() if key in (*schema.get("required", ()), *choices)}
+
+
+def _used(history: Sequence[Message]) -> set[str]:
+    return {call.name for message in history if isinstance(message, Assistant) for call in message.calls}
 
 
 def just_used(request: Request, *purposes: Purpose) -> bool:

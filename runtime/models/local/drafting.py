@@ -1,6 +1,7 @@
 """How a small model writes an edit: as a block of code, which it gets right far more often than two JSON strings."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle, islice, takewhile
 
@@ -31,7 +32,8 @@ class Lead:
 
 CORRECTING = Lead("The corrected code is:\n```", 0.3)
 ANEW = Lead(
-    "I will not copy the faulty code. Here is a new and simple implementation, written from its description:\n```",
+    "I will not copy the faulty code. Here is a new and simple implementation, written from its description, "
+    "without comments:\n```",
     0.7,
     afresh=True,
 )
@@ -43,16 +45,20 @@ def leads(request: Request) -> list[Lead]:
     return list(islice(cycle([CORRECTING, ANEW, ANEW, ANEW]), tries, tries + MOST_DRAWS))
 
 
-def may_draft(request: Request) -> bool:
-    """Not right after a draft that could not be put in."""
-    return not any(step.purpose == "edit" and step.result.failed for step in steps_of(request)[-1:])
+def starts_over(request: Request) -> list[ToolSpec]:
+    """The tools for a new try, if its edit has just been sent back and the next draft is made afresh."""
+    edits, returns = _edits(steps := steps_of(request)), sent_back(request.messages)
+    due = edits and returns and returns[-1] > steps[-1].index and stops(request) and leads(request)[0].afresh
+    return [tool for tool in request.tools if due and tool.hint and tool.hint.code]
 
 
-def without_code(tool: ToolSpec) -> ToolSpec:
-    if not (tool.hint and tool.hint.code):
-        return tool
-    kept = {name: shape for name, shape in tool.parameters["properties"].items() if name not in tool.hint.code}
-    return evolve(tool, parameters=tool.parameters | {"properties": kept, "required": list(kept)})
+def stops(request: Request) -> list[str]:
+    """Where a call gives way to a draft. There is none right after a draft that could not be put in."""
+    if any(step.purpose == "edit" and step.result.failed for step in steps_of(request)[-1:]):
+        return []
+    keys = Counter(key for tool in request.tools for key in tool.parameters.get("properties", ()))
+    olds = (tool.hint.code[0] for tool in request.tools if tool.hint and tool.hint.code)
+    return [f'"{old}":' for old in olds if keys[old] == 1]  # Or it would cut another tool's call short.
 
 
 def with_code(call: Call, tool: ToolSpec, code: str) -> Call:

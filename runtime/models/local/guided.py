@@ -14,7 +14,7 @@ from attrs import Factory, define, evolve
 from ivralo.runtime.models.history import claim_id
 from ivralo.runtime.models.local import coaching, drafting
 from ivralo.runtime.models.local.completion import Completer
-from ivralo.runtime.models.local.transcript import ANSWER, CLOSING, OPENING, turns
+from ivralo.runtime.models.local.transcript import ANSWER, OPENING, turns, written_call
 from ivralo.runtime.models.messages import (
     Aside,
     Assistant,
@@ -74,11 +74,13 @@ class _Writing:
 
     async def reply(self) -> Reply:
         request = self.request
-        prompt = await self._prompt(drafting.remembered(request))
+        tools = coaching.worth_calling(request) if request.may_call else [ANSWER]
+        if request.may_call and (editors := drafting.starts_over(request)):
+            tools, self._afresh = editors, True
+        prompt = await self._prompt(drafting.before_tries(request) if self._afresh else request.messages)
         if coaching.just_used(request, *coaching.SURVEYS):
             noted = await self._part(prompt + coaching.CHOOSING, {"max_tokens": 40, "stop": ["\n", OPENING.strip()]})
             self._written = coaching.whole_sentences(coaching.CHOOSING + noted.message.text.rstrip()) + "\n"
-        tools = coaching.worth_calling(request) if request.may_call else [ANSWER]
         calls, cut = await self._calls(prompt, tools)
         payload = None if cut else {"written": self._written, "afresh": self._afresh}
         message = Assistant(self._answer, tuple(calls), self.model.name, payload)
@@ -86,26 +88,25 @@ class _Writing:
 
     async def _calls(self, prompt: str, tools: Sequence[ToolSpec]) -> tuple[list[Call], bool]:
         """Also whether the reply was cut."""
-        drafts, before = drafting.may_draft(self.request), self._written
-        call = await self._call(prompt, [drafting.without_code(tool) if drafts else tool for tool in tools])
-        if call is None or call.name == ANSWER.name:
+        stops, before = drafting.stops(self.request), self._written
+        if (call := await self._call(prompt, tools, stops)) is None or call.name == ANSWER.name:
             return [], call is None
         tool = next(tool for tool in tools if tool.name == call.name)
-        if drafts and tool.hint and tool.hint.code:
+        if stops and tool.hint and tool.hint.code:
             if code := await self._draft(prompt):
                 return [drafting.with_code(call, tool, code)], False
             self._written = before
             call = await self._call(prompt, [tool])
         calls = [call] if call else []
         # Any other second call would guess at the result of the first.
-        while call and calls[MOST_CALLS - 1 :] == [] and await self._fans_out(prompt, tool):
+        while call and len(calls) < MOST_CALLS and await self._fans_out(prompt, tool):
             self._written += "\n"
             calls += [call] if (call := await self._call(prompt, [tool])) else []
         taken: set[str] = set()
         return [evolve(one, id=claim_id("", taken)) for one in calls], call is None
 
-    async def _call(self, prompt: str, tools: Sequence[ToolSpec]) -> Call | None:
-        """None if it was cut."""
+    async def _call(self, prompt: str, tools: Sequence[ToolSpec], stops: Sequence[str] = ()) -> Call | None:
+        """None if it was cut. It ends early at one of `stops`, which are the starts of arguments."""
         pieces: list[str] = []
 
         def show(piece: str) -> None:
@@ -116,12 +117,15 @@ class _Writing:
                 self.on_text(answer[len(self._answer) :])
                 self._answer = answer
 
-        reply = await self._part(prompt + self._written + OPENING, {"json_schema": _one_of(tools)}, show)
+        reply = await self._part(prompt + self._written + OPENING, {"json_schema": _one_of(tools), "stop": stops}, show)
         if reply.cut:
             return None
-        made = Call("", "", reply.message.text).parsed_arguments()
-        self._written += OPENING + json.dumps(made, ensure_ascii=False) + CLOSING
-        return Call(claim_id("", set()), made.get("name", ANSWER.name), json.dumps(made.get("arguments", {})))
+        text = reply.message.text.rstrip()
+        made = Call("", "", f"{text[:-1]}}}}}" if text.endswith(",") else text).parsed_arguments()
+        name = made.get("name", ANSWER.name)
+        arguments = coaching.without_guesses(self.request, name, made.get("arguments", {}))
+        self._written += written_call(name, arguments)
+        return Call(claim_id("", set()), name, json.dumps(arguments, ensure_ascii=False))
 
     async def _fans_out(self, prompt: str, tool: ToolSpec) -> bool:
         if not coaching.used_for([tool], "delegate"):
@@ -130,22 +134,22 @@ class _Writing:
 
     async def _draft(self, prompt: str) -> str:
         """The code of the edit that it has begun. Empty if it is too long, or nothing new comes."""
-        untried = drafting.before_tries(evolve(self.request, messages=drafting.remembered(self.request)))
         for lead in drafting.leads(self.request):
-            start = await self._prompt(untried) if lead.afresh else prompt
+            start = await self._prompt(drafting.before_tries(self.request)) if lead.afresh else prompt
             reply = await self._part(f"{start}{self._written}\n{lead.words}", lead.options)
-            if reply.cut:
+            if reply.cut and not lead.afresh:
                 break
-            if drafting.is_new(self.request, code := drafting.code_in(reply.message.text)):
+            if not reply.cut and drafting.is_new(self.request, code := drafting.code_in(reply.message.text)):
                 self._written += f"\n{lead.words}{reply.message.text}{drafting.FENCE}"
-                self._afresh = lead.afresh
+                self._afresh |= lead.afresh
                 return code
         return ""
 
     async def _prompt(self, history: Sequence[Message]) -> str:
         """It describes every tool and never changes, so it stays cached. The grammar allows only some."""
         system = f"{self.request.system}\n\n{coaching.manual([*self.request.tools, ANSWER])}"
-        reminded = coaching.reminded(evolve(self.request, messages=history))
+        remembered = drafting.remembered(evolve(self.request, messages=history))
+        reminded = coaching.reminded(evolve(self.request, messages=remembered))
         return await self.model.engine.prompt(turns(system, reminded, self.model.name, True))
 
     async def _part(self, prompt: str, options: Json, on_text: Callable[[str], None] | None = None) -> Reply:

@@ -8,7 +8,7 @@ from itertools import groupby
 from ivralo.runtime.models.history import without_images
 from ivralo.runtime.models.messages import Assistant, Json, Message, Result, ToolSpec
 
-OPENING, CLOSING = "<tool_call>\n", "\n</tool_call>"
+OPENING = "<tool_call>\n"
 ANSWER = ToolSpec(
     "final_answer",  # The name that small models learn in training.
     "Reply to the user. Call it when the task is done, or needs no other function.",
@@ -37,5 +37,8 @@ def _text(message: Message, model: str, with_calls: bool) -> str:
     calls = [(call.name, call.parsed_arguments()) for call in message.calls] or [
         (ANSWER.name, {"answer": message.text})
     ]
-    objects = (json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False) for name, arguments in calls)
-    return "\n".join(OPENING + one + CLOSING for one in objects)
+    return "\n".join(written_call(*call) for call in calls)
+
+
+def written_call(name: str, arguments: Json) -> str:
+    return f"{OPENING}{json.dumps({'name': name, 'arguments': arguments}, ensure_ascii=False)}\n</tool_call>"

@@ -48,7 +48,7 @@ def step(name, result, refused=False):
 
 TOOLS = [spec("search_files", "pattern", "path?"), spec("read_file", "path"), spec("edit_file", "path", "old", "new")]
 TOOLS.append(spec("run_instance", "brief"))
-DONE, EDIT = calls("final_answer", answer="Done."), calls("edit_file", path="a.py")
+DONE, EDIT = calls("final_answer", answer="Done."), calls("edit_file", path="a.py")[:-2] + ", "
 READ = step("read_file", "1\tdef f():\n2\t    return 1")
 SENT_BACK = [Assistant("Fixed."), User("The check fails.", note=True)]
 
@@ -91,9 +91,10 @@ async def test_a_file_cannot_end_its_turn(marker):
 
 
 async def test_optional_arguments_wait_for_a_result_and_an_edit_for_a_read():
-    first = await offered()
-    assert (first["search_files"], first["read_file"], "edit_file" in first) == (["pattern"], ["path"], False)
-    assert (await offered(*step("search_files", "a.py")))["search_files"] == ["pattern", "path"]
+    search = calls("search_files", pattern="a", path="guess")
+    assert (await exchange([], search))[0].calls[0].parsed_arguments() == {"pattern": "a"}
+    assert "guess" in (await exchange(step("search_files", "a.py"), "a.py`", search))[0].calls[0].arguments
+    assert "edit_file" not in await offered()
     assert "edit_file" in await offered(*READ)
     assert "search_files" not in await offered(task="Fix jobs/nightly.py")
 
@@ -132,7 +133,8 @@ async def test_after_a_failed_check_it_starts_over_and_forgets_the_failed_try():
     tried, _ = await exchange(READ, EDIT, "\ndef f():\n    return 'first'")
     history = [*READ, tried, Result(tried.calls[0].id, "Changed."), *SENT_BACK]
     again, engine = await exchange(history, EDIT, "\ndef f():\n    return 'first'", "\ndef f():\n    return 'second'")
-    assert ["first" in asked["prompt"].partition("[user]")[2] for asked in engine.asked] == [True, False, False]
+    assert not any("first" in asked["prompt"].partition("[user]")[2] for asked in engine.asked)
+    assert "second" in again.calls[0].arguments
     _, after = await exchange([*history, again, Result(again.calls[0].id, "Changed.")], DONE)
     assert after.asked[0]["prompt"].startswith(engine.asked[-1]["prompt"])
 
