@@ -1,6 +1,7 @@
 """How a small model writes an edit: as a block of code, which it gets right far more often than two JSON strings."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle, islice, takewhile
@@ -13,7 +14,10 @@ from ivralo.runtime.models.messages import Assistant, Call, Json, Message, Reque
 FENCE = "\n```"
 LONGEST = 400
 """In tokens."""
-MOST_DRAWS = 3
+MOST_DRAWS = 4
+_STOPS = [FENCE, '\n"""', "\n\n# "]
+"""After the code, it goes on to prose and examples."""
+_EXAMPLES = re.compile(r"(?<=\S)(\n+[\w.]+( = [\w.]+)?\(.*)+\Z")
 
 
 @frozen
@@ -27,14 +31,14 @@ class Lead:
 
     @property
     def options(self) -> Json:
-        return {"max_tokens": LONGEST, "stop": [FENCE, '\n"""'], "temperature": self.temperature, "top_p": 0.95}
+        return {"max_tokens": LONGEST, "stop": _STOPS, "temperature": self.temperature, "top_p": 0.95}
 
 
 CORRECTING = Lead("The corrected code is:\n```", 0.3)
 ANEW = Lead(
     "I will not copy the faulty code. Here is a new and simple implementation, written from its description, "
     "without comments:\n```",
-    0.7,
+    0.8,
     afresh=True,
 )
 
@@ -42,7 +46,8 @@ ANEW = Lead(
 def leads(request: Request) -> list[Lead]:
     """It first keeps to the code as it is. If that changes nothing, or its answer comes back, it starts over."""
     tries = len(sent_back(request.messages))
-    return list(islice(cycle([CORRECTING, ANEW, ANEW, ANEW]), tries, tries + MOST_DRAWS))
+    drawn = enumerate(islice(cycle([CORRECTING, ANEW, ANEW, ANEW]), tries, tries + MOST_DRAWS))
+    return [evolve(lead, temperature=lead.temperature + 0.15 * stale) for stale, lead in drawn]
 
 
 def starts_over(request: Request) -> list[ToolSpec]:
@@ -68,8 +73,8 @@ def with_code(call: Call, tool: ToolSpec, code: str) -> Call:
 
 
 def code_in(draft: str) -> str:
-    """Without the name of the language, which follows the fence."""
-    return draft.partition("\n")[2].strip("\n").rstrip()
+    """Without the name of the language, which follows the fence, and without calls that show the code in use."""
+    return _EXAMPLES.sub("", draft.partition("\n")[2].strip("\n").rstrip())
 
 
 def is_new(request: Request, code: str) -> bool:

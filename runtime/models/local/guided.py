@@ -117,7 +117,10 @@ class _Writing:
                 self.on_text(answer[len(self._answer) :])
                 self._answer = answer
 
-        reply = await self._part(prompt + self._written + OPENING, {"json_schema": _one_of(tools), "stop": stops}, show)
+        options: Json = {"json_schema": _one_of(tools), "stop": stops}
+        if not stops and coaching.used_for(tools, "edit"):
+            options["max_tokens"] = drafting.LONGEST  # Inside an edit's strings, it often says one thing for ever.
+        reply = await self._part(prompt + self._written + OPENING, options, show)
         if reply.cut:
             return None
         text = reply.message.text.rstrip()
