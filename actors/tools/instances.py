@@ -19,6 +19,7 @@ MOST_PATHS = 64
 class _InstanceTool(Tool):
     __slots__ = ()
 
+    hint = ToolHint("supervise", after="delegate")
     effect = Effect.NONE
     depth_limited = True
     evidence: ClassVar[Evidence] = "none"

@@ -151,9 +151,9 @@ def _squeezed(text: str) -> str:
 Message = User | Assistant | Result
 
 
-Purpose = Literal["search", "list", "read", "history", "edit", "delegate"]
+Purpose = Literal["search", "list", "read", "history", "edit", "delegate", "supervise"]
 """Searching files, listing them, reading one, looking through git's history, changing a part of a file that was read,
-and handing a job to another agent."""
+handing a job to another agent, and following that agent's work."""
 
 
 @frozen
@@ -165,6 +165,8 @@ class ToolHint:
     """When to call it and how, in a line."""
     code: tuple[str, str] | None = None
     """Its arguments for the old text and the new, if the new alone may be a whole definition."""
+    after: Purpose | None = None
+    """It is offered once a tool with this purpose has been used. Until then, its arguments would be inventions."""
 
 
 @frozen

@@ -100,12 +100,16 @@ def worth_calling(request: Request) -> list[ToolSpec]:
         return [ANSWER]
     latest = ((step, same) for step, same in zip(steps, seen, strict=True) if step.index == steps[-1].index)
     resting = {step.call.name for step, same in latest if step.result.refused or seen.count(same) > 1}
-    if (readers := used_for(tools, "read")) and _used(history).isdisjoint(readers):
-        resting.update(used_for(tools, "edit"))  # It would invent the text to replace.
+    resting.update(tool.name for tool in tools if _is_too_early(tool, request))
     if _is_task(last := history[-1]) and _FILE_NAME.search(last.text):
         resting.update(used_for(tools, "search", "list"))  # It would look for a file that it has been given.
     ready = [tool for tool in tools if tool.name not in resting]
     return ready if ready and returned >= 0 and not steps else [*ready, ANSWER]
+
+
+def _is_too_early(tool: ToolSpec, request: Request) -> bool:
+    earlier = used_for(request.tools, tool.hint.after) if tool.hint and tool.hint.after else []
+    return bool(earlier) and _used(request.messages).isdisjoint(earlier)
 
 
 def without_guesses(request: Request, name: str, arguments: Json) -> Json:
