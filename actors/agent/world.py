@@ -109,6 +109,10 @@ class World(Generic[A]):
         """What every coder's patch must pass."""
         return self.check or self.gate.project.read().check
 
+    def open_handles(self) -> list[Handle]:
+        """The handles of all open instances, at any depth."""
+        return [handle for handle in self.handles.values() if handle.fate is None]
+
     def close(self) -> None:
         """Once the events are stored, they keep the versions that the session needs."""
         if "snapshots" in vars(self):

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
 
-import trio
 from attrs import evolve
 
 from ivralo.actors import events as e
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.compaction import compact, window_used
 from ivralo.actors.agent.consulting import set_planning
-from ivralo.actors.agent.messages import USER, Assignment, Errand, Tell, Wording
+from ivralo.actors.agent.messages import USER, Tell, Wording
 from ivralo.actors.agent.resident import load_extensions
 from ivralo.actors.agent.step import model_of, next_request
 from ivralo.actors.extensions.discovery import find_places
 from ivralo.actors.extensions.library import MOST_NOTICES
-from ivralo.actors.policy.budget import Budget
 from ivralo.actors.policy.permissions import Permission, permissions
 from ivralo.actors.record.spending import Spent, spending
-from ivralo.actors.record.summary import Tally
+from ivralo.actors.session.turns import Turns
 from ivralo.actors.settings import parse_effort
 from ivralo.actors.tools.base import Outcome
-from ivralo.runtime.actor import Crash, Stop, Task
-from ivralo.runtime.errors import Problem, UsageProblem, sole
+from ivralo.runtime.actor import Stop
+from ivralo.runtime.errors import Problem, UsageProblem
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.models.messages import Effort, Image, Json, Model
 
@@ -34,26 +32,19 @@ if TYPE_CHECKING:
     from ivralo.actors.record.event_queue import EventQueue
     from ivralo.actors.why.trace import Chain
 
-T = TypeVar("T")
-
 MOST_PROMPT = 4_000_000
 
 
 class Session:
-    """Use it from the Trio thread that opened it."""
+    """Runs turns, answers dialogs and controls instances. Use it from the Trio thread that opened it."""
 
     def __init__(self, main: Agent, announced: bool) -> None:
         self.main = main
         self.world = main.world
         self.id = main.run
         self.workspace = main.checkout.workspace
-        self._announced = announced
-        self._busy = False
+        self._turns = Turns(main, announced)
         self._complaints: list[str] = []
-        self._failed = False
-        """Whether the latest turn did."""
-        self._tally = Tally(lambda run: self.world.agents[run].who)
-        self.world.followers.append(self._tally)
 
     @property
     def model(self) -> str:
@@ -105,26 +96,7 @@ class Session:
             raise UsageProblem("the prompt is empty: say what you want done")
         if len(prompt) > MOST_PROMPT:
             raise UsageProblem(f"the prompt is over {MOST_PROMPT:,} characters: put the text in a file and name that")
-        with self._alone():
-            began, task = trio.current_time(), Task[e.Reported](self.main.actor)
-            self.world.archive.touch(self.id, self.workspace, prompt)
-            budget, wording = Budget(self.world.settings.limits), Wording(typed, drafted)
-            self.main.actor.mailbox.post(Assignment(task, prompt, budget, last=last, images=images, wording=wording))
-            try:
-                await task.collect()
-            finally:
-                task.stop(Stop(USER))
-                with trio.CancelScope(shield=True):
-                    report = await task.collect()
-                    if last:
-                        await self._end_all(task.stopped if report.status == "stopped" else None)
-                for text in report.undelivered:
-                    self._retract(text)
-                summary = evolve(self._summary(began), check=self._own_check())
-                ended = e.TurnEnded(self.id, report.status, report.reason, report.answer, summary, report.undelivered)
-                self.main.emit(ended := self._with_failure(ended))
-                self._failed = ended.status == "failed"
-            return self._with_failure(ended)
+        return await self._turns.run(prompt, images, last, Wording(typed, drafted))
 
     def steer(self, text: str, images: Sequence[Image] = (), typed: str = "", drafted: bool = False) -> bool:
         """Give the main agent a message at its next step. False if no turn is running: send it as one."""
@@ -132,8 +104,7 @@ class Session:
 
     def retract(self, text: str) -> bool:
         """Take a message out of the conversation, as after a failed turn. False once a reply has followed it."""
-        with self._alone():
-            return self._retract(text)
+        return self._turns.retract(text)
 
     def interrupt(self, by: str = USER) -> None:
         """Stop the turn. Instances go on."""
@@ -144,14 +115,14 @@ class Session:
         return self.world.dialogs.waiting
 
     def answer(self, question: int, key: str, reason: str = "", files: Sequence[str] = ()) -> bool:
-        """False if the question was withdrawn meanwhile. `r` takes its note as `reason`, and `f` takes `files`."""
+        """Answer a dialog; False if it was withdrawn. `r` takes its note as `reason`, and `f` takes `files`."""
         return self.world.dialogs.answer(question, key, reason, files)
 
     async def open(self, specialist: str, brief: str) -> str:
         """Open an instance for the main agent, which is told of its handle. It works after a read of the web too."""
         from ivralo.actors.session.on_behalf import open_for
 
-        return await self._errand(lambda: open_for(self.main, specialist, brief))
+        return await self._turns.errand(lambda: open_for(self.main, specialist, brief))
 
     def refused_opening(self) -> tuple[str, str] | None:
         """The specialist and the brief of the latest call that was refused after a read of the web."""
@@ -175,7 +146,7 @@ class Session:
     def set_planning(self, on: bool) -> None:
         """While it is on, no agent changes anything. The user's acceptance of a plan turns it off."""
         if on != self.planning:
-            self._announce()
+            self._turns.announce()
             set_planning(self.main, on)
 
     def permissions(self) -> list[Permission]:
@@ -185,16 +156,16 @@ class Session:
         """Have each turn answer in JSON that fits this JSON Schema, or else fail."""
         from ivralo.actors.session.answers import AnswerCheck
 
-        self._announce()
+        self._turns.announce()
         self.world.last_looks.append(check := AnswerCheck(schema))
         self.main.post_note(check.instruction)
 
     def instances(self) -> list[e.Instance]:
         """The open ones, at any depth."""
-        return [handle.view() for handle in self.world.handles.values() if handle.fate is None]
+        return [handle.view() for handle in self.world.open_handles()]
 
     def tell(self, handle: int | str, text: str) -> bool:
-        """False if the instance has already finished."""
+        """Give an instance a message at its next step. False if it has already finished."""
         return self.tell_run(self._open_instance(handle).run, text)
 
     def tell_run(self, run: str, text: str) -> bool:
@@ -207,9 +178,8 @@ class Session:
 
     async def stop_run(self, run: str, *, task: bool = True) -> list[e.Instance]:
         """Stop the instances at and below any run, and with `task` what that run itself is doing."""
-        before = [handle for handle in self.world.handles.values() if handle.fate is None]
         below = {run} | {agent.run for agent in self.world.agents.values() if run in (a.run for a in agent.lineage())}
-        chosen = [handle for handle in before if handle.who.run == run or handle.who.parent in below]
+        chosen = [handle for handle in self.world.open_handles() if handle.who.run == run or handle.who.parent in below]
         tasks = [handle.task for handle in chosen if handle.task]
         if task and (agent := self.world.agents.get(run)) and agent.next_task:
             tasks.append(agent.next_task)
@@ -223,12 +193,10 @@ class Session:
 
     async def end(self) -> e.Summary:
         """End whatever is still open, and say how. Leaving `open_session` does the same in silence."""
-        began = trio.current_time()
-        await self._end_all(None)
-        return self._summary(began)
+        return await self._turns.end()
 
     def set_model(self, model: str | Model) -> None:
-        self.world.models.switch(model, self._busy)
+        self.world.models.switch(model, self._turns.busy)
 
     @property
     def effort(self) -> Effort | None:
@@ -251,7 +219,7 @@ class Session:
     async def prepare(self) -> None:
         """Load the extensions now, as the first turn would. That may ask about trust."""
         if not self.world.library.tools:
-            await self._errand(lambda: load_extensions(self.main))
+            await self._turns.errand(lambda: load_extensions(self.main))
 
     async def commands(self, taken: Collection[str] = ()) -> dict[str, Command]:
         """The commands that a typed prompt may start with. The names in `taken` are the caller's own."""
@@ -265,7 +233,7 @@ class Session:
         return found
 
     async def compact(self) -> bool:
-        """False if there was nothing to compact."""
+        """Replace the main agent's earlier steps by a summary. False if there was nothing to compact."""
         if not self.main.record.history:
             return False
 
@@ -273,25 +241,25 @@ class Session:
             await load_extensions(self.main)
             return await compact(self.main, await model_of(self.main), next_request(self.main))
 
-        return await self._errand(work)
+        return await self._turns.errand(work)
 
     async def draft_handoff(self) -> str:
         """A brief for a clean session. It may carry web text, so a person must read it before it is used."""
         from ivralo.actors.session.on_behalf import draft_handoff
 
-        return await self._errand(lambda: draft_handoff(self.main))
+        return await self._turns.errand(lambda: draft_handoff(self.main))
 
     async def shell(self, command: str) -> Outcome:
         """Run the user's own command. The main agent is shown it in the next turn."""
         from ivralo.actors.agent.shell import run_shell
 
-        return await self._errand(lambda: run_shell(self.main, command))
+        return await self._turns.errand(lambda: run_shell(self.main, command))
 
     async def undo(self) -> str:
         """Take back the edits and patches of the latest turn that still has some."""
         from ivralo.actors.coding.undo import undo
 
-        return await self._errand(lambda: undo(self.main))
+        return await self._turns.errand(lambda: undo(self.main))
 
     async def rewind(self, turn: int, restore: bool) -> tuple[str, str]:
         """Stop every instance, and store a copy of this session that ends just before that turn, counted from 1.
@@ -304,12 +272,12 @@ class Session:
             await self.stop("all")
             return await rewind(self.main, turn, restore)
 
-        return await self._errand(work)
+        return await self._turns.errand(work)
 
     async def changeset(self, action: Literal["show", "open", "accept", "discard"]) -> str:
         from ivralo.actors.coding.undo import changeset
 
-        return await self._errand(lambda: changeset(self.main, action))
+        return await self._turns.errand(lambda: changeset(self.main, action))
 
     def pace(self, lagging: Callable[[], bool]) -> None:
         """Hold each agent before its next request for as long as a screen says that it is `lagging`."""
@@ -324,73 +292,10 @@ class Session:
         """The stored events of a run; by default, of the main agent's."""
         return self.world.archive.events(run or self.id)
 
-    async def _errand(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Have the main agent do it between turns. Cancelling stops it."""
-        with self._alone():
-            task = Task[T | Stop | Crash](self.main.actor)
-            self.main.actor.mailbox.post(Errand(task, work))
-            try:
-                result = await task.collect()
-            finally:
-                task.stop(Stop(USER))
-                with trio.CancelScope(shield=True):
-                    await task.collect()
-        if isinstance(result, Crash):
-            raise sole(result.error)
-        if isinstance(result, Stop):
-            raise Problem("this session has ended")
-        return result
-
-    def _own_check(self) -> Literal["passed", "failed"] | None:
-        verdicts = self.main.record.task.checks.values()
-        if not self.world.check or (self.world.attended and not verdicts):
-            return None
-        return "passed" if verdicts and all(one.passed and not one.stale for one in verdicts) else "failed"
-
-    def _summary(self, began: float) -> e.Summary:
-        every = (handle.view() for handle in self.world.handles.values())
-        return self._tally.take(trio.current_time() - began, every, self.instances())
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        if self._busy:
-            raise Problem("a turn is running: wait for it, steer it or interrupt it")
-        if self.main.actor.stopped or self.main.actor.finished:
-            raise Problem("this session has ended")
-        self.world.writer.flush()
-        if self.world.writer.fault:
-            raise self.world.writer.fault
-        self.world.early_notices, self.world.failure = None, ""
-        self._announce()
-        self._busy = True
-        try:
-            yield
-        finally:
-            self._busy = False
-            self.world.models.step_ended(self.id)
-
-    def _announce(self) -> None:
-        if not self._announced:
-            self._announced = True
-            self.main.emit(self.main.who)
-
-    def _with_failure(self, ended: e.TurnEnded) -> e.TurnEnded:
-        """An error in one of the turn's last events comes too late to stop it."""
-        failed = self.world.failure and ended.status != "failed"
-        return evolve(ended, status="failed", reason=self.world.failure) if failed else ended
-
     def check_stored(self) -> None:
-        if not (self._failed and self.world.writer.fault):  # That turn has given the cause.
+        """Raise `Problem` if some events could not be stored, unless the latest turn has failed for that reason."""
+        if not (self._turns.latest_failed and self.world.writer.fault):
             self.world.writer.check_stored(self.id)
-
-    def _retract(self, text: str) -> bool:
-        if found := self.main.record.awaiting_reply(text) is not None:
-            self.main.emit(e.Retracted(self.id, text))
-        return found
-
-    async def _end_all(self, stop: Stop | None) -> None:
-        self.main.actor.stop(stop or Stop("the end of the session"))
-        await self.main.actor.collect()
 
     def _open_instance(self, handle: int | str) -> e.Instance:
         instances = self.instances()
