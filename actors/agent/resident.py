@@ -4,6 +4,7 @@ Each assignment is a cancel scope inside the actor. Its instances are in the act
 """
 
 import functools
+from collections import Counter
 from typing import NoReturn
 
 import trio
@@ -133,7 +134,8 @@ async def _work(agent: Agent, assignment: Assignment) -> Ending:
             await task_starts(agent)
         elif objection := await _admit(agent, assignment):
             return Ending("failed", objection)
-        while (ending := await _last_looks(agent, await converse(agent, ends=assignment.last))) is None:
+        returns = Counter[int]()
+        while (ending := await _check_ending(agent, await converse(agent, ends=assignment.last), returns)) is None:
             agent.listening = True
         return ending
     finally:
@@ -151,9 +153,13 @@ async def _admit(main: Agent, assignment: Assignment) -> str:
     return await admit_message(main, assignment.brief, assignment.wording)
 
 
-async def _last_looks(agent: Agent, ending: Ending) -> Ending | None:
-    for look in (*agent.world.last_looks, offer_plan) if agent.role.faces_user else ():
-        if (judged := await look(agent, ending)) is None:
+async def _check_ending(agent: Agent, ending: Ending, returns: Counter[int]) -> Ending | None:
+    """The ending once the session's checks and plan mode have had their say. None if the agent is to go on."""
+    if not agent.role.faces_user:
+        return ending
+    for index, check in enumerate(agent.world.end_checks):
+        if (judged := await check(agent, ending, returns[index])) is None:
+            returns[index] += 1
             return None
         ending = judged
-    return ending
+    return await offer_plan(agent, ending)

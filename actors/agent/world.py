@@ -80,8 +80,11 @@ class World(Generic[A]):
         self.resumed = False
         self.check = ""
         """The user's `--check`."""
-        self.last_looks: list[Callable[[A, Ending], Awaitable[Ending | None]]] = []
-        """Each sees how the main agent's turn is about to end. It gives the ending, or None to send the agent back."""
+        self.end_checks: list[Callable[[A, Ending, int], Awaitable[Ending | None]]] = []
+        """Each judges how the main agent's turn is about to end, and gives the ending, or None to send the agent back.
+
+        Its last argument is how often it has sent the agent back in this turn.
+        """
         self.surroundings = Surroundings(session, checkout, self.emit)
         self.changeset_open = False
         self.own_commands: Collection[str] = ()

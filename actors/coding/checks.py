@@ -180,30 +180,21 @@ async def _run_in(agent: Agent, copy: Worktree, command: str) -> Outcome:
     return evolve(outcome, failed=bool(ending.code or ending.why))
 
 
-@define(eq=False)
-class OwnCheck:
-    """Holds the main agent's own changes to the user's `--check`."""
-
-    _task: int = 0
-    _returns: int = 0
-
-    async def __call__(self, main: Agent, ending: Ending) -> Ending | None:
-        if main.record.task.number != self._task:
-            self._task, self._returns = main.record.task.number, 0
-        if not main.world.check or (main.world.attended and not _may_have_changed(main)):
-            return ending
-        trial = await Checker(main).check(main, None, set())
-        if (
-            trial.passed
-            or not trial.fixable
-            or ending.status != "done"
-            or main.world.gate.planning
-            or self._returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
-        ):
-            return ending
-        self._returns += 1
-        main.note(f"The user's check fails on the workspace as it is now. Fix the cause.\n{trial.complaint()}")
-        return None
+async def check_workspace(main: Agent, ending: Ending, returns: int) -> Ending | None:
+    """Run the user's `--check` on the main agent's own changes. None if it is sent back to mend a failure."""
+    if not main.world.check or (main.world.attended and not _may_have_changed(main)):
+        return ending
+    trial = await Checker(main).check(main, None, set())
+    if (
+        trial.passed
+        or not trial.fixable
+        or ending.status != "done"
+        or main.world.gate.planning
+        or returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
+    ):
+        return ending
+    main.note(f"The user's check fails on the workspace as it is now. Fix the cause.\n{trial.complaint()}")
+    return None
 
 
 def _may_have_changed(main: Agent) -> bool:

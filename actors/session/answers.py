@@ -28,6 +28,8 @@ def json_in(answer: str) -> object:
 
 
 class AnswerCheck:
+    """Sends the main agent back while its answer does not fit the schema, and in the end fails the turn."""
+
     def __init__(self, schema: Json) -> None:
         named = isinstance(schema.get("$schema"), str)
         kind = validators.validator_for(schema, Draft202012Validator) if named else Draft202012Validator
@@ -38,17 +40,13 @@ class AnswerCheck:
                 f"that is no JSON Schema: at {error.json_path}, {one_line(error.message, 300)}"
             ) from None
         self._validator = kind(schema, registry=Registry())  # An empty one fetches nothing.
-        self._task = self._returns = 0
         self.instruction = f"Your final answer must be only JSON that fits this JSON Schema:\n{json.dumps(schema)}"
 
-    async def __call__(self, main: Agent, ending: Ending) -> Ending | None:
-        if main.record.task.number != self._task:
-            self._task, self._returns = main.record.task.number, 0
+    async def __call__(self, main: Agent, ending: Ending, returns: int) -> Ending | None:
         if ending.status != "done" or not (fault := self._fault(main.record.task.answer)):
             return ending
-        if self._returns == MOST_RETURNS:
+        if returns == MOST_RETURNS:
             return Ending("failed", f"the answer does not fit the schema: {fault}")
-        self._returns += 1
         main.note(f"Your answer does not fit: {fault}. {self.instruction}")
         return None
 

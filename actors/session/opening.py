@@ -83,7 +83,7 @@ async def open_session(
             if max_cost is not None:
                 world.models.tariffs.require(world.models.name, *settings.models.values())
             if check is not None:
-                await _hold_to(world, check)
+                await _require_check(world, check)
             world.writer.flush()
             agents.start_soon(world.writer.run, world.fail)
             who = e.RunStarted(session, "main", MAIN.id, MAIN.name, grants=tuple(sorted(MAIN.grants)))
@@ -108,8 +108,8 @@ async def open_session(
         opened.check_stored()
 
 
-async def _hold_to(world: World[Agent], check: str) -> None:
-    from ivralo.actors.coding.checks import OwnCheck
+async def _require_check(world: World[Agent], check: str) -> None:
+    from ivralo.actors.coding.checks import check_workspace
     from ivralo.runtime.git.repository import find_repository
 
     if not check.strip():
@@ -119,7 +119,7 @@ async def _hold_to(world: World[Agent], check: str) -> None:
     except Refusal as refusal:
         raise UsageProblem(f"--check runs on a copy such as a coder gets, and {refusal}") from None
     world.check = check.strip()
-    world.last_looks.append(OwnCheck())
+    world.end_checks.append(check_workspace)
 
 
 def _added(given: str | PathLike[str], home: Path) -> Path:

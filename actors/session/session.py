@@ -157,7 +157,7 @@ class Session:
         from ivralo.actors.session.answers import AnswerCheck
 
         self._turns.announce()
-        self.world.last_looks.append(check := AnswerCheck(schema))
+        self.world.end_checks.append(check := AnswerCheck(schema))
         self.main.post_note(check.instruction)
 
     def instances(self) -> list[e.Instance]:
