@@ -4,55 +4,30 @@ from contextlib import suppress
 
 from attrs import evolve
 
-from ivralo.actors.agent.agent import MOST_CHARS, Agent
+from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.compaction import LARGE_REQUEST, compact, learn_window, near_window, window_used
 from ivralo.actors.agent.expansion import admit_message
+from ivralo.actors.agent.fitting import fit_to_model, model_of, next_request
 from ivralo.actors.agent.handles import labels
 from ivralo.actors.agent.messages import Tell
 from ivralo.actors.agent.prompt import opening_request
 from ivralo.actors.agent.requests import Doubted, send, withdraw
 from ivralo.actors.events import Delivered, Notice, Replied, Streamed
-from ivralo.actors.settings import provider_of
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.models.history import claim_id
 from ivralo.runtime.models.messages import Call, Model, ModelError, Overflow, Reply, Request, Unexplained
 from ivralo.runtime.models.sizes import message_size, size
 
 MOST_OVERFLOWS = 3
-SMALL_WINDOW = 32_768
-"""A model with a smaller one is a small model."""
 SHORT_REPLY = 1000
 """Tokens. No server's limit on output is this low, so it was the window that cut a shorter reply."""
 
 
-async def size_results(agent: Agent) -> Model:
-    """Open its model, and fit `max_chars` to that."""
-    model = await agent.world.models.get(agent.specialist)
-    window = agent.window = agent.world.models.window(model)
-    # One character of a result for each token of the window: about a quarter of it.
-    agent.max_chars = min(MOST_CHARS, window or MOST_CHARS)
-    agent.small = provider_of(model.name) == "local" or (window or SMALL_WINDOW) < SMALL_WINDOW
-    return model
-
-
-async def model_of(agent: Agent) -> Model:
-    model = await size_results(agent)
-    if agent.opening is None or agent.opened_for != model.name:
-        if not agent.small:
-            await agent.world.surroundings.ready()
-        agent.opening, agent.opened_for = opening_request(agent, agent.world.models.window(model)), model.name
-    return model
-
-
-def next_request(agent: Agent) -> Request:
-    """After `model_of`."""
-    assert agent.opening
-    effort = agent.specialist.effort or agent.world.models.effort
-    return evolve(agent.opening, messages=tuple(agent.record.history), effort=effort)
-
-
 async def model_step(agent: Agent, *, last: bool = False) -> Reply:
-    """After a `last` request the agent calls nothing and reads no more mail."""
+    """Get the model's next reply, compacting the history whenever it does not fit.
+
+    After a `last` request the agent calls nothing and reads no more mail.
+    """
     models, overflows, guessed = agent.world.models, 0, False
     while True:
         model = await model_of(agent)
@@ -112,13 +87,13 @@ async def _shrink(agent: Agent, model: Model, stated: int | None) -> bool:
     refused = next_request(agent)
     window = learn_window(agent, model, refused, stated)
     before = agent.opening
-    await size_results(agent)
+    await fit_to_model(agent)
     agent.opening = opening_request(agent, agent.world.models.window(model))
     return await compact(agent, model, next_request(agent), window) or agent.opening != before
 
 
 async def _shrink_on_a_guess(agent: Agent, model: Model) -> bool:
-    """Servers say "too long" in any words. As it may be something else, no window is learnt."""
+    """Compact a large request whose failure its length may explain. As that is a guess, no window is learnt."""
     if not _is_large(agent, LARGE_REQUEST):
         return False
     request = next_request(agent)
@@ -151,12 +126,14 @@ async def _reply(agent: Agent, model: Model, last: bool, doubts: bool) -> Reply:
     reply = await send(agent, model, build, on_text, sent_before=_sent_before(agent), doubts=doubts)
     on_text("")
     if last or len({call.id for call in reply.message.calls}) < len(reply.message.calls):
-        reply = evolve(reply, message=evolve(reply.message, calls=() if last else _told_apart(reply.message.calls)))
+        reply = evolve(
+            reply, message=evolve(reply.message, calls=() if last else _with_unique_ids(reply.message.calls))
+        )
     return reply
 
 
-def _told_apart(calls: tuple[Call, ...]) -> tuple[Call, ...]:
-    """The built-in providers see to this, but a program's own `Model` may not."""
+def _with_unique_ids(calls: tuple[Call, ...]) -> tuple[Call, ...]:
+    """Give each call an id of its own. The built-in providers do, but a program's own `Model` may not."""
     taken: set[str] = set()
     return tuple(evolve(call, id=claim_id(call.id, taken)) for call in calls)
 
@@ -177,7 +154,7 @@ def _read_mail(agent: Agent) -> None:
 
 
 async def _hear_user(main: Agent) -> None:
-    """Apart from the other mail, since hooks and attachments take time."""
+    """Read what the user typed during the turn. It is apart from other mail, as hooks and attachments take time."""
     while main.actor.mailbox.holds(Tell):
         main.hear_notes()
         tell = await main.actor.mailbox.receive(Tell)

@@ -9,8 +9,8 @@ from attrs import define, evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.desk import Desk, Review
+from ivralo.actors.agent.fitting import fit_to_model
 from ivralo.actors.agent.handles import Handle
-from ivralo.actors.agent.step import size_results
 from ivralo.actors.coding.landing import edits_in, land
 from ivralo.actors.coding.workplace import checkout_of, remark
 from ivralo.actors.events import Heard, Landed, Reported, Status, Submitted, TaskStarted, WorktreeSettled
@@ -94,7 +94,7 @@ async def carry_on(agent: Agent, worktree: Worktree, earlier: Earlier, approved:
                 remark(agent, *missing)
     if inherited.conflicts:
         state += f" It conflicts with later changes, so first resolve the markers in {listed(inherited.conflicts)}."
-    await size_results(agent)
+    await fit_to_model(agent)
     brief, report = clip(earlier.brief, agent.max_chars // 4), fit_report(earlier.report, agent.max_chars // 2)
     note = f"You carry on from {earlier.report.label}. {state} Its brief:\n{brief}\n\nIts report:\n{report}"
     return evolve(inherited, note=note)
@@ -126,7 +126,7 @@ class Reviewing:
             for reader in (one for one in world.agents.values() if agent in one.lineage() and not one.worktree):
                 reader.checkout = checkout_of(kept, world.checkout) if kept else usual
 
-        await size_results(agent)
+        await fit_to_model(agent)
         agent.wait_on(f"instance {coder.number}")
         if coder.task and (submission := await coder.desk.submitted()):
             record, run = world.agents[submission.run].record, submission.run

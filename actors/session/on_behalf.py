@@ -3,8 +3,8 @@
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.compaction import summarise
 from ivralo.actors.agent.context import context_of
+from ivralo.actors.agent.fitting import model_of
 from ivralo.actors.agent.resident import load_extensions
-from ivralo.actors.agent.step import model_of
 from ivralo.actors.agent.world import World
 from ivralo.actors.events import CallEnded, CallStarted
 from ivralo.actors.policy.budget import Budget

@@ -5,8 +5,8 @@ from collections import Counter
 from attrs import evolve, frozen
 
 from ivralo.actors.agent.compaction import window_used
+from ivralo.actors.agent.fitting import fit_to_model
 from ivralo.actors.agent.prompt import opening_request
-from ivralo.actors.agent.step import size_results
 from ivralo.actors.coding.undo import changes_by_turn, diff_of
 from ivralo.actors.session.session import Session
 from ivralo.runtime.models.messages import Assistant, Result
@@ -42,7 +42,7 @@ async def changes_of(session: Session) -> str:
 async def window_of(session: Session) -> Window:
     """After `Session.prepare`."""
     main, world = session.main, session.world
-    window = world.models.window(await size_results(main))
+    window = world.models.window(await fit_to_model(main))
     await world.surroundings.ready()
     request = evolve(main.opening or opening_request(main, window), messages=tuple(main.record.history))
     instructions = text_size(world.library.instructions)
