@@ -64,25 +64,24 @@ class AgentTeam:
     async def open(self, job: Job, wait: bool) -> Outcome | Later:
         agent, note = self._agent, ""
         earlier = None if job.base in _OWN_FILES else agent.handles.coder(job.base)
-        work, life = (
-            Work(job.brief, self._call, agent.call_taint, job.paths, base=earlier.number if earlier else None),
-            None,
-        )
+        work = Work(job.brief, self._call, agent.call_taint, job.paths, base=earlier.number if earlier else None)
+        contest = None
         # Unattended, an instance only reads, whatever it holds.
         if agent.world.attended and job.held.grants & CODING:
             from ivralo.actors.coding.attempts import Contest
 
             codings = await self._codings("instance", job, earlier)
             note = codings[0].plan.note if codings[0].plan else ""
-            work, life = (
-                (work, Contest(codings, job.held)) if codings[1:] else (evolve(work, workplace=codings[0]), None)
-            )
+            if len(codings) > 1:
+                contest = Contest(codings, job.held)
+            else:
+                work = evolve(work, workplace=codings[0])
         elif earlier:
             from ivralo.actors.coding.predecessor import Reviewing
 
             work = evolve(work, workplace=Reviewing(earlier))
-        agent.budget.charge_instances(job.attempts if life else 1)
-        handle = open_instance(agent, job.specialist, job.held, work, life)
+        agent.budget.charge_instances(job.attempts if contest else 1)
+        handle = open_instance(agent, job.specialist, job.held, work, contest)
         if wait:
             return self.collect(handle.number, wait)
         text = f"Opened {handle.who.label}. Its handle is {handle.number}. {note}"

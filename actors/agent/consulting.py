@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.agent.messages import Tell
+from ivralo.actors.agent.messages import USER, Tell
 from ivralo.actors.events import Planning
 from ivralo.actors.policy.approvals import ApprovalRequest, Asker
 from ivralo.actors.policy.dialogs import Answer
@@ -47,13 +47,13 @@ async def offer_plan(main: Agent, ending: Ending) -> Ending | None:
         set_planning(main, False)
         main.post_note("The user accepted your plan. Carry it out.")
     elif answer.reason:
-        main.tell(Tell(answer.reason, "the user", origin="user"))
+        main.tell(Tell(answer.reason, USER, origin="user"))
     main.listening = answer.yes or main.actor.mailbox.holds(Tell)
     return None if main.listening else ending
 
 
 async def _ask(agent: Agent, request: ApprovalRequest) -> Answer:
-    """A message from the user withdraws it."""
+    """Put a question to the user. If a message from them comes first, it is withdrawn and the answer has no key."""
     agent.wait_on("your answer")
     with agent.actor.mailbox.until(Tell):
         asker = Asker(agent.run, (agent.run,), "web" in agent.record.taint)

@@ -46,13 +46,14 @@ class Work:
     base: int | None = None
 
 
-Life = Callable[[Agent, Work], Awaitable[Ending]]
+Runner = Callable[[Agent, Work], Awaitable[Ending]]
+"""What an agent runs in place of the model's loop, as the judge of several attempts does."""
 
 
 def open_instance(
-    opener: Agent, specialist: Specialist, held: Narrowed, work: Work, life: Life | None = None
+    opener: Agent, specialist: Specialist, held: Narrowed, work: Work, runner: Runner | None = None
 ) -> Handle:
-    """Has no checkpoint: an instance never exists without its handle."""
+    """Create and start an instance. There is no checkpoint here, so it never exists without its handle."""
     world = opener.world
     number = next(reversed(world.handles), 0) + 1
     agent = create_agent(opener, specialist, held, "instance", f"{specialist.name} instance {number}", number)
@@ -60,12 +61,12 @@ def open_instance(
     opener.handles.add(handle)
     if work.workplace:
         work.workplace.bind(agent, handle.desk)
-    start(agent, work, lambda report: opener.handles.reported(handle, report), life)
+    start(agent, work, lambda report: opener.handles.reported(handle, report), runner)
     return handle
 
 
 def start(
-    agent: Agent, work: Work, on_report: Callable[[Reported], None] = lambda _: None, life: Life | None = None
+    agent: Agent, work: Work, on_report: Callable[[Reported], None] = lambda _: None, runner: Runner | None = None
 ) -> None:
     assert agent.parent
     began = trio.current_time()
@@ -78,10 +79,10 @@ def start(
         on_report(reported)
         return reported
 
-    agent.actor.spawn(agent.parent.nursery, lambda: (life or _live)(agent, work), report)
+    agent.actor.spawn(agent.parent.nursery, lambda: (runner or _run)(agent, work), report)
 
 
-async def _live(agent: Agent, work: Work) -> Ending:
+async def _run(agent: Agent, work: Work) -> Ending:
     agent.absorb(work.taint)
     async with work.workplace.enter(agent) if work.workplace else nullcontext("") as about_workplace:
         while True:

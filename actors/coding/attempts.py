@@ -27,6 +27,8 @@ from ivralo.runtime.text import listed
 
 @define(eq=False)
 class Contest:
+    """Runs the attempts side by side. The first whose patch passes the check wins, and the others are stopped."""
+
     codings: Sequence[Coding]
     held: Narrowed
     _winner: Agent | None = None
@@ -63,24 +65,24 @@ class Contest:
         if self._winner is None and trial.passed and patch.names:
             if changed_tests(patch):
                 self._second_best.append(attempt)
-                self._settle_for_less()
+                self._fall_back_to_second_best()
                 attempt.wait_on("the other attempts")
                 await self._decided.wait()
             else:
-                self._crown(attempt)
+                self._declare_winner(attempt)
         return self._winner is attempt
 
-    def _crown(self, winner: Agent) -> None:
+    def _declare_winner(self, winner: Agent) -> None:
         self._winner = winner
         self._decided.set()
         for other in self._working:
             if other is not winner:
                 other.actor.stop(Stop(f"the win of {winner.name}"))
 
-    def _settle_for_less(self) -> None:
+    def _fall_back_to_second_best(self) -> None:
         waiting = [one for one in self._second_best if one in self._working]
         if self._winner is None and waiting and len(waiting) == len(self._working):
-            self._crown(waiting[0])
+            self._declare_winner(waiting[0])
 
     def _reported(self, judge: Agent, attempt: Agent, report: Reported) -> None:
         self._working.remove(attempt)
@@ -88,7 +90,7 @@ class Contest:
         if attempt is self._winner or self._winner is None:  # Its words may be the ones in the report.
             judge.absorb(report.taint)
         judge.emit(Attempted(judge.run, report, attempt is self._winner))
-        self._settle_for_less()
+        self._fall_back_to_second_best()
 
     def _pass_on_tells(self, judge: Agent) -> None:
         for tell in judge.actor.mailbox.take(Tell):
@@ -98,7 +100,7 @@ class Contest:
                 remark(judge, f"Undelivered: {tell.text}")
 
     async def _drop_the_losers(self, judge: Agent) -> None:
-        """Only once the winner's patch has landed. A ref still holds the files of each."""
+        """Remove the losers' worktrees if the winner's patch has landed. A ref still holds the files of each."""
         home, winner = judge.world.home, self._winner
         if not (winner and winner.record.task.landed):
             return

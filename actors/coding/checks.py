@@ -68,7 +68,7 @@ class _Run:
 
 @define(eq=False)
 class Checker:
-    """It checks against one opener's files. The attempts under a handle share one."""
+    """Runs checks on a copy of one opener's files. The attempts under a handle share one."""
 
     opener: Agent
     given: str = ""
@@ -95,12 +95,10 @@ class Checker:
         results, fixable, run = [], True, None
         for command in self.commands:
             try:
-                await _require_leave(agent, command)
+                await _approve_unconfined(agent, command)
                 run = await self._run(agent, command, patch, approved)
-                failed, without = (
-                    run.outcome.failed,
-                    await self._baseline(agent, command, patch, run, approved) if patch else None,
-                )
+                failed = run.outcome.failed
+                without = await self._baseline(agent, command, patch, run, approved) if patch else None
                 how = run.outcome.summary + f", with conflict markers in {listed(run.conflicts)}" * bool(run.conflicts)
                 verdict = Verdict(command, not failed, how * failed, without, lacking=run.lacking)
                 results.append(Checked(agent.run, verdict, clip(run.outcome.text, _SHOWN_OUTPUT)))
@@ -114,6 +112,7 @@ class Checker:
     async def _baseline(
         self, agent: Agent, command: str, patch: Patch, patched: _Run, approved: set[unconfined.Program]
     ) -> bool | None:
+        """Whether the command passes without the patch. None if it could not be run."""
         state = patched.state
         if not patch.names:
             return not patched.outcome.failed
@@ -146,8 +145,8 @@ async def _state_of(plan: WorktreePlan) -> str:
     return (await git.run("rev-parse", f"{worktree.base}^{{tree}}")).line
 
 
-async def _require_leave(agent: Agent, command: str) -> None:
-    """A confined check needs none."""
+async def _approve_unconfined(agent: Agent, command: str) -> None:
+    """Ask the user before a check that cannot be confined."""
     if not await (gate := agent.world.gate).can_confine():
         warning = "It cannot be confined here, so it runs as you, on a copy with the agent's changes."
         await gate.approve(
@@ -157,11 +156,8 @@ async def _require_leave(agent: Agent, command: str) -> None:
 
 
 async def _run_in(agent: Agent, copy: Worktree, command: str) -> Outcome:
-    checkout, network, confined = (
-        checkout_of(copy, agent.world.checkout),
-        network_of(agent),
-        await agent.world.gate.can_confine(),
-    )
+    checkout, network = checkout_of(copy, agent.world.checkout), network_of(agent)
+    confined = await agent.world.gate.can_confine()
     opening: AbstractAsyncContextManager[Worker] = (
         open_confined(checkout, copy, network)
         if confined
