@@ -65,15 +65,7 @@ async def open_session(
     rules = _rules(settings, home, allow, attended) + (Project(home, folder).rules() if attended else [])
     checkout = Checkout(folder, folder, home, added=tuple(dict.fromkeys(_added(one, home) for one in add_dirs)))
     with ExitStack() as stack:
-        archive = stack.enter_context(closing(Archive(home)))
-        archive.store.on_write = lambda: None  # Until the world's writer takes over.
-        if resume:
-            await catch_up(archive.store)
-        session = archive.find_session(resume, folder) if resume else archive.new_run()
-        stack.enter_context(archive.owning(session))
-        stack.callback(archive.store.journal.close)  # Before the session is free for another process.
-        if resume:
-            await catch_up(archive.store)  # Its last owner may have ended just now.
+        archive, session = await _claim_session(stack, home, folder, resume)
         async with open_resources() as resources, open_nursery() as agents:
             world = World[Agent](session, checkout, settings, archive, resources, model, rules, attended, AgentTeam)
             stack.callback(world.close)
@@ -86,10 +78,7 @@ async def open_session(
                 await _require_check(world, check)
             world.writer.flush()
             agents.start_soon(world.writer.run, world.fail)
-            who = e.RunStarted(session, "main", MAIN.id, MAIN.name, grants=tuple(sorted(MAIN.grants)))
-            main = Agent(world, who, MAIN, MAIN.grants, None, world.checkout, Budget(settings.limits), Actor())
-            main.record = LiveRecord(world)
-            world.agents[session] = main
+            main = _create_main(world)
             await _recover(main, bool(resume), agents)
             spawn_resident(main, agents)
             try:
@@ -106,6 +95,28 @@ async def open_session(
                 await world.writer.drain()
                 agents.cancel_scope.cancel()
         opened.check_stored()
+
+
+async def _claim_session(stack: ExitStack, home: Path, folder: Path, resume: str | None) -> tuple[Archive, str]:
+    """Open the archive, and own a new or resumed session in it until `stack` closes. Gives both."""
+    archive = stack.enter_context(closing(Archive(home)))
+    archive.store.on_write = lambda: None  # Until the world's writer takes over.
+    if resume:
+        await catch_up(archive.store)
+    session = archive.find_session(resume, folder) if resume else archive.new_run()
+    stack.enter_context(archive.owning(session))
+    stack.callback(archive.store.journal.close)  # Before the session is free for another process.
+    if resume:
+        await catch_up(archive.store)  # Its last owner may have ended just now.
+    return archive, session
+
+
+def _create_main(world: World[Agent]) -> Agent:
+    who = e.RunStarted(world.session, "main", MAIN.id, MAIN.name, grants=tuple(sorted(MAIN.grants)))
+    main = Agent(world, who, MAIN, MAIN.grants, None, world.checkout, Budget(world.settings.limits), Actor())
+    main.record = LiveRecord(world)
+    world.agents[world.session] = main
+    return main
 
 
 async def _require_check(world: World[Agent], check: str) -> None:
