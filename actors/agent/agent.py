@@ -58,20 +58,20 @@ class Agent:
     opening: Request | None = None
     """Its system prompt and tools, which are fixed at its first request to a model."""
     opened_for: str = ""
-    """That model."""
+    """The name of the model that `opening` was written for."""
     summing_up: bool = False
     calls_forgiven: int = 0
     """Those that it made before the user sent it back to work, which count no more against its limit."""
     network: HostGuard | None = None
     outputs: Outputs = Factory(Outputs)
     sandbox_notes: list[str] = Factory(list)
-    """For the result of its next command."""
+    """Lines about its sandbox, to add to the result of its next command."""
     has_watched: bool = False
     """Whether it has run a command in the workspace."""
     max_chars: int = MOST_CHARS
     """The characters that one result may take."""
     window: int | None = None
-    """Its model's, in tokens."""
+    """Its model's window, in tokens."""
     small: bool = False
     """Whether its model gets the short prompt and schemas."""
     known_files: dict[Path, str] = Factory(dict)
@@ -162,12 +162,12 @@ class Agent:
         self.actor.mailbox.post(note)
 
     def absorb(self, taint: e.Taint) -> None:
-        """Call it before the text is stored, so that no crash can leave the text without its taint."""
+        """Take on the taint of some text. Call it before the text is stored, so that no crash can part the two."""
         for source in sorted(taint - self.record.taint):
             self.emit(e.Tainted(self.run, source))
 
     def tell(self, tell: Tell) -> bool:
-        """False if it comes too late."""
+        """Post a message for its next step. False if it comes too late to be read."""
         mailbox = self.actor.mailbox
         will_read = self.listening or (self.task is None and mailbox.holds(Assignment))
         if accepted := will_read and mailbox.post(tell):

@@ -32,7 +32,7 @@ _MOST_PLANS = 50
 
 @define
 class Step:
-    """A call on its way."""
+    """One call of a reply, from its parsing to its result."""
 
     call: Call
     tool: Tool | Problem
@@ -129,7 +129,7 @@ async def _attempt(agent: Agent, step: Step) -> Outcome | Later:
 
 
 async def _guarded(agent: Agent, tool: Tool, call: str | None) -> tuple[Tool, Ruling | None]:
-    """No hook sees a call that the agent may not make at all."""
+    """Check the agent's grants, then run the hooks, so that none sees a call that the agent may not make."""
     agent.world.gate.check(agent, type(tool))
     if not agent.world.library.hooks:
         return tool, None

@@ -28,7 +28,7 @@ class Review:
 
 @define(eq=False)
 class Desk:
-    """One for each handle."""
+    """A coder's submitted work and the reviews of it. Each handle has one."""
 
     submission: Submission | None = None
     """Set while the coder's files stay as they are."""
@@ -59,7 +59,7 @@ class Desk:
         self._waiting.unpark_all()
 
     async def submitted(self) -> Submission | None:
-        """None once the coder has reported."""
+        """Wait for the coder to submit its work. None once it has reported."""
         while not (self.submission or self.closed):
             await self._waiting.park()
         return self.submission

@@ -43,7 +43,7 @@ class Handle:
         return Instance(self.number, who.run, who.specialist, who.label, self.status or "working", fate, self.kept)
 
     def close(self, fate: str, emit: Callable[[Event], None], *, collected: bool = False) -> None:
-        """The first cause counts."""
+        """Record how it was closed. Only the first call counts."""
         if self.fate is None:
             self.fate, self.was_collected = fate, collected
             emit(Closed(self.who.run, fate, collected))
@@ -58,7 +58,7 @@ def labels(handles: Iterable[Handle]) -> str:
 
 
 class Handles:
-    """One opener's."""
+    """The handles that one opener holds, and which of their reports are ready or collected."""
 
     def __init__(self) -> None:
         self.all: dict[int, Handle] = {}

@@ -22,7 +22,7 @@ MOST_CUT_REPLIES = 3
 async def converse(agent: Agent, *, ends: bool) -> Ending:
     """Work until there is an answer. `ends` says that the agent's instances will end with this task."""
     remind, cuts, steps, asked, returns, repeats = ends, 0, 0, 0, 0, Repeats(agent)
-    while not (limit := repeats.stuck or _limit_reached(agent) or await _out_of_means(agent, steps, asked)):
+    while not (limit := repeats.stuck or _limit_reached(agent) or await _budget_reached(agent, steps, asked)):
         asked = steps
         try:
             reply = await model_step(agent)
@@ -74,7 +74,7 @@ def _limit_reached(agent: Agent) -> str:
     return agent.budget.spent
 
 
-async def _out_of_means(agent: Agent, steps: int, asked: int) -> str:
+async def _budget_reached(agent: Agent, steps: int, asked: int) -> str:
     """Why the turn must end after this many requests; empty if it may go on. Each `max_steps` more take a yes."""
     budget, most = agent.budget, agent.budget.limits.max_steps
     if agent.role.faces_user and steps > asked and steps % most == 0:

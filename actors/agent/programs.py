@@ -100,7 +100,7 @@ class AgentPrograms:
         return outcome
 
     async def start_in_background(self, program: Sequence[str], seconds: float) -> Outcome:
-        """It holds no slot: its agent goes on, and may wait on a child that needs one."""
+        """Start a command and return. It holds no slot, since its agent may wait on a child that needs one."""
         agent = self._agent
         if _in_background(agent) >= MOST_IN_BACKGROUND:
             raise Problem(f"{MOST_IN_BACKGROUND} commands are running in the background: stop one with command_output")

@@ -28,7 +28,7 @@ _HEADINGS = {
 
 
 def opening_request(agent: Agent, window: int | None) -> Request:
-    """It has no messages."""
+    """A request with the agent's system prompt and tool list, sized for the window, and no messages."""
     tools = held_tools(agent, context := context_of(agent))
     room = {kind: int(share * min(window or ASSUMED_WINDOW, LARGEST_SHARED)) for kind, share in SHARES.items()}
     specs = [tool.spec(context) for tool in tools if not tool.shelved]
@@ -66,7 +66,7 @@ def _full_parts(agent: Agent) -> list[str]:
 
 
 def _within(specs: Sequence[ToolSpec], max_tokens: int) -> list[ToolSpec]:
-    """One that is too large keeps no other out."""
+    """The specs that fit, in order. One that is too large is skipped, and later ones may still fit."""
     kept: list[ToolSpec] = []
     for spec in specs:
         if len(kept) < MOST_SCHEMAS and (size := tool_size(spec)) <= max_tokens:

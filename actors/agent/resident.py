@@ -67,7 +67,7 @@ def member_of(main: Agent, specialist: Specialist) -> Agent:
 
 
 async def load_extensions(main: Agent) -> None:
-    """Done at the first need rather than at launch, because trusting an MCP file takes a dialog."""
+    """Load the library, once. It waits for the first need, because trusting an MCP file takes a dialog."""
     world = main.world
     if not world.library.tools:
         dialogs = world.dialogs if world.attended else None
@@ -89,7 +89,7 @@ async def load_extensions(main: Agent) -> None:
 
 
 def _restore_members(main: Agent) -> None:
-    """Later than the rest of a resumed session, since a member holds what its specialist grants today."""
+    """Start a resumed session's members again. Each gets the grants that its specialist has today."""
     from ivralo.actors.agent.resume import recall
 
     world = main.world

@@ -32,7 +32,7 @@ Place = Literal["confined", "outside"]
 
 @define(eq=False)
 class Workspace:
-    """One agent's."""
+    """Records what one agent's commands change in the workspace, and keeps their sandbox up to date."""
 
     _agent: Agent
     _has_background: Callable[[], bool]
@@ -72,7 +72,7 @@ class Workspace:
             self._recorded = set()
 
     async def sandbox(self, network: Network) -> Worker:
-        """Within `watched`."""
+        """The worker in the workspace's sandbox, started anew if it is out of date. Call it within `watched`."""
         from ivralo.runtime.worker.confinement import open_in_workspace
         from ivralo.runtime.worker.workspace_view import survey
 
@@ -92,7 +92,7 @@ class Workspace:
             await self._restart()
 
     async def end_task(self) -> None:
-        """A confined program ends here, since nothing would record what it did afterwards."""
+        """End the confined programs, since nothing would record what they did afterwards."""
         if self._layout:
             await self._agent.resources.close_and_wait(Workspace)
         await self.record_background()
@@ -131,7 +131,7 @@ class Workspace:
         return None
 
     async def _record(self, before: Before, place: Place) -> bool:
-        """Also after a stop."""
+        """Store what changed since `before`, even after a stop. False if that could not be found out."""
         agent, root = self._agent, self._agent.checkout.root
         with suppress(Problem, OSError), trio.move_on_after(_RECORD_SECONDS, shield=True):
             if self._layout and place == "confined":

@@ -117,7 +117,7 @@ class World(Generic[A]):
         return [handle for handle in self.handles.values() if handle.fate is None]
 
     def close(self) -> None:
-        """Once the events are stored, they keep the versions that the session needs."""
+        """Close the store of versions. Call it once the events, which keep those versions, are stored."""
         if "snapshots" in vars(self):
             self.snapshots.close()
 

@@ -83,7 +83,7 @@ class Coding:
                 await self._inherited.retire(agent)
 
     async def hand_back(self, agent: Agent, status: Status) -> bool:
-        """What becomes of the patch is told in the report, and never fails the coder."""
+        """Check and offer the patch. True if the coder was sent back. A failure here is only a remark in its report."""
         worktree = agent.worktree
         assert worktree
         if status not in ("done", "limit") or not worktree.is_whole:
@@ -108,7 +108,7 @@ class Coding:
             return False
 
     def _send_back(self, agent: Agent, status: Status, trial: Trial) -> bool:
-        """False unless the check failed, and the coder is to mend that."""
+        """Send the coder back to mend a failed check, if it can and has tries left. True if it was sent."""
         if trial.passed or not trial.fixable or status != "done" or self._returns == MOST_RETURNS:
             return False
         self._returns += 1
@@ -123,7 +123,7 @@ class Coding:
             remark(agent, "It went on working after a review, which is therefore stale")
 
     async def _offer(self, agent: Agent, patch: Patch, target: Git, status: Status, trial: Trial) -> bool:
-        """True if it was sent back."""
+        """Offer the patch, and land it after a yes. True if the coder was sent back instead."""
         worktree, opener, unchosen = patch.worktree, self.opener, set[str]()
         while True:
             if not patch.whole and self._send_back(agent, status, trial):
@@ -158,7 +158,7 @@ class Coding:
     async def _answer(
         self, agent: Agent, patch: Patch, target: Git, status: Status, trial: Trial, switch: str | None
     ) -> Answer | None:
-        """None if a review had to be waited for first."""
+        """Decide whether the patch may land, asking the user if need be. None if a review had to come first."""
         gate, desk = agent.world.gate, self.desk
         desk.submit(Submission(agent.run, agent.checkout, patch.whole or patch.tree))
         for review in desk.under_review[:1]:

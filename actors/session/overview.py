@@ -35,12 +35,12 @@ def turns_of(session: Session) -> list[Turn]:
 
 
 async def changes_of(session: Session) -> str:
-    """As a diff."""
+    """What the session has changed in the workspace, as a diff."""
     return await diff_of(session.world, [one for _, made in changes_by_turn(session.world) for one in made])
 
 
 async def window_of(session: Session) -> Window:
-    """After `Session.prepare`."""
+    """What fills the main agent's window. Call `Session.prepare` first."""
     main, world = session.main, session.world
     window = world.models.window(await fit_to_model(main))
     await world.surroundings.ready()
