@@ -12,9 +12,9 @@ from attrs import evolve
 from ivralo.actors.events import Event, Notice, TurnEnded
 from ivralo.actors.jobs.jobs import KEY_FILE, MOST_NOTICES, Job, Order, find_job, job_lock, save_job
 from ivralo.actors.record.archive import Archive
-from ivralo.actors.session import MOST_PROMPT, open_session
+from ivralo.actors.session import check_prompt, open_session
 from ivralo.actors.settings import Flags, find_home, load_settings
-from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.runtime.errors import Problem
 from ivralo.runtime.models import providers
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.store.database import StoreBusy
@@ -31,10 +31,7 @@ def take_order(
 
     `listener` is given the notices from opening a session, such as that of a recovered worktree.
     """
-    if not prompt.strip():
-        raise UsageProblem("the prompt is empty: say what you want done")
-    if len(prompt) > MOST_PROMPT:
-        raise UsageProblem(f"the prompt is over {MOST_PROMPT:,} characters: put the text in a file and name that")
+    check_prompt(prompt)
 
     async def check() -> None:
         async with open_session(folder, **flags) as session:

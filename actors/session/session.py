@@ -35,6 +35,14 @@ if TYPE_CHECKING:
 MOST_PROMPT = 4_000_000
 
 
+def check_prompt(prompt: str) -> None:
+    """Raise `UsageProblem` if it is empty or too long."""
+    if not prompt.strip():
+        raise UsageProblem("the prompt is empty: say what you want done")
+    if len(prompt) > MOST_PROMPT:
+        raise UsageProblem(f"the prompt is over {MOST_PROMPT:,} characters: put the text in a file and name that")
+
+
 class Session:
     """Runs turns, answers dialogs and controls instances. Use it from the Trio thread that opened it."""
 
@@ -92,10 +100,7 @@ class Session:
 
         `typed` and `drafted` are those of `Wording`.
         """
-        if not prompt.strip():
-            raise UsageProblem("the prompt is empty: say what you want done")
-        if len(prompt) > MOST_PROMPT:
-            raise UsageProblem(f"the prompt is over {MOST_PROMPT:,} characters: put the text in a file and name that")
+        check_prompt(prompt)
         return await self._turns.run(prompt, images, last, Wording(typed, drafted))
 
     def steer(self, text: str, images: Sequence[Image] = (), typed: str = "", drafted: bool = False) -> bool:

@@ -10,6 +10,7 @@ import trio
 from attrs import evolve
 
 from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.hooks.moments import add_context
 from ivralo.actors.agent.hooks.running import Fired, fire
 from ivralo.actors.events import Effect, FileChange, FilesChanged, Notice
 from ivralo.actors.extensions.hooks.files import GUARD, Hook, Moment
@@ -33,7 +34,7 @@ async def before_call(agent: Agent, tool: Tool, call: str | None) -> tuple[Tool,
             Notice(agent.run, told := f"A hook changed the call to: {tool.name} {one_line(tool.subject(), 300)}")
         )
         agent.post_note(told)
-    _pass_on(agent, [*changers, *fired])
+    add_context(agent, (one.reply for one in (*changers, *fired)))
     if asking := [one.reply for one in (*changers, *fired) if one.reply.decision == "ask"]:
         return tool, Ruling(
             asks=" ".join(f"The {one.hook.name} asks: {one.reason or 'is this right?'}" for one in asking)
@@ -71,7 +72,7 @@ async def after_call(agent: Agent, tool: Tool, call: str, outcome: Outcome) -> N
             agent.post_note(
                 f"A hook then changed {', '.join(one.path for one in changes)}. Read it before you edit it."
             )
-    _pass_on(agent, fired)
+    add_context(agent, (one.reply for one in fired))
     for reply in (one.reply for one in fired if one.reply.decision == "deny"):
         agent.post_note(
             f"After {tool.name} {one_line(tool.subject())}, the {reply.hook.moment} hook says:\n{reply.reason}"
@@ -108,11 +109,6 @@ def _inputs(tool: Tool, call: str, outcome: Outcome | None, hook: Hook, absolute
                 response | {"filePath": path} if (path := view.input.get("file_path")) else response
             )
     return inputs
-
-
-def _pass_on(agent: Agent, fired: Sequence[Fired]) -> None:
-    for reply in (one.reply for one in fired if one.reply.context):
-        agent.post_note(f"The {reply.hook.moment} hook adds:\n{reply.context}")
 
 
 async def _versions(agent: Agent, paths: Sequence[str]) -> dict[str, str | None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import trio
@@ -20,7 +20,7 @@ ENDING_SECONDS = 3
 
 
 async def session_starts(main: Agent, source: str) -> None:
-    _add_context(main, await _fire(main, "SessionStart", [source], source=source))
+    add_context(main, await _fire(main, "SessionStart", [source], source=source))
 
 
 async def session_ends(main: Agent) -> None:
@@ -35,12 +35,12 @@ async def objection_to(main: Agent, prompt: str) -> str:
     replies = await _fire(main, "UserPromptSubmit", prompt=prompt)
     for reply in (one for one in replies if one.decision == "deny"):
         return f"the {reply.hook.moment} hook blocked the message" + f": {reply.reason}" * bool(reply.reason)
-    _add_context(main, replies)
+    add_context(main, replies)
     return ""
 
 
 async def task_starts(agent: Agent) -> None:
-    _add_context(agent, await _fire(agent, "SubagentStart", [agent.specialist.id]))
+    add_context(agent, await _fire(agent, "SubagentStart", [agent.specialist.id]))
 
 
 async def sent_back(agent: Agent, returns: int) -> bool:
@@ -104,6 +104,7 @@ async def _fire(
     return [one.reply for one in await fire(agent, hooks, lambda *_: [given], may_ask=may_ask)]
 
 
-def _add_context(agent: Agent, replies: Sequence[Reply]) -> None:
+def add_context(agent: Agent, replies: Iterable[Reply]) -> None:
+    """Pass on to the agent what the hooks added for it."""
     for reply in (one for one in replies if one.context):
         agent.post_note(f"The {reply.hook.moment} hook adds:\n{reply.context}")
