@@ -55,13 +55,14 @@ class Batch:
     async def run(self, orders: Iterable[BatchOrder]) -> None:
         changed = trio.lowlevel.ParkingLot()
 
-        async def run_one(order: BatchOrder, share: float) -> None:
+        async def run_one(order: BatchOrder, promised: float) -> None:
             result = await self.runner.run(order)
             if result.session:
                 result = evolve(
                     result, fields=result.fields | {"session": import_session(archive.store, result.session)}
                 )
-            self.running, self._promised = self.running - 1, self._promised - share
+            self.running -= 1
+            self._promised -= promised
             self.on_result(self.results.add(order.task.id, result))
             changed.unpark_all()
 
@@ -77,14 +78,13 @@ class Batch:
                         continue
                     if share < math.inf:
                         order = evolve(order, flags=order.flags | {"max_cost": share})
-                    self.running, self._promised = (
-                        self.running + 1,
-                        self._promised + (share := share if share < math.inf else 0),
-                    )
-                    nursery.start_soon(run_one, order, share)
+                    promised = share if share < math.inf else 0
+                    self.running += 1
+                    self._promised += promised
+                    nursery.start_soon(run_one, order, promised)
 
     def _share(self) -> float:
-        """Tasks under way cannot see each other's spending, so each is promised a part of what is left."""
+        """The most that the next task may cost: a part of what is left, as tasks cannot see each other's spending."""
         if self.max_cost is None:
             return math.inf
         free = round(self.max_cost - self.results.dollars - self._promised, 9)

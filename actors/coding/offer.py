@@ -42,10 +42,8 @@ async def doubts_about(agent: Agent, patch: Patch, status: Status, trial: Trial,
 
 def bare_request(patch: Patch, doubts: list[str]) -> ApprovalRequest:
     """Enough for a standing approval to judge."""
-    title, warnings = (
-        f"Apply its patch to {count(len(patch.names), 'file')}",
-        (*doubts, *uncarried(patch)[:MOST_REMARKS]),
-    )
+    title = f"Apply its patch to {count(len(patch.names), 'file')}"
+    warnings = (*doubts, *uncarried(patch)[:MOST_REMARKS])
     tool = None if doubts else "edit_file"
     return ApprovalRequest(
         "patch", tool, title, files=patch.files, warnings=tuple(map(encodable, warnings)), changes=True

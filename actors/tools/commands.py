@@ -26,6 +26,19 @@ _OUTSIDE = "It runs as you, outside the sandbox."
 
 
 @frozen
+class _Findings:
+    """What a command's dialog rests on. It must be the same when the command starts."""
+
+    confined: bool
+    words: str
+    """Those that patterns must cover."""
+    warnings: tuple[str, ...] = ()
+    """Of programs that the user did not choose."""
+    conflicted: tuple[str, ...] = ()
+    """The files with conflict markers that it may commit."""
+
+
+@frozen
 class RunCommand(Tool):
     """Run a shell command. Each starts in the checkout, and gets no input.
 
@@ -57,27 +70,26 @@ class RunCommand(Tool):
         check_argument(self.command)
         if self.outside and context.checkout is not context.workspace:
             raise Refusal("a coder's commands stay in its sandbox. Say in your answer what you could not run")
-        confined, warnings, conflicted, words = found = await self._check(context)
-        if conflicted:
-            warnings = (f"It may commit conflict markers, in {', '.join(conflicted)}.", *warnings)
+        found = await self._check(context)
+        warnings = found.warnings
+        if found.conflicted:
+            warnings = (f"It may commit conflict markers, in {', '.join(found.conflicted)}.", *warnings)
         intent = Intent(
             self.command,
             "bash",
             # A pattern speaks only of the words. Whoever allows every command allows these programs by their paths too.
-            None if warnings else words,
+            None if warnings else found.words,
             warnings=warnings + (_OUTSIDE,) * (self.outside and context.programs.in_sandbox().confined),
-            always_asks=bool(conflicted),
-            confined=confined,
-            confinable=not (confined or self.outside) and context.checkout is context.workspace,
+            always_asks=bool(found.conflicted),
+            confined=found.confined,
+            confinable=not (found.confined or self.outside) and context.checkout is context.workspace,
         )
         return Plan(partial(self._start, context, found), intent)
 
-    async def _start(self, context: Context, found: object) -> Outcome:
+    async def _start(self, context: Context, found: _Findings) -> Outcome:
         require_same(found, await self._check(context), "the repository or the sandbox")
-        programs, program = (
-            self._programs(context),
-            shell_program(self.command, context.checkout.root, context.checkout.workspace),
-        )
+        programs = self._programs(context)
+        program = shell_program(self.command, context.checkout.root, context.checkout.workspace)
         # Models often give milliseconds, so a huge timeout is cut rather than refused.
         seconds = min(self.timeout or 0, MOST_SECONDS)
         async with programs.watched() as watched:
@@ -90,18 +102,16 @@ class RunCommand(Tool):
     def _programs(self, context: Context) -> Programs:
         return context.programs if self.outside else context.programs.in_sandbox()
 
-    async def _check(self, context: Context) -> tuple[bool, tuple[str, ...], list[str], str]:
-        """Whether it is confined, warnings of programs that the user did not choose, the files with conflict markers
-        that it may commit, and the words that patterns must cover."""
+    async def _check(self, context: Context) -> _Findings:
         from ivralo.actors.policy.command_lines import conflicted_in
         from ivralo.actors.policy.harmless import essentials
         from ivralo.actors.policy.provenance import check_command
 
         words = essentials(self.command, context.checkout)
         if self._programs(context).confined:
-            return True, (), [], words
+            return _Findings(True, words)
         warnings = tuple(await check_command(context, self.command))
-        return False, warnings, await conflicted_in(self.command, context.checkout), words
+        return _Findings(False, words, warnings, tuple(await conflicted_in(self.command, context.checkout)))
 
 
 @frozen
