@@ -126,7 +126,7 @@ async def test_changed_input_is_gated_and_guarded_afresh(workspace, own, new, st
         (hook("true", "("), "refused"),
         (hook("exit 1"), "ok"),
         (hook("echo '{junk'"), "ok"),
-        (hook("head -c 9000000 /dev/urandom"), "ok"),
+        (hook("head -c 9000000 /dev/urandom | LC_ALL=C tr -d '{'"), "ok"),
     ],
 )
 async def test_a_failing_guard_is_named_and_refuses_only_if_it_could_not_judge(workspace, own, entry, status):
