@@ -21,12 +21,13 @@ from attrs import Factory, field, frozen
 
 from ivralo.runtime.environment import confined_environment, user_environment
 from ivralo.runtime.errors import Refusal
+from ivralo.runtime.git.settings import Setting
 from ivralo.runtime.programs import find_program, trusted_environment
 
 if TYPE_CHECKING:
     from ivralo.runtime.sandbox.mounts import Mounts
 
-KEYS = r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver|hook\..*\.command)$"
+_KEYS = re.compile(r"filter\..*\.(clean|smudge|process)|merge\..*\.driver|hook\..*\.command")
 _LFS = re.compile(r"git[- ]lfs (filter-process|clean|smudge)( --skip)?( --)?( %f)?")
 _LFS_STORE = {"objects", "tmp", "incomplete", "cache", "logs", "bad", "lockcache.db"}
 # An object that was never downloaded stays a pointer, as there is no network to get it from.
@@ -63,8 +64,8 @@ class Places:
     top: Path
     common_dir: Path
     untracked: list[str]
-    settings: dict[str, tuple[str, bool]]
-    """The drivers' commands and LFS's store, each with whether the user set it, and not the repository."""
+    settings: dict[str, Setting]
+    """The last setting of each key there."""
     _stamp: object = field(init=False, default=Factory(lambda self: self._changed(), takes_self=True))
 
     def is_current(self) -> bool:
@@ -99,9 +100,9 @@ class Guard:
         return _WRAPPED.sub(r"\2", errors)
 
 
-def parse(entries: Iterable[str]) -> list[Driver]:
-    """From the output of `git config -z`. The last value of a key counts."""
-    commands = {key: command for key, _, command in (entry.partition("\n") for entry in entries)}
+def named_in(settings: Iterable[Setting]) -> list[Driver]:
+    """The drivers that these settings define. The last value of a key counts."""
+    commands = {one.key: one.value for one in settings if _KEYS.fullmatch(one.key)}
     return [
         Driver(key.partition(".")[0], key.partition(".")[2].rpartition(".")[0], key, command)
         for key, command in commands.items()
@@ -159,16 +160,16 @@ def confining(drivers: list[Driver], program: str, places: Places, work_tree: Pa
 
     `quiet` is for a call that only reads. It drops their error output, which could hold anything that they can read.
     """
-    mounts, settings = _mounts(tuple(drivers), places), places.settings
+    mounts = _mounts(tuple(drivers), places)
     sandbox = shlex.join([program, *mounts.arguments(program), *_variables()])
-    store = _lfs_store(places, *settings.get("lfs.storage", ("", False)))
+    store = _lfs_store(places)
 
     def replacement(driver: Driver) -> str:
         script, before = driver.command, ""
         more = [word for name in _OF_THE_CALL for word in ("--unsetenv", name)] + ["--chdir", str(places.top)]
         # Under any other command, LFS must fail to store a file, and not put it where it is thrown away.
         more += _lfs_settings(places.common_dir / "lfs")
-        if settings.get(driver.key) == (script, True):
+        if (setting := places.settings.get(driver.key)) and setting.value == script and not setting.is_repositorys:
             more += _own_files(script, mounts, places.top)
         if driver.kind == "merge":
             # It must rewrite one file, which goes in and comes out as a stream.
@@ -266,8 +267,10 @@ def _own_files(command: str, mounts: "Mounts", top: Path) -> list[str]:
     return [word for place in hidden for word in ("--ro-bind", str(shown[place]), str(place))]
 
 
-def _lfs_store(places: Places, configured: str, is_users: bool) -> Path | None:
+def _lfs_store(places: Places) -> Path | None:
     """Where LFS keeps content. None if the repository chose a folder that may hold something else."""
+    setting = places.settings.get("lfs.storage")
+    configured, is_users = (setting.value, not setting.is_repositorys) if setting else ("", False)
     store = Path(os.path.realpath(places.common_dir / (configured or "lfs")))
     if store == places.common_dir / "lfs" or (is_users and os.path.isabs(configured)):
         return store

@@ -14,6 +14,7 @@ from ivralo.runtime.children import open_program
 from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git import drivers, settings
+from ivralo.runtime.git.settings import Setting
 from ivralo.runtime.programs import repository_top, trusted_environment
 
 _OPTIONS = (
@@ -130,16 +131,19 @@ class Git:
 
     async def list_drivers(self) -> list[drivers.Driver]:
         """The programs that the settings would have git start."""
-        return drivers.parse([one for one in await self.settings() if re.match(drivers.KEYS, one.partition("\n")[0])])
+        return drivers.named_in(await self.settings())
 
-    async def settings(self) -> list[str]:
-        """Each as its key, a line break, and its value. A later one beats an earlier."""
+    async def settings(self) -> list[Setting]:
+        """All that apply to our calls, in git's order. Empty if git cannot read them."""
         environment = self._environment()
         key = tuple((name, text) for name, text in environment.items() if name.startswith(_CHOOSE_SETTINGS))
         if (known := settings.recall(key)) is not None:
             return known
         asked_at, found = time.time_ns(), await self.run(*settings.QUERY, check=False)
-        return [] if found.code else settings.remember(key, found.names, asked_at, environment)
+        if found.code:
+            return []
+        settings.remember(key, entries := settings.parse(found.names), asked_at, environment)
+        return entries
 
     async def _guard(self) -> drivers.Guard:
         found = await self.list_drivers()
@@ -155,7 +159,10 @@ class Git:
         return drivers.skipping(found) if self.reading else drivers.refusing(found, places)
 
     async def _recent_places(self, found: tuple[drivers.Driver, ...]) -> drivers.Places | None:
-        """A patch takes dozens of calls in a row, and Git LFS puts a filter in the settings of every repository."""
+        """`_places`, reused for a moment.
+
+        A patch takes dozens of calls in a row, and Git LFS puts a filter in the settings of every repository.
+        """
         key, now = (self.folder, self.git_dir, found), time.monotonic()
         for old in [old for old, (since, _) in _recent.items() if now - since > _RECENT_SECONDS]:
             del _recent[old]
@@ -173,11 +180,7 @@ class Git:
             return None
         top, untracked = Git(Path(lines[0])), ("ls-files", "-z", "--others", "--exclude-standard")
         names = [*(await top.run(*untracked)).names, *(await top.run(*untracked, "--ignored", "--directory")).names]
-        query = ("config", "-z", "--show-scope", "--get-regexp", rf"{drivers.KEYS}|^lfs\.storage$")
-        fields = (await top.run(*query, check=False)).names
-        entries = zip(fields[::2], (entry.partition("\n") for entry in fields[1::2]), strict=True)
-        settings = {key: (value, scope in ("system", "global")) for scope, (key, _, value) in entries}
-        return drivers.Places(top.folder, Path(lines[1]), names, settings)
+        return drivers.Places(top.folder, Path(lines[1]), names, {one.key: one for one in await top.settings()})
 
     def _work_tree(self) -> Path:
         return Path(self._environment().get("GIT_WORK_TREE", self.folder))

@@ -11,6 +11,7 @@ from attrs import frozen
 
 from ivralo.runtime.files.scripts import is_executable
 from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.settings import QUERY, Setting, parse
 
 _ANY_HOOKS = ("post-index-change",)
 _COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit", "pre-auto-gc")
@@ -47,18 +48,6 @@ HELPERS = ("ssh", "ssh-keygen", "gpg", "gpg2", "gpgsm", "git-lfs", "git-crypt")
 
 
 @frozen
-class Setting:
-    scope: str
-    key: str
-    value: str
-
-    @property
-    def is_repositorys(self) -> bool:
-        """Whether it came with the repository's folder, as in an archive, and not from the user's own files."""
-        return self.scope not in ("system", "global")
-
-
-@frozen
 class Started:
     hooks: list[Path]
     settings: list[Setting]
@@ -66,10 +55,8 @@ class Started:
 
 
 async def read_settings(git: Git) -> list[Setting]:
-    """Less those of the command line, which are our own."""
-    fields = (await git.run("config", "-z", "--list", "--show-scope")).names
-    pairs = zip(fields[::2], fields[1::2], strict=True)
-    return [Setting(scope, *entry.partition("\n")[::2]) for scope, entry in pairs if scope != "command"]
+    """The settings of the user's own git, so without our options. They decide what is asked, and are read anew."""
+    return [one for one in parse((await git.run(*QUERY)).names) if one.scope != "command"]
 
 
 async def started_by(git: Git, subcommand: str) -> Started:

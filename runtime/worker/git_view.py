@@ -1,12 +1,14 @@
 """The repository as a confined coder's git finds it: read-only, but for a throwaway index and throwaway objects."""
 
 import os
+import re
 from pathlib import Path
 
 from attrs import evolve, frozen
 
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import delete
+from ivralo.runtime.git.settings import Setting
 from ivralo.runtime.git.stashes import packs_without, stashed_secrets
 from ivralo.runtime.git.trees import attribute_values, joined
 from ivralo.runtime.git.worktrees import Worktree
@@ -117,26 +119,34 @@ async def git_view(worktree: Worktree, folder: Path) -> GitView:
 
 async def _settings(worktree: Worktree) -> tuple[dict[str, str], list[Path]]:
     """The text of the global and the local settings, and the files that they name."""
-    found = await worktree.git.run("config", "-z", "--show-scope", "--get-regexp", SHOWN_SETTINGS, check=False)
-    entries = list(zip(found.names[::2], (entry.partition("\n") for entry in found.names[1::2]), strict=True))
-    keyed = {name[7:-6] for _, (name, _, value) in entries if name.endswith(".clean") and "git-crypt" in value}
-    files, named = {"global": "", "local": ""}, []
-    for scope, (name, has_value, value) in entries:
-        section, *middle, key = name.split(".")
-        driver = ".".join(middle) if section == "filter" else ""
-        if driver not in ("", "lfs"):
-            value = {"clean": _sparing_untouched(worktree, value), "required": "false"}.get(key, value)
-            has_value = has_value or value
-        if scope in files and driver not in keyed:
-            files[scope] += setting_text(section, ".".join(middle), key, value if has_value else "true")
-        if key == "excludesfile":
-            named.append(Path(os.path.expanduser(value)))
+    shown = [one for one in await worktree.git.settings() if re.match(SHOWN_SETTINGS, one.key)]
+    keyed = {_filter_of(one) for one in shown if one.key.endswith(".clean") and "git-crypt" in one.value}
+    files = {"global": "", "local": ""}
+    for one in shown:
+        if one.scope in files and _filter_of(one) not in keyed:
+            files[one.scope] += setting_text(one.key, _value_inside(worktree, one))
     for driver in keyed:
-        files["local"] += "".join(setting_text("filter", driver, key, value) for key, value in _KEYLESS.items())
-        files["local"] += setting_text("diff", driver, "textconv", "cat")
+        files["local"] += "".join(setting_text(f"filter.{driver}.{key}", value) for key, value in _KEYLESS.items())
+        files["local"] += setting_text(f"diff.{driver}.textconv", "cat")
     if keyed:
         await _write_both_forms(worktree, keyed)
-    return files, named
+    return files, [Path(os.path.expanduser(one.value)) for one in shown if one.key == "core.excludesfile"]
+
+
+def _filter_of(setting: Setting) -> str:
+    """The name of the filter that it belongs to, if any."""
+    section, _, rest = setting.key.partition(".")
+    return rest.rpartition(".")[0] if section == "filter" else ""
+
+
+def _value_inside(worktree: Worktree, setting: Setting) -> str:
+    """Its value in the sandbox, where any filter but LFS may fail."""
+    if _filter_of(setting) not in ("", "lfs"):
+        if setting.key.endswith(".clean"):
+            return _sparing_untouched(worktree, setting.value)
+        if setting.key.endswith(".required"):
+            return "false"
+    return setting.written
 
 
 async def _write_both_forms(worktree: Worktree, drivers: set[str]) -> None:
@@ -154,8 +164,11 @@ def _sparing_untouched(worktree: Worktree, command: str) -> str:
     return f"{untouched} && git cat-file blob :0:%f 2>/dev/null && exit\n{command or 'cat'}"
 
 
-def setting_text(section: str, middle: str, key: str, value: str) -> str:
-    return f"[{f'{section} {_quoted(middle)}' if middle else section}]\n{key} = {_quoted(value)}\n"
+def setting_text(key: str, value: str) -> str:
+    """One setting, as a file of git's holds it."""
+    section, _, rest = key.partition(".")
+    middle, _, name = rest.rpartition(".")
+    return f"[{f'{section} {_quoted(middle)}' if middle else section}]\n{name} = {_quoted(value)}\n"
 
 
 def _quoted(text: str) -> str:

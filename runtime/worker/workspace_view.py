@@ -73,7 +73,7 @@ class Layout:
 
 async def survey(checkout: Checkout, before: Before) -> Layout:
     top, status, git = before.top, before.status, Git(before.top, origin=checkout.workspace)
-    hooks = [one.partition("\n")[2] for one in await git.settings() if one.startswith("core.hookspath\n")]
+    hooks = [one.value for one in await git.settings() if one.key == "core.hookspath" and one.has_value]
     folders = [top / os.path.expanduser(one) for one in hooks]
     protected = {*(checkout.root / name for name in PROTECTED), *folders}
     protected |= {hook for folder in (*folders, top / ".git/hooks") for hook in folder.glob("*") if hook.is_symlink()}
@@ -171,11 +171,11 @@ class WorkspaceView:
 async def workspace_view(checkout: Checkout, before: Before, layout: Layout, folder: Path) -> WorkspaceView:
     """Write the stand-ins into `folder`."""
     git, text, needed = Git(before.top, origin=checkout.workspace), "", list(checkout.added)
-    for name, has_value, value in (entry.partition("\n") for entry in await git.settings()):
-        section, *middle, key = name.split(".")
-        if section != "filter" and re.match(rf"{SHOWN_SETTINGS}|branch\..*\.merge$", name):
-            text += setting_text(section, ".".join(middle), key, value if has_value else "true")
-            needed += [Path(os.path.expanduser(value))] * (key == "excludesfile" and value.startswith(("/", "~")))
+    for one in await git.settings():
+        if not one.key.startswith("filter.") and re.match(rf"{SHOWN_SETTINGS}|branch\..*\.merge$", one.key):
+            text += setting_text(one.key, one.written)
+            if one.key == "core.excludesfile" and one.value.startswith(("/", "~")):
+                needed.append(Path(os.path.expanduser(one.value)))
     (folder / "settings").write_bytes(os.fsencode(text))
     found = await git.run("rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir", check=False)
     git_dirs = [] if found.code else list(map(real, found.line.split("\n")))
