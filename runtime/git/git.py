@@ -153,9 +153,9 @@ class Git:
         if (places := await own._recent_places(tuple(found))) is None:
             return drivers.skipping(found)
         if program := await drivers.bubblewrap(places.top):
-            return await trio.to_thread.run_sync(
-                drivers.confining, found, program, places, self._work_tree(), self.reading
-            )
+            from ivralo.runtime.git.driver_sandbox import confining
+
+            return await trio.to_thread.run_sync(confining, found, program, places, self._work_tree(), self.reading)
         return drivers.skipping(found) if self.reading else drivers.refusing(found, places)
 
     async def _recent_places(self, found: tuple[drivers.Driver, ...]) -> drivers.Places | None:
