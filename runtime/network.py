@@ -1,10 +1,12 @@
-"""What every connection takes from the user's environment: the proxy, and the certificates to trust."""
+"""What every connection takes from the user's machine: addresses, the proxy, and the certificates to trust."""
 
 import ipaddress
 import os
 import ssl
 import sys
+from base64 import b64encode
 from functools import cache
+from urllib.parse import SplitResult, unquote
 
 
 def is_loopback(host: str) -> bool:
@@ -28,6 +30,22 @@ def proxy_for(scheme: str, host: str, port: int | None) -> str | None:
     if not url or proxy_bypass(f"{name}:{port or (443 if scheme == 'https' else 80)}"):
         return None
     return url if "://" in url else f"http://{url}"
+
+
+def proxy_headers(proxy: SplitResult) -> dict[str, str]:
+    """The header that carries the login in a proxy's address, if it has one."""
+    if not proxy.username:
+        return {}
+    login = unquote(f"{proxy.username}:{proxy.password or ''}")
+    return {"Proxy-Authorization": f"Basic {b64encode(login.encode()).decode()}"}
+
+
+async def look_up(host: str | bytes) -> list[str]:
+    """The host's IP addresses, IPv4 first: a broken IPv6 route is common, and costs a whole timeout."""
+    import trio
+
+    found = await trio.socket.getaddrinfo(host, None, type=trio.socket.SOCK_STREAM)
+    return sorted(dict.fromkeys(str(entry[4][0]) for entry in found), key=lambda address: ":" in address)
 
 
 @cache

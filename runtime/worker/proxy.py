@@ -2,18 +2,17 @@
 
 import re
 import select
-from base64 import b64encode
 from contextlib import AbstractContextManager, suppress
 from ipaddress import ip_address
 from typing import Literal, Protocol
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import trio
 from attrs import evolve, frozen
 
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.hosts import Host, is_public
-from ivralo.runtime.network import proxy_for
+from ivralo.runtime.network import look_up, proxy_for, proxy_headers
 
 PROXY_PORT = 61080
 """Above the ports that Linux hands out, so that no program in the sandbox is given it."""
@@ -69,7 +68,7 @@ class _Request:
 
 async def serve(listener: trio.SocketListener, network: Network, forward: Host | None) -> None:
     """For ever: as an HTTP proxy, or as the other end of `forward`."""
-    room = trio.Semaphore(MOST_CONNECTIONS)
+    slots = trio.Semaphore(MOST_CONNECTIONS)
 
     async def attend(inside: trio.SocketStream) -> None:
         try:
@@ -78,11 +77,11 @@ async def serve(listener: trio.SocketListener, network: Network, forward: Host |
                     await _pass(inside, request, network)
         finally:
             inside.socket.close()
-            room.release()
+            slots.release()
 
     async with listener, trio.open_nursery() as nursery:
         while True:
-            await room.acquire()
+            await slots.acquire()
             nursery.start_soon(attend, await listener.accept())
 
 
@@ -150,9 +149,8 @@ async def _dial(request: _Request, may_be_private: bool) -> tuple[trio.SocketStr
 
 
 async def _addresses(host: Host, may_be_private: bool) -> list[str]:
-    """The name is resolved once, and only what was checked here is dialled."""
-    found = await trio.socket.getaddrinfo(host.name, None, type=trio.socket.SOCK_STREAM)
-    every = sorted(dict.fromkeys(str(entry[4][0]) for entry in found), key=lambda address: ":" in address)
+    """The host's addresses that may be dialled. The name is not resolved again, as the answer could differ."""
+    every = await look_up(host.name)
     if allowed := [address for address in every if may_be_private or is_public(ip_address(address))]:
         return allowed
     raise Refusal("its address is private, which needs an entry in allow_hosts under [sandbox] in the user's settings")
@@ -171,8 +169,7 @@ async def _through_proxy(request: _Request, url: str, may_be_private: bool) -> t
         await _addresses(request.host, may_be_private)
     if (proxy := urlsplit(url)).scheme != "http" or not proxy.hostname:
         raise Problem("the user's proxy is no http:// address")
-    login = b64encode(unquote(f"{proxy.username}:{proxy.password or ''}").encode()).decode()
-    credentials = [f"Proxy-Authorization: Basic {login}"] * bool(proxy.username)
+    credentials = [f"{name}: {value}" for name, value in proxy_headers(proxy).items()]
     outside = await trio.open_tcp_stream(proxy.hostname, proxy.port or 80)
     try:
         if request.verb not in ("", "CONNECT"):

@@ -1,10 +1,9 @@
 """A kept-alive connection to a model server: direct or through the user's proxy, plain or with TLS."""
 
 import ssl
-from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import trio
 from attrs import Factory, define
@@ -13,7 +12,7 @@ from ivralo.runtime.models.messages import ModelError
 from ivralo.runtime.models.retry import Unreachable
 from ivralo.runtime.models.transport.address import Address
 from ivralo.runtime.models.transport.http import Response, exchange
-from ivralo.runtime.network import proxy_for, tls_context
+from ivralo.runtime.network import proxy_for, proxy_headers, tls_context
 
 CONNECT_SECONDS = 10
 KEPT_SECONDS = 50
@@ -127,10 +126,7 @@ def _proxy_for(address: Address) -> tuple[Address | None, dict[str, str]]:
     except ValueError:
         fix = f"set HTTPS_PROXY and HTTP_PROXY to one, or list {address.host} in NO_PROXY"
         raise ModelError(f"the proxy is not an http or https address: {fix}") from None
-    if not parts.username:
-        return proxy, {}
-    login = unquote(f"{parts.username}:{parts.password or ''}")
-    return proxy, {"Proxy-Authorization": f"Basic {b64encode(login.encode()).decode()}"}
+    return proxy, proxy_headers(parts)
 
 
 def _cause(error: BaseException) -> str:

@@ -4,17 +4,17 @@ from collections.abc import Collection
 from ipaddress import ip_address
 
 import httpx2
-import trio
 
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.hosts import is_public
+from ivralo.runtime.network import look_up
 from ivralo.runtime.services.exchange import http_address
 
 MOST_ADDRESS = 8000
 
 
 def check_address(text: str, allowed: Collection[str]) -> httpx2.URL:
-    """All that can be told without the network: even a look-up would carry the name to someone's server."""
+    """Parse the address, and refuse what can be told offline: even a look-up would carry the name to someone's server."""
     if len(text) > MOST_ADDRESS or (url := http_address(text)) is None:
         raise Refusal(f"only an address that starts with http:// or https://, of at most {MOST_ADDRESS:,} characters")
     if url.userinfo:
@@ -40,13 +40,11 @@ def permitted(url: httpx2.URL, answers: list[str], allowed: Collection[str]) -> 
 
 
 async def resolve(url: httpx2.URL, allowed: Collection[str]) -> list[str]:
-    """Connect to these and never to the name, whose next answer could differ."""
+    """The IP addresses that may be reached. Connect to these and never to the name, whose next answer could differ."""
     try:
-        found = await trio.socket.getaddrinfo(url.raw_host, None, type=trio.socket.SOCK_STREAM)
+        answers = await look_up(url.raw_host)
     except (OSError, UnicodeError):
         raise Problem(f"the host was not found: check the address and the network\nThe host is {url.host}.") from None
-    # IPv4 first: a broken IPv6 route is common, and costs a whole timeout.
-    answers = sorted(dict.fromkeys(str(entry[4][0]) for entry in found), key=lambda answer: ":" in answer)
     return permitted(url, answers, allowed)
 
 
