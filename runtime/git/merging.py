@@ -31,13 +31,16 @@ from ivralo.runtime.git.trees import (
     staged,
     with_lossy_filter,
 )
-from ivralo.runtime.objects.snapshots import Snapshots, version_of
+from ivralo.runtime.objects.snapshots import Snapshots, digest_in, mode_in, version_of
 
 MARKER = b"<<<<<<< YOURS"
 _MARKED = "CONFLICT (contents)"
 _AS_CRLF = {"GIT_CONFIG_PARAMETERS": "'core.autocrlf=true'"}
 _PATHS_AT_ONCE = 200
 _SMALL = 1 << 20
+
+_Message = tuple[list[str], str]
+"""The paths of a conflict, and git's words for it."""
 
 
 @frozen
@@ -50,12 +53,10 @@ class Merge:
 
 
 async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> Merge:
-    """Writes nothing to the target. Raises `Problem` if the patch cannot be written there whole."""
+    """Work out the changes to the target, and write none. Raises `Problem` if they could not all be written."""
     worktree, top = patch.worktree, target.folder
     async with _staged_aside(patch, target, home) as now:
-        tree, conflicts, messages = await _merge_trees(patch, now)
-        entries = await differences(now.git, "diff-tree", "-r", now.tree, tree)
-        conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
+        tree, entries, conflicts, messages = await _merge_in_memory(patch, now)
         # Markers in what a filter stores, such as an LFS pointer, would replace the real content.
         entries = _writable(entries, set(await attribute_values(now.git, "filter", conflicts)))
         new_attributes = any(os.path.basename(name) == ".gitattributes" for name in patch.names)
@@ -70,11 +71,8 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
         changes = await trio.to_thread.run_sync(_changes, entries, top, now.scratch / "files", snapshots, home)
         names = {entry.name for entry in entries}
         # Only now is it certain that the versions just taken are those that were merged.
-        touched = {top / entry.name for entry in await differences(now.git, "diff-files", "--ignore-submodules")}
-        touched &= {top / name for name in names}
-        touched |= {change.place for change in changes if versions.get(change.place, change.before) != change.before}
-        for place in touched:
-            raise Overtaken(f"{worktree.shown(str(place.relative_to(top)))} was changed at that very moment")
+        if touched := await _written_meanwhile(now, names, changes, versions):
+            raise Overtaken(f"{worktree.shown(str(min(touched).relative_to(top)))} was changed at that very moment")
     words = [text for _, text in messages] + [
         f"both sides changed {worktree.shown(name)}" + ("" if name in names else ", so it stays as it was")
         for name in sorted(unmarked)
@@ -89,9 +87,7 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
 async def conflicts_of(patch: Patch, target: Git, home: Path) -> tuple[str, ...]:
     """Those that `merge` would give now, at a part of its cost."""
     async with _staged_aside(patch, target, home) as now:
-        tree, conflicts, _ = await _merge_trees(patch, now)
-        entries = await differences(now.git, "diff-tree", "-r", now.tree, tree)
-        conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
+        tree, entries, conflicts, _ = await _merge_in_memory(patch, now)
         filtered = set(await with_lossy_filter(now.git, (entry.name for entry in entries)))
         if entries := [entry for entry in entries if entry.name in filtered and entry.name not in conflicts]:
             await _check_out(now.git, now, tree, [entry for entry in entries if entry.new != ABSENT], "files")
@@ -134,7 +130,15 @@ async def _reach_of(patch: Patch, top: Path) -> Callable[[str, bool], bool]:
     return matters
 
 
-async def _merge_trees(patch: Patch, now: Staged) -> tuple[str, tuple[str, ...], list[tuple[list[str], str]]]:
+async def _merge_in_memory(patch: Patch, now: Staged) -> tuple[str, list[Entry], tuple[str, ...], list[_Message]]:
+    """The merged tree, how it differs from the present files, all its conflicts, and git's messages about them."""
+    tree, conflicts, messages = await _merge_trees(patch, now)
+    entries = await differences(now.git, "diff-tree", "-r", now.tree, tree)
+    conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
+    return tree, entries, conflicts, messages
+
+
+async def _merge_trees(patch: Patch, now: Staged) -> tuple[str, tuple[str, ...], list[_Message]]:
     """The merged tree, its conflicts, and git's words for those that are not about content, with their paths."""
     # Merge drivers run in the user's work tree, never among a coder's files.
     git = Git(patch.worktree.top, patch.worktree.git_dir, patch.worktree.top, objects=now.git.objects)
@@ -155,7 +159,7 @@ async def _merge_trees(patch: Patch, now: Staged) -> tuple[str, tuple[str, ...],
     return next(fields), tuple(takewhile(bool, fields)), list(_messages(fields))
 
 
-def _messages(fields: Iterator[str]) -> Iterator[tuple[list[str], str]]:
+def _messages(fields: Iterator[str]) -> Iterator[_Message]:
     for number in takewhile(str.isdecimal, fields):
         paths, kind, text = list(islice(fields, int(number))), next(fields), next(fields)
         if kind.startswith("CONFLICT") and kind != _MARKED:
@@ -170,8 +174,17 @@ async def _overruled(patch: Patch, now: Staged, tree: str, handled: set[str]) ->
     return tuple(entry.name for entry in entries if entry.name in driven and entry.new != ABSENT)
 
 
+async def _written_meanwhile(
+    now: Staged, names: set[str], changes: list[Change], versions: dict[Path, str | None]
+) -> set[Path]:
+    """The files that are no longer as they were staged, or as `versions` has them."""
+    differing = {entry.name for entry in await differences(now.git, "diff-files", "--ignore-submodules")}
+    stale = {change.place for change in changes if versions.get(change.place, change.before) != change.before}
+    return {now.git.folder / name for name in differing & names} | stale
+
+
 async def _without_markers(now: Staged, conflicts: set[str]) -> set[str]:
-    """A merge driver that fails may leave anything."""
+    """The conflicted files that hold no markers. A merge driver that fails may leave anything."""
 
     def is_marked(name: str) -> bool:
         place = now.scratch / "files" / name
@@ -232,6 +245,7 @@ async def _stored_without_cr(git: Git, names: list[str]) -> set[str]:
 
 
 def _changes(entries: list[Entry], top: Path, merged: Path, snapshots: Snapshots, home: Path) -> list[Change]:
+    """Store each file as it is and as it lies in `merged`. Raises `Problem` if one may not be written."""
     changes, places = [], [top / entry.name for entry in entries]
     for place in places if not top.is_relative_to(home) else ():
         if f"{place}/".casefold().startswith(f"{home}/".casefold()):
@@ -261,10 +275,10 @@ def _cancellable(places: list[Path]) -> Iterator[Path]:
 
 
 def _with_permissions_of(before: str, after: str, entry: Entry) -> str:
-    """Git knows only whether a file is executable, and a private file must stay private."""
-    mode, (new_mode, digest) = int(before.partition("-")[0], 8), after.split("-")
-    if not (stat.S_ISREG(mode) and stat.S_ISREG(int(new_mode, 8))):
+    """The new version with the old one's permissions: git knows only whether a file is executable."""
+    mode, new_mode = mode_in(before), mode_in(after)
+    if not (stat.S_ISREG(mode) and stat.S_ISREG(new_mode)):
         return after
     if entry.old != entry.new:
-        mode = mode | (mode & 0o444) >> 2 if int(new_mode, 8) & stat.S_IXUSR else mode & ~0o111
-    return f"{mode:o}-{digest}"
+        mode = mode | (mode & 0o444) >> 2 if new_mode & stat.S_IXUSR else mode & ~0o111
+    return f"{mode:o}-{digest_in(after)}"

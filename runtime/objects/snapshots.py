@@ -35,6 +35,10 @@ _AT_ONCE = 32 << 20
 _LARGEST_DIFF = 16 << 20
 
 
+def mode_in(version: str) -> int:
+    return int(version.partition("-")[0], 8)
+
+
 def digest_in(version: str) -> str:
     return version.partition("-")[2]
 
@@ -87,13 +91,14 @@ class Snapshots:
         waiting: dict[str, bytes] = {}
 
         def flush() -> None:
-            self._keep("\n".join(waiting))
+            self._protect(*waiting)
             named = {FIXED + digest: data for digest, data in waiting.items()}
-            for data in () if len(waiting) >= _MANY and self.objects.write_many(named) else waiting.values():
-                self.store(io.BytesIO(data), stat.S_IFREG)
+            if len(waiting) < _MANY or not self.objects.write_many(named):
+                for data in waiting.values():
+                    self.store(io.BytesIO(data), stat.S_IFREG)
             waiting.clear()
 
-        room = _AT_ONCE
+        bytes_left = _AT_ONCE
         for path in paths:
             if (mode := _mode_of(path)) is None:
                 versions.append(None)
@@ -104,9 +109,9 @@ class Snapshots:
                     continue
             waiting[digest := hashlib.sha256(data).hexdigest()] = data
             versions.append(f"{mode:o}-{digest}")
-            if (room := room - len(data)) < 0:
+            if (bytes_left := bytes_left - len(data)) < 0:
                 flush()
-                room = _AT_ONCE
+                bytes_left = _AT_ONCE
         flush()
         return versions
 
@@ -115,7 +120,7 @@ class Snapshots:
         digest = hashlib.sha256()
         with self.objects.writing() as writer:
             oid = writer.content(source, digest.update)
-            self._keep(digest.hexdigest())
+            self._protect(digest.hexdigest())
             writer.point(FIXED + digest.hexdigest(), oid)
         return f"{mode or _new_mode(self._holds):o}-{digest.hexdigest()}"
 
@@ -145,8 +150,8 @@ class Snapshots:
             for parent, group in groupby(files, lambda file: file[0].parent):
                 with open_folder(parent, create=True) as folder:
                     for path, scratch, version in group:
-                        _write(folder, scratch.name, _mode_in(version), self._read(version, reader), path)
-        written = [scratch for _, scratch, version in files if stat.S_ISREG(_mode_in(version))]
+                        _write(folder, scratch.name, mode_in(version), self._read(version, reader), path)
+        written = [scratch for _, scratch, version in files if stat.S_ISREG(mode_in(version))]
         # Each waits for the disk, and waits that overlap are served together.
         with ThreadPoolExecutor(_SYNCERS) as pool:
             list((pool.map if written[1:] else map)(_sync, written))
@@ -156,8 +161,8 @@ class Snapshots:
         from ivralo.runtime.objects.diffs import unified_diff
 
         modes = ""
-        if before and after and _mode_in(before) != _mode_in(after):
-            modes = f"mode of {name}: {_mode_in(before):o} → {_mode_in(after):o}\n"
+        if before and after and mode_in(before) != mode_in(after):
+            modes = f"mode of {name}: {mode_in(before):o} → {mode_in(after):o}\n"
         if (before and digest_in(before)) == (after and digest_in(after)):
             return modes
         old, new = (self._start(version) if version else None for version in (before, after))
@@ -196,14 +201,16 @@ class Snapshots:
                     break
         return bytes(data)
 
-    def _keep(self, digest: str) -> None:
+    def _protect(self, *digests: str) -> None:
+        """List them in this process's locked file, so that no `collect` deletes them."""
         with self._holding:
             while self._hold is None:
                 if (descriptor := locks.acquire(path := self._holds / os.urandom(8).hex())) is not None:
                     self._hold = descriptor, weakref.finalize(self, locks.release, path, descriptor)
-            os.write(self._hold[0], f"{digest}\n".encode())
+            os.write(self._hold[0], ("\n".join(digests) + "\n").encode())
 
     def _held(self) -> Iterator[str]:
+        """The digests that live processes protect. It deletes the lists of dead ones."""
         for path in self._holds.glob("[0-9a-f]*"):
             with suppress(FileNotFoundError):
                 if locks.is_held(path):
@@ -212,12 +219,8 @@ class Snapshots:
                     path.unlink()
 
 
-def _mode_in(version: str) -> int:
-    return int(version.partition("-")[0], 8)
-
-
 def _new_mode(folder: Path) -> int:
-    """Found by making a file: the umask cannot be read without setting it for every thread."""
+    """The mode of a new file, found by making one: the umask cannot be read without setting it for every thread."""
     folder.mkdir(exist_ok=True)
     with (scratch := folder / _scratch_name()).open("xb") as file:
         scratch.unlink()
