@@ -23,6 +23,7 @@ from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.rewriting import Change, is_reachable
 from ivralo.runtime.git.status import Status, is_stray, read_status, work_tree_of
 from ivralo.runtime.git.trees import LARGEST_UNTRACKED, joined, scratch_folder
+from ivralo.runtime.git.worktrees import linked_git_dir
 from ivralo.runtime.objects.snapshots import Snapshots, version_of
 from ivralo.runtime.opening import open_file
 from ivralo.runtime.resources import open_nursery
@@ -53,6 +54,18 @@ class Before:
     """None for a file that was not there."""
     left_out: set[str]
     spool: io.BufferedRandom
+    private: dict[str, int]
+    """The modes of the tracked files that not everyone may read. Git would bring them back readable."""
+
+
+@frozen
+class _Tracked:
+    """What `git status` does not tell of the tracked files. It is read anew when the index has changed."""
+
+    index: tuple[int, ...] | None = None
+    unseen: list[str] = Factory(list)
+    """Those whose changes git was told not to see, with `--skip-worktree` or `--assume-unchanged`."""
+    private: dict[str, int] = Factory(dict)
 
 
 @define
@@ -63,28 +76,32 @@ class Watch:
     _copies: dict[str, _Copy] = Factory(dict)
     _spool: io.BufferedRandom | None = None
     _copying: trio.Lock = Factory(trio.Lock)
-    _flagged: tuple[tuple[int, ...] | None, list[str]] = (None, [])
+    _tracked: _Tracked = Factory(_Tracked)
 
     def close(self) -> None:
         if self._spool:
             self._spool.close()
 
     async def look(self) -> Before:
+        """Note the state before a command, and copy the files that git could not bring back."""
         with work_tree_of(self._checkout) as git:
             status = await read_status(git, self._checkout)
-            unseen = await self._unseen(git)
+            tracked = await self._read_tracked(git)
         if len(status.changed) + len(status.untracked) > MOST_FILES:
             raise TooMany(f"over {MOST_FILES:,} files are uncommitted and not ignored")
         async with self._copying:
             if self._spool is None or self._spool.tell() > 2 * MOST_BYTES:
                 self._spool, self._copies = tempfile.TemporaryFile(dir=self._checkout.home), {}  # noqa: SIM115
-            before = Before(git.folder, status, {}, set(), self._spool)
-            if status.changed or status.untracked or status.ignored or unseen:
-                await trio.to_thread.run_sync(self._copy_all, before, unseen)
+            before = Before(git.folder, status, {}, set(), self._spool, tracked.private)
+            if status.changed or status.untracked or status.ignored or tracked.unseen:
+                await trio.to_thread.run_sync(self._copy_all, before, tracked.unseen)
         return before
 
     async def changes(self, before: Before, snapshots: Snapshots) -> tuple[list[Change] | None, Status]:
-        """Their versions are stored. None if HEAD has moved: taking files back would then undo a commit's work."""
+        """The changes since `before`, with their versions stored, and the present status.
+
+        They are None if HEAD has moved: taking files back would then undo a commit's work.
+        """
         with work_tree_of(self._checkout) as git:
             now = await read_status(git, self._checkout)
             if now.head != before.status.head:
@@ -106,15 +123,14 @@ class Watch:
                 arguments = before, sorted(names), {*now.untracked, *now.ignored}, scratch / "files", sizes, snapshots
                 return await trio.to_thread.run_sync(_changes, *arguments), now
 
-    async def _unseen(self, git: Git) -> list[str]:
-        """The files whose changes git was told not to see, with `--skip-worktree` or `--assume-unchanged`."""
+    async def _read_tracked(self, git: Git) -> _Tracked:
         index = None
         with suppress(OSError):
-            index = _state(os.stat(git.folder / ".git/index"))
-        if index is None or index != self._flagged[0]:
-            names = [one[2:] for one in (await git.run("ls-files", "-v", "-z")).names if one[0] not in "HM"]
-            self._flagged = index, await trio.to_thread.run_sync(_existing, git.folder, names)
-        return self._flagged[1]
+            index = _state(os.stat((linked_git_dir(git.folder) or git.folder / ".git") / "index"))
+        if index is None or index != self._tracked.index:
+            entries = (await git.run("ls-files", "-v", "-z")).names
+            self._tracked = await trio.to_thread.run_sync(_survey, git.folder, index, entries)
+        return self._tracked
 
     def _copy_all(self, before: Before, unseen: list[str]) -> None:
         total, untracked = 0, set(before.status.untracked)
@@ -140,8 +156,19 @@ def _state(about: os.stat_result) -> tuple[int, ...]:
     return about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
 
 
-def _existing(top: Path, names: list[str]) -> list[str]:
-    return [name for name in names if not is_stray(name) and os.path.lexists(f"{top}/{name}")]
+def _survey(top: Path, index: tuple[int, ...] | None, entries: list[str]) -> _Tracked:
+    """Look at the files that `ls-files -v` has listed."""
+    tracked, base = _Tracked(index), f"{top}/"
+    for entry in entries:
+        try:
+            mode = os.lstat(base + entry[2:]).st_mode
+        except OSError:
+            continue
+        if entry[0] not in "HM" and not is_stray(entry[2:]):
+            tracked.unseen.append(entry[2:])
+        if not mode & stat.S_IROTH and stat.S_ISREG(mode):
+            tracked.private[entry[2:]] = mode
+    return tracked
 
 
 def _is_same(place: Path, copy: _Copy | None) -> bool:
@@ -155,7 +182,7 @@ def _is_within(name: str, ignored: Collection[str]) -> bool:
 
 
 def _covered(place: Path, untracked: bool) -> os.stat_result | None:
-    """None if there is no file. Raises `Problem` for one that undo leaves out."""
+    """The file's status, or None if there is no file. Raises `Problem` for one that undo leaves out."""
     try:
         about = os.lstat(place) if is_reachable(place) else None
     except (FileNotFoundError, NotADirectoryError):
@@ -215,15 +242,19 @@ def _changes(
             if copy := before.copies.get(name):
                 old = copy.mode, os.pread(before.spool.fileno(), copy.size, copy.start)
             elif name not in before.copies and _covered(committed / name, False):
-                old = _as_it_was(*_read(committed / name), sizes.get(name), about)
+                old = _as_it_was(*_read(committed / name), sizes.get(name), about, before.private.get(name))
             was = snapshots.store(io.BytesIO(old[1]), old[0]) if old else None
             if was != (version_of(place) if about else None):
                 changes.append(Change(place, was, snapshots.take(place) if about else None))
     return changes
 
 
-def _as_it_was(mode: int, data: bytes, size: int | None, present: os.stat_result | None) -> tuple[int, bytes]:
-    """Git knows neither a file's permissions, beyond whether it runs, nor that its lines ended in CRLF."""
-    if present and stat.S_ISREG(mode) and stat.S_ISREG(present.st_mode) and not (mode ^ present.st_mode) & 0o100:
-        mode = present.st_mode
+def _as_it_was(
+    mode: int, data: bytes, size: int | None, present: os.stat_result | None, private: int | None
+) -> tuple[int, bytes]:
+    """Give a file from HEAD what git does not know: its permissions, beyond whether it runs, and its CRLFs."""
+    for known in (private, present and present.st_mode):
+        if known and stat.S_ISREG(mode) and stat.S_ISREG(known) and not (mode ^ known) & stat.S_IXUSR:
+            mode = known
+            break
     return mode, data.replace(b"\n", b"\r\n") if b"\r" not in data and size == len(data) + data.count(b"\n") else data

@@ -111,6 +111,21 @@ async def test_undo_takes_back_what_commands_did_and_saves_what_it_overwrites(wo
     assert Path(saved).read_bytes() == b"b\r\nb\r\n"
 
 
+async def test_undo_brings_a_deleted_private_file_back_private(workspace):
+    modes = {"own.txt": 0o600, "own.sh": 0o700, "shared.txt": 0o640}
+    for name, mode in modes.items():
+        write_files(workspace, {name: name})
+        (workspace / name).chmod(mode)
+    git(workspace, "add", *modes)
+    git(workspace, "commit", "-m", "Add private files")
+    script = {"Go": [command(f"rm {' '.join(modes)}"), "Done."]}
+    async with scripted_session(workspace, script, allow=["run_command"]) as session:
+        await session.turn("Go")
+        assert not any((workspace / name).exists() for name in modes)
+        await session.undo()
+    assert {name: (workspace / name).stat().st_mode & 0o777 for name in modes} == modes
+
+
 async def test_a_command_that_moves_head_is_left_out(workspace):
     session, _ = await run(workspace, command("echo x >x; git add x; git commit -qm x"), allow=["run_command"])
     assert session.ended.summary.changed == ()
