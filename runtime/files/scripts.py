@@ -143,34 +143,39 @@ class Scripts:
         return (self.top / name for name in self.listed if name.endswith(ending))
 
     def _places(self, text: str, bases: list[Path], folders: Sequence[Path]) -> Iterator[Path]:
+        """Where the text's programs may be, which need not exist. Its paths start from any of `bases`."""
         if _RUNS_FOLDER.search(text):
             inside = (place for folder in folders for place in folder.glob("*"))
             yield from (place for place in inside if is_executable(place) and place.suffix != ".sample")
         words = _WORD.findall(text)
-        is_run, run = False, set()
-        for word in words:
-            if is_run:
-                run.add(word)
-            is_run = bool(_RUNS_NEXT.fullmatch(os.path.basename(word))) or (is_run and word.startswith("-"))
+        run = _given_to_interpreters(words)
         for word in dict.fromkeys([*words, *_QUOTED.findall(text)]):
-            places = [base / word.lstrip("/") for base in self._holding(word, bases)]
-            places.append(self.top / os.path.expanduser(word))
-            if (word in run or re.match(r"\.?/\w", word)) and not any(map(os.path.exists, places)):
-                places += self._anywhere("/" + word.removeprefix("./").lstrip("/"))
-            yield from (place for place in places if word in run or _is_program(place))
-            if word.startswith(("./", "../")):
-                yield from (Path(f"{base / word}{ending}") for base in bases for ending in _LEFT_OUT_IN_JS)
+            yield from self._files_named(word, word in run, bases)
             if "*" in word:
-                # Most such patterns select source files to check.
-                roots = bases if re.match(r"/?[^/*]+/.*\*", word) else folders
-                matched = (base / name for base in roots for name in glob.glob(word.lstrip("/"), root_dir=base))
-                yield from (place for place in matched if is_executable(place) or place.suffix == ".sh")
-            if "/" not in word and word not in self._commands:
-                installed = filter(None, (on_path(word, self.top), self.top / "node_modules/.bin" / word))
-                self._commands[word] = [
-                    one for one in installed if os.path.isfile(one) and one.is_relative_to(self.top)
-                ]
-            yield from self._commands.get(word, ())
+                yield from _scripts_matching(word, bases, folders)
+            if "/" not in word:
+                yield from self._commands_named(word)
+        yield from self._modules_imported(text, bases)
+
+    def _files_named(self, word: str, is_run: bool, bases: list[Path]) -> Iterator[Path]:
+        """The programs that a word may be the path of. With `is_run`, any file counts as one."""
+        places = [base / word.lstrip("/") for base in self._holding(word, bases)]
+        places.append(self.top / os.path.expanduser(word))
+        if (is_run or re.match(r"\.?/\w", word)) and not any(map(os.path.exists, places)):
+            places += self._anywhere("/" + word.removeprefix("./").lstrip("/"))
+        yield from (place for place in places if is_run or _is_program(place))
+        if word.startswith(("./", "../")):
+            yield from (Path(f"{base / word}{ending}") for base in bases for ending in _LEFT_OUT_IN_JS)
+
+    def _commands_named(self, word: str) -> list[Path]:
+        """The repository's programs of that name, on PATH or among its npm packages."""
+        if word not in self._commands:
+            installed = filter(None, (on_path(word, self.top), self.top / "node_modules/.bin" / word))
+            self._commands[word] = [one for one in installed if os.path.isfile(one) and one.is_relative_to(self.top)]
+        return self._commands[word]
+
+    def _modules_imported(self, text: str, bases: list[Path]) -> Iterator[Path]:
+        """The files that Python may load for the text's imports and `-m` options."""
         several = [(name, "") for names in _IMPORTS.findall(text) for name in re.findall(r",\s*([\w.]+)", names)]
         for module, members in dict.fromkeys([*_MODULE.findall(text), *several]):
             path = module.strip(".").replace(".", "/")
@@ -202,8 +207,25 @@ class Scripts:
             text = "\n".join([text, *started])
 
 
+def _given_to_interpreters(words: Iterable[str]) -> set[str]:
+    """The words that follow one such as `sh` or `python`, up to the first that is no option."""
+    is_run, run = False, set()
+    for word in words:
+        if is_run:
+            run.add(word)
+        is_run = bool(_RUNS_NEXT.fullmatch(os.path.basename(word))) or (is_run and word.startswith("-"))
+    return run
+
+
+def _scripts_matching(pattern: str, bases: Sequence[Path], folders: Sequence[Path]) -> Iterator[Path]:
+    """Only executables and shell scripts, since most such patterns select source files to check."""
+    roots = bases if re.match(r"/?[^/*]+/.*\*", pattern) else folders
+    matched = (base / name for base in roots for name in glob.glob(pattern.lstrip("/"), root_dir=base))
+    return (place for place in matched if is_executable(place) or place.suffix == ".sh")
+
+
 def _is_program(place: Path) -> bool:
-    """False for a file that a script only reads."""
+    """Whether a file can be run, and is not one that a script only reads."""
     if not os.path.isfile(place):
         return False
     return bool(_SCRIPT.search(place.name)) or is_executable(place) or text_of(place).startswith("#!")

@@ -5,10 +5,11 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from contextlib import ExitStack
+from itertools import starmap
 from pathlib import Path
 
 import trio
-from attrs import frozen
+from attrs import Factory, define, frozen
 
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.patterns import LinePattern
@@ -33,6 +34,34 @@ class Found(Shown):
     """False if the search stopped early, or was not given every file."""
 
 
+@define
+class _Rows:
+    """The lines of a result in grep's form, as many as fit."""
+
+    prefix: str
+    chars_left: int
+    parted: bool
+    """Whether `--` stands between lines that are not neighbours."""
+    lines: list[str] = Factory(list)
+    files: set[str] = Factory(set)
+    matches: int = 0
+    _last: tuple[str, int] = ("", 0)
+
+    def add(self, name: str, number: int, text: str, is_match: bool) -> bool:
+        """Add a line, or return False if it does not fit."""
+        mark = ":" if is_match else "-"
+        row = f"{self.prefix}{name}{mark}{number}{mark} {text}"
+        if self.parted and self.lines and self._last != (name, number - 1):
+            row = f"--\n{row}"
+        self.chars_left -= len(row) + 1
+        if self.chars_left < 0 or self.matches + is_match > _MOST_MATCHES:
+            return False
+        self.lines.append(row)
+        self.files.add(name)
+        self.matches, self._last = self.matches + is_match, (name, number)
+        return True
+
+
 def search(
     source: str,
     folder: Path,
@@ -50,41 +79,30 @@ def search(
     the folder has more. Those in `ruled_out` count as searched.
     """
     pattern = LinePattern(source, by_look)
-    rows: list[str] = []
-    matches = 0
-    found: set[str] = set()
+    rows = _Rows(prefix, max_chars - 2 * NOTE_CHARS, parted=bool(context))
     skipped: list[str] = []
     legacy: set[str] = set()
     notes = [pattern.note] if pattern.note else []
     gaps = ["[The folder has too many files, and some were not searched. Narrow the path.]"] if cut else []
-    max_chars -= 2 * NOTE_CHARS
+    left = {name: files[name] for name in files.keys() - ruled_out} if ruled_out else files
     try:
-        last, left = ("", 0), {name: files[name] for name in files.keys() - ruled_out} if ruled_out else files
-        for name, number, text, is_match in _matches(pattern, folder, left, skipped, legacy, context):
-            row = f"{prefix}{name}:{number}: {text}" if is_match else f"{prefix}{name}-{number}- {text}"
-            row = "--\n" * bool(context and rows and last != (name, number - 1)) + row
-            if (max_chars := max_chars - len(row) - 1) < 0 or matches + is_match > _MOST_MATCHES:
-                gaps.append("[More matches are left out. Narrow the pattern or the path.]")
-                break
-            rows.append(row)
-            found.add(name)
-            matches, last = matches + is_match, (name, number)
+        if not all(starmap(rows.add, _matches(pattern, folder, left, skipped, legacy, context))):
+            gaps.append("[More matches are left out. Narrow the pattern or the path.]")
     except TimeoutError:
         gaps.append(f"[Stopped after {_SECONDS} s, with the rest not searched. Narrow the path.]")
     if skipped:
         notes.append(f"[Not searched, as binary, UTF-16, secret or unreadable: {count(len(skipped), 'file')}.]")
-    if legacy and (not source.isascii() or legacy & found):
+    if legacy and (not source.isascii() or legacy & rows.files):
         notes.append(f"[Not UTF-8, so only ASCII text is found in: {listed(sorted(legacy), 5)}]")
-    if rows:
-        lines = rows
-        summary = f"{'at least ' if gaps else ''}{count(matches, 'line')} in {count(len(found), 'file')}"
+    if lines := rows.lines:
+        summary = f"{'at least ' if gaps else ''}{count(rows.matches, 'line')} in {count(len(rows.files), 'file')}"
     elif gaps:
         lines, summary = ["The search did not finish, so it does not show that the text is absent."], "did not finish"
     else:
         searched = count(len(files) - len(skipped), "file")
         lines = [f"No matches in {searched}. An ignored file or folder is searched only when it is the path."]
         summary = "no matches"
-    return Found("\n".join(lines + gaps + notes), summary, matches, not gaps)
+    return Found("\n".join(lines + gaps + notes), summary, rows.matches, not gaps)
 
 
 def near_misses(source: str, folder: Path, files: Mapping[str, bool], prefix: str, max_chars: int) -> str:

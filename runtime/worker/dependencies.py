@@ -56,11 +56,13 @@ async def prepare_dependencies(worktree: Worktree) -> Dependencies:
 def dependency_of(workspace: Path, name: Path) -> Path | None:
     """The folder of installed packages that holds this path of the workspace."""
     for folder in reversed([name, *name.parents[:-1]]):
-        if _FOLDERS.search(str(folder)) or any(
-            os.path.exists(workspace / folder / mark) for mark in _ENVIRONMENT_MARKS
-        ):
+        if _FOLDERS.search(str(folder)) or _is_environment(workspace / folder):
             return folder
     return None
+
+
+def _is_environment(folder: Path) -> bool:
+    return any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS)
 
 
 def _package_folders(top: Path, name: str) -> Iterator[Path]:
@@ -70,7 +72,7 @@ def _package_folders(top: Path, name: str) -> Iterator[Path]:
         return
     waiting = [top / name] * name.endswith("/")
     for folder in islice(waiting, _MOST_SEARCHED):
-        if any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS):
+        if _is_environment(folder):
             yield folder
         elif folder.name != "__pycache__":
             with suppress(OSError), os.scandir(folder) as entries:
@@ -78,7 +80,7 @@ def _package_folders(top: Path, name: str) -> Iterator[Path]:
 
 
 def _copy(source: Path, place: Path) -> bool:
-    """It follows no link, and replaces nothing."""
+    """Copy a file, and say whether that worked. It follows no link, and replaces nothing."""
     with suppress(OSError, Problem), open_file(source) as original, open_folder(place.parent) as folder:
         about = os.fstat(original.fileno())
         created = os.open(place.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, about.st_mode & 0o777, dir_fd=folder)
