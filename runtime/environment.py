@@ -36,7 +36,7 @@ def user_environment(*, keep: tuple[str, ...] = ()) -> dict[str, str]:
 
 
 def confined_environment() -> dict[str, str]:
-    """Also less whatever looks like a secret, or leads to a socket or proxy."""
+    """`user_environment`, less whatever looks like a secret, or leads to a socket or proxy."""
     from ivralo.runtime.redaction import secrets_in
 
     return {

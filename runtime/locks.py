@@ -46,7 +46,7 @@ def holding(path: Path) -> Iterator[int | None]:
 
 
 def acquire(path: Path) -> int | None:
-    """The lock lasts as long as any copy of the descriptor, so it can be handed to a child."""
+    """Lock a file and give its descriptor, or None if it is held. A child that inherits it holds the lock too."""
     path.parent.mkdir(exist_ok=True)
     for _ in range(_TRIES):
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

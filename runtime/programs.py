@@ -50,5 +50,5 @@ def find_program(name: str, *folders: Path) -> str | None:
 
 
 def shell_program(command: str, *folders: Path) -> list[str]:
-    """The shell is never one from these folders' repositories."""
+    """The arguments that run a command line in a shell, which is never one from these folders' repositories."""
     return [find_program("bash", *folders) or "/bin/sh", "-c", "--", command]

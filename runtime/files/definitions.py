@@ -16,7 +16,10 @@ _MOST_SHRINKING = 4
 
 
 def redefinitions(text: str, code: str) -> list[Replacement]:
-    """New parts of `code`, such as imports, go before the next definition, and are dropped if none follows."""
+    """The replacements that put each definition in `code` in place of the one in `text` with its name.
+
+    New parts of `code`, such as imports, go before the next definition, and are dropped if none follows.
+    """
     lines, new = text.split("\n"), dedent(code).split("\n")
     offsets = [0, *accumulate(len(line) + 1 for line in lines)]
     names = [_name(line) for line in lines]

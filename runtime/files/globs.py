@@ -12,7 +12,7 @@ from ivralo.runtime.text import encodable
 
 
 def glob_matcher(glob: str, prefix: str) -> Callable[[str], bool]:
-    """For paths from a folder, which the glob may also name by `prefix`. Needs a Trio thread."""
+    """A test for paths from a folder, which the glob may also name by `prefix`. Needs a Trio thread."""
     plain = fold(re.sub(r"\\([][()])", r"\1", glob))
     # Models write lists as `*.ts,*.tsx`, and leave files out with `!`, as in ripgrep.
     globs = [one.strip() for one in re.split(r",(?= ?!?\*)(?![^{]*})", plain)]

@@ -23,12 +23,12 @@ _ODD = re.compile(r"[^\x00-\x0c\x0e-\x7f]")
 
 
 def fold(text: str) -> str:
-    """The same for texts that look alike."""
+    """The text in a form that is the same for all texts that look alike."""
     return unicodedata.normalize("NFD", text.translate(_TABLE)) if _ODD.search(text) else text
 
 
 class Folded:
-    """A folded text that knows its way back."""
+    """A folded text, whose offsets can be turned into those of the original."""
 
     def __init__(self, original: str) -> None:
         self.original, self._folded_at, self._original_at = original, [0], [0]

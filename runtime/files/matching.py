@@ -23,7 +23,7 @@ class Replacement:
 
 
 def locate(text: str, old: str, new: str) -> Replacement:
-    """Raises `Problem` unless `old` means exactly one place."""
+    """The replacement of `old` by `new`. Raises `Problem` unless `old` means exactly one place."""
     if SHOWN_CR in old and SHOWN_CR not in text:
         old, new = old.replace(SHOWN_CR, "\r"), new.replace(SHOWN_CR, "\r")
     if starts := _occurrences(text, old):
@@ -39,7 +39,7 @@ def locate(text: str, old: str, new: str) -> Replacement:
 
 
 def locate_all(text: str, old: str, new: str) -> list[Replacement]:
-    """Only word for word: nobody looks at each place."""
+    """A replacement for each occurrence of `old`. Only exact ones count, since nobody looks at each place."""
     if old not in text:
         raise _not_found(text.split("\n"), old)
     return [Replacement(*found.span(), new) for found in re.finditer(re.escape(old), text)]
@@ -62,7 +62,7 @@ def _by_look(text: str, old: str, new: str) -> Replacement | None:
 
 
 def _occurrences(text: str, part: str) -> list[int]:
-    """The first few, overlapping ones included."""
+    """Where the first few start, overlapping ones included."""
     starts: list[int] = []
     while len(starts) < 6 and (start := text.find(part, starts[-1] + 1 if starts else 0)) >= 0:
         starts.append(start)

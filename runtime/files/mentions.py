@@ -24,7 +24,7 @@ class Mention:
 
 
 def mentions_in(text: str, folder: Path) -> list[Mention]:
-    """Those that exist, each once."""
+    """The files and folders that the text names and that exist, each once."""
     found: dict[Path, Mention] = {}
     for marked, name in _candidates(text[:_MOST_SCANNED]):
         if not (marked or name.startswith(("/", "~/"))) or "\0" in name:

@@ -13,7 +13,7 @@ _MOST_BESIDE = 500
 
 
 def named_scripts(command: str, folder: Path) -> list[Path]:
-    """With their links as they are. Files of data, and those that it writes, are left out."""
+    """The files that the command names, links unresolved. Files of data, and those that it writes, are left out."""
     reader = shlex.shlex(_PROJECT.sub("\0", command), posix=True, punctuation_chars=True)
     reader.whitespace_split, start, before, found = True, folder, "", []
     with suppress(ValueError):
@@ -30,7 +30,7 @@ def named_scripts(command: str, folder: Path) -> list[Path]:
 
 
 def helpers_of(script: Path) -> Iterator[Path]:
-    """A script that lies among other agents' files may load any beside it, even one named like a library."""
+    """The scripts beside one in `.claude`. It may load any of them, even one named like a library."""
     if ".claude" in script.parts and script.parent.name != ".claude":
         yield from (
             place

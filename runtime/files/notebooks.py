@@ -16,7 +16,7 @@ _NOISE = re.compile(r"\x1b\[[0-9;]*m|(?<=;base64,)[A-Za-z0-9+/=]{200,}")
 
 
 def as_cells(file: BinaryIO) -> str | None:
-    """None if it is no notebook after all."""
+    """The notebook as text, each cell with its outputs. None if it is no notebook after all."""
     with suppress(*_MISSHAPEN):
         cells = json.loads(file.read(LARGEST))["cells"]
         return "".join(f"{line}\n" for number, cell in enumerate(cells, 1) for line in _cell(number, cell))

@@ -60,7 +60,7 @@ def read_page(place: Path, name: str, first: int, limit: int, max_chars: int) ->
 
 
 def _notes(text: str, place: Path) -> list[str]:
-    """On what the lines do not show."""
+    """Notes on what the lines do not show."""
     notes = {
         "[Not UTF-8: each \ufffd stands for other bytes.]": is_legacy(place, text),
         f"[{SHOWN_CR} stands for a CR.]": "\r" in text,
@@ -69,7 +69,7 @@ def _notes(text: str, place: Path) -> list[str]:
 
 
 def _numbered_lines(file: BinaryIO, name: str, first: int, limit: int, max_chars: int) -> tuple[list[str], bool]:
-    """Also whether they reach the end. Only a lone line may exceed the room."""
+    """The lines from `first`, and whether they reach the end. Only a lone line may exceed `max_chars`."""
     shown: list[str] = []
     passed, unfinished = 0, False
     for block in blocks(file):

@@ -21,7 +21,7 @@ from ivralo.runtime.text import NOTE_CHARS, count, excerpt, listed
 _MOST_MATCHES = 200
 _WIDTH = 300
 _SECONDS = 30
-_HINT_ROOM = 1500
+_HINT_CHARS = 1500
 _SEARCHED_TWICE = 1000
 _NAMED = 15
 
@@ -111,13 +111,13 @@ def near_misses(source: str, folder: Path, files: Mapping[str, bool], prefix: st
     names = list(filter(re.compile("|".join(words), re.IGNORECASE).search, files)) if words else []
     hints = []
     is_worth_it = len(files) <= _SEARCHED_TWICE or not source.isascii()
-    if is_worth_it and (similar := search(source, folder, files, prefix, _HINT_ROOM, by_look=True)).lines:
+    if is_worth_it and (similar := search(source, folder, files, prefix, _HINT_CHARS, by_look=True)).lines:
         return f"\nThese lines look like it, with other quotes, spaces, dashes or accents:\n{similar.text}"
     if names or len(files) <= _NAMED:
         title = "Files with such a name" if names else "The files are"
         hints.append(f"{title}: {excerpt(', '.join(prefix + name for name in sorted(names or files)[:_NAMED]), 600)}")
     if words and words != [source] and len(files) <= _SEARCHED_TWICE:
-        loose = search("|".join(words), folder, files, prefix, _HINT_ROOM)
+        loose = search("|".join(words), folder, files, prefix, _HINT_CHARS)
         if loose.lines:
             hints.append(f"Lines with one of its words, in any letter case:\n{loose.text}")
     text = "".join(f"\n{hint}" for hint in hints)

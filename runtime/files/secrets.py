@@ -83,7 +83,7 @@ def _originals(name: str) -> Iterator[str]:
 
 
 def holds_secret(place: Path, head: bytes) -> bool:
-    """By its name, or by a private key near its start."""
+    """Whether a file holds secrets, going by its name or by a private key near its start."""
     return has_secret_name(place) or holds_private_key(head)
 
 

@@ -29,7 +29,7 @@ class Shown:
 
 
 async def in_thread(work: Callable[..., T], *arguments: object) -> T:
-    """A stop returns at once, and `work` ends at its next `check_cancelled`. Not for work that writes."""
+    """Run `work`, which must not write, in a thread. A stop returns at once, and ends it at `check_cancelled`."""
     return await trio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True)
 
 
@@ -56,7 +56,7 @@ def blocks(file: BinaryIO, end: float = float("inf")) -> Iterator[str]:
 
 
 def holds_text(place: Path, text: bytes) -> bool:
-    """Whether a file's first 16 MB do. False if it cannot be read."""
+    """Whether a file's first 16 MB hold `text`. False if it cannot be read."""
     with suppress(OSError, Problem), open_file(place) as file:
         return text in file.read(1 << 24)
     return False

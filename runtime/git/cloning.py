@@ -19,7 +19,7 @@ def is_address(repository: str) -> bool:
 
 
 async def bundle(repository: Path) -> bytes:
-    """Its branches and tags. Stashes and uncommitted work stay behind."""
+    """The repository's branches and tags for `unbundle`. Stashes and uncommitted work stay behind."""
     async with scratch_folder() as scratch:
         # Through a copy, so that no program which the repository's settings name is run.
         await _clone(str(repository), scratch / "copy", "--mirror", "--shared")
@@ -34,7 +34,7 @@ async def bundle(repository: Path) -> bytes:
 
 
 async def unbundle(data: bytes, folder: Path) -> Path:
-    """Gives a place to clone from. Git's own format cannot say where a shallow history ends."""
+    """Unpack what `bundle` made, and give a place to clone from. Git's format cannot say where a history is cut."""
     shallow, _, data = data.partition(b"\0")
     (file := folder / "bundle").write_bytes(data)
     if not shallow:
@@ -49,7 +49,7 @@ async def unbundle(data: bytes, folder: Path) -> Path:
 
 
 async def clone(source: str, ref: str, folder: Path) -> str:
-    """Gives the commit that is checked out."""
+    """Clone `source` into `folder` with no remote, check out `ref`, and give its commit."""
     await _clone(source, folder, "--no-checkout", "--no-local")
     git = Git(folder, filters=False)
 

@@ -52,7 +52,7 @@ class Push:
 
 
 async def plan_commit(checkout: Checkout, paths: Sequence[str]) -> Commit:
-    """Of `paths` as they now are, or with none, of what is staged."""
+    """Plan a commit of `paths` as they now are, or with none, of what is staged."""
     git = _at_top(checkout)
     paths = [os.path.relpath(checkout.root / path, git.folder) for path in paths]
     index = git.folder / (await git.run("rev-parse", "--git-path", "index")).line
@@ -94,7 +94,7 @@ async def plan_commit(checkout: Checkout, paths: Sequence[str]) -> Commit:
 
 
 async def plan_push(checkout: Checkout, remote: str, branch: str) -> Push:
-    """Only a local branch, to the branch of that name on a configured remote: never an address or a refspec."""
+    """Plan a push of a local branch to its namesake on a configured remote: never to an address or a refspec."""
     git = _at_top(checkout)
     if branch in ("", "HEAD"):
         branch = (await git.run("branch", "--show-current")).line
@@ -123,7 +123,7 @@ async def plan_push(checkout: Checkout, remote: str, branch: str) -> Push:
 
 
 def without_logins(text: str) -> str:
-    """A remote's address may hold a token."""
+    """The text with no login in its addresses. A remote's may hold a token."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 

@@ -32,14 +32,14 @@ async def fingerprint(checkout: Checkout, since: float, also: Iterable[str] = ()
 
 
 def _digest(root: Path, names: set[str], since: float) -> bytes:
-    digest, max_chars = hashlib.sha256(), _MOST_HASHED
+    digest, bytes_left = hashlib.sha256(), _MOST_HASHED
     for name in sorted(names):
         trio.from_thread.check_cancelled()
         with suppress(Problem, OSError):
             status = os.lstat(os.path.join(root, name))
             version: object = status.st_size, status.st_mtime_ns
-            if stat.S_ISREG(status.st_mode) and status.st_ctime >= since and status.st_size <= max_chars:
-                max_chars -= status.st_size
+            if stat.S_ISREG(status.st_mode) and status.st_ctime >= since and status.st_size <= bytes_left:
+                bytes_left -= status.st_size
                 with open_file(root / name) as file:
                     version = hashlib.sha256(file.read(status.st_size)).digest()
             digest.update(repr((name, status.st_mode, version)).encode())

@@ -95,7 +95,7 @@ class Git:
         limit: int | None = None,
         env: Mapping[str, str] | None = None,
     ) -> GitOutput:
-        """Put `--` before paths, and `--end-of-options` before revisions that someone else wrote.
+        """Run git. Put `--` before paths, and `--end-of-options` before revisions that someone else wrote.
 
         Raises `GitError` on failure if `check`. Cancelling ends git and whatever it started. Filters and merge
         drivers run confined. Never use `add` or `submodule`: they obey the settings of each submodule.

@@ -60,7 +60,7 @@ async def read_settings(git: Git) -> list[Setting]:
 
 
 async def started_by(git: Git, subcommand: str) -> Started:
-    """`git` is at the top of its repository. A subcommand that is not known here may start anything."""
+    """What a subcommand may start, which is anything if it is not known here. `git` is at its repository's top."""
     settings = await read_settings(git)
     values = {setting.key: setting.value for setting in settings}
     common_dir = git.folder / (await git.run("rev-parse", "--git-common-dir")).line

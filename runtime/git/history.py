@@ -27,7 +27,7 @@ _DATE = "--date=format-local:%Y-%m-%d %H:%M"
 _MOST_COMMITS = 30
 _MOST_FILES = 1000
 _RECENT = "The newest changes (view=show gives any other):"
-_PATCH_ROOM = 4000
+_PATCH_CHARS = 4000
 _UNFILTERED = "[Git's filters cannot be confined here and were skipped, so a file that has one may only seem changed.]"
 _STRAY_NAME = re.compile(rb"(?i)(^|\0)/|(^|[/\0])(\.\.|\.git)[/\0]")
 _FILE_HEADER = re.compile(r'diff --git "?a/(.*?)"? "?b/(.*?)"?$', re.MULTILINE)
@@ -104,7 +104,7 @@ class History:
         with suppress(NotDownloaded):
             patches = (await self._patch("log", "--format=%n%x00commit %h %s", "-5", "-U1", *walk)).split("\n\0")[1:]
         bare = (_PLAIN_HEADER.sub(r"In \1:", patch) for patch in patches)
-        if recent := fitting(bare, min(_PATCH_ROOM, self.max_chars - len(text) - NOTE_CHARS)):
+        if recent := fitting(bare, min(_PATCH_CHARS, self.max_chars - len(text) - NOTE_CHARS)):
             text += f"\n\n{_RECENT}\n" + "\n".join(recent).rstrip()
         return Shown(text, count(len(rows), "commit"), own_lines=(_RECENT,) if recent else ())
 
@@ -134,7 +134,7 @@ class History:
             "--root",
             "--no-textconv",
             f"-L{first},{last or ''}",
-            *await self._ignored_revisions(),
+            *await self._blame_ignore_options(),
         )
         text = await self._text("blame", *options, *revision, "--", self._one_file())
         if "\0" in text:
@@ -158,7 +158,7 @@ class History:
         return evolve(self.checkout.git, reading=True)
 
     async def _check_index(self) -> None:
-        """Git compares whatever files an index names, and one from an archive may name any."""
+        """Refuse an index that names files outside the checkout, as an archive's may. Git would compare them."""
         names = (await self._run("ls-files", "-z", "--full-name", "--", *self.paths)).data
         home = self.checkout.home
         in_home = home.is_relative_to(self.checkout.root) and (await self._run("ls-files", "--", str(home))).data
@@ -170,7 +170,7 @@ class History:
     async def _filter_notes(self) -> list[str]:
         return [_UNFILTERED] if await self._git.skips_filters() else []
 
-    async def _ignored_revisions(self) -> list[str]:
+    async def _blame_ignore_options(self) -> list[str]:
         """The options that keep only the checkout's own lists of commits to pass over. Git quotes a bad line."""
         named = (await self._git.run("config", "-z", "--get-all", "blame.ignoreRevsFile", check=False)).names
         places = filter(os.path.isfile, filter(self.checkout.holds, map(self.checkout.resolve, named)))
@@ -202,7 +202,7 @@ class History:
         raise GitError(f"git {arguments[0]}: {reasons[-1]}")
 
     async def _patch(self, command: str, *arguments: str) -> str:
-        """Without files that are secrets now, which a stash or an old commit may still hold."""
+        """A command's patch, without files that are secrets now, which a stash or an old commit may still hold."""
         text = await self._text(command, *_PATCH, *arguments, "--", *self.paths)
         sections = re.split(r"(?m)^(?=diff --git |\0)", text)
         for index, section in enumerate(sections):
@@ -219,7 +219,7 @@ class History:
         return await self._commit(ref)
 
     async def _commit(self, ref: str) -> str:
-        """Only ids reach the other commands, so a ref can be neither an option nor a file outside the checkout."""
+        """The id of a ref's commit. Other commands get only ids, never an option or a file outside the checkout."""
         name = f"{ref or 'HEAD'}^{{commit}}"
         found = await self._git.run("rev-parse", "--verify", "--end-of-options", name, check=False)
         if not found.code and found.line.isalnum():
@@ -232,7 +232,7 @@ class History:
 
 
 async def open_history(checkout: Checkout, path: str, max_chars: int) -> History:
-    """`path` is relative to the checkout, and `.` is all of it."""
+    """The views of `path`, which is relative to the checkout; `.` is all of it."""
     try:
         subfolder = (await evolve(checkout.git, reading=True).run("rev-parse", "--show-prefix")).line
     except GitError as error:

@@ -14,7 +14,7 @@ from ivralo.runtime.git.patches import Patch
 from ivralo.runtime.git.trees import Staged, commit, differences, point, with_files_of
 from ivralo.runtime.git.worktrees import SET_ASIDE, Worktree, as_recorded, left_in, save_record, write_anew, write_link
 
-_SHAPE_THE_REST = (".gitignore", ".gitattributes")
+_RULE_FILES = (".gitignore", ".gitattributes")
 
 
 async def keep(worktree: Worktree) -> bool:
@@ -65,7 +65,7 @@ async def _reduce(worktree: Worktree, now: Staged) -> Worktree:
     touched = {entry.name for entry in await differences(git, "diff-tree", "-r", worktree.base, now.tree)}
 
     def wanted(name: str) -> bool:
-        return name in touched or os.path.basename(name) in _SHAPE_THE_REST
+        return name in touched or os.path.basename(name) in _RULE_FILES
 
     before, after = [
         await with_files_of(git, worktree.head, side, wanted, gone=True) for side in (worktree.base, now.tree)

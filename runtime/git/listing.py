@@ -42,7 +42,7 @@ class Files:
 async def find_files(
     checkout: Checkout, folder: Path, even_if_ignored: bool = False, sought: Sequence[str] = ()
 ) -> Files:
-    """Goes into nested repositories. Never follows a link, or enters `.git` or ivralo's home.
+    """List the files, in nested repositories too. It never follows a link, or enters `.git` or ivralo's home.
 
     `sought` are options of `git grep`, which reads files many times faster than Python.
     """
@@ -92,13 +92,13 @@ def _is_nested(checkout: Checkout, place: Path) -> bool:
 
 
 async def _is_ignored(git: Git) -> bool:
-    """Its folder, even if something in it is tracked."""
+    """Whether its folder is ignored, even if something in it is tracked."""
     question = "check-ignore", "-q", "--no-index", "."
     return not (await evolve(git, reading=True).run(*question, check=False, env={"GIT_LITERAL_PATHSPECS": "0"})).code
 
 
 async def _is_all_ignored(checkout: Checkout, git: Git, listed: GitOutput) -> bool:
-    """By a rule above the folder, or by one of its own, as in a virtual environment."""
+    """Whether the whole folder is ignored, by a rule above it or by its own, as in a virtual environment."""
     if all(name[2:] in (".gitignore", ".gitkeep") for name in listed.names):
         return True
     return checkout.holds(git.folder) and await _is_ignored(git) and not await _is_ignored(checkout.git)

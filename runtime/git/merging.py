@@ -98,14 +98,14 @@ async def conflicts_of(patch: Patch, target: Git, home: Path) -> tuple[str, ...]
 @asynccontextmanager
 async def _staged_aside(patch: Patch, target: Git, home: Path) -> AsyncIterator[Staged]:
     """The target's files as far as the patch can meet them, in objects that last only for the block."""
-    matters = await _reach_of(patch, target.folder)
+    matters = await _files_to_read(patch, target.folder)
     async with scratch_folder() as objects:
         git = evolve(target, objects=(objects, *patch.worktree.objects, *target.objects))
         async with staged(git, functools.partial(is_private, home, target.folder), matters) as now:
             yield now
 
 
-async def _reach_of(patch: Patch, top: Path) -> Callable[[str, bool], bool]:
+async def _files_to_read(patch: Patch, top: Path) -> Callable[[str, bool], bool]:
     """Which of the target's changed files the merge must read. A folder of data is none of its business."""
     worktree, names = patch.worktree, set(patch.names)
     folders = {
@@ -134,7 +134,7 @@ async def _merge_in_memory(patch: Patch, now: Staged) -> tuple[str, list[Entry],
     """The merged tree, how it differs from the present files, all its conflicts, and git's messages about them."""
     tree, conflicts, messages = await _merge_trees(patch, now)
     entries = await differences(now.git, "diff-tree", "-r", now.tree, tree)
-    conflicts += await _overruled(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
+    conflicts += await _dropped_by_drivers(patch, now, tree, {*conflicts, *(entry.name for entry in entries)})
     return tree, entries, conflicts, messages
 
 
@@ -166,7 +166,7 @@ def _messages(fields: Iterator[str]) -> Iterator[_Message]:
             yield paths, text.strip().removeprefix("warning: ")
 
 
-async def _overruled(patch: Patch, now: Staged, tree: str, handled: set[str]) -> tuple[str, ...]:
+async def _dropped_by_drivers(patch: Patch, now: Staged, tree: str, handled: set[str]) -> tuple[str, ...]:
     """The files whose merge driver, such as `ours`, dropped the patch's change and reported no conflict."""
     if not (driven := await attribute_values(now.git, "merge", set(patch.names) - handled)):
         return ()

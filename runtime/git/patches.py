@@ -108,7 +108,7 @@ class Patch:
 
 
 async def gather(worktree: Worktree, written: Collection[str]) -> Patch:
-    """`written` names, from the top, the files that were written on purpose, which are never build output."""
+    """The worktree's patch. `written` names, from the top, files written on purpose, which are never build output."""
     with within(PATCH_SECONDS, "reading the worktree"):
         async with left_in(worktree) as (now, unlisted):
             entries = await differences(now.git, "diff-tree", "-r", worktree.base, now.tree)

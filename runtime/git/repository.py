@@ -32,7 +32,7 @@ class Repository:
 
 
 async def find_repository(folder: Path) -> Repository:
-    """Raises `Refusal` if no worktree can be cut from it, or no patch could come back."""
+    """The repository around `folder`. Raises `Refusal` if no worktree can be cut, or no patch could come back."""
     git = Git(folder)
     version = (await git.run("version")).line
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
@@ -63,7 +63,7 @@ async def current_branch(git: Git) -> str:
 
 
 async def uncommitted(repository: Repository) -> list[str]:
-    """Paths from the top. An untracked folder is named as one."""
+    """The changed and untracked paths, from the top. An untracked folder is named as one."""
     options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")
     return [entry[3:] for entry in (await repository.git.run("status", *options)).names]
 

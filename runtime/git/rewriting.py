@@ -82,7 +82,7 @@ def obstacles(changes: Collection[Change]) -> dict[Path, Path]:
 
 
 def rewrite(snapshots: Snapshots, home: Path, root: Path, changes: Sequence[Change]) -> None:
-    """Blocks, and needs `rewriting`. Folders that this leaves empty are removed, up to `root`."""
+    """Make all the changes or none, and remove emptied folders up to `root`. It blocks, and needs `rewriting`."""
     journal = pending(home) / f".ivralo-{os.urandom(8).hex()}.rewrite"
     entries = [(str(change.place), change.before, change.after) for change in changes]
 
@@ -111,7 +111,7 @@ def rewrite(snapshots: Snapshots, home: Path, root: Path, changes: Sequence[Chan
 
 
 def _top_of(root: Path) -> Path:
-    """Workspaces that are folders of one work tree share a lock."""
+    """The folder whose lock to take. Workspaces that are folders of one work tree share a lock."""
     return repository_top(root) or root
 
 
@@ -154,7 +154,7 @@ def _recover(snapshots: Snapshots, home: Path, journal: Path, deadline: float = 
 def _roll_back(
     snapshots: Snapshots, journal: Path, root: Path, changes: Sequence[Change], deadline: float = math.inf
 ) -> None:
-    """Goes on past a file that cannot be put back, and then raises the first error."""
+    """Undo the changes that were made. It goes on past a file that fails, and then raises the first error."""
     errors: list[Exception] = []
 
     def revert(change: Change) -> None:

@@ -39,7 +39,7 @@ def work_tree_of(checkout: Checkout) -> Iterator[Git]:
 
 
 async def read_status(git: Git, checkout: Checkout) -> Status:
-    """Less ivralo's home, and the names that an index from an archive may hold."""
+    """The status, less ivralo's home and the names that an index from an archive may hold."""
     status, home = Status(), f"{checkout.home}/"
     for entry in (await git.run("status", *_OPTIONS)).names:
         kind, name = entry[0], entry.split(" ", {"1": 8, "u": 10, "#": 2}.get(entry[0], 1))[-1]

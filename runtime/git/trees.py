@@ -52,7 +52,7 @@ class Staged:
 async def staged(
     git: Git, leave_out: Callable[[Path], bool] | None = None, matters: Callable[[str, bool], bool] | None = None
 ) -> AsyncIterator[Staged]:
-    """`git` runs at the top and names its git directory.
+    """Stage the present files in a scratch index. `git` runs at the top and names its git directory.
 
     `leave_out` is for a work tree in use: it judges untracked files, and one that is being written is left out too.
     `matters` is given each changed file's name and whether it is tracked. One that does not is never read, and stays
@@ -176,7 +176,7 @@ async def with_files_of(git: Git, start: str, source: str, wanted: Callable[[str
 
 
 async def commit(git: Git, tree: str, parent: str, message: str) -> str:
-    """No ref moves."""
+    """Make a commit and give its id. No ref moves."""
     return (await git.run("commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, tree, env=_AUTHOR)).line
 
 

@@ -245,7 +245,7 @@ def linked_git_dir(folder: Path) -> Path | None:
 
 
 def find_worktree(folder: Path, home: Path) -> Worktree | None:
-    """None if its repository has moved, or its `.git` file or its record is damaged."""
+    """The worktree in `folder`. None if its repository has moved, or its `.git` file or its record is damaged."""
     with suppress(OSError, ValueError, RuntimeError, Problem):
         # A coder can write its `.git` file, but nothing outside its worktree.
         if (git_dir := linked_git_dir(folder)) and not git_dir.resolve().is_relative_to(home / "worktrees"):
@@ -312,7 +312,7 @@ def save_record(worktree: Worktree) -> None:
 
 
 def as_recorded(worktree: Worktree) -> Worktree:
-    """With the base that its own record names, which keeping it changes."""
+    """The worktree with the base that its own record names, which keeping it changes."""
     with suppress(OSError, Problem):
         recorded = Worktree.from_json(_read(worktree.record))
         return evolve(worktree, base=recorded.base, head=recorded.head, reduced=recorded.reduced)
@@ -324,7 +324,7 @@ def write_link(worktree: Worktree) -> None:
 
 
 def write_anew(place: Path, data: bytes) -> None:
-    """The coder may have left a link there."""
+    """Write a small file if it differs, replacing any link that the coder left there."""
     if place.is_symlink() or not place.is_file() or _read(place) != os.fsdecode(data):
         place.unlink(missing_ok=True)
         place.write_bytes(data)

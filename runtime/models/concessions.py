@@ -121,12 +121,12 @@ class Concessions:
             yield from self._with_fewer_images(asked)
 
     def _with_fewer_images(self, asked: Request) -> Iterator["Concessions"]:
-        """All but the latest go first."""
+        """Concessions that leave out all images but the latest, and then all."""
         images = images_in(asked.messages)
         yield from (evolve(self, images=self.images.union(some)) for some in (images[:-1], images))
 
     def _with_another_suspect(self, asked: Request) -> Iterator["Concessions"]:
-        """Each foreign tool in turn, and then all. A refusal costs nothing."""
+        """Leave out each foreign tool in turn, and then all. A refused request costs nothing."""
         names = [one.name for one in asked.tools if one.foreign and one.name not in self.tools]
         later = names[names.index(self.suspect) + 1 :] if self.suspect in names else names
         yield evolve(self, suspect=later[0]) if later else evolve(self, tools=self.tools.union(names), suspect="")

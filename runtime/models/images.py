@@ -25,7 +25,7 @@ _READ = (*_SENT, "GIF", "BMP", "TIFF")
 
 
 def is_image(place: Path) -> bool:
-    """By its name, or else by its first bytes."""
+    """Whether a file is an image, going by its name or else by its first bytes."""
     if place.suffix.lower() in SUFFIXES:
         return True
     with open_file(place) as file:
@@ -40,7 +40,7 @@ def read_image(place: Path, name: str) -> Image:
 
 @functools.lru_cache(64)
 def reduced(image: Image) -> Image:
-    """For a server that limits the bytes of a request."""
+    """A smaller copy, for a server that limits the bytes of a request."""
     with suppress(Problem):
         return fit_image(b64decode(image.data), "", LARGEST_REDUCED)
     return image
@@ -89,7 +89,7 @@ def _require_small(size: int, name: str) -> None:
 
 
 def is_image_file(place: Path) -> bool:
-    """For a path that may name anything."""
+    """Like `is_image`, for a path that may name anything. It never raises."""
     with suppress(Problem, OSError):
         return place.is_file() and is_image(place.resolve())
     return False

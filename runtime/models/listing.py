@@ -23,7 +23,7 @@ _LEAST_WINDOW = 1024
 
 @frozen
 class Listed:
-    """None is what the server does not say."""
+    """A model as its server lists it. None is what the server does not say."""
 
     name: str
     window: int | None = None
@@ -54,7 +54,7 @@ def find_listed(name: str, served: Sequence[Listed]) -> Listed | None:
 
 
 def thinking_by_name(name: str) -> str | None:
-    """For a gateway whose list does not say."""
+    """How a Claude model thinks, going by its name. It is for a gateway whose list does not say."""
     if not (found := re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})\b)?", name.lower())):
         return None
     version = int(found[1]), int(found[2] or 0)

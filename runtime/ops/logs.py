@@ -33,7 +33,7 @@ class LogReader:
 
     def __init__(self, pattern: str, since: float, until: float, max_chars: int) -> None:
         self._pattern = LinePattern(pattern) if pattern else None
-        self._since, self._until, self._room = since, until, max_chars
+        self._since, self._until, self._max_chars = since, until, max_chars
         self._timed = math.isfinite(since) or math.isfinite(until)
         self._deadline = time.monotonic() + _SECONDS
         self._rows: list[tuple[str, str]] = []
@@ -138,12 +138,14 @@ class LogReader:
                 elif moment is not None and not self._since <= moment <= self._until:
                     continue
                 if (column := self._pattern.column(line) if self._pattern else 0) is not None:
-                    yield excerpt(line, min(_WIDTH, self._room // 4), column)
+                    yield excerpt(line, min(_WIDTH, self._max_chars // 4), column)
 
     def _result(self) -> Shown:
         notes = fitting(sorted(self._notes), 2 * NOTE_CHARS)
         max_chars = (
-            self._room - 2 * NOTE_CHARS - sum(len(part) + 5 for part in {*notes, *(name for name, _ in self._rows)})
+            self._max_chars
+            - 2 * NOTE_CHARS
+            - sum(len(part) + 5 for part in {*notes, *(name for name, _ in self._rows)})
         )
         rows = self._rows[: len(fitting((line for _, line in self._rows), max_chars))][::-1]
         lines = []

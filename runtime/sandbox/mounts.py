@@ -93,7 +93,7 @@ class Mounts:
                     self.copy(place, real(place))
 
     def show(self, place: Path) -> None:
-        """Read-only, and less the credentials in it."""
+        """Show a place read-only, and less the credentials in it."""
         self._shown.add(place)
         self.put(place, "--ro-bind", place)
 
@@ -124,6 +124,7 @@ class Mounts:
             self._pinned.update(between)
 
     def put(self, place: Path, *how: str | Path) -> None:
+        """Add a mount. `how` is bubblewrap's option with its source, such as `"--ro-bind", source`."""
         self._mounts[place], self._covered[str(place)] = tuple(map(str, how)), real(place) not in how
 
     def hide(self, place: Path) -> None:
@@ -132,6 +133,7 @@ class Mounts:
             self.put(place, *(["--tmpfs"] if os.path.isdir(place) else ["--ro-bind", os.devnull]))
 
     def copy(self, place: Path, source: Path) -> None:
+        """Show `source` at `place` as a throwaway copy, or as the nearest thing that can be mounted here."""
         self._shown.add(place)
         if self._copies != "read-only":
             self.put(place, "--overlay-src", source, "--tmp-overlay")

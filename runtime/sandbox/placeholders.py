@@ -20,7 +20,7 @@ def is_placeholder(place: Path) -> bool:
 
 @contextmanager
 def placeholders(root: Path, home: Path, places: Collection[Path]) -> Iterator[None]:
-    """The last sandbox of a workspace removes them. Git does not see one."""
+    """Make these places as empty folders, which git does not see. The last sandbox of a workspace removes them."""
     lock = home / "locks" / f"sandbox-{hashlib.sha256(bytes(root)).hexdigest()[:24]}"
     lock.parent.mkdir(exist_ok=True)
     with lock.open("a") as held:

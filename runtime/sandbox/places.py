@@ -45,12 +45,12 @@ def real(path: str | Path) -> Path:
 
 
 def private_folders() -> list[Path]:
-    """Hidden whole, so that a key in a place nobody thought of is hidden too."""
+    """The homes and mounted disks. They are hidden whole, so that a key in a place nobody thought of is hidden too."""
     return [place for place in map(real, ("~", *_PRIVATE_FOLDERS)) if os.path.isdir(place) and place != place.parent]
 
 
 def keys() -> list[Path]:
-    """For where they lie outside the private folders."""
+    """The usual places of keys, to hide where they lie outside the private folders."""
     return [*map(real, _KEYS), *map(real, _named(os.environ, _KEY_VARIABLES))]
 
 

@@ -34,7 +34,7 @@ def _of_the_user(variables: tuple[tuple[str, str], ...], workspace: Path) -> lis
 
 
 def _of_the_project(workspace: Path) -> Iterator[Path]:
-    """A link in a repository may lead anywhere, so only a real Python's libraries count."""
+    """The libraries of the project's Python. A link may lead anywhere, so only a real Python's count."""
     for name in (".venv", "venv"):
         for prefix in (real(workspace / name), real(workspace / name / "bin/python").parent.parent):
             yield from (

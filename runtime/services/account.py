@@ -56,7 +56,7 @@ class Account:
         return Problem(f"{why}: the user must run `ivralo login {self._login.account}`")
 
     async def token(self, rejected: str | None = None) -> str:
-        """The login is read anew after a rejection, so one that is made during a session counts at once."""
+        """The token to send. After a rejection the login is read anew, so a new one counts at once."""
         async with self._renewing:
             if self._token is None or self._token == rejected:
                 self._token = None
@@ -80,7 +80,7 @@ class Account:
         return found
 
     async def send(self, url: str, body: Table, parameters: Parameters | None = None) -> Table:
-        """It is tried again only after an answer which says that nothing was done."""
+        """Post the body. It is tried again only after an answer which says that nothing was done."""
         headers = {**self.headers, "content-type": "application/json"}
         request = self._client.build_request("POST", url, params=parameters, content=json.dumps(body), headers=headers)
         answer = await self._persist(request)

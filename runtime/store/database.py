@@ -15,7 +15,7 @@ from ivralo.runtime.store import journal
 from ivralo.runtime.store.journal import Journal, Write
 from ivralo.runtime.store.migrations import PATIENCE, VERSION, migrate, version_of
 
-Shelf = Literal["jobs", "schedules"]
+DocumentTable = Literal["jobs", "schedules"]
 """A table of JSON documents, by id."""
 
 UNSTORED = 1 << 62
@@ -175,20 +175,20 @@ class Store:
         statement = "SELECT max(at) - max(CASE WHEN kind = ? THEN at END) FROM events WHERE run = ?"
         return float(self.query(statement, kind, run)[0][0] or 0)
 
-    def add(self, shelf: Shelf, id: str, body: str) -> bool:
+    def add(self, table: DocumentTable, id: str, body: str) -> bool:
         """False if the id is taken."""
-        return bool(self.query(f"INSERT OR IGNORE INTO {shelf} VALUES (?, ?) RETURNING id", id, body))
+        return bool(self.query(f"INSERT OR IGNORE INTO {table} VALUES (?, ?) RETURNING id", id, body))
 
-    def replace(self, shelf: Shelf, id: str, body: str) -> bool:
+    def replace(self, table: DocumentTable, id: str, body: str) -> bool:
         """False if it has been removed."""
-        return self._write(shelf, body, id)
+        return self._write(table, body, id)
 
-    def remove(self, shelf: Shelf, id: str) -> None:
-        self.query(f"DELETE FROM {shelf} WHERE id = ?", id)
+    def remove(self, table: DocumentTable, id: str) -> None:
+        self.query(f"DELETE FROM {table} WHERE id = ?", id)
 
-    def documents(self, shelf: Shelf, prefix: str = "") -> list[str]:
+    def documents(self, table: DocumentTable, prefix: str = "") -> list[str]:
         """The newest first."""
-        statement = f"SELECT body FROM {shelf} WHERE id BETWEEN ?1 AND ?1 || '~' ORDER BY rowid DESC"
+        statement = f"SELECT body FROM {table} WHERE id BETWEEN ?1 AND ?1 || '~' ORDER BY rowid DESC"
         return [row[0] for row in self.query(statement, prefix)]
 
     def damaged(self, how: object) -> StoreProblem:

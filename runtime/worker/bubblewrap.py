@@ -19,13 +19,13 @@ def coders_mounts(
     scripts: Sequence[Path],
     copies: Copies,
 ) -> Mounts:
-    """`scripts` are the user's own files, which it shows read-only in place of the coder's."""
+    """All that a coder's sandbox shows. `scripts` are the user's own files, read-only in place of the coder's."""
     worktree = view.worktree
     mounts = Mounts(worktree.top, checkout.home, copies)
     mounts.show_tools(environment, dependencies, [*view.needed, *checkout.added])
     mounts.put(worktree.top, "--bind", worktree.path)
     for place in dependencies:
-        if mounts.may_show(place) and has_room(worktree, place):
+        if mounts.may_show(place) and can_mount(worktree, place):
             mounts.copy(place, real(place))
     for script in (one for one in scripts if one.is_relative_to(worktree.top)):
         _show_script(mounts, worktree, script)
@@ -36,8 +36,8 @@ def coders_mounts(
     return mounts
 
 
-def has_room(worktree: Worktree, dependency: Path) -> bool:
-    """Bubblewrap makes a missing mount point, and must follow no link that a coder planted."""
+def can_mount(worktree: Worktree, dependency: Path) -> bool:
+    """Whether the worktree has an empty place for it, behind no link: bubblewrap would follow a coder's."""
     place = worktree.path / dependency.relative_to(worktree.top)
     if real(place) != place or not next(folder for folder in place.parents if folder.exists()).is_dir():
         return False
@@ -45,7 +45,7 @@ def has_room(worktree: Worktree, dependency: Path) -> bool:
 
 
 def _show_script(mounts: Mounts, worktree: Worktree, script: Path) -> None:
-    """A mount point that is a file would stay in the worktree, so a script that it lacks comes with its folder."""
+    """Show the user's script. If the worktree lacks it, its folder is shown, as a mount point would stay behind."""
     place = worktree.path / script.relative_to(worktree.top)
     if real(place) != place:
         raise Problem(f"a link stands in the place of {script} in the coder's worktree")

@@ -52,7 +52,7 @@ class Captured:
 async def capture(
     worker: Worker, program: Sequence[str], data: bytes, seconds: float, extra: Mapping[str, str]
 ) -> Captured:
-    """Cancelling ends it, with all that it started."""
+    """Run the program with `data` as its input. Cancelling ends it, with all that it started."""
     relay = [PYTHON, "-I", "-S", "-c", _RELAY, str(len(data)), str(MOST_BYTES)]
     job = worker.start([*relay, *program], seconds, fed=True, extra=extra)
     try:

@@ -163,7 +163,7 @@ async def _open_bubblewrap(
     program, found = _bubblewrap(checkout.workspace), await prepare_dependencies(worktree)
     dependencies, environment = found.folders, _bubblewrap_environment(found.folders, network)
     inside, missing = worktree.top / checkout.root.relative_to(worktree.path), _not_rebuilt(worktree, found)
-    if absent := [folder for folder in dependencies if not bubblewrap.has_room(worktree, folder)]:
+    if absent := [folder for folder in dependencies if not bubblewrap.can_mount(worktree, folder)]:
         missing.append(f"Not there: {_names(worktree, absent)}, because the worktree has no empty place for it.")
     launch = Launch(inside, environment, shortfalls=missing, ports=_ports(network))
     copied = f"{_names(worktree, dependencies)} and package caches" if dependencies else "package caches"

@@ -29,7 +29,7 @@ def _run(code: str, name: str, variables: dict[str, object]) -> None:
 
 
 def _forget_edited_modules(project: str, since: float) -> None:
-    """Otherwise an import after an edit would give the code from before it."""
+    """Unload the project's modules if one has changed. An import would otherwise give the old code."""
     own = {}
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if type(module) is types.ModuleType else None
@@ -44,7 +44,7 @@ def _forget_edited_modules(project: str, since: float) -> None:
 
 
 def _add_project_to_path() -> None:
-    """It comes after the standard library, so that `import json` never runs a file of the repository's."""
+    """Add it after the standard library, so that `import json` never runs a file of the repository's."""
     for name in ("PYTHONPATH", "PYTHONSAFEPATH"):
         os.environ.pop(name, None)
         usual = os.environ.pop("IVRALO_USUAL_" + name, "")
@@ -60,7 +60,7 @@ def _add_project_to_path() -> None:
 
 @contextmanager
 def _using(path: list[str]) -> Iterator[None]:
-    """The standard library imports some modules late, and tries some that it lacks."""
+    """Set `sys.path` for the block. The standard library imports some modules late, and tries some that it lacks."""
     usual, sys.path = sys.path, list(path)
     try:
         yield

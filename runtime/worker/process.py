@@ -76,7 +76,7 @@ class Command:
         self._post(wire.FEED, self.number, math.ceil(seconds * 1000), data)
 
     async def wait(self, on_text: Callable[[str], None] | None = None) -> Exit:
-        """For its answer or its end. Cancelling ends it, with all that it started."""
+        """Wait for its answer or its end. Cancelling ends it, with all that it started."""
         self.on_text = on_text
         try:
             while not (result := self.answer or self.exit):
@@ -128,7 +128,7 @@ class Worker:
     def start(
         self, program: Sequence[str], seconds: float = 0, *, fed: bool = False, extra: Mapping[str, str] | None = None
     ) -> Command:
-        """It gets no input and no terminal. With `seconds` 0 it may run for ever. `extra` adds variables."""
+        """Start a program with no terminal. With `seconds` 0 it may run for ever. `extra` adds variables."""
         for argument in program:
             check_argument(argument)
         launch, job = self.launch, Command(next(self._numbers), self._post)
@@ -206,7 +206,7 @@ async def _open_worker(launch: Launch, channel: tuple[int, ...]) -> AsyncIterato
     pipes = trio.CancelScope(shield=True)
     try:
         async with open_nursery() as nursery:
-            nursery.start_soon(_converse, worker, process, requests, ready, pipes)
+            nursery.start_soon(_run_pipes, worker, process, requests, ready, pipes)
             try:
                 await ready.wait()
                 yield worker
@@ -219,7 +219,7 @@ async def _open_worker(launch: Launch, channel: tuple[int, ...]) -> AsyncIterato
             job.receive(wire.ENDED, 1, b"lost")
 
 
-async def _converse(
+async def _run_pipes(
     worker: Worker,
     process: trio.Process,
     requests: trio.MemoryReceiveChannel[bytes],
@@ -269,7 +269,7 @@ async def _read(stream: trio.abc.ReceiveStream, worker: Worker, ready: trio.Even
 
 
 def _end_orphans(keepers: list[int]) -> None:
-    """For when the worker itself was killed, and could not."""
+    """Kill these processes and all below them, after the worker was killed and so could not."""
     import psutil
 
     for pid in keepers:

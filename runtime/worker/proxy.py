@@ -38,7 +38,7 @@ class Network(Protocol):
         """Whether no host could ever be allowed."""
 
     async def admit(self, host: Host) -> Leave:
-        """It may wait for the user. Raises `Refusal`."""
+        """Say why the host may be reached, or raise `Refusal`. It may wait for the user."""
 
     def passage(self, host: Host, leave: Leave) -> AbstractContextManager[object]:
         """Held for as long as the connection lasts. It cancels the block if the leave lapses."""
@@ -67,7 +67,7 @@ class _Request:
 
 
 async def serve(listener: trio.SocketListener, network: Network, forward: Host | None) -> None:
-    """For ever: as an HTTP proxy, or as the other end of `forward`."""
+    """Serve connections for ever: as an HTTP proxy, or as the other end of `forward`."""
     slots = trio.Semaphore(MOST_CONNECTIONS)
 
     async def attend(inside: trio.SocketStream) -> None:
@@ -109,7 +109,7 @@ async def _pass(inside: trio.SocketStream, request: _Request, network: Network) 
 
 
 async def _admitted(inside: trio.SocketStream, host: Host, network: Network) -> Leave:
-    """A question is withdrawn once its program has given up."""
+    """Ask whether the host may be reached. The question is withdrawn once its program has given up."""
     watch = select.poll()
     watch.register(inside.socket, select.POLLRDHUP)
 

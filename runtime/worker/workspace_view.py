@@ -36,6 +36,8 @@ Entry = tuple[Path, int]
 
 @define
 class Layout:
+    """The places in the workspace that a sandbox hides, shows read-only, or shows as throwaway copies."""
+
     hidden: set[Entry] = Factory(set)
     read_only: set[Entry] = Factory(set)
     copied: set[Entry] = Factory(set)
@@ -47,6 +49,7 @@ class Layout:
     """Ignored places and repositories that the sandbox's own programs made. Nothing of the user's is in them."""
 
     def adopt(self, before: Before, now: Status) -> None:
+        """Add to `made` what a command has created since `before`."""
         known = (*before.status.untracked, *before.status.changed, *before.status.ignored)
         folders = {name[: slash.end()] for name in known for slash in re.finditer("/", name)}
         new = {*now.ignored, *(name for name in now.untracked if name.endswith("/"))}.difference(known, folders)
@@ -65,6 +68,7 @@ class Layout:
         return place in self.absent or any(place.is_relative_to(one) for one, _ in self.copied)
 
     def covers(self, other: "Layout") -> bool:
+        """Whether a sandbox with this layout still protects all that `other` would, and so can be kept."""
         own = self.absent | self.made
         protected = {entry for entry in other.read_only if entry[0] not in own}
         new = {place for place, _ in other.copied ^ self.copied} - self.made
@@ -72,6 +76,7 @@ class Layout:
 
 
 async def survey(checkout: Checkout, before: Before) -> Layout:
+    """The layout that the workspace needs now. Raises `Problem` if that takes too many mounts."""
     top, status, git = before.top, before.status, Git(before.top, origin=checkout.workspace)
     hooks = [one.value for one in await git.settings() if one.key == "core.hookspath" and one.has_value]
     folders = [top / os.path.expanduser(one) for one in hooks]
@@ -144,14 +149,14 @@ class WorkspaceView:
         return mounts
 
     def _mount_copies(self, mounts: Mounts) -> None:
-        room = _MOST_COPIED
+        bytes_left = _MOST_COPIED
         for number, (place, _) in enumerate(sorted(self.layout.copied)):
             with suppress(FileNotFoundError):
                 if place.is_dir():
                     mounts.put(place, "--tmpfs") if place.name in _CACHES else mounts.copy(place, place)
-                elif (size := place.stat().st_size) <= room and os.access(place, os.R_OK):
+                elif (size := place.stat().st_size) <= bytes_left and os.access(place, os.R_OK):
                     mounts.put(place, "--bind", shutil.copy2(place, self.folder / str(number)))
-                    room -= size
+                    bytes_left -= size
                 else:
                     mounts.show(place)
 

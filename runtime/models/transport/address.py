@@ -23,7 +23,7 @@ class Address:
 
     @classmethod
     def parse(cls, url: str, setting: str = "base_url") -> "Address":
-        """The address is never quoted in an error, as it may hold a password."""
+        """Read the address in a setting. It is never quoted in an error, as it may hold a password."""
         try:
             parts = urlsplit(url.strip())
             address = cls.of(parts)
@@ -83,7 +83,7 @@ def find_key(api_key: str | None, variable: str | None = None, required: bool = 
 
 
 def checked_headers(headers: Mapping[str, str], source: str) -> dict[str, str]:
-    """No value is quoted in an error, as it may be a key."""
+    """The headers, if they can be sent. No value is quoted in an error, as it may be a key."""
     for name, value in headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise UsageProblem(f"{source} has a header whose name is not letters, digits and hyphens: correct it")

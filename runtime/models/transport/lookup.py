@@ -27,7 +27,7 @@ _UNSCOPED = r"(?i)missing scopes?\b|insufficient (permissions|scope)"
 
 
 async def fetch_listing(address: Address, route: str, headers: Mapping[str, str]) -> list[Listed] | None:
-    """None if the server answers, but not with a list. Raises `ModelError` if it refuses the key."""
+    """Its models, or None if it answers with no list. Raises `ModelError` if it refuses the key."""
     served, page = list[Listed](), address
     for _ in range(MOST_PAGES):
         document = await fetch_json(page, route, headers)
@@ -60,7 +60,7 @@ async def fetch_json(address: Address, route: str, headers: Mapping[str, str]) -
 
 
 def recall(home: Path, address: Address, name: str) -> Listed | None:
-    """A server on this machine is asked every time: that is quick, and it may have been restarted with another size."""
+    """What the server listed within a day. None for one on this machine, which may restart with another window."""
     with suppress(OSError, ValueError, TypeError):
         if (
             not address.loopback

@@ -116,7 +116,7 @@ class StreamingModel(ABC):
 
     @contextmanager
     def plain_errors(self) -> Iterator[None]:
-        """Servers echo keys, and answer with whole pages. The cause is at the start and the fix at the end."""
+        """Make each `ModelError` one short line with no key in it. It keeps the start (cause) and the end (fix)."""
         try:
             yield
         except ModelError as error:
@@ -133,8 +133,8 @@ class StreamingModel(ABC):
 
 
 @frozen
-class _Encoded:
-    """A request as one set of concessions has it."""
+class _Attempt:
+    """A request, encoded with one set of concessions."""
 
     model: StreamingModel
     request: Request
@@ -142,7 +142,7 @@ class _Encoded:
     digest: str
 
     @classmethod
-    def of(cls, request: Request, model: StreamingModel, concessions: Concessions) -> "_Encoded":
+    def of(cls, request: Request, model: StreamingModel, concessions: Concessions) -> "_Attempt":
         encoded = encode(request, model := model.conceding(concessions))
         return cls(model, encoded.request, encoded.body, encoded.digest)
 
@@ -160,7 +160,7 @@ class _Connection:
     ) -> Reply:
         """A refused request is sent again at once, if the refusal points to a concession that would change it."""
         model = self._model
-        sent, tries = _Encoded.of(request, model, model.concessions), 0
+        sent, tries = _Attempt.of(request, model, model.concessions), 0
         most = MOST_CONCESSIONS + len(request.tools)
         with model.plain_errors():
             while True:
@@ -181,18 +181,18 @@ class _Connection:
                 on_aside(Omission(text))
         return evolve(reply, message=evolve(reply.message, bound_to=sent.digest)) if sent.digest else reply
 
-    def _instead(self, request: Request, sent: _Encoded, error: ModelError) -> _Encoded | None:
+    def _instead(self, request: Request, sent: _Attempt, error: ModelError) -> _Attempt | None:
         if self._accepted or not error.may_concede:
             return None
         # The provider's words, without the name of the model, which may hold any of them.
         complaint = re.sub(rf"(?<![\w-]){re.escape(self._model.wire_name)}(?![\w-])", "", str(error))
-        sent = _Encoded.of(request := evolve(request, memo=None), self._model, sent.model.concessions)
+        sent = _Attempt.of(request := evolve(request, memo=None), self._model, sent.model.concessions)
         for concessions in sent.model.concessions.after(error, complaint, request, sent.request):
-            if (other := _Encoded.of(request, self._model, concessions)).body != sent.body:
+            if (other := _Attempt.of(request, self._model, concessions)).body != sent.body:
                 return other
         return None
 
-    async def _post(self, sent: _Encoded, on_text: Callable[[str], None], on_aside: Callable[[Aside], None]) -> Reply:
+    async def _post(self, sent: _Attempt, on_text: Callable[[str], None], on_aside: Callable[[Aside], None]) -> Reply:
         model, splitter = sent.model, Splitter(on_text, on_aside)
         assembler, self._accepted = model.assembler(model.name), False
         clock, moved = trio.lowlevel.current_clock(), trio.current_time()

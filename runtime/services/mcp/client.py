@@ -35,7 +35,7 @@ from ivralo.runtime.services.mcp.oauth import mcp_login, user_auth
 from ivralo.runtime.text import one_line
 
 MOST_TOOLS = 500
-_MOST_LAST_WORDS = 8000
+_MOST_STDERR = 8000
 _IDENTITY = types.Implementation(name="ivralo", version="1")
 _NO_HANDSHAKE = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 _INHERITED = ("LANG", "LC_ALL", "TMPDIR", "TZ", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
@@ -62,7 +62,7 @@ class Connection:
     left_out: list[str] = Factory(list)
     """The tools whose entries could not be read."""
     instructions: str = ""
-    last_words: bytes = b""
+    stderr_tail: bytes = b""
     """The end of what its process wrote to stderr."""
     status: int = 0
     """Of its latest answer to a POST."""
@@ -70,7 +70,7 @@ class Connection:
     closed: trio.Event = Factory(trio.Event)
 
     async def call(self, tool: str, arguments: Json) -> Returned:
-        """A call is never sent twice."""
+        """Call a tool. The call is never sent twice."""
         who = f"the MCP server {self.server.name}"
         try:
             with trio.move_on_after(self.server.call_seconds):
@@ -97,8 +97,8 @@ class Connection:
             return f"it answered HTTP {self.status if self.status >= 400 else 401}: {fix}"
         if self.status >= 400:
             return f"it answered HTTP {self.status}: check its url"
-        words = self._masked(self.last_words.decode(errors="replace"))
-        if len(self.last_words) == _MOST_LAST_WORDS:
+        words = self._masked(self.stderr_tail.decode(errors="replace"))
+        if len(self.stderr_tail) == _MOST_STDERR:
             words = words.partition("\n")[2]  # The name that marks a secret may be in the part that was dropped.
         lines = words.strip().splitlines()
         return self._said(error) + (f"; it last wrote: {one_line(' '.join(lines[-3:])[-400:], 400)}" if lines else "")
@@ -109,7 +109,7 @@ class Connection:
         if isinstance(error, Problem):
             return one_line(str(error), 400)
         said = str(error) if isinstance(error, MCPError) else f"{type(error).__name__}: {error}".removesuffix(": ")
-        return one_line(self._masked(said[:_MOST_LAST_WORDS]), 400)
+        return one_line(self._masked(said[:_MOST_STDERR]), 400)
 
     def _masked(self, text: str) -> str:
         return redact(text, self.secrets)
@@ -241,10 +241,10 @@ async def _spawned(server: Server, stderr: Any) -> AsyncIterator[Any]:
 
 
 async def _listen(connection: Connection, stderr: trio.lowlevel.FdStream) -> None:
-    """The keeper holds the pipe open for as long as the server lives."""
+    """Keep the end of the server's error output. The keeper holds that pipe open as long as the server lives."""
     try:
         async for data in stderr:
-            connection.last_words = (connection.last_words + data)[-_MOST_LAST_WORDS:]
+            connection.stderr_tail = (connection.stderr_tail + data)[-_MOST_STDERR:]
         connection.broken.set()
     finally:
         stderr.close()

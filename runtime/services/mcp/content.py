@@ -72,7 +72,7 @@ def _mended(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def returned(result: types.CallToolResult) -> Returned:
-    """It decodes images, and so takes time."""
+    """A result as text and images. It decodes the images, and so takes time."""
     parts, images = list[str](), list[Image]()
     for block in result.content:
         part = block.resource if isinstance(block, types.EmbeddedResource) else block
@@ -97,7 +97,7 @@ def returned(result: types.CallToolResult) -> Returned:
 
 
 def _repeats(structured: Any, parts: list[str]) -> bool:
-    """Servers are told to give the same as text too, and SDKs wrap a plain value as `result`."""
+    """Whether the structured content only repeats the text, perhaps wrapped as `result`."""
     values = [_parsed(part) for part in parts]
     forms = [*parts, *values, parts, values]
     return bool(parts) and (structured in values or structured in ({"result": form} for form in forms))

@@ -14,7 +14,7 @@ MOST_ADDRESS = 8000
 
 
 def check_address(text: str, allowed: Collection[str]) -> httpx2.URL:
-    """Parse the address, and refuse what can be told offline: even a look-up would carry the name to someone's server."""
+    """Parse and check the address without the network: even a look-up would carry the name to someone's server."""
     if len(text) > MOST_ADDRESS or (url := http_address(text)) is None:
         raise Refusal(f"only an address that starts with http:// or https://, of at most {MOST_ADDRESS:,} characters")
     if url.userinfo:
