@@ -77,7 +77,8 @@ def _body(question: Question, width: int) -> Iterator[Line]:
     tool, _, subject = question.title.partition(" ")
     # A title that only repeats what follows, or the start of it, would take its room.
     repeated = subject and one_line(question.detail, len(subject) + 1).startswith(subject.removesuffix("…"))
-    yield from wrap([(BOLD, tool if repeated and question.syntax != "diff" else question.title)], width)
+    names_file = question.kind == "edit" and question.syntax == "diff"
+    yield from wrap([(BOLD, tool if repeated and not names_file else question.title)], width)
     for passage in question.passages:
         yield from wrap([(_TONES[passage.tone], passage.title)], width)
         if passage.text:

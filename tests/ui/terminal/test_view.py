@@ -123,3 +123,10 @@ def test_a_long_command_is_shown_whole_and_a_line_break_is_told_from_a_wrap(view
     body = shown(view).partition("  run_command\n")[2].partition("\n\n")[0]
     assert body.replace("\n  ↳ ", "") == f"    {first}\n    rm -r build"
     assert body.replace("↳", "").split() == command.split()
+
+
+def test_a_commit_shows_its_message_once(view):
+    detail = "    Fix the job\n\nOn branch main\n"
+    question = e.Question(1, "git", "main agent", "", "git_commit Fix the job", detail, "diff", {"y": "yes"})
+    view.apply(e.Asked("main", question))
+    assert "git_commit" in shown(view) and shown(view).count("Fix the job") == 1
