@@ -43,6 +43,8 @@ class Run:
     waits_on: str = ""
     since: float = 0.0
     opener: Step | None = None
+    base: Run | None = None
+    """The coder whose work it reviews or carries on."""
     children: list[Run] = Factory(list)
     calls: int = 0
     tokens: int = 0
@@ -138,6 +140,8 @@ class Team:
         run.wait("its start")
         parent = self.runs.get(run.who.parent or "")
         run.opener = parent.running.get(event.call or "") if parent else None
+        if parent and event.base is not None:
+            run.base = next((one for one in parent.children if one.who.handle == event.base), None)
         if parent and run.opener:
             run.opener.child = run
             parent.opened[self._places[run.opener]] = run.opener

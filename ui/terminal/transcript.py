@@ -39,6 +39,8 @@ class Transcript:
         """When the reasoning that is streaming began, and its end so far."""
         self._folded = False
         """Whether the reply that is streaming has had its line for reasoning."""
+        self._reviews: dict[Run, list[tuple[Run, Step | None, e.Reported]]] = {}
+        """For each working coder, the reviewers that have finished. They are printed below it."""
 
     def preview(self) -> list[Line]:
         """What is streaming, and is not in the scrollback yet."""
@@ -126,7 +128,10 @@ class Transcript:
             case e.Reported() if (
                 not main and run.who.kind not in ("colleague", "attempt") and (step is None or step.by.resident)
             ):
-                self._fold(run, step, event)
+                if run.base and run.base.working:
+                    self._reviews.setdefault(run.base, []).append((run, step, event))
+                else:
+                    self._fold(run, step, event)
             case e.Compacted() if run.resident:
                 self.put("step", [fit([(DIM, "● "), *prefix(run), (DIM, "compacted the conversation")], self._width())])
             case e.Checked(verdict=verdict) if main:
@@ -202,14 +207,10 @@ class Transcript:
         if step and not run.resident:
             self._step(step, status_style(report.status))
         self.put("step", [fit([*BRANCH, *fold_line(run, report)], self._width())])
-        notes = [report.reason] if report.status in ("failed", "limit") else []
-        for verdict in report.checks:
-            self.put("step", wrap([(GOOD if verdict.passed else BAD, str(verdict))], self._width(), [*INDENT, *INDENT]))
-        notes += unmerged_lines(report)
-        if report.changed and not run.resident:
-            self.put("step", wrap([(DIM, f"Landed: {listed(report.changed, 12)}")], self._width(), [*INDENT, *INDENT]))
-        for note in notes:
-            self.put("step", wrap([(WARN, clip(note, 1000))], self._width(), [*INDENT, *INDENT]))
+        for note in _notes(run, report):
+            self.put("step", wrap([note], self._width(), [*INDENT, *INDENT]))
+        for review in self._reviews.pop(run, ()):
+            self._fold(*review)
 
     def _result(self, call: e.CallEnded) -> Iterator[Line]:
         width = self._width()
@@ -222,6 +223,15 @@ class Transcript:
                 yield [(DIM, "     … Ctrl+O shows the rest")]
         elif call.effect is e.Effect.RUN and call.status in ("ok", "error"):
             yield from output_lines(without_own_lines(call), width)
+
+
+def _notes(run: Run, report: e.Reported) -> Iterator[tuple[str, str]]:
+    """What stands under a finished agent's line, each after its style."""
+    yield from ((GOOD if verdict.passed else BAD, str(verdict)) for verdict in report.checks)
+    if report.changed and not run.resident:
+        yield DIM, f"Landed: {listed(report.changed, 12)}"
+    failure = [report.reason] if report.status in ("failed", "limit") else []
+    yield from ((WARN, clip(text, 1000)) for text in [*failure, *unmerged_lines(report)])
 
 
 def output_lines(text: str, width: int) -> list[Line]:

@@ -130,3 +130,14 @@ def test_a_commit_shows_its_message_once(view):
     question = e.Question(1, "git", "main agent", "", "git_commit Fix the job", detail, "diff", {"y": "yes"})
     view.apply(e.Asked("main", question))
     assert "git_commit" in shown(view) and shown(view).count("Fix the job") == 1
+
+
+def test_a_reviewer_is_printed_below_its_coder_though_it_finishes_first(view):
+    for run, handle, base in ("coder", 1, None), ("reviewer", 2, 1):
+        view.apply(e.CallStarted("main", run, "run_instance", run))
+        view.apply(e.RunStarted(run, "instance", run, f"{run} {handle}", "main", handle))
+        view.apply(e.TaskStarted(run, "work", run, base))
+    for run in "reviewer", "coder":
+        view.apply(e.Reported(run, "done", "", "", "", 0, 0, 0, 1.0))
+    printed = "".join(text for lines in view.transcript.unprinted for line in lines for _, text in line)
+    assert printed.index("coder 1 · done") < printed.index("reviewer 2 · done")
