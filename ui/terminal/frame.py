@@ -80,8 +80,8 @@ def _prompt_rule(view: View, width: int) -> list[Line]:
         return [rule(width, [(BOLD, view.field.label)])]
     if view.layers:
         return []
-    if view.before_handoff is not None:
-        return [rule(width, [(BOLD, f"Read and edit this brief: Enter {view.brief_does}")], ACCENT)]
+    if view.brief:
+        return [rule(width, [(BOLD, f"Read and edit this brief: Enter {view.brief.does}")], ACCENT)]
     return [rule(width, [(PLAIN, "your own command")] if view.prompt.buffer.text.startswith("!") else BLANK)]
 
 
@@ -94,8 +94,8 @@ def _foot(view: View, width: int, height: int) -> list[Line]:
         hidden = len(view.dialogs.cards) if isinstance(view.layers[-1], Browser) else 0
         waiting = [(f"{WARN} {BOLD}", f"{count(hidden, 'question')} waiting"), (DIM, " · ")] if hidden else []
         return [[(PLAIN, "  "), *waiting, *view.layers[-1].keys]]
-    if view.before_handoff is not None:
-        return [[(PLAIN, "  "), *hints(("Enter", view.brief_does), ("Ctrl+J", "new line"), ("Esc", "cancels"))]]
+    if view.brief:
+        return [[(PLAIN, "  "), *hints(("Enter", view.brief.does), ("Ctrl+J", "new line"), ("Esc", "cancels"))]]
     if found := view.prompt.suggestions:
         size, chosen = max(len(one.text) for one in found) + 2, (view.prompt.chosen or 0) % len(found)
         return [

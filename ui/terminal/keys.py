@@ -87,7 +87,7 @@ def _bind_prompt(bindings: KeyBindings, view: View, resumed: Callable[[], object
             event.app.vi_state.input_mode = InputMode.NAVIGATION
         elif prompt.suggestions:
             prompt.dismiss()
-        elif view.before_handoff is not None:
+        elif view.brief:
             view.end_brief()
         elif again and not view.status.job:
             view.dialogs.withdraw(OWN)
@@ -111,7 +111,7 @@ def _bind_prompt(bindings: KeyBindings, view: View, resumed: Callable[[], object
 
     @on("c-c")
     def _(event: KeyPressEvent) -> None:
-        if view.before_handoff is not None:
+        if view.brief:
             view.end_brief()
         elif buffer.text:
             prompt.take()

@@ -196,7 +196,7 @@ class Screen:
         height = max(3, output.size.rows - 2)
         self._typing_rows = 0
         if window := self._editing:
-            most = max(1, height - 5 if view.before_handoff is not None else height // 3)
+            most = max(1, height - 5 if view.brief else height // 3)
             wanted = window.content.preferred_height(output.size.columns, most, True, window.get_line_prefix)
             self._typing_rows = min(most, wanted or 1)
         self._frame = compose(view, view.width(), height - self._typing_rows - self._app.layout.is_searching)

@@ -58,6 +58,17 @@ class Field:
     """The question that it belongs to."""
 
 
+@frozen
+class Brief:
+    """A text that a model wrote, while the user reads and edits it in the prompt."""
+
+    does: str
+    """What Enter does with it, such as `opens it`."""
+    take: Callable[[Orders, str], None]
+    displaced: str
+    """What was in the prompt before."""
+
+
 class View:
     def __init__(
         self, driver: Post[Orders], commands: Mapping[str, SlashCommand], history: Path, width: Callable[[], int]
@@ -73,10 +84,7 @@ class View:
         self.layers: list[Layer] = []
         self.field: Field | None = None
         self.field_buffer = Editor()
-        self.before_handoff: str | None = None
-        """While a brief is being edited: what was in the prompt before."""
-        self.brief_does = ""
-        self._take_brief: Callable[[Orders, str], None] = lambda *_: None
+        self.brief: Brief | None = None
         self.sendable_at = 0.0
         self.model = ""
         self.planning = False
@@ -181,14 +189,14 @@ class View:
 
     def edit_brief(self, brief: str, does: str, take: Callable[[Orders, str], None]) -> None:
         """Have the user read a text that a model wrote. Nothing in it stays unseen."""
-        self.before_handoff, self.brief_does, self._take_brief = self.prompt.buffer.text, does, take
+        self.brief = Brief(does, take, self.prompt.buffer.text)
         self.prompt.set("".join(mark if _shows(mark) else ascii(mark)[1:-1] for mark in visible(brief)), 0)
-        if self.before_handoff:
+        if self.brief.displaced:
             self.sendable_at = time.monotonic() + READING  # An Enter that comes now was meant for that text.
 
     def end_brief(self) -> None:
-        self.prompt.set(self.before_handoff or "")
-        self.before_handoff = None
+        self.prompt.set(self.brief.displaced if self.brief else "")
+        self.brief = None
 
     def submit(self) -> None:
         if not self.prompt.buffer.text.strip():
@@ -196,9 +204,9 @@ class View:
         typed = self.prompt.take().strip()
         text = self.prompt.expand(typed)
         self.dialogs.sent()
-        if self.before_handoff is not None:
+        if brief := self.brief:
             self.end_brief()
-            self.driver(lambda driver: self._take_brief(driver, text))
+            self.driver(lambda driver: brief.take(driver, text))
         elif is_command(typed, self.commands):
             self.transcript.echo(text)
             self.driver(lambda driver: driver.command(text))
