@@ -7,7 +7,7 @@ from itertools import chain
 from attrs import define
 
 from ivralo.actors.events import FileStat, Question
-from ivralo.runtime.text import one_line
+from ivralo.runtime.text import listed, one_line
 from ivralo.ui.terminal.diffs import detail_lines
 from ivralo.ui.terminal.lines import (
     BAD,
@@ -39,6 +39,7 @@ class Card:
     answer: Callable[[str, str, Sequence[str]], None]
     """Takes the key, the reason and the chosen files."""
     lapsed: Callable[[], bool] = bool
+    """Whether the question no longer applies. By default, never."""
     _body: tuple[int, Scroll] | None = None
 
     def takes_text(self, key: str) -> bool:
@@ -88,8 +89,7 @@ def _body(question: Question, width: int) -> Iterator[Line]:
         yield from (stat_line(stat, width) for stat in question.stats[:MOST_NAMED])
         yield from [[(DIM, f"  and {len(question.stats) - MOST_NAMED:,} more")]] * (len(question.stats) > MOST_NAMED)
     elif question.files:
-        more = f" and {len(question.files) - MOST_NAMED:,} more" if len(question.files) > MOST_NAMED else ""
-        yield from wrap([(DIM, "Files: "), (PLAIN, ", ".join(question.files[:MOST_NAMED]) + more)], width)
+        yield from wrap([(DIM, "Files: "), (PLAIN, listed(question.files, MOST_NAMED))], width)
     if question.detail:
         yield from [BLANK] * bool(question.files)
         margin = [(PLAIN, "  " if question.syntax == "diff" else "    ")]

@@ -47,6 +47,11 @@ class Dialogs:
         return self.cards[0] if self.cards else None
 
     @property
+    def own(self) -> Card | None:
+        """The terminal's own question, if one is open. It is always the first."""
+        return self.card if self.card and self.card.question.id == OWN else None
+
+    @property
     def listening(self) -> bool:
         if self.card is None or self.card is not self._seen:
             return False

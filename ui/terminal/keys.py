@@ -92,7 +92,7 @@ def _bind_prompt(bindings: KeyBindings, view: View, resumed: Callable[[], object
         elif again and not view.status.job:
             view.dialogs.withdraw(OWN)
             view.driver(lambda driver: driver.command("/rewind"))
-        elif (card := view.dialogs.card) and card.question.id == OWN and card.question.kind != "stop":
+        elif view.dialogs.own and view.dialogs.own.question.kind != "stop":
             view.dialogs.withdraw(OWN)
         else:
             escaped_at = escaped_at if view.status.job or buffer.text else time.monotonic()
@@ -170,7 +170,7 @@ def _bind_layers(bindings: KeyBindings, view: View) -> None:
             view.driver(lambda driver: driver.quit())
         elif isinstance(top, Chooser) and key in ("q", Keys.BracketedPaste):
             top.paste(event.data)
-        elif key in ("escape", "q", "left", "c-c") and view.dialogs.card and view.dialogs.card.question.id == OWN:
+        elif key in ("escape", "q", "left", "c-c") and view.dialogs.own:
             view.dialogs.withdraw(OWN)
         elif key in ("escape", "q", "c-c") or (key in ("left", "c-o") and isinstance(top, Browser)):
             view.layers.pop()

@@ -227,7 +227,7 @@ class View:
             )
         elif press.key == "y" and card.takes_text("y"):
             self.ask_text("Your answer", lambda text: self.dialogs.answer(card, "y", text) if text else None, card=card)
-        elif press.key == "n" and card.question.id != OWN:
+        elif press.key == "n" and card is not self.dialogs.own:
             label = "No. Give the agent a reason, or just press Enter"
             self.ask_text(label, lambda reason: self.dialogs.answer(card, "n", reason), card=card)
         else:
@@ -239,16 +239,25 @@ class View:
             return self.driver(lambda driver: driver.quit())
         heading = f"{count(len(coders), 'coder')} {'is' if len(coders) == 1 else 'are'} still working. Leave anyway?"
         leave = "leave; unfinished work is kept", lambda: self.driver(lambda driver: driver.quit())
-        return self.confirm(heading, listed([run.who.label for run in coders], 4), {"y": leave, "n": ("stay", bool)})
+        return self.confirm(
+            heading, listed([run.who.label for run in coders], 4), {"y": leave, "n": ("stay", lambda: None)}
+        )
 
-    def confirm(self, heading: str, title: str, answers: Mapping[str, tuple[str, Callable[[], object]]]) -> None:
+    def confirm(
+        self,
+        heading: str,
+        title: str,
+        answers: Mapping[str, tuple[str, Callable[[], object]]],
+        kind: e.QuestionKind = "undo",
+        lapsed: Callable[[], bool] = bool,
+    ) -> None:
         """Ask a question of the terminal's own. Each key comes with its meaning and its effect."""
         keys = {key: meaning for key, (meaning, _) in answers.items()}
 
         def answer(key: str, *_: object) -> None:
             answers[key][1]()
 
-        self.dialogs.add(Card(e.Question(OWN, "undo", heading, "", title, "", "text", keys), answer))
+        self.dialogs.add(Card(e.Question(OWN, kind, heading, "", title, "", "text", keys), answer, lapsed))
 
     def choose(self, title: str, does: str, choices: Sequence[Choice]) -> None:
         self.open(Chooser(title, does, choices, lambda: self.layers.clear()))
@@ -266,15 +275,14 @@ class View:
         return bool(running)
 
     def ask_to_stop(self, runs: Sequence[Run], heading: str, *, everything: bool = False) -> None:
-        def answer(key: str, *_: object) -> None:
-            if key == "s":
-                self.driver(lambda driver: driver.stop(None if everything else runs[0].who.run))
+        def stop() -> None:
+            self.driver(lambda driver: driver.stop(None if everything else runs[0].who.run))
 
-        names = ", ".join(run.who.label for run in runs[:4]) + (f" and {len(runs) - 4} more" if len(runs) > 4 else "")
+        names = listed([run.who.label for run in runs], 4)
         them = "them" if len(runs) > 1 else "it"
-        keys = {"s": f"stop {them}", "k": f"keep {them}" + (", to collect in a later turn" if everything else "")}
-        question = e.Question(OWN, "stop", heading, "", names, "", "text", keys)
-        self.dialogs.add(Card(question, answer, lambda: not any(run.working for run in runs)))
+        keep = f"keep {them}" + (", to collect in a later turn" if everything else "")
+        answers = {"s": (f"stop {them}", stop), "k": (keep, lambda: None)}
+        self.confirm(heading, names, answers, "stop", lambda: not any(run.working for run in runs))
 
     def ask_text(self, label: str, take: Callable[[str], None], text: str = "", card: Card | None = None) -> None:
         self.field = Field(label, take, card)
