@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from attrs import frozen
 
 from ivralo.runtime.text import one_line
-from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, PLAIN, Line, around, fit, hints, pad, rule, width_of
+from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, PLAIN, Line, around, fit, hints, moved, pad, rule, width_of
 
 MOST_ROWS = 12
 
@@ -35,8 +35,7 @@ class Chooser:
         elif len(key) == 1:
             self.paste(key)
         else:
-            move = {"up": -1, "down": 1, "pageup": -MOST_ROWS, "pagedown": MOST_ROWS}.get(key, 0)
-            self._at = max(0, min(len(self._shown) - 1, self._at + move))
+            self._at = moved(self._at, len(self._shown), key, MOST_ROWS)
 
     def paste(self, text: str) -> None:
         self.search((self._query + text)[:200])

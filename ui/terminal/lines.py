@@ -103,6 +103,12 @@ def hints(*pairs: tuple[str, str]) -> Line:
     return [piece for key, does in pairs for piece in ((DIM, " · "), (PLAIN, key), (DIM, f" {does}"))][1:]
 
 
+def moved(chosen: int, total: int, key: str, page: int = 10) -> int:
+    """The row of a list that is chosen after `key`."""
+    step = {"up": -1, "down": 1, "pageup": -page, "pagedown": page}.get(key, 0)
+    return max(0, min(total - 1, chosen + step))
+
+
 def around(chosen: int, total: int, room: int) -> range:
     """The rows of a list that are shown, so that the chosen one is among them."""
     start = max(0, min(chosen - room // 2, total - room))

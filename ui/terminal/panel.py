@@ -8,7 +8,21 @@ from typing import TYPE_CHECKING
 
 from ivralo.runtime.text import count
 from ivralo.ui.terminal.dialog import OWN
-from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, PLAIN, WARN, Line, around, fit, hints, pad, rule, width_of
+from ivralo.ui.terminal.lines import (
+    ACCENT,
+    BOLD,
+    DIM,
+    PLAIN,
+    WARN,
+    Line,
+    around,
+    fit,
+    hints,
+    moved,
+    pad,
+    rule,
+    width_of,
+)
 from ivralo.ui.terminal.steps import duration, name, status_style
 from ivralo.ui.terminal.team import Run
 
@@ -34,9 +48,8 @@ class Panel:
             self._asking = False
             view.dialogs.withdraw(OWN)
         runs = [one for one, _ in view.team.tree()]
-        if move := {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}.get(key):
-            self._chosen = runs[max(0, min(len(runs) - 1, runs.index(run) + move))]
-        elif key in ("enter", "o", "right"):
+        self._chosen = runs[moved(runs.index(run), len(runs), key)]
+        if key in ("enter", "o", "right"):
             view.browse(run.who.run)
         elif key in ("t", "s") and not run.working:
             view.flash(f"{run.who.label} is not working")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ivralo.ui.terminal.card import Card, stat_line
-from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, Line, around, hints, rule
+from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, Line, around, hints, moved, rule
 
 
 class FilePicker:
@@ -16,8 +16,7 @@ class FilePicker:
         self._at = 0
 
     def press(self, key: str) -> None:
-        move = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}.get(key, 0)
-        self._at = max(0, min(len(self._stats) - 1, self._at + move))
+        self._at = moved(self._at, len(self._stats), key)
         if key == " ":
             self._chosen ^= {self._at}
         elif key == "enter" and self._chosen:
