@@ -67,7 +67,7 @@ def test_a_schedule_names_its_variables(acme, workspace):
 def test_its_model_is_offered_to_a_user_who_has_its_key(acme, workspace, home):
     program = (
         "import pathlib, sys, trio; from ivralo.actors.settings import Settings;"
-        "from ivralo.ui.terminal.choice import find_options;"
+        "from ivralo.ui.terminal.model_options import find_options;"
         "print(trio.run(find_options, pathlib.Path(sys.argv[1]), Settings(), None)[0].model)"
     )
     environment = os.environ | {"OLLAMA_HOST": acme.url}

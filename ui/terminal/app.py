@@ -26,7 +26,7 @@ def run_terminal(folder: Path, resume: str | None, **flags: Unpack[Flags]) -> in
 
     from ivralo.ui.terminal import slash
     from ivralo.ui.terminal.input import Input
-    from ivralo.ui.terminal.menu import ModelMenu
+    from ivralo.ui.terminal.model_menu import ModelMenu
     from ivralo.ui.terminal.output import TerminalOutput
     from ivralo.ui.terminal.screen import Screen
 

@@ -123,7 +123,7 @@ class Driver:
         self._messages.append(text)
         if self.launch.settings.model is None:
             self.command("/model")
-        self._go_on()
+        self._start_next_turn()
 
     def command(self, line: str) -> None:
         if self.launch.settings.model and (self._session is None or self._over.is_set()):
@@ -181,7 +181,7 @@ class Driver:
         self.spawn(find)
 
     def use_model(self, model: str) -> None:
-        from ivralo.ui.terminal.choice import save_first_choice
+        from ivralo.ui.terminal.model_options import save_first_choice
 
         with self._telling_errors():
             if self.launch.settings.model:
@@ -199,11 +199,11 @@ class Driver:
         self.launch, self._title = evolve(self.launch, resume=resume), title or (f"session {resume}" if resume else "")
         self.interrupt(asked=True)
         self._messages = [brief] if brief else []
-        self.doubt(brief)
+        self.note_drafted(brief)
         self._over.set()
 
-    def doubt(self, text: str) -> None:
-        """A model may have written it, and may name any file in it."""
+    def note_drafted(self, text: str) -> None:
+        """Remember the paths in a text that a model may have written, so that none of them attaches a file."""
         self._drafted.update(_PATHS.findall(text))
 
     def quit(self, code: int = 0) -> None:
@@ -225,8 +225,8 @@ class Driver:
         self._ordered.append(work)
         self.spawn(lambda: self._ordered.pop(0)())
 
-    def later(self, work: Callable[[], None]) -> Callable[[], None]:
-        """A function for the screen's thread, which has `work` done in this one."""
+    def callback(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A function for the screen's thread. It has `work` done in this one, unless the session has changed."""
         token, session = trio.lowlevel.current_trio_token(), self._session
 
         def do() -> None:
@@ -258,7 +258,7 @@ class Driver:
             finally:
                 self._job = None
                 self.view(lambda view: view.set_job(""))
-            self._go_on()
+            self._start_next_turn()
 
         self.view(lambda view: view.set_job(label))
         self._nursery.start_soon(job)
@@ -289,7 +289,7 @@ class Driver:
                     self._session, commands, self._commands = session, self._commands, []
                     for line in commands:
                         self.command(line)
-                    self._go_on()
+                    self._start_next_turn()
                     self.spawn(lambda: self._greet(self))
                     await self._over.wait()
                     self._nursery.cancel_scope.cancel()
@@ -322,7 +322,7 @@ class Driver:
             self.say(f"Open: {instance_line(instance)}", DIM)
         return relay
 
-    def _go_on(self) -> None:
+    def _start_next_turn(self) -> None:
         if self._messages and self._session and not self._job and not self._over.is_set():
             self.begin(TURN, functools.partial(self._turn, self._session, self._messages.pop(0)))
 

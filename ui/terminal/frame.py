@@ -8,6 +8,7 @@ from ivralo.actors.events import Cost
 from ivralo.runtime.text import count
 from ivralo.ui.terminal.activity import work_lines
 from ivralo.ui.terminal.browser import Browser
+from ivralo.ui.terminal.file_picker import FilePicker
 from ivralo.ui.terminal.lines import (
     ACCENT,
     BLANK,
@@ -24,7 +25,6 @@ from ivralo.ui.terminal.lines import (
     spread,
     width_of,
 )
-from ivralo.ui.terminal.picker import FilePicker
 from ivralo.ui.terminal.view import View
 
 SUGGESTED = 10
@@ -114,11 +114,11 @@ def _figures(view: View, width: int) -> Line:
     parts = [view.model, window, count(view.team.tokens, "token")] if view.model else []
     if view.team.cost != Cost():
         parts.insert(1, str(view.team.cost))
-    tainted = [(DIM, " · "), (WARN, "read the web")] if "web" in view.team.main.taint else []
-    tainted += [(DIM, " · "), (ACCENT, "plan mode")] * view.planning
-    while parts[2:] and len("  " + " · ".join(parts)) + width_of(tainted) > width:
+    marks = [(DIM, " · "), (WARN, "read the web")] if "web" in view.team.main.taint else []
+    marks += [(DIM, " · "), (ACCENT, "plan mode")] * view.planning
+    while parts[2:] and len("  " + " · ".join(parts)) + width_of(marks) > width:
         parts.pop()
-    return [(DIM, "  " + " · ".join(parts)), *tainted]
+    return [(DIM, "  " + " · ".join(parts)), *marks]
 
 
 def _keys(view: View) -> Line:

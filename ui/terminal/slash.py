@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ivralo.runtime.errors import Problem
 from ivralo.ui.terminal.completion import SlashCommand
 from ivralo.ui.terminal.lines import DIM
-from ivralo.ui.terminal.menu import ModelMenu
+from ivralo.ui.terminal.model_menu import ModelMenu
 from ivralo.ui.text_commands import TEXT_COMMANDS, split_word
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ async def _from_file(driver: Driver, name: str, line: str) -> None:
     raise Problem(f"no command is called {name:.40}. {advice}")
 
 
-def _in(module: str, name: str) -> Callable[..., None]:
+def _imported_late(module: str, name: str) -> Callable[..., None]:
     """A command whose module loads the session's code, which must wait until the prompt is on the screen."""
     return lambda *given: getattr(importlib.import_module(f"{__package__}.{module}"), name)(*given)
 
@@ -92,7 +92,7 @@ def _changeset(driver: Driver, word: str) -> None:
 
 
 def _model(driver: Driver, model: str) -> None:
-    from ivralo.ui.terminal.choice import find_options
+    from ivralo.ui.terminal.model_options import find_options
 
     if model:
         return driver.use_model(model)
@@ -187,11 +187,13 @@ COMMANDS: dict[str, SlashCommand] = {
         actions={"open": "gather edits without asking", "accept": "keep them", "discard": "restore the files"},
     ),
     "/undo": _text("undo"),
-    "/rewind": SlashCommand("go back to just before an earlier turn", _in("going_back", "offer_turns")),
-    "/resume": SlashCommand("go on with another session", _in("going_back", "offer_sessions"), takes_words=True),
-    "/diff": SlashCommand("show what this session has changed", _in("inspecting", "show_diff")),
-    "/context": SlashCommand("show what fills the model's window", _in("inspecting", "show_context")),
-    "/copy": SlashCommand("copy the last answer", _in("inspecting", "copy_answer")),
+    "/rewind": SlashCommand("go back to just before an earlier turn", _imported_late("going_back", "offer_turns")),
+    "/resume": SlashCommand(
+        "go on with another session", _imported_late("going_back", "offer_sessions"), takes_words=True
+    ),
+    "/diff": SlashCommand("show what this session has changed", _imported_late("inspecting", "show_diff")),
+    "/context": SlashCommand("show what fills the model's window", _imported_late("inspecting", "show_context")),
+    "/copy": SlashCommand("copy the last answer", _imported_late("inspecting", "copy_answer")),
     "/handoff": SlashCommand("draft a brief, and start a clean session from it", _handoff),
     "/model": SlashCommand("show the model, or switch to PROVIDER:NAME", _model, takes_words=True),
     "/effort": _text(

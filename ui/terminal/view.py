@@ -21,10 +21,10 @@ from ivralo.ui.terminal.chooser import Choice, Chooser
 from ivralo.ui.terminal.completion import SlashCommand, Suggestion, is_command, suggest
 from ivralo.ui.terminal.dialog import OWN, READING, Dialogs
 from ivralo.ui.terminal.diffs import detail_lines
+from ivralo.ui.terminal.file_picker import FilePicker
 from ivralo.ui.terminal.lines import ACCENT, DIM, Line
-from ivralo.ui.terminal.menu import ModelMenu
+from ivralo.ui.terminal.model_menu import ModelMenu
 from ivralo.ui.terminal.orders import Orders
-from ivralo.ui.terminal.picker import FilePicker
 from ivralo.ui.terminal.post import Post
 from ivralo.ui.terminal.prompt import Editor, Prompt
 from ivralo.ui.terminal.team import Run, Team

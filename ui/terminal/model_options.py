@@ -17,7 +17,7 @@ from ivralo.runtime.models import providers
 from ivralo.runtime.models.descriptor import HttpProvider, Offer, Provider
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.tracebacks import explain
-from ivralo.ui.terminal.menu import Option
+from ivralo.ui.terminal.model_menu import Option
 
 PATIENCE = 5
 """Seconds that the choice waits for the servers' lists."""
