@@ -110,13 +110,14 @@ def _cells(run: Run, depth: int) -> list[Line]:
         waits = [(DIM, run.fate)] if run.fate else [(ACCENT, "report ready")]
     state = "idle" if run.resident and run.state == "done" else run.state
     taint = ", ".join(f"read {'the web' if source == 'web' else 'an account'}" for source in sorted(run.taint))
+    cost = "unknown" if run.cost.unknown and not run.cost.dollars else str(run.cost)
     return [
         [*label, (DIM, " (colleague)" if run.who.kind == "colleague" else "")],
         [(status_style(state), state)],
         waits,
         [(PLAIN, f"{run.calls:,}")],
         [(PLAIN, f"{run.tokens:,}")],
-        [(PLAIN, str(run.cost).removeprefix("cost ") if run.tokens or run.cost.dollars else "")],
+        [(PLAIN, cost if run.tokens or run.cost.dollars else "")],
         [(DIM, PurePath(run.worktree).name)] if run.worktree else [],
         [(WARN, taint)] if taint else [],
     ]
