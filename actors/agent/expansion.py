@@ -11,6 +11,7 @@ from attrs import Factory, define
 from ivralo.actors.agent.agent import NOTE, Agent
 from ivralo.actors.agent.calls import carry_out
 from ivralo.actors.agent.context import context_of
+from ivralo.actors.agent.fitting import fit_to_model
 from ivralo.actors.agent.folder_instructions import give_instructions
 from ivralo.actors.agent.hooks.moments import objection_to
 from ivralo.actors.agent.messages import Wording
@@ -84,8 +85,7 @@ async def _expand(main: Agent, message: str, wording: Wording) -> None:
 
     draft, folder, typed = Draft(main, message), main.checkout.root, wording.typed
     main.call_taint = main.record.taint
-    if window := main.world.models.window(await main.world.models.get(main.specialist)):
-        main.max_chars = min(main.max_chars, window)
+    await fit_to_model(main)
     # In a script, the words may be a stranger's. Images that the user named have come with the message.
     named = () if wording.drafted else mentions_in(typed, folder)
     paths = {one.name: main.world.attended for one in named if one.marked and not is_image_file(one.place)}

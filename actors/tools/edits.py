@@ -137,7 +137,9 @@ class EditFile(_Editing):
     """Replace one piece of text in a file."""
 
     name = "edit_file"
-    hint = ToolHint("edit", "To fix or change code: read_file first, then edit_file.", code=("old", "new"), after="read")
+    hint = ToolHint(
+        "edit", "To fix or change code: read_file first, then edit_file.", code=("old", "new"), after="read"
+    )
 
     path: str
     old: str = argument("text copied from the file")

@@ -18,7 +18,7 @@ SURVEYS: tuple[Purpose, ...] = ("search", "list", "history")
 """Their results span many files, and it takes the first or the last unless it is made to choose."""
 CHOOSING = "The code that the task is about is in the file `"
 """The start of a note that it finishes after a survey. That is often a guess, so nobody else sees it."""
-TASK_ROOM = 400
+REMINDER_CHARS = 400
 _FILE_NAME = re.compile(r"\w\w\.[a-z]{1,4}\b")
 
 
@@ -64,7 +64,10 @@ def used_for(tools: Sequence[ToolSpec], *purposes: Purpose) -> list[str]:
 def manual(tools: Sequence[ToolSpec]) -> str:
     """Signatures take half the tokens of schemas, and the engine's grammar enforces the types."""
     rank = {name: index for index, name in enumerate(used_for(tools, *LISTED_FIRST))}
-    listed = sorted(tools, key=lambda tool: rank.get(tool.name, len(rank)))
+    unlisted = used_for(tools, "supervise")  # It mistakes them for the way to delegate. A result names them in time.
+    listed = sorted(
+        (tool for tool in tools if tool.name not in unlisted), key=lambda one: rank.get(one.name, len(rank))
+    )
     return "\n".join(
         [
             "### Tools\n\nYou may call one or more functions to assist with the user query.\n\n<tools>",
@@ -89,22 +92,31 @@ def _signature(schema: Json) -> str:
 
 
 def worth_calling(request: Request) -> list[ToolSpec]:
-    """Without a tool that was just refused or repeated to no effect, and only the answer once it goes in circles.
+    """The tools to offer for the next step: only the answer once the model goes in circles.
 
-    After an answer that was sent back, it must do something before it answers again.
+    After an answer that was sent back, the model must do something before it answers again.
     """
-    history, tools, returned = request.messages, request.tools, max(sent_back(request.messages), default=-1)
+    returned = max(sent_back(request.messages), default=-1)
     steps = [step for step in steps_of(request) if step.index > returned]
-    seen = [(step.call.name, step.call.arguments, step.result.text) for step in steps]
-    if len(seen) - len(set(seen)) >= MOST_REPEATS:
+    repeats = [step for place, step in enumerate(steps) if _is_repeat(step, steps[:place])]
+    if len(repeats) >= MOST_REPEATS:
         return [ANSWER]
-    latest = ((step, same) for step, same in zip(steps, seen, strict=True) if step.index == steps[-1].index)
-    resting = {step.call.name for step, same in latest if step.result.refused or seen.count(same) > 1}
-    resting.update(tool.name for tool in tools if _is_too_early(tool, request))
-    if _is_task(last := history[-1]) and _FILE_NAME.search(last.text):
-        resting.update(used_for(tools, "search", "list"))  # It would look for a file that it has been given.
-    ready = [tool for tool in tools if tool.name not in resting]
+    latest = (step for step in steps if step.index == steps[-1].index)
+    resting = {step.call.name for step in latest if step.result.refused or step in repeats}
+    if _is_task(last := request.messages[-1]) and _FILE_NAME.search(last.text):
+        resting.update(used_for(request.tools, "search", "list"))  # It would look for a file that it has been given.
+    ready = [tool for tool in request.tools if tool.name not in resting and not _is_too_early(tool, request)]
     return ready if ready and returned >= 0 and not steps else [*ready, ANSWER]
+
+
+def _is_repeat(step: Step, earlier: Sequence[Step]) -> bool:
+    """Whether the call and its result are as before, or it reads only lines that were read before."""
+    same = [one for one in earlier if one.call.name == step.call.name]
+    if step.purpose == "read":
+        seen = {line for one in same for line in one.result.text.splitlines()}
+        lines = step.result.text.splitlines()
+        return bool(seen) and seen.issuperset(lines[:-1] or lines)  # The last may only say where to go on.
+    return any((one.call.arguments, one.result.text) == (step.call.arguments, step.result.text) for one in same)
 
 
 def _is_too_early(tool: ToolSpec, request: Request) -> bool:
@@ -140,7 +152,7 @@ def reminded(request: Request) -> Iterator[Message]:
     for message in request.messages:
         yield message
         if _is_task(message):
-            task = message.text.partition("\n\n")[0][:TASK_ROOM]
+            task = message.text.partition("\n\n")[0][:REMINDER_CHARS]
         elif isinstance(message, Assistant):
             last = next((call.id for call in message.calls[-1:] if call.name in reading), None)
         elif isinstance(message, Result) and task and message.call == last and not message.failed:

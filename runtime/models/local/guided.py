@@ -31,6 +31,8 @@ from ivralo.runtime.models.messages import (
 )
 
 MOST_CALLS = 4
+LONGEST_CALL = 600
+"""In tokens. Inside a string, a small model may say one thing until its window is full."""
 _ANSWER_SO_FAR = re.compile(
     rf'[\s{{]*"name"\s*:\s*"{ANSWER.name}"[^{{]*{{\s*"answer"\s*:\s*("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{{4}})*)'
 )
@@ -117,9 +119,7 @@ class _Writing:
                 self.on_text(answer[len(self._answer) :])
                 self._answer = answer
 
-        options: Json = {"json_schema": _one_of(tools), "stop": stops}
-        if not stops and coaching.used_for(tools, "edit"):
-            options["max_tokens"] = drafting.LONGEST  # Inside an edit's strings, it often says one thing for ever.
+        options = {"json_schema": _one_of(tools), "stop": stops, "max_tokens": LONGEST_CALL}
         reply = await self._part(prompt + self._written + OPENING, options, show)
         if reply.cut:
             return None

@@ -215,3 +215,19 @@ async def test_a_sessions_requests_carry_hints_refusals_and_notes(workspace):
     assert {"read_file": "read", "edit_file": "edit", "search_files": "search"}.items() <= purposes.items()
     assert [one.refused for one in request.messages if isinstance(one, Result)] == [False, True]
     assert [one.note for one in request.messages if isinstance(one, User)] == [False, True]
+
+
+async def test_the_tools_for_instances_wait_for_an_instance():
+    tools = [*TOOLS, spec("instance_report", "handle")]
+    assert "instance_report" not in await offered(tools=tools)
+    assert "instance_report" in await offered(*step("run_instance", "Opened 1"), tools=tools)
+
+
+async def test_reading_lines_again_is_a_repeat_and_reading_on_is_not():
+    first = step("read_file", "1\ta\n2\tb\n3\tc")
+    assert "read_file" not in await offered(*first, *step("read_file", "1\ta\n2\tb\n[More follow.]"))
+    assert "read_file" in await offered(*first, *step("read_file", "4\td\n5\te"))
+
+
+async def test_every_call_has_a_longest_length():
+    assert (await exchange([], DONE, tools=TOOLS[:2]))[1].asked[0]["max_tokens"] < 1000
