@@ -161,7 +161,10 @@ async def test_an_empty_answer_is_an_error():
 
 
 async def test_a_tool_is_coached_by_its_hint_and_not_by_its_name():
-    tools = [ToolSpec("change", "", {}, ToolHint("edit")), ToolSpec("view", "", {}, ToolHint("read", "View first."))]
+    tools = [
+        ToolSpec("change", "", {}, ToolHint("edit", after="read")),
+        ToolSpec("view", "", {}, ToolHint("read", "View first.")),
+    ]
     _, engine = await exchange([], DONE, tools=[*tools, ToolSpec("edit_file", "", {})])
     assert list(engine.offered()) == ["view", "edit_file", "final_answer"]
     assert "\n- View first.\n" in engine.asked[0]["prompt"]
