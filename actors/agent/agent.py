@@ -130,8 +130,8 @@ class Agent:
             self.network.lapse()
         self.world.emit(event)
 
-    def wait_on(self, what: str) -> None:
-        self.world.emit(e.Waiting(self.run, what))
+    def wait_on(self, what: str, kind: e.WaitKind = "other") -> None:
+        self.world.emit(e.Waiting(self.run, what, kind))
 
     def hear(
         self,

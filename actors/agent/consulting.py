@@ -54,7 +54,7 @@ async def offer_plan(main: Agent, ending: Ending) -> Ending | None:
 
 async def _ask(agent: Agent, request: ApprovalRequest) -> Answer:
     """Put a question to the user. If a message from them comes first, it is withdrawn and the answer has no key."""
-    agent.wait_on("your answer")
+    agent.wait_on("your answer", "user")
     with agent.actor.mailbox.until(Tell):
         asker = Asker(agent.run, (agent.run,), "web" in agent.record.taint)
         return await agent.world.dialogs.ask(request, asker, agent.heading(), "")

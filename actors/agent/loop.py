@@ -82,7 +82,7 @@ async def _budget_reached(agent: Agent, steps: int, asked: int) -> str:
         if refusal := await _refusal(agent, "steps", title, f"limits.max_steps = {most}"):
             return refusal
     if budget.over_cost:
-        agent.wait_on("your answer")
+        agent.wait_on("your answer", "user")
         async with budget.asking:
             if budget.over_cost and not budget.refusal:
                 more, spent = Cost(budget.limits.max_cost), Cost(budget.dollars)

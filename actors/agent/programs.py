@@ -228,7 +228,7 @@ async def _slot(agent: Agent) -> AsyncIterator[None]:
         agent.wait_on("a free worker")
     async with nullcontext() if agent.in_workspace else workers:
         if queued:
-            agent.wait_on("its command")
+            agent.wait_on("its command", "work")
         yield
 
 

@@ -64,7 +64,7 @@ async def send(
             await backoff.wait(notify)
             if agent.budget.over_cost and agent.task and not agent.summing_up:
                 raise OverCost
-            agent.wait_on("the model")
+            agent.wait_on("the model", "model")
             reply = await _charged(agent, model, connection, request := build(), on_text, purpose)
         usage = reply.usage or _estimate(request, reply)
         agent.budget.tokens += usage.total - min(usage.input, sent_before)

@@ -50,7 +50,7 @@ class Contest:
                     )
                     self._working.append(attempt)
                     start(attempt, evolve(work, call="", workplace=coding), partial(self._reported, judge, attempt))
-                judge.wait_on("its attempts")
+                judge.wait_on("its attempts", "work")
                 while self._working:
                     with judge.actor.mailbox.until(Tell):
                         await self._working[0].actor.collect()

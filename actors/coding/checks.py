@@ -135,7 +135,7 @@ class Checker:
                     conflicts = (await land(patch, copy.git, world.snapshots, world.home, None)).conflicts
             agent.wait_on("a free worker")
             async with world.workers:
-                agent.wait_on("its check")
+                agent.wait_on("its check", "work")
                 return _Run(await _run_in(agent, copy, command), state, conflicts, plan.lacking)
 
 

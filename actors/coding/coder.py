@@ -145,7 +145,7 @@ class Coding:
                 patch, trial = await patch.only(answer.files, target), evolve(trial, state=trial.state and "")
             self._outcome.refused, self._outcome.returned = unchosen - set(patch.files), set()
             await ask_about_drivers(agent, self._approved, worktree.top, worktree.git, target)
-            agent.wait_on("its turn to merge")
+            agent.wait_on("its turn to merge", "work")
             # No other patch comes between the last check and the landing.
             async with opener.landing:
                 approved, trial = trial, await self._refreshed(agent, patch, trial)
@@ -162,7 +162,7 @@ class Coding:
         gate, desk = agent.world.gate, self.desk
         desk.submit(Submission(agent.run, agent.checkout, patch.whole or patch.tree))
         for review in desk.under_review[:1]:
-            agent.wait_on("its review")
+            agent.wait_on("its review", "work")
             report = await review.task.collect()
             remark(agent, f"Reviewed by {report.label}: {report.status}")
             return None

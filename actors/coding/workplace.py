@@ -169,7 +169,7 @@ async def _cut(agent: Agent, worktree: Worktree, plan: WorktreePlan) -> None:
     try:
         agent.wait_on("a free worker")
         async with world.workers, unconfined.allowing(worktree.top, plan.approved):
-            agent.wait_on("its worktree")
+            agent.wait_on("its worktree", "work")
             with within(_CUT_SECONDS, "the checkout"):
                 await worktrees.cut(worktree, world.home)
     except BaseException as error:

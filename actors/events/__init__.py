@@ -47,6 +47,7 @@ from ivralo.actors.events.progress import (
     Retrying as Retrying,
     Streamed as Streamed,
     Waiting as Waiting,
+    WaitKind as WaitKind,
 )
 from ivralo.actors.events.runs import (
     Approved as Approved,

@@ -6,6 +6,9 @@ from attrs import frozen
 
 from ivralo.actors.events.base import Passing
 
+WaitKind = Literal["model", "user", "work", "other"]
+"""`work` is what ivralo does for the run, such as making its worktree or running its check."""
+
 
 @frozen
 class RequestStarted(Passing):
@@ -45,6 +48,7 @@ class Waiting(Passing):
     wire_name = "waiting"
     on: str
     """Such as `the model`, `a free stream`, `instance 3`, `your answer`, `read_file`."""
+    kind: WaitKind = "other"
 
 
 @frozen

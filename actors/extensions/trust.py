@@ -62,7 +62,7 @@ class Trust:
 
     async def ask(self, host: Host, question: ApprovalRequest) -> bool:
         assert host.dialogs
-        host.emit(Waiting(host.session, "your answer"))
+        host.emit(Waiting(host.session, "your answer", "user"))
         answer = await host.dialogs.ask(question, Asker(host.session, (host.session,), False), "main agent", "")
         if answer.yes:
             try:

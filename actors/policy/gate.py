@@ -179,7 +179,7 @@ class Gate:
         if rules := self.covering(caller, request):
             answer = Answer("y", rules=rules)
         elif self.attended:
-            caller.emit(Waiting(asker.run, "your answer"))
+            caller.emit(Waiting(asker.run, "your answer", "user"))
             answer = await self.dialogs.ask(request, asker, caller.heading(), caller.record.task.brief)
         else:
             raise self._unattended(request, asker, caller)

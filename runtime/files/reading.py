@@ -33,13 +33,21 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def _digest_in_pieces(file: io.BufferedReader) -> str:
+    """`hashlib.file_digest` would take a buffer of 256 KiB in each thread, however small the file."""
+    digest = hashlib.sha256()
+    while piece := file.read(1 << 14):
+        digest.update(piece)
+    return digest.hexdigest()
+
+
 def read_page(place: Path, name: str, first: int, limit: int, max_chars: int) -> Page:
     with open_file(place) as file:
         require_text(file.read(8192), name)
         # The digest comes first, so a change in between leaves the reader with a stale one, never a newer one.
         file.seek(0)
         small = os.fstat(file.fileno()).st_size <= LARGEST_EDIT
-        digest = hashlib.file_digest(file, "sha256").hexdigest() if small else ""
+        digest = _digest_in_pieces(file) if small else ""
         file.seek(0)
         cells = as_cells(file) if place.suffix.lower() == ".ipynb" else None
         source = file if cells is None else io.BytesIO(cells.encode(errors="replace"))

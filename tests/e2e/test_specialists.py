@@ -97,3 +97,9 @@ def test_specialists_names_instructions_commands_hooks_and_what_it_passes_over(w
     above, _, below = run_ivralo("specialists", cwd=workspace).stdout.partition("Passed over:")
     assert all(name in above for name in (*used, "Stop: make test", "qa (Qa)")) and "Failed" not in below
     assert [name for name in (*passed, f"{home.parent}/.claude/settings.json") if name not in below] == []
+
+
+def test_deny_rules_are_named_as_passed_over_and_an_empty_list_is_not(workspace):
+    for rules, named in ('["Bash(rm *)"]', True), ("[]", False):
+        write_files(workspace, {".claude/settings.json": f'{{"permissions": {{"deny": {rules}}}}}'})
+        assert ("its deny rules protect nothing here" in run_ivralo("specialists", cwd=workspace).stdout) == named

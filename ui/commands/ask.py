@@ -120,7 +120,7 @@ async def ask(
                 async with open_session(folder, resume=resume, **flags) as session:
                     # What has been loaded by now lives to the end, so the collector need never walk it.
                     gc.freeze()
-                    gc.set_threshold(50_000)
+                    gc.set_threshold(10_000)
                     nursery.start_soon(interrupt_on_signal)
                     with session.listen(ProgressLines()), session.listen(print_event) if as_json else nullcontext():
                         if schema is not None:

@@ -35,7 +35,7 @@ class Status:
                 self.preparing = event
             case e.Retrying():
                 self.retry = event.reason, time.monotonic() + event.seconds
-            case e.Waiting(on="the model") | e.TurnEnded():
+            case e.Waiting(kind="model") | e.TurnEnded():
                 self.preparing = None
 
     def unread_lines(self, width: int) -> list[Line]:
@@ -45,7 +45,7 @@ class Status:
     def lines(self, team: Team, width: int) -> list[Line]:
         now, lines = time.monotonic(), list[Line]()
         if (self.job or team.working) and (left := self.retry[1] - now) > 0:
-            waiting = sum(run.waits_on == "a retry" for run in team.working.values())
+            waiting = sum(run.wait_kind == "retry" for run in team.working.values())
             pause = f"Trying again in {math.ceil(left)} s" + (f", for {waiting} agents" if waiting > 1 else "")
             lines += list(wrap([(WARN, f"{pause}: {self.retry[0][:400]}")], width, [(WARN, "! ")]))[:3]
         if self.job and self.preparing:
@@ -53,7 +53,7 @@ class Status:
         lines += self.unread_lines(width)
         if self.job:
             on = team.main.waits_on if team.main.working else ""
-            doing = f"Waiting on {on}" if on and on != "its start" else self.job
+            doing = f"Waiting on {on}" if on and team.main.wait_kind != "start" else self.job
             stop = hints(("Esc", "stops"))
             lines.append([(ACCENT, f"{spinner()} {doing}"), (DIM, f" · {duration(now - self.began)} · "), *stop])
         elif running := team.running_instances():
@@ -94,7 +94,7 @@ def _step_lines(step: Step, margin: Line, depth: int, most: int, width: int) -> 
             yield from _step_lines(below, margin, depth + 1, most, width)
         attempts = [run for run in child.children if run.who.kind == "attempt" and run.working]
         yield from (_latest(run, width, margin) for run in attempts)
-        if not (child.begun or attempts) and (not earlier or child.waits_on.startswith("its ")):
+        if not (child.begun or attempts) and (not earlier or child.wait_kind in ("start", "work")):
             yield [*margin, *_waiting(child)]
 
 

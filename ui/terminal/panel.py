@@ -104,7 +104,7 @@ def _cells(run: Run, depth: int) -> list[Line]:
     label = [(PLAIN, run.who.label)] if not depth else [(DIM, "  " * (depth - 1) + "└ "), name(run)]
     waits: Line = []
     if run.working and run.waits_on:
-        waits = [(WARN if run.waits_on == "your answer" else PLAIN, run.waits_on)]
+        waits = [(WARN if run.wait_kind == "user" else PLAIN, run.waits_on)]
         waits = [*waits, (DIM, f" {duration(time.monotonic() - run.since)}")]
     elif run.who.kind == "instance" and not run.working:
         waits = [(DIM, run.fate)] if run.fate else [(ACCENT, "report ready")]

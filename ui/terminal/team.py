@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Iterator
+from typing import Literal
 
 from attrs import Factory, define
 
@@ -41,6 +42,7 @@ class Run:
     """`idle`, `working`, or how its last task ended."""
     fate: str = ""
     waits_on: str = ""
+    wait_kind: e.WaitKind | Literal["start", "retry"] = "other"
     since: float = 0.0
     opener: Step | None = None
     base: Run | None = None
@@ -74,7 +76,8 @@ class Run:
     def is_coder(self) -> bool:
         return not self.resident and self.who.kind != "attempt" and bool(CODING.intersection(self.who.grants))
 
-    def wait(self, on: str) -> None:
+    def wait(self, on: str, kind: e.WaitKind | Literal["start", "retry"] = "other") -> None:
+        self.wait_kind = kind
         if on != self.waits_on:
             self.waits_on, self.since = on, time.monotonic()
 
@@ -104,9 +107,9 @@ class Team:
         run = self.runs.get(event.run, self.main)
         match event:
             case e.Waiting():
-                run.wait(event.on)
+                run.wait(event.on, event.kind)
             case e.Retrying():
-                run.wait("a retry")
+                run.wait("a retry", "retry")
             case e.Settled():
                 run.wait("")
             case e.Printed():
@@ -137,7 +140,7 @@ class Team:
 
     def _begin_task(self, run: Run, event: e.TaskStarted) -> Step | None:
         run.state, self.working[event.run] = "working", run
-        run.wait("its start")
+        run.wait("its start", "start")
         parent = self.runs.get(run.who.parent or "")
         run.opener = parent.running.get(event.call or "") if parent else None
         if parent and event.base is not None:

@@ -84,7 +84,7 @@ def test_many_instances_get_a_row_each_as_far_as_there_is_room(view):
 def test_a_download_has_a_bar(view):
     view.apply(e.Preparing("main", "Downloading the model", 1, 4))
     assert "━" * 6 + "─" * 18 + "  25% Downloading the model" in shown(view)
-    view.apply(e.Waiting("main", "the model"))
+    view.apply(e.Waiting("main", "the model", "model"))
     assert "Downloading" not in shown(view)
 
 
