@@ -146,10 +146,15 @@ def test_a_schedule_starts_its_job(workspace, ivralo, archive):  # noqa: F811
     assert (workspace / "report.txt").read_text() == "written\n"
 
 
+with_copies = pytest.mark.parametrize("old", released.HOMES[:1], indirect=True, ids=["home-0.1.0"])
+"""Only the first release kept file versions as copies."""
+
+
 def copies_in(home):
     return {path.name: path.read_bytes() for path in home.glob("snapshots/" + "?" * 64)}
 
 
+@with_copies
 async def test_a_session_moves_the_old_copies_and_undo_reaches_them_in_the_object_store(old, home, workspace):
     async with scripted_session(workspace, {}, answers="n", resume=old["sessions"]["edited"]) as session:
         await trio.to_thread.run_sync(eventually, lambda: not copies.are_waiting(home / "snapshots"))
@@ -159,6 +164,7 @@ async def test_a_session_moves_the_old_copies_and_undo_reaches_them_in_the_objec
             assert state_of(workspace) == state
 
 
+@with_copies
 def test_a_kill_at_any_step_of_the_migration_loses_nothing(old, home):
     def events(place):
         with closing(Archive(place)) as opened:
@@ -181,6 +187,7 @@ def test_a_kill_at_any_step_of_the_migration_loses_nothing(old, home):
     assert step > 15
 
 
+@with_copies
 def test_the_copies_stay_while_the_old_release_runs_and_go_with_their_session_later(old, home, ivralo):
     (home / "snapshots" / (spare := hashlib.sha256(b"mine").hexdigest())).write_bytes(b"mine")
     before, named = copies_in(home), versions.needed(home)

@@ -1,5 +1,6 @@
 """The homes that earlier releases wrote. `tests/fixtures/write_home.py` says what each one holds."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -28,6 +29,13 @@ def unpack(archive, home):
 
 def relocate(root, old, new):
     """Change the paths in the store and the records, with no help from the code under test."""
+    for journal in root.glob("ivralo/pending/*.rewrite"):
+        for place, *_ in json.loads(journal.read_text())[1]:
+            # A file that was being written is named after the whole path of its target.
+            names = (hashlib.sha256(one.encode()).hexdigest()[:16] for one in (place, place.replace(old, new)))
+            before, after = (Path(place.replace(old, str(root))).with_name(f"{journal.stem}-{one}") for one in names)
+            if before.exists():
+                before.rename(after)
     for pattern in (*_RECORDS, "*/.git/worktrees/*/ivralo.json"):
         for path in root.glob(pattern):
             path.write_text(path.read_text().replace(old, new))
