@@ -14,6 +14,7 @@ from tests.support.server import IVRALO, serve
 from tests.support.terminal import CTRL_U, ESC, IDLE, Terminal, open_terminal
 
 INSTANCES, PIECES_A_SECOND, KEYS, SIZE = 32, 50, 200, (140, 40)
+PATIENCE = 30
 SETTINGS = f"[limits]\nmax_instances = {INSTANCES}\nmax_streams = {INSTANCES + 1}\n"
 PARAGRAPH = "Some **bold** text, some `code` and a few more words to fill the line. " * 4 + "\n\n- one\n- two\n\n"
 
@@ -22,7 +23,8 @@ def wait_for(terminal, expected, began):
     """Seconds until the bytes come. pyte is fed afterwards, so that its own time does not count."""
     start = len(terminal.raw)
     while terminal.raw.find(expected.encode(), start) < 0:
-        assert select.select([terminal.master], [], [], 30)[0], f"never saw {expected}"
+        is_ready = select.select([terminal.master], [], [], PATIENCE)[0]
+        assert is_ready and time.perf_counter() - began < PATIENCE, f"never saw {expected}"
         terminal.raw += os.read(terminal.master, 1 << 16)
     return time.perf_counter() - began
 

@@ -85,6 +85,11 @@ def test_esc_then_keep_then_collect_in_the_next_turn(workspace):
         terminal.see("1 instance is still running", "stopped by the user", f"Open: {FINDER}: working")
         terminal.press("k")
         terminal.see("1 instance at work")
+        for _ in range(2):  # With an answer between them, two presses of Esc are no /rewind.
+            terminal.press(ESC)
+            terminal.until(lambda: "collect in a later turn" in terminal.shown)
+            terminal.press("k")
+            terminal.until(lambda: "collect in a later turn" not in terminal.shown)
         terminal.send("/instances")
         terminal.saw(f"{FINDER}: working", 2)
         release.set()

@@ -78,7 +78,7 @@ def _bind_prompt(bindings: KeyBindings, view: View, resumed: Callable[[], object
     @on("escape")
     def _(event: KeyPressEvent) -> None:
         nonlocal escaped_at
-        again, escaped_at = time.monotonic() - escaped_at < TWICE, -math.inf
+        again, escaped_at = event.is_repeat and time.monotonic() - escaped_at < TWICE, -math.inf
         if buffer.text and vi_mode() and not (vi_navigation_mode() and not event.app.vi_state.operator_func):
             prompt.dismiss()
             buffer.cursor_left(vi_insert_mode())
