@@ -3,12 +3,12 @@
 It needs `rg`. With a scale of 10, each job is ten times its size.
 """
 
+import itertools
 import random
 import statistics
 import subprocess
 import sys
 import time
-from collections import deque
 from pathlib import Path
 
 import psutil
@@ -63,7 +63,7 @@ async def patch(folder, scale):
     workspace = make_repository(folder / "patch", sources(count - 1))
     script = {"Begin": [open_instance("Rename", "code-engineer"), "Done."]}
     script["Rename"] = [command("git ls-files -z | xargs -0 sed -i '1s/def /def new_/'", timeout=600), "Renamed."]
-    for _ in range(3):
+    for _ in range(3 if scale == 1 else 1):
         await trio.sleep(1.1)  # Git reads again each file that is as young as its index.
         git(workspace, "status")
         async with scripted_session(workspace, script, answers="y") as session:
@@ -80,25 +80,38 @@ async def patch(folder, scale):
     show(f"From a coder's last answer to its report, for {count:,} files", ours, theirs, "git apply --index")
 
 
+def unread(handler, replies):
+    """A handler that gives the replies in turn. Parsing each request would take far longer than the turn itself."""
+
+    class Handler(handler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(200)
+            self.end_headers()
+            self._stream(next(replies))
+
+    return Handler
+
+
 async def turn(folder, scale):
     """The real command over HTTP, with no compaction. The server reads the command's CPU time at each request."""
     calls, used = 450 * scale, {}
     workspace = make_repository(folder / "turn", {f"f{n}.py": f"x = {n}\n" * 60 for n in range(calls + 1)})
     settings = "context_window = 100000000\n[limits]\nmax_steps = 100000\nmax_tokens = 1000000000"
 
-    def step(seen):
-        if seen.step in (10, 60, calls - 50, calls):
+    def step(number):
+        if number in (10, 60, calls - 50, calls):
             (process,) = psutil.Process().children()
-            used[seen.step] = (
+            used[number] = (
                 sum(int(one.read_text().split()[0]) for one in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
                 / 1e9
             )
-        return call("read_file", path=f"f{seen.step}.py") if seen.step < calls else "Done."
+        return call("read_file", path=f"f{number}.py") if number < calls else "Done."
 
     early, late = [], []
     for _ in range(3 if scale == 1 else 1):
-        with serve({"Go": [step]}, settings) as server:
-            server.seen = deque(maxlen=1)
+        with serve({}, settings) as server:
+            server.RequestHandlerClass = unread(server.RequestHandlerClass, map(step, itertools.count()))
             subprocess.run(
                 [IVRALO, "ask", "Go"], cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True, check=True
             )

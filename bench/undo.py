@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import timeit
 from contextlib import closing
 
 import trio
@@ -33,6 +34,8 @@ async def main(folder):
     workspace = make_repository(folder / "big", {f"d{n // 50}/f{n}.py": f"x = {n}\n" * 40 for n in range(FILES)})
     await trio.sleep(1.1)  # Git reads again each file that is as young as its index.
     git(workspace, "status")
+    seconds = timeit.repeat(lambda: git(workspace, "status"), number=1, repeat=RUNS)
+    print(f"git status alone: {statistics.median(seconds) * 1000:.0f} ms")
     home = find_home()
     with (
         closing(Watch(Checkout(workspace, workspace, home))) as watch,
