@@ -26,7 +26,9 @@ async def serve():
 
     async def answer(reader, writer):
         while data := await reader.read(65536):
-            if data.endswith(b"}"):
+            if data.startswith(b"GET"):  # For the list of models.
+                writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+            elif data.endswith(b"}"):
                 writer.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
                 for _ in range(CHUNKS):
                     writer.write(word)
