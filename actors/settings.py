@@ -82,6 +82,16 @@ class Sandbox:
     def hosts(self) -> list[Host]:
         return [Host.parse(entry) for entry in self.allow_hosts]
 
+    @property
+    def forwards(self) -> list[Host]:
+        """The listed ports of this machine, which a sandbox gets under the same numbers."""
+        from ivralo.runtime.network import is_loopback
+
+        return [host for host in self.hosts if host.port and is_loopback(host.name)]
+
+    def allows(self, host: Host) -> bool:
+        return any(entry.covers(host) for entry in self.hosts)
+
 
 @frozen
 class GitHub:

@@ -8,6 +8,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from ivralo.runtime.home import holds_user_folder
+
 _SEARCH_PATHS = (
     *("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT", "DYLD_LIBRARY_PATH", "DYLD_INSERT_LIBRARIES", "BASH_ENV"),
     *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "VIRTUAL_ENV", "NODE_PATH", "PERL5LIB", "RUBYLIB", "CLASSPATH"),
@@ -28,9 +30,8 @@ def trusted_environment(environment: Mapping[str, str], *folders: Path) -> dict[
 
     A folder that holds the user's home is no stranger's, so its entries stay.
     """
-    user = Path(os.path.realpath(os.path.expanduser("~")))
     roots = {root for folder in folders for root in (folder, repository_top(folder)) if root}
-    prefixes = tuple(f"{root}/" for root in roots if not user.is_relative_to(root))
+    prefixes = tuple(f"{root}/" for root in roots if not holds_user_folder(root))
 
     def is_trusted(entry: str) -> bool:
         return entry.startswith("/") and not any(

@@ -106,17 +106,14 @@ async def _expand(main: Agent, message: str, wording: Wording) -> None:
 async def _command_in(main: Agent, typed: str) -> tuple[Command, str] | None:
     if not (parts := re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", typed.strip(), re.DOTALL)):
         return None
-    from ivralo.actors.extensions.commands.loading import find_command, load_commands, nearest_name
+    from ivralo.actors.extensions.commands.loading import faults_of, find_command, load_commands, nearest_name
 
-    world, complaints = main.world, list[str]()
-    places = find_places(world.checkout.root, world.home)
-    if command := find_command(
-        known := await in_thread(load_commands, places, complaints.append, world.own_commands), parts[1]
-    ):
+    places = find_places(main.world.checkout.root, main.world.home)
+    known = await in_thread(load_commands, places, lambda _: None, main.world.own_commands)
+    if command := find_command(known, parts[1]):
         return command, parts[2] or ""
-    for complaint in complaints:
-        if f"/{parts[1].rpartition(':')[2]}.md".casefold() in complaint.casefold():
-            raise Problem(complaint)
+    if faults := await in_thread(faults_of, places, parts[1]):
+        raise Problem(faults[0])
     if (meant := nearest_name(parts[1], known)) and not os.path.exists(f"/{parts[1]}"):
         raise Problem(f"no command is called /{parts[1]:.40}. Did you mean /{meant}?")
     return None

@@ -12,7 +12,7 @@ from ivralo.actors.events import Event, Kind, Replied, Reported, RunStarted
 from ivralo.actors.policy.budget import Budget
 from ivralo.actors.policy.grants import Narrowed
 from ivralo.actors.record.record import Record
-from ivralo.actors.record.report import Ending, write_report
+from ivralo.actors.record.report import Ending, uncollected_line, write_report
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.actor import Actor, Crash, Stop
 from ivralo.runtime.models.messages import Assistant
@@ -102,10 +102,7 @@ def _full_report(agent: Agent, how: Ending | Stop | Crash, seconds: float, ends:
         how = Ending("failed", explain(how.error))
     elif isinstance(how, Stop):
         how = Ending("failed", how.failure) if how.failure else Ending("stopped", f"stopped by {how.by}")
-    left = [
-        handle.who.label + (f" (worktree kept: {handle.kept})" if handle.kept else "")
-        for handle in (agent.handles.uncollected.values() if ends else ())
-    ]
+    left = [uncollected_line(one.who.label, one.kept) for one in agent.handles.uncollected.values() if ends]
     return write_report(agent.who, agent.record, how, seconds, agent.checkout.workspace, left)
 
 

@@ -11,7 +11,7 @@ from ivralo.actors.agent.world import World
 from ivralo.actors.policy.roles import ROLES
 from ivralo.actors.policy.taint import addresses_in
 from ivralo.actors.record.record import Record
-from ivralo.actors.record.report import Ending, fit_report, write_report
+from ivralo.actors.record.report import Ending, fit_report, uncollected_line, write_report
 from ivralo.runtime.files.text import holds_text
 from ivralo.runtime.models.messages import Call
 from ivralo.runtime.text import encodable, listed, one_line
@@ -190,7 +190,7 @@ def _report_failure(world: World[Agent], who: e.RunStarted, children: list[_Run]
     if record.task.worktree and not record.task.settled and not Path(record.task.worktree).exists():
         emit(e.WorktreeSettled(who.run))
     left = [
-        child.who.label + (f" (worktree kept: {child.report.kept})" if child.report and child.report.kept else "")
+        uncollected_line(child.who.label, child.report.kept if child.report else None)
         for child in children
         if child.who.handle is not None
         and not (child.closed and child.closed.collected)

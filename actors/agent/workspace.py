@@ -17,6 +17,7 @@ from ivralo.actors.events import Event, FileChange, FilesChanged, Notice
 from ivralo.actors.tools.context import Watched
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.watching import Before, Watch
+from ivralo.runtime.home import holds_user_folder
 
 if TYPE_CHECKING:
     from ivralo.runtime.worker.process import Worker
@@ -118,7 +119,7 @@ class Workspace:
     async def _look(self) -> Before | None:
         if self._failure:
             return None
-        if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(self._agent.checkout.root):
+        if holds_user_folder(self._agent.checkout.root):
             self._failure = "the workspace holds the home folder"
             return None
         try:

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from attrs import Factory, define
 
-from ivralo.actors.settings import load_settings
+from ivralo.actors.settings import Sandbox, load_settings
 from ivralo.runtime.environment import confined_environment
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.watching import Watch
 from ivralo.runtime.hosts import Host
-from ivralo.runtime.network import is_loopback
 from ivralo.runtime.programs import shell_program
 from ivralo.runtime.worker.confinement import check_confinement, open_in_workspace
 from ivralo.runtime.worker.dependencies import dependency_of
@@ -25,16 +24,16 @@ SETUP_SECONDS = 1800
 
 @define
 class _PublicNetwork:
-    _listed: list[Host]
+    _sandbox: Sandbox
     failures: dict[str, None] = Factory(dict)
     is_closed = False
 
     @property
     def forwards(self) -> list[Host]:
-        return [host for host in self._listed if host.port and is_loopback(host.name)]
+        return self._sandbox.forwards
 
     async def admit(self, host: Host) -> Leave:
-        if any(entry.covers(host) for entry in self._listed):
+        if self._sandbox.allows(host):
             return "entry"
         if host.is_private:
             raise Refusal("it needs an entry in allow_hosts under [sandbox] in the settings")
@@ -53,7 +52,7 @@ class _PublicNetwork:
 async def set_up(command: str, folder: Path, home: Path) -> None:
     """Raises `Problem` if it fails."""
     settings, checkout = load_settings(home), Checkout(folder, folder, home)
-    network = _PublicNetwork(settings.sandbox.hosts)
+    network = _PublicNetwork(settings.sandbox)
     with closing(Watch(checkout)) as watch:
         opening: AbstractAsyncContextManager[Worker]
         if not settings.confine:

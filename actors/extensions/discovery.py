@@ -10,6 +10,7 @@ from attrs import frozen
 
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import names_git
+from ivralo.runtime.home import user_folder
 from ivralo.runtime.sandbox.placeholders import is_placeholder
 
 LARGEST_FILE = 1 << 20
@@ -120,6 +121,10 @@ class Place:
         return self.at(self.path / entry.name, resolved)
 
 
+def markdown_files(names: list[str]) -> list[str]:
+    return [name for name in names if name.casefold().endswith(".md") and name.casefold() != "readme.md"]
+
+
 @contextmanager
 def loading(place: Place, complain: Complain) -> Iterator[None]:
     """A file that cannot load is named, and the rest go on."""
@@ -180,7 +185,7 @@ def present(folder: Place, names: Sequence[str]) -> list[Place]:
 
 
 def users_place(home: Path) -> Place:
-    return Place(Path(os.path.realpath(os.path.expanduser("~"))), home, borrowed=True)
+    return Place(user_folder(), home, borrowed=True)
 
 
 def repository_levels(workspace: Path, home: Path) -> list[Place]:

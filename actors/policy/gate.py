@@ -1,9 +1,7 @@
 """The one gate between a call and its effect: grant, taint, limits, approval, in that order."""
 
-import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Protocol
 
 from attrs import Factory, define, evolve
@@ -21,6 +19,7 @@ from ivralo.actors.record.record import Record
 from ivralo.actors.settings import Settings
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.errors import Refusal
+from ivralo.runtime.home import holds_user_folder
 from ivralo.runtime.text import one_line
 
 _CHANGES: dict[Effect, QuestionKind] = {
@@ -142,7 +141,7 @@ class Gate:
 
     async def why_no_sandbox(self) -> str:
         """Empty if the workspace can have one."""
-        if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(self.project.workspace):
+        if holds_user_folder(self.project.workspace):
             return "the workspace holds the home folder"
         if sys.platform != "linux" or not await self.can_confine():
             return "no sandbox can start (ivralo doctor says why)"

@@ -15,7 +15,6 @@ from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.actors.policy.gate import Caller, Gate, said_no
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.hosts import Host
-from ivralo.runtime.network import is_loopback
 from ivralo.runtime.text import listed
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ class HostGuard:
 
     @property
     def forwards(self) -> list[Host]:
-        return [host for host in self._gate.settings.sandbox.hosts if host.port and is_loopback(host.name)]
+        return self._gate.settings.sandbox.forwards
 
     @property
     def is_closed(self) -> bool:
@@ -68,10 +67,9 @@ class HostGuard:
         async with self._asking[_plain(host)]:
             if leave := self._standing(host):
                 return leave
-            listed = any(entry.covers(host) for entry in self._gate.settings.sandbox.hosts)
             if host.is_private or not (self._gate.attended and self.asks):
                 lapsed = f"{_ENTRY} lapsed when this run read the web or an account"
-                raise Refusal(lapsed if listed else f"it needs an entry in {_ENTRY}")
+                raise Refusal(lapsed if self._gate.settings.sandbox.allows(host) else f"it needs an entry in {_ENTRY}")
             if _plain(host) in self._denied:
                 raise Refusal(self._denied[_plain(host)])
             return await self._ask(_plain(host))
@@ -109,7 +107,7 @@ class HostGuard:
 
     def _standing(self, host: Host) -> Leave | None:
         if not self._caller.record.taint:
-            if any(entry.covers(host) for entry in self._gate.settings.sandbox.hosts):
+            if self._gate.settings.sandbox.allows(host):
                 return "entry"
             if _plain(host) in self._project_hosts():
                 return "project"

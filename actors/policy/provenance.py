@@ -23,6 +23,7 @@ from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.commits import without_logins
 from ivralo.runtime.git.git import Git, GitError
 from ivralo.runtime.git.git_programs import HELPERS, local_remote, started_by
+from ivralo.runtime.home import holds_user_folder
 from ivralo.runtime.objects.snapshots import Snapshots, version_of
 from ivralo.runtime.programs import repository_top
 
@@ -94,18 +95,18 @@ async def check_python(scene: Scene, python: Path) -> list[str]:
     top = top_of(scene)
     found = await _strangers(scene, top, [python, *_startup_files(python)])
     # No tool makes an environment's Python a script, though an archive may hold one.
-    if not found and Path(os.path.realpath(python)).is_relative_to(top) and not _holds_home(top) and text_of(python):
+    if (
+        not found
+        and Path(os.path.realpath(python)).is_relative_to(top)
+        and not holds_user_folder(top)
+        and text_of(python)
+    ):
         found[python] = "is a script in the project"
     return _warnings(top, found)
 
 
 def top_of(scene: Scene) -> Path:
     return repository_top(scene.checkout.root) or scene.checkout.root
-
-
-def _holds_home(top: Path) -> bool:
-    """Such a folder is no stranger's."""
-    return Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(top)
 
 
 def _startup_files(program: Path) -> Iterator[Path]:
@@ -138,7 +139,7 @@ async def _strangers(scene: Scene, top: Path, files: Iterable[Path]) -> dict[Pat
     if not (inside := [place for place in spellings if place.is_relative_to(top) and place != top]):
         return {}
     found = dict.fromkeys(await _edited(scene, top, inside), "an agent edited")
-    if not _holds_home(top):
+    if not holds_user_folder(top):
         git = Git(top, scene.checkout.git_dir, origin=scene.checkout.workspace)
         listed = await git.run("ls-files", "-z", "--", *inside, check=False)
         tracked = {top / name for name in listed.names}

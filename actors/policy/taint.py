@@ -19,10 +19,10 @@ class AfterWeb(Refusal):
 def check_taint(effect: Effect, taint: Taint, role: Role, assumed: str = "") -> None:
     if effect is Effect.OPEN and "web" in taint:
         raise AfterWeb(
-            "this run has read the web, so it sets no other agent to work. "
+            f"this run has read the web, so it sets no other agent to work{assumed}\n"
             + ("Do the work yourself, or tell" if role.faces_user else "Say so in your answer, and tell")
             + " the user that /open lets them read your brief and open it themselves, and that /handoff starts a "
-            + f"clean session{assumed}"
+            + "clean session."
         )
 
 

@@ -98,6 +98,11 @@ def _attempt_line(report: Reported, won: bool) -> str:
     return f"{report.label} · run {report.run} · {'won' if won else report.status} · {checked}"
 
 
+def uncollected_line(label: str, kept: str | None) -> str:
+    """How a report names an instance whose own report was never read."""
+    return label + (f" (worktree kept: {kept})" if kept else "")
+
+
 def proof_lines(report: Reported) -> list[str]:
     """What ivralo itself found out about its work."""
     return [

@@ -26,6 +26,7 @@ from ivralo.runtime.actor import Stop
 from ivralo.runtime.errors import Problem, UsageProblem
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.models.messages import Effort, Image, Json, Model
+from ivralo.runtime.resources import open_nursery
 
 if TYPE_CHECKING:
     from ivralo.actors.extensions.commands.loading import Command
@@ -196,6 +197,18 @@ class Session:
             await one.collect()
         return [handle.view() for handle in chosen]
 
+    async def stop_working(self) -> list[e.Instance]:
+        """Stop every instance that is working, all at once. Reports that are ready stay so."""
+        ended: dict[int, e.Instance] = {}
+
+        async def stop(run: str) -> None:
+            ended.update({one.handle: one for one in await self.stop_run(run)})
+
+        async with open_nursery() as nursery:
+            for instance in (one for one in self.instances() if one.status == "working"):
+                nursery.start_soon(stop, instance.run)
+        return [ended[handle] for handle in sorted(ended)]
+
     async def end(self) -> e.Summary:
         """End whatever is still open, and say how. Leaving `open_session` does the same in silence."""
         return await self._turns.end()
@@ -213,6 +226,11 @@ class Session:
     def spending(self) -> list[Spent]:
         """What each agent has spent on each model, in the whole session."""
         return spending(self.world.archive, self.id)
+
+    def cost(self) -> e.Cost:
+        """Of the whole session. Release 0.1.0 stored no prices, so its turns count as unknown."""
+        unpriced = any(turn.summary.cost.unknown for turn in self.world.archive.events(self.id, e.TurnEnded))
+        return sum((one.cost for one in self.spending()), e.Cost(unknown=unpriced))
 
     async def window(self) -> tuple[int, int | None]:
         """The tokens in the main agent's window, and its size if that is known."""

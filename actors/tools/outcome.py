@@ -11,7 +11,7 @@ from ivralo.runtime.models.messages import Image
 @frozen
 class Outcome:
     text: str
-    """For the model; at most `agent.room` characters, with a note on how to read what was left out."""
+    """For the model; at most `Context.max_chars` characters, with a note on how to read what was left out."""
     summary: str
     """One short line for the report, with no text of a file, page or mail in it."""
     failed: bool = False

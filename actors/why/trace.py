@@ -68,7 +68,7 @@ def trace(archive: Archive, session: str, claim: str) -> Chain:
     ends = {line.source.run for line in match.lines} if match.enough else set(said)
     paths = {tuple(path[: depth + 1]) for end in ends for path in [_path(end, runs)] for depth in range(len(path))}
     order = {name: index for index, name in enumerate(runs)}
-    agent_kinds = {
+    through = {
         call.source: call.tool
         for opener in {path[-2] for path in paths if len(path) > 1}
         for call in archive.events(opener, e.CallEnded)
@@ -76,9 +76,7 @@ def trace(archive: Archive, session: str, claim: str) -> Chain:
     links = []
     for *above, run in sorted(paths, key=lambda path: [order[name] for name in path]):
         shown = _shown(line for line in match.lines if match.enough and line.source.run == run)
-        links.append(
-            Link(run, runs[run].who.label, len(above), agent_kinds.get(run), said.get(run), told.get(run), shown)
-        )
+        links.append(Link(run, runs[run].who.label, len(above), through.get(run), said.get(run), told.get(run), shown))
     nearest = _shown(match.lines if not match.enough and len(match.missing) * 2 <= len(terms) else ())
     unmatched = tuple(terms[term].word for term in sorted(match.missing) if match.enough or nearest)
     return Chain(claim, session, match.enough, tuple(links), nearest, unmatched)

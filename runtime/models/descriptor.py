@@ -165,7 +165,7 @@ class HttpProvider(Provider):
             with trio.move_on_after(LISTING_SECONDS):
                 served = await self.client("", endpoint).served_models()
         except ModelError as error:
-            paid = str(error).partition(": ")[2]
+            paid = error.detail or str(error)
         usable = [model for model in served or () if model.lifecycle == "active"]
         first = [name for name in self.suggested if served is None or find_listed(name, usable)]
         names = list(dict.fromkeys([*first, *self.worth_offering(usable)]))[:MOST_OFFERED]

@@ -244,6 +244,8 @@ class ModelError(Problem):
 
     may_concede = False
     """Whether the server may have objected to the form of the request."""
+    detail = ""
+    """The message without the model's name in front."""
 
 
 class Overflow(ModelError):

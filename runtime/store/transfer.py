@@ -1,5 +1,6 @@
 """Copying a session from one store to another."""
 
+import json
 import re
 
 from attrs import frozen
@@ -36,14 +37,22 @@ def import_session(store: Store, session: StoredSession) -> str:
             while store.query("SELECT 1 FROM runs WHERE id = ?", ids[run]) or ids[run] in {*session.runs} - {run}:
                 ids[run] = new_id()
             store.query("INSERT INTO runs VALUES (?, ?)", ids[run], ids[session.id])
-        renamed = "|".join(re.escape(old) for old, new in ids.items() if old != new)
+        changed = {old: new for old, new in ids.items() if old != new}
         for run, kind, at, body in session.events:
-            # Only where it stands as a text of its own or in a report, and not within a digest or a number.
-            body = (
-                re.sub(rf'(?:(?<=")|(?<=run )|(?<=show ))({renamed})\b', lambda old: ids[old[1]], body)
-                if renamed
-                else body
-            )
-            store.append(ids[run], kind, body, at)
+            store.append(ids[run], kind, _renamed(body, changed) if changed else body, at)
         store.touch(ids[session.id], session.workspace, session.title)
     return ids[session.id]
+
+
+def _renamed(body: str, ids: dict[str, str]) -> str:
+    """The JSON with each id replaced where it is a word of a text, and not within a digest or as a number."""
+    word = re.compile(rf"\b(?:{'|'.join(map(re.escape, ids))})\b")
+
+    def renamed(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: renamed(one) for key, one in value.items()}
+        if isinstance(value, list):
+            return list(map(renamed, value))
+        return word.sub(lambda old: ids[old[0]], value) if isinstance(value, str) else value
+
+    return json.dumps(renamed(json.loads(body)))

@@ -8,7 +8,6 @@ from ivralo.actors.session import Session
 from ivralo.actors.session.overview import changes_of
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import Json
-from ivralo.runtime.resources import open_nursery
 from ivralo.ui.acp.content import Prompt, read_prompt, shown
 from ivralo.ui.acp.updates import STOP_REASONS, Updates
 from ivralo.ui.text import summary_lines
@@ -83,7 +82,7 @@ class Conversation:
                             await trio.to_thread.run_sync(read_prompt, blocks, self.session.workspace)
                         )
                 if scope.cancel_called:
-                    await self.stop_instances()
+                    await self.session.stop_working()
                 return {"stopReason": "cancelled" if scope.cancel_called else reason}
             finally:
                 self._prompts.discard(scope)
@@ -93,12 +92,6 @@ class Conversation:
     def cancel(self) -> None:
         for scope in self._prompts:
             scope.cancel()
-
-    async def stop_instances(self) -> None:
-        """Reports that are ready stay so."""
-        async with open_nursery() as nursery:
-            for instance in (one for one in self.session.instances() if one.status == "working"):
-                nursery.start_soon(self.session.stop_run, instance.run)
 
     async def _answer(self, prompt: Prompt) -> str:
         name, words = split_word(prompt.typed)

@@ -118,7 +118,7 @@ class Server:
         async def stop() -> Json:
             for one in list(self._conversations.values()):
                 if run == one.session.id:
-                    await one.stop_instances()
+                    await one.session.stop_working()
                 elif run in one.session.world.agents:
                     await one.session.stop_run(run)
             return {}

@@ -75,7 +75,7 @@ class Updates:
         return id
 
     def replay(self, events: Sequence[e.Event]) -> None:
-        self._cost, self._replaying = sum((one.cost for one in self._session.spending()), e.Cost()), True
+        self._cost, self._replaying = self._session.cost(), True
         for event in events:
             self(event)
         self._replaying = False

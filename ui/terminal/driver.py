@@ -152,18 +152,10 @@ class Driver:
     def stop(self, run: str | None) -> None:
         """Stop a run, or every instance that is working. Reports that are ready stay so."""
 
-        async def stop_all() -> None:
-            session, ended = self.session, dict[int, e.Instance]()
+        async def stop() -> None:
+            self.say_ended(await (self.session.stop_run(run) if run else self.session.stop_working()))
 
-            async def stop_one(run: str) -> None:
-                ended.update({one.handle: one for one in await session.stop_run(run)})
-
-            async with open_nursery() as nursery:
-                for one in [run] if run else [one.run for one in session.instances() if one.status == "working"]:
-                    nursery.start_soon(stop_one, one)
-            self.say_ended([ended[handle] for handle in sorted(ended)])
-
-        self.spawn(stop_all)
+        self.spawn(stop)
 
     def read(self, run: str) -> None:
         with self._telling_errors():
@@ -310,9 +302,7 @@ class Driver:
 
     def _introduce(self, session: Session) -> Relay:
         relay, past, model = Relay(session, self.view), session.history() if self._used else [], session.model
-        # Sessions from before requests had prices store none of them.
-        unpriced = any(isinstance(event, e.TurnEnded) and event.summary.cost.unknown for event in past)
-        cost = sum((one.cost for one in session.spending()), e.Cost(unknown=unpriced)) if past else e.Cost()
+        cost = session.cost() if past else e.Cost()
         self.view(lambda view: view.begin(session.id, past, cost))
         self.view(lambda view: view.set_model(model))
         self.view(functools.partial(View.set_planning, on=session.planning))

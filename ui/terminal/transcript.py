@@ -86,7 +86,7 @@ class Transcript:
         main = run.who.kind == "main"
         match event:
             case e.CallEnded(after_web=True) if not run.resident:
-                self.warn(f"{run.who.label}: {event.text}")
+                self.warn(f"{run.who.label}: {_after_web(event)}")
             case e.Reasoned() if main:
                 began, text = self._thought or (event.time, "")
                 text += event.text
@@ -215,7 +215,7 @@ class Transcript:
     def _result(self, call: e.CallEnded) -> Iterator[Line]:
         width = self._width()
         if call.after_web:
-            yield from wrap([(WARN, call.text)], width)
+            yield from wrap([(WARN, _after_web(call))], width)
         elif call.diff:
             rows = detail_lines(call.diff, "diff", width, names=False)
             yield from islice(rows, DIFF_ROWS)
@@ -223,6 +223,11 @@ class Transcript:
                 yield [(DIM, "     … Ctrl+O shows the rest")]
         elif call.effect is e.Effect.RUN and call.status in ("ok", "error"):
             yield from output_lines(without_own_lines(call), width)
+
+
+def _after_web(call: e.CallEnded) -> str:
+    ways_on = "/open lets you read the brief and open it yourself, and /handoff starts a clean session"
+    return f"Not opened, as {call.summary}. {ways_on}."
 
 
 def _notes(run: Run, report: e.Reported) -> Iterator[tuple[str, str]]:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from attrs import frozen
 
-from ivralo.actors.extensions.discovery import Complain, Place, Places, loading
+from ivralo.actors.extensions.discovery import Complain, Place, Places, loading, markdown_files
 from ivralo.actors.extensions.skills import load_skills
+from ivralo.runtime.errors import Problem
 from ivralo.runtime.front_matter import parse
 from ivralo.runtime.text import encodable, one_line
 
@@ -51,6 +52,17 @@ def find_command(commands: Mapping[str, Command], name: str) -> Command | None:
     return commands.get(name) or (ending[0] if len(ending) == 1 else None)
 
 
+def faults_of(places: Places, name: str) -> list[str]:
+    """Why the files that would give this command do not load."""
+    faults: list[str] = []
+    for folder in places.commands:
+        for place in folder.walk(markdown_files, lambda _: None, leaves=False):
+            if _name(place.path.stem) == name.casefold().rpartition(":")[2]:
+                with loading(place, faults.append):
+                    _read(place, folder)
+    return faults
+
+
 def nearest_name(name: str, known: Collection[str]) -> str | None:
     """Only one that is really close: `edit` is no slip for `exit`."""
     name = name.casefold()[:60]
@@ -64,19 +76,18 @@ def _same(one: Command, other: Command) -> bool:
 
 
 def _commands_in(folder: Place, complain: Complain) -> Iterator[Command]:
-    for place in folder.walk(_markdown, complain, leaves=False):
+    for place in folder.walk(markdown_files, complain, leaves=False):
         with loading(place, complain):
-            document = parse(place.read())
-            name = _name(":".join(place.path.relative_to(folder.path).with_suffix("").parts))
-            about = document.prose("description") or document.body.partition("\n")[0].lstrip("# ")
-            if not (body := document.body or about):
-                complain(f"{place.path} was not loaded: it is empty from line 1. Write the prompt in it")
-                continue
-            yield Command(name, one_line(about, 300), one_line(document.prose("argumenthint"), 60), body, place.path)
+            yield _read(place, folder)
 
 
-def _markdown(names: list[str]) -> list[str]:
-    return [name for name in names if name.casefold().endswith(".md") and name.casefold() != "readme.md"]
+def _read(place: Place, folder: Place) -> Command:
+    document = parse(place.read())
+    about = document.prose("description") or document.body.partition("\n")[0].lstrip("# ")
+    if not (body := document.body or about):
+        raise Problem("it is empty from line 1. Write the prompt in it")
+    name = _name(":".join(place.path.relative_to(folder.path).with_suffix("").parts))
+    return Command(name, one_line(about, 300), one_line(document.prose("argumenthint"), 60), body, place.path)
 
 
 def _name(text: str) -> str:

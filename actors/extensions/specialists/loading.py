@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attrs import evolve
 
-from ivralo.actors.extensions.discovery import Complain, Place, loading
+from ivralo.actors.extensions.discovery import Complain, Place, loading, markdown_files
 from ivralo.actors.extensions.specialists.restrictions import only_reads, tool_lists
 from ivralo.actors.extensions.specialists.tool_names import LONGEST_NAME, allowed, denied
 from ivralo.actors.policy.grants import MAIN, READS, Grants
@@ -36,7 +36,7 @@ def load_specialists(folders: list[Place], servers: Grants, complain: Complain) 
     built_in = {plain(one): one for one in specialists}
     owners = {"main": "the main agent", "mainagent": "the main agent"}
     seen: set[Path] = set()
-    for place in (file for folder in folders for file in folder.walk(_specialist_files, complain, leaves=False)):
+    for place in (file for folder in folders for file in folder.walk(markdown_files, complain, leaves=False)):
         for name in built_in if place.limited else ():
             owners.setdefault(name, "a built-in specialist")
         stem = place.path.stem.removesuffix(".agent")
@@ -104,10 +104,6 @@ def _placed(specialist: Specialist, place: Place, servers: Grants) -> Specialist
         source=str(place.path),
         from_repository=place.limited,
     )
-
-
-def _specialist_files(names: list[str]) -> list[str]:
-    return [name for name in names if name.casefold().endswith(".md") and name.casefold() != "readme.md"]
 
 
 def _name(wished: str, otherwise: str) -> str:

@@ -128,7 +128,8 @@ class StreamingModel(ABC):
             line = " ".join(well_formed(message).split())
             if len(line) > MAX_ERROR_LINE:
                 line = f"{line[: MAX_ERROR_LINE - 150]} … {line[-150:]}"
-            error.args = (f"{self.name}: " + "".join(filter(str.isprintable, line)),)
+            error.detail = "".join(filter(str.isprintable, line))
+            error.args = (f"{self.name}: {error.detail}",)
             raise
 
 
