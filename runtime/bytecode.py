@@ -1,4 +1,4 @@
-"""Keeps the bytecode of the methods that attrs writes for each class, as Python keeps that of each module.
+"""Keeps the bytecode of the functions that attrs and cattrs write for each class, as Python keeps that of each module.
 
 Compiling them anew took a quarter of every launch. The file lies in `__pycache__`, so whoever can change it can change
 ivralo's own code too.
@@ -16,12 +16,12 @@ from types import CodeType
 
 MOST_ENTRIES = 3000
 """Past this, most are from classes that have changed since, and the file starts anew."""
-_SALT = re.compile(r"(?<=hash\(\(\n) +-?\d+,")
+_SALT = re.compile(r"hash\(\(\n +-?\d+,")
 """In each `__hash__`. It differs in every process, and any value serves."""
 
 
 def cache_generated_code() -> None:
-    """Have attrs take code from the cache, and add what was missing when the process exits."""
+    """Have both take code from the cache, and add what was missing when the process exits."""
     import attr._make
 
     path = Path(cache_from_source(__file__, optimization="attrs"))
@@ -36,8 +36,11 @@ def cache_generated_code() -> None:
             added[key] = marshal.dumps(code := compile(source, filename, mode, dont_inherit=True))
         return code
 
-    # attrs has no hook for this. The name hides the built-in there, and does nothing if attrs stops using that.
+    # Neither has a hook for this. The name hides the built-in there, and does nothing if they stop using that.
     vars(attr._make)["compile"] = cached_compile
+    import cattrs.gen
+
+    vars(cattrs.gen)["compile"] = cached_compile
     if not sys.dont_write_bytecode:
         atexit.register(_write, path, added)
 

@@ -19,13 +19,12 @@ _NO_PROMPTS = {
 }
 # With GPG_TTY, a passphrase prompt would be drawn over ivralo's own screen.
 _MISLEADING = ("GPG_TTY", "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX")
-_PRIVATE_NAME = re.compile(
+_PRIVATE_NAME = (
     r"(KEYS?|TOKENS?|(?<!BY)(?<!COM)PASS|PS?W|PSWD|(?<=.)(?<!^OLD)PWD|CREDS)\d*(_|$)"
     r"|SECRET|PASSW|PASSPHRASE|PASSCODE|CREDENTIAL|AUTHORIZATION|BEARER"
     r"|(^|_)(AUTH|PAT|JWT|DSN|COOKIE|SESSION|WEBHOOK|PROXY)(_|$)|^OTEL_.*HEADERS$"
     r"|^(IVRALO_|SSH_|GPG_|DBUS_|DOCKER_|TMUX|GIT_CONFIG_(COUNT|VALUE|PARAMETERS|GLOBAL))"
-    r"|^(DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR)$",
-    re.IGNORECASE,
+    r"|^(DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR)$"
 )
 
 
@@ -47,4 +46,4 @@ def confined_environment() -> dict[str, str]:
 
 
 def is_private_variable(name: str) -> bool:
-    return bool(_PRIVATE_NAME.search(name))
+    return bool(re.search(_PRIVATE_NAME, name, re.IGNORECASE))

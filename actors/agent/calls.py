@@ -19,6 +19,7 @@ from ivralo.actors.policy.taint import AfterWeb, addresses_in
 from ivralo.actors.tools.base import Context, Effect, Later, Outcome, Plan, Stale, Tool
 from ivralo.runtime.errors import Problem, Refusal, sole
 from ivralo.runtime.models.messages import Call
+from ivralo.runtime.promptly import promptly
 from ivralo.runtime.text import clip, one_line
 from ivralo.runtime.tracebacks import explain, is_internal
 
@@ -59,33 +60,47 @@ async def run_calls(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> No
     """Start them in order. A change waits for the reads before it and holds up the rest; an opening holds up the
     rest until it has its handle."""
     steps = _steps(agent, calls, repeats)
-    reads: list[Step] = []
-    queued: deque[Callable[[], Awaitable[None]]] = deque()
-
-    async def run_next() -> None:
-        # Trio runs new tasks in either order, so each takes the call whose turn it is.
-        await queued.popleft()()
-
     try:
-        async with trio.open_nursery() as nursery:
-            for number, step in enumerate(steps, 1):
-                while step.effect in _EXCLUSIVE and reads:
-                    await reads.pop().ended.wait()
-                while step.holds_up_the_rest and queued:
-                    await trio.lowlevel.checkpoint()
-                run = partial(_run_step, agent, step, _begin(agent, step), nursery, partial(_attempt, agent, step))
-                if step.holds_up_the_rest or len(steps) == 1:
-                    await run()
-                else:
-                    queued.append(run)
-                    nursery.start_soon(run_next)
-                if step.effect is Effect.READ:
-                    reads.append(step)
-                if number % _CALLS_IN_ONE_GO == 0:
-                    await trio.lowlevel.checkpoint()
+        await (_run_alone(agent, *steps) if len(steps) == 1 else _run_together(agent, steps))
     finally:
         answer_the_rest(agent, "the work was stopped before this call began")
     await repeats.review()
+
+
+async def _run_alone(agent: Agent, step: Step) -> None:
+    """A nursery would yield to every busy agent."""
+    started = _begin(agent, step)
+    if rest := await _run_step(agent, step, started, partial(_attempt, agent, step)):
+        await _run_step(agent, step, started, rest)
+
+
+async def _run_together(agent: Agent, steps: Sequence[Step]) -> None:
+    reads: list[Step] = []
+    queued: deque[tuple[Step, CallStarted]] = deque()
+
+    async def run(step: Step, started: CallStarted) -> None:
+        if rest := await _run_step(agent, step, started, partial(_attempt, agent, step)):
+            nursery.start_soon(_run_step, agent, step, started, rest)
+
+    async def run_next() -> None:
+        # Trio runs new tasks in either order, so each takes the call whose turn it is.
+        await run(*queued.popleft())
+
+    async with trio.open_nursery() as nursery:
+        for number, step in enumerate(steps, 1):
+            while step.effect in _EXCLUSIVE and reads:
+                await reads.pop().ended.wait()
+            while step.holds_up_the_rest and queued:
+                await trio.lowlevel.checkpoint()
+            if step.holds_up_the_rest:
+                await run(step, _begin(agent, step))
+            else:
+                queued.append((step, _begin(agent, step)))
+                nursery.start_soon(run_next)
+            if step.effect is Effect.READ:
+                reads.append(step)
+            if number % _CALLS_IN_ONE_GO == 0:
+                await trio.lowlevel.checkpoint()
 
 
 def _steps(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> list[Step]:
@@ -164,7 +179,8 @@ async def _perform(agent: Agent, tool: Tool, plan: Plan) -> Outcome | Later:
     if tool.reads:
         agent.absorb(frozenset({tool.reads}))
     if tool.effect is Effect.READ:
-        return await _read(agent, plan)
+        async with promptly(agent.world.reads):
+            return await plan.run()
     if tool.effect not in _EXCLUSIVE:
         return await plan.run()
     agent.wait_on(tool.name)
@@ -173,19 +189,6 @@ async def _perform(agent: Agent, tool: Tool, plan: Plan) -> Outcome | Later:
         with trio.CancelScope(shield=tool.effect is Effect.EDIT):
             outcome = await plan.run()
     return outcome
-
-
-async def _read(agent: Agent, plan: Plan) -> Outcome | Later:
-    reads = agent.world.reads
-    # `async with` would yield to every busy agent even when there is room.
-    if reads.value:
-        reads.acquire_nowait()
-    else:
-        await reads.acquire()
-    try:
-        return await plan.run()
-    finally:
-        reads.release()
 
 
 def _begin(agent: Agent, step: Step) -> CallStarted:
@@ -202,9 +205,9 @@ async def _run_step(
     agent: Agent,
     step: Step,
     started: CallStarted,
-    nursery: trio.Nursery,
     work: Callable[[], Awaitable[Outcome | Later]],
-) -> None:
+) -> Later | None:
+    """Gives the rest of a call that now only waits, which the caller must run in the same way."""
     status: CallStatus = "stopped"
     outcome: Outcome | Later = _UNFINISHED
     error: BaseException | None = None
@@ -225,14 +228,15 @@ async def _run_step(
             _end(agent, made, status, outcome, error)
             step.repeats.record(step.signature, step.effect, outcome, ok=status == "ok")
             step.ended.set()
-        else:
-            nursery.start_soon(_run_step, agent, step, started, nursery, outcome)
-    if status == "ok" and isinstance(outcome, Outcome) and isinstance(step.tool, Tool):
+    if not isinstance(outcome, Outcome):
+        return outcome
+    if status == "ok" and isinstance(step.tool, Tool):
         give_instructions(agent, outcome.files)
         if agent.world.library.hooks:
             from ivralo.actors.agent.hooks.calls import after_call
 
             await after_call(agent, step.changed or step.tool, step.call.id, outcome)
+    return None
 
 
 def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcome, error: BaseException | None) -> None:

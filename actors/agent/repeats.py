@@ -15,12 +15,13 @@ from ivralo.actors.agent.agent import Agent
 from ivralo.actors.tools.base import Effect, Outcome, Tool
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import Call
+from ivralo.runtime.promptly import promptly
 from ivralo.runtime.text import one_line
 
 WARN_AT = 3
 MOST_REPEATS = 10
 # Bare numbers are not among these: a count that moves is progress.
-_TRIVIA = r"""(?ix) \b(?:
+_TRIVIA = r"""(?ix) \b (?= [0-9a-fpst] ) (?:
       (?: \d{4}-\d\d-\d\d[T\ ] | (?<!:) ) \d\d?:\d\d (?: :\d\d )? (?: [.,]\d+ )? (?: Z | [+-]\d\d:?\d\d )?
     | (?: \d{1,9} (?: [.,]\d+ )? \ ? (?: [nuµm]?s | m | h | secs? | (?:milli)?seconds? | mins? | minutes? ) ){1,3} \b
     | 0x[0-9a-f]{8,16} \b
@@ -102,7 +103,7 @@ class Repeats:
     async def review(self) -> None:
         """Count the calls that have ended since the last review, from zero if a file has changed meanwhile."""
         if self._unreviewed or self._reviewing.locked():
-            async with self._reviewing:
+            async with promptly(self._reviewing):
                 await self._review()
 
     async def _review(self) -> None:

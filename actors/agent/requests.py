@@ -23,6 +23,7 @@ from ivralo.runtime.models.messages import (
     ignore,
 )
 from ivralo.runtime.models.sizes import message_size, size
+from ivralo.runtime.promptly import promptly
 
 Purpose = Literal["step", "summary"]
 
@@ -60,7 +61,7 @@ async def send(
             agent.wait_on("a free stream")
         await world.wait_for_room()
         # The slot is held for the request alone, or parents that wait would starve their children.
-        async with world.streams, world.models.connection(model) as connection:
+        async with promptly(world.streams), world.models.connection(model) as connection:
             await backoff.wait(notify)
             if agent.budget.over_cost and agent.task and not agent.summing_up:
                 raise OverCost
@@ -68,6 +69,7 @@ async def send(
             reply = await _charged(agent, model, connection, request := build(), on_text, purpose)
         usage = reply.usage or _estimate(request, reply)
         agent.budget.tokens += usage.total - min(usage.input, sent_before)
+        await trio.lowlevel.cancel_shielded_checkpoint()  # A program's own model may never yield.
         return reply
 
     def notify(reason: str, seconds: float) -> None:

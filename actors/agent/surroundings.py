@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 import trio
 from attrs import Factory, define, evolve
@@ -57,10 +58,14 @@ class Surroundings:
                 return f"It is now {now.date}." + f" The branch is {now.branch}." * bool(now.branch)
         return ""
 
+    @cached_property
+    def _shell(self) -> str:
+        return os.path.basename(shell_program("", self._checkout.root)[0])
+
     def describe(self, in_workspace: bool) -> str:
         assert self.facts
-        facts, shell = self.facts, os.path.basename(shell_program("", self._checkout.root)[0])
-        text = f"Date: {facts.date}. Platform: {sys.platform}. Shell: {shell}."
+        facts = self.facts
+        text = f"Date: {facts.date}. Platform: {sys.platform}. Shell: {self._shell}."
         if in_workspace and facts.changes is not None:
             text += f" When the session began, the branch was {facts.branch} and the status: "
             text += "; ".join(facts.changes) or "clean"

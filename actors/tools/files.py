@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -77,20 +78,20 @@ class ReadFile(_Reading):
         return self.path + (f" from line {self.offset}" if self.offset > 1 else "")
 
     async def read(self, context: Context, place: Path) -> Outcome:
-        from ivralo.runtime.files.reading import read_page
+        from ivralo.runtime.files.reading import read_page, short_content
         from ivralo.runtime.models.images import is_image, read_image
 
         if self.offset < 0 or self.limit < 0:
             raise Problem("offset and limit cannot be negative: lines count from 1")
         name = encodable(context.checkout.name(place))
 
-        def read() -> Page | Image:
-            if is_image(place):
-                return read_image(place, name)
-            return read_page(place, name, self.offset or 1, self.limit or _MOST_LINES, context.max_chars)
-
+        page_of = partial(read_page, place, name, self.offset or 1, self.limit or _MOST_LINES, context.max_chars)
+        page: Page | Image
         try:
-            page = await in_thread(read)
+            if is_image(place, content := short_content(place)):
+                page = await in_thread(read_image, place, name)
+            else:
+                page = await in_thread(page_of) if content is None else page_of(content)
         except IsADirectoryError:
             raise Problem(f"{name} is a folder: use list_files") from None
         if isinstance(page, Image):

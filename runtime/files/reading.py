@@ -16,6 +16,7 @@ from ivralo.runtime.opening import open_file
 from ivralo.runtime.text import NOTE_CHARS, count
 
 LARGEST_EDIT = 16 << 20
+LONGEST_SHORT = 32 << 10
 NOTEBOOK = "[A notebook, shown as cells. edit_file changes text within one cell's source.]"
 
 
@@ -33,23 +34,37 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _digest_in_pieces(file: io.BufferedReader) -> str:
-    """`hashlib.file_digest` would take a buffer of 256 KiB in each thread, however small the file."""
+def _digest_in_pieces(file: BinaryIO) -> str:
+    """Empty if the file is too large to edit. `hashlib.file_digest` takes 256 KiB, however small the file."""
+    if file.seek(0, os.SEEK_END) > LARGEST_EDIT:
+        return ""
+    file.seek(0)
     digest = hashlib.sha256()
     while piece := file.read(1 << 14):
         digest.update(piece)
     return digest.hexdigest()
 
 
-def read_page(place: Path, name: str, first: int, limit: int, max_chars: int) -> Page:
+def short_content(place: Path) -> bytes | None:
+    """All of a file that is so short that handing it to a thread would cost more than showing it."""
+    if _is_notebook(place):
+        return None
     with open_file(place) as file:
+        return data if len(data := file.read(LONGEST_SHORT + 1)) <= LONGEST_SHORT else None
+
+
+def _is_notebook(place: Path) -> bool:
+    return place.suffix.lower() == ".ipynb"
+
+
+def read_page(place: Path, name: str, first: int, limit: int, max_chars: int, content: bytes | None = None) -> Page:
+    """It needs a Trio thread, unless it is given the file's `short_content`."""
+    with open_file(place) if content is None else io.BytesIO(content) as file:
         require_text(file.read(8192), name)
         # The digest comes first, so a change in between leaves the reader with a stale one, never a newer one.
+        digest = _digest_in_pieces(file)
         file.seek(0)
-        small = os.fstat(file.fileno()).st_size <= LARGEST_EDIT
-        digest = _digest_in_pieces(file) if small else ""
-        file.seek(0)
-        cells = as_cells(file) if place.suffix.lower() == ".ipynb" else None
+        cells = as_cells(file) if _is_notebook(place) else None
         source = file if cells is None else io.BytesIO(cells.encode(errors="replace"))
         source.seek(0)
         lines, at_end = _numbered_lines(source, name, first, limit, max_chars - NOTE_CHARS)

@@ -41,13 +41,15 @@ def require_text(head: bytes, name: str) -> None:
 
 
 def blocks(file: BinaryIO, end: float = float("inf")) -> Iterator[str]:
-    """Whole lines at a time, ending in LF, through the line that holds the byte before `end`. Needs a Trio thread.
+    """Whole lines at a time, ending in LF, through the line that holds the byte before `end`.
 
+    Past a file's first block it needs a Trio thread.
     An enormous line comes in pieces that overlap a little, so that a search finds what lies across a cut.
     """
     start, overlap = file.tell(), b""
     while start < end and (data := file.read(int(min(_BLOCK, end - start)))):
-        trio.from_thread.check_cancelled()
+        if start:
+            trio.from_thread.check_cancelled()
         if not data.endswith(b"\n"):
             data += file.readline(_LONGEST_PIECE)
         text = (overlap + data).decode("utf-8" if start else "utf-8-sig", "replace")

@@ -24,11 +24,11 @@ _SENT = ("PNG", "JPEG", "WEBP")
 _READ = (*_SENT, "GIF", "BMP", "TIFF")
 
 
-def is_image(place: Path) -> bool:
+def is_image(place: Path, content: bytes | None = None) -> bool:
     """Whether a file is an image, going by its name or else by its first bytes."""
     if place.suffix.lower() in SUFFIXES:
         return True
-    with open_file(place) as file:
+    with open_file(place) if content is None else io.BytesIO(content) as file:
         return file.read(8).startswith(_SIGNATURES)
 
 

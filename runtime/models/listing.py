@@ -53,6 +53,11 @@ def find_listed(name: str, served: Sequence[Listed]) -> Listed | None:
     return next(exact, None) or next((model for model in served if alias.fullmatch(model.name)), None)
 
 
+def reasons_by_name(name: str) -> bool:
+    """Whether it is one of OpenAI's reasoning models, going by its name. Some reason only when they are asked to."""
+    return bool(re.search(r"(?:^|/)(?:gpt-(?:[5-9]|\d\d(?!-turbo))|o\d)(?!.*chat)", name, re.IGNORECASE))
+
+
 def thinking_by_name(name: str) -> str | None:
     """How a Claude model thinks, going by its name. It is for a gateway whose list does not say."""
     if not (found := re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})\b)?", name.lower())):

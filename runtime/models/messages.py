@@ -67,10 +67,13 @@ class Call:
         return arguments if isinstance(arguments, dict) else {}
 
 
+_decode = json.JSONDecoder(strict=False).decode
+
+
 def parse_arguments(text: str) -> Any:
     """Raises ValueError or RecursionError. Some servers encode the arguments twice."""
-    value = json.loads(text, strict=False)
-    return json.loads(value, strict=False) if isinstance(value, str) and value.lstrip().startswith("{") else value
+    value = _decode(text)
+    return _decode(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
 
 
 Slot = Text | Reasoning | None

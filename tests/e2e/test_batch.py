@@ -6,13 +6,14 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import psutil
 import pytest
 
 from ivralo.actors.record.archive import Archive
 from ivralo.runtime.git.cloning import bundle, clone, unbundle
-from ivralo.runtime.store.transfer import export_session, import_session
+from ivralo.runtime.store.transfer import StoredSession, export_session, import_session
 from tests.support.batches import results_in, write_tasks
 from tests.support.coding import files_of, write
 from tests.support.commands import PYTHON, command
@@ -145,6 +146,16 @@ def test_a_session_from_a_node_gets_new_ids_where_its_own_are_taken(workspace, h
     _, child = archive.runs(new)
     assert not {new, child} & set(stored.runs) and archive.events(child)[0].parent == new
     archive.close()
+
+
+def test_a_renamed_run_is_renamed_in_texts_and_not_in_numbers_or_digests(home):
+    body = {"run": "123456", "text": "See\n123456.", "tokens": 123456, "version": "a123456b"}
+    with closing(Archive(home)) as archive:
+        for workspace in "/first", "/second":
+            stored = StoredSession("123456", workspace, "go", ["123456"], [("123456", "Any", 1.0, json.dumps(body))])
+            new = import_session(archive.store, stored)
+        ((*_, renamed),) = archive.store.events(new)
+    assert new != "123456" and json.loads(renamed) == body | {"run": new, "text": f"See\n{new}."}
 
 
 @on_linux

@@ -100,7 +100,8 @@ def test_a_day_with_coders(tmp_path, home, make):
             assert git(project, "status", "-s") == f"M {source}\n?? three.txt" and len(worktrees(home)) == 1
 
             terminal.turn("read the docs", "I may not.")
-            assert "/open" in terminal.text and "/handoff" in terminal.text
+            assert "/open lets you" in terminal.text and "/handoff" in terminal.text
+            assert "tell the user" not in terminal.text
             terminal.send("/open")
             terminal.see("/open code-engineer Pad it", "Enter opens it")
             terminal.press(ENTER)

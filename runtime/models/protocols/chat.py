@@ -7,7 +7,7 @@ from attrs import evolve
 
 from ivralo.runtime.models.concessions import Concessions, Quirk
 from ivralo.runtime.models.history import bridged, move_images_out_of_results
-from ivralo.runtime.models.listing import thinking_by_name
+from ivralo.runtime.models.listing import reasons_by_name, thinking_by_name
 from ivralo.runtime.models.messages import (
     Assistant,
     Effort,
@@ -22,7 +22,6 @@ from ivralo.runtime.models.messages import (
     User,
 )
 from ivralo.runtime.models.protocols.chat_stream import PROTOCOL, ChatAssembler
-from ivralo.runtime.models.protocols.responses import REASONING_MODEL, ResponsesModel
 from ivralo.runtime.models.transport import thinking
 from ivralo.runtime.models.transport.address import Address
 from ivralo.runtime.models.transport.streaming import StreamingModel
@@ -61,6 +60,8 @@ class ChatModel(StreamingModel):
     def conceding(self, concessions: Concessions) -> StreamingModel:
         if Quirk.RESPONSES_ONLY not in concessions:
             return super().conceding(concessions)
+        from ivralo.runtime.models.protocols.responses import ResponsesModel
+
         address, name = self.root, self.wire_name
         # Azure names the model in the path for Chat Completions, and in the body for Responses.
         if deployed := re.fullmatch(r"(.*/openai)/deployments/([^/]+)", address.path):
@@ -87,9 +88,7 @@ class ChatModel(StreamingModel):
 
     def _reasoning(self, effort: Effort | None) -> Json:
         if not (
-            effort
-            or REASONING_MODEL.search(self.wire_name)
-            or thinking_by_name(self.wire_name) in ("adaptive", "enabled")
+            effort or reasons_by_name(self.wire_name) or thinking_by_name(self.wire_name) in ("adaptive", "enabled")
         ):
             return {}
         if self.address.is_under("openrouter.ai"):

@@ -29,9 +29,11 @@ class ChatAssembler(Assembler):
         self._signature: Json | None = None
 
     def take(self, event: Json) -> None:
-        self.take_usage(event)
+        if "usage" in event:
+            self.take_usage(event)
         if choices := event.get("choices"):
-            self.take_usage(choice := choices[0])
+            if "usage" in (choice := choices[0]):
+                self.take_usage(choice)
             if delta := choice.get("delta") or choice.get("message"):
                 if content := delta.get("content") or delta.get("refusal"):
                     self.text.append(content if type(content) is str else self._text_of_parts(content))

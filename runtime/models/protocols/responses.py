@@ -1,9 +1,8 @@
 """OpenAI's Responses API, used statelessly: nothing is stored there, and reasoning travels encrypted in the history."""
 
-import re
-
 from ivralo.runtime.models.concessions import Quirk
 from ivralo.runtime.models.failures import failure
+from ivralo.runtime.models.listing import reasons_by_name
 from ivralo.runtime.models.messages import (
     Assistant,
     Call,
@@ -22,8 +21,6 @@ from ivralo.runtime.models.transport.assembly import Assembler, Draft, json_text
 from ivralo.runtime.models.transport.streaming import StreamingModel
 
 PROTOCOL = "responses"
-REASONING_MODEL = re.compile(r"(?:^|/)(?:gpt-(?:[5-9]|\d\d(?!-turbo))|o\d)(?!.*chat)", re.IGNORECASE)
-"""Some of these reason only when they are asked to."""
 
 
 class ResponsesAssembler(Assembler):
@@ -123,7 +120,7 @@ class ResponsesModel(StreamingModel):
         }
         if Quirk.NO_EFFORT not in self.concessions:
             body["include"] = ["reasoning.encrypted_content"]
-            if effort := request.effort or ("medium" if REASONING_MODEL.search(self.wire_name) else None):
+            if effort := request.effort or ("medium" if reasons_by_name(self.wire_name) else None):
                 body["reasoning"] = {"effort": effort} | (
                     {} if Quirk.NO_SUMMARY in self.concessions else {"summary": "auto"}
                 )

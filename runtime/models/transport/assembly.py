@@ -85,7 +85,11 @@ class Assembler(ABC):
         known = len(self.text)
         try:
             for line in lines:
-                if (line or self._held) and not self.done:
+                if self.done:
+                    break
+                if self._held:
+                    self._hold(line.removeprefix(BOM_UTF8))
+                elif line:
                     self._take_line(line)
         except _MISSHAPEN as error:
             raise _misshapen(error) from None
@@ -93,13 +97,7 @@ class Assembler(ABC):
 
     def _take_line(self, line: bytes) -> None:
         """Most events are one line of JSON, and are taken at once. Any other is held until a blank line."""
-        line = line.removeprefix(BOM_UTF8)
-        if self._held:
-            if not line:
-                self._take_held()
-            elif not line.startswith((b":", b"event:", b"id:")):
-                self._held += b"\n" + line.removeprefix(b"data:")
-        elif line.startswith((b"data:", b"{")):
+        if line.startswith((b"data:", b"{")):
             data = line.removeprefix(b"data:").strip()
             try:
                 event = _decode(data)
@@ -112,6 +110,14 @@ class Assembler(ABC):
                 self._take_event(event)
         elif line.startswith(b"event:"):
             self._failing = line[6:].strip() == b"error"
+        elif line.startswith(BOM_UTF8):
+            self._take_line(line.lstrip(BOM_UTF8))
+
+    def _hold(self, line: bytes) -> None:
+        if not line:
+            self._take_held()
+        elif not line.startswith((b":", b"event:", b"id:")):
+            self._held += b"\n" + line.removeprefix(b"data:")
 
     def _take_held(self) -> None:
         data = bytes(self._held).strip()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -16,6 +17,9 @@ LONGEST_REST = 24
 """Messages that are encoded anew for each request."""
 _OPEN_REPLIES = 3
 """The marks for a provider's cache lie within so many of the latest replies, and they move."""
+
+_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_recent_tools = deque[tuple[object, bytes]](maxlen=8)
 
 
 class Dialect(Protocol):
@@ -58,13 +62,16 @@ def encode(request: Request, dialect: Dialect) -> Encoded:
         memo.update(key=key, start=(start := _advanced(start, request, dialect)))
     sent, after = _prepared(start, request, dialect)
     body = dialect.body(sent)
-    if not start.encoded:
-        return Encoded(_dump(body), sent, after.digest.hexdigest() if after.digest else "")
-    items, lead = body.pop(dialect.history_field), _lead(sent, dialect)
-    pieces = [*map(_dump, items[:lead]), *start.encoded, _dump(items[lead:])[1:-1]]
-    pieces[0] = b'%s,"%s":[%s' % (_dump(body)[:-1], dialect.history_field.encode(), pieces[0])
-    pieces[-1] += b"]}"
-    return Encoded(b",".join(pieces), sent, after.digest.hexdigest() if after.digest else "")
+    fields = [b'"tools":' + _dump_tools(body.pop("tools"))] if "tools" in body else []
+    if start.encoded:
+        items, lead = body.pop(dialect.history_field), _lead(sent, dialect)
+        pieces = [*map(_dump, items[:lead]), *start.encoded, _dump(items[lead:])[1:-1]]
+        pieces[0] = b'"%s":[%s' % (dialect.history_field.encode(), pieces[0])
+        pieces[-1] += b"]"
+        fields += pieces
+    parts = [_dump(body)[:-1], *fields]
+    parts[-1] += b"}"
+    return Encoded(b",".join(parts), sent, after.digest.hexdigest() if after.digest else "")
 
 
 def _continues(messages: Sequence[Message], start: Sequence[Message]) -> bool:
@@ -104,5 +111,14 @@ def _lead(request: Request, dialect: Dialect) -> int:
     return len(dialect.body(evolve(request, messages=(), tools=()))[dialect.history_field])
 
 
+def _dump_tools(tools: object) -> bytes:
+    """They are most of a short request, and agents of one kind send the same."""
+    for known, encoded in _recent_tools:
+        if known == tools:
+            return encoded
+    _recent_tools.appendleft((tools, encoded := _dump(tools)))
+    return encoded
+
+
 def _dump(value: object) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    return _encoder.encode(value).encode(errors="replace")

@@ -31,7 +31,6 @@ from ivralo.runtime.models.transport.client import Client
 from ivralo.runtime.models.transport.encoding import encode
 from ivralo.runtime.models.transport.http import Response
 from ivralo.runtime.models.transport.lookup import fetch_listing
-from ivralo.runtime.models.transport.recover import recover_calls
 from ivralo.runtime.models.transport.thinking import Splitter, without_tags
 
 IDLE_SECONDS = 600
@@ -232,6 +231,8 @@ class _Connection:
         reply = assembler.finish()
         if not model.recovers_calls:
             return reply
+        from ivralo.runtime.models.transport.recover import recover_calls
+
         splitter.flush()
         return assembler.unless_empty(recover_calls(evolve(reply, message=without_tags(reply.message)), sent.request))
 

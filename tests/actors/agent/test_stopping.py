@@ -6,8 +6,18 @@ import trio
 import trio.testing
 
 from ivralo.actors import events as e
-from ivralo.runtime.models.messages import ModelError
-from tests.support.scripted import ScriptedModel, all_results, call, hang, last_result, open_instance, scripted_session
+from ivralo.runtime.models.messages import ModelError, Reply
+from tests.support.scripted import (
+    USAGE,
+    ScriptedModel,
+    all_results,
+    as_message,
+    call,
+    hang,
+    last_result,
+    open_instance,
+    scripted_session,
+)
 
 NODES = ["a", "b", "aa", "ab", "ba", "bb", "aaa", "aab", "aba", "abb", "baa", "bab", "bba", "bbb"]
 
@@ -251,3 +261,20 @@ async def test_a_listener_that_raises_stops_the_turn_and_its_error_comes_out(wor
         with pytest.raises(ZeroDivisionError), session.listen(listener):
             await session.turn("Begin")
     assert [ended.status for ended in session.all(e.TurnEnded)] == ["stopped"]
+
+
+async def test_a_model_that_never_yields_can_be_interrupted(workspace):
+    class Hasty(ScriptedModel):
+        async def complete(self, request, on_text, on_aside=None):
+            self.seen.append(request)
+            return Reply(as_message(call("no_such_tool", number=len(self.seen)), self.name), USAGE)
+
+    async def interrupt():
+        while not model.seen:
+            await trio.lowlevel.checkpoint()
+        session.interrupt()
+
+    async with scripted_session(workspace, model := Hasty({})) as session, trio.open_nursery() as nursery:
+        nursery.start_soon(interrupt)
+        assert (await session.turn("Go")).status == "stopped"
+    assert len(model.seen) < 5

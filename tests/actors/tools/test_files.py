@@ -22,6 +22,12 @@ async def test_a_file_with_a_bom_and_crlf_reads_like_a_clean_one(workspace):
     assert (await one(workspace, "search_files", pattern="^one$")).text == "a.txt:1: one"
 
 
+@pytest.mark.parametrize("size", [32 * 1024 - 1, 32 * 1024, 32 * 1024 + 1, 64 * 1024, 64 * 1024 + 1])
+async def test_the_end_of_a_file_is_read_whatever_its_size(workspace, size):
+    write_files(workspace, {"a.txt": "x" * (size - 4) + "\nend"})
+    assert (await one(workspace, "read_file", path="a.txt", offset=2)).text == "2\tend"
+
+
 async def test_following_the_notes_reads_every_line_once(workspace):
     lines = [f"line {number} {'x' * 40}" for number in range(3000)]
     write_files(workspace, {"long.txt": "\n".join(lines) + "\n"})
