@@ -104,8 +104,7 @@ class AgentTeam:
             return _still_working(found) if found.task else self._take(found)
 
         async def once_reported() -> Outcome:
-            agent.wait_on(f"instance {found.number}")
-            with agent.actor.mailbox.until(Tell):
+            with agent.waiting_on(f"instance {found.number}"), agent.actor.mailbox.until(Tell):
                 await found.wait()
             return as_it_stands()
 
@@ -164,9 +163,9 @@ class AgentTeam:
     async def _await_report(self, worker: Agent, task: Task[Reported]) -> Outcome:
         """The work has no handle, so it belongs to the call and stops with it."""
         agent = self._agent
-        agent.wait_on(worker.name)
         try:
-            report = await task.collect()
+            with agent.waiting_on(worker.name):
+                report = await task.collect()
         except BaseException:
             task.stop((agent.task and agent.task.stopped) or Stop(agent.name))
             with trio.CancelScope(shield=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,6 +81,7 @@ class Agent:
     """Held while one of its coders' patches is checked for the last time and lands."""
     ready: trio.Event = Factory(trio.Event)
     """Set once `nursery` and `resources` exist."""
+    _awaited: dict[object, str] = field(factory=dict, init=False)
     nursery: trio.Nursery = field(init=False)
     resources: Resources = field(init=False)
 
@@ -132,6 +134,19 @@ class Agent:
 
     def wait_on(self, what: str, kind: e.WaitKind = "other") -> None:
         self.world.emit(e.Waiting(self.run, what, kind))
+
+    @contextmanager
+    def waiting_on(self, other: str) -> Iterator[None]:
+        """Wait for another agent. Several calls may at once, and the screen names one that still does."""
+        self._awaited[wait := object()] = other
+        self.wait_on(other)
+        try:
+            yield
+        finally:
+            was_shown = wait is next(reversed(self._awaited))
+            del self._awaited[wait]
+            if was_shown and self._awaited:
+                self.wait_on(next(reversed(self._awaited.values())))
 
     def hear(
         self,

@@ -227,7 +227,7 @@ class Transcript:
 
 def _after_web(call: e.CallEnded) -> str:
     ways_on = "/open lets you read the brief and open it yourself, and /handoff starts a clean session"
-    return f"Not opened, as {call.summary}. {ways_on}."
+    return f"Refused: {call.summary}. {ways_on}."
 
 
 def _notes(run: Run, report: e.Reported) -> Iterator[tuple[str, str]]:

@@ -203,3 +203,14 @@ async def test_every_run_is_stored_as_it_happens(workspace):
         run = session.run_of(1)
         shown = [event for event in session.events if event.run == run and not isinstance(event, e.Passing)]
         assert session.history(run) == shown
+
+
+@pytest.mark.parametrize("slow", [1, 2, 3])
+async def test_an_opener_is_shown_waiting_on_an_instance_that_still_works(workspace, autojump_clock, slow):
+    script = {f"<{number}>": [hang if number == slow else after(number, "Seen.")] for number in (1, 2, 3)}
+    script["Go"] = [[open_instance(brief) for brief in script]]
+    async with scripted_session(workspace, script) as session, trio.open_nursery() as nursery:
+        nursery.start_soon(session.turn, "Go")
+        await session.until(lambda: len(session.all(e.Closed)) == 2)
+        assert [event.on for event in session.all(e.Waiting) if event.run == session.id][-1] == f"instance {slow}"
+        session.interrupt()
