@@ -14,6 +14,7 @@ _RULES = "ivralo does not read such rules: import it with @ in AGENTS.md"
 _COMMANDS = "ivralo reads commands as Markdown files in .ivralo/commands"
 _SERVERS = "ivralo reads servers from .mcp.json"
 _HOOKS = "ivralo reads a repository's hooks from .claude/settings.json"
+_SETTINGS_FILES = (".codex/config.toml", ".gemini/settings.json", "opencode.json", "opencode.jsonc")
 _SHARED = {
     **dict.fromkeys((".claude/rules", ".cursor/rules", ".cursorrules", ".github/instructions"), _RULES),
     **dict.fromkeys((".windsurfrules", ".windsurf/rules", ".clinerules", "AGENTS.override.md"), _RULES),
@@ -22,7 +23,7 @@ _SHARED = {
     **dict.fromkeys((".github/hooks", ".cursor/hooks.json", ".codex/hooks.json"), _HOOKS),
     **dict.fromkeys((".github/chatmodes", ".codex/agents", ".cursor/agents"), "specialists go in .ivralo/specialists"),
     **dict.fromkeys((".codex/skills", ".cursor/skills"), "skills go in .agents/skills"),
-    **dict.fromkeys((".gemini/settings.json", "opencode.json", "opencode.jsonc"), "it is another agent's settings"),
+    **dict.fromkeys(_SETTINGS_FILES, "it is another agent's settings"),
 }
 _MOST_NAMED = 50
 

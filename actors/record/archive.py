@@ -112,6 +112,11 @@ class Archive:
         found = (one for run in self.runs(session) for one in self.numbered(run, *kinds))
         return [event for _, event in sorted(found, key=lambda one: one[0])]
 
+    def comes_first(self, run: str, kind: type[Event], other: type[Event]) -> bool:
+        """Whether the run has stored an event of this kind before any of the other."""
+        statement = "SELECT kind FROM events WHERE run = ? AND kind IN (?, ?) GROUP BY kind ORDER BY min(id) LIMIT 1"
+        return self.store.query(statement, run, stored_kind(kind), stored_kind(other)) == [(stored_kind(kind),)]
+
     def edits(self, wanted: Callable[[Path], bool], also: dict[str, Path]) -> Iterator[tuple[Path, list[FilesChanged]]]:
         """The workspace and the edits of each session whose workspace is wanted, be it listed, in `also` or deleted."""
         for session, workspace in ({one.id: Path(one.workspace) for one in self.sessions()} | also).items():

@@ -228,9 +228,8 @@ class Session:
         return spending(self.world.archive, self.id)
 
     def cost(self) -> e.Cost:
-        """Of the whole session. Release 0.1.0 stored no prices, so its turns count as unknown."""
-        unpriced = any(turn.summary.cost.unknown for turn in self.world.archive.events(self.id, e.TurnEnded))
-        return sum((one.cost for one in self.spending()), e.Cost(unknown=unpriced))
+        """Of the whole session."""
+        return sum((one.cost for one in self.spending()), e.Cost())
 
     async def window(self) -> tuple[int, int | None]:
         """The tokens in the main agent's window, and its size if that is known."""

@@ -16,7 +16,7 @@ from ivralo.runtime.opening import open_file
 from ivralo.runtime.text import NOTE_CHARS, count
 
 LARGEST_EDIT = 16 << 20
-LONGEST_SHORT = 32 << 10
+LONGEST_SHORT = 8 << 10
 NOTEBOOK = "[A notebook, shown as cells. edit_file changes text within one cell's source.]"
 
 
@@ -35,9 +35,7 @@ def digest_of(data: bytes) -> str:
 
 
 def _digest_in_pieces(file: BinaryIO) -> str:
-    """Empty if the file is too large to edit. `hashlib.file_digest` takes 256 KiB, however small the file."""
-    if file.seek(0, os.SEEK_END) > LARGEST_EDIT:
-        return ""
+    """`hashlib.file_digest` would take a buffer of 256 KiB in each thread, however small the file."""
     file.seek(0)
     digest = hashlib.sha256()
     while piece := file.read(1 << 14):
@@ -62,7 +60,8 @@ def read_page(place: Path, name: str, first: int, limit: int, max_chars: int, co
     with open_file(place) if content is None else io.BytesIO(content) as file:
         require_text(file.read(8192), name)
         # The digest comes first, so a change in between leaves the reader with a stale one, never a newer one.
-        digest = _digest_in_pieces(file)
+        editable = content is not None or os.fstat(file.fileno()).st_size <= LARGEST_EDIT
+        digest = _digest_in_pieces(file) if editable else ""
         file.seek(0)
         cells = as_cells(file) if _is_notebook(place) else None
         source = file if cells is None else io.BytesIO(cells.encode(errors="replace"))

@@ -71,6 +71,16 @@ def test_json_output_holds_all_that_it_held(old, ivralo, command):
         assert_still_holds(json.loads(ivralo(*words)), json.loads(text))
 
 
+async def test_every_earlier_request_counts_once_and_is_never_taken_for_free(old, home, workspace):
+    with closing(Archive(home)) as store:
+        session = store.sessions(workspace)[0].id
+        tokens = sum(one.usage.total for one in store.session_events(session, e.Replied) if one.usage)
+    async with scripted_session(workspace, {"Again": ["Done."]}, resume=session) as resumed:
+        assert sum(one.usage.total for one in resumed.spending()) == tokens > 0 and resumed.cost().total != 0
+        added = (await resumed.turn("Again")).summary.tokens
+        assert sum(one.usage.total for one in resumed.spending()) == tokens + added
+
+
 def test_show_prints_every_line_that_it_printed(old, ivralo):
     for words, text in printed(old, "show"):
         if "--json" not in words:

@@ -226,8 +226,9 @@ class Transcript:
 
 
 def _after_web(call: e.CallEnded) -> str:
+    """The cause, without the lines after it, which advise the model."""
     ways_on = "/open lets you read the brief and open it yourself, and /handoff starts a clean session"
-    return f"Refused: {call.summary}. {ways_on}."
+    return f"{call.text.splitlines()[0]}. {ways_on}."
 
 
 def _notes(run: Run, report: e.Reported) -> Iterator[tuple[str, str]]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
-from collections import deque
+import marshal
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -19,7 +20,6 @@ _OPEN_REPLIES = 3
 """The marks for a provider's cache lie within so many of the latest replies, and they move."""
 
 _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
-_recent_tools = deque[tuple[object, bytes]](maxlen=8)
 
 
 class Dialect(Protocol):
@@ -62,7 +62,7 @@ def encode(request: Request, dialect: Dialect) -> Encoded:
         memo.update(key=key, start=(start := _advanced(start, request, dialect)))
     sent, after = _prepared(start, request, dialect)
     body = dialect.body(sent)
-    fields = [b'"tools":' + _dump_tools(body.pop("tools"))] if "tools" in body else []
+    fields = [_tools_field(marshal.dumps(body.pop("tools"), 2))] if "tools" in body else []
     if start.encoded:
         items, lead = body.pop(dialect.history_field), _lead(sent, dialect)
         pieces = [*map(_dump, items[:lead]), *start.encoded, _dump(items[lead:])[1:-1]]
@@ -111,13 +111,10 @@ def _lead(request: Request, dialect: Dialect) -> int:
     return len(dialect.body(evolve(request, messages=(), tools=()))[dialect.history_field])
 
 
-def _dump_tools(tools: object) -> bytes:
-    """They are most of a short request, and agents of one kind send the same."""
-    for known, encoded in _recent_tools:
-        if known == tools:
-            return encoded
-    _recent_tools.appendleft((tools, encoded := _dump(tools)))
-    return encoded
+@functools.lru_cache(8)
+def _tools_field(marshalled: bytes) -> bytes:
+    """Tools are most of a short request, and agents of one kind send the same. Marshal makes an exact key quickly."""
+    return b'"tools":' + _dump(marshal.loads(marshalled))
 
 
 def _dump(value: object) -> bytes:

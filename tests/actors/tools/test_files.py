@@ -22,10 +22,16 @@ async def test_a_file_with_a_bom_and_crlf_reads_like_a_clean_one(workspace):
     assert (await one(workspace, "search_files", pattern="^one$")).text == "a.txt:1: one"
 
 
-@pytest.mark.parametrize("size", [32 * 1024 - 1, 32 * 1024, 32 * 1024 + 1, 64 * 1024, 64 * 1024 + 1])
+@pytest.mark.parametrize("size", [8 * 1024 - 1, 8 * 1024, 8 * 1024 + 1, 64 * 1024, 64 * 1024 + 1])
 async def test_the_end_of_a_file_is_read_whatever_its_size(workspace, size):
     write_files(workspace, {"a.txt": "x" * (size - 4) + "\nend"})
     assert (await one(workspace, "read_file", path="a.txt", offset=2)).text == "2\tend"
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/smaps"), reason="it needs /proc")
+async def test_a_long_file_with_no_known_size_is_read(workspace):
+    (ended,) = await calls(workspace, call("read_file", path="/proc/self/smaps"), answers="y")
+    assert ended.status == "ok" and "Rss:" in ended.text
 
 
 async def test_following_the_notes_reads_every_line_once(workspace):

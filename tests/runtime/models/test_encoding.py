@@ -34,3 +34,10 @@ def test_a_memo_changes_no_request(kind, name):
         if step % 50 == 49:
             history[0] = User(f"A summary at {step}")
     assert shortened > 80
+
+
+def test_tools_that_python_takes_for_equal_are_each_sent_as_they_are():
+    model = ChatModel("m", "m", Address.parse("http://127.0.0.1:1"), None)
+    for schema in {"const": 1, "type": "x"}, {"const": True, "type": "x"}, {"type": "x", "const": 1}:
+        body = encode(Request("", (User("Go"),), (ToolSpec("t", "", schema),)), model).body
+        assert json.dumps(json.loads(body)["tools"][0]["function"]["parameters"]) == json.dumps(schema)
