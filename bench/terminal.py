@@ -1,8 +1,9 @@
-"""How quickly the real command answers keys: `python -m bench.terminal`."""
+"""How quickly the real command answers keys: `python -m bench.terminal [INSTANCES]`."""
 
 import os
 import select
 import statistics
+import sys
 import time
 
 import psutil
@@ -13,7 +14,8 @@ from tests.support.scripted import call, open_instance
 from tests.support.server import IVRALO, serve
 from tests.support.terminal import CTRL_U, ESC, IDLE, Terminal, open_terminal
 
-INSTANCES, PIECES_A_SECOND, KEYS, SIZE = 32, 50, 200, (140, 40)
+INSTANCES = int(sys.argv[1]) if sys.argv[1:] else 32
+PIECES_A_SECOND, KEYS, SIZE = 50, 200, (140, 40)
 PATIENCE = 30
 SETTINGS = f"[limits]\nmax_instances = {INSTANCES}\nmax_streams = {INSTANCES + 1}\n"
 PARAGRAPH = "Some **bold** text, some `code` and a few more words to fill the line. " * 4 + "\n\n- one\n- two\n\n"
