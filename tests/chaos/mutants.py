@@ -11,7 +11,11 @@ SUITES = {"the chaos test": ["tests/chaos"], "another test": ["tests/actors"]}
 MUTANTS = {
     "grants widen": ("actors/policy/grants.py", "specialist.grants & (opener | lifted)", "specialist.grants"),
     "a git write is passed on": ("actors/policy/grants.py", ") - GIT_WRITES", ")"),
-    "max_instances is passed": ("actors/policy/budget.py", "self.instances >= ", "self.instances > "),
+    "max_instances is passed": (
+        "actors/policy/budget.py",
+        ":= self.limits.max_instances",
+        ":= 1 + self.limits.max_instances",
+    ),
     "max_depth is passed": ("actors/policy/gate.py", "in lineage) - 1) >= ", "in lineage) - 1) > "),
     "max_streams is passed": ("actors/agent/world.py", "limits.max_streams", "limits.max_streams + 1"),
     "max_tokens is passed": ("actors/policy/budget.py", "< self.limits.max_tokens", "< self.limits.max_tokens * 2"),
