@@ -31,7 +31,7 @@ MUTANTS = {
         "agent.emit(report)",
         "report.status == 'stopped' or agent.emit(report)",
     ),
-    "a tell during the last answer is unread": ("actors/agent/loop.py", " or agent.actor.mailbox.holds(Tell)", ""),
+    "a tell during the last answer is unread": ("actors/agent/loop.py", "import Tell", "import Errand as Tell"),
     "an unread tell is not listed": ("actors/record/record.py", "task.unread.append(event.text)", "pass"),
     "a late tell is accepted": ("actors/agent/agent.py", "will_read and mailbox", "mailbox"),
     "a stopped call has no result": (

@@ -1,5 +1,7 @@
 """Structured concurrency: what a stop reaches, and the one report that it leaves."""
 
+import os
+
 import psutil
 import pytest
 import trio
@@ -7,6 +9,7 @@ import trio.testing
 
 from ivralo.actors import events as e
 from ivralo.runtime.models.messages import ModelError, Reply
+from tests.chaos.auditor import survivors
 from tests.support.scripted import (
     USAGE,
     ScriptedModel,
@@ -278,3 +281,19 @@ async def test_a_model_that_never_yields_can_be_interrupted(workspace):
         nursery.start_soon(interrupt)
         assert (await session.turn("Go")).status == "stopped"
     assert len(model.seen) < 5
+
+
+async def test_a_coders_daemon_ends_with_the_coder_and_not_with_the_session(workspace):
+    async def once_it_runs(seen):
+        while not survivors(mark):
+            await trio.sleep(0.01)
+        return "Started."
+
+    mark = f"300.{os.getpid()}"
+    script = {
+        "Go": [open_instance("Serve", "code-engineer"), "Done."],
+        "Serve": [call("run_command", command=f"setsid sleep {mark} & sleep 300", background=True), once_it_runs],
+    }
+    async with scripted_session(workspace, script, answers="y") as session:
+        await session.turn("Go")
+        assert session.report(1).answer == "Started." and not survivors(mark)
