@@ -20,8 +20,8 @@ from ivralo.runtime.text import one_line
 
 WARN_AT = 3
 MOST_REPEATS = 10
-# Bare numbers are not among these: a count that moves is progress.
-_TRIVIA = r"""(?ix) \b (?= [0-9a-fpst] ) (?:
+# Bare numbers are not among these: a count that moves is progress. The lookahead skips most words at once.
+_TRIVIA = r"""(?ix) \b (?= [\da-fpst] ) (?:
       (?: \d{4}-\d\d-\d\d[T\ ] | (?<!:) ) \d\d?:\d\d (?: :\d\d )? (?: [.,]\d+ )? (?: Z | [+-]\d\d:?\d\d )?
     | (?: \d{1,9} (?: [.,]\d+ )? \ ? (?: [nuµm]?s | m | h | secs? | (?:milli)?seconds? | mins? | minutes? ) ){1,3} \b
     | 0x[0-9a-f]{8,16} \b
