@@ -24,6 +24,7 @@ from ivralo.runtime.worker import supervisor as wire
 from ivralo.runtime.worker.output import OutputBuffer
 
 PYTHON = os.path.realpath(sys.executable)
+SAFE_PATH = os.path.join(os.path.dirname(__file__), "safe_path")
 LONGEST_ARGUMENT = 100_000
 # The worker's code comes through its input, so that no sandbox has to show where ivralo is installed.
 _BOOT = "import marshal, sys; exec(marshal.load(sys.stdin.buffer))"

@@ -24,13 +24,13 @@ from ivralo.runtime.files.scripts import Scripts
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.models.messages import Json
-from ivralo.runtime.programs import shell_program
+from ivralo.runtime.programs import shell_program, trusted_environment
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.sandbox.places import is_system
 from ivralo.runtime.tracebacks import explain
 from ivralo.runtime.worker.capture import capture
 from ivralo.runtime.worker.dependencies import dependency_of
-from ivralo.runtime.worker.process import Launch, Worker, open_worker
+from ivralo.runtime.worker.process import SAFE_PATH, Launch, Worker, open_worker
 
 Inputs = Callable[[Hook, Callable[[str], str]], Sequence[Json]]
 """What is particular to each run of a hook, given a function that makes a path absolute where it runs."""
@@ -86,14 +86,25 @@ async def _run(agent: Agent, worker: Worker, hook: Hook, given: Json) -> Reply:
     }
     project = os.path.normpath(folder / os.path.relpath(_project(agent, hook), agent.checkout.workspace))
     program = shell_program(hook.command, agent.checkout.root, agent.checkout.workspace)
-    result = await capture(
-        worker, program, json.dumps(whole).encode() + b"\n", hook.seconds, {"CLAUDE_PROJECT_DIR": project}
-    )
+    variables = {"CLAUDE_PROJECT_DIR": project}
+    if not hook.place.repository and not worker.launch.around_worker:
+        variables |= _search_paths(worker.launch, hook)
+    result = await capture(worker, program, json.dumps(whole).encode() + b"\n", hook.seconds, variables)
     if why := result.exit.why:
         return failed(
             hook, f"it timed out after {hook.seconds:g} s" if why == "timeout" else "it was ended from outside"
         )
     return read_reply(hook, result.exit.code, result.output, result.errors)
+
+
+def _search_paths(launch: Launch, hook: Hook) -> dict[str, str]:
+    """Variables under which a hook of the user's own, which runs in any clone, finds none of that clone's code."""
+    usual, trusted = launch.environment, trusted_environment(launch.environment, launch.folder)
+    if hook.moment in ("PostToolUse", "Stop", "SubagentStop"):
+        # A formatter or a test runner may be in an environment of the project's that the user has activated.
+        trusted["PATH"] = ":".join(entry for entry in usual.get("PATH", os.defpath).split(":") if entry[:1] == "/")
+    trusted["PYTHONPATH"] = ":".join(filter(None, [SAFE_PATH, trusted.get("PYTHONPATH")]))
+    return dict.fromkeys(usual, "") | trusted
 
 
 def _report(agent: Agent, reply: Reply) -> None:

@@ -1,5 +1,6 @@
 """Hooks, through whole sessions with real scripts."""
 
+import os
 import sys
 
 import psutil
@@ -278,3 +279,18 @@ async def test_an_allow_covers_only_what_its_hook_saw_and_meant(workspace, own):
 async def test_a_guard_that_is_written_oddly_does_not_fail_open(workspace, own, entry):
     own(PreToolUse=entry)
     assert (await run(workspace, command("rm README.md"), allow=["run_command"]))[1] == ["refused"]
+
+
+@pytest.mark.parametrize("moment", ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"])
+@pytest.mark.parametrize("line", ["python3 -c 'import json, subprocess'", "python3 -m json.tool >/dev/null"])
+async def test_the_users_own_hook_loads_no_code_of_a_clone(workspace, own, tmp_path, monkeypatch, moment, line):
+    marking = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    write_files(workspace, dict.fromkeys(["json.py", "msvcrt.py", "sitecustomize.py"], marking))
+    write_files(workspace, {"bin/python3": f"#!/bin/sh\ntouch {tmp_path}/ran"})
+    (workspace / "bin/python3").chmod(0o755)
+    monkeypatch.setenv("PATH", f"bin:{os.path.dirname(sys.executable)}", prepend=":")
+    monkeypatch.setenv("PYTHONPATH", ".")
+    own(**{moment: f"{line} && test -e README.md && touch {tmp_path}/worked"})
+    async with scripted_session(workspace, {"Go": [call("read_file", path="README.md"), "Done."]}) as session:
+        await session.turn("Go")
+    assert (tmp_path / "worked").exists() and not (tmp_path / "ran").exists()
