@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
+from ivralo.runtime.programs import trusted_environment
 from ivralo.runtime.sandbox import places
 from ivralo.runtime.sandbox.credentials import credentials_below, own_credentials_below
 from ivralo.runtime.sandbox.places import real
@@ -79,8 +80,7 @@ class Mounts:
 
     def show_tools(self, environment: Mapping[str, str], dependencies: list[Path], needed: list[Path]) -> None:
         """Bring back the hidden programs and package caches."""
-        # A link that leads out of the workspace, as `.venv` may, leaves its target's path in scripts.
-        needed = [*needed, *map(real, dependencies), *places.tools(environment, dependencies)]
+        needed = [*needed, *places.tools(trusted_environment(environment, self._top), [])]
         for place in sorted({name for path in filter(os.path.exists, set(needed)) for name in (path, real(path))}):
             if self.may_show(place) and not place.is_relative_to(self._top):
                 self._shown.add(place)

@@ -22,10 +22,10 @@ def coders_mounts(
     """All that a coder's sandbox shows. `scripts` are the user's own files, read-only in place of the coder's."""
     worktree = view.worktree
     mounts = Mounts(worktree.top, checkout.home, copies)
-    mounts.show_tools(environment, dependencies, [*view.needed, *checkout.added])
+    mounts.show_tools(environment, dependencies, list(checkout.added))
     mounts.put(worktree.top, "--bind", worktree.path)
     for place in dependencies:
-        if mounts.may_show(place) and can_mount(worktree, place):
+        if real(place) == place and mounts.may_show(place) and can_mount(worktree, place):
             mounts.copy(place, real(place))
     for script in (one for one in scripts if one.is_relative_to(worktree.top)):
         _show_script(mounts, worktree, script)

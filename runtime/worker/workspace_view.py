@@ -134,7 +134,9 @@ class WorkspaceView:
     def mounts(self, environment: Mapping[str, str], copies: Copies) -> Mounts:
         root, layout, mounts = self.checkout.root, self.layout, Mounts(self.top, self.checkout.home, copies)
         folders = [place for place, _ in layout.copied if place.is_dir()]
-        mounts.show_tools(environment, [*folders, *(root / name for name in (".venv", "venv"))], self.needed)
+        mounts.show_tools(
+            environment, [*folders, *(root / name for name in (".venv", "venv"))], list(self.checkout.added)
+        )
         mounts.put(self.top, "--ro-bind", self.top)
         mounts.put(root, "--bind", root)
         self._mount_copies(mounts)
