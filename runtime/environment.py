@@ -36,13 +36,10 @@ def user_environment(*, keep: tuple[str, ...] = ()) -> dict[str, str]:
 
 def confined_environment() -> dict[str, str]:
     """`user_environment`, less whatever looks like a secret, or leads to a socket or proxy."""
-    from ivralo.runtime.redaction import secrets_in
+    from ivralo.runtime.redaction import secrets_in, without_login
 
-    return {
-        name: value
-        for name, value in user_environment().items()
-        if not is_private_variable(name) and not secrets_in(value)
-    }
+    public = {name: without_login(value) for name, value in user_environment().items() if not is_private_variable(name)}
+    return {name: value for name, value in public.items() if not secrets_in(value)}
 
 
 def is_private_variable(name: str) -> bool:

@@ -14,10 +14,11 @@ _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 @contextmanager
-def open_folder(place: Path, create: bool = False) -> Iterator[int]:
-    descriptor = os.open("/", _FOLDER)
+def open_folder(place: Path, create: bool = False, base: int | None = None) -> Iterator[int]:
+    """With `base`, `place` is relative, and starts at that folder."""
+    descriptor = os.open("/", _FOLDER) if base is None else os.dup(base)
     try:
-        for part in place.parts[1:]:
+        for part in place.parts[base is None :]:
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(part, dir_fd=descriptor)

@@ -68,6 +68,11 @@ def secrets_in(text: str) -> list[str]:
     return [text[start:end] for start, end in _spans(text)]
 
 
+def without_login(text: str) -> str:
+    """Take the name and password out of each web address."""
+    return re.sub(r"(?i)(https?://)[^/\s]{1,4096}@", r"\1", text)
+
+
 def redact(text: str, known: Iterable[str] = ()) -> str:
     """Mask all that `secrets_in` finds, and the `known` secrets, even where one is cut short, wrapped or escaped."""
     fragments = {

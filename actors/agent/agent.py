@@ -68,7 +68,7 @@ class Agent:
     sandbox_notes: list[str] = Factory(list)
     """Lines about its sandbox, to add to the result of its next command."""
     has_watched: bool = False
-    """Whether it has run a command in the workspace."""
+    """Whether it has run a command whose changes are recorded."""
     max_chars: int = MOST_CHARS
     """The characters that one result may take."""
     window: int | None = None

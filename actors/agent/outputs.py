@@ -58,13 +58,12 @@ def read_cut(cut: Cut, offset: int | None, max_chars: int) -> Outcome:
 
 
 def ending_words(ending: Exit | None, late: str) -> str:
-    from ivralo.runtime.sandbox.places import THROWAWAY_BYTES
     from ivralo.runtime.worker.supervisor import MOST_OUTPUT
 
     reasons = {
         "timeout": late,
         "output": f"stopped after {MOST_OUTPUT >> 20} MB of output",
-        "space": f"stopped because the sandbox holds over {THROWAWAY_BYTES >> 30} GiB of throwaway files: remove some",
+        "space": "stopped because the disk is nearly full: remove what it wrote, or have the user free some space",
         "stopped": "stopped",
         "lost": "ended because its worker process was killed or its sandbox was closed",
     }

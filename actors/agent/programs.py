@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import errno
-import functools
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,26 +14,23 @@ from attrs import define, evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.outputs import Cut, ending_words, read_cut
-from ivralo.actors.events import Printed, Remarked
+from ivralo.actors.events import Notice, Printed, Remarked
 from ivralo.actors.policy.network import HostGuard
 from ivralo.actors.tools.base import Outcome
 from ivralo.actors.tools.context import Watched
 from ivralo.runtime.environment import user_environment
-from ivralo.runtime.errors import Problem
+from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.programs import repository_top, trusted_environment
-from ivralo.runtime.text import listed
+from ivralo.runtime.text import encodable, listed
 
 if TYPE_CHECKING:
-    from ivralo.actors.agent.workspace import Workspace
+    from ivralo.actors.agent.workspace import Outside
     from ivralo.runtime.worker.process import Command, Exit, Worker
+    from ivralo.runtime.worker.sandbox import Plan, Sandbox
 
 MOST_IN_BACKGROUND = 16
 PYTHON_SECONDS = 600
 _LISTENING = 10
-_HELD = (
-    "[The sandbox cannot remove or move ignored files and the folders that hold them, though it can empty an ignored "
-    "folder. Git's data and other repositories are read-only. If it must be done, use outside=true.]"
-)
 # It looks from inside the sandbox, where the project's environment is.
 _FIND_PYTHON = (
     'boot=$1; shift; for python; do command -v "$python" >/dev/null && exec "$python" -u -c "$boot" "$0"; done'
@@ -47,7 +43,8 @@ _BOOT_PYTHON = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.
 class _Running:
     python: Command | None = None
     python_is_sandboxed: bool = False
-    workspace: Workspace | None = None
+    outside: Outside | None = None
+    sandbox: Sandbox | None = None
 
 
 @frozen
@@ -67,47 +64,48 @@ class AgentPrograms:
 
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[Watched]:
-        if not self._agent.in_workspace:  # A patch holds all that its coder's commands did.
-            yield Watched()
+        from ivralo.actors.agent.workspace import Outside, open_outside
+
+        agent = self._agent
+        if self._sandboxed or not agent.in_workspace:  # A landing or a patch holds all that the command did.
+            yield Watched(self._sandboxed)
             return
         self._require_folder()
-        async with (await self._workspace()).watched("confined" if self._sandboxed else "outside") as watched:
+        programs, opening = await _programs(agent), partial(open_outside, agent, lambda: _in_background(agent) > 0)
+        programs.outside, agent.has_watched = await agent.resources.get(Outside, opening), True
+        async with programs.outside.watched() as watched:
             yield watched
 
-    async def vacate(self, place: Path) -> None:
-        if self._agent.has_watched and (workspace := (await _programs(self._agent)).workspace):
-            await workspace.vacate(place)
-
     async def end_task(self) -> None:
-        if self._agent.has_watched and (workspace := (await _programs(self._agent)).workspace):
-            await workspace.end_task()
+        """Put on record what background commands have done so far."""
+        if self._agent.has_watched:
+            programs = await _programs(self._agent)
+            if programs.sandbox:
+                await programs.sandbox.settle()
+            if programs.outside:
+                await programs.outside.end_task()
 
     async def run(
         self, program: Sequence[str], seconds: float, *, extra: Mapping[str, str] | None = None, advice: str = ""
     ) -> Outcome:
         agent = self._agent
-        async with _slot(agent):
-            worker = await self._worker()
+        async with _slot(agent), self._worker() as worker:
             job = worker.start(program, seconds, extra=extra)
             try:
                 ending = await job.wait(lambda text: agent.emit(Printed(agent.run, text)))
             finally:
                 worker.release(job)
         late = f"timed out after {seconds:g} s"
-        outcome = outcome_of(agent, job, ending, late, advice if ending.why == "timeout" else "")
-        if self._sandboxed and any(os.strerror(code) in outcome.text for code in (errno.EBUSY, errno.EROFS)):
-            return evolve(outcome, text=f"{outcome.text}\n{_HELD}", own_lines=(*outcome.own_lines, _HELD))
-        return outcome
+        return outcome_of(agent, job, ending, late, advice if ending.why == "timeout" else "")
 
     async def start_in_background(self, program: Sequence[str], seconds: float) -> Outcome:
         """Start a command and return. It holds no slot, since its agent may wait on a child that needs one."""
         agent = self._agent
         if _in_background(agent) >= MOST_IN_BACKGROUND:
             raise Problem(f"{MOST_IN_BACKGROUND} commands are running in the background: stop one with command_output")
-        async with _slot(agent):
-            number = agent.outputs.add((await self._worker()).start(program, seconds))
+        async with _slot(agent), self._worker() as worker:
+            number = agent.outputs.add(worker.start(program, seconds))
         text = f"Started in the background with id {number}. command_output reads or stops it."
-        text += " It ends with this turn." * self._sandboxed
         return Outcome(text, f"in the background, id {number}")
 
     async def read_output(self, number: int, stop: bool, offset: int | None) -> Outcome:
@@ -118,6 +116,8 @@ class AgentPrograms:
             raise Problem(f"you have no background command or cut output with id {number}. {known}")
         if isinstance(job, Cut):
             return read_cut(job, offset, agent.max_chars)
+        if sandbox := (await _programs(agent)).sandbox:
+            await sandbox.settle()
         if stop:
             await job.stop()
         # Waiting here for news saves the model from asking again and again.
@@ -126,6 +126,8 @@ class AgentPrograms:
                 if job.output:
                     listening.deadline = min(listening.deadline, trio.current_time() + 0.2)
                 await job.changed()
+        if sandbox:
+            await sandbox.settle()
         return outcome_of(agent, job, job.exit, "timed out")
 
     async def run_python(self, code: str) -> Outcome:
@@ -135,8 +137,8 @@ class AgentPrograms:
             source = code.encode()
         except UnicodeEncodeError:
             raise Problem("the code holds a broken character: leave that out") from None
-        async with _slot(agent):
-            worker, job = await self._worker(), programs.python
+        async with _slot(agent), self._worker() as worker:
+            job = programs.python
             if job and programs.python_is_sandboxed != self._sandboxed:
                 await job.stop()
             if not job or job.exit:
@@ -171,28 +173,25 @@ class AgentPrograms:
             where = "the workspace" if self._agent.in_workspace else "your worktree"
             raise Problem(f"{where} no longer exists: it was deleted or moved, so nothing can run there")
 
-    async def _workspace(self) -> Workspace:
-        from ivralo.actors.agent.workspace import Workspace
-
-        agent, programs = self._agent, await _programs(self._agent)
-        programs.workspace = programs.workspace or Workspace(agent, lambda: _in_background(agent) > 0)
-        agent.has_watched = True
-        return programs.workspace
-
-    async def _worker(self) -> Worker:
+    @asynccontextmanager
+    async def _worker(self) -> AsyncIterator[Worker]:
         from ivralo.runtime.worker.process import Worker
 
         agent = self._agent
         self._require_folder()
-        if self._sandboxed:
-            worker = await (await self._workspace()).sandbox(network_of(agent))
+        opening: AbstractAsyncContextManager[Worker]
+        if self.confined:
+            programs = await _programs(agent)
+            programs.sandbox, agent.has_watched = await sandbox_of(agent), True
+            opening = programs.sandbox.running()
         else:
-            worker = await agent.resources.get(Worker, functools.partial(_open, agent))
-        for shortfall in worker.launch.shortfalls:
-            if shortfall not in agent.record.task.remarks:
-                agent.emit(Remarked(agent.run, shortfall))
-                agent.post_note(shortfall)
-        return worker
+            opening = nullcontext(await agent.resources.get(Worker, partial(open_unconfined, agent)))
+        async with opening as worker:
+            for shortfall in worker.launch.shortfalls:
+                if shortfall not in agent.record.task.remarks:
+                    agent.emit(Remarked(agent.run, shortfall))
+                    agent.post_note(shortfall)
+            yield worker
 
 
 async def _programs(agent: Agent) -> _Running:
@@ -203,17 +202,53 @@ def _in_background(agent: Agent) -> int:
     return sum(not (isinstance(job, Cut) or job.exit) for job in agent.outputs.by_id.values())
 
 
-def _open(agent: Agent) -> AbstractAsyncContextManager[Worker]:
+def open_unconfined(agent: Agent) -> AbstractAsyncContextManager[Worker]:
     from ivralo.runtime.worker.process import Launch, open_worker
 
     if agent.in_workspace:
         return open_worker(Launch(agent.checkout.root, user_environment()))
-    from ivralo.runtime.worker.confinement import open_confined, open_unconfined
+    from ivralo.runtime.worker.sandbox import not_mapped
 
-    worktree = next(one.worktree for one in agent.lineage() if one.worktree)
-    if agent.world.settings.confine:
-        return open_confined(agent.checkout, worktree, network_of(agent))
-    return open_unconfined(agent.checkout, worktree)
+    shortfalls = [
+        "Unconfined: the commands ran with the user's own rights, because the settings say confine = false.",
+        f"{not_mapped(agent.checkout.workspace)} The worktree lacks the files that git ignores.",
+    ]
+    # Bytecode that the project does not ignore would end up in the patch.
+    environment = user_environment() | {"PYTHONDONTWRITEBYTECODE": "1"}
+    return open_worker(Launch(agent.checkout.root, environment, shortfalls=shortfalls))
+
+
+async def plan_of(agent: Agent) -> Plan:
+    """The sandbox in which its own programs run."""
+    from ivralo.actors.agent.workspace import Inside
+    from ivralo.runtime.worker.project import Project
+    from ivralo.runtime.worker.sandbox import Plan
+
+    def tell(text: str) -> None:
+        agent.sandbox_notes.append(f"[{encodable(text)}]")
+        world.emit(Notice(agent.run, encodable(text)))
+
+    world, worktree = agent.world, next((one.worktree for one in agent.lineage() if one.worktree), None)
+    top = repository_top(world.checkout.root) or world.checkout.root
+    project = await world.resources.get((Project, top), lambda: nullcontext(Project(top, world.home)))
+    if worktree and not agent.in_workspace:
+        return Plan(project, world.checkout, network_of(agent), worktree, tell=tell)
+    return Plan(project, world.checkout, network_of(agent), record=Inside(agent), tell=tell)
+
+
+async def sandbox_of(agent: Agent, stand_ins: tuple[Path, ...] | None = None) -> Sandbox:
+    """Raises `Refusal` unless confinement has proved itself. With `stand_ins`, it is another sandbox, which shows
+    the user's own copies of those files."""
+    from ivralo.runtime.files.secrets import looks_secret
+    from ivralo.runtime.worker.sandbox import Sandbox, open_sandbox
+
+    if reason := await agent.world.gate.why_unconfinable():
+        raise Refusal(reason)
+    plan = await plan_of(agent)
+    top, own = plan.project.top, stand_ins or ()
+    fixed = {str(one.relative_to(top)): one for one in own if top in one.parents and not looks_secret(one)}
+    plan = evolve(plan, fixed=fixed, scripts=own)
+    return await agent.resources.get((Sandbox, stand_ins), partial(open_sandbox, plan))
 
 
 def network_of(agent: Agent) -> HostGuard:

@@ -1,148 +1,178 @@
-"""What the programs of the main agent or a member do in the workspace: the record for undo, and their sandbox."""
+"""The record, for undo, of what the programs of the main agent or a member do in the workspace."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
 
 import trio
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.events import Event, FileChange, FilesChanged, Notice
+from ivralo.actors.agent.world import World
+from ivralo.actors.events import Event, FileChange, FilesChanged, Notice, TaskStarted
 from ivralo.actors.tools.context import Watched
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.git.watching import Before, Watch
+from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.scratch import KEEP, abandoned_scratches, open_scratch
+from ivralo.runtime.files.tree import state_of
+from ivralo.runtime.git.rewriting import Change, is_reachable, rewriting
+from ivralo.runtime.git.watching import Watch
 from ivralo.runtime.home import holds_user_folder
-
-if TYPE_CHECKING:
-    from ivralo.runtime.worker.process import Worker
-    from ivralo.runtime.worker.proxy import Network
-    from ivralo.runtime.worker.workspace_view import Layout
+from ivralo.runtime.objects.snapshots import is_unknown, version_of
+from ivralo.runtime.programs import repository_top
+from ivralo.runtime.text import encodable, listed
+from ivralo.runtime.tracebacks import explain
 
 LOOK_SECONDS = 30
 _RECORD_SECONDS = 120
-_RESTARTED = "[The sandbox was started anew, as files changed outside it. Its programs and throwaway files are gone.]"
-
-Place = Literal["confined", "outside"]
 
 
 @define(eq=False)
-class Workspace:
-    """Records what one agent's commands change in the workspace, and keeps their sandbox up to date."""
+class Inside:
+    """Saves each original before a confined command's write lands on it."""
 
     _agent: Agent
-    _has_background: Callable[[], bool]
-    _before: Before | None = None
-    _failure: str = ""
-    """Why the files cannot be watched in this task."""
-    _ongoing: tuple[Before, Place] | None = None
-    """From after the last command, while others still run in the background."""
-    _recorded: set[str] = Factory(set)
-    """The files that others have put on record since then."""
-    _layout: Layout | None = None
-    """That of the open sandbox."""
-    _outdated: bool = False
-    _restarted: bool = False
+    _own: dict[Path, str | None] = Factory(dict)
+    """What has landed in this turn. Undo goes back by turns, so it never needs such a version of an ignored file."""
+    _turn: int = 0
 
     @asynccontextmanager
-    async def watched(self, place: Place) -> AsyncIterator[Watched]:
-        await self.record_background()
-        if place == "outside" and not self._has_background():
-            await self._restart()  # Its placeholders would be in the way.
-        self._before, watched = await self._look(), Watched()
+    async def __call__(self, files: dict[Path, Path | None], ignored: set[Path]) -> AsyncIterator[None]:
+        agent, world, turn = self._agent, self._agent.world, list(self._agent.lineage())[-1].record.task.number
+        if turn != self._turn:
+            self._own, self._turn = {}, turn
+        async with rewriting(world.snapshots, world.home, agent.checkout.root):
+            # Stored first, so that a kill halfway leaves nothing that undo does not know of.
+            if changes := await trio.to_thread.run_sync(self._save, files, ignored):
+                agent.emit(FilesChanged(agent.run, changes, True, "confined"))
+            yield
+
+    def _save(self, files: dict[Path, Path | None], ignored: set[Path]) -> tuple[FileChange, ...]:
+        snapshots, root = self._agent.world.snapshots, self._agent.checkout.root
+        states = {place: state_of(place) for place in files if is_reachable(place) and _is_file(place)}
+        after = {place: version_of(new) if new else None for place, new in files.items()}
+        before = {place: version_of(place) for place in states}
+        changed = [place for place in files if before.get(place) != after[place]]
+        own = {place for place in ignored if place in self._own and self._own[place] == before.get(place)}
+        originals = [place for place in changed if place in states and place not in own]
+        before |= zip(originals, snapshots.take_all(originals, leaving=True), strict=True)
+        snapshots.take_all(new for place in changed if place not in ignored and (new := files[place]))
+        self._own |= {place: after[place] for place in changed}
+        times = {place: state.modified for place, state in states.items() if state}
+        return tuple(
+            FileChange(os.path.relpath(place, root), before.get(place), after[place], *more)
+            for place in changed
+            for more in [(True, times.get(place)) if place in ignored else ()]
+        )
+
+
+def _is_file(place: Path) -> bool:
+    return os.path.islink(place) or os.path.isfile(place)
+
+
+@define(eq=False)
+class Outside:
+    """Finds out what changed while a command ran with the user's own rights."""
+
+    _agent: Agent
+    _watch: Watch
+    _has_background: Callable[[], bool]
+    _failure: str = ""
+    """Why the files cannot be watched in this task."""
+    _is_watching: bool = False
+    _recorded: dict[str, str | None] = Factory(dict)
+    """The versions that others have put on record meanwhile."""
+
+    @asynccontextmanager
+    async def watched(self) -> AsyncIterator[Watched]:
+        await self.record()
+        await self._look()
         try:
-            yield watched
+            yield (watched := Watched())
         finally:
-            self._outdated |= place == "outside"
-            if self._before:
-                watched.complete = await self._record(self._before, place)
-            if self._has_background() and (now := await self._look()):
-                self._ongoing, self._recorded = (now, place), set()
-                self._agent.world.followers = [*self._agent.world.followers, self._follow]
-
-    async def record_background(self) -> None:
-        if ongoing := self._ongoing:
-            world, self._ongoing = self._agent.world, None
-            world.followers = [one for one in world.followers if one != self._follow]
-            await self._record(*ongoing)
-            self._recorded = set()
-
-    async def sandbox(self, network: Network) -> Worker:
-        """The worker in the workspace's sandbox, started anew if it is out of date. Call it within `watched`."""
-        from ivralo.runtime.worker.confinement import open_in_workspace
-        from ivralo.runtime.worker.workspace_view import survey
-
-        agent = self._agent
-        if (before := self._before) is None:
-            raise Problem(f"undo could not take back what it does, because {self._failure}. Use outside=true")
-        needed = await survey(agent.checkout, before)
-        if self._layout and (not self._layout.covers(needed) or (self._outdated and not self._has_background())):
-            await self._restart()
-        if self._restarted:
-            self._agent.sandbox_notes.append(_RESTARTED)
-        self._layout, self._outdated, self._restarted = self._layout or needed, False, False
-        return await agent.resources.get(Workspace, partial(open_in_workspace, agent.checkout, before, needed, network))
-
-    async def vacate(self, place: Path) -> None:
-        if self._layout and self._layout.holds(place):
-            await self._restart()
+            watched.complete = await self.record()
+            if self._has_background():
+                await self._look()
 
     async def end_task(self) -> None:
-        """End the confined programs, since nothing would record what they did afterwards."""
-        if self._layout:
-            await self._agent.resources.close_and_wait(Workspace)
-        await self.record_background()
-        self._failure, self._layout, self._restarted = "", None, False
+        await self.record()
+        self._failure = ""
 
-    async def _restart(self) -> None:
-        if self._layout:
-            await self._agent.resources.close_and_wait(Workspace)
-            self._layout, self._restarted = None, True
+    async def record(self) -> bool:
+        """Store what has changed, even after a stop. False if that could not be found out."""
+        agent, world = self._agent, self._agent.world
+        if not self._is_watching:
+            return False
+        self._is_watching, why = False, f"it took over {_RECORD_SECONDS} s"
+        try:
+            with trio.move_on_after(_RECORD_SECONDS, shield=True):
+                found = _as_recorded(await self._watch.changes(world.snapshots), agent.checkout.root)
+                own = (evolve(one, before=self._recorded.get(one.path, one.before)) for one in found)
+                if changes := tuple(one for one in own if one.before != one.after):
+                    agent.emit(FilesChanged(agent.run, changes, True, "outside"))
+                if lost := [one.path for one in changes if is_unknown(one.before)]:
+                    world.emit(Notice(agent.run, f"/undo cannot bring back {listed(lost, 10)}: no copy was kept."))
+                return True
+        except (Problem, OSError) as error:
+            why = explain(error)
+        finally:
+            world.followers = [one for one in world.followers if one != self._follow]
+            (self._watch.folder / KEEP).unlink(missing_ok=True)
+        world.emit(Notice(agent.run, f"/undo does not cover the last command: {why}"))
+        return False
 
     def _follow(self, event: Event) -> None:
         if isinstance(event, FilesChanged) and event.in_workspace:
-            self._recorded.update(change.path for change in event.changes)
+            self._recorded.update((change.path, change.after) for change in event.changes)
 
-    async def _watch(self) -> Watch:
-        @asynccontextmanager
-        async def opened() -> AsyncIterator[Watch]:
-            with closing(Watch(self._agent.checkout)) as watch:
-                yield watch
-
-        return await self._agent.world.resources.get(Watch, opened)
-
-    async def _look(self) -> Before | None:
-        if self._failure:
-            return None
-        if holds_user_folder(self._agent.checkout.root):
-            self._failure = "the workspace holds the home folder"
-            return None
+    async def _look(self) -> None:
+        agent, world = self._agent, self._agent.world
+        if self._failure or holds_user_folder(self._watch.top):
+            return
+        self._failure = f"looking at the files took over {LOOK_SECONDS} s"
         try:
             with trio.move_on_after(LOOK_SECONDS):
-                return await (await self._watch()).look()
-            self._failure = f"looking at the files took over {LOOK_SECONDS} s"
+                await self._watch.look()
+                (self._watch.folder / KEEP).write_bytes(os.fsencode(f"{agent.run} {agent.checkout.root}"))
+                self._is_watching, self._recorded, self._failure = True, {}, ""
+                world.followers = [*world.followers, self._follow]
+                return
         except (Problem, OSError) as error:
-            self._failure = str(error)
-        self._agent.world.emit(Notice(self._agent.run, f"/undo does not cover this turn's commands: {self._failure}"))
-        return None
+            self._failure = explain(error)
+        world.emit(Notice(agent.run, f"/undo does not cover this turn's commands: {self._failure}"))
 
-    async def _record(self, before: Before, place: Place) -> bool:
-        """Store what changed since `before`, even after a stop. False if that could not be found out."""
-        agent, root = self._agent, self._agent.checkout.root
-        with suppress(Problem, OSError), trio.move_on_after(_RECORD_SECONDS, shield=True):
-            if self._layout and place == "confined":
-                restored = self._layout.restore_links()
-                agent.sandbox_notes += [f"[{name} is protected, and was put back.]" for name in restored]
-            found, now = await (await self._watch()).changes(before, agent.world.snapshots)
-            if self._layout and place == "confined":
-                self._layout.adopt(before, now)
-            changes = (FileChange(os.path.relpath(one.place, root), one.before, one.after) for one in found or ())
-            if own := tuple(change for change in changes if change.path not in self._recorded):
-                agent.emit(FilesChanged(agent.run, own, True, place))
-            return found is not None
-        return False
+
+@asynccontextmanager
+async def open_outside(agent: Agent, has_background: Callable[[], bool]) -> AsyncIterator[Outside]:
+    root, home = agent.checkout.root, agent.world.home
+    async with open_scratch(home) as folder:
+        yield Outside(agent, Watch(repository_top(root) or root, home, folder), has_background)
+
+
+def _as_recorded(changes: Iterable[Change], root: Path) -> tuple[FileChange, ...]:
+    return tuple(FileChange(os.path.relpath(one.place, root), one.before, one.after) for one in changes)
+
+
+async def recover_commands(world: World[Agent]) -> None:
+    """Rescue what the commands of killed processes had written, and put on record what they had changed."""
+    from ivralo.runtime.worker.landing import salvage
+
+    for folder in abandoned_scratches(world.home):
+        try:
+            if (folder / KEEP).exists() and (folder / "originals").exists():
+                run, _, root = os.fsdecode((folder / KEEP).read_bytes()).partition(" ")
+                with suppress(ValueError, EOFError), trio.move_on_after(LOOK_SECONDS):
+                    found = (
+                        await Watch.left_in(folder, world.home).changes(world.snapshots) if os.path.isdir(root) else []
+                    )
+                    if found and world.archive.events(run, TaskStarted):
+                        world.archive.append(FilesChanged(run, _as_recorded(found, Path(root)), True, "outside"))
+            elif (folder / KEEP).exists():
+                for text in await trio.to_thread.run_sync(salvage, folder, world.home):
+                    world.emit(Notice(world.session, encodable(text)))
+            await delete(folder)
+        except (Problem, OSError) as error:
+            world.emit(Notice(world.session, f"What a killed command left is still in {folder}: {explain(error)}"))

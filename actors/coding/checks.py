@@ -1,31 +1,36 @@
 """Checks: ivralo runs a command on a confined copy of what would land, so that nobody need take an agent's word."""
 
-from contextlib import AbstractAsyncContextManager, suppress
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import trio
 from attrs import Factory, define, evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.agent.programs import network_of, outcome_of
-from ivralo.actors.coding.landing import land
-from ivralo.actors.coding.workplace import WorktreePlan, checkout_of, plan_worktree, remark, trial_worktree
+from ivralo.actors.agent.programs import network_of, outcome_of, plan_of
+from ivralo.actors.coding.workplace import WorktreePlan, files_of, plan_worktree, remark
 from ivralo.actors.events import CallEnded, Checked, Effect, TaskStarted, Verdict
 from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.actors.record.report import Ending
 from ivralo.actors.tools.outcome import Outcome
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files import tree
 from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.scratch import open_scratch
 from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.git import unconfined
-from ivralo.runtime.git.checkout import Checkout
-from ivralo.runtime.git.patches import Patch
-from ivralo.runtime.git.submodules import copy_submodules
-from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.git.claims import within
+from ivralo.runtime.git.merging import merge
+from ivralo.runtime.git.patches import PATCH_SECONDS, Patch
+from ivralo.runtime.git.rewriting import Change
+from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.programs import shell_program
+from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.text import clip, listed, one_line
 from ivralo.runtime.tracebacks import explain
-from ivralo.runtime.worker.confinement import open_confined, open_unconfined
-from ivralo.runtime.worker.process import Worker
+from ivralo.runtime.worker.sandbox import Plan, open_sandbox
 
 CHECK_SECONDS = 600
 MOST_RETURNS = 2
@@ -33,6 +38,8 @@ MOST_RETURNS = 2
 MOST_SMALL_RETURNS = 8
 """For a small model as the main agent, whose tries are short and mostly wrong."""
 _SHOWN_OUTPUT = 12_000
+_MOST_RUNS = 3
+_UNCONFINED = "Unconfined: the check ran with the user's own rights, on a copy without the files that git ignores."
 
 
 def changed_tests(patch: Patch) -> tuple[str, ...]:
@@ -64,6 +71,7 @@ class _Run:
     state: str
     conflicts: tuple[str, ...]
     lacking: str
+    is_stale: bool
 
 
 @define(eq=False)
@@ -100,7 +108,7 @@ class Checker:
                 failed = run.outcome.failed
                 without = await self._baseline(agent, command, patch, run, approved) if patch else None
                 how = run.outcome.summary + f", with conflict markers in {listed(run.conflicts)}" * bool(run.conflicts)
-                verdict = Verdict(command, not failed, how * failed, without, lacking=run.lacking)
+                verdict = Verdict(command, not failed, how * failed, without, run.is_stale, run.lacking)
                 results.append(Checked(agent.run, verdict, clip(run.outcome.text, _SHOWN_OUTPUT)))
                 fixable = fixable and not run.conflicts
             except (Problem, OSError) as error:
@@ -125,18 +133,67 @@ class Checker:
         return self._baselines.get((command, state))
 
     async def _run(self, agent: Agent, command: str, patch: Patch | None, approved: set[unconfined.Program]) -> _Run:
-        world, conflicts = agent.world, tuple[str, ...]()
-        plan = await plan_worktree(self.opener, "check", True, approved)
-        async with trial_worktree(agent, plan) as copy:
-            state = await _state_of(plan)
-            await copy_submodules(copy.git, Checkout(copy.top, copy.top, world.home))
+        world, state, plan = agent.world, await self.state(approved), await plan_of(self.opener)
+        project, network, target = plan.project, network_of(agent), await files_of(self.opener)
+        async with open_scratch(world.home) as scratch:
+            files, conflicts = dict[str, Path | None](), tuple[str, ...]()
             if patch and patch.names:
-                async with unconfined.allowing(copy.top, approved):
-                    conflicts = (await land(patch, copy.git, world.snapshots, world.home, None)).conflicts
+                async with unconfined.allowing(project.top, approved):
+                    with within(PATCH_SECONDS, "merging"):
+                        merged = await merge(patch, target, world.snapshots, world.home)
+                files = await trio.to_thread.run_sync(_written, merged.changes, target.folder, scratch, world.snapshots)
+                conflicts = tuple(map(patch.worktree.shown, merged.conflicts))
+            confined = await world.gate.can_confine()
+            plan = evolve(plan, network=network if confined else None, lands=False, record=None)
             agent.wait_on("a free worker")
             async with world.workers:
                 agent.wait_on("its check", "work")
-                return _Run(await _run_in(agent, copy, command), state, conflicts, plan.lacking)
+                outcome, is_stale = await _run_undisturbed(agent, plan, files, command)
+        secrets = (name for name in project.hidden if os.path.isfile(project.top / name) and not name.endswith(".git"))
+        lacking = listed(sorted(os.path.relpath(project.top / name, world.checkout.root) for name in secrets), 10)
+        return _Run(outcome, state, conflicts, lacking and f"these untracked secrets: {lacking}", is_stale)
+
+
+def _written(changes: Sequence[Change], top: Path, folder: Path, snapshots: Snapshots) -> dict[str, Path | None]:
+    """Each file as it would land. None stands for one that would go, and for a folder that would be left empty."""
+    files = {one.place: folder / str(number) if one.after else None for number, one in enumerate(changes)}
+    snapshots.stage([(new, new, one.after) for one in changes if one.after and (new := files[one.place])])
+    needed = {parent for place, new in files.items() if new for parent in place.parents}
+    emptied = {parent for place, new in files.items() if not new for parent in place.parents} - needed - files.keys()
+    for parent in sorted(emptied, reverse=True):
+        if top in parent.parents and all(one in files for one in parent.iterdir()):
+            files[parent] = None
+    return {str(place.relative_to(top)): new for place, new in files.items() if place not in needed}
+
+
+async def _run_undisturbed(
+    agent: Agent, plan: Plan, files: dict[str, Path | None], command: str
+) -> tuple[Outcome, bool]:
+    """Run it, and say whether it was disturbed all the same.
+
+    A build of the user's meanwhile would leave output that is newer than the patch and lacks it. So the command then
+    runs again, with copies of the ignored files that changed.
+    """
+    project, pinned = plan.project, dict[str, Path | None]()
+    for _ in range(_MOST_RUNS):
+        async with project.lock:
+            await project.refresh(lambda folder: not is_in_package(folder))
+            since, ignored = len(project.tree.log), await project.ignored()
+        for new in filter(None, files.values()):
+            os.utime(new, follow_symlinks=False)
+        # Unconfined, an environment would lead the tests to the user's own files.
+        fixed = (pinned if plan.network else dict.fromkeys(ignored)) | files
+        outcome = await _run_in(agent, evolve(plan, fixed=fixed), command)
+        if not (files or plan.worktree) or not plan.network:
+            return outcome, False
+        async with project.lock:
+            await project.refresh(lambda folder: not is_in_package(folder))
+            changed, ignored = set(project.tree.log[since:]) - project.hidden, await project.ignored()
+        built = {name for name in changed if tree.within(name, ignored) and os.path.isfile(project.top / name)}
+        if built <= pinned.keys():
+            return outcome, False
+        pinned |= {name: project.top / name for name in built}
+    return outcome, True
 
 
 async def _state_of(plan: WorktreePlan) -> str:
@@ -155,20 +212,13 @@ async def _approve_unconfined(agent: Agent, command: str) -> None:
         )
 
 
-async def _run_in(agent: Agent, copy: Worktree, command: str) -> Outcome:
-    checkout, network = checkout_of(copy, agent.world.checkout), network_of(agent)
-    confined = await agent.world.gate.can_confine()
-    opening: AbstractAsyncContextManager[Worker] = (
-        open_confined(checkout, copy, network)
-        if confined
-        else open_unconfined(checkout, copy, "none can be confined here")
-    )
+async def _run_in(agent: Agent, plan: Plan, command: str) -> Outcome:
+    network = network_of(agent)
     network.asks = False
     try:
-        async with opening as worker:
-            if not confined:
-                remark(agent, *worker.launch.shortfalls)
-            job = worker.start(shell_program(command, checkout.root, checkout.workspace), CHECK_SECONDS)
+        async with open_sandbox(plan) as sandbox, sandbox.running() as worker:
+            remark(agent, *worker.launch.shortfalls, *([] if plan.network else [_UNCONFINED]))
+            job = worker.start(shell_program(command, plan.workspace.root), CHECK_SECONDS)
             ending = await job.wait()
     finally:
         network.asks = True

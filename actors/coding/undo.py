@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -17,12 +17,12 @@ from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker
 from ivralo.actors.policy.grants import CODING
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
-from ivralo.runtime.objects.snapshots import digest_in
+from ivralo.runtime.objects.snapshots import digest_in, version_of
 from ivralo.runtime.text import count, listed, one_line
 from ivralo.runtime.tracebacks import explain
 
-COMMANDS = "What commands did to ignored files, to git or elsewhere cannot be undone."
-_MOST_NAMED = 5
+COMMANDS = "Undo does not reach what commands outside the sandbox did to ignored files, to git or elsewhere."
+_MOST_NAMED, _MOST_SHOWN = 5, 200
 
 
 @define(eq=False)
@@ -59,7 +59,7 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
         if action == "show":
             return "No changeset is open. /changeset open starts one."
         raise Problem(f"there is no changeset to {action}: /changeset open starts one")
-    net = [change for change in _net(gathered.changes) if change.before != change.after]
+    net = [change for change in _net(gathered.changes) if change.before != change.after and not change.ignored]
     if action == "show":
         return await diff_of(world, net) or "The changeset is open, and holds no change yet."
     if action == "discard":
@@ -76,10 +76,13 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
 
 async def diff_of(world: World[Agent], changes: Sequence[FileChange]) -> str:
     """From each file's first version to its last."""
-    net = [change for change in _net(changes) if change.before != change.after]
-    return await trio.to_thread.run_sync(
-        lambda: "".join(world.snapshots.diff(one.path, one.before, one.after) for one in net)
-    )
+    net = [change for change in _net(changes) if change.before != change.after and not change.ignored]
+    return await trio.to_thread.run_sync(_diff, world, [(one.path, one.before, one.after) for one in net])
+
+
+def _diff(world: World[Agent], files: Sequence[tuple[str, str | None, str | None]]) -> str:
+    gone = world.snapshots.missing(version for _, *both in files for version in both if version)
+    return "".join(f"{one[0]} differs\n" if gone.intersection(one[1:]) else world.snapshots.diff(*one) for one in files)
 
 
 def _open(world: World[Agent]) -> str:
@@ -139,38 +142,46 @@ def _written_by_others(changes: Sequence[FileChange], present: dict[str, str | N
 
 
 async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
-    world, root, net = main.world, main.checkout.root, _net(changes)
-    places = {change.path: Path(os.path.normpath(root / change.path)) for change in net}
+    world, root, net = main.world, main.checkout.root, {change.path: change for change in _net(changes)}
+    places = {name: Path(os.path.normpath(root / name)) for name in net}
+    events = world.archive.session_events(world.session, FilesChanged)
+    # The user may have saved one of these while the command ran.
+    unsure = {one for event in events if event.command == "outside" for one in event.changes}.intersection(changes)
     try:
         present = await trio.to_thread.run_sync(
-            lambda: {name: world.snapshots.take(at) if is_reachable(at) else None for name, at in places.items()}
+            lambda: {name: version_of(at) if is_reachable(at) else None for name, at in places.items()}
         )
-        foreign = _written_by_others(changes, present)
-        # The user may have saved one of these while the command ran.
-        events = world.archive.session_events(world.session, FilesChanged)
-        by_commands = {change for event in events if event.command for change in event.changes}
-        doubtful = {change.path for change in changes if change in by_commands}
-        wanted = {
-            change.path: Change(places[change.path], present[change.path], change.before)
-            for change in net
-            if present[change.path] != change.before
-        }
-        left = {name for name in wanted if name in foreign and not await _may_overwrite(main, name, wanted[name])}
+        wanted = {name: Change(places[name], present[name], one.before) for name, one in net.items()}
+        wanted = {name: one for name, one in wanted.items() if one.before != one.after}
+        gone = await trio.to_thread.run_sync(
+            world.snapshots.missing, [one.after for one in wanted.values() if one.after]
+        )
+        lost = [name for name, one in wanted.items() if one.after in gone]
+        foreign = _written_by_others(changes, present).intersection(wanted).difference(lost)
+        made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
+        left = {*lost, *await _spared(main, lost, {name: wanted[name] for name in sorted(foreign | made)}, foreign)}
         async with main.checkout.lock, rewriting(world.snapshots, world.home, root):
             agreed = [change for name, change in wanted.items() if name not in left]
             blocked = await trio.to_thread.run_sync(obstacles, agreed)
             restored = {name: one for name, one in wanted.items() if name not in left and one.place not in blocked}
-            overwritten = {
-                name: one.before for name, one in restored.items() if name in foreign | doubtful and one.before
-            }
+            replaced = [one.place for one in restored.values() if one.before]
+            await trio.to_thread.run_sync(world.snapshots.take_all, replaced, True)
+            doubtful = foreign | {one.path for one in unsure}
+            overwritten = {name: one.before for name, one in restored.items() if name in doubtful and one.before}
             saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(rewrite, world.snapshots, world.home, root, list(restored.values()))
                 main.emit(Undone(main.run, tuple(changes)))
+            for name in restored:
+                if modified := net[name].modified:
+                    os.utime(places[name], ns=(modified, modified), follow_symlinks=False)
     except (Problem, OSError) as error:
         raise Problem(f"nothing was taken back: {explain(error)}") from None
-    told = f"Restored {listed(list(restored))}." if restored else "No file had to be restored."
-    if kept := [name for name in wanted if name not in restored]:
+    told = f"Restored {listed(sorted(restored, key=lambda name: net[name].ignored))}."
+    told = told if restored else "No file had to be restored."
+    if lost:
+        told += f" Not restored, because no copy was kept: {listed(lost)}."
+    if kept := [name for name in wanted if name not in restored and name not in lost]:
         told += f" Left as they are, because they or their folders changed since: {listed(kept)}."
     main.post_note(f"The user took back {what}. {told}")
     where = [f"{name} as it was a moment ago is in {at}" for name, at in saved.items()]
@@ -188,12 +199,29 @@ def _set_aside(world: World[Agent], versions: dict[str, str]) -> dict[str, Path]
     return places
 
 
-async def _may_overwrite(main: Agent, name: str, change: Change) -> bool:
-    world = main.world
-    if not world.attended:
-        return False
-    diff = await trio.to_thread.run_sync(world.snapshots.diff, name, change.before, change.after)
-    need = ApprovalRequest(
-        "undo", None, f"You or a command changed {name} since. Restore it anyway", diff, "diff", files=(name,)
+async def _spared(main: Agent, lost: list[str], doubtful: dict[str, Change], foreign: set[str]) -> Collection[str]:
+    """The doubtful files that must stay as they are. One question covers them all, and names what is `lost`."""
+    world, names = main.world, list(doubtful)
+    if not (world.attended and (lost or doubtful)):
+        return foreign
+    shown = list(doubtful.items())[:_MOST_SHOWN]
+    await trio.to_thread.run_sync(
+        world.snapshots.take_all, [one.place for _, one in shown if one.before and _is_small(one)]
     )
-    return (await world.dialogs.ask(need, Asker(main.run, (main.run,), False), "ivralo", "")).yes
+    diff = await trio.to_thread.run_sync(_diff, world, [(name, one.before, one.after) for name, one in shown])
+    warnings = [f"No copy was kept of {listed(lost)}, so undo cannot bring that back."] if lost else []
+    if made := [name for name in names if name not in foreign]:
+        warnings.append(f"You may have made {listed(made)} yourself, while a command ran. Undo deletes that.")
+    title = "Undo the rest" if not doubtful else f"Delete {listed(names, 3)}"
+    if foreign:
+        title = f"You or a command changed {listed(sorted(foreign), 3)} since. Restore it anyway"
+    need = ApprovalRequest("undo", None, title, diff, "diff", files=tuple(names), warnings=tuple(warnings))
+    if (await world.dialogs.ask(need, Asker(main.run, (main.run,), False), "ivralo", "")).yes:
+        return ()
+    if not doubtful:
+        raise Problem("you said no")
+    return names
+
+
+def _is_small(change: Change) -> bool:
+    return change.place.lstat().st_size <= 1 << 20

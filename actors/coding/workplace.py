@@ -124,18 +124,6 @@ async def in_worktree(agent: Agent, plan: WorktreePlan, outcome: Outcome) -> Asy
             await _settle(agent, worktree, plan, outcome)
 
 
-@asynccontextmanager
-async def trial_worktree(agent: Agent, plan: WorktreePlan) -> AsyncIterator[Worktree]:
-    """A copy to run a check in. Nothing in it is work, so it is always removed."""
-    worktree, home = plan.worktree, agent.world.home
-    with claimed(worktree.claim(home), worktree.to_json()):
-        await _cut(agent, worktree, plan)
-        try:
-            yield worktree
-        finally:
-            await _discard(worktree, home)
-
-
 def checkout_of(worktree: Worktree, workspace: Checkout) -> Checkout:
     root, git = worktree.path / worktree.prefix, worktree.git
     return Checkout(

@@ -19,7 +19,12 @@ class FilesChanged(Event):
     changes: tuple[FileChange, ...]
     in_workspace: bool
     command: Literal["confined", "outside"] | None = None
-    """Set if they were only seen to change while a command ran."""
+    """Set if a command made them. Outside the sandbox, they were only seen to change while it ran."""
+
+    @property
+    def paths(self) -> list[str]:
+        """Of the files that git does not ignore."""
+        return [change.path for change in self.changes if not change.ignored]
 
 
 @frozen

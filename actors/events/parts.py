@@ -119,6 +119,10 @@ class FileChange:
     before: str | None
     after: str | None
     """Versions in the object store; None where there is no file."""
+    ignored: bool = False
+    """Git ignores it, so only undo takes note of it, and `after` is not stored."""
+    modified: int | None = None
+    """When an ignored file was last written before, in nanoseconds. Builds go by that."""
 
 
 @frozen

@@ -11,7 +11,6 @@ from attrs import frozen
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import names_git
 from ivralo.runtime.home import user_folder
-from ivralo.runtime.sandbox.placeholders import is_placeholder
 
 LARGEST_FILE = 1 << 20
 MOST_ENTRIES = 2000
@@ -162,7 +161,6 @@ def find_places(workspace: Path, home: Path) -> Places:
         return list(found.values())
 
     def files(places: list[Place]) -> list[Place]:
-        """A running sandbox holds `.mcp.json` with an empty folder."""
         return [place for place in places if not place.path.is_dir()]
 
     own = [*present(Place(home, home), _INSTRUCTIONS[:3]), *present(user, [".claude/CLAUDE.md"])]
@@ -197,7 +195,7 @@ def repository_levels(workspace: Path, home: Path) -> list[Place]:
 def _up_to_the_top(workspace: Path) -> list[Path]:
     folders = [workspace, *workspace.parents]
     for index, folder in enumerate(folders):
-        if os.path.exists(git := folder / ".git") and not is_placeholder(git):
+        if os.path.exists(git := folder / ".git"):
             # Anyone can make /tmp look like a repository.
             return folders[: index + 1] if git.stat().st_uid == workspace.stat().st_uid else [workspace]
     return [workspace]

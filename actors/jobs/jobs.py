@@ -153,7 +153,7 @@ def work_of(archive: Archive, job: Job) -> Work:
             case e.CallEnded() if event.would_change:
                 refused.append(event)
             case e.FilesChanged(in_workspace=True):
-                changed.update(dict.fromkeys(change.path for change in event.changes))
+                changed.update(dict.fromkeys(event.paths))
             case e.TurnEnded():
                 return Work(event.answer, tuple(changed), tuple(refused), event.summary)
     return Work(answer, tuple(changed), tuple(refused))

@@ -1,9 +1,9 @@
 """The one gate between a call and its effect: grant, taint, limits, approval, in that order."""
 
-import sys
 from collections.abc import Iterator
 from typing import Protocol
 
+import trio
 from attrs import Factory, define, evolve
 
 from ivralo.actors.events import Approved, Effect, Event, QuestionKind, RunStarted, Taint, Waiting
@@ -20,6 +20,7 @@ from ivralo.actors.settings import Settings
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.home import holds_user_folder
+from ivralo.runtime.programs import repository_top
 from ivralo.runtime.text import one_line
 
 _CHANGES: dict[Effect, QuestionKind] = {
@@ -72,7 +73,8 @@ class Gate:
     assumed_web: str = ""
     """Sentences on the tools that count as the web only because nothing says otherwise."""
     planning: bool = False
-    _confinable: bool | None = None
+    _unconfinable: str | None = None
+    _proving: trio.Lock = Factory(trio.Lock)
 
     def why_not_held(self, caller: Caller, tool: type[Traits]) -> str:
         """Empty if the agent holds the tool. This decides both what is offered and what is carried out."""
@@ -141,9 +143,9 @@ class Gate:
 
     async def why_no_sandbox(self) -> str:
         """Empty if the workspace can have one."""
-        if holds_user_folder(self.project.workspace):
+        if holds_user_folder(repository_top(self.project.workspace) or self.project.workspace):
             return "the workspace holds the home folder"
-        if sys.platform != "linux" or not await self.can_confine():
+        if not await self.can_confine():
             return "no sandbox can start (ivralo doctor says why)"
         return ""
 
@@ -210,11 +212,16 @@ class Gate:
             )
 
     async def can_confine(self) -> bool:
+        return self.settings.confine and not await self.why_unconfinable()
+
+    async def why_unconfinable(self) -> str:
+        """Empty if the sandbox has proved itself, which it does once in a session."""
         from ivralo.runtime.worker.confinement import check_confinement
 
-        if self._confinable is None:
-            self._confinable = self.settings.confine and not await check_confinement()
-        return self._confinable
+        async with self._proving:
+            if self._unconfinable is None:
+                self._unconfinable = await check_confinement(self.project.home)
+        return self._unconfinable
 
     def _request(self, caller: Caller, tool: type[Traits], intent: Intent, title: str) -> ApprovalRequest | None:
         if intent.lift:

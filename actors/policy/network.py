@@ -46,7 +46,7 @@ class HostGuard:
 
     @property
     def is_closed(self) -> bool:
-        return not (self._gate.attended or self._gate.settings.sandbox.hosts)
+        return not ((self._gate.attended and self.asks) or self._gate.settings.sandbox.hosts or self._project_hosts())
 
     def rules(self) -> str:
         """For the agent."""

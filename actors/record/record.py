@@ -123,7 +123,7 @@ class Record:
             case e.Tainted():
                 self.taint |= {event.source}
             case e.FilesChanged():
-                task.changed.update(dict.fromkeys(change.path for change in event.changes))
+                task.changed.update(dict.fromkeys(event.paths))
             case e.Remarked():
                 task.remarks[event.text] = None
             case e.WorktreeCut():

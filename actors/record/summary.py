@@ -26,7 +26,7 @@ class Tally:
                 who = self._who(event.run)
                 self._refused.append((f"{who.label} › " if who.parent else "") + call_line(event))
             case e.FilesChanged(in_workspace=True):
-                for change in event.changes:
+                for change in (one for one in event.changes if not one.ignored):
                     self._changed.setdefault(change.path, change.before is not None)
             case e.Reported(kept=str(kept)):
                 self._kept.append(kept)

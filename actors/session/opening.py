@@ -30,7 +30,6 @@ from ivralo.runtime.errors import Refusal, UsageProblem
 from ivralo.runtime.git.checkout import Checkout, names_git
 from ivralo.runtime.models.messages import Json, Model
 from ivralo.runtime.resources import open_nursery, open_resources
-from ivralo.runtime.sandbox.placeholders import clear_placeholders
 
 
 @asynccontextmanager
@@ -142,7 +141,10 @@ def _added(given: str | PathLike[str], home: Path) -> Path:
 
 
 async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None:
-    clear_placeholders(main.checkout.root, main.world.home)
+    if any((main.world.home / "layers").glob("*")):
+        from ivralo.actors.agent.workspace import recover_commands
+
+        await recover_commands(main.world)
     if (main.world.home / "snapshots").is_dir():
         from ivralo.actors.coding.versions import move_copies_quietly
 

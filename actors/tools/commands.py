@@ -43,7 +43,7 @@ class RunCommand(Tool):
     """Run a shell command. Each starts in the checkout, and gets no input.
 
     If the user has chosen the sandbox, it runs there: with no secrets and no home folder, a read-only .git, and hosts
-    only by approval. What it writes to existing ignored folders or /tmp lasts until the turn ends.
+    only by approval. What it writes in the checkout lasts.
     """
 
     name = "run_command"

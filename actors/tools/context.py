@@ -78,9 +78,6 @@ class Programs(Protocol):
     def in_sandbox(self) -> Programs:
         """The same, but in the workspace's sandbox if the user has chosen that."""
 
-    async def vacate(self, place: Path) -> None:
-        """Have the sandbox give up a name that it holds, so that a file can be made there."""
-
     def watched(self) -> AbstractAsyncContextManager[Watched]:
         """What programs do to the workspace's files during the block is recorded, for undo."""
 

@@ -119,7 +119,6 @@ class _Editing(Tool):
 
         place = context.checkout.writable(self.path)
         name = encodable(context.checkout.name(place))
-        await context.programs.vacate(place)
         if self.path.endswith("/"):
             raise Problem(f"{self.path} names a folder: give the path of a file, and its folders are made as needed")
         original = await in_thread(load, place, name)

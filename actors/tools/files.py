@@ -44,12 +44,12 @@ class _Reading(Tool):
         return (self.path,)
 
     async def prepare(self, context: Context) -> Plan:
-        place = place_to_read(context, self.path)
+        place = await place_to_read(context, self.path)
         private = await why_private(context, place)
 
         async def run() -> Outcome:
             if private:  # Only then was there a wait.
-                require_same(place, place_to_read(context, self.path), LINK)
+                require_same(place, await place_to_read(context, self.path), LINK)
             await require_existing(context, place)
             return await self.read(context, place)
 

@@ -111,7 +111,6 @@ class MoveFile(_Moving):
     async def target(self, context: Context) -> Path:
         if (place := context.checkout.writable_entry(self.to)) == context.checkout.writable_entry(self.path):
             place = place.with_name(os.path.basename(self.to) or place.name)  # The new name may only look the same.
-        await context.programs.vacate(place)
         if os.path.lexists(place) or self.to.endswith("/"):
             raise Problem(
                 f"{self.to} exists or names a folder: give the whole new path, and first delete what is there"

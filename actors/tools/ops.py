@@ -51,7 +51,7 @@ class ReadLog(Tool):
         return " ".join(filter(None, (self.source, self.pattern, *times)))
 
     async def prepare(self, context: Context) -> Plan:
-        place = self._place(context)
+        place = await self._place(context)
         return Plan(partial(self._read, context, place), Intent(private=await self._why_private(context, place)))
 
     async def _why_private(self, context: Context, place: Path | None) -> str:
@@ -78,7 +78,7 @@ class ReadLog(Tool):
         if since > until:
             raise Problem("since is later than until: swap them")
         reader = await in_thread(LogReader, self.pattern, since, until, context.max_chars)
-        require_same(place, self._place(context), LINK)
+        require_same(place, await self._place(context), LINK)
         if place:
             shown = await self._read_place(context, place, reader)
         else:
@@ -88,13 +88,13 @@ class ReadLog(Tool):
             shown = await log_sources.read_program(command, context.checkout.workspace, self.source, reader)
         return Outcome(shown.text, shown.summary, files=(self.source,))
 
-    def _place(self, context: Context) -> Path | None:
+    async def _place(self, context: Context) -> Path | None:
         """None unless the source is a file or folder."""
         if named := context.settings.logs.get(self.source):
-            return place_to_read(context, named.path) if named.path else None
+            return await place_to_read(context, named.path) if named.path else None
         if self.source.partition(":")[0] in ("", "journal"):
             return None
-        return place_to_read(context, self.source)
+        return await place_to_read(context, self.source)
 
     async def _read_place(self, context: Context, place: Path, reader: LogReader) -> Shown:
         from ivralo.runtime.ops.log_sources import list_folder, rotations

@@ -11,50 +11,45 @@ from ivralo.runtime.git.tracking import is_secret
 LINK = "a link on that path"
 
 
-def place_to_read(context: Context, path: str) -> Path:
-    place = context.checkout.resolve(path)
+async def place_to_read(context: Context, path: str) -> Path:
+    place, checkout = context.checkout.resolve(path), context.checkout
     # A skill that is not committed is missing from a coder's worktree.
     if os.path.isabs(path) and not os.path.exists(place) and _in_skill(context, real := Path(os.path.realpath(path))):
         return real
-    if context.checkout is not context.workspace and not os.path.lexists(place) and context.checkout.holds(place):
-        return _users_dependency(context, place.relative_to(context.checkout.root)) or place
+    if checkout is not context.workspace and not os.path.lexists(place) and checkout.holds(place):
+        # Its commands see the user's ignored files too.
+        users = context.workspace.resolve(str(place.relative_to(checkout.root)))
+        return (
+            users
+            if os.path.exists(users) and await _is_layered(context, context.workspace.root / checkout.name(place))
+            else place
+        )
     return place
 
 
-def _users_dependency(context: Context, name: Path) -> Path | None:
-    """A worktree has installed packages only for its commands, so file tools read the user's."""
-    from ivralo.runtime.worker.dependencies import dependency_of
-
-    folder, workspace = dependency_of(context.workspace.root, name), context.workspace.root
-    if folder and not any((context.checkout.root / folder).glob("*")) and (workspace / name).exists():
-        return Path(os.path.realpath(workspace / name))
-    return None
-
-
-def is_shared(context: Context, place: Path) -> bool:
-    checkout = context.checkout
-    return (
-        checkout.holds(place) or _in_skill(context, place) or checkout.in_added(place) or is_installed(context, place)
-    )
-
-
-def is_installed(context: Context, place: Path) -> bool:
-    """Whether it is a dependency's or a toolchain's, and none of the checkout's own."""
-    if context.checkout.holds(place) or context.checkout.in_home(place):
+async def _is_layered(context: Context, place: Path) -> bool:
+    """Whether it is an ignored file of the workspace."""
+    if not context.workspace.holds(place):
         return False
+    asked, env = ("check-ignore", "--quiet", "--", f"./{context.workspace.name(place)}"), {"GIT_LITERAL_PATHSPECS": "0"}
+    return (await context.workspace.git.run(*asked, check=False, env=env)).code == 0
+
+
+async def _is_shared(context: Context, place: Path) -> bool:
+    checkout = context.checkout
+    if checkout.holds(place) or _in_skill(context, place) or checkout.in_added(place):
+        return True
     from ivralo.runtime.sandbox.credentials import holds_credentials
     from ivralo.runtime.sandbox.toolchains import is_installed_code
-    from ivralo.runtime.worker.dependencies import dependency_of
 
-    workspace = context.workspace.root
-    if place.is_relative_to(workspace):
-        return dependency_of(workspace, place.relative_to(workspace)) is not None and not holds_credentials(place)
-    return is_installed_code(place, workspace) and not holds_credentials(place)
+    if checkout.in_home(place) or holds_credentials(place):
+        return False
+    return is_installed_code(place, context.workspace.root) or await _is_layered(context, place)
 
 
 async def why_private(context: Context, place: Path) -> str:
     """Why reading `place` is not the agent's by right; empty if it is."""
-    if not is_shared(context, place):
+    if not await _is_shared(context, place):
         if context.checkout.in_home(place):
             return f"{place} is ivralo's own data"
         # Models often put a slash or an invented folder before a relative path.

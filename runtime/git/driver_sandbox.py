@@ -24,7 +24,7 @@ from ivralo.runtime.git.drivers import (
 )
 from ivralo.runtime.home import home_path
 from ivralo.runtime.sandbox.mounts import Mounts
-from ivralo.runtime.sandbox.places import real
+from ivralo.runtime.sandbox.places import python_behind, real
 
 _LFS_STORE = {"objects", "tmp", "incomplete", "cache", "logs", "bad", "lockcache.db"}
 # An object that was never downloaded stays a pointer, as there is no network to get it from.
@@ -37,7 +37,7 @@ def confining(drivers: list[Driver], program: str, places: Places, work_tree: Pa
     `quiet` is for a call that only reads. It drops their error output, which could hold anything that they can read.
     """
     mounts = _mounts(tuple(drivers), places)
-    sandbox = shlex.join([program, *mounts.arguments(program), *_variables()])
+    sandbox = shlex.join([program, *mounts.arguments(), *_variables()])
     store = _lfs_store(places)
 
     def replacement(driver: Driver) -> str:
@@ -69,13 +69,13 @@ def confining(drivers: list[Driver], program: str, places: Places, work_tree: Pa
 @functools.lru_cache(8)
 def _mounts(drivers: tuple[Driver, ...], places: Places) -> Mounts:
     top, environment = places.top, confined_environment()
-    mounts, path = Mounts(top, home_path()), environment.get("PATH", os.defpath)
-    environments = [top / name for name in (".venv", "venv") if not (top / name).is_symlink()]
-    mounts.show_tools(environment | {"PATH": ":".join([path, *_program_folders(drivers)])}, environments, [])
+    path = ":".join([environment.get("PATH", os.defpath), *_program_folders(drivers)])
+    mounts = Mounts(top, home_path(), environment | {"PATH": path}, dict.fromkeys(map(real, ("/tmp", "~"))))
+    mounts.show(one for name in (".venv", "venv") for one in python_behind(top / name))
     for place in (top, places.common_dir):
         mounts.put(place, "--ro-bind", place)
     secrets = (top / name for name in places.untracked if has_secret_name(Path(name)))
-    mounts.hide_private(*(place for place in secrets if real(place) == place))
+    mounts.hide(place for place in secrets if real(place) == place)
     return mounts
 
 
@@ -117,7 +117,7 @@ def _own_files(command: str, mounts: Mounts, top: Path) -> list[str]:
                         file: file,
                         named if file == real(named) else named.parent / file.relative_to(folder): file,
                     }
-    hidden = (place for place in shown if mounts.is_covered(place) and not place.is_relative_to(top))
+    hidden = (place for place in shown if not mounts.shows(place) and not place.is_relative_to(top))
     return [word for place in hidden for word in ("--ro-bind", str(shown[place]), str(place))]
 
 

@@ -121,7 +121,7 @@ async def bubblewrap(top: Path) -> str | None:
         return None
     if not _working.get(program):
         environment = trusted_environment(confined_environment(), top)
-        command = [program, *ISOLATION, "/bin/sh", "-c", ":"]
+        command = [program, "--ro-bind", "/", "/", *ISOLATION, "/bin/sh", "-c", ":"]
         tried = await trio.run_process(command, cwd="/", env=environment, stderr=subprocess.DEVNULL, check=False)
         _working[program] = tried.returncode == 0
     return program if _working[program] else None

@@ -13,12 +13,17 @@ _SHOWN = (
 )
 
 
+def git_directories(top: Path) -> tuple[Path, Path]:
+    """The work tree's own, and the common one."""
+    git_dir = _named_by(top / ".git", "gitdir: ") or _real(top / ".git")
+    return git_dir, _named_by(git_dir / "commondir") or git_dir
+
+
 async def foreign_place(workspace: Path) -> Path | None:
     """A place outside the repository that its `.git` leads to, and that does not name the repository in return."""
     if (top := repository_top(workspace)) is None:
         return None
-    git_dir = _named_by(top / ".git", "gitdir: ") or _real(top / ".git")
-    common_dir = _named_by(git_dir / "commondir") or git_dir
+    git_dir, common_dir = git_directories(top)
     if not git_dir.is_relative_to(top) and not await _points_back(git_dir, top):
         return git_dir
     if not common_dir.is_relative_to(top) and not git_dir.is_relative_to(common_dir):

@@ -2,19 +2,12 @@
 
 import hashlib
 import os
-import shutil
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import trio
 from attrs import evolve
 
-from ivralo.runtime.files.folders import delete
-from ivralo.runtime.files.secrets import looks_secret
-from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git, GitError
-from ivralo.runtime.git.listing import find_files
 
 _INDEXES = "ivralo-submodules"
 _DEEPEST = 8
@@ -30,22 +23,6 @@ async def check_out_submodules(git: Git, git_dir: Path, source: Path, depth: int
             with suppress(GitError):
                 await inner.run("read-tree", "--no-sparse-checkout", "--reset", "-u", commit)
                 await check_out_submodules(inner, git_dir, source / name, depth + 1)
-
-
-async def copy_submodules(git: Git, source: Checkout) -> None:
-    """Give each submodule the files that it has in `source` now, committed or not, less secrets."""
-
-    def copy(name: str, files: Iterable[str]) -> None:
-        for file in files:
-            with suppress(FileNotFoundError):
-                if not looks_secret(original := source.root / name / file):
-                    (place := git.folder / name / file).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy2(original, place, follow_symlinks=False)
-
-    for name in await gitlinks(git):
-        if (folder := source.root / name).resolve() == folder and os.path.lexists(folder / ".git"):
-            await delete(git.folder / name)
-            await trio.to_thread.run_sync(copy, name, (await find_files(source, folder)).tracked)
 
 
 async def gitlinks(git: Git) -> dict[str, str]:

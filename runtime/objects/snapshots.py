@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from ivralo.runtime import locks
+from ivralo.runtime.copying import copy_to
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.objects.references import FIXED
 from ivralo.runtime.opening import open_folder
@@ -43,6 +44,15 @@ def digest_in(version: str) -> str:
     return version.partition("-")[2]
 
 
+def unknown_version(mode: int) -> str:
+    """For a file of which no copy was kept."""
+    return f"{mode:o}-{'0' * 64}"
+
+
+def is_unknown(version: str | None) -> bool:
+    return version is not None and not digest_in(version).strip("0")
+
+
 def version_of(path: Path) -> str | None:
     """What `take` would give, without storing anything."""
     if (mode := _mode_of(path)) is None:
@@ -61,6 +71,8 @@ class Snapshots:
         self.copies = copies
         """Where release 0.1.0 kept a whole copy of each version. One is read from there until it has been moved."""
         self._folder = copies.with_name("objects")
+        self._whole = copies.with_name("originals")
+        """Large files that were about to be replaced, and are kept as they are."""
         self._holds = copies.with_name("holds")
         self._hold: tuple[int, Callable[[], object]] | None = None
         """The descriptor of the locked file that lists what this has stored, and what releases it."""
@@ -85,8 +97,8 @@ class Snapshots:
         with _open(path, mode) as source:
             return self.store(source, mode)
 
-    def take_all(self, paths: Iterable[Path]) -> list[str | None]:
-        """As `take` for each, but much faster for many."""
+    def take_all(self, paths: Iterable[Path], leaving: bool = False) -> list[str | None]:
+        """As `take` for each, but much faster for many. A large file that is `leaving` its place is not compressed."""
         versions: list[str | None] = []
         waiting: dict[str, bytes] = {}
 
@@ -105,7 +117,7 @@ class Snapshots:
                 continue
             with _open(path, mode) as source:
                 if len(data := source.read(_CHUNK + 1)) > _CHUNK:
-                    versions.append(self.take(path))
+                    versions.append(self._take_whole(path) if leaving else self.take(path))
                     continue
             waiting[digest := hashlib.sha256(data).hexdigest()] = data
             versions.append(f"{mode:o}-{digest}")
@@ -114,6 +126,17 @@ class Snapshots:
                 bytes_left = _AT_ONCE
         flush()
         return versions
+
+    def missing(self, versions: Iterable[str]) -> set[str]:
+        """Those that cannot be restored."""
+
+        def is_whole(digest: str) -> bool:
+            return digest_in(version_of(self._whole / digest) or "") == digest or (self.copies / digest).exists()
+
+        with self.objects.reading() as reader:
+            return {
+                one for one in versions if not reader.resolve(FIXED + digest_in(one)) and not is_whole(digest_in(one))
+            }
 
     def store(self, source: BinaryIO, mode: int | None = None) -> str:
         """The version with this content and `st_mode`; by default, the mode that a new file gets."""
@@ -178,8 +201,23 @@ class Snapshots:
             kept = {*self._held(), *wanted()}
             return [name for name in names if name.startswith(FIXED) and name.removeprefix(FIXED) not in kept]
 
+        whole = {FIXED + file.name: file for file in self._whole.glob("*")}
+        for name in unwanted(list(whole)) if whole else ():
+            whole[name].unlink(missing_ok=True)
         if self._folder.exists():
             self.objects.collect(unwanted)
+
+    def _take_whole(self, path: Path) -> str | None:
+        if version := version_of(path):
+            self._protect(digest := digest_in(version))
+            self._whole.mkdir(mode=0o700, exist_ok=True)
+            try:
+                if path.stat().st_nlink > 1:  # It could still change under its other name.
+                    raise FileExistsError
+                os.link(path, self._whole / digest)
+            except OSError:
+                copy_to(path, self._whole / digest)
+        return version
 
     def _read(self, version: str, reader: "Reader") -> Iterator[bytes]:
         digest = digest_in(version)
@@ -188,6 +226,9 @@ class Snapshots:
             yield from iter(lambda: copy.read(_CHUNK), b"")
             return
         if (oid := reader.resolve(FIXED + digest)) is None:
+            with suppress(FileNotFoundError), (self._whole / digest).open("rb") as copy:
+                yield from iter(lambda: copy.read(_CHUNK), b"")
+                return
             raise Problem(f"the saved copy {digest:.12} is gone from {self._folder}, so it cannot be used")
         yield from reader.content(oid)
 

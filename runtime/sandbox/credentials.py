@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import stat
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,9 +11,11 @@ from pathlib import Path, PurePath
 
 from ivralo.runtime.environment import is_private_variable
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.secrets import has_secret_name, holds_private_key
+from ivralo.runtime.files.folders import walk
+from ivralo.runtime.files.secrets import has_secret_name, holds_private_key, holds_secret
+from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.opening import open_file
-from ivralo.runtime.redaction import secrets_in
+from ivralo.runtime.redaction import secrets_in, without_login
 
 MOST_FOLDERS = 1000
 """Searched below each place, nearest first."""
@@ -20,6 +23,10 @@ MOST_OWN_FOLDERS = 20_000
 
 # What a package brought is public, and it may need its own test keys.
 _INSTALLED = re.compile(r"(site|dist)-packages|node_modules|__pycache__")
+_IN_PACKAGE = re.compile(r"(^|/)(((site|dist)-packages|node_modules)/[^/]+|__pycache__)/")
+_PRIVATE_LINE = re.compile(
+    r"(?i)\s*([#;]|(?!goproxy)[\w.-]*(proxy|pass(word|phrase)|secret|token|auth)[\w.-]*\s*[=:\">]|<[\w.-]*(pass|secret|token|key))"
+)
 _PACKAGES = re.compile(
     rf"{_INSTALLED.pattern}|include|python\d\.\d+t?|(?!db)[0-9a-f]{{1,2}}"
     r"|archive-v\d|.+(@v|-)\d+\.\d+\..+"
@@ -35,6 +42,47 @@ _ACTIVATION = re.compile(r".*/(bin/(pre|post)?(de)?activate(\.(fish|csh))?|activ
 _VARIABLE = re.compile(r"""\b(\w+)(?:=|": |(?<=[A-Z]) )["']?([^\s"'$]\S*)""")
 _KEY_NAME = re.compile(r"id_\w+|[\w-]*(key|rsa|ed25519)", re.IGNORECASE)
 _LARGEST_KEY = 1 << 14
+
+
+def is_environment(folder: Path) -> bool:
+    return any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def installed_folder(top: Path, name: Path) -> Path | None:
+    """The environment or folder of packages that is or holds this path."""
+    folders = reversed([name, *name.parents[:-1]])
+    return next((one for one in folders if _INSTALLED.fullmatch(one.name) or is_environment(top / one)), None)
+
+
+def is_in_package(name: str) -> bool:
+    """Whether a path lies inside an installed package."""
+    return bool(_IN_PACKAGE.search(name))
+
+
+def is_private_file(path: str, is_installed: bool) -> bool:
+    """Whether an untracked file is a secret: as `read_file` judges it or, among installed programs, a credential."""
+    if is_installed or _INSTALLED.fullmatch(os.path.basename(os.path.dirname(path))):
+        return holds_credentials(Path(path))
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
+            return holds_secret(Path(path), file.read(4096) or b"")
+    except OSError:
+        return False
+
+
+@functools.cache
+def private_settings() -> list[Path]:
+    """What the system keeps from other users, who may be less than root, and its settings that hold a password."""
+    top = Path(os.path.realpath("/etc"))
+    closed = [Path(one) for one in walk(top) if (state := state_of(one.path)) and not state.mode & stat.S_IROTH]
+    return sorted([*closed, *(top / name for name in credentials_below(top))])
+
+
+def without_credentials(settings: str) -> str:
+    """A package manager's settings, less its comments, logins and proxies."""
+    settings = re.sub(r"(?s)<!--.*?-->|<(servers|proxies)\b[^>]*?(/>|>.*?</\1>)", "", without_login(settings))
+    lines = settings.splitlines(keepends=True)
+    return "".join(line for line in lines if not _PRIVATE_LINE.match(line) and not secrets_in(line))
 
 
 def credentials_below(top: Path, most_folders: int = MOST_FOLDERS) -> Iterator[PurePath]:

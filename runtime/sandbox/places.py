@@ -1,90 +1,127 @@
-"""What a confined program needs of the user's machine, and what it must not find there."""
+"""What a confined program needs of the user's machine. All else is left out of a sandbox."""
 
 import os
-import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-THROWAWAY_BYTES = 2 << 30
-"""What a sandbox's programs may write outside their worktree. It is held in memory."""
-
-_PRIVATE_FOLDERS = ("/home", "/root", "/Users", "/mnt", "/media", "/Volumes")
+SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys", "/snap", "/gnu/store"),
+    *("/nix/store", "/nix/var/nix/profiles", "/run/current-system", "/System/Library", "/System/Cryptexes"),
+    *("/System/Volumes/Preboot", "/Library", "/Applications/Xcode.app", "/private/etc", "/private/var/select"),
+    *("/private/var/db/timezone", "/private/var/db/dyld"),
+)
+_CACHED = (
+    *("pip", "uv", "pypoetry", "pre-commit", "go-build", "yarn", "node", "node-gyp", "pnpm", "deno", "ms-playwright"),
+    *("Cypress", "puppeteer", "composer", "coursier", "ccache"),
+)
 _CACHES = (
     *(".npm/_cacache", ".npm/_npx", ".yarn/berry/cache", ".bun/install", ".local/share/pnpm", ".cargo/registry"),
-    *(".cargo/git", "go/pkg/mod", ".m2/repository", ".m2/wrapper", ".gradle/caches", ".gradle/wrapper"),
+    *(".cargo/git", "go/pkg", ".m2/repository", ".m2/wrapper", ".gradle/caches", ".gradle/wrapper", ".gradle/jdks"),
     *(".nuget/packages", ".ivy2/cache", ".hex/packages", ".local/share/virtualenvs", ".local/share/hatch"),
-    *(f".cache/{name}" for name in ("pip", "uv", "pypoetry", "pre-commit", "go-build", "yarn", "node", "pnpm")),
-    *(f".cache/{name}" for name in ("deno", "ms-playwright", "Cypress", "puppeteer", "composer", "coursier")),
+    *(".virtualenvs", ".ccache", "Library/pnpm"),
+    *(f"{folder}/{name}" for folder in (".cache", "Library/Caches") for name in _CACHED),
 )
-_CACHE_VARIABLES = ("UV_CACHE_DIR", "PIP_CACHE_DIR", "GOCACHE", "GOMODCACHE", "YARN_CACHE_FOLDER", "VIRTUAL_ENV")
+_CACHE_VARIABLES = (
+    *("UV_CACHE_DIR", "PIP_CACHE_DIR", "POETRY_CACHE_DIR", "POETRY_VIRTUALENVS_PATH", "WORKON_HOME", "VIRTUAL_ENV"),
+    *("UV_PROJECT_ENVIRONMENT", "GOCACHE", "GOMODCACHE", "YARN_CACHE_FOLDER", "npm_config_store_dir", "PNPM_HOME"),
+    *("COREPACK_HOME", "DENO_DIR", "PLAYWRIGHT_BROWSERS_PATH", "CYPRESS_CACHE_FOLDER", "PUPPETEER_CACHE_DIR"),
+    *("CARGO_TARGET_DIR", "CCACHE_DIR", "NUGET_PACKAGES", "PRE_COMMIT_HOME", "COMPOSER_CACHE_DIR"),
+)
+_SETTINGS = (
+    *(".cargo/config.toml", ".cargo/config", ".m2/settings.xml", ".m2/toolchains.xml", ".gradle/gradle.properties"),
+    *(".gradle/init.gradle", ".npmrc", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", ".condarc", ".gemrc", ".pip/pip.conf"),
+    *(
+        ".config/uv/uv.toml",
+        ".config/git/ignore",
+        ".config/git/attributes",
+        ".tool-versions",
+        "Library/Preferences/pnpm/rc",
+    ),
+    *(
+        f"{folder}/{name}"
+        for folder in (".config", "Library/Application Support")
+        for name in ("pip/pip.conf", "pypoetry/config.toml", "go/env", "pnpm/rc", "mise/config.toml")
+    ),
+)
+_SETTING_VARIABLES = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "npm_config_userconfig", "GOENV", "CONDARC")
 _TOOLS = (
-    *(".pyenv", ".nvm", ".volta", ".asdf", ".tool-versions", ".rbenv", ".rvm", ".gem/ruby", ".sdkman", ".rustup"),
-    *(".virtualenvs", ".conda/envs", ".local/lib", ".local/pipx", ".nix-profile", ".config/git/ignore"),
+    *(".pyenv", ".nvm", ".volta", ".asdf", ".rbenv", ".rvm", ".gem/ruby", ".sdkman", ".rustup", ".conda/envs"),
+    *(".local/lib", ".local/pipx", ".nix-profile", "Library/Application Support/pypoetry/venv"),
     *(f".local/share/{name}" for name in ("uv/python", "uv/tools", "pipx", "pypoetry", "mise", "fnm")),
 )
-_TOOL_VARIABLES = ("JAVA_HOME", "GOROOT", "RUSTUP_HOME", "CONDA_PREFIX", "PYENV_ROOT")
-NAMING_VARIABLES = (*_CACHE_VARIABLES, *_TOOL_VARIABLES)
+_TOOL_VARIABLES = (
+    *("JAVA_HOME", "GOROOT", "RUSTUP_HOME", "CONDA_PREFIX", "PYENV_ROOT", "NVM_DIR", "UV_PYTHON_INSTALL_DIR"),
+    *("UV_TOOL_DIR", "ANDROID_HOME", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *("REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+)
+_MOVED_BY = {
+    ".cargo": "CARGO_HOME",
+    "go": "GOPATH",
+    ".gradle": "GRADLE_USER_HOME",
+    ".npm": "npm_config_cache",
+    ".cache": "XDG_CACHE_HOME",
+    ".config": "XDG_CONFIG_HOME",
+    ".local/share": "XDG_DATA_HOME",
+    ".local/state": "XDG_STATE_HOME",
+}
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "pkg/tool", "lib/modules", "shims")
 # A project may have `bin` and `include` too, so of such a folder only what `make install` fills is shown.
 _PREFIX_PARTS = ("bin", "sbin", "include", "lib", "lib64", "libexec", "share")
-_KEYS = (
-    *("~/.ssh", "~/.gnupg", "~/.aws", "~/.kube", "~/.docker", "~/.config/gh", "~/.config/gcloud", "~/.netrc"),
-    *("~/.git-credentials", "~/.npmrc", "~/.pypirc", "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh"),
-    "/etc/ssl/private",
-)
-_KEY_VARIABLES = (
-    *("SSH_AUTH_SOCK", "GNUPGHOME", "KUBECONFIG", "GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE"),
-    *("DOCKER_CONFIG", "GH_CONFIG_DIR", "NETRC", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XAUTHORITY"),
-)
 
 
 def real(path: str | Path) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def private_folders() -> list[Path]:
-    """The homes and mounted disks. They are hidden whole, so that a key in a place nobody thought of is hidden too."""
-    return [place for place in map(real, ("~", *_PRIVATE_FOLDERS)) if os.path.isdir(place) and place != place.parent]
-
-
-def keys() -> list[Path]:
-    """The usual places of keys, to hide where they lie outside the private folders."""
-    return [*map(real, _KEYS), *map(real, _named(os.environ, _KEY_VARIABLES))]
+def homes(environment: Mapping[str, str]) -> list[Path]:
+    """The user's home, and the parts of it that variables have moved elsewhere."""
+    return [real("~"), *_named(environment, _MOVED_BY.values())]
 
 
 def caches(environment: Mapping[str, str]) -> list[Path]:
-    user = real("~")
-    return [*(user / name for name in _CACHES), *_named(environment, _CACHE_VARIABLES)]
+    return [*_at_home(environment, _CACHES), *_named(environment, _CACHE_VARIABLES)]
+
+
+def settings(environment: Mapping[str, str]) -> list[Path]:
+    """The files that tell package managers of mirrors and the like."""
+    return [*_at_home(environment, _SETTINGS), *_named(environment, _SETTING_VARIABLES)]
 
 
 def toolchains(environment: Mapping[str, str]) -> list[Path]:
-    return [*(real("~") / name for name in _TOOLS), *_named(environment, _TOOL_VARIABLES)]
+    return [*_at_home(environment, _TOOLS), *_named(environment, _TOOL_VARIABLES), Path(sys.base_prefix)]
 
 
-def tools(environment: Mapping[str, str], dependencies: list[Path]) -> Iterator[Path]:
-    """Installed programs: those on PATH, ivralo's Python, and the Python behind each virtual environment."""
-    user = real("~")
-    yield from toolchains(environment)
-    yield Path(sys.base_prefix)
-    folders = list(_named(environment, ("PATH",)))
-    pythons = [sys.executable, shutil.which("python3"), *(folder / "bin/python" for folder in dependencies)]
-    for link in map(Path, filter(None, pythons)):
-        # Each link on the way must be there, not only the last.
-        for _ in range(8):
-            if not os.path.islink(link):
-                break
-            link = Path(os.path.normpath(link.parent / os.readlink(link)))
-            folders.append(link.parent)
-    for folder in set(folders):
-        yield folder
-        yield folder.parent / "lib/node_modules"
-        for prefix in {folder.parent, real(folder).parent} - {user, real(user / ".local")}:
-            if any(os.path.exists(prefix / mark) for mark in _INSTALLATION_MARKS):
-                yield prefix
-            elif os.path.exists(prefix / "include"):
-                yield from (prefix / part for part in _PREFIX_PARTS)
+def program_folders(environment: Mapping[str, str]) -> set[Path]:
+    """Those on PATH, and each `bin` that a link in them leads through."""
+    folders = set(_named(environment, ["PATH"]))
+    links = [Path(sys.executable)]
+    for folder in folders:
+        with suppress(OSError), os.scandir(folder) as entries:
+            if not is_system(real(folder)) or "local" in folder.parts:
+                links += (Path(one) for one in entries if one.is_symlink())
+    return folders | {step.parent for link in links for step in _steps(link) if step.parent.name == "bin"}
+
+
+def installed_with(folder: Path) -> Iterator[Path]:
+    """A folder of programs, and what those need beside it."""
+    yield from (folder, folder.parent / "lib/node_modules")
+    for prefix in {folder.parent, real(folder).parent} - {real("~"), real("~/.local")}:
+        if any(os.path.exists(prefix / mark) for mark in _INSTALLATION_MARKS):
+            yield prefix
+        elif os.path.exists(prefix / "include"):
+            yield from (prefix / part for part in _PREFIX_PARTS)
+
+
+def python_behind(virtual_environment: Path) -> list[Path]:
+    """Its interpreter and that one's libraries. A link may lead anywhere, so only an installed Python counts."""
+    python = real(link := virtual_environment / "bin/python")
+    libraries = [one.parent for one in python.parent.parent.glob("lib/python3*/os.py")]
+    if not (libraries and python.name.startswith("python") and os.access(python, os.X_OK)):
+        return []
+    steps = [step for step in _steps(link) if step.name.startswith("python")]
+    return [*steps, *libraries, *(one for one in libraries[0].parent.glob("lib*.so*") if not one.is_dir())]
 
 
 def sockets() -> Iterator[Path]:
@@ -94,18 +131,41 @@ def sockets() -> Iterator[Path]:
         yield from (real(os.fsdecode(name)) for name in names if name.startswith(b"/"))
 
 
-def _named(environment: Mapping[str, str], variables: tuple[str, ...]) -> Iterator[Path]:
-    for variable in variables:
-        yield from (
-            Path(os.path.normpath(path)) for path in environment.get(variable, "").split(":") if path[:1] == "/"
-        )
-
-
-def beside_programs(environment: Mapping[str, str]) -> set[Path]:
-    """The folders that hold those on PATH."""
-    return {real(folder).parent for folder in _named(environment, ("PATH",))}
-
-
 def is_system(place: Path) -> bool:
     """Whether the system's packages own it."""
-    return len(place.parts) < 2 or place.parts[1] in ("usr", "bin", "sbin", "lib", "nix", "snap", "System")
+    return len(place.parts) < 2 or place.parts[1] in (
+        *(
+            "usr",
+            "bin",
+            "sbin",
+            "lib",
+            "lib32",
+            "lib64",
+            "sys",
+            "nix",
+            "gnu",
+            "snap",
+            "System",
+            "Library",
+            "Applications",
+        ),
+    )
+
+
+def _steps(link: Path) -> Iterator[Path]:
+    for _ in range(8):
+        if os.path.islink(link):
+            yield (link := Path(os.path.normpath(link.parent / os.readlink(link))))
+
+
+def _at_home(environment: Mapping[str, str], names: Iterable[str]) -> Iterator[Path]:
+    user, moved = real("~"), {f"{part}/": list(_named(environment, [by])) for part, by in _MOVED_BY.items()}
+    for name in names:
+        yield user / name
+        yield from (to / name.removeprefix(part) for part in moved if name.startswith(part) for to in moved[part])
+
+
+def _named(environment: Mapping[str, str], variables: Iterable[str]) -> Iterator[Path]:
+    for variable in variables:
+        value = environment.get(variable) or environment.get(variable.upper(), "")
+        yield from (Path(os.path.normpath(path)) for path in value.split(":") if path[:1] == "/")

@@ -1,54 +1,59 @@
-"""Opening a worker for a worktree or the workspace, confined by the operating system."""
+"""Starting a worker that the operating system confines, and proving that it does."""
 
 import os
 import re
+import shutil
+import socket
 import sys
-import tempfile
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import get_args
 
 import trio
-from attrs import evolve
+from attrs import Factory, define, evolve
 
-from ivralo.runtime.environment import confined_environment, user_environment
-from ivralo.runtime.errors import Refusal
-from ivralo.runtime.git.checkout import Checkout
-from ivralo.runtime.git.watching import Before
-from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.copying import copy_to
+from ivralo.runtime.environment import confined_environment
+from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.files.folders import delete, walk
+from ivralo.runtime.files.scratch import open_scratch
 from ivralo.runtime.programs import find_program, trusted_environment
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.sandbox import places
-from ivralo.runtime.sandbox.mounts import ISOLATION, Copies, Mounts
-from ivralo.runtime.sandbox.placeholders import placeholders
+from ivralo.runtime.sandbox.credentials import without_credentials
+from ivralo.runtime.sandbox.mounts import SHOWN, Mounts
 from ivralo.runtime.text import one_line
-from ivralo.runtime.worker import bubblewrap, seatbelt
-from ivralo.runtime.worker.dependencies import Dependencies, prepare_dependencies
-from ivralo.runtime.worker.git_view import COPY_INDEX, GIT, git_view
-from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_worker
+from ivralo.runtime.worker import seatbelt
+from ivralo.runtime.worker.process import PYTHON, CannotStart, Launch, Worker, open_worker
 from ivralo.runtime.worker.proxy import PROXY_PORT, Network, serve
-from ivralo.runtime.worker.workspace_view import Layout, workspace_view
+
+MOST_CACHED = 1 << 30
+"""The bytes of caches that are copied where no overlay can be mounted."""
+Overlay = tuple[Sequence[Path], Path]
+"""The lower folders, topmost first, and the upper one."""
 
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
-# Bytecode that the project does not ignore would end up in the patch.
-_TIDY = {"PYTHONDONTWRITEBYTECODE": "1"}
-# Package managers then use their caches, or fail at once.
+# With no host to reach, package managers use their caches, or fail at once.
 _OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true", "CARGO_NET_OFFLINE": "true"}
-# They wait while the user is asked about a host, and reach for none by themselves.
-_ONLINE = {
-    **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{PROXY_PORT}"),
-    **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1"),
-    **dict.fromkeys(("npm_config_update_notifier", "npm_config_audit", "npm_config_fund"), "false"),
-    "npm_config_prefer_offline": "true",
-    "npm_config_fetch_retries": "0",
-    "NODE_USE_ENV_PROXY": "1",
-    "PIP_RETRIES": "0",
+# They wait while the user is asked about a host, and do not reach for one just to look for their own updates.
+_PATIENT = {
+    **dict.fromkeys(("PIP_TIMEOUT", "UV_HTTP_TIMEOUT"), "300"),
+    "npm_config_update_notifier": "false",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-    "PIP_TIMEOUT": "300",
-    "UV_HTTP_TIMEOUT": "300",
 }
+_MAVEN_PROXY = "<proxy><id>{0}</id><protocol>{0}</protocol><host>127.0.0.1</host><port>{1}</port>{2}</proxy>"
+_MOUNT = """
+import ctypes, os, sys
+libc, number = ctypes.CDLL(None, use_errno=True), 0
+while (count := int(sys.argv[1])) > 0:
+    place, *folders = sys.argv[2 : 2 + count]
+    del sys.argv[1 : 2 + count]
+    work, upper, *lowers = (f"/proc/self/fd/{os.open(one, os.O_PATH)}" for one in folders)
+    options = f"lowerdir={':'.join(lowers)},upperdir={upper},workdir={work},userxattr,volatile"
+    if libc.mount(b"overlay", os.fsencode(place), b"overlay", 0, options.encode()):
+        sys.exit(f"cannot mount an overlay: {os.strerror(ctypes.get_errno())}")
+os.execv(sys.argv[2], sys.argv[2:])
+"""
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _APPARMOR_STEPS = """AppArmor keeps user namespaces from bwrap. To allow them, run:
 sudo tee /etc/apparmor.d/bwrap <<'END'
@@ -62,179 +67,210 @@ sudo apparmor_parser -r /etc/apparmor.d/bwrap
 """
 
 
-async def check_confinement() -> str:
-    """Empty if coders' commands can be confined here; otherwise the cause and the fix."""
+def can_mount() -> bool:
+    """False on macOS, where a confined program finds everything at its own path."""
+    return sys.platform != "darwin"
+
+
+@define(eq=False)
+class Machine:
+    """What one sandbox has around the project. Its home, caches and temporary files last as long as `folder`."""
+
+    folder: Path
+    top: Path
+    home: Path
+    added: Sequence[Path] = ()
+    files: dict[Path, bytes] = Factory(dict)
+    """To put in its home, by their places."""
+    environment: dict[str, str] = Factory(confined_environment)
+    copied: list[Path] | None = None
+    """The caches that it has copies of. None while they are overlays."""
+    mounts: Mounts | None = None
+    _settled: bool = False
+
+    def stand_in(self, place: Path) -> Path:
+        return self.folder / "root" / place.relative_to("/")
+
+    async def survey(self) -> Mounts:
+        if self.mounts is None:
+            usual = trusted_environment(self.environment, self.top)
+            own = [*map(places.real, ("/tmp", "/var/tmp", "/dev/shm")), *map(places.real, places.homes(usual))]
+            own = [place for place in own if place != place.parent]
+            writable = {place: self.stand_in(place) for place in own}
+            self.mounts = await trio.to_thread.run_sync(Mounts, self.top, self.home, usual, writable)
+            await trio.to_thread.run_sync(self.mounts.show, self.added, True)
+            for scratch in writable.values():
+                scratch.mkdir(parents=True, exist_ok=True)
+        return self.mounts
+
+    def copy_caches(self, mounts: Mounts) -> list[Path]:
+        """Give it copies of the caches, as far as `MOST_CACHED` goes, and give those that start empty. It blocks."""
+        self.copied, bytes_left = [], MOST_CACHED
+        for cache in mounts.caches:
+            files, size = [], 0
+            for entry in walk(places.real(cache)):
+                files.append(entry)
+                # A clone on APFS takes no space.
+                if (size := size + (entry.stat(follow_symlinks=False).st_size if can_mount() else 0)) > bytes_left:
+                    break
+            else:
+                bytes_left -= size
+                self.copied.append(cache)
+                for entry in files:
+                    trio.from_thread.check_cancelled()
+                    place = cache / os.path.relpath(entry, places.real(cache))
+                    with suppress(FileNotFoundError, PermissionError, Problem):
+                        if mounts.shows(place) and not entry.is_dir(follow_symlinks=False):
+                            copy_to(Path(entry), self.stand_in(place))
+            self.stand_in(cache).mkdir(parents=True, exist_ok=True)
+        return [cache for cache in mounts.caches if cache not in self.copied]
+
+    @asynccontextmanager
+    async def open(
+        self, launch: Launch, network: Network | None, own: Mapping[Path, tuple[str, Path] | Overlay]
+    ) -> AsyncIterator[Worker]:
+        """A confined worker. `own` adds an overlay at some places, or bubblewrap's option with its source."""
+        mounts, forwards = await self.survey(), {host.port: host for host in network.forwards} if network else {}
+        async with AsyncExitStack() as stack:
+            listeners = {} if can_mount() else {0: stack.enter_context(socket.create_server(("127.0.0.1", 0)))}
+            port = listeners[0].getsockname()[1] if listeners else PROXY_PORT
+            ports = [port, *filter(None, forwards)]
+            await trio.to_thread.run_sync(self._settle_in, mounts, port)
+            environment = self.environment | _network_variables(network, port) | dict(launch.environment)
+            launch = evolve(launch, environment=environment | self._temporary())
+            if can_mount():
+                await delete(self.folder / "work")
+                command = await trio.to_thread.run_sync(self._bubblewrap, mounts, own)
+                launch = evolve(launch, around_worker=command, ports=ports)
+            else:
+                readable, hidden, writable = (
+                    [Path(how[1]) for how in own.values() if how[0] == kind] for kind in (SHOWN, "--tmpfs", "--bind")
+                )
+                prefix = seatbelt.sandbox(mounts, readable, hidden, [*writable, self.folder / "root"], ports)
+                launch = evolve(launch, around_programs=prefix, environment=self._moved(launch.environment))
+            worker = await stack.enter_async_context(open_worker(launch))
+            nursery = await stack.enter_async_context(open_nursery())
+            for number, listener in (listeners | worker.listeners).items() if network else ():
+                assert network
+                listening = trio.SocketListener(trio.socket.from_stdlib_socket(listener))
+                nursery.start_soon(serve, listening, network, forwards.get(number))
+            yield worker
+            nursery.cancel_scope.cancel()
+
+    def _temporary(self) -> dict[str, str]:
+        names = (name for name in ("TMPDIR", "TMP", "TEMP") if name in self.environment or not can_mount())
+        return dict.fromkeys(names, str(places.real("/tmp"))) | {"HOME": str(places.real("~"))}
+
+    def _moved(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The variables that name a home or a cache, pointed at its stand-in."""
+        moved = {str(one) for one in (places.real("/tmp"), *places.homes(environment), *places.caches(environment))}
+        return {name: str(self.stand_in(Path(to))) if to in moved else to for name, to in environment.items()}
+
+    def _settle_in(self, mounts: Mounts, port: int) -> None:
+        """Put the user's settings in its home, less credentials. Where nothing is mounted, toolchains are links."""
+        files, maven = dict(self.files), places.real("~") / ".m2/settings.xml"
+        for place in filter(mounts.may_show, places.settings(self.environment)) if not self._settled else ():
+            with suppress(OSError):
+                if place.is_file():
+                    files[place] = os.fsencode(without_credentials(os.fsdecode(place.read_bytes())))
+        if not self._settled:
+            self.files[maven] = files.get(maven, b"<settings></settings>")
+        # Maven does not take its proxy from Java's properties.
+        local = "<nonProxyHosts>localhost|127.0.0.1</nonProxyHosts>"
+        proxies = "".join(_MAVEN_PROXY.format(scheme, port, local) for scheme in ("http", "https"))
+        files[maven] = self.files[maven].replace(b"</settings>", f"<proxies>{proxies}</proxies></settings>".encode())
+        for place, data in files.items():
+            (draft := self.folder / "draft").write_bytes(data)
+            with suppress(OSError):
+                copy_to(draft, self.stand_in(place))
+                if not mounts.is_writable(place):
+                    mounts.put(place, SHOWN, self.stand_in(place))
+        for place in [] if can_mount() or self._settled else sorted(filter(mounts.shows, mounts.table)):
+            with suppress(OSError):
+                if place.is_relative_to(places.real("~")) and places.real(link := self.stand_in(place)) == link:
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    link.symlink_to(place)
+        self._settled = True
+
+    def _bubblewrap(self, mounts: Mounts, own: Mapping[Path, tuple[str, Path] | Overlay]) -> list[str]:
+        program, overlays, binds = _bubblewrap(self.top), list[str](), dict[Path, tuple[str, ...]]()
+        caches: dict[Path, tuple[str, Path] | Overlay] = {
+            cache: ([cache], self.folder / f"caches/{number}")
+            if self.copied is None
+            else ("--bind", self.stand_in(cache))
+            for number, cache in enumerate(mounts.caches)
+            if cache not in mounts.hidden
+        }
+        for number, (place, (how, source)) in enumerate({**caches, **own}.items()):
+            if not isinstance(how, str):
+                folders = [self.folder / f"work/{number}", self.folder / f"work/{number}.work", source]
+                for folder in folders:
+                    folder.mkdir(parents=True, exist_ok=True)
+                overlays += map(str, (len(folders) + len(how), *folders, *how))
+                how, source = "--bind", folders[0]
+            binds[place] = how, str(source)
+        arguments = [*mounts.arguments(binds), "--remount-ro", "/"]
+        # Bubblewrap would follow a link that an earlier command has left on the way to a mount point.
+        for place in sorted({one for mount in (*mounts.table, *binds) for one in (mount, *mount.parents)}):
+            if self.stand_in(place).is_symlink():
+                self.stand_in(place).unlink()
+        if not overlays:
+            return [program, *arguments]
+        # The outer one only lends the right to mount. The inner one is the sandbox, and drops that right.
+        outer = ("--unshare-user", "--uid", "0", "--gid", "0", "--cap-add", "ALL", "--dev-bind", "/", "/")
+        user = ("--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid()))
+        return [program, *outer, PYTHON, "-I", "-S", "-c", _MOUNT, *overlays, "0", program, *user, *arguments]
+
+
+def _network_variables(network: Network | None, port: int) -> dict[str, str]:
+    proxy = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
+    proxy |= dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1")
+    if network is None or network.is_closed:
+        return proxy | _OFFLINE
+    java = (f"-D{one}.proxyHost=127.0.0.1 -D{one}.proxyPort={port}" for one in ("http", "https"))
+    options = " ".join([confined_environment().get("JAVA_TOOL_OPTIONS", ""), *java]).strip()
+    return proxy | _PATIENT | {"NODE_USE_ENV_PROXY": "1", "JAVA_TOOL_OPTIONS": options}
+
+
+async def check_confinement(home: Path) -> str:
+    """Empty if a command in the sandbox works, and fails to read and to write planted files. Otherwise the fix."""
     try:
-        if sys.platform == "darwin":
-            launch = Launch(Path("/"), confined_environment(), around_programs=(seatbelt.PROGRAM, "-p", seatbelt.BASE))
-        else:
-            launch = Launch(Path("/"), confined_environment(), (_bubblewrap(Path.cwd()), *ISOLATION))
-        async with open_worker(launch) as worker:
-            await _try_out(worker)
-    except CannotStart as failure:
-        return _explain(failure)
+        async with open_scratch(home) as folder:
+            planted, own = list(_planted(folder)), folder / "project"
+            own.mkdir()
+            try:
+                script = 'echo ran >ran; for one; do cat "$one/secret"; echo x >"$one/secret"; echo x >"$one/new"; done'
+                machine = Machine(folder, own, home, copied=[])
+                (await machine.survey()).caches.clear()
+                async with machine.open(Launch(own, {"PATH": os.defpath}), None, {own: ("--bind", own)}) as worker:
+                    await (job := worker.start(["/bin/sh", "-c", script, "sh", *map(str, planted)], 60)).wait()
+                printed, left = job.output.take(), [file.read_text() for one in planted for file in one.iterdir()]
+            finally:
+                for one in planted:
+                    shutil.rmtree(one)
+            if not (own / "ran").exists():
+                raise CannotStart(one_line(printed, 300))
+            if folder.name[::-1] in printed or left != [folder.name[::-1]] * len(planted):
+                return f"the sandbox let a command read or write outside it, so nothing counts as confined. {_WAY_OUT}"
+    except (CannotStart, OSError) as failure:
+        return explain_failure(failure)
     except Refusal as refusal:
         return str(refusal)
     return ""
 
 
-async def check_copies(home: Path) -> str:
-    """Where confinement starts: empty if its copies of dependencies can be written, otherwise the cause and the fix."""
-    if sys.platform != "linux":
-        return ""
-    with tempfile.TemporaryDirectory() as name:
-        (sample := places.real(name) / "sample").mkdir()
+def _planted(folder: Path) -> Iterator[Path]:
+    import tempfile
 
-        def mounts(copies: Copies) -> Mounts:
-            (made := Mounts(sample, home, copies)).show_tools(os.environ, [], [])
-            made.copy(sample, sample)
-            return made
-
-        async with AsyncExitStack() as stack:
-            launch = Launch(Path("/"), confined_environment())
-            worker = await start_sandbox(stack, _bubblewrap(Path.cwd()), launch, mounts, "dependencies and caches")
-    fix = _apparmor_steps("") or "Install bubblewrap 0.11 or later, on Linux 5.11 or later"
-    return "".join(f"{shortfall} {fix}" for shortfall in worker.launch.shortfalls)
-
-
-@asynccontextmanager
-async def open_confined(
-    checkout: Checkout, worktree: Worktree, network: Network, scripts: Sequence[Path] = ()
-) -> AsyncIterator[Worker]:
-    """One sandbox serves all of a coder's programs, so they share its loopback and its throwaway files."""
-    async with AsyncExitStack() as stack:
-        try:
-            if sys.platform == "darwin":
-                worker = await _open_seatbelt(stack, checkout, worktree)
-            else:
-                worker = await _open_bubblewrap(stack, checkout, worktree, network, scripts)
-        except CannotStart as failure:
-            raise Refusal(_explain(failure)) from None
-        async with _serving(worker, network):
-            yield worker
-
-
-@asynccontextmanager
-async def open_in_workspace(
-    checkout: Checkout, before: Before, layout: Layout, network: Network
-) -> AsyncIterator[Worker]:
-    """A sandbox in which the workspace itself is writable."""
-    program = _bubblewrap(checkout.workspace)
-    environment = _bubblewrap_environment([place for place, _ in layout.copied], network)
-    async with AsyncExitStack() as stack:
-        stack.enter_context(placeholders(checkout.root, checkout.home, layout.absent))
-        folder = places.real(stack.enter_context(tempfile.TemporaryDirectory()))
-        mounts = partial((await workspace_view(checkout, before, layout, folder)).mounts, environment)
-        launch = Launch(checkout.root, environment, ports=_ports(network))
-        try:
-            worker = await start_sandbox(stack, program, launch, mounts, "ignored folders and package caches")
-        except CannotStart as failure:
-            raise Refusal(f"the sandbox cannot start ({failure}). Use outside=true") from None
-        async with _serving(worker, network):
-            yield worker
-
-
-@asynccontextmanager
-async def _serving(worker: Worker, network: Network) -> AsyncIterator[None]:
-    async with open_nursery() as nursery:
-        forwards = {host.port: host for host in network.forwards}
-        for port, listener in worker.listeners.items():
-            listening = trio.SocketListener(trio.socket.from_stdlib_socket(listener))
-            nursery.start_soon(serve, listening, network, forwards.get(port))
-        yield
-        nursery.cancel_scope.cancel()
-
-
-@asynccontextmanager
-async def open_unconfined(
-    checkout: Checkout, worktree: Worktree, why: str = "the settings say confine = false"
-) -> AsyncIterator[Worker]:
-    shortfalls = [
-        f"Unconfined: the commands ran with the user's own rights, because {why}.",
-        *await _unmapped(worktree),
-    ]
-    async with open_worker(Launch(checkout.root, user_environment() | _TIDY, shortfalls=shortfalls)) as worker:
-        yield worker
-
-
-async def _open_bubblewrap(
-    stack: AsyncExitStack, checkout: Checkout, worktree: Worktree, network: Network, scripts: Sequence[Path]
-) -> Worker:
-    program, found = _bubblewrap(checkout.workspace), await prepare_dependencies(worktree)
-    dependencies, environment = found.folders, _bubblewrap_environment(found.folders, network)
-    inside, missing = worktree.top / checkout.root.relative_to(worktree.path), _not_rebuilt(worktree, found)
-    if absent := [folder for folder in dependencies if not bubblewrap.can_mount(worktree, folder)]:
-        missing.append(f"Not there: {_names(worktree, absent)}, because the worktree has no empty place for it.")
-    launch = Launch(inside, environment, shortfalls=missing, ports=_ports(network))
-    copied = f"{_names(worktree, dependencies)} and package caches" if dependencies else "package caches"
-    # Once they are mounted, the stand-ins need no name.
-    with tempfile.TemporaryDirectory() as folder:
-        view = await git_view(worktree, Path(folder))
-        mounts = partial(bubblewrap.coders_mounts, view, checkout, environment, dependencies, scripts)
-        worker = await start_sandbox(stack, program, launch, mounts, copied, "--remount-ro", str(GIT))
-    await _try_out(worker, COPY_INDEX)
-    return worker
-
-
-async def start_sandbox(
-    stack: AsyncExitStack, program: str, launch: Launch, mounts: Callable[[Copies], Mounts], copied: str, *last: str
-) -> Worker:
-    """Start it with the best kind of throwaway copies that works here. `copied` names what those are of."""
-    failure = CannotStart()
-    for copies in get_args(Copies):
-        why = f"throwaway copies cannot be mounted here ({one_line(str(failure))})"
-        shortfalls = [f"Read-only: {copied}, because {why}."] * (copies == "read-only") + [*launch.shortfalls]
-        with tempfile.TemporaryDirectory() as folder:
-            view = await trio.to_thread.run_sync(mounts, copies)
-            command = [*await trio.to_thread.run_sync(view.command, program, places.real(folder) / "layers"), *last]
-            try:
-                made = evolve(launch, around_worker=command, shortfalls=shortfalls, throwaway=view.throwaway())
-                return await stack.enter_async_context(open_worker(made))
-            except CannotStart as error:
-                failure = error
-    raise failure
-
-
-def _ports(network: Network) -> list[int]:
-    return list(dict.fromkeys([PROXY_PORT, *(host.port for host in network.forwards if host.port)]))
-
-
-def _bubblewrap_environment(dependencies: list[Path], network: Network) -> dict[str, str]:
-    environment = confined_environment() | _TIDY | _ONLINE | {"HOME": str(places.real("~")), "TMPDIR": "/tmp"}
-    environment |= _OFFLINE if network.is_closed else {}
-    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "TMP", "TEMP"):
-        environment.pop(name, None)
-    if any(folder.name == ".venv" for folder in dependencies):
-        # The worktree's files are newer, so `uv run` would reinstall the project, which may take the network.
-        environment["UV_NO_SYNC"] = "1"
-    return environment
-
-
-async def _open_seatbelt(stack: AsyncExitStack, checkout: Checkout, worktree: Worktree) -> Worker:
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-    environment = confined_environment() | _TIDY | {"TMPDIR": str(folder), "GIT_CONFIG_GLOBAL": "/dev/null"}
-    prefix = await trio.to_thread.run_sync(seatbelt.sandbox, worktree, checkout.home, environment, folder)
-    shortfalls = [
-        "No loopback: on macOS, confined commands cannot open any port.",
-        *await _unmapped(worktree),
-    ]
-    worker = await stack.enter_async_context(open_worker(Launch(checkout.root, environment, (), prefix, shortfalls)))
-    await _try_out(worker)
-    return worker
-
-
-async def _try_out(worker: Worker, program: Sequence[str] = ("true",)) -> None:
-    job = worker.start(
-        program, 60, extra={"PATH": f"{os.defpath}:{trusted_environment(os.environ, worker.launch.folder)['PATH']}"}
-    )
-    ending = await job.wait()
-    worker.release(job)
-    if ending.code:
-        raise CannotStart(one_line(job.output.take(), 300))
+    for parent in (folder, None):
+        (place := places.real(tempfile.mkdtemp(prefix="ivralo-", dir=parent))).joinpath("secret").write_text(
+            folder.name[::-1]
+        )
+        yield place
 
 
 def _bubblewrap(workspace: Path) -> str:
-    if sys.platform == "linux" and (program := find_program("bwrap", workspace)):
+    if program := find_program("bwrap", workspace, Path.cwd()):
         return program
     raise Refusal(
         "a coder's commands must be confined, and bubblewrap is not installed. Install the system's package, "
@@ -242,35 +278,13 @@ def _bubblewrap(workspace: Path) -> str:
     )
 
 
-def _explain(failure: CannotStart) -> str:
-    fix = (
-        "Start ivralo outside any other sandbox. " if sys.platform == "darwin" else "Let bwrap create user namespaces. "
-    )
-    fix = _apparmor_steps(str(failure)) or fix
-    return f"a coder's commands must be confined, and that cannot start here ({failure}). {fix}{_WAY_OUT}"
-
-
-def _apparmor_steps(complaint: str) -> str:
-    """Empty unless AppArmor is in the way, as on Ubuntu 24.04."""
-    restricted = bool(re.search(r"uid map: Permission denied|RTM_NEWADDR", complaint))
+def explain_failure(failure: CannotStart | OSError) -> str:
+    if isinstance(failure, OSError):
+        return f"the sandbox cannot be set up ({failure}). If the disk is full, free some space"
+    fix = "Let bwrap create user namespaces. " if can_mount() else "Start ivralo outside any other sandbox. "
+    restricted = bool(re.search(r"uid map: Permission denied|RTM_NEWADDR", str(failure)))
     with suppress(OSError):
         restricted |= _APPARMOR_SWITCH.read_text().strip() == "1"
-    return _APPARMOR_STEPS.format(program=os.path.realpath(_bubblewrap(Path.cwd()))) if restricted else ""
-
-
-async def _unmapped(worktree: Worktree) -> list[str]:
-    found = await prepare_dependencies(worktree)
-    missing = f"; the worktree lacks {_names(worktree, found.folders)}" if found.folders else ""
-    return [
-        f"Not mapped: in commands, {worktree.top} does not mean the worktree{missing}. "
-        "A test that reaches the code through that path, as an editable install does, does not test the change.",
-        *_not_rebuilt(worktree, found),
-    ]
-
-
-def _not_rebuilt(worktree: Worktree, found: Dependencies) -> list[str]:
-    return [f"Copied from the workspace, not rebuilt: {_names(worktree, found.copied)}."] if found.copied else []
-
-
-def _names(worktree: Worktree, folders: list[Path]) -> str:
-    return one_line(", ".join(str(folder.relative_to(worktree.top)) for folder in folders), 300)
+    if restricted:
+        fix = _APPARMOR_STEPS.format(program=os.path.realpath(_bubblewrap(Path.cwd())))
+    return f"a coder's commands must be confined, and that cannot start here ({failure}). {fix}{_WAY_OUT}"

@@ -1,7 +1,6 @@
 """ivralo's side of a worker process."""
 
 import codecs
-import itertools
 import marshal
 import math
 import os
@@ -14,12 +13,11 @@ from pathlib import Path
 from subprocess import PIPE
 
 import trio
-from attrs import Factory, frozen
+from attrs import Factory, define, frozen
 
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.programs import trusted_environment
 from ivralo.runtime.resources import open_nursery
-from ivralo.runtime.sandbox import places
 from ivralo.runtime.worker import supervisor as wire
 from ivralo.runtime.worker.output import OutputBuffer
 
@@ -27,7 +25,7 @@ PYTHON = os.path.realpath(sys.executable)
 SAFE_PATH = os.path.join(os.path.dirname(__file__), "safe_path")
 LONGEST_ARGUMENT = 100_000
 # The worker's code comes through its input, so that no sandbox has to show where ivralo is installed.
-_BOOT = "import marshal, sys; exec(marshal.load(sys.stdin.buffer))"
+_BOOT = "import marshal, sys; [exec(code, {'__name__': __name__}) for code in marshal.load(sys.stdin.buffer)]"
 _PATIENCE = 5
 _SHOWN = 1 << 16
 """The characters of one piece of output that are passed on live."""
@@ -47,8 +45,8 @@ class Launch:
     around_programs: Sequence[str] = ()
     shortfalls: Sequence[str] = ()
     """What was promised of this place and is not so."""
-    throwaway: Sequence[str] = ()
-    """The folders in which what is written takes memory."""
+    view: Path | None = None
+    """A folder that ivralo needs to see as the worker does. Programs are stopped before they fill its disk."""
     ports: Sequence[int] = ()
     """Those on which the worker listens for ivralo, inside its own network."""
 
@@ -118,13 +116,22 @@ class Command:
             self.on_text(f"\n[…]\n{text[-_SHOWN:]}" if skipped or len(text) > _SHOWN else text)
 
 
-@frozen
+@define(eq=False)
 class Worker:
     launch: Launch
     _outbox: trio.MemorySendChannel[bytes]
     listeners: dict[int, socket.socket] = Factory(dict)
     jobs: dict[int, Command] = Factory(dict)
-    _numbers: "itertools.count[int]" = Factory(lambda: itertools.count(1))
+    view: int = -1
+    """The descriptor of `launch.view`."""
+    started: int = 0
+    idle_after: int = 0
+    """The latest job after which nothing at all was left running."""
+    is_lost: bool = False
+
+    @property
+    def is_busy(self) -> bool:
+        return self.idle_after != self.started
 
     def start(
         self, program: Sequence[str], seconds: float = 0, *, fed: bool = False, extra: Mapping[str, str] | None = None
@@ -132,7 +139,8 @@ class Worker:
         """Start a program with no terminal. With `seconds` 0 it may run for ever. `extra` adds variables."""
         for argument in program:
             check_argument(argument)
-        launch, job = self.launch, Command(next(self._numbers), self._post)
+        self.started += 1
+        launch, job = self.launch, Command(self.started, self._post)
         environment = {**launch.environment, "PWD": os.path.abspath(launch.folder), **(extra or {})}
         request = marshal.dumps(([*launch.around_programs, *program], environment["PWD"], environment, fed))
         self.jobs[job.number] = job
@@ -165,11 +173,11 @@ def check_argument(text: str) -> None:
 @asynccontextmanager
 async def open_worker(launch: Launch) -> AsyncIterator[Worker]:
     """When the block is left, nothing that its programs started is running. Raises `Problem` if the worker dies."""
-    if not launch.ports:
+    if not (launch.ports or launch.view):
         async with _open_worker(launch, ()) as worker:
             yield worker
         return
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET if sys.platform == "linux" else socket.SOCK_DGRAM)
     with ours, theirs, ExitStack() as listeners:
         async with _open_worker(launch, (theirs.fileno(),)) as worker:
             ours.setblocking(False)
@@ -177,17 +185,23 @@ async def open_worker(launch: Launch) -> AsyncIterator[Worker]:
                 while True:
                     port, (descriptor,), *_ = socket.recv_fds(ours, 16, 1)
                     os.set_inheritable(descriptor, False)
-                    worker.listeners[int(port)] = listeners.enter_context(socket.socket(fileno=descriptor))
+                    if port == b"view":
+                        listeners.callback(os.close, descriptor)
+                        worker.view = descriptor
+                    else:
+                        worker.listeners[int(port)] = listeners.enter_context(socket.socket(fileno=descriptor))
             yield worker
 
 
 @asynccontextmanager
 async def _open_worker(launch: Launch, channel: tuple[int, ...]) -> AsyncIterator[Worker]:
-    arguments = (str(places.THROWAWAY_BYTES), " ".join(map(str, (*channel, *launch.ports))), *launch.throwaway)
+    arguments = (str(launch.view or ""), *map(str, (*channel, *launch.ports)))
     command = [*launch.around_worker, PYTHON, "-I", "-S", "-c", _BOOT, *arguments]
     outbox, requests = trio.open_memory_channel[bytes](math.inf)
     worker, ready = Worker(launch, outbox), trio.Event()
-    outbox.send_nowait(marshal.dumps(SourceFileLoader(wire.__name__, wire.__file__).get_code(wire.__name__)))
+    names = ["renames", "supervisor"] if launch.around_worker else ["supervisor"]
+    loaders = (SourceFileLoader(name, str(Path(__file__).with_name(f"{name}.py"))) for name in names)
+    outbox.send_nowait(marshal.dumps([loader.get_code(loader.name) for loader in loaders]))
     # Its programs get the whole environment, but bubblewrap and Python must load no library of the repository's.
     environment = trusted_environment(launch.environment, launch.folder)
     try:
@@ -215,6 +229,7 @@ async def _open_worker(launch: Launch, channel: tuple[int, ...]) -> AsyncIterato
                 outbox.close()
                 pipes.deadline = trio.current_time() + _PATIENCE
     finally:
+        worker.is_lost = True
         # Last of all, so that whoever hears of the loss and tries again is given a new worker.
         for job in [job for job in worker.jobs.values() if not job.exit]:
             job.receive(wire.ENDED, 1, b"lost")
@@ -263,7 +278,9 @@ async def _read(stream: trio.abc.ReceiveStream, worker: Worker, ready: trio.Even
             kind, number, value, length = wire.HEADER.unpack_from(buffer)
             if len(buffer) < (end := wire.HEADER.size + length):
                 break
-            if job := worker.jobs.get(number):
+            if kind == wire.IDLE:
+                worker.idle_after = value
+            elif job := worker.jobs.get(number):
                 job.receive(kind, value, bytes(buffer[wire.HEADER.size : end]))
             del buffer[:end]
             ready.set()

@@ -111,7 +111,7 @@ async def _pass(inside: trio.SocketStream, request: _Request, network: Network) 
 async def _admitted(inside: trio.SocketStream, host: Host, network: Network) -> Leave:
     """Ask whether the host may be reached. The question is withdrawn once its program has given up."""
     watch = select.poll()
-    watch.register(inside.socket, select.POLLRDHUP)
+    watch.register(inside.socket, getattr(select, "POLLRDHUP", select.POLLHUP))
 
     async def cancel_at_hang_up() -> None:
         while True:

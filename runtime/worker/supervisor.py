@@ -14,11 +14,13 @@ import time
 HEADER = struct.Struct("!cIqI")
 """A frame's kind, its job, a number, and the length of the data that follows."""
 START, FEED, STOP = b"s", b"f", b"x"
-READY, STARTED, OUTPUT, ANSWERED, ENDED = b"R", b"S", b"O", b"A", b"E"
+READY, STARTED, OUTPUT, ANSWERED, ENDED, IDLE = b"R", b"S", b"O", b"A", b"E", b"I"
 PIECE = 1 << 17
 WHOLE = 8 << 20
 """All output is passed on up to here. After that, of a fast flow only the newest `PIECE` is."""
 MOST_OUTPUT = 256 << 20
+RESERVE = 512 << 20
+"""What a sandbox's programs must leave free on the disk, unless that is over half of what was."""
 
 _PAUSE = 0.04
 _GRACE = 0.5
@@ -94,11 +96,13 @@ def end_below(root: int, groups: set[int]) -> None:
 
 
 class Child:
+    latest = 0
+
     def __init__(
         self, number: int, program: list[str], folder: str, environment: dict[str, str], seconds: float, fed: bool
     ) -> None:
         self.number, self.deadline = number, time.monotonic() + seconds
-        self.running, self.why = True, b""
+        self.running, self.why, Child.latest = True, b"", number
         self.pending, self.unfed = bytearray(), bytearray()
         self.skipped = self.printed = 0
         self.due = 0.0
@@ -236,7 +240,9 @@ def _reap(jobs: dict[int, Child]) -> None:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
     except ChildProcessError:
-        pass
+        # Where orphans are not adopted, only their groups tell of them.
+        if not any(_signal(-group, 0) for job in jobs.values() for group in job.groups):
+            _send(IDLE, 0, Child.latest)
     for job in jobs.values():
         if job.running and (code := codes.get(job.pid)) is not None:
             job.running = False
@@ -250,29 +256,28 @@ def _is_over(job: Child) -> bool:
     return not job.groups and not job.pending and max(job.output, job.answers) < 0
 
 
-class Throwaway:
-    """Bounds the sum of a sandbox's throwaway folders. Bubblewrap can size each alone, and an overlay not at all."""
+class Disk:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.free = self._free()
+        self.reserve = min(RESERVE, self.free // 2)
 
-    def __init__(self, most: int, folders: list[str]) -> None:
-        self.most, self.folders, self.used = most, folders, 0
+    def is_filling(self) -> bool:
+        """Whether it is nearly full and still getting fuller, so that a command which tidies up may run."""
+        before, self.free = self.free, self._free()
+        return self.free < min(self.reserve, before)
 
-    def overflows(self) -> bool:
-        """Whether they are over the limit and still growing, so that a command which tidies up may run."""
-        before, self.used = self.used, sum(map(_bytes_used, self.folders))
-        return self.used > max(self.most, before)
-
-
-def _bytes_used(folder: str) -> int:
-    try:
-        space = os.statvfs(folder)
-    except OSError:
-        return 0
-    return (space.f_blocks - space.f_bfree) * space.f_frsize
+    def _free(self) -> int:
+        try:
+            space = os.statvfs(self.folder)
+        except OSError:
+            return 0
+        return space.f_bavail * space.f_frsize
 
 
-def _serve(jobs: dict[int, Child], signals: int, throwaway: Throwaway) -> None:
+def _serve(jobs: dict[int, Child], signals: int, disk: Disk) -> None:
     while True:
-        poll, wake = select.poll(), time.monotonic() + (0.1 if jobs and throwaway.folders else 3600)
+        poll, wake = select.poll(), time.monotonic() + (0.1 if jobs and disk.folder else 3600)
         for descriptor in (0, signals):
             poll.register(descriptor, select.POLLIN)
         for job in jobs.values():
@@ -285,7 +290,7 @@ def _serve(jobs: dict[int, Child], signals: int, throwaway: Throwaway) -> None:
         ready = {descriptor for descriptor, _ in poll.poll(max(wake - time.monotonic(), 0) * 1000)}
         for job in jobs.values():
             job.attend(ready)
-        if throwaway.overflows():
+        if disk.folder and disk.is_filling():
             for job in jobs.values():
                 job.stop(b"space")
         if signals in ready:
@@ -299,11 +304,16 @@ def _serve(jobs: dict[int, Child], signals: int, throwaway: Throwaway) -> None:
             del jobs[job.number]
 
 
-def _hand_out_listeners(channel: int, *ports: int) -> None:
-    """Listen inside the sandbox's network, and let ivralo accept from outside."""
+def _hand_out(view: str, channel: int, *ports: int) -> None:
+    """Open a folder and listen on ports inside the sandbox, and let ivralo use them from outside."""
     import _socket
 
+    def send(name: bytes, descriptor: int) -> None:
+        sender.sendmsg([name], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))])
+        os.close(descriptor)
+
     sender = _socket.socket(fileno=channel)
+    send(b"view", os.open(view or "/", os.O_RDONLY))
     for port in ports:
         listener = _socket.socket()
         try:
@@ -311,14 +321,13 @@ def _hand_out_listeners(channel: int, *ports: int) -> None:
         except OSError:  # A port below 1024 takes a right that the sandbox lacks.
             continue
         listener.listen(128)
-        sender.sendmsg([b"%d" % port], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener.fileno()))])
-        listener.close()
+        send(b"%d" % port, listener.detach())
     sender.close()
 
 
 def main() -> None:
-    if sys.argv[2]:
-        _hand_out_listeners(*map(int, sys.argv[2].split()))
+    if sys.argv[2:]:
+        _hand_out(sys.argv[1], *map(int, sys.argv[2:]))
     adopt_orphans()
     if os.getpid() == 1:
         # So that no confined program can trace it, or open its pipes through /proc.
@@ -331,13 +340,15 @@ def main() -> None:
     jobs: dict[int, Child] = {}
     try:
         _send(READY, 0)
-        _serve(jobs, signals, Throwaway(int(sys.argv[1]), sys.argv[3:]))
+        _serve(jobs, signals, Disk(sys.argv[1]))
     except (EOFError, BrokenPipeError):
         pass
     finally:
         end_below(os.getpid(), {group for job in jobs.values() for group in job.groups})
-        _reap({})
-    os._exit(0)
+        try:
+            _reap({})
+        finally:
+            os._exit(0)
 
 
 if __name__ == "__main__":

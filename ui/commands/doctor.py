@@ -21,7 +21,7 @@ from ivralo.runtime.git.git import Git
 from ivralo.runtime.models import providers
 from ivralo.runtime.programs import find_program
 from ivralo.runtime.tracebacks import explain
-from ivralo.runtime.worker.confinement import check_confinement, check_copies
+from ivralo.runtime.worker.confinement import check_confinement
 from ivralo.ui.options import folder_option
 from ivralo.ui.text import visible
 
@@ -117,11 +117,9 @@ async def _store(home: Path) -> Finding:
 async def _confinement(settings: Settings, home: Path) -> Finding:
     if not settings.confine:
         return "note", "coders' commands run unconfined. To confine them, remove confine = false from the settings"
-    if cause := await check_confinement():
+    if cause := await check_confinement(home):
         return "FIX", cause
-    if cause := await check_copies(home):
-        return "FIX", cause
-    return "ok", "a confined command ran, with throwaway copies of dependencies"
+    return "ok", "a confined command ran, and could neither read nor write planted files"
 
 
 async def _traces() -> Finding:

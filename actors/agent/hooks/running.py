@@ -12,7 +12,7 @@ from pathlib import Path
 from attrs import frozen
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.agent.programs import network_of
+from ivralo.actors.agent.programs import open_unconfined, sandbox_of
 from ivralo.actors.events import Notice
 from ivralo.actors.extensions.hooks.files import GUARD, Hook
 from ivralo.actors.extensions.hooks.replies import Reply, failed, read_reply
@@ -26,10 +26,10 @@ from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.programs import shell_program, trusted_environment
 from ivralo.runtime.resources import open_nursery
+from ivralo.runtime.sandbox.credentials import installed_folder
 from ivralo.runtime.sandbox.places import is_system
 from ivralo.runtime.tracebacks import explain
 from ivralo.runtime.worker.capture import capture
-from ivralo.runtime.worker.dependencies import dependency_of
 from ivralo.runtime.worker.process import SAFE_PATH, Launch, Worker, open_worker
 
 Inputs = Callable[[Hook, Callable[[str], str]], Sequence[Json]]
@@ -87,7 +87,7 @@ async def _run(agent: Agent, worker: Worker, hook: Hook, given: Json) -> Reply:
     project = os.path.normpath(folder / os.path.relpath(_project(agent, hook), agent.checkout.workspace))
     program = shell_program(hook.command, agent.checkout.root, agent.checkout.workspace)
     variables = {"CLAUDE_PROJECT_DIR": project}
-    if not hook.place.repository and not worker.launch.around_worker:
+    if not hook.place.repository and not worker.launch.view:
         variables |= _search_paths(worker.launch, hook)
     result = await capture(worker, program, json.dumps(whole).encode() + b"\n", hook.seconds, variables)
     if why := result.exit.why:
@@ -118,18 +118,16 @@ def _report(agent: Agent, reply: Reply) -> None:
 
 @asynccontextmanager
 async def _worker(agent: Agent, hooks: Sequence[Hook]) -> AsyncIterator[Worker]:
-    from ivralo.runtime.worker.confinement import open_confined, open_unconfined
-
     world, worktree = agent.world, worktree_of(agent)
     if worktree is None or all(hook.moment == GUARD for hook in hooks):
         yield await world.resources.get(Hook, partial(open_worker, Launch(world.checkout.root, user_environment())))
     elif world.settings.confine:
-        # A sandbox of its own: a mount ends when its file is replaced, and the coder may edit its copy of the script.
-        scripts = await in_thread(lambda: [one for hook in hooks for one in _scripts(agent, hook)])
-        async with open_confined(agent.checkout, worktree, network_of(agent), scripts) as worker:
+        # A sandbox of its own, since the coder may edit its copy of the script.
+        scripts = await in_thread(lambda: tuple(one for hook in hooks for one in _scripts(agent, hook)))
+        async with (await sandbox_of(agent, scripts)).running() as worker:
             yield worker
     else:
-        async with open_unconfined(agent.checkout, worktree) as worker:
+        async with open_unconfined(agent) as worker:
             yield worker
 
 
@@ -147,7 +145,7 @@ def _scripts(agent: Agent, hook: Hook) -> list[Path]:
         *(one for one in beside if not one.is_relative_to(project)),
         *(one for it in named for one in helpers_of(it)),
     ]
-    return [one for one in (*named, *helpers) if dependency_of(project, Path(os.path.relpath(one, project))) is None]
+    return [one for one in (*named, *helpers) if not installed_folder(project, Path(os.path.relpath(one, project)))]
 
 
 def _project(agent: Agent, hook: Hook) -> Path:

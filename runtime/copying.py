@@ -1,0 +1,60 @@
+"""Copying and moving single files with their modes and times, through no link. Every call blocks."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import shutil
+import stat
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from ivralo.runtime.opening import open_file, open_folder
+
+_FICLONE = 0x40049409
+
+
+def copy_to(source: Path, place: Path, base: int | None = None) -> None:
+    """Replace `place` with a copy of a file, link or pipe, in one step. With `base`, `place` starts at that folder."""
+    scratch = f".ivralo-{os.urandom(8).hex()}"
+    with open_folder(source.parent) as origin, open_folder(place.parent, create=True, base=base) as folder:
+        about = os.lstat(source.name, dir_fd=origin)
+        try:
+            if stat.S_ISLNK(about.st_mode):
+                os.symlink(os.readlink(source.name, dir_fd=origin), scratch, dir_fd=folder)
+            elif stat.S_ISFIFO(about.st_mode):
+                os.mkfifo(scratch, about.st_mode & 0o777, dir_fd=folder)
+            else:
+                _clone(source, folder, scratch, about.st_mode & 0o777)
+            os.utime(scratch, ns=(about.st_atime_ns, about.st_mtime_ns), dir_fd=folder, follow_symlinks=False)
+            os.replace(scratch, place.name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(scratch, dir_fd=folder)
+            raise
+
+
+def move_to(source: Path, place: Path) -> None:
+    """Replace `place` with a file, link or pipe, in one step, on any disk."""
+    try:
+        with open_folder(place.parent, create=True) as folder:
+            os.replace(source, place.name, dst_dir_fd=folder)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        copy_to(source, place)
+        source.unlink()
+
+
+def _clone(source: Path, folder: int, name: str, mode: int) -> None:
+    """The copy shares the original's blocks where the file system can do that, as APFS, Btrfs and XFS can."""
+    with open_file(source) as original:
+        if sys.platform == "darwin" and not ctypes.CDLL(None).fclonefileat(original.fileno(), folder, name.encode(), 0):
+            return
+        with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as copy:
+            try:
+                fcntl.ioctl(copy, _FICLONE, original.fileno())
+            except OSError:
+                shutil.copyfileobj(original, copy)
+            os.fchmod(copy.fileno(), mode)

@@ -1,0 +1,199 @@
+"""Landing what programs wrote in a layer. A write that may not or cannot land is saved, and named."""
+
+import filecmp
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from pathlib import Path
+
+import trio
+from attrs import Factory, define
+
+from ivralo.runtime.copying import move_to
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.folders import allow, delete, walk
+from ivralo.runtime.files.tree import State, state_of
+from ivralo.runtime.git.ignoring import matching_rules
+from ivralo.runtime.git.rewriting import is_reachable
+from ivralo.runtime.opening import open_folder
+from ivralo.runtime.text import listed
+from ivralo.runtime.worker.layer import Layer
+from ivralo.runtime.worker.protection import guard, protected_in
+
+LARGEST = 16 << 30
+Writes = dict[str, State | None]
+Recorder = Callable[[dict[Path, Path | None], set[Path]], AbstractAsyncContextManager[object]]
+"""Entered before files change. It gets the file that will replace each, or None, and those that git ignores."""
+
+
+@define(eq=False)
+class Lander:
+    layer: Layer
+    root: Path | None = None
+    """The workspace, if the writes land there. Without it they land in a worktree, where nothing is protected."""
+    record: Recorder | None = None
+    _held: defaultdict[str, dict[str, bool]] = Factory(lambda: defaultdict(dict))
+    """The places that were held back, by the reason, and whether a file of each is saved."""
+    _unlike: set[str] = Factory(set)
+    """What stays in the view for as long as programs run, although it was held back."""
+    _saved: Path | None = None
+
+    def __attrs_post_init__(self) -> None:
+        (self.layer.folder / ("workspace" if self.root else "worktree")).symlink_to(self.layer.target.top)
+
+    async def land(self, is_running: bool) -> None:
+        """After a failure the writes are still in the layer, and the next call tries again."""
+        layer = self.layer
+        async with layer.project.lock:
+            writes = await trio.to_thread.run_sync(layer.writes, is_running)
+            protected = await protected_in(layer.project, self.root) if writes and self.root else set()
+        if writes:
+            await delete(layer.folder / "stage")
+            stage = await trio.to_thread.run_sync(layer.freeze, writes, is_running)
+            allowed = await trio.to_thread.run_sync(self._sort_out, writes, stage, protected)
+            async with await self._recording(allowed, stage):
+                await trio.to_thread.run_sync(self._apply, allowed, stage)
+            layer.agree(writes if stage != layer.written else {})
+        if not is_running:
+            layer.outdated |= self._unlike
+            self._unlike = set()
+
+    def take_notes(self) -> list[str]:
+        """A sentence on each kind of write that was held back since the last call."""
+        held, saved, self._held, self._saved = self._held, self._saved, defaultdict(dict), None
+        return [
+            f"Not written, because {why}: {listed(sorted(places), 10)}."
+            + (f" What the command wrote is in {saved}" if any(places.values()) else "")
+            for why, places in held.items()
+        ]
+
+    def _sort_out(self, writes: Writes, stage: Path, protected: set[str]) -> Writes:
+        """Hold back the writes that may not land, and give the rest."""
+        layer, top, allowed = self.layer, self.layer.target.top, Writes()
+        place_of = guard(top, protected, writes)
+        for name, state in sorted(writes.items()):
+            present = state_of(top / name) if is_reachable(top / name) else None
+            is_folder = bool(one.is_folder if (one := state or present) else False)
+            if state and present and is_folder and state.mode == present.mode:
+                continue
+            why, place = "", name
+            if self.root and (found := place_of(name, is_folder)):
+                why, place = "git or ivralo would later run what is there as the user", found
+            elif self.root and self.root not in (top / name).parents:
+                why = "it is outside the workspace"
+            elif name in layer.fixed:
+                why = "the sandbox had a stand-in there"
+            elif present and name in layer.project.hidden and self.root and layer.landed.get(name) != present:
+                why = "a secrets file of that name is hidden from the sandbox"
+            elif state and state.size > LARGEST:
+                why = f"it is over {LARGEST >> 30} GiB"
+            elif layer.is_overtaken(name, present):
+                why = "someone else changed it while the command ran"
+                layer.outdated.add(name)
+            if not why:
+                allowed[name] = state
+            elif not (state and present and state.mode == present.mode and _is_same(stage / name, top / name)):
+                self._hold(name, stage, why, place)
+        return allowed
+
+    async def _recording(self, writes: Writes, stage: Path) -> AbstractAsyncContextManager[object]:
+        if not (self.record and writes):
+            return nullcontext()
+        top = self.layer.target.top
+        files = {name: stage / name if state and _has_content(state) else None for name, state in writes.items()}
+        ignored = await matching_rules(top, top, files)
+        rules = [new for name, new in files.items() if os.path.basename(name) == ".gitignore" and writes[name]]
+        if rules and all(rules):  # Git would wait for ever on a pipe of that name.
+            ignored |= await matching_rules(top, stage, files)
+        ignored -= self.layer.project.tracked
+        return self.record({top / name: new for name, new in files.items()}, {top / name for name in ignored})
+
+    def _apply(self, writes: Writes, stage: Path) -> None:
+        layer, top = self.layer, self.layer.target.top
+        folders = {name: state for name, state in writes.items() if state and state.is_folder}
+
+        def attempt(name: str, change: Callable[[Path, State | None], None]) -> None:
+            try:
+                change(top / name, writes[name])
+            except (OSError, Problem) as error:
+                self._hold(name, stage, f"of an error ({getattr(error, 'strerror', None) or error})", name)
+                del writes[name]
+
+        def clear(place: Path, state: State | None) -> None:
+            present = state_of(place) if is_reachable(place) else None
+            if present and not (state and state.is_folder == present.is_folder):
+                allow(place.parent, stat.S_IRWXU)
+                with open_folder(place.parent) as folder:
+                    (os.rmdir if present.is_folder else os.unlink)(place.name, dir_fd=folder)
+
+        def write(place: Path, state: State | None) -> None:
+            if state and state.is_folder:
+                with open_folder(place, create=True):
+                    allow(place, stat.S_IRWXU)
+            elif state:
+                source = stage / place.relative_to(top)
+                if stat.S_ISREG(state.mode):
+                    source.chmod(state.mode & 0o777 | stat.S_IRUSR)
+                    with suppress(OSError, AttributeError):
+                        os.removexattr(source, "user.overlay.origin")
+                move_to(source, place)
+
+        for name in sorted(writes, reverse=True):
+            attempt(name, clear)
+        for name in sorted(writes):
+            attempt(name, write)
+        for name in sorted(folders.keys() & writes.keys(), reverse=True):
+            with suppress(OSError):
+                os.chmod(top / name, folders[name].mode & 0o3777)
+        for name, state in writes.items():
+            layer.landed[name] = state and state_of(top / name)
+            if layer.worktree and not state:
+                layer.removed.add(name)
+
+    def _hold(self, name: str, stage: Path, why: str, place: str) -> None:
+        self._unlike.add(name)
+        shown = os.path.relpath(self.layer.target.top / place, self.root or self.layer.target.top)
+        self._held[why].setdefault(shown, False)
+        if (state := state_of(stage / name)) and _has_content(state) and is_reachable(stage / name):
+            self._saved = self._saved or new_saved(self.layer.project.home)
+            move_to(stage / name, self._saved / name)
+            self._held[why][shown] = True
+
+
+def new_saved(home: Path) -> Path:
+    return home / "saved" / f"command-{os.urandom(4).hex()}"
+
+
+def salvage(folder: Path, home: Path) -> list[str]:
+    """Rescue what had not landed from the layer of a process that died, and say where it is. It blocks."""
+    told, since = [], state_of(folder / "since")
+    for kind in (kind for kind in ("workspace", "worktree") if since and (folder / kind).is_symlink()):
+        target, names = (folder / kind).readlink(), []
+        place = target if kind == "worktree" and target.exists() else new_saved(home)
+        for files in folder.glob("files/*"):
+            for entry in walk(files):
+                name, state = os.path.relpath(entry, files), state_of(entry.path)
+                if not (since and state and _has_content(state) and state.changed > since.changed) or name == ".git":
+                    continue
+                if not _is_same(files / name, target / name):
+                    with suppress(IsADirectoryError, NotADirectoryError):
+                        move_to(files / name, place / name)
+                        names.append(name)
+        if names and place != target:
+            told.append(f"A command in {target} was cut short. What it last wrote to {listed(names, 10)} is in {place}")
+    return told
+
+
+def _has_content(state: State) -> bool:
+    return stat.S_ISREG(state.mode) or stat.S_ISLNK(state.mode)
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    with suppress(OSError):
+        if one.is_symlink() or other.is_symlink():
+            return os.readlink(one) == os.readlink(other)
+        filecmp.clear_cache()
+        return filecmp.cmp(one, other, shallow=False)
+    return False

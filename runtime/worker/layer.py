@@ -1,0 +1,331 @@
+"""A layer: a copy-on-write view of a project's files, whose writes are kept on disk until they are landed.
+
+It is an overlay where one can be mounted, and otherwise a copy. Methods that are not async block, so use a thread.
+"""
+
+import filecmp
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+from attrs import Factory, define, evolve, field
+
+from ivralo.runtime.copying import copy_to
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.folders import allow, delete
+from ivralo.runtime.files.tree import State, Tree, parent_of, parents_of, state_of, within
+from ivralo.runtime.git.ignoring import matching_rules
+from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.opening import open_folder
+from ivralo.runtime.sandbox.credentials import is_in_package
+from ivralo.runtime.worker.project import Project
+
+_WHITEOUT = State(stat.S_IFCHR, 0, 0, 0, 0, (0, 0))
+_UNSTEADY = (FileNotFoundError, NotADirectoryError, PermissionError, IsADirectoryError, Problem)
+"""What is raised about a file that changes at that moment. The next look finds it."""
+_LARGEST_LIVE = 256 << 20
+"""A larger file is not copied while programs run, since it may still be growing."""
+
+
+@define(eq=False)
+class Layer:
+    """It shows the project, or else a coder's worktree with the project's ignored files."""
+
+    folder: Path
+    project: Project
+    worktree: Worktree | None = None
+    fixed: dict[str, Path | None] = Factory(dict)
+    """What is shown in place of some names. Writes to these never land."""
+    is_copy: bool = False
+    since: int = 0
+    """When the view was last brought up to date."""
+    landed: dict[str, State | None] = Factory(dict)
+    """How each file was left when this layer last landed it."""
+    removed: set[str] = Factory(set)
+    """The user's ignored files that a coder has deleted."""
+    outdated: set[str] = Factory(set)
+    """The names under which the view is known to differ from what it should show."""
+    ignored: set[str] = Factory(set)
+    target: Tree = field(init=False)
+    """Where writes land."""
+    _own: Tree = field(init=False)
+    _known: dict[str, State] = Factory(dict)
+    """What `written` held when it last agreed with the target."""
+    _around: set[str] = Factory(set)
+    """The folders that hold ignored files."""
+    _masked: set[str] | None = None
+    _read: dict[Tree, int] = Factory(dict)
+
+    def __attrs_post_init__(self) -> None:
+        self.target = Tree(self.worktree.path) if self.worktree else self.project.tree
+        self._own = Tree(self.written)
+
+    @property
+    def written(self) -> Path:
+        """The overlay's upper folder, or the whole copy."""
+        return self.folder / "files" / (self.project.top.name or "files")
+
+    @property
+    def lowers(self) -> list[Path]:
+        return [*([self.worktree.path] if self.worktree else []), self.folder / "mask", self.project.top]
+
+    def become_copy(self) -> None:
+        """Do without an overlay from now on. `reset` then makes the copy."""
+        self.is_copy, self._known = True, {}
+
+    def source(self, name: str) -> Path | None:
+        """The file that the view should show under this name."""
+        if (fixed := within(name, self.fixed)) is not None:
+            return self.fixed[name] if fixed == name else None
+        if self.worktree and self.target.get(name):
+            return self.worktree.path / name
+        if not (state := self.project.tree.get(name)) or name in self.removed:
+            return None
+        if within(name, self.project.hidden) and self.landed.get(name) != state:
+            return None
+        if self.worktree:
+            covered = any(not one.is_folder for folder in parents_of(name) if (one := self.target.get(folder)))
+            if covered or (name not in self._around and not within(name, self.ignored)):
+                return None
+        return self.project.top / name
+
+    async def look(self, is_mounted: bool) -> None:
+        """Find what has changed outside. A fresh overlay shows edits by itself, so it needs only a quick look."""
+
+        def deep(folder: str) -> bool:
+            return self.is_copy or (bool(is_mounted or self.worktree) and not is_in_package(folder))
+
+        began, is_first = time.time_ns(), not self._read
+        await self.project.refresh(deep)
+        self.outdated |= (changed := self._changed_in(self.project.tree))
+        if self.worktree:
+            await trio.to_thread.run_sync(self.target.scan)
+            if changed:
+                self.ignored = await self.project.ignored()
+                self._around = {folder for name in self.ignored for folder in parents_of(name)}
+                await self._ignore_alike(self.worktree)
+                await trio.to_thread.run_sync(self._give_times, self.worktree, changed, is_first)
+                if is_first and self.ignored:
+                    git = evolve(self.worktree.git, reading=True)
+                    await git.run("update-index", "-q", "--ignore-submodules", "--refresh", check=False)
+                began = time.time_ns()
+                await trio.to_thread.run_sync(self.target.scan)
+            self.outdated |= self._changed_in(self.target)
+        self.since = began
+
+    async def reset(self) -> None:
+        """Make the view whole, while nothing is mounted or running, and once its writes have landed."""
+        if not (self.is_copy and self._known):
+            await delete(self.written)
+            self._own, self._known = Tree(self.written), {}
+            self.outdated = {*self.target.below(""), *self.project.tree.below("")} if self.is_copy else set()
+        if not self.is_copy and (masked := self._to_mask()) != self._masked:
+            await delete(self.folder / "mask")
+            await trio.to_thread.run_sync(self._mask, masked)
+        self.written.mkdir(parents=True, exist_ok=True)
+        self.outdated |= self.fixed.keys()
+        with open_folder(self.written) as view:
+            await trio.to_thread.run_sync(self.update, view, False)
+        (self.folder / "since").touch()
+
+    def update(self, view: int, is_mounted: bool) -> None:
+        """Write what has changed outside through `view`. That also tells programs which watch files."""
+        names = sorted(name for name in self.outdated if self._is_unchanged(name))
+        wanted = {name: self.source(name) for name in names}
+        for name in reversed(names):
+            present, source = state_of(name, view), wanted[name]
+            if present and not (source and present.is_folder == _is_folder(source)):
+                with suppress(OSError), open_folder(Path(parent_of(name)), base=view) as folder:
+                    (os.rmdir if present.is_folder else os.unlink)(os.path.basename(name), dir_fd=folder)
+        folders = {folder for name in names for folder in (name, *parents_of(name))}
+        for name, source in wanted.items():
+            trio.from_thread.check_cancelled()
+            if not (source or self.is_copy or is_mounted):
+                with suppress(NotADirectoryError):
+                    _white_out(self.written, name)
+            elif source and (state := state_of(source)):
+                with suppress(*_UNSTEADY):
+                    if state.is_folder:
+                        with open_folder(Path(name), create=True, base=view) as folder:
+                            os.chmod(".", state.mode & 0o7777 | stat.S_IRWXU, dir_fd=folder)
+                    elif self.is_copy or not is_mounted or state.size <= _LARGEST_LIVE:
+                        copy_to(source, Path(name), view)
+        if not is_mounted:
+            self._like_the_originals(self.written, folders)
+        self.agree({name: self._own_state(name) for name in (wanted if is_mounted else folders)})
+        self.outdated -= wanted.keys()
+
+    def writes(self, is_running: bool) -> dict[str, State | None]:
+        """What programs have written since the view last agreed with the target. None stands for a deletion."""
+
+        def open_up(name: str) -> bool:
+            if not is_running:  # Programs leave folders that their owner may not read or empty.
+                allow(f"{self.written}/{name}", stat.S_IRWXU)
+            return True
+
+        self._own.enters = open_up
+        self._own.scan()
+        present = {name: _plain(state) for listing in self._own.folders.values() for name, state in listing.items()}
+        writes: dict[str, State | None] = {}
+        gone = self._known.keys() - present.keys()
+        for name, state in present.items():
+            if state == self._known.get(name) or stat.S_ISSOCK(state.mode):
+                continue
+            if not self.is_copy and (not state.is_folder or _is_opaque(self.written / name)):
+                below = {name, *self.target.below(name), *(self.project.tree.below(name) if self.worktree else ())}
+                gone.update(one for one in below if present.get(one, _WHITEOUT) == _WHITEOUT)
+            if state == _WHITEOUT:
+                self._known[name] = state
+            elif not (is_running and state.size > _LARGEST_LIVE):
+                writes[name] = state
+        for name in gone:
+            if self.source(name) or self.landed.get(name):
+                writes[name] = None
+            elif name not in present:
+                self._known.pop(name, None)
+        return writes
+
+    def freeze(self, writes: dict[str, State | None], is_running: bool) -> Path:
+        """A folder from which the written files can be moved. Those that a program is at are taken out of `writes`."""
+        files = [name for name, state in writes.items() if state and not state.is_folder]
+        for name in () if is_running else files:
+            allow(self.written / name, stat.S_IRUSR)
+        if not (is_running or self.is_copy):
+            self.agree(dict.fromkeys(files))
+            return self.written
+        (stage := self.folder / "stage").mkdir()
+        for name in files:
+            try:
+                copy_to(self.written / name, stage / name)
+            except _UNSTEADY:
+                del writes[name]
+        return stage
+
+    def agree(self, states: dict[str, State | None]) -> None:
+        """Count these entries of `written` as dealt with."""
+        for name, state in states.items():
+            if state and name:
+                self._known[name] = state
+            elif self._known.get(name) != _WHITEOUT or not self._own_state(name):
+                self._known.pop(name, None)
+
+    def is_overtaken(self, name: str, present: State | None) -> bool:
+        """Whether someone else has written the target's file since the view got it."""
+        if not present or present.is_folder or present == self.landed.get(name):
+            return False
+        return present.changed > self.since or name in self.outdated
+
+    def _changed_in(self, tree: Tree) -> set[str]:
+        names, self._read[tree] = set(tree.log[self._read.get(tree, 0) :]), len(tree.log)
+        if tree is not self.target:
+            return names
+        return {name for name in names if name not in self.landed or not _agree(self.landed[name], tree.get(name))}
+
+    def _own_state(self, name: str) -> State | None:
+        return _plain(state) if (state := state_of(f"{self.written}/{name}")) else None
+
+    def _is_unchanged(self, name: str) -> bool:
+        state = self._own_state(name)
+        return state == self._known.get(name) or bool(state and state.is_folder)
+
+    def _to_mask(self) -> set[str]:
+        names = {name for name in self.project.hidden if self.landed.get(name) != self.project.tree.get(name)}
+        if self.worktree:
+            beside = (name for folder in {"", *self._around} for name in self.project.tree.folders.get(folder, ()))
+            names |= {name for name in beside if name not in self._around and name not in self.ignored} | self.removed
+        return {name for name in names if not within(parent_of(name), names)}
+
+    def _mask(self, names: set[str]) -> None:
+        (mask := self.folder / "mask").mkdir()
+        first = ""
+        for name in sorted(names):
+            try:
+                os.link(f"{mask}/{first}", f"{mask}/{name}")  # Many times quicker than a new inode.
+            except OSError:
+                _white_out(mask, first := name)
+        self._like_the_originals(mask, {folder for name in names for folder in parents_of(name)})
+        self._masked = names
+
+    def _like_the_originals(self, top: Path, names: Iterable[str]) -> None:
+        """Give these folders the modes and times of those that they cover. A build may go by a folder's time."""
+        for name in names:
+            state = state_of(f"{self.target.top}/{name}") or state_of(f"{self.project.top}/{name}")
+            if state and state.is_folder and _is_folder(place := f"{top}/{name}"):
+                os.chmod(place, state.mode & 0o7777 | stat.S_IRWXU)
+                os.utime(place, ns=(state.modified, state.modified))
+
+    async def _ignore_alike(self, worktree: Worktree) -> None:
+        """Have the worktree ignore the user's ignored folders, even where no commit holds the rule."""
+
+        def write(name: str, source: Path) -> None:
+            with suppress(OSError, Problem):
+                if not os.path.lexists(worktree.path / name):
+                    copy_to(source, worktree.path / name)
+
+        for name in (name for name in self.ignored if os.path.basename(name) == ".gitignore"):
+            write(name, self.project.top / name)
+        shown = (name for name in self.ignored if _is_folder(self.source(name)) and not self.target.get(name))
+        if folders := {f"{name}/" for name in shown if not within(name, self.project.repositories.keys() - {""})}:
+            (everything := self.folder / "everything").write_text("*\n")
+            for name in folders - await matching_rules(self.project.top, worktree.path, folders):
+                write(f"{name}.gitignore", everything)
+
+    def _give_times(self, worktree: Worktree, changed: set[str], is_first: bool) -> None:
+        """Keep builds warm and right: a file that equals the user's gets its time, and any other is the newest."""
+        theirs, cut = self.project.tree, worktree.record.stat().st_mtime_ns
+        built = (state for name in changed if within(name, self.ignored) and (state := theirs.get(name)))
+        if not (newest := max((state.modified for state in built), default=0)):
+            return
+        differing = set[str]()
+        for name, own, other in self._counterparts():
+            trio.from_thread.check_cancelled()
+            place, is_same = f"{worktree.path}/{name}", is_first and own.modified <= cut and own.mode == other.mode
+            with suppress(OSError):
+                if own.is_folder:
+                    is_same = is_first and name not in differing
+                elif stat.S_ISLNK(own.mode):
+                    is_same = is_same and os.readlink(place) == os.readlink(f"{theirs.top}/{name}")
+                else:
+                    is_same = is_same and stat.S_ISREG(own.mode) and filecmp.cmp(place, f"{theirs.top}/{name}", False)
+                if is_same:
+                    os.utime(place, ns=(other.modified, other.modified), follow_symlinks=False)
+                    continue
+                differing.add(parent_of(name))
+                if own.modified <= newest and not own.is_folder:
+                    os.utime(place, follow_symlinks=False)
+
+    def _counterparts(self) -> Iterator[tuple[str, State, State]]:
+        """The sources that the worktree and the user both have, with different times. Folders follow their files."""
+        for name in reversed(list(self.target.below(""))):
+            own, other = self.target.get(name), self.project.tree.get(name)
+            if own and other and own.modified != other.modified and name != ".git" and not within(name, self.ignored):
+                yield name, own, other
+
+
+def _plain(state: State) -> State:
+    # Whiteouts share one inode, whose times change with each new one.
+    return _WHITEOUT if stat.S_ISCHR(state.mode) else state
+
+
+def _agree(one: State | None, other: State | None) -> bool:
+    return one == other or bool(one and other and one.is_folder and one.mode == other.mode)
+
+
+def _is_folder(place: str | Path | None) -> bool:
+    return bool(place and (state := state_of(place)) and state.is_folder)
+
+
+def _is_opaque(folder: Path) -> bool:
+    """Whether it was removed and made anew, so that nothing of the lower folders shows through."""
+    with suppress(OSError):
+        return os.getxattr(folder, "user.overlay.opaque", follow_symlinks=False) == b"y"
+    return False
+
+
+def _white_out(top: Path, name: str) -> None:
+    with open_folder((top / name).parent, create=True) as folder, suppress(FileExistsError):
+        os.mknod(os.path.basename(name), stat.S_IFCHR, 0, dir_fd=folder)

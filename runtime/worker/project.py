@@ -1,0 +1,90 @@
+"""The user's project as sandboxes know it: its files, which of them are hidden, and which git ignores."""
+
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+import trio
+from attrs import Factory, define, field
+
+from ivralo.runtime.files.tree import Tree, state_of, within
+from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.git_directory import foreign_place, git_directories
+from ivralo.runtime.git.ignoring import ignored_in
+from ivralo.runtime.sandbox.credentials import is_environment, is_in_package, is_private_file
+
+
+@define(eq=False)
+class Project:
+    """One for a session. Hold `lock` to call or read anything."""
+
+    top: Path
+    home: Path
+    lock: trio.Lock = Factory(trio.Lock)
+    tree: Tree = field(init=False, default=Factory(lambda self: Tree(self.top, self._enters), takes_self=True))
+    hidden: set[str] = Factory(set)
+    """Untracked secrets, sockets, git's directories and ivralo's home."""
+    repositories: dict[str, bool] = Factory(dict)
+    """Each folder with a `.git`, and whether that is really its own."""
+    environments: set[str] = Factory(set)
+    """The folders that are Python environments."""
+    foreign: set[str] = Factory(set)
+    """What the user may write though it has another owner or group. An overlay cannot copy that up."""
+    tracked: set[str] = Factory(set)
+    _indexes: object = None
+    _suspects: set[str] = Factory(set)
+    """The files that an edit in place could turn into secrets."""
+    _read: int = 0
+    _ignored: tuple[object, set[str]] = (None, set())
+
+    async def refresh(self, deep: Callable[[str], bool] = lambda _: False) -> None:
+        await trio.to_thread.run_sync(self.tree.scan, deep, self._suspects)
+        changed = set(self.tree.log[self._read :])
+        for name in changed:
+            folder, _, last = name.rpartition("/")
+            if last == ".git":
+                self.repositories.pop(folder, None)
+                if self.tree.get(name):
+                    self.repositories[folder] = not await foreign_place(self.top / folder)
+            elif last in ("pyvenv.cfg", "conda-meta") and is_environment(self.top / folder):
+                self.environments.add(folder)
+        own = {folder: git_directories(self.top / folder) for folder, is_own in self.repositories.items() if is_own}
+        if (indexes := {folder: state_of(git_dir / "index") for folder, (git_dir, _) in own.items()}) != self._indexes:
+            tracked = set[str]()
+            for folder in own:
+                names = (await Git(self.top / folder).run("ls-files", "-z", check=False)).names
+                tracked.update((f"{folder}/{name}" for name in names) if folder else names)
+            changed, self.tracked = changed | (tracked ^ self.tracked), tracked
+        await trio.to_thread.run_sync(self._judge, changed)
+        self.hidden |= {
+            os.path.relpath(one, self.top) for both in own.values() for one in both if self.top in one.parents
+        }
+        self._indexes, self._read = indexes, len(self.tree.log)
+
+    async def ignored(self) -> set[str]:
+        """The files and whole folders that git ignores."""
+        if self._ignored[0] != (now := (self._read, self._indexes)):
+            folders = [folder for folder, is_own in self.repositories.items() if is_own]
+            self._ignored = now, await ignored_in(self.top, folders)
+        return self._ignored[1]
+
+    def _enters(self, name: str) -> bool:
+        return not name.endswith("/.git") and name != ".git" and f"{self.top}/{name}" != str(self.home)
+
+    def _judge(self, names: set[str]) -> None:
+        owner = os.getuid(), os.getgid()
+        for name in names:
+            for known in (self.hidden, self._suspects, self.foreign):
+                known.discard(name)
+            if not (state := self.tree.get(name)):
+                continue
+            if state.owner != owner and not stat.S_ISLNK(state.mode) and os.access(f"{self.top}/{name}", os.W_OK):
+                self.foreign.add(name)
+            if not self._enters(name) or stat.S_IFMT(state.mode) in (stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK):
+                self.hidden.add(name)
+            elif stat.S_ISREG(state.mode) and name not in self.tracked and not is_in_package(name):
+                trio.from_thread.check_cancelled()
+                self._suspects.add(name)
+                if is_private_file(f"{self.top}/{name}", bool(within(name, self.environments))):
+                    self.hidden.add(name)

@@ -1,0 +1,67 @@
+"""The places in a workspace that a confined command may not change, because they would later run as the user."""
+
+import functools
+import os
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from ivralo.runtime.files.named_scripts import named_scripts
+from ivralo.runtime.files.tree import parents_of, within
+from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.git_directory import git_directories
+from ivralo.runtime.sandbox.credentials import is_in_package
+from ivralo.runtime.worker.project import Project
+
+_OWN_SETTINGS = (".claude", ".ivralo", ".mcp.json")
+
+
+async def protected_in(project: Project, root: Path) -> set[str]:
+    """Git's hooks and settings, the scripts that those name, ivralo's settings, and every link on the way to one."""
+    places = [folder / name for folder in (root, *root.parents) for name in _OWN_SETTINGS]
+    places += [inner for place in places if project.top in place.parents for inner in place.rglob("*")]
+    for top in (project.top / folder for folder in project.repositories):
+        hooks = [git_directories(top)[1] / "hooks"]
+        for one in await Git(top).settings():
+            origin, named = top / one.origin.removeprefix("file:"), Path(os.path.expanduser(one.value))
+            places += [origin, *named_scripts(one.value.removeprefix("!"), top)]
+            if one.key.startswith("include") and one.key.endswith(".path"):
+                places.append(origin.parent / named)
+            elif one.key == "core.hookspath":
+                # A tool's own folder, such as `.husky`, holds the scripts that its hooks call.
+                hooks += [top / named, *(top / first for first in named.parts[:1] if first[0] == "." and first != "..")]
+        places += [*hooks, *(hook for folder in hooks for hook in folder.glob("*"))]
+    passed = (step for place in places for step in _leads_through(place) if step.is_relative_to(project.top))
+    return {"/".join(step.relative_to(project.top).parts).casefold() for step in passed}
+
+
+def guard(top: Path, protected: set[str], written: Collection[str]) -> Callable[[str, bool], str | None]:
+    """A function that gives the protected place to which a write belongs, from its name and whether it is a folder."""
+    above = {folder for name in protected for folder in parents_of(name)}
+
+    @functools.cache
+    def is_git_directory(folder: str) -> bool:
+        def has(*names: str) -> bool:
+            return any(one in written or os.path.lexists(top / one) for one in (os.path.join(folder, n) for n in names))
+
+        return has("HEAD") and has("objects", "commondir") and (bool(folder) or not os.path.lexists(top / ".git"))
+
+    def place_of(name: str, is_folder: bool) -> str | None:
+        for place in [*reversed(list(parents_of(name))), name]:
+            last = os.path.basename(place).casefold()
+            if last == ".git" or (last in _OWN_SETTINGS and not is_in_package(place)):
+                return place
+            if place != name and is_git_directory(place):
+                return place or name
+        is_protected = within(name.casefold(), protected) is not None or (name.casefold() in above and not is_folder)
+        return name if is_protected else None
+
+    return place_of
+
+
+def _leads_through(place: Path) -> Iterator[Path]:
+    for _ in range(40):
+        if not (link := next((one for one in (*reversed(place.parents), place) if os.path.islink(one)), None)):
+            break
+        yield Path(os.path.normpath(link))
+        place = link.parent / os.readlink(link) / place.relative_to(link)
+    yield Path(os.path.normpath(place))

@@ -1,0 +1,275 @@
+"""The one sandbox: programs run on a layer of the project, and what they write lands as they go.
+
+While nothing runs in it, nothing is mounted, and the next command gets a fresh view. While something does, a task lands
+its writes and passes on the edits that are made outside.
+"""
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import trio
+from attrs import Factory, define, evolve, frozen
+
+from ivralo.runtime.environment import user_environment
+from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.scratch import KEEP, open_scratch
+from ivralo.runtime.files.tree import within
+from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.ignoring import matching_rules
+from ivralo.runtime.git.mirror import make_private, settings_text, shown_settings, stamp_of
+from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.resources import Resources, open_nursery
+from ivralo.runtime.sandbox import places
+from ivralo.runtime.sandbox.mounts import SHOWN
+from ivralo.runtime.text import listed, one_line
+from ivralo.runtime.tracebacks import explain
+from ivralo.runtime.worker.confinement import Machine, Overlay, can_mount, explain_failure
+from ivralo.runtime.worker.landing import Lander, Recorder
+from ivralo.runtime.worker.layer import Layer
+from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_worker
+from ivralo.runtime.worker.project import Project
+from ivralo.runtime.worker.proxy import Network
+
+_FIRST_PAUSE, _PAUSE = 1.0, 0.25
+_REST = 20
+"""Between two looks at a running sandbox, it waits this many times as long as the last one took."""
+
+
+def not_mapped(top: Path) -> str:
+    return (
+        f"Not mapped: in commands, {top} does not mean their own files. "
+        "A test that reaches the code through that path, as an editable install does, does not test the change."
+    )
+
+
+@frozen
+class Plan:
+    """What a sandbox shows, and what becomes of its writes."""
+
+    project: Project
+    workspace: Checkout
+    network: Network | None
+    """None for a copy that is not confined at all."""
+    worktree: Worktree | None = None
+    fixed: Mapping[str, Path | None] = Factory(dict)
+    scripts: tuple[Path, ...] = ()
+    """Files of the user's outside the project, to show as well."""
+    lands: bool = True
+    record: Recorder | None = None
+    tell: Callable[[str], None] = lambda _: None
+    """Gets a sentence on each write that did not land."""
+
+
+@define(eq=False)
+class Sandbox:
+    plan: Plan
+    layer: Layer
+    _machine: Machine
+    _lander: Lander | None
+    _resources: Resources
+    _worker: Worker | None = None
+    _users: int = 0
+    _lock: trio.Lock = Factory(trio.Lock)
+    _started: trio.Event = Factory(trio.Event)
+    _shortfalls: list[str] = Factory(list)
+    _stamps: dict[str, object] = Factory(dict)
+    """Of each repository, when its private one was made."""
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Worker]:
+        """A worker that sees the files as they are now. When the block is left, its writes so far have landed."""
+        async with self._lock:
+            try:
+                await self._settle()
+                worker = self._worker = self._worker or await self._start()
+            except (CannotStart, OSError) as failure:
+                raise Refusal(explain_failure(failure)) from None
+            self._users += 1
+            self._started.set()
+        try:
+            yield worker
+        finally:
+            self._users -= 1
+            await self.settle()
+
+    async def settle(self, closing: bool = False) -> None:
+        """Land what has been written, and pass on what has changed outside."""
+        with trio.CancelScope(shield=True):
+            async with self._lock:
+                try:
+                    await self._settle(closing)
+                except (Problem, OSError) as error:
+                    self.plan.tell(
+                        f"What was written has not landed yet: {explain(error)}. It is in {self.layer.written}"
+                    )
+                if self._lander and not self._users:
+                    for note in self._lander.take_notes():
+                        self.plan.tell(note)
+
+    async def follow(self) -> None:
+        """Settle now and then, for as long as programs run."""
+        while True:
+            await self._started.wait()
+            self._started, pause = trio.Event(), _FIRST_PAUSE
+            while self._worker:
+                await trio.sleep(pause)
+                if self._started.is_set() and self._users:
+                    break
+                began = trio.current_time()
+                await self.settle()
+                pause = max(_PAUSE, _REST * (trio.current_time() - began))
+
+    async def _settle(self, closing: bool = False) -> None:
+        layer, keep = self.layer, self.layer.folder / KEEP
+        if self._worker and (closing or self._worker.is_lost or not (self._users or self._worker.is_busy)):
+            with trio.CancelScope(shield=True):
+                await self._resources.close_and_wait(Worker)
+            self._worker = None
+        if self._lander and keep.exists():
+            with trio.CancelScope(shield=True):
+                await self._lander.land(is_running=self._worker is not None)
+            if not self._worker:
+                keep.unlink()
+        if self._worker and self._lander:
+            async with layer.project.lock:
+                await layer.look(is_mounted=True)
+                await self._make_repositories()
+                await trio.to_thread.run_sync(layer.update, self._worker.view, True)
+
+    async def _start(self) -> Worker:
+        layer, machine, project = self.layer, self._machine, self.plan.project
+        while True:
+            async with project.lock:
+                await layer.look(is_mounted=False)
+                if project.foreign and not layer.is_copy:
+                    self._fall_back(f"{min(project.foreign)} has another owner or group")
+                await self._make_repositories()
+                await layer.reset()
+                pythons = [one for name in project.environments for one in places.python_behind(project.top / name)]
+            if self._lander:
+                (layer.folder / KEEP).touch()
+            try:
+                return await self._resources.get(Worker, partial(self._open, pythons))
+            except CannotStart as failure:
+                if "overlay" not in str(failure) or machine.copied is not None:
+                    raise
+                if layer.is_copy:
+                    await self._copy_caches()
+                else:
+                    self._fall_back(one_line(str(failure)))
+
+    def _fall_back(self, why: str) -> None:
+        self.layer.become_copy()
+        self._shortfalls.append(f"Copied: commands run on a plain copy of the project, which is slower ({why}).")
+
+    async def _copy_caches(self) -> None:
+        if empty := await trio.to_thread.run_sync(self._machine.copy_caches, await self._machine.survey()):
+            self._shortfalls.append(f"Empty: {listed(list(map(str, empty)))}, which are too large to copy.")
+
+    @asynccontextmanager
+    async def _open(self, pythons: list[Path]) -> AsyncIterator[Worker]:
+        plan, layer, top = self.plan, self.layer, self.plan.project.top
+        view = top if self._is_mapped else layer.written
+        # Bytecode that the project does not ignore would end up in the patch.
+        is_tidy = not plan.worktree or await matching_rules(top, plan.worktree.path, ["__pycache__/a.pyc"])
+        launch = Launch(
+            view / plan.workspace.root.relative_to(top),
+            {} if is_tidy else {"PYTHONDONTWRITEBYTECODE": "1"},
+            shortfalls=self._shortfalls + ([] if self._is_mapped or plan.record else [not_mapped(top)]),
+            view=view,
+        )
+        opening: AbstractAsyncContextManager[Worker]
+        if plan.network is None:
+            opening = open_worker(evolve(launch, environment=user_environment()))
+        else:
+            mounts = await self._machine.survey()
+            await trio.to_thread.run_sync(
+                mounts.show, [*plan.scripts, *(one for one in pythons if not mounts.shows(one))]
+            )
+            own: dict[Path, tuple[str, Path] | Overlay] = {
+                view: ("--bind", layer.written) if layer.is_copy else (layer.lowers, layer.written),
+                self._inside("git"): (SHOWN, layer.folder / "git"),
+                self._inside("staging"): ("--bind", layer.folder / "staging"),
+            }
+            if not self._is_mapped:
+                if self._machine.copied is None:
+                    await self._copy_caches()
+                # A script of an environment names its interpreter by the workspace's path.
+                readable = [top] if plan.record else [top / name for name in await plan.project.ignored()]
+                own |= {place: (SHOWN, place) for place in readable}
+                own |= {top / name: ("--tmpfs", top / name) for name in plan.project.hidden}
+            opening = self._machine.open(launch, plan.network, own)
+        async with opening as worker:
+            yield worker
+
+    @property
+    def _is_mapped(self) -> bool:
+        """Whether the view can be shown at the project's own path."""
+        return can_mount() and self.plan.network is not None
+
+    def _inside(self, name: str) -> Path:
+        return Path("/run", name) if self._is_mapped else self.layer.folder / name
+
+    async def _make_repositories(self) -> None:
+        """Put a link to a private repository in place of each `.git`. A coder's own is made once."""
+        plan, layer, project = self.plan, self.layer, self.plan.project
+        for folder in sorted(name for name, is_own in project.repositories.items() if is_own):
+            is_coders = plan.worktree is not None and not folder
+            if plan.worktree and folder and (not within(folder, layer.ignored) or folder in layer.removed):
+                continue
+            if self._stamps.get(folder) == (stamp := is_coders or stamp_of(project.top / folder)):
+                continue
+            key, name = str(list(self._stamps | {folder: None}).index(folder)), os.path.join(folder, ".git")
+            git = plan.worktree.git if plan.worktree and is_coders else Git(project.top / folder)
+            # What the main agent staged here would be lost without a word.
+            staging = (
+                None
+                if plan.lands and not is_coders
+                else (layer.folder / "staging" / key, self._inside("staging") / key)
+            )
+            for stale in (new := layer.folder / "git/new", layer.folder / "git/old", layer.folder / "staging" / key):
+                await delete(stale)
+            try:
+                await make_private(git, project.home, new, self._inside("git") / key, staging)
+            except (Problem, ValueError) as error:
+                self._shortfalls.append(
+                    f"No git: {project.top / name} cannot be read ({one_line(explain(error), 200)})."
+                )
+                layer.fixed[name] = None
+            else:
+                with suppress(FileNotFoundError):
+                    new.with_name(key).rename(new.with_name("old"))
+                new.rename(new.with_name(key))
+                if not (link := layer.folder / f"link-{key}").is_symlink():
+                    link.symlink_to(self._inside("git") / key)
+                layer.fixed[name] = link
+            self._stamps[folder] = stamp
+        for folder in self._stamps.keys() - project.repositories.keys():
+            layer.fixed.pop(os.path.join(folder, ".git"), None)
+
+
+@asynccontextmanager
+async def open_sandbox(plan: Plan) -> AsyncIterator[Sandbox]:
+    """When the block is left, its programs have ended and their writes have landed."""
+    project = plan.project
+    async with open_scratch(project.home) as folder, open_nursery() as nursery:
+        for name in ("git", "staging"):
+            (folder / name).mkdir()
+        layer = Layer(folder, project, plan.worktree, dict(plan.fixed), not can_mount() or plan.network is None)
+        users = shown_settings([one for one in await Git(project.top).settings() if not one.is_repositorys])
+        files = {places.real("~") / ".gitconfig": settings_text(users)}
+        machine = Machine(folder, project.top, project.home, plan.workspace.added, files)
+        lander = Lander(layer, None if plan.worktree else plan.workspace.root, plan.record) if plan.lands else None
+        sandbox = Sandbox(plan, layer, machine, lander, Resources(nursery))
+        if lander:
+            nursery.start_soon(sandbox.follow)
+        try:
+            yield sandbox
+        finally:
+            await sandbox.settle(closing=True)
+            nursery.cancel_scope.cancel()
