@@ -94,7 +94,7 @@ async def _kept_patch(folder: Path, patcher: Patcher, home: Path) -> bytes:
         raise Problem(f"the kept worktree {folder.name} cannot be read")
     # One that was cut from HEAD has nothing of the setup's.
     patcher = patcher if worktree.holds_users_files else Patcher(patcher.commit, patcher.commit)
-    return await patcher.patch(worktree.git, worktree.base, (await gather(worktree, ())).tree)
+    return await patcher.patch(worktree.git, worktree.base, (await gather(worktree)).tree)
 
 
 @asynccontextmanager

@@ -1,7 +1,6 @@
 """Several coders on one brief, under one handle. The instance that holds the handle has no model: it only judges."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -14,12 +13,11 @@ from ivralo.actors.agent.lifecycle import child_nursery, create_agent
 from ivralo.actors.agent.messages import Tell
 from ivralo.actors.coding.checks import Trial, changed_tests
 from ivralo.actors.coding.coder import Coding
-from ivralo.actors.coding.workplace import remark
+from ivralo.actors.coding.workplace import remark, retire
 from ivralo.actors.events import Attempted, Delivered, Reported
 from ivralo.actors.policy.grants import Narrowed
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.actor import Stop
-from ivralo.runtime.errors import Problem
 from ivralo.runtime.git import worktrees
 from ivralo.runtime.git.patches import Patch
 from ivralo.runtime.text import listed
@@ -100,13 +98,12 @@ class Contest:
                 remark(judge, f"Undelivered: {tell.text}")
 
     async def _drop_the_losers(self, judge: Agent) -> None:
-        """Remove the losers' worktrees if the winner's patch has landed. A ref still holds the files of each."""
+        """Remove the losers' worktrees if the winner's patch has landed."""
         home, winner = judge.world.home, self._winner
         if not (winner and winner.record.task.landed):
             return
+        approved = {program for coding in self.codings if coding.plan for program in coding.plan.approved}
         for report in self._reports:
-            if report.run != winner.run and report.kept and (kept := worktrees.find_worktree(Path(report.kept), home)):
-                with suppress(Problem, OSError), trio.CancelScope(shield=True):
-                    if not kept.head:  # Otherwise its files are in no commit.
-                        await worktrees.remove(kept, home)
-                        remark(judge, f"The files of {report.label} are at {kept.ref}")
+            kept = worktrees.find_worktree(Path(report.kept), home) if report.kept else None
+            if kept and report.run != winner.run and await retire(judge, kept, approved):
+                remark(judge, f"The files of {report.label} are at {kept.ref}")

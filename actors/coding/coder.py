@@ -14,7 +14,7 @@ from ivralo.actors.agent.handles import Handle
 from ivralo.actors.agent.messages import USER, Tell
 from ivralo.actors.agent.programs import network_of
 from ivralo.actors.coding.checks import MOST_RETURNS, Checker, Trial, changed_tests
-from ivralo.actors.coding.landing import Landing, Switched, branch_switch, edits_in, land, uncarried
+from ivralo.actors.coding.landing import Landing, Switched, branch_switch, land, uncarried
 from ivralo.actors.coding.offer import bare_request, doubts_about, for_a_person
 from ivralo.actors.coding.predecessor import Inherited, carry_on, hear_from, still_marked
 from ivralo.actors.coding.workplace import (
@@ -25,6 +25,7 @@ from ivralo.actors.coding.workplace import (
     in_worktree,
     plan_worktree,
     remark,
+    retire,
 )
 from ivralo.actors.events import Checked, FilesChanged, Landed, Status, Submitted, WorktreeSettled
 from ivralo.actors.policy.dialogs import Answer
@@ -76,11 +77,12 @@ class Coding:
             parts = [self._introduction(agent, self.plan)]
             if earlier:
                 self._inherited = await carry_on(agent, worktree, earlier, self._approved)
-                self._outcome.refused |= set(earlier.refused if self._inherited.patch else ())
+                self._outcome.refused |= set(earlier.refused if self._inherited.source else ())
                 parts.append(self._inherited.note)
             yield "\n\n".join(parts)
-            if (settled := self._outcome.settled) and not settled.kept:
-                await self._inherited.retire(agent)
+            source, settled = self._inherited.source, self._outcome.settled
+            if source and settled and not settled.kept and not self._inherited.missing:
+                await retire(agent, source, self._approved)
 
     async def hand_back(self, agent: Agent, status: Status) -> bool:
         """Check and offer the patch. True if the coder was sent back. A failure here is only a remark in its report."""
@@ -91,7 +93,7 @@ class Coding:
         try:
             await ask_about_drivers(agent, self._approved, worktree.top, worktree.git)
             async with unconfined.allowing(worktree.top, self._approved):
-                patch = await gather(worktree, edits_in(agent.world.archive, worktree))
+                patch = await gather(worktree)
             remark(agent, *uncarried(patch))
             trial = await self.checker.check(agent, patch, self._approved)
             self._answers.append(agent.record.task.answer)

@@ -1,8 +1,8 @@
 """What the user can do with a kept worktree: see its patch, apply it or a part of it, or drop it."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from attrs import evolve
@@ -16,6 +16,7 @@ from ivralo.runtime.git import unconfined, worktrees
 from ivralo.runtime.git.claims import claimed, locked, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.keeping import keep, leave_the_rest
+from ivralo.runtime.git.leftovers import clear_away
 from ivralo.runtime.git.patches import PATCH_SECONDS, Patch, gather
 from ivralo.runtime.git.repository import find_repository
 from ivralo.runtime.git.unconfined import WARNING, Program, listing, why_needed
@@ -28,26 +29,24 @@ from ivralo.runtime.tracebacks import explain
 async def diff(home: Path, name: str, binary: bool) -> bytes:
     """With paths from the repository's top. With `binary`, `git apply` takes it."""
     async with locked(home, "applying", _find(home, name).common_dir):
-        patch = await gather(worktree := _find(home, name), ())
+        patch = await gather(worktree := _find(home, name))
         options = ("-p", "-M", "--no-ext-diff", "--no-textconv", *["--binary"] * binary)
         return (await worktree.git.run("diff-tree", *options, worktree.base, patch.tree)).data
 
 
-async def drop(home: Path, archive: Archive, name: str, confirm: Callable[[str], bool] | None) -> Worktree:
-    """Remove it. Its ref goes on holding its files, and what no commit can hold is lost only after a yes."""
-    async with locked(home, "applying", _find(home, name).common_dir):
-        with _taking(worktree := _find(home, name), home), within(PATCH_SECONDS, "it"):
-            if not await keep(worktree):
-                lost = [UNCOMMITTED]
-            else:
-                lost = list(
-                    (await gather(worktree := worktrees.as_recorded(worktree), edits_in(archive, worktree))).uncarried
-                )
+async def drop(
+    home: Path, archive: Archive, name: str, confirm: Callable[[str], bool] | None, tell: Callable[[str], None]
+) -> Worktree:
+    """Remove it. Its ref goes on holding its files. Ignored ones are saved, and all else is lost only after a yes."""
+    async with _taken(home, name) as worktree:
+        with within(PATCH_SECONDS, "it"):
+            committed, worktree = await keep(worktree), worktrees.as_recorded(worktree)
+            lost = (await gather(worktree)).uncarried if committed else (UNCOMMITTED,)
             if lost and not (confirm and confirm(f"No commit holds this: {listed(lost)}. Drop it all the same?")):
                 raise Problem(
                     f"{worktree.name} is still kept, since this would be lost: {listed(lost)}. Pass --yes to drop it"
                 )
-            await worktrees.remove(worktree, home)
+            await clear_away(worktree, home, edits_in(archive, worktree), tell)
     return worktree
 
 
@@ -64,12 +63,17 @@ async def _part(patch: Patch, paths: Sequence[str], target: Git) -> Patch:
 
 
 async def apply(
-    home: Path, archive: Archive, name: str, confirm: Callable[[str], bool] | None = None, paths: Sequence[str] = ()
+    home: Path,
+    archive: Archive,
+    name: str,
+    confirm: Callable[[str], bool] | None,
+    tell: Callable[[str], None],
+    paths: Sequence[str] = (),
 ) -> tuple[Worktree, Landing]:
     """Merge a kept worktree's present files into the work tree that it was cut from. With remarks, it stays.
 
     `confirm` puts a question to the user. Without it, the patch lands on whatever branch is checked out, and no
-    filter or merge driver runs unconfined.
+    filter or merge driver runs unconfined. `tell` gets a line on the ignored files that were saved.
     """
 
     def record(landing: Landing) -> None:
@@ -77,37 +81,37 @@ async def apply(
         if landing.changes:
             archive.append(FilesChanged(worktree.run, landing.changes, in_workspace=False))
 
-    async with locked(home, "applying", _find(home, name).common_dir):
-        with _taking(worktree := _find(home, name), home):
-            try:
-                target = (await find_repository(worktree.top)).git
-                switch = await branch_switch(worktree, target)
-                with within(PATCH_SECONDS, "reading git's attributes"):
-                    programs = await unconfined.needed(worktree.top, worktree.git, target)
-                _ask(confirm, switch, programs)
-                async with unconfined.allowing(worktree.top, programs):
-                    patch = await gather(worktree, edits_in(archive, worktree))
-                    patch = await _part(patch, paths, target) if paths else patch
-                    landing = await land(patch, target, Snapshots(home / "snapshots"), home, switch, record)
-            except UsageProblem:
-                raise
-            except (Problem, OSError) as error:
-                raise Problem(f"{worktree.name} was not applied, and is still kept: {explain(error)}") from None
-            remarks = landing.remarks + uncarried(patch) + ("The other files stay in the worktree",) * bool(patch.whole)
-            try:
-                with within(PATCH_SECONDS, "it"):
-                    if remarks:
-                        async with unconfined.allowing(worktree.top, programs):
-                            if not await keep(worktree):
-                                remarks += (UNCOMMITTED,)
-                            elif patch.whole and not landing.remarks:
-                                await leave_the_rest(patch)
-                    else:
-                        await worktree.git.run("update-ref", "-d", worktree.ref)
-                        await worktrees.remove(worktree, home)
-            except (Problem, OSError) as error:
-                remarks += (f"The worktree could not be tidied: {explain(error)}",)
-        return worktree, evolve(landing, remarks=remarks)
+    async with _taken(home, name) as worktree:
+        try:
+            target = (await find_repository(worktree.top)).git
+            switch = await branch_switch(worktree, target)
+            with within(PATCH_SECONDS, "reading git's attributes"):
+                programs = await unconfined.needed(worktree.top, worktree.git, target)
+            _ask(confirm, switch, programs)
+            async with unconfined.allowing(worktree.top, programs):
+                patch = await gather(worktree)
+                patch = await _part(patch, paths, target) if paths else patch
+                landing = await land(patch, target, Snapshots(home / "snapshots"), home, switch, record)
+        except UsageProblem:
+            raise
+        except (Problem, OSError) as error:
+            raise Problem(f"{worktree.name} was not applied, and is still kept: {explain(error)}") from None
+        rest = ("The other files stay in the worktree",) if patch.whole else ()
+        remarks = landing.remarks + uncarried(patch) + rest
+        try:
+            with within(PATCH_SECONDS, "it"):
+                if remarks:
+                    async with unconfined.allowing(worktree.top, programs):
+                        if not await keep(worktree):
+                            remarks += (UNCOMMITTED,)
+                        elif patch.whole and not landing.remarks:
+                            await leave_the_rest(patch)
+                else:
+                    await worktree.git.run("update-ref", "-d", worktree.ref)
+                    await clear_away(worktree, home, edits_in(archive, worktree), tell)
+        except (Problem, OSError) as error:
+            remarks += (f"The worktree could not be tidied: {explain(error)}",)
+    return worktree, evolve(landing, remarks=remarks)
 
 
 def _ask(confirm: Callable[[str], bool] | None, switch: str, programs: frozenset[Program]) -> None:
@@ -130,11 +134,13 @@ def _find(home: Path, name: str) -> Worktree:
     return worktree
 
 
-@contextmanager
-def _taking(worktree: Worktree, home: Path) -> Iterator[None]:
-    with claimed(worktree.claim(home), worktree.to_json()):
-        try:
-            yield
-        finally:
-            if worktree.is_whole or not worktree.git_dir.exists():
-                worktree.claim(home).unlink(missing_ok=True)
+@asynccontextmanager
+async def _taken(home: Path, name: str) -> AsyncIterator[Worktree]:
+    """The worktree, locked and claimed. It is looked up again, as the last holder of the lock may have changed it."""
+    async with locked(home, "applying", _find(home, name).common_dir):
+        with claimed((worktree := _find(home, name)).claim(home), worktree.to_json()):
+            try:
+                yield worktree
+            finally:
+                if worktree.is_whole or not worktree.git_dir.exists():
+                    worktree.claim(home).unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.claims import within
 from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.leftovers import ignored_files, naming
 from ivralo.runtime.git.merging import conflicts_of
 from ivralo.runtime.git.patches import PATCH_SECONDS, Patch
 from ivralo.runtime.git.repository import operation_in_progress
@@ -54,6 +55,7 @@ async def for_a_person(
     request: ApprovalRequest, agent: Agent, patch: Patch, target: Git, trial: Trial, desk: Desk, said: Sequence[str]
 ) -> ApprovalRequest:
     world, warnings, conflicts = agent.world, list(request.warnings), list[str]()
+    warnings += naming(await ignored_files(patch.worktree.git, patch.worktree.git_dir))
     if operation := operation_in_progress(target.git_dir):
         warnings.append(f"A {operation} is in progress in the workspace.")
     # What keeps it from being merged is told when it is tried in earnest.

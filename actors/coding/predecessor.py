@@ -4,14 +4,13 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-import trio
 from attrs import define, evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.desk import Desk, Review
 from ivralo.actors.agent.fitting import fit_to_model
 from ivralo.actors.agent.handles import Handle
-from ivralo.actors.coding.landing import edits_in, land
+from ivralo.actors.coding.landing import land
 from ivralo.actors.coding.workplace import checkout_of, remark
 from ivralo.actors.events import Heard, Landed, Reported, Status, Submitted, TaskStarted, WorktreeSettled
 from ivralo.actors.record.report import fit_report
@@ -21,8 +20,8 @@ from ivralo.runtime.git import unconfined
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.claims import locked
 from ivralo.runtime.git.merging import MARKER
-from ivralo.runtime.git.patches import Patch, gather
-from ivralo.runtime.git.worktrees import Worktree, find_worktree, remove
+from ivralo.runtime.git.patches import gather
+from ivralo.runtime.git.worktrees import Worktree, find_worktree
 from ivralo.runtime.text import clip, listed
 
 
@@ -43,20 +42,11 @@ class Inherited:
 
     note: str = ""
     """For the coder."""
-    patch: Patch | None = None
+    source: Worktree | None = None
+    """The kept worktree that work was brought over from."""
     conflicts: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     """Sentences on what could not be brought over."""
-
-    async def retire(self, agent: Agent) -> None:
-        """Once it has landed, remove the worktree that it came from. The ref still holds that one's files."""
-        if not self.patch or self.missing or (kept := self.patch.worktree).head:  # Then its files are in no commit.
-            return
-        with suppress(Problem, OSError):
-            async with locked(agent.world.home, "applying", kept.common_dir):
-                if kept.is_whole and not (await self.patch.rechecked()).uncarried:
-                    with trio.CancelScope(shield=True):
-                        await remove(kept, agent.world.home)
 
 
 async def hear_from(agent: Agent, coder: Handle) -> Earlier:
@@ -81,13 +71,13 @@ async def carry_on(agent: Agent, worktree: Worktree, earlier: Earlier, approved:
     state = "Your files hold whatever of its work your opener's hold now, which may be none: look at what is there."
     if kept := earlier.kept:
         async with locked(world.home, "applying", kept.common_dir), unconfined.allowing(kept.top, approved):
-            patch = await gather(kept, edits_in(world.archive, kept))
+            patch = await gather(kept)
             if earlier.landed:
                 patch = await patch.only(set(patch.files) - earlier.landed, worktree.git)
             if patch.names:
                 landing = await land(patch, worktree.git, world.snapshots, world.home, None)
                 missing = tuple(f"It lacks a part of the earlier work. {words}." for words in landing.remarks)
-                inherited = Inherited("", patch, tuple(still_marked(agent.checkout, landing.conflicts)), missing)
+                inherited = Inherited("", kept, tuple(still_marked(agent.checkout, landing.conflicts)), missing)
                 state = " ".join(
                     ["Its work is in your files, and what has not landed goes back with your patch.", *missing]
                 )
@@ -164,7 +154,7 @@ async def _diff_of(agent: Agent, coder: Handle, run: str) -> str:
     if coder.task is None and coder.status in ("stopped", "failed") and (kept := _kept(agent, coder)):
         with suppress(Problem, OSError):
             async with locked(agent.world.home, "applying", kept.common_dir):
-                return await (await gather(kept, ())).diff(kept.git)
+                return await (await gather(kept)).diff(kept.git)
     return "".join(one.diff for one in agent.world.archive.events(run, Submitted)[-1:])
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -16,9 +17,10 @@ from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.git import unconfined, worktrees
 from ivralo.runtime.git.bases import from_present_files
 from ivralo.runtime.git.checkout import Checkout
-from ivralo.runtime.git.claims import claimed, within
+from ivralo.runtime.git.claims import claimed, locked, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.keeping import keep, leave_the_rest
+from ivralo.runtime.git.leftovers import clear_away, ignored_files, naming
 from ivralo.runtime.git.patches import PATCH_SECONDS, Patch, gather
 from ivralo.runtime.git.repository import (
     current_branch,
@@ -199,11 +201,15 @@ async def _settle(agent: Agent, worktree: Worktree, plan: WorktreePlan, outcome:
                     if settled is None:
                         settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
                     if not settled.kept:
-                        await worktrees.remove(worktree, world.home)
-                    elif not await keep(worktree):
-                        remark(agent, UNCOMMITTED)
-                    elif outcome.part:
-                        await leave_the_rest(outcome.part)
+                        await clear_away(
+                            worktree, world.home, edits_in(world.archive, worktree), partial(remark, agent)
+                        )
+                    else:
+                        remark(agent, *naming(await ignored_files(worktree.git, worktree.git_dir)))
+                        if not await keep(worktree):
+                            remark(agent, UNCOMMITTED)
+                        elif outcome.part:
+                            await leave_the_rest(outcome.part)
         worktree.claim(world.home).unlink(missing_ok=True)
     except (Problem, OSError) as error:
         settled = settled or WorktreeSettled(agent.run, kept=place if os.path.exists(place) else None)
@@ -212,9 +218,9 @@ async def _settle(agent: Agent, worktree: Worktree, plan: WorktreePlan, outcome:
 
 
 async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
-    world, edits = agent.world, edits_in(agent.world.archive, worktree)
+    world = agent.world
     if not worktree.is_whole:
-        await worktrees.rebuild(worktree, world.home, world.snapshots, edits)
+        await worktrees.rebuild(worktree, world.home, world.snapshots, edits_in(world.archive, worktree))
         remark(
             agent,
             "Its worktree, or the .git in it, was deleted while it worked. It was rebuilt from its edits and the files "
@@ -222,7 +228,7 @@ async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
         )
     how = f"The user can still take it with: ivralo worktrees apply {worktree.name}"
     try:
-        patch = await gather(worktree, edits)
+        patch = await gather(worktree)
     except Refusal:
         # Only a filter that may not run could tell what has changed.
         remark(agent, how)
@@ -231,6 +237,22 @@ async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
     if patch.names:
         remark(agent, f"Its patch changes {listed(patch.files)}", how)
     return bool(patch.names or patch.uncarried)
+
+
+async def retire(agent: Agent, kept: Worktree, approved: set[unconfined.Program]) -> bool:
+    """Remove a kept worktree whose work is superseded, if its ref holds its files as they are now. True if it did."""
+    world = agent.world
+    with suppress(Problem, OSError):
+        async with locked(world.home, "applying", kept.common_dir), unconfined.allowing(kept.top, approved):
+            now = await gather(kept := worktrees.as_recorded(kept))
+            held = await kept.git.run("rev-parse", "--verify", "--quiet", f"{kept.ref}^{{tree}}", check=False)
+            if now.uncarried or now.tree != held.line:
+                remark(agent, f"The worktree {kept.name} stays, since it holds changes that are in no commit")
+                return False
+            with within(_TIDY_SECONDS, "tidying", shield=True):
+                await clear_away(kept, world.home, edits_in(world.archive, kept), partial(remark, agent))
+            return True
+    return False
 
 
 def _whole(worktree: Worktree) -> Git:

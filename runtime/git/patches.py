@@ -1,24 +1,21 @@
 """A worktree's change as one patch."""
 
 import os
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Self
 
 import trio
 from attrs import evolve, field, frozen
 
-from ivralo.runtime.files.disposable import Disposable
 from ivralo.runtime.git.claims import within
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.submodules import is_changed
-from ivralo.runtime.git.trees import ABSENT, Entry, Staged, differences, joined, with_files_of, with_lossy_filter
+from ivralo.runtime.git.submodules import ignored_in, is_changed
+from ivralo.runtime.git.trees import ABSENT, Staged, differences, joined, with_files_of, with_lossy_filter
 from ivralo.runtime.git.worktrees import SET_ASIDE, Worktree, left_in
 from ivralo.runtime.text import one_line
 
 PATCH_SECONDS = 120.0
 """For gathering a patch, and again for merging it."""
-_MOST_NAMED_IN_A_FOLDER = 10
 LONGEST_DIFF = 2 << 20
 
 
@@ -43,8 +40,7 @@ class Patch:
     names: tuple[str, ...]
     """Paths from the top."""
     uncarried: tuple[str, ...]
-    """In words, the work that is in the worktree but not in `tree`."""
-    written: Collection[str]
+    """In words, the work that is in the worktree but not in `tree`. Ignored files do not count."""
     altered: frozenset[str]
     """Those of `names` that were there before."""
     whole: str = ""
@@ -102,74 +98,44 @@ class Patch:
         """The same patch, noting any change that the user made in the worktree since it was gathered."""
         if not self.worktree.is_whole:
             return self
-        now = await gather(self.worktree, self.written)
+        now = await gather(self.worktree)
         later = ("later changes in the worktree",) if now.tree != (self.whole or self.tree) else ()
         return evolve(self, uncarried=(*now.uncarried, *later))
 
 
-async def gather(worktree: Worktree, written: Collection[str]) -> Patch:
-    """The worktree's patch. `written` names, from the top, files written on purpose, which are never build output."""
+async def gather(worktree: Worktree) -> Patch:
     with within(PATCH_SECONDS, "reading the worktree"):
         async with left_in(worktree) as (now, unlisted):
             entries = await differences(now.git, "diff-tree", "-r", worktree.base, now.tree)
-            tracked = set((await now.git.run("ls-files", "-z")).names)
-            ignored = (await now.git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard")).names
-            meant = _meant(entries, set(written) - tracked, ignored)
-            filled = [name for name in now.submodules if await is_changed(worktree.git, worktree.git_dir, name)]
-            uncarried = await trio.to_thread.run_sync(
-                lambda: tuple(_uncarried(worktree, now, tracked, meant, ignored, unlisted, filled))
-            )
-            for name in await _with_hidden_lines(worktree, now, tracked):
-                uncarried += (f"{worktree.shown(name)} has lines that a git filter hides",)
+            uncarried = await _uncarried(worktree, now, unlisted)
     altered = frozenset(entry.name for entry in entries if entry.old != ABSENT)
-    return Patch(worktree, now.tree, tuple(entry.name for entry in entries), uncarried, written, altered)
+    return Patch(worktree, now.tree, tuple(entry.name for entry in entries), uncarried, altered)
 
 
-def _meant(entries: list[Entry], untracked: set[str], ignored: list[str]) -> set[str]:
-    """The written files that git does not hold, and the ignored files that are named like one that has gone."""
-    gone = [*untracked, *(entry.name for entry in entries if entry.new == ABSENT)]
-    arrived = [entry.name for entry in entries if entry.old == ABSENT]
-    moved = set(map(os.path.basename, gone)) - set(map(os.path.basename, arrived))
-    return untracked | {name for name in ignored if os.path.basename(name) in moved}
+async def _uncarried(worktree: Worktree, now: Staged, unlisted: list[str]) -> tuple[str, ...]:
+    shown = worktree.shown
+    filled = [name for name in now.submodules if await is_changed(worktree.git, worktree.git_dir, name)]
+    ignored = await ignored_in(now.git, worktree.git_dir) if unlisted else []
+    told = tuple(f"{name.removesuffix('/')}/" for name in (*now.repositories, *filled, *ignored))
+    hidden = [name for name in unlisted if not f"{name}/".startswith(told)]
+    return (
+        *(f"{shown(name)} is a nested repository (see {SET_ASIDE} in the worktree)" for name in now.repositories),
+        *([f"{SET_ASIDE} holds a nested repository"] if (worktree.path / SET_ASIDE).exists() else []),
+        *(f"{shown(name)} is a submodule, and files were written in it" for name in filled),
+        *(
+            f"{one_line(shown(name), 100)} is out of git's reach: unreadable, too deep, or named .git"
+            for name in hidden
+        ),
+        *(f"{shown(name)} has lines that a git filter hides" for name in await _with_hidden_lines(worktree, now)),
+    )
 
 
-def _uncarried(
-    worktree: Worktree,
-    now: Staged,
-    tracked: set[str],
-    meant: set[str],
-    ignored: list[str],
-    unlisted: list[str],
-    filled: list[str],
-) -> Iterator[str]:
-    path, shown, disposable = worktree.path, worktree.shown, Disposable(worktree.path, worktree.top, tracked)
-    yield from (f"{shown(name)} is a nested repository (see {SET_ASIDE} in the worktree)" for name in now.repositories)
-    if (path / SET_ASIDE).exists():
-        yield f"{SET_ASIDE} holds a nested repository"
-    yield from (f"{shown(name)} is a submodule, and files were written in it" for name in filled)
-    told = tuple(f"{name}/" for name in (*now.repositories, *filled, SET_ASIDE))
-
-    def is_work(name: str) -> bool:
-        trio.from_thread.check_cancelled()
-        return not name.startswith(told) and (name in meant or name not in disposable)
-
-    groups = defaultdict(list)
-    for name in filter(is_work, sorted({*ignored, *(name for name in meant if os.path.lexists(path / name))})):
-        groups[disposable.untracked_folder(name) or name].append(name)
-    for folder, names in groups.items():
-        yield from (f"{shown(name)} is ignored by git" for name in names[:_MOST_NAMED_IN_A_FOLDER])
-        if (more := len(names) - _MOST_NAMED_IN_A_FOLDER) > 0:
-            yield f"{more:,} more in {shown(folder)}, which git ignores too"
-    told += tuple(name for name in ignored if name.endswith("/"))
-    for name in filter(is_work, unlisted):
-        yield f"{one_line(shown(name), 100)} is out of git's reach: unreadable, too deep, or named .git"
-
-
-async def _with_hidden_lines(worktree: Worktree, now: Staged, tracked: set[str]) -> list[str]:
+async def _with_hidden_lines(worktree: Worktree, now: Staged) -> list[str]:
     """The files written since the cut that do not come back from git as they are."""
     path, seen = worktree.path, now.scratch / "seen"
     if all(driver.kind != "filter" or driver.name == "lfs" for driver in await now.git.list_drivers()):
         return []
+    tracked = (await now.git.run("ls-files", "-z")).names
 
     def written_since_cut() -> list[str]:
         since = worktree.record.stat().st_mtime_ns

@@ -75,6 +75,20 @@ async def is_changed(git: Git, git_dir: Path, name: str) -> bool:
     )
 
 
+async def ignored_in(git: Git, git_dir: Path) -> list[str]:
+    """What git ignores, in submodules too. A folder that holds nothing else is one name, which ends in a slash."""
+    # Without `--killed`, git passes over a folder that has taken the place of a tracked file.
+    listing = await git.run("ls-files", "-z", "--others", "--killed", "--ignored", "--exclude-standard", "--directory")
+    names: list[str] = []
+    for name in sorted(set(listing.names)):
+        if not (names and names[-1].endswith("/") and name.startswith(names[-1])):
+            names.append(name)
+    for link in await gitlinks(git):
+        inner = _inside(git, git_dir, git.folder / link, objects=git.objects)
+        names += [f"{link}/{name}" for name in await ignored_in(inner, git_dir)]
+    return names
+
+
 def _inside(git: Git, git_dir: Path, place: Path, objects: tuple[Path, ...]) -> Git:
     # The path from the worktree's own folder, which stays the same if ivralo's home is moved.
     key = hashlib.sha256(os.fsencode(str(place).rpartition(f"/{git_dir.name}/")[2])).hexdigest()[:16]

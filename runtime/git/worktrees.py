@@ -29,7 +29,7 @@ SET_ASIDE = ".ivralo-nested"
 """Where a kept worktree holds its nested repositories, with which `git worktree remove` would refuse it."""
 PRIVATE = "patches"
 _ORPHAN_SECONDS = 3600
-_RECORD = "ivralo.json"
+RECORD = "ivralo.json"
 _LARGEST_RECORD = 1 << 16
 
 
@@ -127,7 +127,7 @@ class Worktree:
     @property
     def record(self) -> Path:
         """Exists from when all its files are there until their removal begins."""
-        return self.git_dir / _RECORD
+        return self.git_dir / RECORD
 
     @property
     def is_whole(self) -> bool:
@@ -249,7 +249,7 @@ def find_worktree(folder: Path, home: Path) -> Worktree | None:
     with suppress(OSError, ValueError, RuntimeError, Problem):
         # A coder can write its `.git` file, but nothing outside its worktree.
         if (git_dir := linked_git_dir(folder)) and not git_dir.resolve().is_relative_to(home / "worktrees"):
-            worktree = Worktree.from_json(_read(git_dir / _RECORD))
+            worktree = Worktree.from_json(_read(git_dir / RECORD))
             if worktree.path.samefile(folder) and worktree.git_dir.samefile(git_dir):
                 return worktree
     return None
@@ -269,7 +269,7 @@ def as_seen_from(repository: Repository, folder: Path) -> Worktree | None:
     """The worktree in `folder` with the paths that it has now, if it was cut from this repository, wherever it was."""
     git_dir = repository.common_dir / "worktrees" / folder.name
     with suppress(OSError, Problem):
-        old = Worktree.from_json(_read(git_dir / _RECORD))
+        old = Worktree.from_json(_read(git_dir / RECORD))
         if os.path.lexists(folder / ".git") and old.name == folder.name:
             top = _top_now(old, repository)
             return evolve(old, path=folder, top=top, git_dir=git_dir, common_dir=repository.common_dir) if top else None

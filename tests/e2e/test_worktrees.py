@@ -60,7 +60,7 @@ async def test_a_kill_at_any_point_of_an_integration_loses_neither_sides_work(te
         for path in worktrees(home):
             assert git(path, "status", "--porcelain") == ""
             with closing(Archive(home)) as archive:
-                await apply(home, archive, path.name)
+                await apply(home, archive, path.name, None, print)
         assert files_of(workspace) == both and git_state(workspace) == state
         assert_removed(workspace, home)
     assert seen == {"untouched", "half", "whole"}

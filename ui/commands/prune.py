@@ -5,11 +5,13 @@ import time
 from contextlib import closing
 
 import click
+import trio
 
 from ivralo.actors.pruning import Pruned, prune
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import find_home
 from ivralo.runtime.errors import UsageProblem
+from ivralo.runtime.git.leftovers import files_in, saved_in
 from ivralo.runtime.text import count
 from ivralo.ui.text import visible
 
@@ -24,6 +26,9 @@ def command(days: str) -> None:
     with closing(Archive(find_home())) as archive:
         pruned = prune(archive, before)
     print_pruned(f"Deleted {count(len(pruned.deleted), 'session')}.", pruned)
+    if (saved := saved_in(find_home())).is_dir() and (files := trio.run(files_in, saved)):
+        size = f"{count(len(files), 'saved file')} ({sum(file.size for file in files) / 2**20:,.1f} MB)"
+        print(visible(f"{saved} holds {size}. They may be the only copies, so only you delete them."))
 
 
 def print_pruned(headline: str, pruned: Pruned) -> None:

@@ -47,17 +47,18 @@ def command(context: click.Context) -> None:
 @click.argument("paths", metavar="[PATH...]", nargs=-1)
 def apply(name: str, paths: tuple[str, ...]) -> int:
     """Merge a kept worktree's change, or only these files, into its workspace. Exits with 1 on a conflict."""
-    home = find_home()
+    home, saved = find_home(), list[str]()
     with closing(Archive(home)) as archive:
         _recover(home, archive)
         confirm = _confirm if sys.stdin.isatty() else None
-        worktree, landing = trio.run(kept.apply, home, archive, name.strip(), confirm, paths)
+        worktree, landing = trio.run(kept.apply, home, archive, name.strip(), confirm, saved.append, paths)
     lines = [
         *filter(None, [landing.switch]),
         f"Applied {worktree.name} to {worktree.top / worktree.prefix}: {count(len(landing.changes), 'file')} changed",
         *(f"  {change.path}" for change in landing.changes),
         *([f"Conflicts: {', '.join(landing.conflicts)}"] if landing.conflicts else []),
         *landing.remarks,
+        *saved,
         f"Worktree kept: {worktree.path}" if landing.remarks else "The worktree is removed.",
     ]
     print(visible("\n".join(lines)))
@@ -81,13 +82,13 @@ def diff(name: str) -> None:
 
 @command.command("drop")
 @click.argument("name")
-@click.option("--yes", is_flag=True, help="Also if it holds files that no commit can, such as ignored ones.")
+@click.option("--yes", is_flag=True, help="Also if it holds work that no commit can, such as a nested repository.")
 def drop(name: str, yes: bool) -> None:
     """Remove a kept worktree."""
     with closing(Archive(home := find_home())) as archive:
         _recover(home, archive)
         confirm = (lambda _: True) if yes else _confirm if sys.stdin.isatty() else None
-        worktree = trio.run(kept.drop, home, archive, name.strip(), confirm)
+        worktree = trio.run(kept.drop, home, archive, name.strip(), confirm, lambda line: print(visible(line)))
     print(
         visible(
             f"Dropped {worktree.name}. Its files remain in a commit until you run: git update-ref -d {worktree.ref}"

@@ -133,6 +133,23 @@ async def test_the_first_attempt_to_pass_wins_and_the_rest_are_stopped(workspace
     assert session.report(1).changed == ("answer.txt",) and len(patches(session)) == 1 and not worktrees(home)
 
 
+async def test_a_losing_attempts_work_is_at_its_ref_and_its_ignored_files_are_saved(workspace, home):
+    commit(workspace, {".gitignore": "*.csv\n"})
+
+    async def win(seen):
+        await session.until(lambda: len(session.all(e.FilesChanged)) == 2)
+        return write("answer.txt", "good")
+
+    ways = [lambda _: [write("half", "half"), write("rows.csv", "rows")], win]
+    steps = [lambda seen: ways.pop(0)(seen), lambda seen: hang(seen) if len(seen.results) == 2 else "Done."]
+    script = {"Begin": [coder(check=GOOD, attempts=2), last_result], "Code": steps}
+    async with scripted_session(workspace, script, answers="y") as session:
+        await session.turn("Begin")
+    (saved,) = (home / "saved").iterdir()
+    assert f"{saved}: rows.csv" in session.report(1).text and (saved / "rows.csv").exists() and not worktrees(home)
+    assert git(workspace, "show", f"refs/ivralo/kept/{saved.name}:half") == "half"
+
+
 async def test_an_attempt_that_is_empty_or_changes_tests_stops_no_other(workspace):
     commit(workspace, {"tests/test_a.py": "a"})
 

@@ -193,7 +193,7 @@ async def test_a_script_that_changed_after_the_yes_does_not_run_on_it(workspace,
 
 
 async def test_a_script_that_the_patch_changed_does_not_run_afterwards(workspace, ran):
-    files = {"swap.sh": f"touch {ran}.changed; cat", "list.txt": FOOT, ".gitignore": "own.py", "own.py": "work"}
+    files = {"swap.sh": f"touch {ran}.changed; cat", "list.txt": FOOT, "odd/.git": "keeps the worktree"}
     report = (await run_coder(workspace, leaving(files))).report(1)
     assert report.kept and (workspace / "list.txt").read_text() == FOOT and not Path(f"{ran}.changed").exists()
 

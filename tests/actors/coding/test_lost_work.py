@@ -9,45 +9,6 @@ from tests.support.scripted import call, last_result
 from tests.support.server import run_ivralo, serve
 
 SETTINGS = "".join(f"k{number} = 1\n" for number in range(12))
-IGNORED = "lib/\nbuild/\ndist/\ndata/\n*.local.*\n.env\n__pycache__/\nnode_modules/\nenv/\n*.o\n.coverage\n"
-
-
-async def test_source_files_under_ignored_names_are_named_and_kept(workspace, home):
-    names = ["src/lib/helper.py", "build/nightly.py", "build/webpack.config.js", "data/rows.csv", "a.local.ts", ".env"]
-    commit(workspace, {".gitignore": IGNORED, "package.json": "{}"})
-    report = (await run_coder(workspace, leaving(dict.fromkeys([*names, "app.py"], "work")))).report(1)
-    assert "Changed: app.py\n" in report.text
-    for name in names:
-        assert f"{name} is ignored by git" in report.text and (worktrees(home)[0] / name).read_text() == "work"
-    assert_kept(workspace, home, report)
-
-
-async def test_an_ignored_file_alone_keeps_the_worktree_and_many_are_counted(workspace, home):
-    commit(workspace, {".gitignore": IGNORED})
-    report = (await run_coder(workspace, leaving({f"lib/{number}.py": "x" for number in range(25)}))).report(1)
-    assert "lib/0.py is ignored by git" in report.text and "15 more in lib" in report.text
-    assert_kept(workspace, home, report)
-
-
-async def test_a_file_that_is_changed_and_renamed_to_an_ignored_name_is_kept(workspace, home):
-    def work(worktree):
-        (worktree / "jobs/nightly.py").rename(worktree / "jobs/other.local.py").write_text("changed")
-
-    commit(workspace, {".gitignore": IGNORED})
-    report = (await run_coder(workspace, work)).report(1)
-    assert "jobs/other.local.py is ignored by git" in report.text
-    assert_kept(workspace, home, report)
-
-
-async def test_caches_and_build_output_go_with_the_worktree(workspace, home):
-    names = ["jobs/__pycache__/a.pyc", "node_modules/a/index.js", "env/pyvenv.cfg", "env/bin/activate", "main.o"]
-    names += [".coverage", "dist/jobs-1.tar.gz", "build/lib/jobs/nightly.py", "dist/app.js", "dist/index-3fa9c2d1.js"]
-    names += ["dist/main.js", "dist/main.js.map"]
-    commit(workspace, {".gitignore": IGNORED, "src/app.ts": "source"})
-    files = dict.fromkeys(names, "output") | {"dist/README.md": "# Jobs\n", "a": "a"}
-    report = (await run_coder(workspace, leaving(files))).report(1)
-    assert "Not in the patch" not in report.text
-    assert_removed(workspace, home)
 
 
 @pytest.fixture

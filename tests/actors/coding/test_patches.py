@@ -1,7 +1,6 @@
 """Patches in unusual repositories, and what they cannot carry."""
 
 import errno
-import shutil
 import subprocess
 
 import pytest
@@ -64,27 +63,6 @@ async def test_nothing_lands_if_an_ignored_file_is_in_the_way(workspace, home, m
     assert git(workspace, "show", f"{assert_kept(workspace, home, report)}:{theirs}") == "theirs"
 
 
-async def test_an_ignored_file_from_a_file_tool_is_told_but_build_output_is_not(workspace, home):
-    commit(workspace, {".gitignore": "*.log\n"})
-    report = await patch(workspace, {"build.log": "noise", "a": "a"})
-    assert "build.log" not in report.text and report.kept is None
-    report = await patch(workspace, {"b": "b"}, before=[write("notes.log", "meant")])
-    assert "Not in the patch: notes.log is ignored by git" in report.text and "Changed: b\n" in report.text
-    assert_kept(workspace, home, report)
-
-
-async def test_files_moved_into_an_ignored_folder_are_told_and_not_lost(workspace, home):
-    def move(worktree):
-        (worktree / "lib").mkdir()
-        for name in ("new.py", "jobs/nightly.py"):
-            shutil.move(worktree / name, worktree / "lib")
-
-    commit(workspace, {".gitignore": "lib/\n"})
-    report = (await run_coder(workspace, move, before=[write("new.py", "new")])).report(1)
-    assert "lib/new.py is ignored by git" in report.text and "lib/nightly.py is ignored by git" in report.text
-    assert [path.read_text() for path in home.glob("worktrees/*/*/lib/new.py")] == ["new"]
-
-
 async def test_what_the_user_changes_in_the_worktree_while_the_dialog_waits_is_kept(workspace, home):
     def polish(question):
         write_files(worktrees(home)[0], {"a": "polished"})
@@ -107,8 +85,8 @@ async def patch_with_driver(workspace, driver):
 )
 async def test_the_users_merge_driver_applies_and_never_the_coders(workspace, home, driver, start):
     report = await patch_with_driver(workspace, driver)
-    assert (workspace / "list").read_text().startswith(start) and "merge.sh is ignored by git" in report.text
-    assert_kept(workspace, home, report)
+    assert (workspace / "list").read_text().startswith(start) and ": merge.sh" in report.text
+    assert_removed(workspace, home)
 
 
 @pytest.mark.parametrize("driver", ["true", "false", "echo half >$1; false"])

@@ -102,7 +102,7 @@ async def test_keeping_brings_back_no_file_over_the_coders(workspace, home):
     commit(workspace, {"local.cfg": "old\n"})
     git(workspace, "rm", "-q", "--cached", "local.cfg")
     write_files(workspace, {".gitignore": "local.cfg\n"})
-    await two_coders(workspace, [write("local.cfg", "new\n")])
+    await two_coders(workspace, [write("local.cfg", "new\n"), command("git init -q nested")])
     assert (worktrees(home)[0] / "local.cfg").read_text() == "new\n"
 
 

@@ -95,7 +95,7 @@ async def test_a_filter_that_hangs_delays_one_start_and_loses_nothing(workspace,
     assert await notices(workspace) == ""
     git(workspace, "config", "filter.slow.clean", "cat")
     with closing(Archive(home)) as archive:
-        await kept.apply(home, archive, worktree.name, lambda _: True)
+        await kept.apply(home, archive, worktree.name, lambda _: True, print)
     assert (workspace / "late.txt").exists()
 
 

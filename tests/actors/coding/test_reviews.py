@@ -103,7 +103,7 @@ async def test_what_has_landed_is_not_brought_again(workspace):
         "Go on": [write("c.txt", "c"), "Went on."],
         "Judge it": [call("list_files"), last_result],
         "Begin": [coder(), delete_and_go_on, "Done."],
-        "Code": [[write("a.txt", "a"), write(".gitignore", "notes\n"), write("notes", "kept")], "Done."],
+        "Code": [write("a.txt", "a"), command("git init -q nested"), "Done."],
     }
     async with scripted_session(workspace, script, answers="y") as session:
         await session.turn("Begin")
