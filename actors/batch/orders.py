@@ -38,6 +38,8 @@ class BatchResult:
     patch: bytes = b""
     kept: dict[str, bytes] = Factory(dict)
     """The patch of each kept worktree, by its name."""
+    saved: dict[str, tuple[int, bytes]] = Factory(dict)
+    """The files that no patch carries, each with its mode and its content, or a link's target."""
     session: StoredSession | None = None
     dollars: float = 0.0
     """As far as they are known."""

@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import stat
 import sys
 import tempfile
 import time
@@ -15,23 +16,29 @@ from attrs import evolve
 
 from ivralo.actors.batch.orders import BatchOrder, BatchResult, unrun
 from ivralo.actors.batch.patching import Patcher, present_tree
-from ivralo.actors.events import TurnEnded
+from ivralo.actors.events import Remarked, TurnEnded, WorktreeCut
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.wire import result_json
 from ivralo.actors.session import open_session
 from ivralo.actors.settings import find_home, load_settings
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.folders import allow, delete
+from ivralo.runtime.git import leftovers
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.cloning import clone, unbundle
+from ivralo.runtime.git.leftovers import Leftover, files_in, ignored_files, saved_in
+from ivralo.runtime.git.patches import gather
+from ivralo.runtime.git.worktrees import RECORD, find_worktree
 from ivralo.runtime.models.descriptor import ADDRESS_VARIABLE
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.store.transfer import export_session
-from ivralo.runtime.text import listed
+from ivralo.runtime.text import encodable, listed
 from ivralo.runtime.tracebacks import explain
 
 ABANDONED_SECONDS = 60
+_BEGUN = "begun"
+"""A file in the scratch folder, from the end of the setup until the result holds all the work."""
 
 
 async def carry_out(order: BatchOrder, bundle: bytes | None) -> BatchResult:
@@ -46,24 +53,20 @@ async def carry_out(order: BatchOrder, bundle: bytes | None) -> BatchResult:
 
             await set_up(task.setup, folder, home)
         patcher = Patcher(commit, await present_tree(checkout := Checkout(folder, folder, home)))
+        (scratch / _BEGUN).touch()
         ended = await _turn(order, folder)
         result = BatchResult(result_json(ended), dollars=ended.summary.cost.dollars)
-        if order.travels:
-            with closing(Archive(home)) as archive:
+        with closing(Archive(home)) as archive:
+            if order.travels:
                 result = evolve(result, session=export_session(archive.store, ended.run))
-        try:
-            present = await present_tree(checkout, ended.summary.changed)
-            result = evolve(result, patch=await patcher.patch(checkout.git, patcher.prepared, present))
-            kept = {Path(one).name: await _kept_patch(Path(one), patcher, home) for one in ended.summary.kept}
-            fault = (
-                patcher.mixed and task.setup and f"its patch holds lines of setup's, in {listed(sorted(patcher.mixed))}"
-            )
-        except (Problem, OSError) as error:
-            kept, fault = {}, f"its patch could not be made: {explain(error)}"
-        more = {"left_out": sorted(patcher.left_out)} if patcher.left_out else {}
-        return evolve(
-            result, kept=kept, fields=result.fields | more | ({"status": "failed", "reason": fault} if fault else {})
-        )
+            try:
+                result = await _with_work(result, ended, checkout, patcher, archive, _time_of(scratch / _BEGUN))
+                mixed = listed(sorted(patcher.mixed))
+                fault = mixed and task.setup and f"its patch holds lines of setup's, in {mixed}"
+            except (Problem, OSError) as error:
+                fault = ". ".join([f"its patch could not be made: {explain(error)}", *await _rescue(scratch, home)])
+        (scratch / _BEGUN).unlink()
+        return evolve(result, fields=result.fields | ({"status": "failed", "reason": fault} if fault else {}))
 
 
 async def _turn(order: BatchOrder, folder: Path) -> TurnEnded:
@@ -86,15 +89,52 @@ async def _turn(order: BatchOrder, folder: Path) -> TurnEnded:
     return ended
 
 
-async def _kept_patch(folder: Path, patcher: Patcher, home: Path) -> bytes:
-    from ivralo.runtime.git.patches import gather
-    from ivralo.runtime.git.worktrees import find_worktree
+async def _with_work(
+    result: BatchResult, ended: TurnEnded, checkout: Checkout, patcher: Patcher, archive: Archive, since_ns: int
+) -> BatchResult:
+    """Add the patches, and the files that none of them carries. A coder's go under the name of its worktree."""
+    patch = await patcher.patch(checkout.git, patcher.prepared, await present_tree(checkout, ended.summary.changed))
+    files, kept = await ignored_files(checkout.git, checkout.root / ".git", since_ns), {}
+    events = [event for run in archive.runs(ended.run) for event in archive.events(run, WorktreeCut, Remarked)]
+    for folder in (Path(event.path) for event in events if isinstance(event, WorktreeCut)):
+        if folder.exists():
+            kept[folder.name], found = await _kept_work(folder, patcher, archive.home)
+        else:
+            found = await files_in(saved) if (saved := saved_in(archive.home) / folder.name).is_dir() else []
+        files += [one._replace(name=f"{folder.name}/{one.name}", group=f"{folder}/{one.group}") for one in found]
+    fitting, rest = leftovers.by_size(files, set(ended.summary.changed))
+    # What had no room when a coder's worktree was removed is known only from its report.
+    gone = (event.text.partition(leftovers.TOO_LARGE)[2] for event in events if isinstance(event, Remarked))
+    named = {
+        "left_out": sorted(patcher.left_out),
+        "saved": leftovers.names_of(fitting),
+        "too_large": [*leftovers.names_of(rest), *(name for names in gone if names for name in names.split(", "))],
+    }
+    fields = result.fields | {key: list(map(encodable, names)) for key, names in named.items() if names}
+    packed = await trio.to_thread.run_sync(lambda: {file.name: _packed(file.place) for file in fitting})
+    return evolve(result, fields=fields, patch=patch, kept=kept, saved=packed)
 
+
+async def _kept_work(folder: Path, patcher: Patcher, home: Path) -> tuple[bytes, list[Leftover]]:
     if (worktree := find_worktree(folder, home)) is None:
         raise Problem(f"the kept worktree {folder.name} cannot be read")
     # One that was cut from HEAD has nothing of the setup's.
     patcher = patcher if worktree.holds_users_files else Patcher(patcher.commit, patcher.commit)
-    return await patcher.patch(worktree.git, worktree.base, (await gather(worktree)).tree)
+    if (patch := await gather(worktree)).uncarried:
+        files = await files_in(folder, since_ns=_time_of(worktree.record))
+    else:
+        files = await ignored_files(worktree.git, worktree.git_dir)
+    return await patcher.patch(worktree.git, worktree.base, patch.tree), files
+
+
+def _packed(place: str) -> tuple[int, bytes]:
+    allow(place, stat.S_IRUSR)
+    mode = os.lstat(place).st_mode
+    return mode, os.readlink(os.fsencode(place)) if stat.S_ISLNK(mode) else Path(place).read_bytes()
+
+
+def _time_of(file: Path) -> int:
+    return file.stat().st_mtime_ns if file.exists() else 0
 
 
 @asynccontextmanager
@@ -120,12 +160,30 @@ async def _scratch(home: Path) -> AsyncIterator[Path]:
 
 
 async def _remove(scratch: Path, home: Path) -> None:
+    await _rescue(scratch, home)
+    for place in _worktrees_of(scratch, home):
+        await delete(place.parent)
+    await delete(scratch)
+
+
+async def _rescue(scratch: Path, home: Path) -> list[str]:
+    """Save what a task wrote, if no result holds it. It does without git, which may be what failed."""
+    told: list[str] = []
+    if begun := _time_of(scratch / _BEGUN):
+        for folder, since in (dict.fromkeys(scratch.glob("files/*"), begun) | _worktrees_of(scratch, home)).items():
+            told += await leftovers.save(await files_in(folder, since_ns=since), saved_in(home) / folder.name)
+    return told
+
+
+def _worktrees_of(scratch: Path, home: Path) -> dict[Path, int]:
+    """Each with the time when it was cut."""
+    found = {}
     for record in scratch.glob("files/*/.git/worktrees/*/gitdir"):
         place = Path(os.path.realpath(record.parent / os.fsdecode(record.read_bytes()).strip())).parent
         # The agent's commands may have written that record, so the worktree must point back.
         if place.parent.parent == home / "worktrees" and bytes(scratch) in (place / ".git").read_bytes():
-            await delete(place.parent)
-    await delete(scratch)
+            found[place] = _time_of(record.with_name(RECORD))
+    return found
 
 
 async def _hold(order: BatchOrder, bundle: bytes | None) -> BatchResult | None:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from attrs import Factory, define
@@ -11,9 +13,11 @@ from attrs import Factory, define
 from ivralo.actors.batch.orders import BatchResult
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.runtime.git.leftovers import make_folder
 from ivralo.runtime.models.messages import Json
 
 RESULTS, RETRIED = "results.jsonl", "retried.jsonl"
+_KINDS = ("patch", "saved")
 
 
 @define
@@ -30,14 +34,29 @@ class Results:
     def add(self, id: str, result: BatchResult) -> Json:
         """The line comes last, so that a task with one has its patch."""
         kept = {f"{id}.{name}.patch": patch for name, patch in result.kept.items()}
-        for name, patch in {f"{id}.patch": result.patch, **kept}.items():
-            if result.fields["session"] or not (self.folder / name).exists():  # Or an earlier try's work would go.
-                _replace(self.folder / name, patch)
         line = {"id": id, **result.fields} | ({"kept": list(kept)} if kept else {})
+        # A try that never began leaves the last one's files in their place.
+        if result.fields["session"] or not (self.folder / f"{id}.patch").exists():
+            line |= {"earlier": earlier} if (earlier := self._move_aside(id)) else {}
+            for name, patch in {f"{id}.patch": result.patch, **kept}.items():
+                _replace(self.folder / name, patch)
+            _unpack(result.saved, self.folder.resolve() / f"{id}.saved")
         with (self.folder / RESULTS).open("a") as file:
             file.write(json.dumps(line) + "\n")
         self.count(line, result.dollars)
         return line
+
+    def _move_aside(self, id: str) -> list[str]:
+        """Move the last try's patch and saved files out of the way. Gives their new names."""
+        places = ([f"retried/{id}.{number}.{kind}" for kind in _KINDS] for number in count(1))
+        free = next(names for names in places if not any((self.folder / name).exists() for name in names))
+        moved = []
+        for kind, name in zip(_KINDS, free, strict=True):
+            if (old := self.folder / f"{id}.{kind}").is_dir() or (old.exists() and old.stat().st_size):
+                (self.folder / "retried").mkdir(exist_ok=True)
+                old.rename(self.folder / name)
+                moved.append(name)
+        return moved
 
     def count(self, line: Json, dollars: float) -> None:
         self.done, self.failed = self.done + succeeded(line), self.failed + (not succeeded(line))
@@ -96,6 +115,16 @@ def _lines(file: Path) -> Iterator[tuple[bytes, Json]]:
                     raise UsageProblem(
                         f"{file}, line {number} is no result: remove it, or give another --out"
                     ) from None
+
+
+def _unpack(files: dict[str, tuple[int, bytes]], folder: Path) -> None:
+    for name, (mode, data) in files.items():
+        make_folder((place := folder / name).parent)
+        if stat.S_ISLNK(mode):
+            os.symlink(data, bytes(place))
+        else:
+            place.touch(mode & 0o777 | 0o600)
+            place.write_bytes(data)
 
 
 def _replace(file: Path, data: bytes) -> None:

@@ -107,10 +107,10 @@ def test_the_cost_limit_covers_the_whole_batch_and_a_timeout_one_task(batch):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_nothing_outlives_the_driver(workspace, tmp_path, how):
+def test_nothing_outlives_the_driver(workspace, tmp_path, home, how):
     running = threading.Event()
     with serve(script := {}) as server:
-        script["go"] = [command("setsid sleep 999 &"), lambda seen: running.set() or server.hang(seen)]
+        script["go"] = [command("echo half >work; setsid sleep 999 &"), lambda seen: running.set() or server.hang(seen)]
         file = write_tasks(tmp_path / "tasks.jsonl", {"id": "a", "repo": str(workspace), "prompt": "go"})
         (scratch := tmp_path / "scratch").mkdir()
         line = [IVRALO, "batch", file, "--out", tmp_path / "out", "--allow", "run_command"]
@@ -121,6 +121,7 @@ def test_nothing_outlives_the_driver(workspace, tmp_path, how):
         alive = psutil.wait_procs(below, 5)[1]
     assert len(below) > 3 and [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
     assert not list(scratch.glob("ivralo-task-*")) and not results_in(tmp_path / "out")
+    assert files_of(home / "saved") == {"a/work": (b"half\n", False)}
 
 
 def test_the_whole_file_is_checked_before_anything_runs(workspace, tmp_path):
@@ -183,6 +184,53 @@ def test_a_retry_that_never_starts_keeps_the_earlier_patch(batch, tmp_path):
         batch({"id": "a", "repo": "gone"})
         assert run_ivralo("batch", "/dev/stdin", "--out", "o", cwd=tmp_path, input="{}").returncode == 2
     assert "rows[-1]" in (tmp_path / "out/a.patch").read_text()
+
+
+def test_a_retry_moves_the_earlier_patch_and_saved_files_aside(batch, workspace, tmp_path):
+    commit(workspace, {".gitignore": "*.csv\n"})
+    with serve(script := {}):
+        for text in "first", "second":
+            script["fix"] = [command(f"echo {text} | tee a.csv >new"), lambda _: (401, {"error": "no"})]
+            batch({"id": "a"}, options=["--allow", "run_command"])
+        script["fix"] = ["Nothing."]
+        _, results = batch({"id": "a"})
+    assert results["a"]["earlier"] == ["retried/a.2.patch", "retried/a.2.saved"]
+    for number, text in (1, "first"), (2, "second"):
+        assert f"+{text}" in (tmp_path / f"out/retried/a.{number}.patch").read_text()
+        assert (tmp_path / f"out/retried/a.{number}.saved/a.csv").read_text() == f"{text}\n"
+    assert (tmp_path / "out/a.patch").read_text() == "" and not (tmp_path / "out/a.saved").exists()
+
+
+def test_ignored_files_are_named_and_saved_but_not_those_of_setup(batch, workspace, tmp_path):
+    commit(workspace, {".gitignore": "deps/\nout/\n*.bin\n"})
+    work = "echo mine >deps/b; mkdir out; echo x >out/run; chmod +x out/run; ln -s /nowhere out/link; "
+    with serve({"fix": [command(work + "truncate -s 65M big.bin"), "Done."]}, "confine = false"):
+        task = {"id": "a", "setup": "mkdir deps; touch deps/a deps/b"}
+        line = batch(task, options=["--allow", "run_command"])[1]["a"]
+    assert (line["saved"], line["too_large"]) == (["deps/b", "out/"], ["big.bin"])
+    saved = {"deps/b": (b"mine\n", False), "out/run": (b"x\n", True), "out/link": "/nowhere"}
+    assert files_of(tmp_path / "out/a.saved") == saved
+
+
+def test_the_ignored_files_of_a_tasks_coders_come_back(batch, workspace, tmp_path):
+    commit(workspace, {".gitignore": "*.csv\n*.bin\n"})
+    both = [call("delegate", member="code-engineer", task=task) for task in ("Lands", "Fails")]
+    script = {
+        "Begin": [both, "Done."],
+        "Lands": [write("a.csv", "landed"), command("truncate -s 65M big.bin"), "Done."],
+        "Fails": [write("b.csv", "kept"), write("b", "b"), lambda _: (401, {"error": "no"})],
+    }
+    with serve(script, "confine = false"):
+        line = batch({"id": "t", "prompt": "Begin"}, options=["--allow", "run_command"])[1]["t"]
+    assert sorted((tmp_path / "out/t.saved" / name).read_text() for name in line["saved"]) == ["kept", "landed"]
+    assert line["too_large"] == ["big.bin"]
+
+
+def test_a_task_whose_patch_cannot_be_made_keeps_what_it_wrote(batch, home):
+    with serve({"fix": [FIX, command("echo broken >.git/index"), "Done."]}, "confine = false"):
+        line = batch({"id": "a"}, options=["--allow", "run_command"])[1]["a"]
+    assert line["status"] == "failed" and f"Saved in {home / 'saved/a'}: jobs/nightly.py" in line["reason"]
+    assert list(files_of(home / "saved/a")) == ["jobs/nightly.py"]
 
 
 async def test_a_shallow_repository_travels_and_origin_means_its_own(workspace, tmp_path):
