@@ -21,7 +21,7 @@ from ivralo.runtime.objects.snapshots import digest_in, version_of
 from ivralo.runtime.text import count, listed, one_line
 from ivralo.runtime.tracebacks import explain
 
-COMMANDS = "Undo does not reach what commands outside the sandbox did to ignored files, to git or elsewhere."
+COMMANDS = "What commands outside the sandbox did to ignored files, to git or elsewhere cannot be undone."
 _MOST_NAMED, _MOST_SHOWN = 5, 200
 
 

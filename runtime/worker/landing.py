@@ -16,6 +16,7 @@ from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import allow, delete, walk
 from ivralo.runtime.files.tree import State, state_of
 from ivralo.runtime.git.ignoring import matching_rules
+from ivralo.runtime.git.leftovers import saved_in
 from ivralo.runtime.git.rewriting import is_reachable
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.text import listed
@@ -163,7 +164,7 @@ class Lander:
 
 
 def new_saved(home: Path) -> Path:
-    return home / "saved" / f"command-{os.urandom(4).hex()}"
+    return saved_in(home) / f"command-{os.urandom(4).hex()}"
 
 
 def salvage(folder: Path, home: Path) -> list[str]:

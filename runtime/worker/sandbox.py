@@ -156,7 +156,7 @@ class Sandbox:
             try:
                 return await self._resources.get(Worker, partial(self._open, pythons))
             except CannotStart as failure:
-                if "overlay" not in str(failure) or machine.copied is not None:
+                if machine.copied is not None or not self._is_mapped:
                     raise
                 if layer.is_copy:
                     await self._copy_caches()
@@ -188,14 +188,13 @@ class Sandbox:
             opening = open_worker(evolve(launch, environment=user_environment()))
         else:
             mounts = await self._machine.survey()
-            await trio.to_thread.run_sync(
-                mounts.show, [*plan.scripts, *(one for one in pythons if not mounts.shows(one))]
-            )
+            await trio.to_thread.run_sync(mounts.show, [one for one in pythons if not mounts.shows(one)])
             own: dict[Path, tuple[str, Path] | Overlay] = {
                 view: ("--bind", layer.written) if layer.is_copy else (layer.lowers, layer.written),
                 self._inside("git"): (SHOWN, layer.folder / "git"),
                 self._inside("staging"): ("--bind", layer.folder / "staging"),
             }
+            own |= {script: (SHOWN, places.real(script)) for script in plan.scripts if not mounts.shows(script)}
             if not self._is_mapped:
                 if self._machine.copied is None:
                     await self._copy_caches()
