@@ -248,9 +248,7 @@ async def sandbox_of(agent: Agent, stand_ins: tuple[Path, ...] | None = None) ->
     top, shown = plan.project.top, [one for one in stand_ins or () if not looks_secret(one.resolve())]
     # A link in the project must not choose what is shown of the rest.
     scripts = tuple(one for one in shown if not any(folder.resolve() == top for folder in one.parents))
-    fixed = {
-        str(one.relative_to(top)): one for one in shown if top in one.parents and one.parent.resolve() == one.parent
-    }
+    fixed = {str(one.relative_to(top)): one for one in shown if top in one.parents and one.resolve() == one}
     plan = evolve(plan, fixed=fixed, scripts=scripts)
     return await agent.resources.get((Sandbox, stand_ins), partial(open_sandbox, plan))
 

@@ -41,16 +41,16 @@ class Watch:
     _originals: dict[str, _Original] = Factory(dict)
     _ignored: set[str] = Factory(set)
     _tree: Tree = field(init=False, default=Factory(lambda self: Tree(self.top, self._enters), takes_self=True))
-    _began: int = 0
+    _ignored_before: set[str] = Factory(set)
     _read: int = 0
     _unsaved: set[str] = Factory(set)
 
     @classmethod
     def left_in(cls, folder: Path, home: Path) -> "Watch":
         """As it was at the last `look` of a process that died."""
-        top, originals = marshal.loads((folder / "originals").read_bytes())
+        top, originals, ignored = marshal.loads((folder / "originals").read_bytes())
         watch = cls(Path(top), home, folder, originals)
-        watch._began, watch._unsaved = (folder / "originals").stat().st_mtime_ns, set(originals)
+        watch._ignored_before, watch._unsaved = ignored, set(originals)
         return watch
 
     async def look(self) -> None:
@@ -60,11 +60,10 @@ class Watch:
             entries = (await Git(self.top).run("ls-files", "-z", "--stage", check=False)).names
             blobs = {name: about.split()[1] for about, _, name in (one.partition("\t") for one in entries)}
             await trio.to_thread.run_sync(self._save, names, blobs)
-        if names or not (self.folder / "originals").exists():
-            (self.folder / "draft").write_bytes(marshal.dumps((str(self.top), self._originals)))
+        if names or self._ignored != self._ignored_before or not (self.folder / "originals").exists():
+            (self.folder / "draft").write_bytes(marshal.dumps((str(self.top), self._originals, self._ignored)))
             (self.folder / "draft").replace(self.folder / "originals")
-        os.utime(self.folder / "originals")
-        self._began, self._unsaved = (self.folder / "originals").stat().st_mtime_ns, set()
+        self._ignored_before, self._unsaved = self._ignored, set()
 
     async def changes(self, snapshots: Snapshots) -> list[Change]:
         """Those since `look`, with their versions stored."""
@@ -94,6 +93,7 @@ class Watch:
             self._ignored = await ignored_in(self.top, nested or _submodules(self.top))
         await trio.to_thread.run_sync(tree.scan)
         self._unsaved.update(tree.log[self._read :])
+        self._unsaved.update(one for name in self._ignored_before - self._ignored for one in (name, *tree.below(name)))
         self._read = len(tree.log)
 
     def _file(self, name: str) -> State | None:
@@ -135,8 +135,8 @@ class Watch:
                     with (self.folder / "spool").open("rb") as spool:
                         data = os.pread(spool.fileno(), source[1], source[0])
                 before = unknown_version(mode) if data is None else snapshots.store(io.BytesIO(data), mode)
-            elif state and state.changed < self._began:
-                continue  # It was there all along, under a rule that ignored it.
+            elif within(name, self._ignored_before):
+                continue  # It may have been there all along, under a rule that has gone.
             with suppress(PermissionError, FileNotFoundError):
                 is_kept = state and _content(place, state, before is not None) is not None
                 if (after := state and (snapshots.take if is_kept else version_of)(place)) != before:

@@ -14,6 +14,7 @@ from ivralo.actors import events as e
 from ivralo.runtime.worker.confinement import check_confinement
 from tests.support.coding import files_of, git_state
 from tests.support.commands import PYTHON, as_coder, command, python
+from tests.support.layers import with_bwrap, without_overlays
 from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import call, open_instance, scripted_session
 
@@ -31,12 +32,6 @@ def build_editable(folder, config_settings=None, metadata_directory=None):
         wheel.writestr("sums-1.dist-info/RECORD", "")
     return "sums-1-py3-none-any.whl"
 """
-
-
-def with_bwrap(tmp_path, monkeypatch, script):
-    write_files(tmp_path, {"bin/bwrap": f'#!/bin/sh\n{script}\nexec {shutil.which("bwrap")} "$@"\n'})
-    (tmp_path / "bin/bwrap").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
 
 
 def with_dependencies(workspace):
@@ -79,11 +74,11 @@ async def test_files_that_an_install_generated_among_the_sources_are_there(works
     commit(workspace, {".gitignore": "_version.py\nlocal_settings.py\n*.so\n"})
     (workspace / "web").unlink()
     files = {"jobs/_version.py": "1.2\n", "jobs/fast.so": "", "jobs/local_settings.py": "", "web/a": "", "web/b.so": ""}
-    # Only the user's uncommitted rule ignores this one, so a copy of it would come back in the patch.
+    # Only the user's uncommitted rule ignores this one.
     write_files(workspace, files | {"jobs/.gitignore": "version.py", "jobs/version.py": ""})
-    (ended,), report = await as_coder(workspace, command("ls jobs; cat jobs/_*; [ jobs/fast.so -ot README.md ]"))
-    assert ended.text == "_version.py\nfast.so\nnightly.py\n1.2\n[Exit code 0.]" and not list(outside.iterdir())
-    assert "not rebuilt: jobs/_version.py, jobs/fast.so." in report.text and "Changed: nothing" in report.text
+    (ended,), report = await as_coder(workspace, command("ls jobs; cat jobs/_*; [ ! README.md -nt jobs/fast.so ]"))
+    assert ended.text == "_version.py\nfast.so\nlocal_settings.py\nnightly.py\nversion.py\n1.2\n[Exit code 0.]"
+    assert not list(outside.iterdir()) and "Changed: nothing" in report.text
 
 
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs Node")
@@ -200,29 +195,34 @@ async def test_a_planted_link_does_not_move_a_mount_point(workspace, tmp_path):
     (workspace / "web").unlink()
     write_files(workspace, {"web/node_modules/left.js": "", "web/index.js": ""})
     (ended,), report = await as_coder(workspace, command("true"))
-    assert ended.status == "ok" and not list(outside.iterdir()) and "\nNot there: web/node_modules" in report.text
+    assert ended.status == "ok" and not list(outside.iterdir()) and "Changed: nothing" in report.text
 
 
-async def test_without_overlays_dependencies_are_read_only_and_that_is_said(workspace, tmp_path, monkeypatch):
+async def test_without_overlays_it_runs_on_a_copy_and_that_is_said(workspace, home, tmp_path, monkeypatch):
     with_dependencies(workspace)
-    with_bwrap(
-        tmp_path, monkeypatch, 'case "$*" in *--tmp-overlay*|*--cap-add*) echo "Unknown option" >&2; exit 1;; esac'
-    )
-    steps = command("cat node_modules/left/index.js"), command("touch node_modules/left/x"), lambda seen: seen.said
-    (read, written), report = await as_coder(workspace, *steps)
-    assert read.status == "ok" and "Read-only file system" in written.text
-    assert "[ivralo] Read-only: node_modules" in report.answer and "\nRead-only: node_modules" in report.text
+    write_files(home.parent, {".cache/pip/wheel": "cached\n", ".cache/pypoetry/auth.toml": "hidden"})
+    without_overlays(tmp_path, monkeypatch)
+    line = "cat node_modules/left/index.js ~/.cache/*/* && touch node_modules/left/x ~/.cache/pip/x"
+    (ended,), report = await as_coder(workspace, command(line), lambda seen: seen.said)
+    assert ended.text == "left\ncached\n[Exit code 0.]" and not (workspace / "node_modules/left/x").exists()
+    assert "[ivralo] Copied: " in report.answer and "\nCopied: " in report.text
 
 
-async def test_where_confinement_cannot_start_commands_are_refused(workspace, tmp_path, monkeypatch):
-    assert await check_confinement() == ""
+async def test_a_sandbox_that_lets_anything_through_counts_for_nothing(workspace, home, tmp_path, monkeypatch):
+    with_bwrap(tmp_path, monkeypatch, 'while [ "$2" != -I ]; do shift; done; exec "$@"')
+    (ended,), _ = await as_coder(workspace, command(f"touch {tmp_path}/ran"))
+    assert ended.status == "refused" and "nothing counts as confined" in ended.text and not (tmp_path / "ran").exists()
+
+
+async def test_where_confinement_cannot_start_commands_are_refused(workspace, home, tmp_path, monkeypatch):
+    assert await check_confinement(home) == ""
     with_bwrap(tmp_path, monkeypatch, 'echo "bwrap: No permissions to create new namespace" >&2; exit 1')
     ended, _ = await as_coder(workspace, command(f"touch {tmp_path}/ran"), python("1"))
-    for text in (await check_confinement(), *(one.text for one in ended)):
+    for text in (await check_confinement(home), *(one.text for one in ended)):
         assert "No permissions" in text and "user namespaces" in text and "confine = false" in text
     assert {one.status for one in ended} == {"refused"} and not (tmp_path / "ran").exists()
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "apt install bubblewrap" in await check_confinement()
+    assert "apt install bubblewrap" in await check_confinement(home)
 
 
 async def test_with_confinement_off_the_report_says_so(workspace, home):
@@ -230,7 +230,7 @@ async def test_with_confinement_off_the_report_says_so(workspace, home):
     (home / "config.toml").write_text("confine = false")
     (ended,), report = await as_coder(workspace, command("pwd; touch made"))
     assert ended.text.startswith(f"{home}/worktrees/") and (workspace / "made").exists()
-    assert "\nUnconfined: " in report.text and "lacks node_modules" in report.text
+    assert "\nUnconfined: " in report.text and "lacks the files that git ignores" in report.text
 
 
 async def test_a_worktree_deleted_by_hand_is_named_as_the_cause(workspace, home):
@@ -271,14 +271,16 @@ async def test_commands_queue_for_a_slot_but_one_in_the_background_holds_none(wo
     assert session.all(e.Printed)[-1] == e.Printed(session.run_of(2), "second\n")
 
 
-async def test_environments_that_ignore_themselves_or_are_links_are_there_too(workspace, tmp_path):
+async def test_folders_that_no_commit_ignores_stay_out_of_the_patch(workspace, home):
     commit(workspace, {".gitignore": "/linked/.venv\n", "linked/a.py": ""})
     write_files(workspace, {"jobs/env/pyvenv.cfg": "own\n", "jobs/env/.gitignore": "*\n"})
-    write_files(tmp_path, {"elsewhere/pyvenv.cfg": "linked\n"})
-    (workspace / "linked/.venv").symlink_to(tmp_path / "elsewhere")
-    (ended,), report = await as_coder(workspace, command("cat jobs/env/*.cfg linked/.venv/*.cfg; rm linked/.venv/*"))
-    assert ended.text == "own\nlinked\n[Exit code 0.]" and "Changed: nothing" in report.text
-    assert (tmp_path / "elsewhere/pyvenv.cfg").exists()
+    write_files(workspace, {"jobs/.gitignore": "out/", "jobs/out/a": "built\n"})
+    write_files(home.parent, {".virtualenvs/p/pyvenv.cfg": "linked\n"})
+    (workspace / "linked/.venv").symlink_to(home.parent / ".virtualenvs/p")
+    line = "cat jobs/env/*.cfg linked/.venv/*.cfg jobs/out/a; rm linked/.venv/*; touch jobs/env/x jobs/out/x"
+    (ended,), report = await as_coder(workspace, command(line))
+    assert ended.text == "own\nlinked\nbuilt\n[Exit code 0.]" and "Changed: nothing" in report.text
+    assert (home.parent / ".virtualenvs/p/pyvenv.cfg").exists()
 
 
 @pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")

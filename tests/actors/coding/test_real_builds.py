@@ -77,9 +77,9 @@ async def test_submodules_are_checked_out_from_local_objects(workspace, tmp_path
 async def test_an_environment_inside_an_ignored_folder_is_there(workspace):
     commit(workspace, {".gitignore": ".direnv/\n"})
     venv.create(workspace / ".direnv/python-3", symlinks=True)
-    write_files(workspace, {".direnv/cache": "TOKEN=1"})
-    (ran,), _ = await as_coder(workspace, command(".direnv/python-3/bin/python -V && ls .direnv"))
-    assert ran.status == "ok" and "cache" not in ran.text
+    write_files(workspace, {".direnv/.env": "TOKEN=1"})
+    (ran,), _ = await as_coder(workspace, command(".direnv/python-3/bin/python -V && ls -A .direnv"))
+    assert ran.status == "ok" and ".env" not in ran.text
 
 
 @pytest.mark.skipif(not shutil.which("git-crypt"), reason="git-crypt is not installed")

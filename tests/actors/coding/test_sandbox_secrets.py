@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from ivralo.runtime.sandbox import places
 from tests.support.commands import as_coder, command
 from tests.support.repository import commit, git, write_files
 
@@ -53,19 +52,30 @@ async def test_a_stashed_key_cannot_be_dug_out_of_the_repository(workspace):
     assert "Start" in ended.text and "hidden" not in ended.text
 
 
-async def test_throwaway_space_is_bounded_in_each_place_and_in_all(workspace, monkeypatch):
-    monkeypatch.setattr(places, "THROWAWAY_BYTES", 8 << 20)
-    commit(workspace, {".gitignore": "node_modules/\n"})
-    write_files(workspace, {"node_modules/left.js": ""})
-    fill = "head -c {}M /dev/zero >{}/big".format
-    (sizes, device, summed, tidied, overlay), _ = await as_coder(
-        workspace,
-        command("df -k --output=size /tmp /var/tmp /run /dev/shm ~"),
-        command(fill(1, "/dev")),
-        command(f"{fill(5, '/tmp')}; {fill(6, '/dev/shm')}; sleep 300"),
-        command("rm /tmp/big /dev/shm/big"),
-        command(f"{fill(9, 'node_modules')} && sleep 300"),
-    )
-    assert set(sizes.text.split()[1:6]) == {"8192"} and "Read-only" in device.text and tidied.status == "ok"
-    assert "throwaway files" in summed.text
-    assert "throwaway files" in overlay.text or "Read-only" in overlay.text  # Before bubblewrap 0.11.
+async def test_mirror_settings_and_moved_caches_are_there_less_credentials(workspace, home, tmp_path, monkeypatch):
+    maven = "<settings><servers><server><username>hidden</username></server></servers><mirror>shown</mirror></settings>"
+    settings = {
+        ".npmrc": "registry=https://me:hidden@shown.test/\n//shown.test/:_authToken=hidden\n# hidden\n",
+        ".config/pip/pip.conf": "[global]\r\nindex-url = https://hidden@shown.test\r\n",
+        ".m2/settings.xml": maven,
+        ".gradle/gradle.properties": "org.gradle.jvmargs=shown\nnexusPassword=hidden\n",
+    }
+    write_files(home.parent, settings)
+    cargo = {"config.toml": 'index = "shown"\ntoken = "hidden"\n', "credentials.toml": "hidden", "registry/a": "shown"}
+    write_files(tmp_path / "cargo", cargo)
+    monkeypatch.setenv("CARGO_HOME", str(tmp_path / "cargo"))
+    monkeypatch.setenv("PIP_INDEX_URL", "https://me:hidden@shown.test")
+    line = f"echo $PIP_INDEX_URL $JAVA_TOOL_OPTIONS; cd; cat {' '.join(settings)}; cd $CARGO_HOME; touch a registry/b"
+    (ended,), _ = await as_coder(workspace, command(f"{line} && cat {' '.join(cargo)}"))
+    assert "hidden" not in ended.text and ended.text.count("shown") == 7
+    assert "-Dhttps.proxyHost=127.0.0.1" in ended.text and "<protocol>https</protocol>" in ended.text
+    assert not (tmp_path / "cargo/registry/b").exists()
+
+
+async def test_a_commit_that_is_taken_back_leaves_the_mirror(workspace):
+    dig = command("git cat-file --batch-all-objects --batch | grep -a -e hidden -e Start")
+    commit(workspace, {"notes": "hidden"})
+    (before,), _ = await as_coder(workspace, dig)
+    git(workspace, "reset", "-q", "--hard", "HEAD~")
+    (after,), _ = await as_coder(workspace, dig)
+    assert "hidden" in before.text and "hidden" not in after.text and "Start" in after.text

@@ -68,14 +68,14 @@ async def test_undo_never_writes_through_a_folder_that_became_a_link(workspace, 
     assert "final" in (tmp_path / "elsewhere/nightly.py").read_text()
 
 
-async def test_an_undo_that_cannot_finish_changes_nothing(workspace, home):
-    async with scripted_session(workspace, SCRIPT, answers="y") as session:
+async def test_undo_says_beforehand_what_it_cannot_bring_back(workspace, home):
+    async with scripted_session(workspace, SCRIPT, answers="n", allow=["edit_file"]) as session:
         await session.turn("First")
         after = files_of(workspace)
         shutil.rmtree(home / "objects")
-        with pytest.raises(Problem, match="nothing was taken back: the saved copy"):
+        with pytest.raises(Problem, match="nothing was taken back: you said no"):
             await session.undo()
-    assert files_of(workspace) == after
+    assert files_of(workspace) == after and "No copy was kept of README.md" in session.asked[0].warnings[0]
 
 
 @pytest.mark.parametrize("action", ["accept", "discard"])

@@ -1,17 +1,20 @@
 """The main agent's commands in a sandbox where the workspace is writable, and undo for what commands do."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import trio
 
 from ivralo.actors import events as e
 from tests.support.coding import coder, files_of, git_state, write
 from tests.support.commands import PYTHON, command, python
 from tests.support.loopback import Site
 from tests.support.repository import commit, git, write_files
-from tests.support.scripted import call, scripted_session
+from tests.support.scripted import all_results, call, scripted_session
+from tests.support.server import IVRALO, serve
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these describe bubblewrap")
 
@@ -22,7 +25,7 @@ async def run(workspace, *steps, allow=("confined",), **options):
     return session, session.all(e.CallEnded)
 
 
-async def test_it_changes_the_workspace_and_nothing_that_undo_cannot_reach(workspace, home):
+async def test_it_changes_the_workspace_and_nothing_else(workspace, home):
     git(workspace, "config", "core.hooksPath", "tools/hooks")
     git(workspace, "remote", "add", "origin", "https://me:hunter2secret@example.com/x")
     commit(workspace, {".gitignore": "data/\n*.log\n.env\n", "tools/hooks/pre-push": "exit 0\n"})
@@ -32,31 +35,82 @@ async def test_it_changes_the_workspace_and_nothing_that_undo_cannot_reach(works
     before, state = files_of(workspace), git_state(workspace)
     with Site({"/": "reached"}) as site:
         refused = [
-            *("touch .git/x", "git commit --allow-empty -m x", "echo x >tools/hooks/pre-push", "mv tools other"),
-            *("mkdir -p .claude; touch .claude/x", "mkdir -p .ivralo/x", "echo {} >.mcp.json", "rmdir .claude"),
-            *(
-                "grep -rs hunter2 .",
-                f"ls {home}/*",
-                f"{PYTHON} -c 'import urllib.request as u; u.urlopen(\"{site.url}\")'",
-            ),
+            *("touch .git/x", "git commit --allow-empty -m x", "git add -A", "grep -Rs hunter2 .", f"ls {home}/*"),
+            f"{PYTHON} -c 'import urllib.request as u; u.urlopen(\"{site.url}\")'",
         ]
         allowed = command(
             "rm data/a && echo y >x.log && touch ~/out && echo new >new && git status -s && git log --oneline"
         )
         session, (*failed, done) = await run(workspace, *map(command, refused), allowed)
     assert [one.subject for one in failed if one.status != "error"] == [] and done.status == "ok" and not site.received
-    assert files_of(workspace) == before | {"new": (b"new\n", False)} and git_state(workspace) == state
+    del before["data/a"]
+    assert files_of(workspace) == before | {"new": (b"new\n", False), "x.log": (b"y\n", False)}
     assert session.ended.summary.changed == ("new",) and not (home.parent / "out").exists()
-    assert not {".claude", ".ivralo", ".mcp.json"} & set(os.listdir(workspace))
+    assert git_state(workspace) == state
 
 
-async def test_a_secret_that_comes_later_is_hidden_too(workspace):
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("echo x >tools/hooks/pre-push", "tools/hooks/pre-push"),
+        ("rm -r tools; ln -s jobs tools", "tools"),
+        ("mkdir .claude; echo x >.claude/settings.json", ".claude"),
+        ("echo x >jobs/.MCP.json", "jobs/.MCP.json"),
+        ("git init -q jobs", "jobs/.git"),
+        ("git init -q --bare jobs/bare", "jobs/bare"),
+        ("echo x >extra.ini", "extra.ini"),
+        ("echo x >monitor.sh", "monitor.sh"),
+        ("echo x >.env", ".env"),
+        ("rm .git; mkdir .git; echo x >.git/config", ".git"),
+    ],
+)
+async def test_what_would_later_run_as_the_user_is_held_back_named_and_saved(workspace, home, line, named):
+    commit(workspace, {"tools/hooks/pre-push": "exit 0\n", "monitor.sh": "exit 1\n"})
+    for setting in ("core.hooksPath tools/hooks", "include.path ../extra.ini", "core.fsmonitor ./monitor.sh"):
+        git(workspace, "config", *setting.split())
+    write_files(workspace, {".env": "KEY=1"})
+    before, settings = files_of(workspace), (workspace / ".git/config").read_text()
+    session, (ended,) = await run(workspace, command(line))
+    assert "[Not written, because" in ended.text and f": {named}" in ended.text
+    assert named in session.all(e.Notice)[0].text and list(home.glob(f"saved/*/{os.path.dirname(named) or '.'}/*"))
+    assert files_of(workspace) == before and (workspace / ".git/config").read_text() == settings
+    assert not (workspace / "jobs/.git").exists()
+
+
+async def test_a_secret_that_comes_later_is_hidden_too_unless_a_command_made_it(workspace):
     def meanwhile(seen):
-        write_files(workspace, {".env": "KEY=hunter2"})
-        return command("cat .env")
+        write_files(workspace, {".env": "KEY=hunter2", "notes": "-----BEGIN PRIVATE KEY-----\nhunter2"})
+        return command("cat test.key .env notes")
 
-    _, (_, read) = await run(workspace, command("true"), meanwhile)
-    assert "hunter2" not in read.text and "started anew" in read.text
+    write_files(workspace, {"notes": "none yet"})
+    _, (_, read) = await run(workspace, command("echo own >test.key"), meanwhile)
+    assert "hunter2" not in read.text and read.text.startswith("own\n")
+
+
+async def test_the_users_edit_during_a_command_wins_and_the_commands_is_saved(workspace, home):
+    line = "exec 3>>README.md; echo opened; until test -e go; do sleep 0.02; done; echo its >&3"
+    async with scripted_session(workspace, {"Go": [command(line), "Done."]}, allow=["confined"]) as session:
+
+        def edit(event):
+            if isinstance(event, e.Printed):
+                write_files(workspace, {"README.md": "mine", "go": ""})
+
+        with session.listen(edit):
+            await session.turn("Go")
+        told = await session.undo()
+    assert (workspace / "README.md").read_text() == "mine" and "no change to undo" in told
+    assert "someone else changed it" in session.all(e.CallEnded)[0].text and list(home.glob("saved/*/README.md"))
+
+
+async def test_a_full_disk_stops_the_command_and_leaves_the_files_whole(workspace, home, tmp_path):
+    (small := tmp_path / "small").mkdir()
+    before, fill = files_of(workspace), "while :; do head -c 999999 /dev/zero; sleep .01; done >~/big"
+    with serve({"Go": [command(f"echo x >>README.md; {fill}"), command("rm ~/big"), all_results]}):
+        start = f"cp {home}/config.toml {small} && IVRALO_HOME={small} {IVRALO} ask Go --allow confined"
+        inside = ["bwrap", "--dev-bind", "/", "/", "--size", str(64 << 20), "--tmpfs", small, "sh", "-c", start]
+        asked = subprocess.run(inside, cwd=workspace, capture_output=True, text=True)
+    assert "disk is nearly full" in asked.stdout and asked.stdout.endswith("[Exit code 0.]\n"), asked.stderr
+    assert files_of(workspace) == before | {"README.md": (b"# Jobs\nx\n", False)}
 
 
 async def test_w_moves_this_command_and_all_later_ones_into_the_sandbox(workspace, home):
@@ -92,23 +146,18 @@ async def test_where_there_can_be_no_sandbox_it_approves_nothing(workspace, home
     assert ended.status == "refused" and "confined approves nothing" in session.all(e.Notice)[0].text
 
 
-async def test_an_edit_can_make_a_name_that_the_sandbox_holds(workspace):
-    _, (_, edit) = await run(workspace, command("true"), write(".mcp.json", "{}"), allow=["confined", "edit_file"])
-    assert edit.status == "ok" and (workspace / ".mcp.json").read_text() == "{}"
-
-
 @pytest.mark.parametrize("allow", ["confined", "run_command"])
 async def test_undo_takes_back_what_commands_did_and_saves_what_it_overwrites(workspace, allow):
     commit(workspace, {".gitignore": "out\n", ".gitattributes": "* text=auto\n", "dos.txt": "a\r\nb\r\n", "run": "x"})
     write_files(workspace, {"README.md": "uncommitted", "draft.txt": "draft", "out": "ignored"})
     before = files_of(workspace)
-    change = "sed -i s/a/b/ dos.txt; rm README.md .gitignore; mv draft.txt d; mv jobs work; chmod +x run; echo k >.env"
+    change = "sed -i s/a/b/ dos.txt; rm README.md .gitignore; mv draft.txt d; mv jobs work; chmod +x run"
     async with scripted_session(workspace, {"Go": [command(change), "Done."]}, allow=[allow]) as session:
         ended = await session.turn("Go")
         told = await session.undo()
-    assert len(ended.summary.changed) == 8 and files_of(workspace) == before | {".env": (b"k\n", False)}
-    (saved,) = [line.rpartition(" ")[2] for line in told.splitlines() if line.startswith("dos.txt as it was")]
-    assert Path(saved).read_bytes() == b"b\r\nb\r\n"
+    assert len(ended.summary.changed) == 8 and files_of(workspace) == before
+    saved = [line.rpartition(" ")[2] for line in told.splitlines() if line.startswith("dos.txt as it was")]
+    assert [Path(one).read_bytes() for one in saved] == [b"b\r\nb\r\n"] * (allow == "run_command")
 
 
 async def test_undo_brings_a_deleted_private_file_back_private(workspace):
@@ -126,9 +175,28 @@ async def test_undo_brings_a_deleted_private_file_back_private(workspace):
     assert {name: (workspace / name).stat().st_mode & 0o777 for name in modes} == modes
 
 
-async def test_a_command_that_moves_head_is_left_out(workspace):
-    session, _ = await run(workspace, command("echo x >x; git add x; git commit -qm x"), allow=["run_command"])
-    assert session.ended.summary.changed == ()
+@pytest.mark.parametrize("key", "yn")
+async def test_undo_asks_once_about_what_may_be_the_users_and_a_commit_changes_nothing(workspace, key):
+    write_files(workspace, {".env": "KEY=1"})
+    script = {"Go": [command("touch x y; git add x; git commit -qm x; rm .env README.md"), "Done."]}
+    async with scripted_session(workspace, script, allow=["run_command"], answers=key) as session:
+        await session.turn("Go")
+        await session.undo()
+    (asked,) = session.asked
+    assert asked.files == ("x", "y") and "No copy was kept of .env" in asked.warnings[0]
+    assert (workspace / "x").exists() == (key == "n") and (workspace / "README.md").exists()
+    assert "cannot bring back .env" in session.all(e.Notice)[0].text
+
+
+async def test_undo_gives_build_output_its_old_time(workspace):
+    commit(workspace, {".gitignore": "out/\n"})
+    write_files(workspace, {"out/a.o": "old"})
+    os.utime(workspace / "out/a.o", (1000, 1000))
+    async with scripted_session(workspace, {"Go": [command("rm -r out"), "Done."]}, allow=["confined"]) as session:
+        await session.turn("Go")
+        assert not (workspace / "out").exists()
+        await session.undo()
+    assert (workspace / "out/a.o").stat().st_mtime == 1000
 
 
 async def test_a_background_command_is_covered_until_the_turn_ends(workspace):
@@ -189,25 +257,42 @@ async def test_a_subfolder_cannot_be_made_a_repository(workspace):
     assert session.ended.summary.changed == ("new",) and not (workspace / "jobs/.git").exists()
 
 
-async def test_a_new_project_stays_writable_and_a_folder_no_longer_ignored_becomes_real(workspace):
-    commit(workspace, {".gitignore": "gen/\nout/\n"})
-    write_files(workspace, {"gen/a": "a", "out/a": "a"})
-    steps = "git init -q app", "echo x >app/x", "echo out/ >.gitignore", "echo x >gen/x", "rm -r out"
-    _, (*_, held) = await run(workspace, *map(command, steps))
-    assert (workspace / "app/x").exists() and (workspace / "gen/x").exists() and "outside=true" in held.text
+async def test_a_background_command_outlasts_the_turn_and_a_refusal_and_sees_later_edits(workspace):
+    wait = "until grep -qs {} {}; do sleep 0.02; done; echo {} >>log".format
+    line = f"echo 0 >log; {wait('agent', 'a', 1)}; {wait('user', 'README.md', 2)}; {wait('user', 'log', 3)}"
+    script = {
+        "Go": [command(line, background=True), write("build/x", ""), write("a", "agent"), "Done."],
+        "More": [call("command_output", id=1), "Done."],
+    }
 
+    async def until_logged(text):
+        while not (log.exists() and log.read_text().endswith(text)):
+            await trio.sleep(0.02)
 
-async def test_its_background_commands_end_with_the_turn(workspace):
-    script = {"Go": [command("sleep 99", background=True), "Done."], "More": [call("command_output", id=1), "Done."]}
-    async with scripted_session(workspace, script, allow=["confined"]) as session:
+    keys, log = iter("ny"), workspace / "log"
+    async with scripted_session(workspace, script, allow=["confined"], answers=lambda _: next(keys)) as session:
         await session.turn("Go")
-        assert not (workspace / ".claude").exists()
+        await until_logged("1\n")
+        write_files(workspace, {"draft": "user"})
+        (workspace / "draft").replace(workspace / "README.md")
+        await until_logged("2\n")
+        log.write_text("user\n")
         await session.turn("More")
-    assert "still running" not in session.all(e.CallEnded)[1].summary
+    assert log.read_text() == "user\n3\n" and session.all(e.CallEnded)[-1].summary == "exit code 0"
 
 
-async def test_placeholders_are_not_in_the_way_after_a_kill_or_outside(workspace):
-    (workspace / ".claude").mkdir(0o1755)
-    steps = write(".claude", ""), command("true"), command("echo {} >.mcp.json", outside=True)
-    _, ended = await run(workspace, *steps, allow=["confined", "edit_file", "run_command"])
-    assert [one.status for one in ended] == ["ok"] * 3
+async def test_git_says_the_same_inside_as_outside(workspace):
+    git(workspace, "tag", "-am", "One", "v1")
+    commit(workspace, {"b": "b"})
+    write_files(workspace, {"staged": "new", "README.md": "edited"})
+    git(workspace, "add", "staged")
+    line = "git status -sb; git diff HEAD; git diff --cached; git describe --dirty; git log --all --oneline"
+
+    def later(seen):
+        commit(workspace, {})
+        return command(line)
+
+    first = subprocess.check_output(line, shell=True, cwd=workspace, text=True)
+    _, ended = await run(workspace, command(line), later)
+    second = subprocess.check_output(line, shell=True, cwd=workspace, text=True)
+    assert [one.text for one in ended] == [f"{one}[Exit code 0.]" for one in (first, second)]
