@@ -42,17 +42,23 @@ _PATIENT = {
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
 }
 _MAVEN_PROXY = "<proxy><id>{0}</id><protocol>{0}</protocol><host>127.0.0.1</host><port>{1}</port>{2}</proxy>"
+# It mounts the overlays and starts the sandbox. A fork of it stays outside, to remount the last overlay when asked.
 _MOUNT = """
 import ctypes, os, sys
-libc, number = ctypes.CDLL(None, use_errno=True), 0
+libc, channel = ctypes.CDLL(None, use_errno=True), int(os.environ["IVRALO_CHANNEL"])
 while (count := int(sys.argv[1])) > 0:
     place, *folders = sys.argv[2 : 2 + count]
     del sys.argv[1 : 2 + count]
     work, upper, *lowers = (f"/proc/self/fd/{os.open(one, os.O_PATH)}" for one in folders)
-    options = f"lowerdir={':'.join(lowers)},upperdir={upper},workdir={work},userxattr,volatile"
+    options = f"lowerdir={':'.join(lowers)},upperdir={upper},workdir={work},userxattr,volatile,index=off"
     if libc.mount(b"overlay", os.fsencode(place), b"overlay", 0, options.encode()):
         sys.exit(f"cannot mount an overlay: {os.strerror(ctypes.get_errno())}")
-os.execv(sys.argv[2], sys.argv[2:])
+if os.fork():
+    os.execv(sys.argv[2], sys.argv[2:])
+os.closerange(0, 3)
+while os.read(channel, 1):
+    libc.mount(None, os.fsencode(place), None, 32, None)
+    os.write(channel, b"1")
 """
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _APPARMOR_STEPS = """AppArmor keeps user namespaces from bwrap. To allow them, run:
@@ -201,7 +207,7 @@ class Machine:
             for number, cache in enumerate(mounts.caches)
             if cache not in mounts.hidden
         }
-        for number, (place, (how, source)) in enumerate({**caches, **own}.items()):
+        for number, (place, (how, source)) in enumerate([*caches.items(), *own.items()]):
             if not isinstance(how, str):
                 folders = [self.folder / f"work/{number}", self.folder / f"work/{number}.work", source]
                 for folder in folders:

@@ -7,7 +7,7 @@ import filecmp
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -132,15 +132,13 @@ class Layer:
             await trio.to_thread.run_sync(self.update, view, False)
         (self.folder / "since").touch()
 
-    def update(self, view: int, is_mounted: bool) -> None:
+    def update(self, view: int, is_mounted: bool, remount: Callable[[], None] = lambda: None) -> None:
         """Write what has changed outside through `view`. That also tells programs which watch files."""
         names = sorted(name for name in self.outdated if self._is_unchanged(name))
         wanted = {name: self.source(name) for name in names}
-        for name in reversed(names):
-            present, source = state_of(name, view), wanted[name]
-            if present and not (source and present.is_folder == _is_folder(source)):
-                with suppress(OSError), open_folder(Path(parent_of(name)), base=view) as folder:
-                    (os.rmdir if present.is_folder else os.unlink)(os.path.basename(name), dir_fd=folder)
+        _clear(view, wanted)
+        remount()  # An overlay can neither list nor remove a folder that has been replaced beneath it.
+        _clear(view, wanted)
         folders = {folder for name in names for folder in (name, *parents_of(name))}
         for name, source in wanted.items():
             trio.from_thread.check_cancelled()
@@ -304,6 +302,15 @@ class Layer:
             own, other = self.target.get(name), self.project.tree.get(name)
             if own and other and own.modified != other.modified and name != ".git" and not within(name, self.ignored):
                 yield name, own, other
+
+
+def _clear(view: int, wanted: dict[str, Path | None]) -> None:
+    """Remove what should be absent, or of another kind."""
+    for name, source in reversed(wanted.items()):
+        with suppress(OSError), open_folder(Path(parent_of(name)), base=view) as folder:
+            present = state_of(last := os.path.basename(name), folder)
+            if present and not (source and present.is_folder == _is_folder(source)):
+                (os.rmdir if present.is_folder else os.unlink)(last, dir_fd=folder)
 
 
 def _plain(state: State) -> State:

@@ -124,6 +124,7 @@ class Worker:
     jobs: dict[int, Command] = Factory(dict)
     view: int = -1
     """The descriptor of `launch.view`."""
+    channel: socket.socket | None = None
     started: int = 0
     idle_after: int = 0
     """The latest job after which nothing at all was left running."""
@@ -146,6 +147,13 @@ class Worker:
         self.jobs[job.number] = job
         self._post(wire.START, job.number, math.ceil(seconds * 1000), request)
         return job
+
+    def remount(self) -> None:
+        """Have its overlay forget what it has seen of the folders beneath it. It blocks."""
+        assert self.channel
+        self.channel.settimeout(_PATIENCE)
+        self.channel.send(b"1")
+        self.channel.recv(1)
 
     def release(self, job: Command) -> None:
         """Drop whatever it still prints."""
@@ -181,6 +189,7 @@ async def open_worker(launch: Launch) -> AsyncIterator[Worker]:
     with ours, theirs, ExitStack() as listeners:
         async with _open_worker(launch, (theirs.fileno(),)) as worker:
             ours.setblocking(False)
+            worker.channel = ours
             with suppress(BlockingIOError):
                 while True:
                     port, (descriptor,), *_ = socket.recv_fds(ours, 16, 1)
@@ -203,7 +212,7 @@ async def _open_worker(launch: Launch, channel: tuple[int, ...]) -> AsyncIterato
     loaders = (SourceFileLoader(name, str(Path(__file__).with_name(f"{name}.py"))) for name in names)
     outbox.send_nowait(marshal.dumps([loader.get_code(loader.name) for loader in loaders]))
     # Its programs get the whole environment, but bubblewrap and Python must load no library of the repository's.
-    environment = trusted_environment(launch.environment, launch.folder)
+    environment = trusted_environment(launch.environment, launch.folder) | {"IVRALO_CHANNEL": str(*channel)}
     try:
         # In a session of its own, it survives whatever is aimed at ivralo's process group, and then cleans up.
         process = await trio.lowlevel.open_process(

@@ -85,7 +85,7 @@ class Sandbox:
         """A worker that sees the files as they are now. When the block is left, its writes so far have landed."""
         async with self._lock:
             try:
-                await self._settle()
+                await self._settle(starting=True)
                 worker = self._worker = self._worker or await self._start()
             except (CannotStart, OSError) as failure:
                 raise Refusal(explain_failure(failure)) from None
@@ -124,7 +124,7 @@ class Sandbox:
                 await self.settle()
                 pause = max(_PAUSE, _REST * (trio.current_time() - began))
 
-    async def _settle(self, closing: bool = False) -> None:
+    async def _settle(self, closing: bool = False, starting: bool = False) -> None:
         layer, keep = self.layer, self.layer.folder / KEEP
         if self._worker and (closing or self._worker.is_lost or not (self._users or self._worker.is_busy)):
             with trio.CancelScope(shield=True):
@@ -139,7 +139,9 @@ class Sandbox:
             async with layer.project.lock:
                 await layer.look(is_mounted=True)
                 await self._make_repositories()
-                await trio.to_thread.run_sync(layer.update, self._worker.view, True)
+                if layer.outdated or starting:
+                    remount = (lambda: None) if layer.is_copy else self._worker.remount
+                    await trio.to_thread.run_sync(layer.update, self._worker.view, True, remount)
 
     async def _start(self) -> Worker:
         layer, machine, project = self.layer, self._machine, self.plan.project

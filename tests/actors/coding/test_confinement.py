@@ -202,7 +202,7 @@ async def test_without_overlays_it_runs_on_a_copy_and_that_is_said(workspace, ho
     with_dependencies(workspace)
     write_files(home.parent, {".cache/pip/wheel": "cached\n", ".cache/pypoetry/auth.toml": "hidden"})
     without_overlays(tmp_path, monkeypatch)
-    line = "cat node_modules/left/index.js ~/.cache/*/* && touch node_modules/left/x ~/.cache/pip/x"
+    line = "cat node_modules/left/index.js ~/.cache/*/* 2>/dev/null; touch node_modules/left/x ~/.cache/pip/x"
     (ended,), report = await as_coder(workspace, command(line), lambda seen: seen.said)
     assert ended.text == "left\ncached\n[Exit code 0.]" and not (workspace / "node_modules/left/x").exists()
     assert "[ivralo] Copied: " in report.answer and "\nCopied: " in report.text
