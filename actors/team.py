@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import trio
 from attrs import evolve, frozen
@@ -93,8 +93,8 @@ class AgentTeam:
         from ivralo.actors.coding.workplace import plan_worktree, require_no_changeset
 
         require_no_changeset(agent := self._agent)
-        checker, present, approved = Checker(agent, job.check), job.base == "workspace", set[Any]()
-        plans = [None if follows else await plan_worktree(agent, kind, present, approved) for _ in range(job.attempts)]
+        checker, present = Checker(agent, job.check), job.base == "workspace"
+        plans = [None if follows else await plan_worktree(agent, kind, present) for _ in range(job.attempts)]
         return [Coding(checker, plan, follows) for plan in plans]
 
     def collect(self, handle: int | str, wait: bool) -> Outcome | Later:

@@ -14,6 +14,7 @@ from attrs import frozen
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.tools.base import Effect, Outcome, Tool
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.models.messages import Call
 from ivralo.runtime.promptly import promptly
 from ivralo.runtime.text import one_line
@@ -79,7 +80,7 @@ class Repeats:
         """All that each call has given."""
         self._due: dict[str, None] = {}
         """The tools that the agent is yet to be warned about."""
-        self._files: bytes | None = None
+        self._files: str | None = None
         self._reviewing = trio.Lock()
 
     def record(self, signature: Signature, effect: Effect, outcome: Outcome, *, ok: bool) -> None:
@@ -112,9 +113,13 @@ class Repeats:
         if not self._watching:
             self._files = None
         elif repeated or any(one.may_write for one in attempts):
-            from ivralo.runtime.git.fingerprint import fingerprint
+            from ivralo.runtime.files.fingerprint import fingerprint
+            from ivralo.runtime.git.listing import find_files
 
-            files = await fingerprint(self._agent.checkout, self._began, self._agent.record.task.changed)
+            checkout, names = self._agent.checkout, set(self._agent.record.task.changed)
+            with suppress(Problem, OSError):
+                names.update((await find_files(checkout, checkout.root)).tracked)
+            files = await in_thread(fingerprint, checkout.root, names, self._began)
             if self._files not in (None, files):
                 self._counts, self._commonest, self._repeated, self._due = Counter(), {}, set(), {}
                 self._count(attempts)

@@ -102,8 +102,7 @@ class Contest:
         home, winner = judge.world.home, self._winner
         if not (winner and winner.record.task.landed):
             return
-        approved = {program for coding in self.codings if coding.plan for program in coding.plan.approved}
         for report in self._reports:
             kept = worktrees.find_worktree(Path(report.kept), home) if report.kept else None
-            if kept and report.run != winner.run and await retire(judge, kept, approved):
+            if kept and report.run != winner.run and await retire(judge, kept):
                 remark(judge, f"The files of {report.label} are at {kept.ref}")

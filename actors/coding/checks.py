@@ -1,6 +1,7 @@
 """Checks: ivralo runs a command on a confined copy of what would land, so that nobody need take an agent's word."""
 
 import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,23 +11,24 @@ from attrs import Factory, define, evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.programs import network_of, outcome_of, plan_of
-from ivralo.actors.coding.workplace import WorktreePlan, files_of, plan_worktree, remark
+from ivralo.actors.coding.workplace import ask_about_drivers, files_of, remark
 from ivralo.actors.events import CallEnded, Checked, Effect, TaskStarted, Verdict
 from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.actors.record.report import Ending
 from ivralo.actors.tools.outcome import Outcome
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files import tree
-from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.fingerprint import fingerprint
 from ivralo.runtime.files.scratch import open_scratch
 from ivralo.runtime.files.tests import is_test
-from ivralo.runtime.git import unconfined
+from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.claims import within
+from ivralo.runtime.git.listing import find_files
 from ivralo.runtime.git.merging import merge
 from ivralo.runtime.git.patches import PATCH_SECONDS, Patch
 from ivralo.runtime.git.rewriting import Change
 from ivralo.runtime.objects.snapshots import Snapshots
-from ivralo.runtime.programs import shell_program
+from ivralo.runtime.programs import repository_top, shell_program
 from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.text import clip, listed, one_line
 from ivralo.runtime.tracebacks import explain
@@ -65,15 +67,6 @@ class Trial:
         return "\n\n".join(f"{one.verdict}\n{one.output}" for one in self.results if not one.verdict.passed)
 
 
-@frozen
-class _Run:
-    outcome: Outcome
-    state: str
-    conflicts: tuple[str, ...]
-    lacking: str
-    is_stale: bool
-
-
 @define(eq=False)
 class Checker:
     """Runs checks on a copy of one opener's files. The attempts under a handle share one."""
@@ -84,63 +77,60 @@ class Checker:
     _baselines: dict[tuple[str, str], bool] = Factory(dict)
     """By command and state."""
     _lock: trio.Lock = Factory(trio.Lock)
+    _since: float = Factory(lambda: time.time() - tree.TICK_NS / 1e9)
 
     @property
     def commands(self) -> list[str]:
         return list(dict.fromkeys(filter(None, [self.opener.world.users_check, self.given])))
 
-    async def state(self, approved: set[unconfined.Program]) -> str:
-        """What tells the opener's present files from any others."""
-        plan = await plan_worktree(self.opener, "check", True, approved)
-        try:
-            return await _state_of(plan)
-        finally:
-            with trio.CancelScope(shield=True):
-                await delete(plan.worktree.private)
+    async def state(self) -> str:
+        """What tells the opener's present files from any others. Those that git ignores do not count."""
+        checkout, worktree = self.opener.checkout, self.opener.worktree
+        top = worktree.path if worktree else repository_top(checkout.root) or checkout.root
+        if (files := await find_files(evolve(checkout, root=top), top)).cut:
+            return os.urandom(16).hex()  # With too many to list, no two states can be known to be the same.
+        # A sandbox changes the times of a worktree's files, so there only their content tells.
+        return await in_thread(fingerprint, top, files.tracked, 0 if worktree else self._since)
 
-    async def check(self, agent: Agent, patch: Patch | None, approved: set[unconfined.Program]) -> Trial:
+    async def check(self, agent: Agent, patch: Patch | None) -> Trial:
         """Run each command with the patch, and without it. With no patch there is only one run."""
-        results, fixable, run = [], True, None
+        results, fixable, state = [], True, None
         for command in self.commands:
             try:
                 await _approve_unconfined(agent, command)
-                run = await self._run(agent, command, patch, approved)
-                failed = run.outcome.failed
-                without = await self._baseline(agent, command, patch, run, approved) if patch else None
-                how = run.outcome.summary + f", with conflict markers in {listed(run.conflicts)}" * bool(run.conflicts)
-                verdict = Verdict(command, not failed, how * failed, without, run.is_stale, run.lacking)
-                results.append(Checked(agent.run, verdict, clip(run.outcome.text, _SHOWN_OUTPUT)))
-                fixable = fixable and not run.conflicts
+                now = await self.state() if patch else ""
+                verdict, output, has_conflicts = await self._run(agent, command, patch)
+                if patch:
+                    without = await self._baseline(agent, command, now) if patch.names else verdict.passed
+                    verdict = evolve(verdict, without=without)
+                results.append(Checked(agent.run, verdict, clip(output, _SHOWN_OUTPUT)))
+                # The first state, so that a change between two commands outdates the trial.
+                fixable, state = fixable and not has_conflicts, state or now
             except (Problem, OSError) as error:
                 results.append(Checked(agent.run, Verdict(command, False, f"not run: {one_line(explain(error), 400)}")))
                 fixable = False
             agent.emit(results[-1])
-        return Trial(run.state if run else None, tuple(results), fixable)
+        return Trial(state, tuple(results), fixable)
 
-    async def _baseline(
-        self, agent: Agent, command: str, patch: Patch, patched: _Run, approved: set[unconfined.Program]
-    ) -> bool | None:
+    async def _baseline(self, agent: Agent, command: str, state: str) -> bool | None:
         """Whether the command passes without the patch. None if it could not be run."""
-        state = patched.state
-        if not patch.names:
-            return not patched.outcome.failed
         async with self._lock:
             if (command, state) not in self._baselines:
                 with suppress(Problem, OSError):
-                    self._baselines[command, state] = not (
-                        await self._run(agent, command, None, approved)
-                    ).outcome.failed
+                    verdict, _, _ = await self._run(agent, command, None)
+                    self._baselines[command, state] = verdict.passed
         return self._baselines.get((command, state))
 
-    async def _run(self, agent: Agent, command: str, patch: Patch | None, approved: set[unconfined.Program]) -> _Run:
-        world, state, plan = agent.world, await self.state(approved), await plan_of(self.opener)
-        project, network, target = plan.project, network_of(agent), await files_of(self.opener)
+    async def _run(self, agent: Agent, command: str, patch: Patch | None) -> tuple[Verdict, str, bool]:
+        """Gives the verdict, the command's output, and whether the patch conflicts."""
+        world, plan = agent.world, await plan_of(self.opener)
+        project, network = plan.project, network_of(agent)
         async with open_scratch(world.home) as scratch:
             files, conflicts = dict[str, Path | None](), tuple[str, ...]()
             if patch and patch.names:
-                async with unconfined.allowing(project.top, approved):
-                    with within(PATCH_SECONDS, "merging"):
-                        merged = await merge(patch, target, world.snapshots, world.home)
+                await ask_about_drivers(agent, target := await files_of(self.opener))
+                with within(PATCH_SECONDS, "merging"):
+                    merged = await merge(patch, target, world.snapshots, world.home)
                 files = await trio.to_thread.run_sync(_written, merged.changes, target.folder, scratch, world.snapshots)
                 conflicts = tuple(map(patch.worktree.shown, merged.conflicts))
             confined = await world.gate.can_confine()
@@ -151,7 +141,10 @@ class Checker:
                 outcome, is_stale = await _run_undisturbed(agent, plan, files, command)
         secrets = (name for name in project.hidden if os.path.isfile(project.top / name) and not name.endswith(".git"))
         lacking = listed(sorted(os.path.relpath(project.top / name, world.checkout.root) for name in secrets), 10)
-        return _Run(outcome, state, conflicts, lacking and f"these untracked secrets: {lacking}", is_stale)
+        lacking = lacking and f"these untracked secrets: {lacking}"
+        how = outcome.summary + f", with conflict markers in {listed(conflicts)}" * bool(conflicts)
+        verdict = Verdict(command, not outcome.failed, how * outcome.failed, None, is_stale, lacking)
+        return verdict, outcome.text, bool(conflicts)
 
 
 def _written(changes: Sequence[Change], top: Path, folder: Path, snapshots: Snapshots) -> dict[str, Path | None]:
@@ -196,12 +189,6 @@ async def _run_undisturbed(
     return outcome, True
 
 
-async def _state_of(plan: WorktreePlan) -> str:
-    worktree = plan.worktree
-    git = evolve(worktree.plain_git, folder=worktree.top, git_dir=None, work_tree=None, objects=worktree.objects)
-    return (await git.run("rev-parse", f"{worktree.base}^{{tree}}")).line
-
-
 async def _approve_unconfined(agent: Agent, command: str) -> None:
     """Ask the user before a check that cannot be confined."""
     if not await (gate := agent.world.gate).can_confine():
@@ -230,7 +217,7 @@ async def check_workspace(main: Agent, ending: Ending, returns: int) -> Ending |
     """Run the user's `--check` on the main agent's own changes. None if it is sent back to mend a failure."""
     if not main.world.check or (main.world.attended and not _may_have_changed(main)):
         return ending
-    trial = await Checker(main).check(main, None, set())
+    trial = await Checker(main).check(main, None)
     if (
         trial.passed
         or not trial.fixable

@@ -31,7 +31,6 @@ from ivralo.actors.events import Checked, FilesChanged, Landed, Status, Submitte
 from ivralo.actors.policy.dialogs import Answer
 from ivralo.actors.policy.gate import said_no
 from ivralo.runtime.errors import Problem, Refusal
-from ivralo.runtime.git import unconfined
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.patches import Patch, gather
 from ivralo.runtime.text import clip, encodable, listed
@@ -61,11 +60,6 @@ class Coding:
     def opener(self) -> Agent:
         return self.checker.opener
 
-    @property
-    def _approved(self) -> set[unconfined.Program]:
-        assert self.plan
-        return self.plan.approved
-
     def bind(self, agent: Agent, desk: Desk) -> None:
         self.desk = desk
 
@@ -76,13 +70,13 @@ class Coding:
         async with in_worktree(agent, self.plan, self._outcome) as worktree:
             parts = [self._introduction(agent, self.plan)]
             if earlier:
-                self._inherited = await carry_on(agent, worktree, earlier, self._approved)
+                self._inherited = await carry_on(agent, worktree, earlier)
                 self._outcome.refused |= set(earlier.refused if self._inherited.source else ())
                 parts.append(self._inherited.note)
             yield "\n\n".join(parts)
             source, settled = self._inherited.source, self._outcome.settled
             if source and settled and not settled.kept and not self._inherited.missing:
-                await retire(agent, source, self._approved)
+                await retire(agent, source)
 
     async def hand_back(self, agent: Agent, status: Status) -> bool:
         """Check and offer the patch. True if the coder was sent back. A failure here is only a remark in its report."""
@@ -91,11 +85,10 @@ class Coding:
         if status not in ("done", "limit") or not worktree.is_whole:
             return False
         try:
-            await ask_about_drivers(agent, self._approved, worktree.top, worktree.git)
-            async with unconfined.allowing(worktree.top, self._approved):
-                patch = await gather(worktree)
+            await ask_about_drivers(agent, worktree.git)
+            patch = await gather(worktree)
             remark(agent, *uncarried(patch))
-            trial = await self.checker.check(agent, patch, self._approved)
+            trial = await self.checker.check(agent, patch)
             self._answers.append(agent.record.task.answer)
             if self._send_back(agent, status, trial):
                 return True
@@ -146,7 +139,7 @@ class Coding:
                 unchosen |= set(patch.files)
                 patch, trial = await patch.only(answer.files, target), evolve(trial, state=trial.state and "")
             self._outcome.refused, self._outcome.returned = unchosen - set(patch.files), set()
-            await ask_about_drivers(agent, self._approved, worktree.top, worktree.git, target)
+            await ask_about_drivers(agent, worktree.git, target)
             agent.wait_on("its turn to merge", "work")
             # No other patch comes between the last check and the landing.
             async with opener.landing:
@@ -182,8 +175,7 @@ class Coding:
                 remark(agent, *filter(None, [switch]))
                 request = bare_request(patch, doubts)
                 if not gate.covering(agent, request):
-                    async with unconfined.allowing(patch.worktree.top, self._approved):
-                        request = await for_a_person(request, agent, patch, target, trial, desk, self._answers)
+                    request = await for_a_person(request, agent, patch, target, trial, desk, self._answers)
                 answer = await gate.decide(agent, request)
         if answer:
             desk.submission = None
@@ -192,9 +184,9 @@ class Coding:
     async def _refreshed(self, agent: Agent, patch: Patch, trial: Trial) -> Trial:
         """The trial, run again if the opener's files or the checks have changed since."""
         same_commands = [result.verdict.command for result in trial.results] == self.checker.commands
-        if same_commands and (trial.state is None or trial.state == await self.checker.state(self._approved)):
+        if same_commands and (trial.state is None or trial.state == await self.checker.state()):
             return trial
-        return await self.checker.check(agent, patch, self._approved)
+        return await self.checker.check(agent, patch)
 
     async def _land(self, agent: Agent, patch: Patch, target: Git, switch: str | None, rerun: Trial | None) -> None:
         world, opener = agent.world, self.opener
@@ -217,10 +209,10 @@ class Coding:
             self._outcome.settled = WorktreeSettled(agent.run, landed, landing.conflicts, kept)
             self._outcome.part = patch if patch.whole and not landing.remarks else None
 
-        if rerun and rerun.state and rerun.state != await self.checker.state(self._approved):
+        if rerun and rerun.state and rerun.state != await self.checker.state():
             for result in rerun.results:
                 agent.emit(Checked(agent.run, evolve(result.verdict, stale=True)))
-        async with opener.checkout.lock, unconfined.allowing(patch.worktree.top, self._approved):
+        async with opener.checkout.lock:
             patch = await patch.rechecked()
             await land(patch, target, world.snapshots, world.home, switch, written)
 

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from attrs import evolve
 
-from ivralo.actors.coding.landing import UNCOMMITTED, Landing, branch_switch, edits_in, land, uncarried
+from ivralo.actors.coding.landing import Landing, branch_switch, edits_in, land, uncarried
 from ivralo.actors.coding.recovery import is_in_use, why_unusable
 from ivralo.actors.events import FilesChanged
 from ivralo.actors.record.archive import Archive
 from ivralo.runtime.errors import Problem, Refusal, UsageProblem
 from ivralo.runtime.git import unconfined, worktrees
 from ivralo.runtime.git.claims import claimed, locked, within
+from ivralo.runtime.git.drivers import holding_approvals
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.keeping import keep, leave_the_rest
+from ivralo.runtime.git.keeping import keep
 from ivralo.runtime.git.leftovers import clear_away
 from ivralo.runtime.git.patches import PATCH_SECONDS, Patch, gather
 from ivralo.runtime.git.repository import find_repository
-from ivralo.runtime.git.unconfined import WARNING, Program, listing, why_needed
 from ivralo.runtime.git.worktrees import Worktree, find_worktree, folders_in
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.text import listed
@@ -40,8 +40,8 @@ async def drop(
     """Remove it. Its ref goes on holding its files. Ignored ones are saved, and all else is lost only after a yes."""
     async with _taken(home, name) as worktree:
         with within(PATCH_SECONDS, "it"):
-            committed, worktree = await keep(worktree), worktrees.as_recorded(worktree)
-            lost = (await gather(worktree)).uncarried if committed else (UNCOMMITTED,)
+            uncommitted, worktree = await keep(worktree), worktrees.as_recorded(worktree)
+            lost = uncommitted or (await gather(worktree)).uncarried
             if lost and not (confirm and confirm(f"No commit holds this: {listed(lost)}. Drop it all the same?")):
                 raise Problem(
                     f"{worktree.name} is still kept, since this would be lost: {listed(lost)}. Pass --yes to drop it"
@@ -81,17 +81,22 @@ async def apply(
         if landing.changes:
             archive.append(FilesChanged(worktree.run, landing.changes, in_workspace=False))
 
+    async def ask(commands: str) -> None:
+        if not confirm:
+            raise Refusal("run this command in a terminal, where it can ask you")
+        if not confirm(f"Git needs these programs:\n{commands}\n{unconfined.WARNING} Run them?"):
+            raise Refusal("you said no")
+
     async with _taken(home, name) as worktree:
         try:
             target = (await find_repository(worktree.top)).git
             switch = await branch_switch(worktree, target)
-            with within(PATCH_SECONDS, "reading git's attributes"):
-                programs = await unconfined.needed(worktree.top, worktree.git, target)
-            _ask(confirm, switch, programs)
-            async with unconfined.allowing(worktree.top, programs):
-                patch = await gather(worktree)
-                patch = await _part(patch, paths, target) if paths else patch
-                landing = await land(patch, target, Snapshots(home / "snapshots"), home, switch, record)
+            if switch and confirm and not confirm(f"{switch} Apply it there?"):
+                raise Refusal("you said no")
+            await unconfined.approve(ask, worktree.git, target)
+            patch = await gather(worktree)
+            patch = await _part(patch, paths, target) if paths else patch
+            landing = await land(patch, target, Snapshots(home / "snapshots"), home, switch, record)
         except UsageProblem:
             raise
         except (Problem, OSError) as error:
@@ -101,26 +106,13 @@ async def apply(
         try:
             with within(PATCH_SECONDS, "it"):
                 if remarks:
-                    async with unconfined.allowing(worktree.top, programs):
-                        if not await keep(worktree):
-                            remarks += (UNCOMMITTED,)
-                        elif patch.whole and not landing.remarks:
-                            await leave_the_rest(patch)
+                    remarks += await keep(worktree, patch if patch.whole and not landing.remarks else None)
                 else:
                     await worktree.git.run("update-ref", "-d", worktree.ref)
                     await clear_away(worktree, home, edits_in(archive, worktree), tell)
         except (Problem, OSError) as error:
             remarks += (f"The worktree could not be tidied: {explain(error)}",)
     return worktree, evolve(landing, remarks=remarks)
-
-
-def _ask(confirm: Callable[[str], bool] | None, switch: str, programs: frozenset[Program]) -> None:
-    if programs and not confirm:
-        raise Refusal(f"{why_needed(programs)}. Run this command in a terminal, where it can ask you")
-    questions = [f"{switch} Apply it there?"] if switch else []
-    questions += [f"Git needs these programs:\n{listing(programs)}\n{WARNING} Run them?"] if programs else []
-    if confirm and not all(map(confirm, questions)):
-        raise Refusal("you said no")
 
 
 def _find(home: Path, name: str) -> Worktree:
@@ -138,7 +130,7 @@ def _find(home: Path, name: str) -> Worktree:
 async def _taken(home: Path, name: str) -> AsyncIterator[Worktree]:
     """The worktree, locked and claimed. It is looked up again, as the last holder of the lock may have changed it."""
     async with locked(home, "applying", _find(home, name).common_dir):
-        with claimed((worktree := _find(home, name)).claim(home), worktree.to_json()):
+        with claimed((worktree := _find(home, name)).claim(home), worktree.to_json()), holding_approvals():
             try:
                 yield worktree
             finally:

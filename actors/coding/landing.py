@@ -19,7 +19,6 @@ from ivralo.runtime.git.rewriting import Overtaken, rewrite, rewriting
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.objects.snapshots import Snapshots
 
-UNCOMMITTED = "Its files are in no commit, because a git filter that they need was not approved"
 _ATTEMPTS = 3
 
 

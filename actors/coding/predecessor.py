@@ -16,7 +16,6 @@ from ivralo.actors.events import Heard, Landed, Reported, Status, Submitted, Tas
 from ivralo.actors.record.report import fit_report
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import holds_text
-from ivralo.runtime.git import unconfined
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.claims import locked
 from ivralo.runtime.git.merging import MARKER
@@ -65,12 +64,12 @@ async def hear_from(agent: Agent, coder: Handle) -> Earlier:
     return Earlier(task.brief, report, _kept(agent, coder), refused, landed)
 
 
-async def carry_on(agent: Agent, worktree: Worktree, earlier: Earlier, approved: set[unconfined.Program]) -> Inherited:
+async def carry_on(agent: Agent, worktree: Worktree, earlier: Earlier) -> Inherited:
     """Bring what has not landed into the new worktree."""
     world, inherited = agent.world, Inherited()
     state = "Your files hold whatever of its work your opener's hold now, which may be none: look at what is there."
     if kept := earlier.kept:
-        async with locked(world.home, "applying", kept.common_dir), unconfined.allowing(kept.top, approved):
+        async with locked(world.home, "applying", kept.common_dir):
             patch = await gather(kept)
             if earlier.landed:
                 patch = await patch.only(set(patch.files) - earlier.landed, worktree.git)

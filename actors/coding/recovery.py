@@ -144,21 +144,20 @@ def _claimed_worktree(claim: Path, text: str, home: Path) -> Worktree:
 
 
 async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]:
-    from ivralo.actors.coding.landing import UNCOMMITTED, edits_in
+    from ivralo.actors.coding.landing import edits_in
     from ivralo.runtime.git import worktrees
     from ivralo.runtime.git.keeping import keep
 
     unmade = not worktree.path.exists() or (worktree.git_dir.exists() and not worktree.record.exists())
-    if unmade or worktree.is_trial:
-        # It was being cut or removed, the user has removed it since, or it was only a copy for a check.
+    if unmade or worktree.name.startswith("check-"):
+        # It was being cut or removed, the user has removed it since, or it was 0.2.0's copy for a check.
         await worktrees.remove(worktree, home)
         return []
     if worktree.is_stranded or not worktree.common_dir.exists():
         return [f"A coder was cut short, and its work is in {worktree.path}. {why_unusable(worktree.path)}."]
     if not worktree.is_whole:
         await worktrees.rebuild(worktree, home, _snapshots(home), edits_in(archive, worktree))
-    how = "" if await keep(worktree) else f". {UNCOMMITTED}"
-    return [f"A coder was cut short, and its worktree is kept: {worktree.path}{how}"]
+    return [". ".join([f"A coder was cut short, and its worktree is kept: {worktree.path}", *await keep(worktree)])]
 
 
 def _snapshots(home: Path) -> Snapshots:

@@ -1,16 +1,15 @@
 """A coder's worktree, from its plan until it is kept or removed."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 from attrs import Factory, define, evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.coding.landing import UNCOMMITTED, edits_in, uncarried
+from ivralo.actors.coding.landing import edits_in, uncarried
 from ivralo.actors.events import Remarked, WorktreeCut, WorktreeSettled
 from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.runtime.errors import Problem, Refusal
@@ -19,14 +18,10 @@ from ivralo.runtime.git.bases import from_present_files
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.claims import claimed, locked, within
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.keeping import keep, leave_the_rest
+from ivralo.runtime.git.keeping import keep
 from ivralo.runtime.git.leftovers import clear_away, ignored_files, naming
 from ivralo.runtime.git.patches import PATCH_SECONDS, Patch, gather
-from ivralo.runtime.git.repository import (
-    current_branch,
-    find_repository,
-    uncommitted,
-)
+from ivralo.runtime.git.repository import current_branch, find_repository, uncommitted
 from ivralo.runtime.git.rewriting import rewriting
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.text import encodable, listed
@@ -58,8 +53,6 @@ class WorktreePlan:
     """Whether its base holds the opener's present files, and not just HEAD."""
     lacking: str
     """The opener's files that the worktree will not have as they are."""
-    approved: set[unconfined.Program]
-    """The filters and merge drivers that the user has let run unconfined for this coder. It can grow."""
 
     @property
     def note(self) -> str:
@@ -75,12 +68,7 @@ def require_no_changeset(opener: Agent) -> None:
         )
 
 
-async def plan_worktree(
-    opener: Agent,
-    kind: Literal["instance", "coder", "check"],
-    present: bool,
-    approved: set[unconfined.Program] | None = None,
-) -> WorktreePlan:
+async def plan_worktree(opener: Agent, kind: Literal["instance", "coder"], present: bool) -> WorktreePlan:
     """Fix what it starts from now, before the opener's next edit. A coder's own coder always gets its present files."""
     world = opener.world
     repository = await find_repository(world.checkout.root)
@@ -88,24 +76,18 @@ async def plan_worktree(
     worktree = Worktree.new(world.home, repository, world.checkout.root, kind, branch)
     source = _whole(opener.worktree) if opener.worktree else repository.git
     await worktrees.delete_orphans(world.home)
-    approved = set() if approved is None else approved
-    await ask_about_drivers(opener, approved, repository.top, source)
-    async with unconfined.allowing(repository.top, approved):
-        if present := present or not opener.in_workspace:
-            worktree = evolve(worktree, head=(opener.worktree or worktree).head)
-            async with rewriting(world.snapshots, world.home, source.folder):
-                with within(PATCH_SECONDS, "reading the workspace"):
-                    worktree, names = await from_present_files(worktree, source, world.home)
-        else:
+    await ask_about_drivers(opener, source)
+    if present := present or not opener.in_workspace:
+        title = "these untracked secrets, large or changing files, or repositories:"
+        worktree = evolve(worktree, head=(opener.worktree or worktree).head)
+        async with rewriting(world.snapshots, world.home, source.folder):
             with within(PATCH_SECONDS, "reading the workspace"):
-                names = await uncommitted(repository)
-    title = (
-        "these untracked secrets, large or changing files, or repositories:"
-        if present
-        else "the uncommitted changes to"
-    )
-    lacking = _titled(title, [worktree.shown(name) for name in names])
-    return WorktreePlan(worktree, present, lacking, approved)
+                worktree, names = await from_present_files(worktree, source, world.home)
+    else:
+        title = "the uncommitted changes to"
+        with within(PATCH_SECONDS, "reading the workspace"):
+            names = await uncommitted(repository)
+    return WorktreePlan(worktree, present, f"{title} {listed(list(map(worktree.shown, names)))}" if names else "")
 
 
 @asynccontextmanager
@@ -114,7 +96,7 @@ async def in_worktree(agent: Agent, plan: WorktreePlan, outcome: Outcome) -> Asy
     world = agent.world
     worktree = evolve(plan.worktree, run=agent.run)
     with claimed(worktree.claim(world.home), worktree.to_json()):
-        await _cut(agent, worktree, plan)
+        await _cut(agent, worktree)
         try:
             agent.worktree = worktree
             agent.checkout = checkout_of(worktree, world.checkout)
@@ -123,7 +105,7 @@ async def in_worktree(agent: Agent, plan: WorktreePlan, outcome: Outcome) -> Asy
                 remark(agent, f"Its worktree lacked {plan.lacking}")
             yield worktree
         finally:
-            await _settle(agent, worktree, plan, outcome)
+            await _settle(agent, worktree, outcome)
 
 
 def checkout_of(worktree: Worktree, workspace: Checkout) -> Checkout:
@@ -138,45 +120,36 @@ async def files_of(opener: Agent) -> Git:
     return _whole(opener.worktree) if opener.worktree else (await find_repository(opener.checkout.root)).git
 
 
-async def ask_about_drivers(agent: Agent, approved: set[unconfined.Program], top: Path, *work_trees: Git) -> None:
-    """Add to `approved` the programs that these work trees need and that cannot be confined, or raise `Refusal`."""
-    with within(PATCH_SECONDS, "reading git's attributes"):
-        programs = await unconfined.needed(top, *work_trees) - approved
-    if not programs:
-        return
-    title, commands = "Run git's filters and merge drivers for a coder", encodable(unconfined.listing(programs))
-    try:
-        await agent.world.gate.approve(
-            agent, ApprovalRequest("git", None, title, commands, warnings=(unconfined.WARNING,))
-        )
-    except Refusal as refusal:
-        raise Refusal(f"{encodable(unconfined.why_needed(programs))}: {refusal}") from None
-    approved |= programs
+async def ask_about_drivers(agent: Agent, *work_trees: Git) -> None:
+    """Ask for the filters and merge drivers that cannot be confined. A yes holds for the session; a no is `Refusal`."""
+
+    async def ask(commands: str) -> None:
+        title = "Run git's filters and merge drivers for this session's coders"
+        request = ApprovalRequest("git", None, title, commands, warnings=(unconfined.WARNING,))
+        await agent.world.gate.approve(agent, request)
+
+    await unconfined.approve(ask, *work_trees)
 
 
-async def _cut(agent: Agent, worktree: Worktree, plan: WorktreePlan) -> None:
+async def _cut(agent: Agent, worktree: Worktree) -> None:
     world = agent.world
     try:
         agent.wait_on("a free worker")
-        async with world.workers, unconfined.allowing(worktree.top, plan.approved):
+        async with world.workers:
             agent.wait_on("its worktree", "work")
             with within(_CUT_SECONDS, "the checkout"):
                 await worktrees.cut(worktree, world.home)
     except BaseException as error:
-        await _discard(worktree, world.home)
+        # If this fails, the claim stays for the next start.
+        with suppress(Problem, OSError), within(_TIDY_SECONDS, "tidying", shield=True):
+            await worktrees.remove(worktree, world.home)
+            worktree.claim(world.home).unlink()
         if isinstance(error, Problem | OSError):
             raise Problem(f"its worktree could not be made: {explain(error)}") from None
         raise
 
 
-async def _discard(worktree: Worktree, home: Path) -> None:
-    # If this fails, the claim stays for the next start.
-    with suppress(Problem, OSError), within(_TIDY_SECONDS, "tidying", shield=True):
-        await worktrees.remove(worktree, home)
-        worktree.claim(home).unlink()
-
-
-async def _settle(agent: Agent, worktree: Worktree, plan: WorktreePlan, outcome: Outcome) -> None:
+async def _settle(agent: Agent, worktree: Worktree, outcome: Outcome) -> None:
     world, settled, place = agent.world, outcome.settled, str(worktree.path)
     try:
         with within(_TIDY_SECONDS, "it", shield=True):
@@ -185,19 +158,13 @@ async def _settle(agent: Agent, worktree: Worktree, plan: WorktreePlan, outcome:
                 remark(agent, f"Its repository was moved or deleted: {worktree.git_dir} is gone. Its work is kept")
                 remark(agent, f"The user can take it in the new place with: ivralo worktrees apply {worktree.name}")
             else:
-                async with unconfined.allowing(worktree.top, plan.approved):
-                    if settled is None:
-                        settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
-                    if not settled.kept:
-                        await clear_away(
-                            worktree, world.home, edits_in(world.archive, worktree), partial(remark, agent)
-                        )
-                    else:
-                        remark(agent, *naming(await ignored_files(worktree.git, worktree.git_dir)))
-                        if not await keep(worktree):
-                            remark(agent, UNCOMMITTED)
-                        elif outcome.part:
-                            await leave_the_rest(outcome.part)
+                if settled is None:
+                    settled = WorktreeSettled(agent.run, kept=place if await _holds_work(agent, worktree) else None)
+                if settled.kept:
+                    remark(agent, *naming(await ignored_files(worktree.git, worktree.git_dir)))
+                    remark(agent, *await keep(worktree, outcome.part))
+                else:
+                    await clear_away(worktree, world.home, edits_in(world.archive, worktree), partial(remark, agent))
         worktree.claim(world.home).unlink(missing_ok=True)
     except (Problem, OSError) as error:
         settled = settled or WorktreeSettled(agent.run, kept=place if os.path.exists(place) else None)
@@ -227,11 +194,11 @@ async def _holds_work(agent: Agent, worktree: Worktree) -> bool:
     return bool(patch.names or patch.uncarried)
 
 
-async def retire(agent: Agent, kept: Worktree, approved: set[unconfined.Program]) -> bool:
+async def retire(agent: Agent, kept: Worktree) -> bool:
     """Remove a kept worktree whose work is superseded, if its ref holds its files as they are now. True if it did."""
     world = agent.world
     with suppress(Problem, OSError):
-        async with locked(world.home, "applying", kept.common_dir), unconfined.allowing(kept.top, approved):
+        async with locked(world.home, "applying", kept.common_dir):
             now = await gather(kept := worktrees.as_recorded(kept))
             held = await kept.git.run("rev-parse", "--verify", "--quiet", f"{kept.ref}^{{tree}}", check=False)
             if now.uncarried or now.tree != held.line:
@@ -247,10 +214,6 @@ def _whole(worktree: Worktree) -> Git:
     if not worktree.is_whole:
         raise Problem(f"the opener's worktree {worktree.path} was deleted")
     return worktree.git
-
-
-def _titled(title: str, names: Sequence[str]) -> str:
-    return f"{title} {listed(names)}" if names else ""
 
 
 def remark(agent: Agent, *lines: str) -> None:

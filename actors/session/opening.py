@@ -28,6 +28,7 @@ from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.runtime.actor import Actor, Stop
 from ivralo.runtime.errors import Refusal, UsageProblem
 from ivralo.runtime.git.checkout import Checkout, names_git
+from ivralo.runtime.git.drivers import holding_approvals
 from ivralo.runtime.models.messages import Json, Model
 from ivralo.runtime.resources import open_nursery, open_resources
 
@@ -79,7 +80,8 @@ async def open_session(
             agents.start_soon(world.writer.run, world.fail)
             main = _create_main(world)
             await _recover(main, bool(resume), agents)
-            spawn_resident(main, agents)
+            with holding_approvals():
+                spawn_resident(main, agents)
             try:
                 await main.ready.wait()
                 opened = Session(main, announced=bool(resume))

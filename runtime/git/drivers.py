@@ -5,6 +5,7 @@ repository's. So none is trusted: each call replaces their commands with ones th
 (`driver_sandbox.py`), that do nothing, or that refuse.
 """
 
+import hashlib
 import os
 import re
 import shlex
@@ -31,7 +32,8 @@ _REFUSED = "ivralo-unconfined-driver"
 NO_STORE = "ivralo-no-lfs-store"
 _WRAPPED = re.compile(r"exec 3<<'(\w{32})'[^\n]*\n(.*?)\n\1\n.*? /bin/sh /dev/fd/3", re.DOTALL)
 
-_allowed: ContextVar[frozenset[str]] = ContextVar("allowed", default=frozenset())
+approved: ContextVar[set["Program"]] = ContextVar("approved")
+"""What the user has let run unconfined. Nothing is, outside `holding_approvals`."""
 _working: dict[str, bool] = {}
 """Whether each bubblewrap that has been tried can start."""
 
@@ -48,6 +50,19 @@ class Driver:
     def is_needed(self) -> bool:
         """Whether files come out wrong without it."""
         return self.kind != "hook"
+
+    def as_program(self, top: Path) -> "Program":
+        """The driver with the scripts that it now names in the user's work tree. It blocks, so use a thread."""
+        words = re.split(r"""[\s;&|()<>"'=]+""", self.command)
+        with suppress(ValueError):
+            words += shlex.split(self.command)
+        places = {Path(os.path.realpath(top / word)) for word in words}
+        scripts = (place for place in places if place.is_relative_to(top) and os.path.isfile(place))
+        return self, frozenset((place, hashlib.sha256(place.read_bytes()).digest()) for place in scripts)
+
+
+Program = tuple[Driver, frozenset[tuple[Path, bytes]]]
+"""What a yes is given to. Once a script that the command names has changed, it is another program."""
 
 
 @frozen(eq=False)
@@ -104,13 +119,13 @@ def named_in(settings: Iterable[Setting]) -> list[Driver]:
 
 
 @contextmanager
-def allowing(commands: Iterable[str]) -> Iterator[None]:
-    """Within the block, these commands run unconfined where they cannot be confined. The user must have said yes."""
-    token = _allowed.set(frozenset(commands))
+def holding_approvals() -> Iterator[None]:
+    """Start with no yes. Those given in the block, or in tasks that it starts, hold for all of those tasks."""
+    token = approved.set(set())
     try:
         yield
     finally:
-        _allowed.reset(token)
+        approved.reset(token)
 
 
 async def bubblewrap(top: Path) -> str | None:
@@ -134,10 +149,11 @@ def skipping(drivers: list[Driver]) -> Guard:
 
 
 def refusing(drivers: list[Driver], places: Places) -> Guard:
-    """A guard under which only the commands that the user has allowed run."""
+    """A guard under which only the programs that the user has approved run. It blocks, so use a thread."""
+    programs = approved.get(set()).copy()
 
     def replacement(driver: Driver) -> str:
-        if driver.command not in _allowed.get():
+        if driver not in dict(programs) or driver.as_program(places.top) not in programs:
             return f"echo {_REFUSED} >&2; exit 1"
         if driver.kind == "merge" or LFS.fullmatch(driver.command):
             return driver.command

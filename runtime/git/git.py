@@ -156,7 +156,9 @@ class Git:
             from ivralo.runtime.git.driver_sandbox import confining
 
             return await trio.to_thread.run_sync(confining, found, program, places, self._work_tree(), self.reading)
-        return drivers.skipping(found) if self.reading else drivers.refusing(found, places)
+        if self.reading:
+            return drivers.skipping(found)
+        return await trio.to_thread.run_sync(drivers.refusing, found, places)
 
     async def _recent_places(self, found: tuple[drivers.Driver, ...]) -> drivers.Places | None:
         """`_places`, reused for a moment.

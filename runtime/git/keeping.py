@@ -17,13 +17,14 @@ from ivralo.runtime.git.worktrees import SET_ASIDE, Worktree, as_recorded, left_
 _RULE_FILES = (".gitignore", ".gitattributes")
 
 
-async def keep(worktree: Worktree) -> bool:
+async def keep(worktree: Worktree, landed: Patch | None = None) -> tuple[str, ...]:
     """Commit its files on its detached HEAD, so that plain `git worktree remove` takes it and loses nothing.
 
     The user's uncommitted files that the coder did not change are taken out first, so that no ref leads to them.
+    A part of its change that has `landed` is no longer in its patch afterwards.
 
-    False if that needs a filter which may not run. The files then stay uncommitted: stored without it, they would
-    come out wrong, and git-crypt's would lie in the repository as plain text.
+    Gives a remark if that needs a filter which may not run. The files then stay uncommitted: stored without it, they
+    would come out wrong, and git-crypt's would lie in the repository as plain text.
     """
     worktree = as_recorded(worktree)
     git = evolve(worktree.plain_git, objects=worktree.objects)
@@ -41,15 +42,16 @@ async def keep(worktree: Worktree) -> bool:
             (worktree.git_dir / "index.kept").replace(worktree.git_dir / "index")
     except Refusal:
         await trio.to_thread.run_sync(_tidy, worktree, [], [])
-        return False
+        return ("Its files are in no commit, because a git filter that they need was not approved",)
     if worktree.head:
         save_record(evolve(worktree, head=""))
     await delete(worktree.private)
-    return True
+    if landed:
+        await _leave_the_rest(landed)
+    return ()
 
 
-async def leave_the_rest(landed: Patch) -> None:
-    """After `keep`: count a part of its change as landed, so that only the rest is its patch from now on."""
+async def _leave_the_rest(landed: Patch) -> None:
     git, worktree = landed.worktree.plain_git, as_recorded(landed.worktree)
     tree = await with_files_of(git, worktree.base, "HEAD", set(landed.names).__contains__)
     base = await commit(git, tree, worktree.base, "Land a part of the patch")

@@ -110,11 +110,6 @@ class Worktree:
         return (*([self.private] if self.head else []), self.common_dir / "objects")
 
     @property
-    def is_trial(self) -> bool:
-        """Whether it is only a copy to run a check in."""
-        return self.name.startswith("check-")
-
-    @property
     def holds_users_files(self) -> bool:
         """Whether `base` has uncommitted work of the opener's."""
         return self.head not in ("", self.base)

@@ -78,6 +78,30 @@ async def test_a_yes_does_not_hold_once_the_files_change_and_the_check_fails(wor
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "runs"), [("app/wanted.txt", 2), ("beside.txt", 2), ("lib/v.txt", 2), ("app/new", 2), ("app/a.log", 1)]
+)
+async def test_it_runs_again_after_a_change_to_any_file_that_git_does_not_ignore(workspace, name, runs):
+    commit(workspace, {".gitignore": "*.log\n", "app/wanted.txt": "one", "beside.txt": "one"})
+    make_repository(workspace / "lib", {"v.txt": "one"})
+
+    def answers(question):
+        if question.kind == "patch":
+            write_files(workspace, {name: "two"})
+        return "y"
+
+    session = await run(workspace / "app", [write("answer.txt", "good"), "Done."], answers, check=GOOD)
+    assert [one.verdict.stale for one in session.all(e.Checked)] == [False] * runs
+
+
+async def test_the_patch_of_a_coders_coder_is_checked_once(workspace):
+    commit(workspace, {".gitignore": "build/\n"})
+    write_files(workspace, {"build/out": "built"})
+    script = {"Inner": [write("answer.txt", "good"), "Done."]}
+    session = await run(workspace, [coder("Inner", check=GOOD), "Done."], script=script)
+    assert len(session.all(e.Checked)) == 1 and (workspace / "answer.txt").exists()
+
+
 async def test_the_users_check_is_remembered_and_never_asks_and_changed_tests_are_named(workspace):
     commit(workspace, {"tests/test_a.py": "assert False\n"})
     async with scripted_session(workspace, {}, answers="y") as session:

@@ -149,6 +149,32 @@ async def test_one_question_names_the_commands_and_no_standing_approval_covers_i
     assert_removed(workspace, home)
 
 
+async def test_a_yes_holds_for_the_session_until_the_script_changes(workspace, ran):
+    def asked():
+        return [question.kind for question in session.asked].count("git")
+
+    script = {"Begin": [coder(), "Done."], "Code": ["Done."]}
+    async with scripted_session(workspace, script, answers="y") as session:
+        await session.turn("Begin")
+        await session.turn("Begin")
+        assert asked() == 1 and len(session.all(e.WorktreeCut)) == 2
+        write_files(workspace, {"swap.sh": "tr a-z n-za-m"})
+        await session.turn("Begin")
+        assert asked() == 2
+    async with scripted_session(workspace, script, answers="y", resume="latest") as session:
+        await session.turn("Begin")
+        assert asked() == 1
+
+
+async def test_a_yes_does_not_reach_another_session_of_the_process(workspace, ran):
+    script = {"Begin": [coder(), last_result], "Code": ["Done."]}
+    async with scripted_session(workspace, script, answers="y") as first:
+        await first.turn("Begin")
+        ran.unlink()
+        async with scripted_session(workspace, script, answers="n") as second:
+            assert "the user said no" in (await second.turn("Begin")).answer and not ran.exists()
+
+
 async def test_a_filter_that_no_file_uses_asks_nothing(workspace, no_sandbox):
     git(workspace, "config", "filter.unused.clean", "cat")
     session = await run_coder(workspace, leaving({"a": "a"}), allow=["edit_file"])
