@@ -1,19 +1,18 @@
 """A task's patch: what the agent changed, with all that its setup changed taken out again."""
 
-import os
 import re
 from collections.abc import Collection
 
 from attrs import Factory, define, evolve
 
+from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.listing import find_files
-from ivralo.runtime.git.trees import joined, scratch_folder
+from ivralo.runtime.git.trees import ABSENT, differences, stage, staged, with_entries
 
 _DIFF = ("diff-tree", "-p", "--no-ext-diff", "--no-textconv")
 _HUNK = re.compile(rb"(?m)^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
-_GONE = "000000"
 
 _Lines = tuple[int, int]
 """From and up to, counted from 0."""
@@ -21,20 +20,14 @@ _Lines = tuple[int, int]
 
 async def present_tree(checkout: Checkout, written: Collection[str] = ()) -> str:
     """Of the files that git does not ignore, and those `written`. No filter runs, so Git LFS makes no pointer."""
-    async with scratch_folder() as scratch:
-        (index := scratch / "index").write_bytes((real := checkout.root / ".git/index").read_bytes())
-        os.utime(index, ns=(made := real.stat().st_mtime_ns, made))  # Git distrusts entries as new as the index.
-        git = evolve(checkout.git, index=index, filters=False)
-        names = {*(await git.run("ls-files", "-z", "-m", "-o", "--exclude-standard")).names}
-        for nested in [name for name in names if name.endswith("/")]:
-            names.remove(nested)
-            names.update(nested + name for name in (await find_files(checkout, checkout.root / nested)).tracked)
-        names.update(name for name in written if not name.startswith("../") and (checkout.root / name).is_file())
-        if names:
-            await git.run(
-                "update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=joined(sorted(names))
-            )
-        return (await git.run("write-tree")).line
+    if not ((root := checkout.root) / ".git/index").exists():
+        raise Problem("git's index is gone")  # Tracked files that git ignores would pass for deleted.
+    async with staged(evolve(checkout.git, git_dir=root / ".git", work_tree=root, filters=False)) as now:
+        names = [*now.submodules, *(name for name in written if not name.startswith("../") and (root / name).is_file())]
+        for nested in now.repositories:
+            names += [f"{nested}/{name}" for name in (await find_files(checkout, root / nested)).tracked]
+        await stage(now.git, names)
+        return (await now.git.run("write-tree")).line
 
 
 @define
@@ -55,20 +48,19 @@ class Patcher:
     async def _without_setup(self, git: Git, tree: str) -> str:
         if tree == self.prepared:
             return self.commit
-        if not (own := await _changes(git, self.commit, self.prepared)):
+        own = {entry.name: entry for entry in await differences(git, "diff-tree", "-r", self.commit, self.prepared)}
+        if not own:
             return tree
-        rows = []
-        for name, (_, mode, _, blob) in (await _changes(git, self.prepared, tree)).items():
-            if name in own and own[name][0] == _GONE:
-                self.left_out.add(name)
+        entries = []
+        for entry in await differences(git, "diff-tree", "-r", self.prepared, tree):
+            if (setups := own.get(entry.name)) and setups.old == ABSENT:
+                self.left_out.add(entry.name)
                 continue
-            if name in own and _GONE not in (mode, own[name][1]):
-                blob = await self._merged(git, name, own[name][2], own[name][3], blob) or blob
-            rows.append(f"{mode} {blob}\t{name}")
-        async with scratch_folder() as scratch:
-            await (git := evolve(git, index=scratch / "index")).run("read-tree", self.commit)
-            await git.run("update-index", "-z", "--index-info", stdin=joined(rows))
-            return (await git.run("write-tree")).line
+            if setups and ABSENT not in (entry.new, setups.new):
+                merged = await self._merged(git, entry.name, setups.old_id, setups.new_id, entry.new_id)
+                entry = evolve(entry, new_id=merged or entry.new_id)
+            entries.append(entry)
+        return await with_entries(git, self.commit, entries)
 
     async def _merged(self, git: Git, name: str, first: str, prepared: str, last: str) -> str:
         """Git's own merge would call changes to neighbouring lines a conflict."""
@@ -83,12 +75,6 @@ class Patcher:
             shift = sum((old[1] - old[0]) - (to - since) for old, (since, to) in setups if to <= start)
             lines[start + shift : end + shift] = new[slice(*taken)]
         return (await git.run("hash-object", "-w", "--stdin", "--no-filters", stdin=b"".join(lines))).line
-
-
-async def _changes(git: Git, old: str, new: str) -> dict[str, list[str]]:
-    """For each file its old and new mode, and its old and new object."""
-    fields = (await git.run("diff-tree", "-r", "-z", old, new)).names
-    return {name: about[1:].split()[:4] for about, name in zip(fields[::2], fields[1::2], strict=True)}
 
 
 async def _hunks(git: Git, old: str, new: str) -> list[tuple[_Lines, _Lines]]:

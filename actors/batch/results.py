@@ -13,8 +13,8 @@ from attrs import Factory, define
 from ivralo.actors.batch.orders import BatchResult
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem, UsageProblem
-from ivralo.runtime.git.leftovers import make_folder
 from ivralo.runtime.models.messages import Json
+from ivralo.runtime.opening import open_folder
 
 RESULTS, RETRIED = "results.jsonl", "retried.jsonl"
 _KINDS = ("patch", "saved")
@@ -119,12 +119,12 @@ def _lines(file: Path) -> Iterator[tuple[bytes, Json]]:
 
 def _unpack(files: dict[str, tuple[int, bytes]], folder: Path) -> None:
     for name, (mode, data) in files.items():
-        make_folder((place := folder / name).parent)
-        if stat.S_ISLNK(mode):
-            os.symlink(data, bytes(place))
-        else:
-            place.touch(mode & 0o777 | 0o600)
-            place.write_bytes(data)
+        with open_folder((place := folder / name).parent, create=True):
+            if stat.S_ISLNK(mode):
+                os.symlink(data, bytes(place))
+            else:
+                place.touch(mode & 0o777 | 0o600)
+                place.write_bytes(data)
 
 
 def _replace(file: Path, data: bytes) -> None:

@@ -73,13 +73,13 @@ async def for_a_person(
         detail=await patch.diff(target),
         syntax="diff",
         warnings=tuple(warnings),
-        passages=tuple(await _passages(agent, patch, trial, desk, said)),
+        passages=tuple(await _passages(patch, trial, desk, said)),
         stats=tuple(stats),
         choices=(("r", "send it back"), *[("f", "choose files")] * (len(stats) > 1)),
     )
 
 
-async def _passages(agent: Agent, patch: Patch, trial: Trial, desk: Desk, said: Sequence[str]) -> list[Passage]:
+async def _passages(patch: Patch, trial: Trial, desk: Desk, said: Sequence[str]) -> list[Passage]:
     """`said` are the coder's answers, the latest last."""
     passages = []
     for result in trial.results:

@@ -1,36 +1,27 @@
 """Worktrees whose coders have ended: those that were kept, and those that a crash left."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import trio
 
-from ivralo.actors.events import Notice
+from ivralo.actors.coding.landing import edits_in
 from ivralo.actors.record.archive import Archive
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.git import worktrees
 from ivralo.runtime.git.claims import abandoned, claimed, pending, set_aside, within
+from ivralo.runtime.git.keeping import keep
+from ivralo.runtime.git.repository import find_repository
+from ivralo.runtime.git.rewriting import recover_rewrites
+from ivralo.runtime.git.worktrees import Worktree, find_worktree, folders_in, linked_git_dir
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.text import encodable
 from ivralo.runtime.tracebacks import explain
 
-if TYPE_CHECKING:
-    from ivralo.actors.agent.world import World
-    from ivralo.runtime.git.worktrees import Worktree
-
-
 RECOVERY_SECONDS = 6.0
 """What each of recovery's steps may add to a start."""
 _AT_ONCE = 8
-
-
-async def recover_worktrees(world: World[Any]) -> None:
-    """Recover for a session that is opening."""
-    for text in await recover(world.home, world.archive, world.checkout.root):
-        world.emit(Notice(world.session, text))
 
 
 async def recover(home: Path, archive: Archive, workspace: Path) -> list[str]:
@@ -38,11 +29,7 @@ async def recover(home: Path, archive: Archive, workspace: Path) -> list[str]:
 
     A live process's work is left alone. What fails or takes too long is named, left as it is, and not tried again.
     """
-    told: list[str] = []
-    if any(pending(home).glob("*.rewrite")):
-        from ivralo.runtime.git.rewriting import recover_rewrites
-
-        told += await recover_rewrites(_snapshots(home), home, RECOVERY_SECONDS)
+    told = await recover_rewrites(Snapshots(home / "snapshots"), home, RECOVERY_SECONDS)
     moved = await _relink(home, workspace, told)
     slots, deadline = trio.Semaphore(_AT_ONCE), trio.current_time() + RECOVERY_SECONDS
 
@@ -67,8 +54,6 @@ def is_in_use(folder: Path, home: Path) -> bool:
 
 def why_unusable(folder: Path) -> str:
     """For a worktree's folder that leads to no repository: the cause, and what the user can do."""
-    from ivralo.runtime.git.worktrees import linked_git_dir
-
     if (git_dir := linked_git_dir(folder)) and os.path.exists(git_dir):
         return "Its record is damaged. Copy out the files that you want, and delete the folder"
     if git_dir:
@@ -80,15 +65,13 @@ def why_unusable(folder: Path) -> str:
 
 async def _relink(home: Path, workspace: Path, told: list[str]) -> set[str]:
     """Find the worktrees that have lost their way to the workspace's repository. Each gets a claim, to be kept anew."""
-    from ivralo.runtime.git import worktrees
-    from ivralo.runtime.git.repository import find_repository
 
     def is_lost(folder: Path) -> bool:
-        worktree = worktrees.find_worktree(folder, home)
+        worktree = find_worktree(folder, home)
         return not (worktree and os.path.isdir(worktree.top)) and not is_in_use(folder, home)
 
     moved: set[str] = set()
-    if not (lost := list(filter(is_lost, worktrees.folders_in(home)))):
+    if not (lost := list(filter(is_lost, folders_in(home)))):
         return moved
     try:
         with within(RECOVERY_SECONDS, "finding the repository"):
@@ -109,8 +92,6 @@ async def _relink(home: Path, workspace: Path, told: list[str]) -> set[str]:
 
 async def _take_over(claim: Path, home: Path, archive: Archive, seconds: float, quiet: bool) -> list[str]:
     """Handle a dead process's claim, once. `quiet` says nothing of a success."""
-    from ivralo.runtime.git.worktrees import folders_in
-
     try:
         with abandoned(claim) as text:
             if text is None:
@@ -131,8 +112,6 @@ async def _take_over(claim: Path, home: Path, archive: Archive, seconds: float, 
 
 def _claimed_worktree(claim: Path, text: str, home: Path) -> Worktree:
     """The worktree's own record stands in for a damaged claim."""
-    from ivralo.runtime.git.worktrees import Worktree, find_worktree, folders_in
-
     with suppress(Problem):
         worktree = Worktree.from_json(text)
         if worktree.name == claim.stem and worktree.path.parent.parent == home / "worktrees":
@@ -144,10 +123,6 @@ def _claimed_worktree(claim: Path, text: str, home: Path) -> Worktree:
 
 
 async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]:
-    from ivralo.actors.coding.landing import edits_in
-    from ivralo.runtime.git import worktrees
-    from ivralo.runtime.git.keeping import keep
-
     unmade = not worktree.path.exists() or (worktree.git_dir.exists() and not worktree.record.exists())
     if unmade or worktree.name.startswith("check-"):
         # It was being cut or removed, the user has removed it since, or it was 0.2.0's copy for a check.
@@ -156,9 +131,5 @@ async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]
     if worktree.is_stranded or not worktree.common_dir.exists():
         return [f"A coder was cut short, and its work is in {worktree.path}. {why_unusable(worktree.path)}."]
     if not worktree.is_whole:
-        await worktrees.rebuild(worktree, home, _snapshots(home), edits_in(archive, worktree))
+        await worktrees.rebuild(worktree, home, Snapshots(home / "snapshots"), edits_in(archive, worktree))
     return [". ".join([f"A coder was cut short, and its worktree is kept: {worktree.path}", *await keep(worktree)])]
-
-
-def _snapshots(home: Path) -> Snapshots:
-    return Snapshots(home / "snapshots")

@@ -152,9 +152,10 @@ async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None
 
         background.start_soon(move_copies_quietly, main.world.home)
     if any((main.world.home / "pending").glob("*")):
-        from ivralo.actors.coding.recovery import recover_worktrees
+        from ivralo.actors.coding.recovery import recover
 
-        await recover_worktrees(main.world)
+        for text in await recover(main.world.home, main.world.archive, main.checkout.root):
+            main.world.emit(e.Notice(main.run, text))
     if resumed:
         from ivralo.actors.agent.resume import restore
 

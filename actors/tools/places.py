@@ -29,10 +29,8 @@ async def place_to_read(context: Context, path: str) -> Path:
 
 async def _is_layered(context: Context, place: Path) -> bool:
     """Whether it is an ignored file of the workspace."""
-    if not context.workspace.holds(place):
-        return False
-    asked, env = ("check-ignore", "--quiet", "--", f"./{context.workspace.name(place)}"), {"GIT_LITERAL_PATHSPECS": "0"}
-    return (await context.workspace.git.run(*asked, check=False, env=env)).code == 0
+    workspace = context.workspace
+    return workspace.holds(place) and bool(await workspace.git.ignored([workspace.name(place)]))
 
 
 async def _is_shared(context: Context, place: Path) -> bool:

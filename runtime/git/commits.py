@@ -2,10 +2,7 @@
 
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -16,7 +13,7 @@ from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git, GitError
 from ivralo.runtime.git.git_programs import read_settings
-from ivralo.runtime.git.trees import joined
+from ivralo.runtime.git.trees import stage, with_index_copy
 from ivralo.runtime.programs import find_program, repository_top
 from ivralo.runtime.text import count
 
@@ -65,10 +62,7 @@ async def plan_commit(checkout: Checkout, paths: Sequence[str]) -> Commit:
     untracked = (await git.run("ls-files", "-z", "-o", "--exclude-standard", "--", *paths)).names if paths else []
     untracked = [name.removesuffix("/") for name in untracked]
     await trio.to_thread.run_sync(_refuse_secrets, checkout, [git.folder / name for name in untracked])
-    with tempfile.TemporaryDirectory() as folder:
-        copy = evolve(git, index=Path(folder, "index"))
-        with suppress(FileNotFoundError):
-            await trio.to_thread.run_sync(shutil.copy2, index, Path(folder, "index"))
+    async with with_index_copy(git, index) as (copy, _):
         if paths:
             try:
                 await _stage(copy, paths, untracked)
@@ -149,8 +143,7 @@ async def _submodule_mode(git: Git) -> str:
 
 
 async def _stage(git: Git, paths: Sequence[str], untracked: Sequence[str]) -> None:
-    if changed := [*(await git.run("ls-files", "-z", "-m", "--", *paths)).names, *untracked]:
-        await git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=joined(changed))
+    await stage(git, [*(await git.run("ls-files", "-z", "-m", "--", *paths)).names, *untracked])
 
 
 async def with_markers(git: Git, names: Sequence[str], staged: bool) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import trio
@@ -103,6 +103,13 @@ class Git:
         with trio.move_on_after(_READING_SECONDS if self.reading else math.inf):
             return await self._run(arguments, stdin, check, limit, env or {})
         raise Problem(f"git {arguments[0]} was stopped after {_READING_SECONDS} s: see whether it hangs in your shell")
+
+    async def ignored(self, names: Iterable[str], even_if_tracked: bool = False) -> set[str]:
+        """Those of these paths that git ignores. Empty if it cannot tell."""
+        # This command refuses literal paths, so the `./` keeps a name from being read as a pathspec's magic.
+        asked, env = os.fsencode("".join(f"./{name}\0" for name in names)), {"GIT_LITERAL_PATHSPECS": "0"}
+        question = "check-ignore", "-z", "--stdin", *(["--no-index"] if even_if_tracked else [])
+        return {name[2:] for name in (await self.run(*question, stdin=asked, check=False, env=env)).names}
 
     async def skips_filters(self) -> bool:
         """Whether there are filters, and a read goes without them because they cannot be confined."""

@@ -9,7 +9,6 @@ from ivralo.runtime.files.tree import within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.listing import empty_repository
 from ivralo.runtime.git.rewriting import is_reachable
-from ivralo.runtime.git.trees import joined
 
 _IGNORED = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all", "-unormal", "--ignored=matching")
 
@@ -36,7 +35,5 @@ async def ignored_in(top: Path, repositories: Iterable[str]) -> set[str]:
 
 async def matching_rules(top: Path, work_tree: Path, names: Iterable[str]) -> set[str]:
     """Those of these names that the `.gitignore` files in `work_tree`, or the other rules of `top`, would ignore."""
-    asked = joined(f"./{name}" for name in names if is_reachable(work_tree / name))
     with _git_at(top, work_tree) as git:
-        question, env = ("check-ignore", "--no-index", "-z", "--stdin"), {"GIT_LITERAL_PATHSPECS": "0"}
-        return {name[2:] for name in (await git.run(*question, stdin=asked, check=False, env=env)).names}
+        return await git.ignored((name for name in names if is_reachable(work_tree / name)), even_if_tracked=True)

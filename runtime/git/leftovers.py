@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -12,11 +11,11 @@ from typing import NamedTuple
 
 import trio
 
+from ivralo.runtime.copying import move_to
 from ivralo.runtime.files.folders import allow, walk
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.submodules import ignored_in
+from ivralo.runtime.git.submodules import ignored_groups
 from ivralo.runtime.git.worktrees import Worktree, remove
-from ivralo.runtime.opening import open_folder
 from ivralo.runtime.text import listed, one_line
 
 MOST_SAVED = 64 << 20
@@ -39,7 +38,7 @@ def saved_in(home: Path) -> Path:
 
 
 async def ignored_files(git: Git, git_dir: Path, since_ns: int = 0) -> list[Leftover]:
-    files = await files_in(git.folder, await ignored_in(git, git_dir), since_ns)
+    files = await files_in(git.folder, await ignored_groups(git, git_dir), since_ns)
     # Tools plant a `.gitignore` in their own folders, and so does the sandbox.
     return [file for file in files if not file.place.endswith("/.gitignore")]
 
@@ -108,20 +107,12 @@ async def save(files: list[Leftover], folder: Path, written: Collection[str] = (
     folder = folder.with_name(f"{folder.name}-{os.urandom(4).hex()}") if os.path.lexists(folder) else folder
     fitting, rest = await trio.to_thread.run_sync(by_size, files, written)
 
-    def move() -> None:
-        for parent in {os.path.dirname(file.name) for file in fitting}:
-            make_folder(folder.resolve() / parent)
+    def move(real: Path) -> None:
         for file in fitting:
-            shutil.move(file.place, f"{folder}/{file.name}")
+            move_to(Path(file.place), real / file.name)
 
-    await trio.to_thread.run_sync(move)
+    await trio.to_thread.run_sync(move, folder.resolve())
     return naming(fitting, f"Saved in {folder}: ") + naming(rest, TOO_LARGE)
-
-
-def make_folder(place: Path) -> None:
-    """With its parents, at any depth and through no link."""
-    with open_folder(place, create=True):
-        pass
 
 
 async def clear_away(worktree: Worktree, home: Path, written: Collection[str], tell: Callable[[str], None]) -> None:

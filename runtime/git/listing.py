@@ -93,8 +93,7 @@ def _is_nested(checkout: Checkout, place: Path) -> bool:
 
 async def _is_ignored(git: Git) -> bool:
     """Whether its folder is ignored, even if something in it is tracked."""
-    question = "check-ignore", "-q", "--no-index", "."
-    return not (await evolve(git, reading=True).run(*question, check=False, env={"GIT_LITERAL_PATHSPECS": "0"})).code
+    return bool(await evolve(git, reading=True).ignored(["."], even_if_tracked=True))
 
 
 async def _is_all_ignored(checkout: Checkout, git: Git, listed: GitOutput) -> bool:

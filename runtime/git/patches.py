@@ -9,7 +9,7 @@ from attrs import evolve, field, frozen
 
 from ivralo.runtime.git.claims import within
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.submodules import ignored_in, is_changed
+from ivralo.runtime.git.submodules import ignored_groups, is_changed
 from ivralo.runtime.git.trees import ABSENT, Staged, differences, joined, with_files_of, with_lossy_filter
 from ivralo.runtime.git.worktrees import SET_ASIDE, Worktree, left_in
 from ivralo.runtime.text import one_line
@@ -115,7 +115,7 @@ async def gather(worktree: Worktree) -> Patch:
 async def _uncarried(worktree: Worktree, now: Staged, unlisted: list[str]) -> tuple[str, ...]:
     shown = worktree.shown
     filled = [name for name in now.submodules if await is_changed(worktree.git, worktree.git_dir, name)]
-    ignored = await ignored_in(now.git, worktree.git_dir) if unlisted else []
+    ignored = await ignored_groups(now.git, worktree.git_dir) if unlisted else []
     told = tuple(f"{name.removesuffix('/')}/" for name in (*now.repositories, *filled, *ignored))
     hidden = [name for name in unlisted if not f"{name}/".startswith(told)]
     return (

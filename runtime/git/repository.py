@@ -48,10 +48,8 @@ async def find_repository(folder: Path) -> Repository:
     if len(lines := found.line.split("\n")) != 4:
         raise Refusal("a coder cannot work in a repository whose path holds a line break: rename the folder")
     top, git_dir, common_dir = (Path(line).resolve() for line in lines[:3])
-    if folder != top:
-        ignored = await git.run("check-ignore", "--quiet", ".", check=False, env={"GIT_LITERAL_PATHSPECS": "0"})
-        if ignored.code == 0:
-            raise Refusal(f"the repository at {top} ignores {folder}, so no patch could come back: run git init there")
+    if folder != top and await git.ignored(["."]):
+        raise Refusal(f"the repository at {top} ignores {folder}, so no patch could come back: run git init there")
     return Repository(top, git_dir, common_dir, lines[3])
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from attrs import evolve
 
 from ivralo.runtime.git.git import Git, GitError
+from ivralo.runtime.git.git_directory import git_directories
 
 _INDEXES = "ivralo-submodules"
 _DEEPEST = 8
@@ -16,11 +17,11 @@ _DEEPEST = 8
 async def check_out_submodules(git: Git, git_dir: Path, source: Path, depth: int = 0) -> None:
     """Fill those that `git`'s index names. `source` is the same folder of the user's. What they lack stays empty."""
     for name, commit in (await gitlinks(git)).items() if depth <= _DEEPEST else ():
-        if objects := _objects(source / name):
+        with suppress(GitError, PermissionError):
             # Only its objects are used: its own settings could name programs.
-            inner = _inside(git, git_dir, git.folder / name, objects=(objects,))
-            (git_dir / _INDEXES).mkdir(exist_ok=True)
-            with suppress(GitError):
+            if (objects := git_directories(source / name)[1] / "objects").is_dir():
+                inner = _inside(git, git_dir, git.folder / name, objects=(objects,))
+                (git_dir / _INDEXES).mkdir(exist_ok=True)
                 await inner.run("read-tree", "--no-sparse-checkout", "--reset", "-u", commit)
                 await check_out_submodules(inner, git_dir, source / name, depth + 1)
 
@@ -52,7 +53,7 @@ async def is_changed(git: Git, git_dir: Path, name: str) -> bool:
     )
 
 
-async def ignored_in(git: Git, git_dir: Path) -> list[str]:
+async def ignored_groups(git: Git, git_dir: Path) -> list[str]:
     """What git ignores, in submodules too. A folder that holds nothing else is one name, which ends in a slash."""
     # Without `--killed`, git passes over a folder that has taken the place of a tracked file.
     listing = await git.run("ls-files", "-z", "--others", "--killed", "--ignored", "--exclude-standard", "--directory")
@@ -62,7 +63,7 @@ async def ignored_in(git: Git, git_dir: Path) -> list[str]:
             names.append(name)
     for link in await gitlinks(git):
         inner = _inside(git, git_dir, git.folder / link, objects=git.objects)
-        names += [f"{link}/{name}" for name in await ignored_in(inner, git_dir)]
+        names += [f"{link}/{name}" for name in await ignored_groups(inner, git_dir)]
     return names
 
 
@@ -71,11 +72,3 @@ def _inside(git: Git, git_dir: Path, place: Path, objects: tuple[Path, ...]) -> 
     key = hashlib.sha256(os.fsencode(str(place).rpartition(f"/{git_dir.name}/")[2])).hexdigest()[:16]
     index = git_dir / _INDEXES / key
     return evolve(git, folder=place, git_dir=git_dir, work_tree=place, index=index, objects=objects, filters=False)
-
-
-def _objects(checkout: Path) -> Path | None:
-    folder = checkout / ".git"
-    with suppress(OSError):
-        if folder.is_file():
-            folder = checkout / os.fsdecode(folder.read_bytes()[:4096]).removeprefix("gitdir: ").rstrip("\n")
-    return folder.resolve() / "objects" if os.path.isdir(folder / "objects") else None

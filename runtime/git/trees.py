@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 
 from ivralo.runtime.files.folders import delete
 from ivralo.runtime.files.secrets import looks_secret
+from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.git import Git, GitError
 
 ABSENT, SUBMODULE = "000000", "160000"
@@ -29,11 +30,13 @@ _SUBMODULES = re.compile(rb"\0H 160000 [^\t]*\t([^\0]*)")
 
 @frozen
 class Entry:
-    """A path that differs, with git's modes on both sides."""
+    """A path that differs, with git's modes and ids on both sides."""
 
     name: str
     old: str
     new: str
+    old_id: str
+    new_id: str
 
 
 @frozen
@@ -61,11 +64,7 @@ async def staged(
     `git add -A` would run git inside submodules, stop at an empty nested repository and miss unwatched files.
     """
     assert git.git_dir
-    async with scratch_folder() as scratch:
-        # The copy keeps its time, by which git knows the entries whose own times prove nothing.
-        with suppress(FileNotFoundError):
-            await trio.to_thread.run_sync(shutil.copy2, git.git_dir / "index", scratch / "index")
-        git = evolve(git, index=scratch / "index")
+    async with with_index_copy(git, git.git_dir / "index") as (git, scratch):
         listing = b"\0" + (await git.run("ls-files", "-z", "-v", "--stage")).data
         unwatched = await trio.to_thread.run_sync(_present, git.folder, listing)
         await _update(git, unwatched, "--no-assume-unchanged")
@@ -79,10 +78,20 @@ async def staged(
         wanted, left_out = await trio.to_thread.run_sync(_choose, git.folder, edited, files, leave_out, matters)
         # No tree can be written while a path is unmerged.
         wanted = sorted({*wanted, *({entry.name for entry in changed if entry.old == ABSENT} - gone)})
-        left_out += await _add(git, wanted, forgiving=leave_out is not None)
+        left_out += await stage(git, wanted, forgiving=leave_out is not None)
         tree = (await git.run("write-tree")).line
         repositories = [name.removesuffix("/") for name in others if name.endswith("/")]
         yield Staged(git, scratch, tree, repositories, left_out, _names(_SUBMODULES, listing))
+
+
+@asynccontextmanager
+async def with_index_copy(git: Git, index: Path) -> AsyncIterator[tuple[Git, Path]]:
+    """Git on a copy of the index, and the scratch folder that holds it."""
+    async with scratch_folder() as scratch:
+        # The copy keeps its time, by which git knows the entries whose own times prove nothing.
+        with suppress(FileNotFoundError):
+            await trio.to_thread.run_sync(shutil.copy2, index, scratch / "index")
+        yield evolve(git, index=scratch / "index"), scratch
 
 
 def _choose(
@@ -102,11 +111,11 @@ def _choose(
     return sorted({*edited, *untracked} - set(left_out)), left_out
 
 
-async def _add(git: Git, names: list[str], forgiving: bool) -> list[str]:
+async def stage(git: Git, names: list[str], forgiving: bool = False) -> list[str]:
     """Stage these. With `forgiving`, gives those that changed as git read them, such as a live database."""
 
     def states() -> list[object]:
-        return [_state(git.folder / name) for name in names]
+        return [state_of(git.folder / name) for name in names]
 
     unstable: list[str] = []
     while True:
@@ -119,12 +128,6 @@ async def _add(git: Git, names: list[str], forgiving: bool) -> list[str]:
             if not (moving := {name for name, old, new in zip(names, before, after, strict=False) if old != new}):
                 raise
             unstable, names = [*unstable, *sorted(moving)], [name for name in names if name not in moving]
-
-
-def _state(place: Path) -> object:
-    with suppress(OSError):
-        return (about := place.lstat()).st_ctime_ns, about.st_size
-    return None
 
 
 def is_private(home: Path, top: Path, place: Path) -> bool:
@@ -141,7 +144,7 @@ def is_private(home: Path, top: Path, place: Path) -> bool:
 
 async def differences(git: Git, command: str, *arguments: str) -> list[Entry]:
     fields = (await git.run(command, "-z", "--raw", "--no-renames", *arguments)).names
-    return [Entry(name, about[1:7], about[8:14]) for about, name in zip(fields[::2], fields[1::2], strict=True)]
+    return [Entry(name, *about[1:].split()[:4]) for about, name in zip(fields[::2], fields[1::2], strict=True)]
 
 
 async def attribute_values(git: Git, attribute: str, names: Iterable[str]) -> dict[str, str]:
@@ -162,16 +165,17 @@ async def with_lossy_filter(git: Git, names: Iterable[str]) -> list[str]:
 
 async def with_files_of(git: Git, start: str, source: str, wanted: Callable[[str], bool], gone: bool = False) -> str:
     """The tree of `start`, with the wanted files as they are in `source`. With `gone`, less all that this lacks."""
-    fields = (await git.run("diff-tree", "-r", "-z", "--raw", "--no-renames", start, source)).names
-    lines = [
-        f"{about.split()[1]} {about.split()[3]}\t{name}\0"
-        for about, name in zip(fields[::2], fields[1::2], strict=True)
-        if wanted(name) or (gone and about.split()[1] == ABSENT)
-    ]
+    entries = await differences(git, "diff-tree", "-r", start, source)
+    return await with_entries(git, start, [one for one in entries if wanted(one.name) or (gone and one.new == ABSENT)])
+
+
+async def with_entries(git: Git, start: str, entries: Iterable[Entry]) -> str:
+    """The tree of `start`, with the new side of these entries."""
+    lines = joined(f"{entry.new} {entry.new_id}\t{entry.name}" for entry in entries)
     async with scratch_folder() as scratch:
         git = evolve(git, index=scratch / "index")
         await git.run("read-tree", "--no-sparse-checkout", start)
-        await git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
+        await git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=lines)
         return (await git.run("write-tree")).line
 
 

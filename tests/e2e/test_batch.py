@@ -11,7 +11,10 @@ from contextlib import closing
 import psutil
 import pytest
 
+from ivralo.actors.batch.patching import present_tree
 from ivralo.actors.record.archive import Archive
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.cloning import bundle, clone, unbundle
 from ivralo.runtime.store.transfer import StoredSession, export_session, import_session
 from tests.support.batches import results_in, write_tasks
@@ -231,6 +234,18 @@ def test_a_task_whose_patch_cannot_be_made_keeps_what_it_wrote(batch, home):
         line = batch({"id": "a"}, options=["--allow", "run_command"])[1]["a"]
     assert line["status"] == "failed" and f"Saved in {home / 'saved/a'}: jobs/nightly.py" in line["reason"]
     assert list(files_of(home / "saved/a")) == ["jobs/nightly.py"]
+
+
+async def test_a_tasks_files_count_whatever_its_commands_told_git(workspace, home):
+    git(workspace, "update-index", "--assume-unchanged", "README.md")
+    (workspace / "README.md").write_text("changed")
+    (workspace / "jobs").rename(workspace / "moved")
+    (workspace / "jobs").symlink_to("moved")
+    tree = await present_tree(checkout := Checkout(workspace, workspace, home))
+    assert [git(workspace, "show", f"{tree}:{name}") for name in ("README.md", "jobs")] == ["changed", "moved"]
+    (workspace / ".git/index").unlink()
+    with pytest.raises(Problem, match="index is gone"):
+        await present_tree(checkout)
 
 
 async def test_a_shallow_repository_travels_and_origin_means_its_own(workspace, tmp_path):

@@ -11,6 +11,7 @@ from ivralo.actors.coding import kept, recovery
 from ivralo.actors.events import TaskStarted
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import find_home
+from ivralo.runtime.git.worktrees import find_worktrees, folders_in
 from ivralo.runtime.text import count, one_line
 from ivralo.ui.text import visible
 
@@ -20,8 +21,6 @@ from ivralo.ui.text import visible
 def command(context: click.Context) -> None:
     """List coders' worktrees, and see, apply or drop a kept one."""
     if context.invoked_subcommand is None:
-        from ivralo.runtime.git.worktrees import find_worktrees, folders_in
-
         home = find_home()
         with closing(Archive(home)) as archive:
             _recover(home, archive)

@@ -12,7 +12,8 @@ from ivralo.actors import events as e
 from ivralo.actors.coding import kept, recovery
 from ivralo.actors.record.archive import Archive
 from ivralo.runtime.git import claims
-from ivralo.runtime.git.worktrees import find_worktrees
+from ivralo.runtime.git.repository import find_repository
+from ivralo.runtime.git.worktrees import Worktree, cut, find_worktrees
 from tests.support.coding import assert_kept, assert_removed, leaving, run_coder, worktrees
 from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import scripted_session
@@ -83,6 +84,16 @@ async def test_a_worktree_that_fails_is_named_and_the_others_are_recovered(works
     assert f"{odd.name} could not be tidied" in told and f"its worktree is kept: {sound.path}" in told
     assert (odd.path / "late.txt").exists() and git(workspace, "show", f"{sound.ref}:late.txt") == "late"
     assert await notices(other) == ""
+
+
+async def test_the_copy_in_which_an_earlier_version_ran_a_check_is_removed(workspace, home):
+    worktree = Worktree.new(home, await find_repository(workspace), workspace, "check", "")
+    await cut(worktree, home)
+    write_files(worktree.path, {"by-product": "x"})
+    worktree.claim(home).parent.mkdir(exist_ok=True)
+    claim(home, worktree)
+    assert await notices(workspace) == ""
+    assert_removed(workspace, home)
 
 
 async def test_a_filter_that_hangs_delays_one_start_and_loses_nothing(workspace, home, monkeypatch):
