@@ -4,7 +4,6 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -22,15 +21,17 @@ def fingerprint(root: Path, names: Iterable[str], since: float) -> str:
     A file touched after the time `since` counts by its content, so that writing the same bytes again is no change.
     The others are not opened.
     """
-    digest, bytes_left = hashlib.sha256(), _MOST_HASHED
+    rows, bytes_left = [], _MOST_HASHED
     for name in sorted(names):
         trio.from_thread.check_cancelled()
-        with suppress(Problem, OSError):
-            status = os.lstat(os.path.join(root, name))
-            version: object = status.st_size, status.st_mtime_ns
-            if stat.S_ISREG(status.st_mode) and status.st_ctime >= since and status.st_size <= bytes_left:
+        try:
+            status = os.lstat(f"{root}/{name}")
+            version: object = status.st_mtime_ns
+            if status.st_ctime >= since and stat.S_ISREG(status.st_mode) and status.st_size <= bytes_left:
                 bytes_left -= status.st_size
                 with open_file(root / name) as file:
-                    version = hashlib.sha256(file.read(status.st_size)).digest()
-            digest.update(repr((name, status.st_mode, version)).encode())
-    return digest.hexdigest()
+                    version = hashlib.sha256(file.read(status.st_size)).hexdigest()
+        except (Problem, OSError):
+            continue
+        rows.append(f"{name}\0{status.st_mode} {status.st_size} {version}\0")
+    return hashlib.sha256(os.fsencode("".join(rows))).hexdigest()
