@@ -28,6 +28,7 @@ from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.runtime.actor import Actor, Stop
 from ivralo.runtime.errors import Refusal, UsageProblem
 from ivralo.runtime.git.checkout import Checkout, names_git
+from ivralo.runtime.git.drivers import holding_approvals
 from ivralo.runtime.models.messages import Json, Model
 from ivralo.runtime.resources import open_nursery, open_resources
 
@@ -79,7 +80,8 @@ async def open_session(
             agents.start_soon(world.writer.run, world.fail)
             main = _create_main(world)
             await _recover(main, bool(resume), agents)
-            spawn_resident(main, agents)
+            with holding_approvals():
+                spawn_resident(main, agents)
             try:
                 await main.ready.wait()
                 opened = Session(main, announced=bool(resume))
@@ -150,9 +152,10 @@ async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None
 
         background.start_soon(move_copies_quietly, main.world.home)
     if any((main.world.home / "pending").glob("*")):
-        from ivralo.actors.coding.recovery import recover_worktrees
+        from ivralo.actors.coding.recovery import recover
 
-        await recover_worktrees(main.world)
+        for text in await recover(main.world.home, main.world.archive, main.checkout.root):
+            main.world.emit(e.Notice(main.run, text))
     if resumed:
         from ivralo.actors.agent.resume import restore
 
