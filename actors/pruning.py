@@ -16,7 +16,6 @@ from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.claims import pending
 from ivralo.runtime.git.worktrees import delete_orphans
-from ivralo.runtime.objects import copies
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.store import deletion
 from ivralo.runtime.text import count
@@ -32,8 +31,6 @@ class Pruned:
     in_use: list[str] = Factory(list)
     worktrees: list[str] = Factory(list)
     """The kept worktrees of the deleted sessions, by name."""
-    copies_wait: bool = False
-    """Whether a running process of release 0.1.0 kept that release's copies of files from being deleted."""
 
 
 def delete_session(archive: Archive, name: str) -> Pruned:
@@ -65,7 +62,7 @@ def _delete(archive: Archive, sessions: Iterable[str], before: float) -> Pruned:
                 runs = archive.runs(session)
                 kept = {run: names for run in runs if (names := _worktrees_of(archive, run))}
                 spared = [number for run in kept for number, _ in archive.numbered(run, *_WORKTREE_NEEDS)]
-                copies.give_up(versions.copies_in(archive.home), versions.named_by(archive, runs))
+                Snapshots(archive.home).adopt(versions.named_by(archive, runs))
                 archive.remember_edits(session)
                 deletion.delete_session(archive.store, session, spared, own_jobs)
                 pruned.deleted.append(session)
@@ -80,9 +77,8 @@ def _free_space(archive: Archive, pruned: Pruned) -> Pruned:
         for run in deletion.remnants(archive.store):
             if not _worktrees_of(archive, run):
                 deletion.delete_events(archive.store, run)
-        pruned.copies_wait = not trio.run(versions.move_copies, home)
         trio.run(delete_orphans, home)
-        Snapshots(versions.copies_in(home)).collect(lambda: versions.needed(home))
+        Snapshots(home).collect(lambda: versions.needed(home))
         if pruned.deleted or archive.store.query("PRAGMA freelist_count")[0][0]:
             deletion.shrink(archive.store)
     except (Problem, OSError) as error:

@@ -39,7 +39,7 @@ async def main(folder):
     home = find_home()
     with (
         closing(Watch(Checkout(workspace, workspace, home))) as watch,
-        closing(Snapshots(home / "snapshots")) as snapshots,
+        closing(Snapshots(home)) as snapshots,
     ):
         await measure(watch, snapshots, "A command that changes nothing", lambda _: None)
         write_files(workspace, {f"d0/f{n}.py": "edited\n" for n in range(20)})

@@ -8,6 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from ivralo.runtime.errors import Problem
+
+PATIENCE = 30
+"""Seconds that `waited_for` waits."""
 _TRIES = 5
 _PAUSE = 0.002
 
@@ -29,6 +33,15 @@ def wait_for_lock(file: int | IO[Any], seconds: float, *, shared: bool = False) 
             return False
         time.sleep(_PAUSE)
     return True
+
+
+@contextmanager
+def waited_for(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[int]:
+    """Hold the lock on a folder's lock file, and give its descriptor. Raises `Problem` if another keeps it."""
+    with path.open("ab") as file:
+        if not wait_for_lock(file, PATIENCE if wait else 0, shared=shared):
+            raise Problem(f"another ivralo is busy with {path.parent}. If it is suspended, resume or end it")
+        yield file.fileno()
 
 
 @contextmanager
@@ -66,13 +79,4 @@ def release(path: Path, descriptor: int) -> None:
 def is_held(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return not try_lock(file, shared=True)
-    return False
-
-
-def held_by_first_release(folder: Path) -> bool:
-    """Whether a process of release 0.1.0 may be at work. Its locks are the ones that name no holder."""
-    for path in folder.glob("*"):
-        with suppress(FileNotFoundError):
-            if not path.stat().st_size and is_held(path):
-                return True
     return False

@@ -105,7 +105,7 @@ class World(Generic[A]):
     def snapshots(self) -> Snapshots:
         from ivralo.runtime.objects.snapshots import Snapshots
 
-        return Snapshots(self.home / "snapshots")
+        return Snapshots(self.home, self.checkout.workspace, *self.checkout.added)
 
     @property
     def users_check(self) -> str:

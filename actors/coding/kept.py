@@ -91,7 +91,7 @@ async def apply(
             async with unconfined.allowing(worktree.top, programs):
                 patch = await gather(worktree)
                 patch = await _part(patch, paths, target) if paths else patch
-                landing = await land(patch, target, Snapshots(home / "snapshots"), home, switch, record)
+                landing = await land(patch, target, Snapshots(home, worktree.top), home, switch, record)
         except UsageProblem:
             raise
         except (Problem, OSError) as error:

@@ -42,7 +42,7 @@ async def recover(home: Path, archive: Archive, workspace: Path) -> list[str]:
     if any(pending(home).glob("*.rewrite")):
         from ivralo.runtime.git.rewriting import recover_rewrites
 
-        told += await recover_rewrites(_snapshots(home), home, RECOVERY_SECONDS)
+        told += await recover_rewrites(Snapshots(home), home, RECOVERY_SECONDS)
     moved = await _relink(home, workspace, told)
     slots, deadline = trio.Semaphore(_AT_ONCE), trio.current_time() + RECOVERY_SECONDS
 
@@ -156,10 +156,6 @@ async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]
     if worktree.is_stranded or not worktree.common_dir.exists():
         return [f"A coder was cut short, and its work is in {worktree.path}. {why_unusable(worktree.path)}."]
     if not worktree.is_whole:
-        await worktrees.rebuild(worktree, home, _snapshots(home), edits_in(archive, worktree))
+        await worktrees.rebuild(worktree, home, Snapshots(home), edits_in(archive, worktree))
     how = "" if await keep(worktree) else f". {UNCOMMITTED}"
     return [f"A coder was cut short, and its worktree is kept: {worktree.path}{how}"]
-
-
-def _snapshots(home: Path) -> Snapshots:
-    return Snapshots(home / "snapshots")

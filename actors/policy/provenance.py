@@ -197,7 +197,7 @@ async def _edited(scene: Scene, top: Path, files: Sequence[Path]) -> list[Path]:
 
 def _only_describes(home: Path, change: FileChange) -> bool:
     """Whether an edit of a package.json changed nothing but its version, its description and the like."""
-    with suppress(OSError, Problem), closing(Snapshots(home / "snapshots")) as snapshots:
+    with suppress(OSError, Problem), closing(Snapshots(home)) as snapshots:
         _, has_lines, hunks = snapshots.diff("package.json", change.before, change.after).partition("\n@@")
         old, new = (
             _DESCRIPTIVE.sub("", "\n".join(line[1:] for line in hunks.split("\n") if line.startswith((" ", side))))

@@ -78,7 +78,7 @@ async def open_session(
             world.writer.flush()
             agents.start_soon(world.writer.run, world.fail)
             main = _create_main(world)
-            await _recover(main, bool(resume), agents)
+            await _recover(main, bool(resume))
             spawn_resident(main, agents)
             try:
                 await main.ready.wait()
@@ -140,15 +140,11 @@ def _added(given: str | PathLike[str], home: Path) -> Path:
     return folder
 
 
-async def _recover(main: Agent, resumed: bool, background: trio.Nursery) -> None:
+async def _recover(main: Agent, resumed: bool) -> None:
     if any((main.world.home / "layers").glob("*")):
         from ivralo.actors.agent.workspace import recover_commands
 
         await recover_commands(main.world)
-    if (main.world.home / "snapshots").is_dir():
-        from ivralo.actors.coding.versions import move_copies_quietly
-
-        background.start_soon(move_copies_quietly, main.world.home)
     if any((main.world.home / "pending").glob("*")):
         from ivralo.actors.coding.recovery import recover_worktrees
 

@@ -1,1 +1,1 @@
-"""ivralo's own store of file versions, on libgit2."""
+"""ivralo's own store of file versions."""

@@ -1,231 +1,185 @@
-"""ivralo's own object store: a private bare git repository, compressed and packed by libgit2. Every call blocks.
+"""The bare git repository that holds versions compressed, and similar ones as differences. Every call blocks.
 
-Any number of processes may share it, and any may be killed at any point: a file appears whole or not at all, and is
-deleted only once another holds its objects. Readers take no lock. Writers share one, which `collect` takes alone for
-moments. A second lock lets one process pack at a time.
-
-Importing pygit2 takes a while, so import this module only when it is needed.
+`refs/versions/DIGEST` points at a version's content: a blob, or a tree of pieces. The git program does all the writing,
+for one process at a time. Readers take no lock.
 """
 
+import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import starmap
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING
 
-import pygit2
-from attrs import define, frozen
-from pygit2.enums import ConfigLevel, FileMode, ObjectType, RepositoryOpenFlag
+from attrs import define
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.locks import wait_for_lock
-from ivralo.runtime.objects import packs, references
+from ivralo.runtime.locks import waited_for
+from ivralo.runtime.programs import find_program
+
+if TYPE_CHECKING:  # It is slow to import.
+    import pygit2
 
 PIECE = 1 << 20
-"""Bytes. pygit2 holds the GIL while it compresses a blob, so longer content is stored as a tree of pieces."""
-PATIENCE = 30
-"""Seconds to wait for a lock. Its holder may be suspended."""
-_LOOK_EVERY = 1 << 20
-"""The weight that a process writes between two looks at whether packing is due."""
-
-# The user's git configuration is not meant for this repository, and libgit2 refuses some that git accepts.
-for _level in (ConfigLevel.SYSTEM, ConfigLevel.XDG, ConfigLevel.GLOBAL):
-    pygit2.settings.search_path[_level] = ""
-
-
-@frozen
-class Reader:
-    """The store, opened. Use it in one thread, and briefly. `repository` diffs and merges its trees and blobs."""
-
-    repository: pygit2.Repository
-
-    def resolve(self, name: str) -> str | None:
-        """The id of the object that a reference points at."""
-        try:
-            return str(self.repository.references[name].target)
-        except packs.FAILURES:
-            return None
-
-    def content(self, oid: str) -> Iterator[bytes]:
-        """What `Writer.content` stored, piece by piece."""
-        found = self.repository[oid]
-        for piece in [entry.id for entry in found] if isinstance(found, pygit2.Tree) else [found.id]:
-            yield self.repository.odb.read(piece)[1]
+"""Bytes. Longer content is stored in pieces, so that it is never in memory whole."""
+FULL = 32 << 20
+"""Bytes. Only deleting writes a larger pack again, which bounds the time that adding takes."""
+_VERSIONS = "refs/versions/"
+_ENVIRONMENT = {
+    "PATH": os.defpath,
+    "GIT_DIR": ".",
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_DEFAULT_HASH": "sha1",
+    "GIT_DEFAULT_REF_FORMAT": "files",
+    "GIT_REF_PARANOIA": "0",  # A version that is already lost must not stop the upkeep of the others.
+    "MALLOC_TOP_PAD_": str(16 << 20),  # Or glibc grows and shrinks the heap for each small blob.
+}
+_IMPORT = ("-c", "pack.compression=1", "-c", "fastimport.unpackLimit=0", "fast-import", "--quiet")
+_REPACK = ("repack", "-a", "-d", "-n", "-q", "--no-write-bitmap-index", "--window-memory=16m")
 
 
 @define
-class Writer:
-    """Adds objects. One that no reference reaches when the writer is closed may be deleted."""
+class Repository:
+    """Make one for each use: one that stayed open would keep deleted packs on the disk."""
 
-    folder: Path
-    repository: pygit2.Repository
-    weight: int = 0
+    _folder: Path
+    _workspaces: Sequence[Path]
+    _opened: "pygit2.Repository | None" = None
+    _locks: Sequence[int] = ()
 
-    def content(self, source: BinaryIO, seen: Callable[[bytes], object] = len) -> str:
-        """Store a file of any size as a blob, or as a tree of blobs. `seen` is given all its bytes."""
-        pieces = []
-        while piece := source.read(PIECE):
-            seen(piece)
-            pieces.append(self.blob(piece))
-        if len(pieces) < 2:
-            return pieces[0] if pieces else self.blob(b"")
-        return self.tree({f"{number:08}": (FileMode.BLOB, oid) for number, oid in enumerate(pieces)})
+    def has(self, digest: str) -> bool:
+        with self._reading() as opened:
+            return opened is not None and _VERSIONS + digest in opened.references
 
-    def blob(self, data: bytes) -> str:
-        self.weight += max(len(data), packs.LIGHTEST)
-        return self._sound(lambda: self.repository.create_blob(data))
+    def content(self, digest: str) -> Iterator[bytes]:
+        """A version's pieces."""
+        import pygit2
 
-    def tree(self, entries: Mapping[str, tuple[FileMode, str]]) -> str:
-        """One folder, from the mode and id of each name in it."""
-        builder = self.repository.TreeBuilder()
-        for name, (mode, oid) in entries.items():
-            builder.insert(name, pygit2.Oid(hex=oid), mode)
-        return self._sound(builder.write)
-
-    def point(self, name: str, oid: str) -> None:
-        """Make or move a reference, such as `refs/worktrees/NAME`. It keeps all that it reaches."""
-        references.write_reference(self.folder, name, oid)
-
-    def _sound(self, write: Callable[[], pygit2.Oid]) -> str:
-        """libgit2 skips an object whose file exists, even if a power cut left that file empty."""
-        oid = str(write())
-        try:
-            self.repository.odb.read(oid)
-        except packs.FAILURES:
-            (self.folder / "objects" / oid[:2] / oid[2:]).unlink(missing_ok=True)
-            self.repository.odb.read(write())
-        return oid
-
-
-class Objects:
-    """Every method raises `Problem` or `OSError` when the store cannot be used."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._unweighed = _LOOK_EVERY
+        with self._reading() as opened:
+            if opened is None or (reference := opened.references.get(_VERSIONS + digest)) is None:
+                raise Problem(f"the saved copy {digest:.12} is gone from {self._folder}, so it cannot be used")
+            found = opened[reference.target]
+            for piece in [entry.id for entry in found] if isinstance(found, pygit2.Tree) else [found.id]:
+                yield opened.odb.read(piece)[1]
 
     @contextmanager
-    def reading(self) -> Iterator[Reader]:
-        with self._opened() as repository:
-            yield Reader(repository)
-
-    @contextmanager
-    def writing(self) -> Iterator[Writer]:
-        """Add objects and references. Afterwards, one pack is written if enough has gathered."""
-        with self._opened() as repository, self._lock("writers", shared=True):
-            yield (writer := Writer(self.folder, repository))
-        self._unweighed += writer.weight
-        if self._unweighed >= _LOOK_EVERY:
-            self._unweighed = 0
-            # The objects are stored either way, and the next writer tries again.
-            with suppress(Problem, OSError), self._opened() as repository, self._lock("packer", seconds=0):
-                if packs.is_due(repository, packs.loose(self.folder)):
-                    self._pack(repository, most=1)
-
-    def write_many(self, blobs: Mapping[str, bytes]) -> bool:
-        """Each under its fixed reference, and of at most `PIECE` bytes. False if another process is packing."""
-        with self._opened(), ExitStack() as stack:
-            try:
-                stack.enter_context(self._lock("packer", seconds=0))
-            except Problem:
-                return False
-            ids = packs.write_plain_pack(self.folder, list(blobs.values()))
-            references.pack_references(self.folder, new=dict(zip(blobs, ids, strict=True)))
-        return True
-
-    def pack(self) -> None:
-        """Pack every loose object. All that was written before then outlasts a power cut."""
-        with self._opened() as repository, self._lock("packer"):
-            self._pack(repository)
-
-    def collect(self, unwanted: Callable[[list[str]], Iterable[str]]) -> None:
-        """Delete the references that `unwanted` picks from all, and the objects that no other reaches.
-
-        No process writes while `unwanted` runs.
-        """
-        with self._opened() as repository, self._lock("packer"):
-            with self._lock("writers"):
-                references.pack_references(self.folder, set(unwanted(list(references.all_references(self.folder)))))
-                self._delete_scratch()
-                holders = packs.packs(self.folder) + packs.loose(self.folder)
-            live = _reached(repository, references.all_references(self.folder).values())
-            dead = [holder for holder in holders if live.isdisjoint(holder.objects)]
-            mixed = [one for one in holders if not live.isdisjoint(one.objects) and not live.issuperset(one.objects)]
-            self._delete(repository, dead, live)  # First, since that frees space and needs none.
-            for batch in packs.batches(repository, mixed):
-                survivors = [one for holder in batch for one in holder.objects if one in live]
-                packs.seal(packs.write_pack(repository, self.folder, survivors))
-                self._delete(repository, batch, live)
-
-    def _pack(self, repository: pygit2.Repository, most: int | None = None) -> None:
-        if waiting := packs.loose(self.folder):
-            for batch in list(packs.batches(repository, packs.packs(self.folder, sealed=False) + waiting))[:most]:
-                packs.repack(repository, self.folder, batch)
-        references.pack_references(self.folder)
-
-    def _delete(self, repository: pygit2.Repository, holders: list[packs.Holder], saved: set[str]) -> None:
-        """Delete these, except one with an object that a writer has come to need and that is not among `saved`."""
-        with self._lock("writers"):
-            # A new reference stays loose, because the packer's lock is held.
-            needed = _reached(repository, references.loose_references(self.folder).values()) - saved
-            for holder in holders:
-                if needed.isdisjoint(holder.objects):
-                    holder.delete()
-            for folder in (self.folder / "objects").glob("??"):
-                with suppress(OSError):
-                    folder.rmdir()
-
-    def _delete_scratch(self) -> None:
-        """Delete what a kill or a power cut left half written. It needs both locks."""
-        for folder in (self.folder, self.folder / "objects"):
-            for path in folder.glob(f"{references.SCRATCH}*"):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-        for path in (self.folder / "objects/pack").glob("pack-*"):
-            if not path.with_suffix(".idx").exists():
-                path.unlink()
-        for holder in packs.loose(self.folder):
-            if not holder.path.stat().st_size:
-                holder.delete()
-
-    @contextmanager
-    def _opened(self) -> Iterator[pygit2.Repository]:
-        """Opened for each use: one that stayed open would keep deleted packs on the disk, and trust what they held."""
-        try:
-            if not (self.folder / "HEAD").exists():
-                self._create()
-            yield pygit2.Repository(self.folder, RepositoryOpenFlag.NO_SEARCH | RepositoryOpenFlag.BARE)
-        except (pygit2.GitError, KeyError, ValueError) as error:
-            raise Problem(
-                f"cannot use the saved versions in {self.folder}: {error}. If the disk is full, free some space. "
-                "If that folder is damaged, move it away, which costs only the ability to undo earlier edits"
-            ) from None
-
-    def _create(self) -> None:
-        scratch = self.folder.with_name(f".ivralo-{os.urandom(8).hex()}")
-        scratch.mkdir(mode=0o700, parents=True)
-        try:
-            pygit2.init_repository(scratch, bare=True).config["pack.windowMemory"] = packs.WINDOW
-            with suppress(OSError):  # Another process was first.
-                scratch.rename(self.folder)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-
-    @contextmanager
-    def _lock(self, name: str, *, shared: bool = False, seconds: float | None = None) -> Iterator[None]:
-        with (self.folder / f"{name}.flock").open("ab") as file:
-            if not wait_for_lock(file, PATIENCE if seconds is None else seconds, shared=shared):
-                raise Problem(f"another ivralo is busy with {self.folder}. If it is suspended, resume or end it")
+    def locked(self, *, wait: bool) -> Iterator[None]:
+        """Be the only writer, as `add` and `keep_only` require. A process of release 0.2.0 takes either lock."""
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        with (
+            waited_for(self._folder / "packer.flock", wait=wait) as packer,
+            waited_for(self._folder / "writers.flock", wait=wait) as writers,
+        ):
+            self._locks = packer, writers
+            self._sweep()
             yield
 
+    def add(self, files: Iterable[Path], *, deltas: bool) -> dict[Path, str]:
+        """Store these to outlast a power cut, and give the digest of each that can be read back."""
+        sizes = {file: file.stat().st_size for file in files}
+        hashes = {file: hashlib.sha256() for file in sizes}
+        # Git compares each blob with the one before, so pieces at one place in files of like size go together.
+        pieces = [(file, start) for file, size in sizes.items() for start in range(0, size or 1, PIECE)]
+        pieces.sort(key=lambda piece: (piece[1], sizes[piece[0]]))
 
-def _reached(repository: pygit2.Repository, targets: Iterable[str]) -> set[str]:
-    """These objects and all that lie in the trees among them."""
-    found, waiting = set[str](), list(targets)
-    while waiting:
-        if (oid := waiting.pop()) not in found:
-            found.add(oid)
-            with suppress(KeyError):  # What is already lost keeps nothing.
-                if repository.odb.read_header(oid)[0] == ObjectType.TREE:
-                    waiting += [str(entry.id) for entry in repository[oid].peel(pygit2.Tree)]
-    return found
+        def blob(file: Path, start: int) -> bytes:
+            with file.open("rb", buffering=0) as source:
+                hashes[file].update(data := os.pread(source.fileno(), PIECE, start))
+            return b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n" % (len(data), data)
+
+        self._git("init", "--bare", "--template=")
+        blobs: dict[Path, list[str]] = {}
+        imported = self._git(*_IMPORT, f"--depth={50 if deltas else 0}", given=starmap(blob, pieces))
+        for (file, _), oid in zip(pieces, imported, strict=True):
+            blobs.setdefault(file, []).append(oid)
+        long = {file: _tree(ids) for file, ids in blobs.items() if len(ids) > 1}
+        trees = dict(zip(long, self._git("mktree", "--batch", given=long.values()), strict=True))
+        digests = {file: hashed.hexdigest() for file, hashed in hashes.items()}
+        targets = {digest: trees.get(file, blobs[file][0]) for file, digest in digests.items()}
+        self._update(f"update {_VERSIONS}{digest} {target}" for digest, target in targets.items())
+        full = [pack.name for pack in self._folder.glob("objects/pack/*.pack") if pack.stat().st_size > FULL]
+        self._git(*_REPACK, *(f"--keep-pack={name}" for name in full))
+        # Git skips an object that it has already, even if that is damaged.
+        return {file: digest for file, digest in digests.items() if digest_of(self.content(digest)) == digest}
+
+    def keep_only(self, digests: Collection[str]) -> None:
+        """Delete every other version, and free its space."""
+        if (self._folder / "objects").exists():
+            names = self._git("for-each-ref", "--format=%(refname)", _VERSIONS)
+            self._update(f"delete {name}" for name in names if name.removeprefix(_VERSIONS) not in digests)
+            self._git("prune")
+            self._git(*_REPACK)
+
+    def _update(self, commands: Iterable[str]) -> None:
+        self._git("update-ref", "--stdin", given=(f"{command}\n".encode() for command in commands))
+        self._git("-c", "core.fsync=reference", "pack-refs", "--all")
+
+    def _sweep(self) -> None:
+        """Delete what a kill or a power cut left half written, and the empty marks that keep a pack from changing."""
+        for path in list(self._folder.rglob("*")):
+            if path.name.startswith(("tmp_", ".tmp-", "fast_import_")) or path.suffix in (".lock", ".new", ".keep"):
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            elif path.is_file() and path.suffix != ".flock":
+                pair = [path.with_suffix(".pack"), path.with_suffix(".idx")] if path.name.startswith("pack-") else []
+                if not path.stat().st_size or not all(map(Path.exists, pair)):
+                    path.unlink()
+
+    def _git(self, *arguments: str, given: Iterable[bytes] = ()) -> list[str]:
+        """The words that it prints. Git inherits the locks, so they last as long as it does if this process dies."""
+        if not (git := find_program("git", Path.cwd(), *self._workspaces)):
+            raise Problem("git is not on the PATH")
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            process = subprocess.Popen(
+                [git, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=errors,
+                cwd=self._folder,
+                env=_ENVIRONMENT,
+                pass_fds=self._locks,
+            )
+            assert process.stdin
+            with suppress(BrokenPipeError), process:
+                process.stdin.writelines(given)
+            if process.returncode:
+                errors.seek(0)
+                raise self._unusable(errors.read(500).decode(errors="replace").strip() or "git was stopped")
+            output.seek(0)
+            return output.read().decode().split()
+
+    @contextmanager
+    def _reading(self) -> Iterator["pygit2.Repository | None"]:
+        """None if nothing has been added yet."""
+        import pygit2
+        from pygit2.enums import ConfigLevel, RepositoryOpenFlag
+
+        try:
+            if self._opened is None and (self._folder / "objects").exists():
+                # The user's git configuration is not meant for this repository, and libgit2 refuses some of it.
+                for level in (ConfigLevel.SYSTEM, ConfigLevel.XDG, ConfigLevel.GLOBAL):
+                    pygit2.settings.search_path[level] = ""
+                self._opened = pygit2.Repository(self._folder, RepositoryOpenFlag.NO_SEARCH | RepositoryOpenFlag.BARE)
+            yield self._opened
+        except (pygit2.GitError, KeyError, ValueError) as error:
+            raise self._unusable(error) from None
+
+    def _unusable(self, why: object) -> Problem:
+        return Problem(
+            f"cannot use the saved versions in {self._folder}: {why}. If the disk is full, free some space. "
+            "If that folder is damaged, move it away, which costs only the ability to undo earlier edits"
+        )
+
+
+def digest_of(pieces: Iterable[bytes]) -> str:
+    hashed = hashlib.sha256()
+    for piece in pieces:
+        hashed.update(piece)
+    return hashed.hexdigest()
+
+
+def _tree(blobs: list[str]) -> bytes:
+    return "".join(f"100644 blob {blob}\t{number:08}\n" for number, blob in enumerate(blobs)).encode() + b"\n"

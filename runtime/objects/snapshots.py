@@ -1,10 +1,10 @@
-"""Versions of single files, kept in the object store. Every call blocks, so use a thread.
+"""Versions of single files. Every call blocks, so use a thread.
 
 A version reads `MODE-DIGEST`: the file's type and permissions in octal, and the SHA-256 of its bytes or link target.
-The reference `refs/versions/DIGEST` points at that content.
+It is stored as a whole copy, named by its digest. Copies that have gathered are packed into a git repository, and
+deleted only once they can be read from there. So any number of processes may share the store, and any may be killed.
 """
 
-import functools
 import hashlib
 import io
 import os
@@ -14,25 +14,23 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from ivralo.runtime import locks
-from ivralo.runtime.copying import copy_to
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.objects.references import FIXED
+from ivralo.runtime.objects.repository import PIECE, Repository, digest_of
 from ivralo.runtime.opening import open_folder
 
-if TYPE_CHECKING:  # pygit2 is slow to import.
-    from ivralo.runtime.objects.repository import Objects, Reader
-
 DIGEST = re.compile("[0-9a-f]{64}")
-_CHUNK = 1 << 20
-_MANY = 64
+MOST_UNPACKED = 8 << 20
+"""Bytes on disk at which the recent copies are packed."""
+_MANY = 256
+"""So many small files are packed at once, with no copy of each."""
+_BLOCK = 4096
 _SYNCERS = 16
-_AT_ONCE = 32 << 20
 _LARGEST_DIFF = 16 << 20
 
 
@@ -58,31 +56,27 @@ def version_of(path: Path) -> str | None:
     if (mode := _mode_of(path)) is None:
         return None
     with _open(path, mode) as source:
-        digest = hashlib.sha256()
-        while piece := source.read(1 << 16):
-            digest.update(piece)
-        return f"{mode:o}-{digest.hexdigest()}"
+        return f"{mode:o}-{digest_of(_pieces(source))}"
 
 
 class Snapshots:
     """A version that this has stored is safe from `collect` until this is closed, or its process ends."""
 
-    def __init__(self, copies: Path) -> None:
-        self.copies = copies
-        """Where release 0.1.0 kept a whole copy of each version. One is read from there until it has been moved."""
-        self._folder = copies.with_name("objects")
-        self._whole = copies.with_name("originals")
-        """Large files that were about to be replaced, and are kept as they are."""
-        self._holds = copies.with_name("holds")
+    def __init__(self, home: Path, *workspaces: Path) -> None:
+        """It runs no git that lies in `workspaces` or in the current folder."""
+        self._home, self._workspaces = home, workspaces
+        self._recent = home / "recent"
+        """Copies that wait to be packed."""
+        self._originals = home / "originals"
+        """Copies that stay whole."""
+        self._first_release = home / "snapshots"
+        """The copies of release 0.1.0. One that no session names may be an edit that `/undo` overwrote, and stays."""
+        self._holds = home / "holds"
+        self._until_look = 0
+        """Bytes that this may store before it looks whether packing is due."""
         self._hold: tuple[int, Callable[[], object]] | None = None
         """The descriptor of the locked file that lists what this has stored, and what releases it."""
         self._holding = threading.Lock()
-
-    @functools.cached_property
-    def objects(self) -> "Objects":
-        from ivralo.runtime.objects.repository import Objects
-
-        return Objects(self._folder)
 
     def close(self) -> None:
         with self._holding:
@@ -92,60 +86,38 @@ class Snapshots:
 
     def take(self, path: Path) -> str | None:
         """Store the file or link at `path`, and give its version. None if there is none, or a folder."""
-        if (mode := _mode_of(path)) is None:
-            return None
-        with _open(path, mode) as source:
-            return self.store(source, mode)
+        return self.take_all([path])[0]
 
     def take_all(self, paths: Iterable[Path], leaving: bool = False) -> list[str | None]:
-        """As `take` for each, but much faster for many. A large file that is `leaving` its place is not compressed."""
+        """As `take` for each, but faster for many. A large file that is `leaving` its place is not compressed."""
         versions: list[str | None] = []
-        waiting: dict[str, bytes] = {}
-
-        def flush() -> None:
-            self._protect(*waiting)
-            named = {FIXED + digest: data for digest, data in waiting.items()}
-            if len(waiting) < _MANY or not self.objects.write_many(named):
-                for data in waiting.values():
-                    self.store(io.BytesIO(data), stat.S_IFREG)
-            waiting.clear()
-
-        bytes_left = _AT_ONCE
-        for path in paths:
-            if (mode := _mode_of(path)) is None:
-                versions.append(None)
-                continue
-            with _open(path, mode) as source:
-                if len(data := source.read(_CHUNK + 1)) > _CHUNK:
-                    versions.append(self._take_whole(path) if leaving else self.take(path))
-                    continue
-            waiting[digest := hashlib.sha256(data).hexdigest()] = data
-            versions.append(f"{mode:o}-{digest}")
-            if (bytes_left := bytes_left - len(data)) < 0:
-                flush()
-                bytes_left = _AT_ONCE
-        flush()
+        small: list[tuple[int, Path, int]] = []
+        with self._writing():
+            for path in paths:
+                if (mode := _mode_of(path)) and stat.S_ISREG(mode) and path.lstat().st_size <= PIECE:
+                    small.append((len(versions), path, mode))
+                    versions.append(None)
+                else:
+                    versions.append(self._take(path, mode, leaving) if mode else None)
+            packed = self._pack([path for _, path, _ in small]) if len(small) >= _MANY else {}
+            for index, path, mode in small:
+                versions[index] = f"{mode:o}-{packed[path]}" if path in packed else self._take(path, mode, False)
         return versions
-
-    def missing(self, versions: Iterable[str]) -> set[str]:
-        """Those that cannot be restored."""
-
-        def is_whole(digest: str) -> bool:
-            return digest_in(version_of(self._whole / digest) or "") == digest or (self.copies / digest).exists()
-
-        with self.objects.reading() as reader:
-            return {
-                one for one in versions if not reader.resolve(FIXED + digest_in(one)) and not is_whole(digest_in(one))
-            }
 
     def store(self, source: BinaryIO, mode: int | None = None) -> str:
         """The version with this content and `st_mode`; by default, the mode that a new file gets."""
-        digest = hashlib.sha256()
-        with self.objects.writing() as writer:
-            oid = writer.content(source, digest.update)
-            self._protect(digest.hexdigest())
-            writer.point(FIXED + digest.hexdigest(), oid)
-        return f"{mode or _new_mode(self._holds):o}-{digest.hexdigest()}"
+        with self._writing():
+            return f"{mode or _new_mode(self._recent):o}-{self._copy(source, self._recent)}"
+
+    def missing(self, versions: Iterable[str]) -> set[str]:
+        """Those that cannot be restored."""
+        repository = self._repository()
+
+        def is_there(digest: str) -> bool:
+            with self._whole(digest) as copy:
+                return copy is not None or repository.has(digest)
+
+        return {version for version in versions if not is_there(digest_in(version))}
 
     def restore(self, path: Path, version: str | None, within: Path | None = None, staged: Path | None = None) -> None:
         """Make `path` that version in one step. A link there is replaced, and one among its folders is an error.
@@ -169,11 +141,11 @@ class Snapshots:
 
     def stage(self, files: Sequence[tuple[Path, Path, str]]) -> None:
         """Given each file, a new one beside it and a version, write the version there to outlast a power cut."""
-        with self.objects.reading() as reader:
-            for parent, group in groupby(files, lambda file: file[0].parent):
-                with open_folder(parent, create=True) as folder:
-                    for path, scratch, version in group:
-                        _write(folder, scratch.name, mode_in(version), self._read(version, reader), path)
+        repository = self._repository()
+        for parent, group in groupby(files, lambda file: file[0].parent):
+            with open_folder(parent, create=True) as folder:
+                for path, scratch, version in group:
+                    _write(folder, scratch.name, mode_in(version), self._read(version, repository), path)
         written = [scratch for _, scratch, version in files if stat.S_ISREG(mode_in(version))]
         # Each waits for the disk, and waits that overlap are served together.
         with ThreadPoolExecutor(_SYNCERS) as pool:
@@ -193,53 +165,122 @@ class Snapshots:
             return f"{modes}Large file {name} differs\n"
         return modes + unified_diff(name, old, new)
 
+    def adopt(self, digests: Iterable[str]) -> None:
+        """Let `collect` delete release 0.1.0's copies of these versions, once nothing wants them."""
+        # With this file, release 0.2.0 told the user that the copies beside it are theirs to delete.
+        if self._first_release.is_dir() and not (self._first_release / "moved").exists():
+            self._originals.mkdir(mode=0o700, exist_ok=True)
+            for digest in digests:
+                with suppress(FileNotFoundError):
+                    if digest_in(version_of(copy := self._first_release / digest) or "") == digest:
+                        copy.replace(self._originals / digest)
+
     def collect(self, wanted: Callable[[], Iterable[str]]) -> None:
         """Delete every version but those whose digests `wanted` gives, and those that a live process has stored."""
+        self._holds.mkdir(exist_ok=True)
+        with (repository := self._repository()).locked(wait=True):
+            with locks.waited_for(self._holds / "writers.flock"):
+                # In this order: a process lets go of a version only after it has recorded what needs it.
+                kept = {*self._held(), *wanted()}
+                for copy in (*self._recent.glob("*"), *self._originals.glob("*")):
+                    if copy.name not in kept:
+                        copy.unlink(missing_ok=True)
+            # This holds up no writer: a version that is stored again meanwhile gets a new copy.
+            repository.keep_only(kept)
 
-        def unwanted(names: list[str]) -> list[str]:
-            # In this order: a process lets go of a version only after it has recorded what needs it.
-            kept = {*self._held(), *wanted()}
-            return [name for name in names if name.startswith(FIXED) and name.removeprefix(FIXED) not in kept]
+    def _repository(self) -> Repository:
+        return Repository(self._home / "objects", self._workspaces)
 
-        whole = {FIXED + file.name: file for file in self._whole.glob("*")}
-        for name in unwanted(list(whole)) if whole else ():
-            whole[name].unlink(missing_ok=True)
-        if self._folder.exists():
-            self.objects.collect(unwanted)
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Keep `collect` from the copies, and afterwards pack them if that is due."""
+        for folder in (self._holds, self._recent, self._originals):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with locks.waited_for(self._holds / "writers.flock", shared=True):
+            yield
+        if self._until_look <= 0:
+            # The versions are stored either way, and a later writer tries again.
+            with suppress(Problem, OSError):
+                self._pack_recent()
 
-    def _take_whole(self, path: Path) -> str | None:
-        if version := version_of(path):
-            self._protect(digest := digest_in(version))
-            self._whole.mkdir(mode=0o700, exist_ok=True)
+    def _pack_recent(self) -> None:
+        with (repository := self._repository()).locked(wait=False):
+            copies = [copy for copy in self._recent.iterdir() if DIGEST.fullmatch(copy.name)]
+            size = sum(max(copy.stat().st_size, _BLOCK) for copy in copies)
+            self._until_look = size  # So a packing that keeps failing is tried ever more rarely.
+            if size >= MOST_UNPACKED:
+                for copy, digest in repository.add(copies, deltas=True).items():
+                    if digest == copy.name:  # A power cut can leave it empty.
+                        copy.unlink()
+                size = 0
+            self._until_look = MOST_UNPACKED - size
+
+    def _pack(self, files: list[Path]) -> dict[Path, str]:
+        """The digests of those that it packed: none if the repository cannot be used now."""
+        with suppress(Problem, OSError), (repository := self._repository()).locked(wait=False):
+            self._protect(*(digests := repository.add(files, deltas=False)).values())
+            return digests
+        return {}
+
+    def _take(self, path: Path, mode: int, leaving: bool) -> str:
+        stays_whole = leaving and stat.S_ISREG(mode)
+        with _open(path, mode) as source:
+            # A second name for the file costs nothing, but one that has another already could still change under it.
+            if stays_whole and path.lstat().st_nlink == 1:
+                self._protect(digest := digest_of(_pieces(source)))
+                with suppress(OSError):
+                    os.link(path, self._originals / digest)
+                    return f"{mode:o}-{digest}"
+                source.seek(0)
+            return f"{mode:o}-{self._copy(source, self._originals if stays_whole else self._recent)}"
+
+    def _copy(self, source: BinaryIO, folder: Path) -> str:
+        """Write a copy that appears whole, and give its digest."""
+        scratch, hashed = folder / _scratch_name(), hashlib.sha256()
+        try:
+            with scratch.open("xb") as copy:
+                for piece in _pieces(source):
+                    hashed.update(piece)
+                    copy.write(piece)
+                self._until_look -= max(copy.tell(), _BLOCK)
+            self._protect(digest := hashed.hexdigest())
+            scratch.replace(folder / digest)
+        except BaseException:
+            scratch.unlink(missing_ok=True)
+            raise
+        return digest
+
+    @contextmanager
+    def _whole(self, digest: str) -> Iterator[BinaryIO | None]:
+        """An intact copy, opened. Look in the repository afterwards: copies move that way, and in this order."""
+        for folder in (self._first_release, self._originals, self._recent):
             try:
-                if path.stat().st_nlink > 1:  # It could still change under its other name.
-                    raise FileExistsError
-                os.link(path, self._whole / digest)
-            except OSError:
-                copy_to(path, self._whole / digest)
-        return version
+                copy = (folder / digest).open("rb")
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
+                continue
+            with copy:
+                if digest_of(_pieces(copy)) == digest:
+                    copy.seek(0)
+                    yield copy
+                    return
+        yield None
 
-    def _read(self, version: str, reader: "Reader") -> Iterator[bytes]:
-        digest = digest_in(version)
-        # The copy comes first, because it is deleted only once the object store has its content.
-        with suppress(FileNotFoundError, NotADirectoryError), (self.copies / digest).open("rb") as copy:
-            yield from iter(lambda: copy.read(_CHUNK), b"")
-            return
-        if (oid := reader.resolve(FIXED + digest)) is None:
-            with suppress(FileNotFoundError), (self._whole / digest).open("rb") as copy:
-                yield from iter(lambda: copy.read(_CHUNK), b"")
-                return
-            raise Problem(f"the saved copy {digest:.12} is gone from {self._folder}, so it cannot be used")
-        yield from reader.content(oid)
+    def _read(self, version: str, repository: Repository) -> Iterator[bytes]:
+        digest, hashed = digest_in(version), hashlib.sha256()
+        with self._whole(digest) as copy:
+            for piece in _pieces(copy) if copy else repository.content(digest):
+                hashed.update(piece)
+                yield piece
+        if hashed.hexdigest() != digest:  # A program that had the original open can still write to it.
+            raise Problem(f"the saved copy {digest:.12} has changed, so it cannot be used")
 
     def _start(self, version: str) -> bytes:
         """Its content, or enough of it to show that it is too large for a diff."""
         data = bytearray()
-        with self.objects.reading() as reader:
-            for piece in self._read(version, reader):
-                data += piece
-                if len(data) > _LARGEST_DIFF:
-                    break
+        for piece in self._read(version, self._repository()):
+            data += piece
+            if len(data) > _LARGEST_DIFF:
+                break
         return bytes(data)
 
     def _protect(self, *digests: str) -> None:
@@ -260,9 +301,12 @@ class Snapshots:
                     path.unlink()
 
 
+def _pieces(source: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: source.read(1 << 16), b"")
+
+
 def _new_mode(folder: Path) -> int:
     """The mode of a new file, found by making one: the umask cannot be read without setting it for every thread."""
-    folder.mkdir(exist_ok=True)
     with (scratch := folder / _scratch_name()).open("xb") as file:
         scratch.unlink()
         return os.fstat(file.fileno()).st_mode

@@ -18,7 +18,7 @@ from tests.support.repository import write_files
 from tests.support.scripted import call, open_instance, scripted_session
 from tests.support.server import run_ivralo
 from tests.support.steps import killer
-from tests.support.versions import assert_sound, content_of, noise, size_of
+from tests.support.versions import assert_sound, content_of, noise, pack, size_of
 
 TABLES = ("sessions", "runs", "events", "searchable")
 
@@ -56,6 +56,7 @@ async def test_deleting_a_session_frees_its_space_and_leaves_the_others_whole(wo
     other = await writes(workspace, "README.md", "# Jobs\nShared\n")
     size = size_of(home)
     doomed = await writes(workspace, "README.md", f"# Jobs\nzanzibar\n{noise(400_000).decode()}")
+    pack(home)
     assert size_of(home) > size + 400_000
     assert ivralo("sessions", "delete", f" {doomed[:5].upper()}") == f"Deleted session {doomed}.\n"
     assert size_of(home) < size + 20_000
@@ -99,7 +100,7 @@ async def test_a_kept_worktree_outlasts_its_session(workspace, home, archive, iv
         assert (workspace / "added").read_text() == "added\n"
     ivralo("prune", "--older-than", "30")
     assert not any(archive.store.query(f"SELECT * FROM {table}") for table in TABLES)
-    assert not list(home.glob("objects/objects/*/*"))
+    assert not [*home.glob("objects/objects/*/*"), *home.glob("recent/*")]
 
 
 async def test_an_edit_that_undo_overwrote_outlasts_its_session(workspace, home, ivralo):
@@ -129,7 +130,7 @@ def test_a_kill_at_any_step_deletes_a_session_wholly_or_not_at_all(workspace, ho
     with closing(Archive(home)) as archive:
         events = {session: archive.session_events(session) for session in (doomed, other)}
         version = {session: archive.events(session, e.FilesChanged)[0].changes[0].after for session in events}
-    Snapshots(home / "snapshots").objects.pack()
+    pack(home)
     with killer() as survives:
         for step in itertools.count():
             done = survives("delete", work := shutil.copytree(home, home.parent / "work"), step)
@@ -138,7 +139,8 @@ def test_a_kill_at_any_step_deletes_a_session_wholly_or_not_at_all(workspace, ho
                 assert all(archive.session_events(one) == (events[one] if one in left else []) for one in events)
                 assert [content_of(work, version[one]) for one in left] == [b"other\n", b"doomed\n"][: len(left)]
                 pruning.prune(archive, time.time() - 86400)
-            assert content_of(work, version[other]) == b"other\n" and not list(work.glob("objects/tmp_*"))
+            assert content_of(work, version[other]) == b"other\n"
+            assert bool(Snapshots(work).missing([version[doomed]])) == (doomed not in left)
             assert_sound(work)
             shutil.rmtree(work)
             if done:

@@ -1,6 +1,5 @@
 """A whole home that an earlier release wrote, opened with this one."""
 
-import fcntl
 import hashlib
 import itertools
 import json
@@ -9,21 +8,19 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-import trio
 
-from ivralo.actors import events as e
+from ivralo.actors import events as e, pruning
 from ivralo.actors.coding import versions
 from ivralo.actors.record.archive import Archive
-from ivralo.runtime.errors import Problem
-from ivralo.runtime.objects import copies
+from ivralo.runtime.objects.snapshots import Snapshots
 from tests.support import released
 from tests.support.coding import write
-from tests.support.jobs import archive, ended, eventually  # noqa: F401
+from tests.support.jobs import archive, ended  # noqa: F401
 from tests.support.released import state_of
 from tests.support.scripted import call, open_instance, scripted_session
 from tests.support.server import run_ivralo, serve
 from tests.support.steps import killer
-from tests.support.versions import assert_sound, content_of
+from tests.support.versions import assert_sound, content_of, pack
 
 
 @pytest.fixture(params=released.HOMES or [None], ids=lambda path: path and path.name.removesuffix(".tar.xz"))
@@ -164,54 +161,61 @@ def copies_in(home):
     return {path.name: path.read_bytes() for path in home.glob("snapshots/" + "?" * 64)}
 
 
-@with_copies
-async def test_a_session_moves_the_old_copies_and_undo_reaches_them_in_the_object_store(old, home, workspace):
-    async with scripted_session(workspace, {}, answers="n", resume=old["sessions"]["edited"]) as session:
-        await trio.to_thread.run_sync(eventually, lambda: not copies.are_waiting(home / "snapshots"))
-        assert not copies_in(home).keys() & versions.needed(home)
-        for state in reversed(old["before_each_turn"]):
-            await session.undo()
-            assert state_of(workspace) == state
+async def test_undo_reaches_old_versions_after_git_has_packed_and_thinned_the_store(old, home, workspace, ivralo):
+    with closing(Snapshots(home)) as snapshots:
+        snapshots.take(workspace / "deploys.log")
+    pack(home)
+    ivralo("sessions", "delete", old["sessions"]["job"])
+    assert_sound(home)
+    await test_undo_reaches_every_edit_and_patch(old, workspace)
 
 
 @with_copies
-def test_a_kill_at_any_step_of_the_migration_loses_nothing(old, home):
-    def events(place):
-        with closing(Archive(place)) as opened:
-            return opened.store.query("SELECT * FROM events")
+async def test_undo_works_where_the_second_release_moved_only_some_copies(old, home, workspace):
+    copies = sorted(home.glob("snapshots/" + "?" * 64))
+    with closing(Snapshots(home)) as snapshots:
+        snapshots.take_all(copies[::2])
+    pack(home)
+    for copy in copies[::4]:
+        copy.unlink()
+    (home / "snapshots/unwanted").write_text(f"\n{copies[1].name}\n")
+    Snapshots(home).collect(lambda: versions.needed(home))
+    await test_undo_reaches_every_edit_and_patch(old, workspace)
 
-    contents, template = copies_in(home), shutil.copytree(home, home.parent / "template", symlinks=True)
-    stored, work = events(home), home.parent / "work"
+
+@with_copies
+@pytest.mark.parametrize("was_moved", [False, True])
+def test_old_copies_go_with_the_only_session_that_named_them(old, home, ivralo, was_moved):
+    (home / "snapshots" / hashlib.sha256(b"mine").hexdigest()).write_bytes(b"mine")
+    if was_moved:
+        (home / "snapshots/moved").touch()
+    before, named = copies_in(home), versions.needed(home)
+    ivralo("sessions", "delete", old["sessions"]["edited"])
+    unnamed = named - versions.needed(home)
+    assert unnamed
+    gone = set() if was_moved else unnamed
+    assert {path.name for path in home.glob("*/" + "?" * 64)} == before.keys() - gone
+    assert all(content_of(home, name) == before[name] for name in before.keys() - gone)
+
+
+@with_copies
+def test_a_kill_while_a_session_is_deleted_loses_no_old_copy_and_strands_none(old, home):
+    before, named, work = copies_in(home), versions.needed(home), home.parent / "work"
+    with closing(Archive(home)) as opened:
+        others = [one.id for one in opened.sessions() if one.id != old["sessions"]["edited"]]
+        for session in others:
+            opened.store.query("UPDATE sessions SET used = used + 1e9 WHERE id = ?", session)
     with killer() as survives:
         for step in itertools.count():
-            shutil.copytree(template, work, symlinks=True, ignore=shutil.ignore_patterns("worktrees"))
-            done = survives("migrate", work, step)
-            assert events(work) == stored and {name: content_of(work, name) for name in contents} == contents
-            assert trio.run(versions.move_copies, work)
-            assert {name: content_of(work, name) for name in contents} == contents
-            assert not copies_in(work).keys() & versions.needed(work)
-            assert_sound(work)
+            done = survives("delete", shutil.copytree(home, work, symlinks=True), step)
+            with closing(Archive(work)) as opened:
+                pruning.prune(opened, 0)
+            gone = named - versions.needed(work)
+            assert {path.name for path in work.glob("*/" + "?" * 64)} == before.keys() - gone
             shutil.rmtree(work)
             if done:
                 break
-    assert step > 15
-
-
-@with_copies
-def test_the_copies_stay_while_the_old_release_runs_and_go_with_their_session_later(old, home, ivralo):
-    (home / "snapshots" / (spare := hashlib.sha256(b"mine").hexdigest())).write_bytes(b"mine")
-    before, named = copies_in(home), versions.needed(home)
-    with (home / "locks" / old["sessions"]["found"]).open("w") as lock:  # As that release owns a session.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        assert "An older ivralo is running" in ivralo("sessions", "delete", old["sessions"]["edited"])
-        assert copies_in(home) == before
-    assert "Deleted 0 sessions" in ivralo("prune", "--older-than", "100000")
-    gone = named - versions.needed(home)
-    assert gone and copies_in(home).keys() & {spare, *named} == {spare}
-    assert all(content_of(home, name) == before[name] for name in named - gone)
-    for name in gone:
-        with pytest.raises(Problem, match="is gone"):
-            content_of(home, name)
+    assert step > 10 and gone
 
 
 def test_pruning_everything_leaves_the_kept_worktrees_and_the_roll_back(old, home, workspace, ivralo):

@@ -12,15 +12,14 @@ import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import trio
+import pygit2  # noqa: F401
 
 from ivralo.actors import pruning
-from ivralo.actors.coding import versions
 from ivralo.actors.record.archive import Archive
-from ivralo.runtime.objects import repository  # noqa: F401
 from ivralo.runtime.store.database import Store
+from tests.support.versions import pack
 
-_EFFECTS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "sqlite3.connect", "store.write"}
+_EFFECTS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "subprocess.Popen", "sqlite3.connect", "store.write"}
 
 
 @contextmanager
@@ -47,7 +46,7 @@ def kill_at(step):
             frame = sys._getframe(2 if event == "store.write" else 1)
             while "pathlib" in frame.f_code.co_filename:
                 frame = frame.f_back
-            seen.append(line := (frame.f_code, frame.f_lineno))
+            seen.append(line := arguments[1] if event == "subprocess.Popen" else (frame.f_code, frame.f_lineno))
             if (seen.count(line) <= 2 or os.environ.get("IVRALO_TEST_EVERY_POINT")) and next(steps) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
 
@@ -60,11 +59,6 @@ def kill_at(step):
     sys.addaudithook(hook)
 
 
-def migrate(home):
-    with closing(Archive(home)):
-        assert trio.run(versions.move_copies, home)
-
-
 def delete_oldest(home):
     with closing(Archive(home)) as archive:
         pruning.delete_session(archive, archive.sessions()[-1].id)
@@ -75,6 +69,6 @@ if __name__ == "__main__":
         if (child := os.fork()) == 0:
             action, home, step = json.loads(line)
             kill_at(step)
-            {"migrate": migrate, "delete": delete_oldest}[action](Path(home))
+            {"pack": pack, "delete": delete_oldest}[action](Path(home))
             os._exit(0)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

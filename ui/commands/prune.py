@@ -37,8 +37,6 @@ def print_pruned(headline: str, pruned: Pruned) -> None:
         *(f"Session {session} is in use, so it stays." for session in pruned.in_use),
         *(f"The worktree {name} is still kept: `ivralo worktrees` lists it." for name in pruned.worktrees),
     ]
-    if pruned.copies_wait:
-        lines.append("An older ivralo is running. Its copies of files stay until the first start after it has ended.")
     print(visible("\n".join(lines)))
 
 

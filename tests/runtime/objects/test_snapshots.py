@@ -1,5 +1,3 @@
-import subprocess
-
 import pytest
 
 from ivralo.runtime.git.git import Git, GitError
@@ -61,21 +59,3 @@ async def test_a_named_git_directory_beats_the_worktrees_own_file(workspace, tmp
     write_files(tmp_path, {"tree/.git": "gitdir: /nowhere"})
     listed = await Git(tmp_path / "tree/jobs", workspace / ".git/worktrees/tree").run("ls-files", "-z")
     assert listed.names == ["nightly.py"]
-
-
-def test_many_versions_go_into_one_pack_that_git_accepts_and_collect_can_thin(tmp_path):
-    sizes = [0, 15, 16, 2047, 2048, 300_000, (1 << 20) + 1, *range(100, 200), 100]
-    paths = [tmp_path / str(number) for number in range(len(sizes))]
-    for path, size in zip(paths, sizes, strict=True):
-        path.write_bytes(b"x" * size)
-    snapshots = Snapshots(tmp_path / "home/snapshots")
-    *versions, missing = snapshots.take_all([*paths, tmp_path / "missing"])
-    assert missing is None and versions == list(map(version_of, paths))
-    (index,) = (tmp_path / "home/objects/objects/pack").glob("*.idx")
-    subprocess.run(["git", "verify-pack", index], check=True, cwd=tmp_path)
-    snapshots.close()
-    snapshots.collect(lambda: [version.partition("-")[2] for version in versions[:7]])
-    for version, size in zip(versions[:7], sizes, strict=False):
-        snapshots.restore(tmp_path / "back", version)
-        assert (tmp_path / "back").read_bytes() == b"x" * size
-    assert not index.exists()
