@@ -29,7 +29,7 @@ async def recover(home: Path, archive: Archive, workspace: Path) -> list[str]:
 
     A live process's work is left alone. What fails or takes too long is named, left as it is, and not tried again.
     """
-    told = await recover_rewrites(Snapshots(home / "snapshots"), home, RECOVERY_SECONDS)
+    told = await recover_rewrites(Snapshots(home), home, RECOVERY_SECONDS)
     moved = await _relink(home, workspace, told)
     slots, deadline = trio.Semaphore(_AT_ONCE), trio.current_time() + RECOVERY_SECONDS
 
@@ -131,5 +131,5 @@ async def _rescue(worktree: Worktree, home: Path, archive: Archive) -> list[str]
     if worktree.is_stranded or not worktree.common_dir.exists():
         return [f"A coder was cut short, and its work is in {worktree.path}. {why_unusable(worktree.path)}."]
     if not worktree.is_whole:
-        await worktrees.rebuild(worktree, home, Snapshots(home / "snapshots"), edits_in(archive, worktree))
+        await worktrees.rebuild(worktree, home, Snapshots(home), edits_in(archive, worktree))
     return [". ".join([f"A coder was cut short, and its worktree is kept: {worktree.path}", *await keep(worktree)])]

@@ -72,7 +72,7 @@ async def test_undo_says_beforehand_what_it_cannot_bring_back(workspace, home):
     async with scripted_session(workspace, SCRIPT, answers="n", allow=["edit_file"]) as session:
         await session.turn("First")
         after = files_of(workspace)
-        shutil.rmtree(home / "objects")
+        shutil.rmtree(home / "recent")
         with pytest.raises(Problem, match="nothing was taken back: you said no"):
             await session.undo()
     assert files_of(workspace) == after and "No copy was kept of README.md" in session.asked[0].warnings[0]
