@@ -67,9 +67,9 @@ async def main(folder):
         first = median([(await measure(workspace, [command("true")], confined))[0][0] for _ in range(5)])
         print(f"{label + ': a command adds':48} {(median(seconds) - bare) * 1000:7.1f} ms  target: under 60")
         print(f"{label + ': the first, which starts the worker':48} {(first - bare) * 1000:7.1f} ms")
-        print(f"{label + ': the worker holds':48} {megabytes:7.1f} MB  target: under 15")
-    (seconds,), pause, megabytes = await measure(workspace, [command("yes")], True)
-    print(f"endless output: stopped in {seconds:.2f} s, longest pause {pause * 1000:.1f} ms, worker {megabytes:.1f} MB")
+        print(f"{label + ': held afterwards':48} {megabytes:7.1f} MB  target: under 15")
+    (seconds,), pause, _ = await measure(workspace, [command("yes")], True)
+    print(f"endless output: stopped in {seconds:.2f} s, longest pause {pause * 1000:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -48,14 +48,16 @@ async def carry_out(order: BatchOrder, bundle: bytes | None) -> BatchResult:
     async with _scratch(home) as scratch:
         (folder := scratch / "files" / task.id).parent.mkdir()
         commit = await clone(task.repo if bundle is None else str(await unbundle(bundle, scratch)), task.ref, folder)
+        held_back: list[str] = []
         if task.setup.strip():
             from ivralo.actors.batch.setup import set_up
 
-            await set_up(task.setup, folder, home)
+            held_back = await set_up(task.setup, folder, home)
         patcher = Patcher(commit, await present_tree(checkout := Checkout(folder, folder, home)))
         (scratch / _BEGUN).touch()
         ended = await _turn(order, folder)
-        result = BatchResult(result_json(ended), dollars=ended.summary.cost.dollars)
+        notes = {"setup_notes": list(map(encodable, held_back))} if held_back else {}
+        result = BatchResult(result_json(ended) | notes, dollars=ended.summary.cost.dollars)
         with closing(Archive(home)) as archive:
             if order.travels:
                 result = evolve(result, session=export_session(archive.store, ended.run))

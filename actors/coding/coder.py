@@ -37,7 +37,7 @@ from ivralo.runtime.text import clip, encodable, listed
 from ivralo.runtime.tracebacks import explain
 
 _STORED_DIFF = 200_000
-_AFRESH = "Your worktree is as you left it, but your programs have ended, and what you installed or staged is gone."
+_AFRESH = "Your worktree is as you left it, but your programs have ended, and nothing is staged any more."
 
 
 @define(eq=False)

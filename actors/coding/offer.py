@@ -1,6 +1,5 @@
 """The question about a coder's patch, with all that ivralo knows of it."""
 
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -36,7 +35,7 @@ async def doubts_about(agent: Agent, patch: Patch, status: Status, trial: Trial,
     if any(name.startswith("../") for name in patch.files):
         doubts.append("It changes files outside the workspace.")
     # Only in the sandbox does the coder's git count the user's uncommitted work as committed.
-    if not (sys.platform == "linux" and agent.world.settings.confine) and (lost := await patch.takes_back()):
+    if not agent.world.settings.confine and (lost := await patch.takes_back()):
         doubts.append(f"It takes back your uncommitted work on {listed(lost)}.")
     return doubts
 

@@ -88,7 +88,7 @@ class Tree:
                 self._listed.pop(parent_of(name), None)
         waiting = [""]
         while waiting:
-            if deep(folder := waiting.pop()) or self.is_outdated(folder):
+            if self.is_outdated(folder := waiting.pop()) or (deep(folder) and self._has_edits(folder)):
                 trio.from_thread.check_cancelled()
                 with suppress(OSError):
                     self._list(folder)
@@ -97,6 +97,19 @@ class Tree:
     def is_outdated(self, folder: str) -> bool:
         """Whether a name in it may have come, gone or been replaced since the last scan."""
         return folder not in self._listed or state_of(f"{self.top}/{folder}") != self._listed[folder]
+
+    def _has_edits(self, folder: str) -> bool:
+        """Takes half the time of listing it anew."""
+        start = len(folder) + bool(folder)
+        with suppress(OSError):
+            descriptor = os.open(f"{self.top}/{folder}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                known = self.folders[folder]
+                times = [os.lstat(name[start:], dir_fd=descriptor).st_ctime_ns for name in known]
+                return times != [state.changed for state in known.values()]
+            finally:
+                os.close(descriptor)
+        return True
 
     def _list(self, folder: str) -> None:
         path, prefix, now = f"{self.top}/{folder}", f"{folder}/" if folder else "", time.time_ns()

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from ivralo.runtime.environment import confined_environment, user_environment
 from ivralo.runtime.files.scripts import Scripts
@@ -36,8 +36,9 @@ def confining(drivers: list[Driver], program: str, places: Places, work_tree: Pa
 
     `quiet` is for a call that only reads. It drops their error output, which could hold anything that they can read.
     """
-    mounts = _mounts(tuple(drivers), places)
-    sandbox = shlex.join([program, *mounts.arguments(), *_variables()])
+    secrets = tuple(name for name in places.untracked if has_secret_name(PurePath(name)))
+    mounts, variables = _view(tuple(drivers), places.top, places.common_dir, secrets, tuple(user_environment().items()))
+    sandbox = shlex.join([program, *mounts.arguments(), *variables])
     store = _lfs_store(places)
 
     def replacement(driver: Driver) -> str:
@@ -67,22 +68,19 @@ def confining(drivers: list[Driver], program: str, places: Places, work_tree: Pa
 
 
 @functools.lru_cache(8)
-def _mounts(drivers: tuple[Driver, ...], places: Places) -> Mounts:
-    top, environment = places.top, confined_environment()
-    path = ":".join([environment.get("PATH", os.defpath), *_program_folders(drivers)])
+def _view(
+    drivers: tuple[Driver, ...], top: Path, common_dir: Path, secrets: tuple[str, ...], own: tuple[tuple[str, str], ...]
+) -> tuple[Mounts, list[str]]:
+    """What the sandbox shows, and the arguments that turn our `own` variables into the sandbox's."""
+    environment = {"PATH": os.defpath} | confined_environment() | {"TMPDIR": "/tmp"}
+    path = ":".join([environment["PATH"], *_program_folders(drivers)])
     mounts = Mounts(top, home_path(), environment | {"PATH": path}, dict.fromkeys(map(real, ("/tmp", "~"))))
     mounts.show(one for name in (".venv", "venv") for one in python_behind(top / name))
-    for place in (top, places.common_dir):
+    for place in (top, common_dir):
         mounts.put(place, "--ro-bind", place)
-    secrets = (top / name for name in places.untracked if has_secret_name(Path(name)))
-    mounts.hide(place for place in secrets if real(place) == place)
-    return mounts
-
-
-def _variables() -> list[str]:
-    environment = confined_environment()
-    unset = [word for name in user_environment().keys() - environment.keys() for word in ("--unsetenv", name)]
-    return [*unset, "--setenv", "PATH", environment.get("PATH", os.defpath), "--setenv", "TMPDIR", "/tmp"]
+    mounts.hide(top / name for name in secrets if real(top / name) == top / name)
+    unset = [word for name, value in own if environment.get(name) != value for word in ("--unsetenv", name)]
+    return mounts, [*unset, "--setenv", "PATH", environment["PATH"], "--setenv", "TMPDIR", "/tmp"]
 
 
 def _paths_in(command: str) -> list[Path]:

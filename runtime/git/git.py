@@ -38,6 +38,7 @@ _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 _INERT = (
     *("cat-file", "check-attr", "check-ignore", "commit-tree", "config", "diff-tree", "rev-list", "rev-parse"),
     *("show-ref", "version", "ls-tree", "pack-objects", "unpack-objects", "symbolic-ref", "for-each-ref", "grep"),
+    "update-ref",
 )
 _CHOOSE_SETTINGS = ("GIT_DIR", "GIT_CONFIG", "HOME", "XDG_CONFIG_HOME")
 _READING_SECONDS = 120

@@ -57,7 +57,8 @@ class Watch:
         """Note the state before a command, and copy the files that git could not bring back."""
         await self._scan()
         if names := {name for name in self._unsaved if self._is_changed(name)}:
-            entries = (await Git(self.top).run("ls-files", "-z", "--stage", check=False)).names
+            few = names if len(names) <= _BATCH // 10 else ()
+            entries = (await Git(self.top).run("ls-files", "-z", "--stage", "--", *few, check=False)).names
             blobs = {name: about.split()[1] for about, _, name in (one.partition("\t") for one in entries)}
             await trio.to_thread.run_sync(self._save, names, blobs)
         if names or self._ignored != self._ignored_before or not (self.folder / "originals").exists():

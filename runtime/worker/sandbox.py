@@ -202,7 +202,7 @@ class Sandbox:
                     await self._copy_caches()
                 # A script of an environment names its interpreter by the workspace's path.
                 readable = [top] if plan.record else [top / name for name in await plan.project.ignored()]
-                own |= {place: (SHOWN, place) for place in readable}
+                own |= {place: (SHOWN, place) for place in readable if places.real(place) == place}
                 own |= {top / name: ("--tmpfs", top / name) for name in plan.project.hidden}
             opening = self._machine.open(launch, plan.network, own)
         async with opening as worker:

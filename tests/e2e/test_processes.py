@@ -40,8 +40,8 @@ STARTS = {
 
 
 @pytest.fixture
-def swarm():
-    with closing(Swarm()) as swarm:
+def swarm(tmp_path, monkeypatch):
+    with closing(Swarm(tmp_path / "swarm", monkeypatch)) as swarm:
         yield swarm
 
 
@@ -138,7 +138,7 @@ def test_a_coder_cannot_commit_push_write_outside_or_connect(workspace, home, tm
         attempts = {
             "git commit --allow-empty -m Escaped": "Read-only file system",
             "git branch escaped": "cannot lock ref",
-            "echo gitdir: elsewhere >.git": "Read-only file system",
+            "echo broken >.git/HEAD": "Read-only file system",
             "git push origin HEAD:refs/heads/escaped": "does not appear to be a git repository",
             f"git push {shown}/remote.git HEAD:refs/heads/escaped": "remote rejected",
             f"touch {shown}/escaped": "Read-only file system",

@@ -38,9 +38,15 @@ async def as_coder(workspace, *steps, **options):
 class Swarm:
     """Watches the processes of `SWARM` through a named pipe, which works across any sandbox."""
 
+    def __init__(self, folder, monkeypatch):
+        folder.mkdir()  # A pipe in a layer is not the one beneath it, so it lies in a folder on PATH.
+        monkeypatch.setenv("PATH", str(folder), prepend=":")
+        self._place = folder / "alive"
+        os.mkfifo(self._place)
+        self._pipe = os.open(self._place, os.O_RDONLY | os.O_NONBLOCK)
+
     def plant(self, folder):
-        os.mkfifo(folder / "alive")
-        self._pipe = os.open(folder / "alive", os.O_RDONLY | os.O_NONBLOCK)
+        (folder / "alive").symlink_to(self._place)
 
     def wait_until_started(self, kinds=KINDS):
         names = b""

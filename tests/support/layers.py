@@ -5,10 +5,12 @@ import random
 import shlex
 import shutil
 import stat
+from pathlib import Path
 
 from tests.support.commands import PYTHON
 from tests.support.repository import commit, git, make_repository, write_files
 
+SANDBOX_EXEC = Path(__file__).with_name("sandbox_exec.py")
 FOLDERS = ["src", "src/deep", "out", "out/obj", "a b", "docs", "lib"]
 FILES = ["a.txt", "b.nb", "c.log", "d.enc", "é.txt"]
 # The same listing inside and outside: each name's kind, mode, link target and checksum.
@@ -27,6 +29,15 @@ def with_bwrap(tmp_path, monkeypatch, script):
 
 def without_overlays(tmp_path, monkeypatch):
     with_bwrap(tmp_path, monkeypatch, 'case "$*" in *--cap-add*) echo "no overlay" >&2; exit 1;; esac')
+
+
+def as_on_a_mac(tmp_path, monkeypatch):
+    """Mount nothing, and confine programs with Seatbelt's rules."""
+    write_files(tmp_path, {"sandbox-exec": f'#!/bin/sh\nexec {PYTHON} -IS {SANDBOX_EXEC} "$@"\n'})
+    (tmp_path / "sandbox-exec").chmod(0o755)
+    monkeypatch.setattr("ivralo.runtime.worker.seatbelt.PROGRAM", str(tmp_path / "sandbox-exec"))
+    for module in ("sandbox", "confinement"):
+        monkeypatch.setattr(f"ivralo.runtime.worker.{module}.can_mount", lambda: False)
 
 
 def everything_in(folder, folders=True):

@@ -14,7 +14,7 @@ from ivralo.actors import events as e
 from ivralo.runtime.worker.confinement import check_confinement
 from tests.support.coding import files_of, git_state
 from tests.support.commands import PYTHON, as_coder, command, python
-from tests.support.layers import with_bwrap, without_overlays
+from tests.support.layers import as_on_a_mac, with_bwrap, without_overlays
 from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import call, open_instance, scripted_session
 
@@ -206,6 +206,18 @@ async def test_without_overlays_it_runs_on_a_copy_and_that_is_said(workspace, ho
     (ended,), report = await as_coder(workspace, command(line), lambda seen: seen.said)
     assert ended.text == "left\ncached\n[Exit code 0.]" and not (workspace / "node_modules/left/x").exists()
     assert "[ivralo] Copied: " in report.answer and "\nCopied: " in report.text
+
+
+async def test_with_nothing_mounted_it_has_dependencies_caches_and_the_proxy(workspace, home, tmp_path, monkeypatch):
+    with_dependencies(workspace)
+    write_files(home.parent, {"Library/Caches/pip/wheel": "cached\n", ".npmrc": "registry=here\n_authToken=hidden\n"})
+    write_files(workspace, {".env": "hidden"})
+    as_on_a_mac(tmp_path, monkeypatch)
+    line = f"cat node_modules/left/index.js ~/Library/Caches/pip/* ~/.npmrc; cat .env {workspace}/.env 2>/dev/null"
+    fetch = python("import urllib.request as u; u.urlopen('http://127.0.0.2:9/')")
+    (read, _, fetched), report = await as_coder(workspace, command(line), command("rm ~/Library/Caches/pip/*"), fetch)
+    assert read.text == "left\ncached\nregistry=here\n[Exit code 1.]" and "403" in fetched.text
+    assert (home.parent / "Library/Caches/pip/wheel").exists() and "\nNot mapped: " in report.text
 
 
 async def test_a_sandbox_that_lets_anything_through_counts_for_nothing(workspace, home, tmp_path, monkeypatch):

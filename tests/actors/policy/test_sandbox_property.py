@@ -9,7 +9,7 @@ import pytest
 
 from ivralo.actors import events as e
 from tests.support.commands import as_coder, command
-from tests.support.layers import LISTING, everything_in, random_commands, random_project, without_overlays
+from tests.support.layers import LISTING, as_on_a_mac, everything_in, random_commands, random_project, without_overlays
 from tests.support.repository import commit, git, write_files
 from tests.support.scripted import scripted_session
 from tests.support.server import IVRALO, serve
@@ -22,10 +22,12 @@ def plainly(folder, line):
     return subprocess.run(["bash", "-c", line], cwd=folder, capture_output=True, text=True).stdout
 
 
-@pytest.fixture(params=["overlay", "copy"])
+@pytest.fixture(params=["overlay", "copy", "macOS"])
 def backend(request, tmp_path, monkeypatch):
     if request.param == "copy":
         without_overlays(tmp_path, monkeypatch)
+    elif request.param == "macOS":
+        as_on_a_mac(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -68,8 +68,8 @@ async def test_long_output_keeps_both_ends_and_counts_the_rest(workspace, lines)
     assert note.startswith(f"{len(whole) - len(head) - len(tail):,} characters left out")
 
 
-async def test_a_timeout_ends_that_command_alone(workspace):
-    with closing(Swarm()) as swarm:
+async def test_a_timeout_ends_that_command_alone(workspace, tmp_path, monkeypatch):
+    with closing(Swarm(tmp_path / "swarm", monkeypatch)) as swarm:
         swarm.plant(workspace)
 
         def check(seen):
@@ -124,9 +124,9 @@ async def test_bad_arguments_are_explained_before_anyone_is_asked(workspace):
     assert not session.asked
 
 
-async def test_a_killed_worker_is_replaced_and_leaves_nothing(workspace):
+async def test_a_killed_worker_is_replaced_and_leaves_nothing(workspace, tmp_path, monkeypatch):
     script = {"Begin": [command(f"{SWARM} wait"), command("echo again"), "Done."]}
-    with closing(Swarm()) as swarm:
+    with closing(Swarm(tmp_path / "swarm", monkeypatch)) as swarm:
         swarm.plant(workspace)
         async with scripted_session(workspace, script, allow=ALLOW) as session, trio.open_nursery() as nursery:
             nursery.start_soon(session.turn, "Begin")

@@ -89,7 +89,7 @@ HOLDING = [
 @pytest.mark.parametrize("text", HOLDING, ids=lambda text: text[:30])
 def test_a_secret_in_a_value_reaches_neither_a_sandbox_nor_the_process_list(monkeypatch, text):
     monkeypatch.setenv("SETTING", text)
-    assert "SETTING" not in confined_environment()
+    assert "hunter2" not in confined_environment().get("SETTING", "")
     assert "hunter2" not in " ".join(redact_arguments(["serve", text]))
 
 
