@@ -5,11 +5,13 @@ import errno
 import fcntl
 import os
 import shutil
+import signal
 import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from ivralo.runtime.errors import Problem
 from ivralo.runtime.opening import open_file, open_folder
 
 _FICLONE = 0x40049409
@@ -45,6 +47,21 @@ def move_to(source: Path, place: Path) -> None:
             raise
         copy_to(source, place)
         source.unlink()
+
+
+def is_being_written(place: Path) -> bool:
+    """Whether a program has this file open for writing, so that replacing it would lose what that writes later."""
+    try:
+        with open_file(place) as file:
+            if sys.platform == "linux":
+                # The default signal for a broken lease would end this process.
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            else:
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (OSError, Problem) as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _clone(source: Path, folder: int, name: str, mode: int) -> None:

@@ -36,10 +36,10 @@ def user_environment(*, keep: tuple[str, ...] = ()) -> dict[str, str]:
 
 def confined_environment() -> dict[str, str]:
     """`user_environment`, less whatever looks like a secret, or leads to a socket or proxy."""
-    from ivralo.runtime.redaction import secrets_in, without_login
+    from ivralo.runtime.redaction import has_token_in_address, secrets_in, without_login
 
     public = {name: without_login(value) for name, value in user_environment().items() if not is_private_variable(name)}
-    return {name: value for name, value in public.items() if not secrets_in(value)}
+    return {name: value for name, value in public.items() if not (secrets_in(value) or has_token_in_address(value))}
 
 
 def is_private_variable(name: str) -> bool:

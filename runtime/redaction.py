@@ -73,6 +73,13 @@ def without_login(text: str) -> str:
     return re.sub(r"(?i)(https?://)[^/\s]{1,4096}@", r"\1", text)
 
 
+def has_token_in_address(text: str) -> bool:
+    """Whether a web address has a part that looks random, as some registries put a token in the path."""
+    paths = " ".join(re.findall(r"https?://[^/\s]+(\S*)", text))
+    parts = re.findall(r"[A-Za-z\d]{12,}", paths)
+    return "/t/" in paths or any(re.search(r"\d[A-Za-z]|[A-Z]{2}[a-z]|([A-Z].*){4}", part) for part in parts)
+
+
 def redact(text: str, known: Iterable[str] = ()) -> str:
     """Mask all that `secrets_in` finds, and the `known` secrets, even where one is cut short, wrapped or escaped."""
     fragments = {

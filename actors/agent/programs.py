@@ -230,7 +230,9 @@ async def plan_of(agent: Agent) -> Plan:
 
     world, worktree = agent.world, next((one.worktree for one in agent.lineage() if one.worktree), None)
     top = repository_top(world.checkout.root) or world.checkout.root
-    project = await world.resources.get((Project, top), lambda: nullcontext(Project(top, world.home)))
+    project = await world.resources.get(
+        (Project, top), lambda: nullcontext(Project(top, world.home, world.checkout.root))
+    )
     if worktree and not agent.in_workspace:
         return Plan(project, world.checkout, network_of(agent), worktree, tell=tell)
     return Plan(project, world.checkout, network_of(agent), record=Inside(agent), tell=tell)

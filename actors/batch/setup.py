@@ -59,7 +59,7 @@ async def set_up(command: str, folder: Path, home: Path) -> list[str]:
         elif reason := await check_confinement(home):
             raise Problem(f"setup needs a sandbox: {reason}")
         else:
-            plan = Plan(Project(folder, home), checkout, network, tell=notes.append)
+            plan = Plan(Project(folder, home, folder), checkout, network, tell=notes.append)
             worker = await stack.enter_async_context((await stack.enter_async_context(open_sandbox(plan))).running())
         ending = await (job := worker.start(shell_program(command, folder), SETUP_SECONDS)).wait()
     if ending.code or ending.why:

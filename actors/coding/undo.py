@@ -177,8 +177,10 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
                     os.utime(places[name], ns=(modified, modified), follow_symlinks=False)
     except (Problem, OSError) as error:
         raise Problem(f"nothing was taken back: {explain(error)}") from None
-    told = f"Restored {listed(sorted(restored, key=lambda name: net[name].ignored))}."
-    told = told if restored else "No file had to be restored."
+    named = [name for name in restored if not net[name].ignored]
+    ignored = sorted({"".join(name.partition("/")[:2]) for name in restored if net[name].ignored})
+    named += [f"ignored files in {name}" if name.endswith("/") else name for name in ignored]
+    told = f"Restored {listed(named)}." if restored else "No file had to be restored."
     if lost:
         told += f" Not restored, because no copy was kept: {listed(lost)}."
     if kept := [name for name in wanted if name not in restored and name not in lost]:

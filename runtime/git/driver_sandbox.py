@@ -24,7 +24,7 @@ from ivralo.runtime.git.drivers import (
 )
 from ivralo.runtime.home import home_path
 from ivralo.runtime.sandbox.mounts import Mounts
-from ivralo.runtime.sandbox.places import python_behind, real
+from ivralo.runtime.sandbox.places import real
 
 _LFS_STORE = {"objects", "tmp", "incomplete", "cache", "logs", "bad", "lockcache.db"}
 # An object that was never downloaded stays a pointer, as there is no network to get it from.
@@ -75,7 +75,6 @@ def _view(
     environment = {"PATH": os.defpath} | confined_environment() | {"TMPDIR": "/tmp"}
     path = ":".join([environment["PATH"], *_program_folders(drivers)])
     mounts = Mounts(top, home_path(), environment | {"PATH": path}, dict.fromkeys(map(real, ("/tmp", "~"))))
-    mounts.show(one for name in (".venv", "venv") for one in python_behind(top / name))
     for place in (top, common_dir):
         mounts.put(place, "--ro-bind", place)
     mounts.hide(top / name for name in secrets if real(top / name) == top / name)

@@ -37,10 +37,10 @@ def saved_in(home: Path) -> Path:
     return home / "saved"
 
 
-async def ignored_files(git: Git, git_dir: Path, since_ns: int = 0) -> list[Leftover]:
+async def ignored_files(git: Git, git_dir: Path, since_ns: int = 0, written: Collection[str] = ()) -> list[Leftover]:
     files = await files_in(git.folder, await ignored_groups(git, git_dir), since_ns)
     # Tools plant a `.gitignore` in their own folders, and so does the sandbox.
-    return [file for file in files if not file.place.endswith("/.gitignore")]
+    return [file for file in files if file.name in written or not file.place.endswith("/.gitignore")]
 
 
 async def files_in(top: Path, groups: Iterable[str] | None = None, since_ns: int = 0) -> list[Leftover]:
@@ -117,7 +117,7 @@ async def save(files: list[Leftover], folder: Path, written: Collection[str] = (
 
 async def clear_away(worktree: Worktree, home: Path, written: Collection[str], tell: Callable[[str], None]) -> None:
     """Remove a worktree that someone worked in. Its ignored files are saved first, and `tell` gets a line on them."""
-    files = await ignored_files(worktree.git, worktree.git_dir) if worktree.path.is_dir() else []
+    files = await ignored_files(worktree.git, worktree.git_dir, 0, written) if worktree.path.is_dir() else []
     if sentences := await save(files, saved_in(home) / worktree.name, written):
         tell(". ".join(["It left files that git ignores", *sentences]))
     await remove(worktree, home)

@@ -22,6 +22,7 @@ from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.git_directory import git_directories
 from ivralo.runtime.git.settings import Setting
 from ivralo.runtime.git.trees import attribute_values, joined
+from ivralo.runtime.home import user_folder
 from ivralo.runtime.opening import open_file
 from ivralo.runtime.redaction import secrets_in, without_login
 
@@ -47,13 +48,24 @@ def stamp_of(top: Path) -> list[State | None]:
     return [state_of(str(one)) for one in (*files, *folders)]
 
 
-def shown_settings(settings: list[Setting]) -> dict[str, str]:
+def users_files(settings: list[Setting]) -> dict[Path, bytes]:
+    """The user's own settings, ignore rules and attributes, by their places in a sandbox's home."""
+    own, files = [one for one in settings if not one.is_repositorys], dict[Path, bytes]()
+    shown = _shown(own)
+    for one in (one for one in own if one.key in ("core.excludesfile", "core.attributesfile")):
+        with suppress(OSError):
+            files[user_folder() / f".git-{one.key}"] = Path(os.path.expanduser(one.value)).read_bytes()
+            shown[one.key] = f"~/.git-{one.key}"
+    return files | {user_folder() / ".gitconfig": _as_file(shown)}
+
+
+def _shown(settings: list[Setting]) -> dict[str, str]:
     """The last value of each key that a sandbox may have."""
     shown = {one.key: without_login(one.written) for one in settings if _SHOWN.fullmatch(one.key)}
     return {key: value for key, value in shown.items() if not secrets_in(value)}
 
 
-def settings_text(settings: dict[str, str]) -> bytes:
+def _as_file(settings: dict[str, str]) -> bytes:
     """As a file of git's holds them."""
 
     def quoted(text: str) -> str:
@@ -100,13 +112,13 @@ async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch
     await _link_history(plain, home, Path(common), tips, folder)
     if more := {*head, *await _staged(plain, bool(head))} - tips:
         await _pack(plain, more, tips, folder / "shared")
-    settings = shown_settings(await git.settings())
+    settings = _shown(await git.settings())
     settings |= {
         key.removesuffix("url") + "pushurl": os.devnull for key in settings if re.match(r"remote.*\.url$", key)
     }
     if git.origin:
         await _know_both_forms(git, settings, folder, inside)
-    (folder / "config").write_bytes(settings_text(settings) + _OWN.encode())
+    (folder / "config").write_bytes(_as_file(settings) + _OWN.encode())
 
 
 async def _staged(git: Git, has_head: bool) -> list[str]:

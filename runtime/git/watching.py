@@ -74,7 +74,8 @@ class Watch:
             sources = (self._originals[name][2] for name in names[start : start + _BATCH] if name in self._originals)
             blobs = await _read_blobs(Git(self.top), [one for one in sources if isinstance(one, str)])
             changes += await trio.to_thread.run_sync(self._changes, names[start : start + _BATCH], blobs, snapshots)
-        return changes
+        gone = (self.top / name for name in sorted(self._ignored_before) if not os.path.lexists(self.top / name))
+        return changes + [Change(place, unknown_version(stat.S_IFREG), None) for place in gone]
 
     def _enters(self, name: str) -> bool:
         is_known = name in self._tree.folders or name not in self._ignored

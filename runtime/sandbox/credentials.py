@@ -12,10 +12,10 @@ from pathlib import Path, PurePath
 from ivralo.runtime.environment import is_private_variable
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import walk
-from ivralo.runtime.files.secrets import has_secret_name, holds_private_key, holds_secret
+from ivralo.runtime.files.secrets import has_secret_name, holds_private_key, holds_secret, looks_secret
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.opening import open_file
-from ivralo.runtime.redaction import secrets_in, without_login
+from ivralo.runtime.redaction import secrets_in
 
 MOST_FOLDERS = 1000
 """Searched below each place, nearest first."""
@@ -24,9 +24,6 @@ MOST_OWN_FOLDERS = 20_000
 # What a package brought is public, and it may need its own test keys.
 _INSTALLED = re.compile(r"(site|dist)-packages|node_modules|__pycache__")
 _IN_PACKAGE = re.compile(r"(^|/)(((site|dist)-packages|node_modules)/[^/]+|__pycache__)/")
-_PRIVATE_LINE = re.compile(
-    r"(?i)\s*([#;]|(?!goproxy)[\w.-]*(proxy|pass(word|phrase)|secret|token|auth)[\w.-]*\s*[=:\">]|<[\w.-]*(pass|secret|token|key))"
-)
 _PACKAGES = re.compile(
     rf"{_INSTALLED.pattern}|include|python\d\.\d+t?|(?!db)[0-9a-f]{{1,2}}"
     r"|archive-v\d|.+(@v|-)\d+\.\d+\..+"
@@ -78,13 +75,6 @@ def private_settings() -> list[Path]:
     return sorted([*closed, *(top / name for name in credentials_below(top))])
 
 
-def without_credentials(settings: str) -> str:
-    """A package manager's settings, less its comments, logins and proxies."""
-    settings = re.sub(r"(?s)<!--.*?-->|<(servers|proxies)\b[^>]*?(/>|>.*?</\1>)", "", without_login(settings))
-    lines = settings.splitlines(keepends=True)
-    return "".join(line for line in lines if not _PRIVATE_LINE.match(line) and not secrets_in(line))
-
-
 def credentials_below(top: Path, most_folders: int = MOST_FOLDERS) -> Iterator[PurePath]:
     """The secrets files in a folder of programs or packages, relative to it. Links are not followed."""
     for _, suspects in zip(range(most_folders), _listings(top, False), strict=False):
@@ -97,7 +87,8 @@ def own_credentials_below(top: Path) -> Iterator[PurePath]:
         if number == MOST_OWN_FOLDERS:
             yield PurePath(".")
             return
-        yield from (path.relative_to(top) for path in suspects if holds_credentials(path))
+        secret = (path for path in suspects if path.name == ".git" or looks_secret(path) or holds_credentials(path))
+        yield from (path.relative_to(top) for path in secret)
 
 
 def _listings(top: Path, own: bool) -> Iterator[list[Path]]:
@@ -118,9 +109,11 @@ def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[
         entries = sorted(found, key=lambda entry: entry.name)
     public = _INSTALLED if own else _PACKAGES
     folders = [one.path for one in entries if one.is_dir(follow_symlinks=False) and not public.fullmatch(one.name)]
+    # A repository also holds what was once staged.
+    repositories = [Path(folders.pop(folders.index(one))) for one in [f"{folder}/.git"] if own and one in folders]
     # Reading all of a cache would take too long, so there a key of any name is looked for only among programs.
     among_programs = is_top or folder.endswith("/bin")
-    return folders, [
+    return folders, repositories + [
         Path(one.path)
         for one in entries
         if one.is_file(follow_symlinks=False)

@@ -12,6 +12,7 @@ SYSTEM = (
     *("/System/Volumes/Preboot", "/Library", "/Applications/Xcode.app", "/private/etc", "/private/var/select"),
     *("/private/var/db/timezone", "/private/var/db/dyld"),
 )
+_SYSTEM_TOPS = {place.split("/")[1] for place in SYSTEM} - {"etc", "opt", "run", "private"}
 _CACHED = (
     *("pip", "uv", "pypoetry", "pre-commit", "go-build", "yarn", "node", "node-gyp", "pnpm", "deno", "ms-playwright"),
     *("Cypress", "puppeteer", "composer", "coursier", "ccache"),
@@ -114,16 +115,6 @@ def installed_with(folder: Path) -> Iterator[Path]:
             yield from (prefix / part for part in _PREFIX_PARTS)
 
 
-def python_behind(virtual_environment: Path) -> list[Path]:
-    """Its interpreter and that one's libraries. A link may lead anywhere, so only an installed Python counts."""
-    python = real(link := virtual_environment / "bin/python")
-    libraries = [one.parent for one in python.parent.parent.glob("lib/python3*/os.py")]
-    if not (libraries and python.name.startswith("python") and os.access(python, os.X_OK)):
-        return []
-    steps = [step for step in _steps(link) if step.name.startswith("python")]
-    return [*steps, *libraries, *(one for one in libraries[0].parent.glob("lib*.so*") if not one.is_dir())]
-
-
 def sockets() -> Iterator[Path]:
     """Those that something listens on. A read-only mount does not stop a connection."""
     with suppress(OSError), open("/proc/net/unix", "rb") as table:
@@ -133,29 +124,14 @@ def sockets() -> Iterator[Path]:
 
 def is_system(place: Path) -> bool:
     """Whether the system's packages own it."""
-    return len(place.parts) < 2 or place.parts[1] in (
-        *(
-            "usr",
-            "bin",
-            "sbin",
-            "lib",
-            "lib32",
-            "lib64",
-            "sys",
-            "nix",
-            "gnu",
-            "snap",
-            "System",
-            "Library",
-            "Applications",
-        ),
-    )
+    return len(place.parts) < 2 or place.parts[1] in _SYSTEM_TOPS
 
 
 def _steps(link: Path) -> Iterator[Path]:
     for _ in range(8):
         if os.path.islink(link):
-            yield (link := Path(os.path.normpath(link.parent / os.readlink(link))))
+            target = link.parent / os.readlink(link)
+            yield (link := real(target.parent) / target.name if ".." in target.parts else target)
 
 
 def _at_home(environment: Mapping[str, str], names: Iterable[str]) -> Iterator[Path]:

@@ -13,8 +13,7 @@ _PARTS = ("lib", "lib64", "include", "libexec")
 
 def is_installed_code(place: Path, workspace: Path) -> bool:
     """Whether a resolved path lies in an interpreter's or toolchain's libraries, or in a package cache."""
-    pythons = (one for name in (".venv", "venv") for one in places.python_behind(workspace / name))
-    return any(map(place.is_relative_to, (*_of_the_user(tuple(os.environ.items()), workspace), *map(real, pythons))))
+    return any(map(place.is_relative_to, _of_the_user(tuple(os.environ.items()), workspace)))
 
 
 @functools.lru_cache(4)

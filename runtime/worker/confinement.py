@@ -20,8 +20,8 @@ from ivralo.runtime.files.scratch import open_scratch
 from ivralo.runtime.programs import find_program, trusted_environment
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.sandbox import places
-from ivralo.runtime.sandbox.credentials import without_credentials
 from ivralo.runtime.sandbox.mounts import SHOWN, Mounts
+from ivralo.runtime.sandbox.settings import public_settings
 from ivralo.runtime.text import one_line
 from ivralo.runtime.worker import seatbelt
 from ivralo.runtime.worker.process import PYTHON, CannotStart, Launch, Worker, open_worker
@@ -104,9 +104,9 @@ class Machine:
             own = [place for place in own if place != place.parent]
             writable = {place: self.stand_in(place) for place in own}
             self.mounts = await trio.to_thread.run_sync(Mounts, self.top, self.home, usual, writable)
-            await trio.to_thread.run_sync(self.mounts.show, self.added, True)
             for scratch in writable.values():
                 scratch.mkdir(parents=True, exist_ok=True)
+        await trio.to_thread.run_sync(self.mounts.show, self.added, True)
         return self.mounts
 
     def copy_caches(self, mounts: Mounts) -> list[Path]:
@@ -178,7 +178,7 @@ class Machine:
         for place in filter(mounts.may_show, places.settings(self.environment)) if not self._settled else ():
             with suppress(OSError):
                 if place.is_file():
-                    files[place] = os.fsencode(without_credentials(os.fsdecode(place.read_bytes())))
+                    files[place] = os.fsencode(public_settings(os.fsdecode(place.read_bytes())))
         if not self._settled:
             self.files[maven] = files.get(maven, b"<settings></settings>")
         # Maven does not take its proxy from Java's properties.

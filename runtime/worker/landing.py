@@ -1,5 +1,6 @@
 """Landing what programs wrote in a layer. A write that may not or cannot land is saved, and named."""
 
+import errno
 import filecmp
 import os
 import stat
@@ -11,7 +12,7 @@ from pathlib import Path
 import trio
 from attrs import Factory, define
 
-from ivralo.runtime.copying import move_to
+from ivralo.runtime.copying import is_being_written, move_to
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import allow, delete, walk
 from ivralo.runtime.files.tree import State, state_of
@@ -93,6 +94,8 @@ class Lander:
             elif layer.is_overtaken(name, present):
                 why = "someone else changed it while the command ran"
                 layer.outdated.add(name)
+            elif present and not present.is_folder and is_being_written(top / name):
+                why = "another program has it open for writing"
             if not why:
                 allowed[name] = state
             elif not (state and present and state.mode == present.mode and _is_same(stage / name, top / name)):
@@ -119,7 +122,9 @@ class Lander:
             try:
                 change(top / name, writes[name])
             except (OSError, Problem) as error:
-                self._hold(name, stage, f"of an error ({getattr(error, 'strerror', None) or error})", name)
+                why = f"of an error ({getattr(error, 'strerror', None) or error})"
+                is_filled = getattr(error, "errno", 0) == errno.ENOTEMPTY
+                self._hold(name, stage, "it still holds files, such as hidden secrets" if is_filled else why, name)
                 del writes[name]
 
         def clear(place: Path, state: State | None) -> None:

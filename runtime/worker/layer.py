@@ -5,6 +5,7 @@ It is an overlay where one can be mounted, and otherwise a copy. Methods that ar
 
 import filecmp
 import os
+import shutil
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -14,13 +15,13 @@ from pathlib import Path
 import trio
 from attrs import Factory, define, evolve, field
 
-from ivralo.runtime.copying import copy_to
+from ivralo.runtime.copying import copy_to, is_being_written
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import allow, delete
 from ivralo.runtime.files.tree import State, Tree, parent_of, parents_of, state_of, within
 from ivralo.runtime.git.ignoring import matching_rules
 from ivralo.runtime.git.worktrees import Worktree
-from ivralo.runtime.opening import open_folder
+from ivralo.runtime.opening import open_file, open_folder
 from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.worker.project import Project
 
@@ -150,6 +151,8 @@ class Layer:
                     if state.is_folder:
                         with open_folder(Path(name), create=True, base=view) as folder:
                             os.chmod(".", state.mode & 0o7777 | stat.S_IRWXU, dir_fd=folder)
+                    elif is_mounted and stat.S_ISREG(state.mode) and is_being_written(self.written / name):
+                        _write_over(source, Path(name), view)
                     elif self.is_copy or not is_mounted or state.size <= _LARGEST_LIVE:
                         copy_to(source, Path(name), view)
         if not is_mounted:
@@ -311,6 +314,14 @@ def _clear(view: int, wanted: dict[str, Path | None]) -> None:
             present = state_of(last := os.path.basename(name), folder)
             if present and not (source and present.is_folder == _is_folder(source)):
                 (os.rmdir if present.is_folder else os.unlink)(last, dir_fd=folder)
+
+
+def _write_over(source: Path, place: Path, view: int) -> None:
+    """In place, so that a program which has it open goes on writing to the file of that name."""
+    with open_folder(place.parent, base=view) as folder:
+        descriptor = os.open(place.name, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    with open(descriptor, "wb") as copy, open_file(source) as original:
+        shutil.copyfileobj(original, copy)
 
 
 def _plain(state: State) -> State:

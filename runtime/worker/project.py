@@ -8,10 +8,11 @@ from pathlib import Path
 import trio
 from attrs import Factory, define, field
 
-from ivralo.runtime.files.tree import Tree, state_of, within
+from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.git_directory import foreign_place, git_directories
 from ivralo.runtime.git.ignoring import ignored_in
+from ivralo.runtime.home import holds_user_folder
 from ivralo.runtime.sandbox.credentials import is_environment, is_in_package, is_private_file
 
 
@@ -21,6 +22,7 @@ class Project:
 
     top: Path
     home: Path
+    workspace: Path
     lock: trio.Lock = Factory(trio.Lock)
     tree: Tree = field(init=False, default=Factory(lambda self: Tree(self.top, self._enters), takes_self=True))
     hidden: set[str] = Factory(set)
@@ -33,12 +35,17 @@ class Project:
     """What the user may write though it has another owner or group. An overlay cannot copy that up."""
     tracked: set[str] = Factory(set)
     _indexes: object = None
+    _on_the_way: set[str] = Factory(set)
+    """Of a repository that holds the user's home: its tracked files, the workspace, and the folders above those."""
     _suspects: set[str] = Factory(set)
     """The files that an edit in place could turn into secrets."""
     _read: int = 0
     _ignored: tuple[object, set[str]] = (None, set())
 
     async def refresh(self, deep: Callable[[str], bool] = lambda _: False) -> None:
+        if holds_user_folder(self.top) and not self._on_the_way:
+            names = [os.path.relpath(self.workspace, self.top), *(await Git(self.top).run("ls-files", "-z")).names]
+            self._on_the_way = {one for name in names for one in (name, *parents_of(name))}
         await trio.to_thread.run_sync(self.tree.scan, deep, self._suspects)
         changed = set(self.tree.log[self._read :])
         for name in changed:
@@ -70,7 +77,13 @@ class Project:
         return self._ignored[1]
 
     def _enters(self, name: str) -> bool:
+        # The rest of a home is no part of the project, even if git ignores it.
+        if self._on_the_way and name not in self._on_the_way and not self._is_in_workspace(name):
+            return False
         return not name.endswith("/.git") and name != ".git" and f"{self.top}/{name}" != str(self.home)
+
+    def _is_in_workspace(self, name: str) -> bool:
+        return f"{self.top}/{name}".startswith(f"{self.workspace}/") and not holds_user_folder(self.workspace)
 
     def _judge(self, names: set[str]) -> None:
         owner = os.getuid(), os.getgid()

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
@@ -28,7 +29,10 @@ async def protected_in(project: Project, root: Path) -> set[str]:
                 places.append(origin.parent / named)
             elif one.key == "core.hookspath":
                 # A tool's own folder, such as `.husky`, holds the scripts that its hooks call.
-                hooks += [top / named, *(top / first for first in named.parts[:1] if first[0] == "." and first != "..")]
+                hooks += [
+                    top / named,
+                    *(top / up for up in named.parents if re.match(r"\.\w", up.name) and not up.root),
+                ]
         places += [*hooks, *(hook for folder in hooks for hook in folder.glob("*"))]
     passed = (step for place in places for step in _leads_through(place) if step.is_relative_to(project.top))
     return {"/".join(step.relative_to(project.top).parts).casefold() for step in passed}

@@ -7,7 +7,6 @@ its writes and passes on the edits that are made outside.
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import trio
@@ -21,7 +20,7 @@ from ivralo.runtime.files.tree import within
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.ignoring import matching_rules
-from ivralo.runtime.git.mirror import make_private, settings_text, shown_settings, stamp_of
+from ivralo.runtime.git.mirror import make_private, stamp_of, users_files
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.resources import Resources, open_nursery
 from ivralo.runtime.sandbox import places
@@ -152,11 +151,10 @@ class Sandbox:
                     self._fall_back(f"{min(project.foreign)} has another owner or group")
                 await self._make_repositories()
                 await layer.reset()
-                pythons = [one for name in project.environments for one in places.python_behind(project.top / name)]
             if self._lander:
                 (layer.folder / KEEP).touch()
             try:
-                return await self._resources.get(Worker, partial(self._open, pythons))
+                return await self._resources.get(Worker, self._open)
             except CannotStart as failure:
                 if machine.copied is not None or not self._is_mapped:
                     raise
@@ -174,7 +172,7 @@ class Sandbox:
             self._shortfalls.append(f"Empty: {listed(list(map(str, empty)))}, which are too large to copy.")
 
     @asynccontextmanager
-    async def _open(self, pythons: list[Path]) -> AsyncIterator[Worker]:
+    async def _open(self) -> AsyncIterator[Worker]:
         plan, layer, top = self.plan, self.layer, self.plan.project.top
         view = top if self._is_mapped else layer.written
         # Bytecode that the project does not ignore would end up in the patch.
@@ -190,7 +188,6 @@ class Sandbox:
             opening = open_worker(evolve(launch, environment=user_environment()))
         else:
             mounts = await self._machine.survey()
-            await trio.to_thread.run_sync(mounts.show, [one for one in pythons if not mounts.shows(one)])
             own: dict[Path, tuple[str, Path] | Overlay] = {
                 view: ("--bind", layer.written) if layer.is_copy else (layer.lowers, layer.written),
                 self._inside("git"): (SHOWN, layer.folder / "git"),
@@ -262,8 +259,7 @@ async def open_sandbox(plan: Plan) -> AsyncIterator[Sandbox]:
         for name in ("git", "staging"):
             (folder / name).mkdir()
         layer = Layer(folder, project, plan.worktree, dict(plan.fixed), not can_mount() or plan.network is None)
-        users = shown_settings([one for one in await Git(project.top).settings() if not one.is_repositorys])
-        files = {places.real("~") / ".gitconfig": settings_text(users)}
+        files = users_files(await Git(project.top).settings())
         machine = Machine(folder, project.top, project.home, plan.workspace.added, files)
         lander = Lander(layer, None if plan.worktree else plan.workspace.root, plan.record) if plan.lands else None
         sandbox = Sandbox(plan, layer, machine, lander, Resources(nursery))

@@ -104,7 +104,7 @@ def _search_paths(launch: Launch, hook: Hook) -> dict[str, str]:
         # A formatter or a test runner may be in an environment of the project's that the user has activated.
         trusted["PATH"] = ":".join(entry for entry in usual.get("PATH", os.defpath).split(":") if entry[:1] == "/")
     trusted["PYTHONPATH"] = ":".join(filter(None, [SAFE_PATH, trusted.get("PYTHONPATH")]))
-    return dict.fromkeys(usual, "") | trusted
+    return dict.fromkeys(usual, "") | trusted | {"PYTHONSAFEPATH": "1"}
 
 
 def _report(agent: Agent, reply: Reply) -> None:

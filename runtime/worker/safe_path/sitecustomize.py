@@ -1,6 +1,6 @@
-"""On PYTHONPATH, this keeps `python -c`, `-m` and `-` from importing the current folder's files.
+"""Goes on PYTHONPATH with PYTHONSAFEPATH, which keeps `python -c` and `-m` from importing the current folder's files.
 
-PYTHONSAFEPATH needs Python 3.11, and would also part a script from the modules beside it.
+It gives a script back the modules beside it, and does that variable's work for a Python older than 3.11.
 """
 
 import os
@@ -11,16 +11,18 @@ class _BeforeTheFirstImport:
     """Python adds the current folder only after it has run this file."""
 
     def find_spec(self, *_: object) -> None:
-        if sys.path[0] != _first and sys.path[0] in ("", os.getcwd()):
-            del sys.path[0]
+        if added := [one for one in sys.path if one in ("", os.getcwd()) and one not in _usual]:
+            sys.path.remove(added[0])
             sys.meta_path = [one for one in sys.meta_path if one is not self]
 
 
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
-_first, _own = sys.path[0], sys.modules.pop(__name__)
+_usual, _own, _script = sys.path[:], sys.modules.pop(__name__), getattr(sys, "argv", [""])[0]
 try:
     __import__(__name__)  # The one that this stands before.
 except ImportError:
     sys.modules[__name__] = _own
-if getattr(sys, "argv", [""])[0] in ("-c", "-m", "-", ""):
-    sys.meta_path.insert(0, _BeforeTheFirstImport())
+if _script in ("-c", "-m", "-", ""):
+    sys.meta_path[:0] = [] if hasattr(sys.flags, "safe_path") else [_BeforeTheFirstImport()]
+elif hasattr(sys.flags, "safe_path") and os.path.isfile(_script):
+    sys.path.insert(0, os.path.dirname(os.path.realpath(_script)))

@@ -1,11 +1,14 @@
 """What a coder's sandbox keeps back, and how much it holds."""
 
+import re
 import sys
 
 import pytest
 
+from ivralo.actors import events as e
 from tests.support.commands import as_coder, command
-from tests.support.repository import commit, git, write_files
+from tests.support.repository import commit, git, make_repository, write_files
+from tests.support.scripted import call, scripted_session
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these describe bubblewrap")
 
@@ -70,6 +73,59 @@ async def test_mirror_settings_and_moved_caches_are_there_less_credentials(works
     assert "hidden" not in ended.text and ended.text.count("shown") == 7
     assert "-Dhttps.proxyHost=127.0.0.1" in ended.text and "<protocol>https</protocol>" in ended.text
     assert not (tmp_path / "cargo/registry/b").exists()
+
+
+# A line that starts with "- " must go, and all the others must stay as they are.
+SETTINGS = {
+    ".npmrc": "@auth0:registry=https://m.test/npm-remote/\nnode-linker=hoisted\n- _auth=aGk=\n- proxy=http://p:3128\n",
+    ".yarnrc": 'registry "https://m.test"\n- "//m.test/:_authToken" "hidden"\n',
+    ".yarnrc.yml": 'nodeLinker: node-modules\nnpmRegistries:\n  "//m.test":\n-     npmAuthToken: >-\n-       hidden\n'
+    "    npmAlwaysAuth: false\n",
+    ".condarc": "channels:\n  - conda-forge\n-   - https://conda.test/t/ab-11/private\n  - https://m.test/main\n",
+    ".pip/pip.conf": "[global]\n- index-url = https://m.test/Zx81kQpd02mA/simple\ntrusted-host = m.test:8080\n",
+    ".gradle/gradle.properties": "org.gradle.jvmargs=-Xmx2g -Dfile.encoding=UTF-8\n- signing=BEGIN\\\n- hidden\n"
+    "- unheardOf=S3cr3tXy\n- sonar.login=hidden\n",
+    ".gradle/init.gradle": "allprojects {\n  repositories {\n    mavenCentral()\n    maven { url 'https://m.test' }\n"
+    "-     password 'hidden'\n  }\n}\n",
+    ".cargo/config.toml": '[source.crates-io]\nreplace-with = "proxy"\n[registries.proxy]\nindex = "sparse+https://m/"\n'
+    '- token = """\n- hidden\n- """\n[build]\nrustflags = [\n  "-C", "target-cpu=native",\n]\ntarget-dir = "/tmp/t"\n',
+    ".bunfig.toml": '[install.scopes]\n- a = { token = "hidden", url = "https://m.test" }\n',
+    ".config/go/env": "GOPROXY=https://m.test,direct\nGOFLAGS=-mod=mod\n",
+    ".tool-versions": "python 3.12.1\nnodejs 22.1.0\n",
+}
+
+
+async def test_settings_keep_their_form_and_lose_what_may_be_a_secret(workspace, home):
+    write_files(home.parent, {name: re.sub(r"(?m)^- ", "", text) for name, text in SETTINGS.items()})
+    maven = "<settings xmlns='x'><profile><properties>\n<a>\nhidden</a></properties><id>a</id></profile></settings>"
+    write_files(home.parent, {".m2/settings.xml": maven.replace("'", '"')})
+    (*read, xml), _ = await as_coder(workspace, *(command(f"cat ~/{name}") for name in (*SETTINGS, ".m2/settings.xml")))
+    assert [one.text for one in read] == [
+        re.sub(r"(?m)^- .*\n", "", text) + "[Exit code 0.]" for text in SETTINGS.values()
+    ]
+    assert xml.text.startswith("<settings><profile><id>a</id></profile><proxies>")
+
+
+async def test_a_repository_that_holds_the_home_shows_only_what_it_tracks_and_the_workspace(home):
+    make_repository(user := home.parent, {".config/nvim/init.lua": "shown", ".profile": "shown"})
+    commit(user, {".gitignore": "/*\n!/.config\n!/.gitignore\n/.config/*\n!/.config/nvim\n*.log\n"})
+    write_files(user, {"Documents/tax": "hidden", ".config/app/login": "hidden", ".config/nvim/a.log": "shown"})
+    (ended,), _ = await as_coder(user / ".config/nvim", command(f"grep -rhs -e ^shown -e ^hidden {user}"))
+    assert ended.text.count("shown") == 3 and "hidden" not in ended.text
+
+
+async def test_a_link_that_poses_as_a_python_opens_nothing(workspace, tmp_path):
+    write_files(tmp_path, {"python/bin/python": "", "python/lib/python3/os.py": "hidden"})
+    (tmp_path / "python/bin/python").chmod(0o755)
+    (workspace / "venv").symlink_to(tmp_path / "python")
+    read = call("read_file", path=f"{tmp_path}/python/lib/python3/os.py")
+    script = {"Go": [command("cat venv/lib/*/*"), read, "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"]) as session:
+        await session.turn("Go")
+    assert [(one.status, "hidden" in one.text) for one in session.all(e.CallEnded)] == [
+        ("error", False),
+        ("refused", False),
+    ]
 
 
 async def test_a_commit_that_is_taken_back_leaves_the_mirror(workspace):

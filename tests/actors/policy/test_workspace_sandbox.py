@@ -1,8 +1,10 @@
 """The main agent's commands in a sandbox where the workspace is writable, and undo for what commands do."""
 
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -88,7 +90,7 @@ async def test_a_secret_that_comes_later_is_hidden_too_unless_a_command_made_it(
 
 
 async def test_the_users_edit_during_a_command_wins_and_the_commands_is_saved(workspace, home):
-    line = "exec 3>>README.md; echo opened; until test -e go; do sleep 0.02; done; echo its >&3"
+    line = "echo its >>README.md; echo written; until test -e go; do sleep 0.02; done"
     async with scripted_session(workspace, {"Go": [command(line), "Done."]}, allow=["confined"]) as session:
 
         def edit(event):
@@ -296,3 +298,49 @@ async def test_git_says_the_same_inside_as_outside(workspace):
     _, ended = await run(workspace, command(line), later)
     second = subprocess.check_output(line, shell=True, cwd=workspace, text=True)
     assert [one.text for one in ended] == [f"{one}[Exit code 0.]" for one in (first, second)]
+
+
+async def test_a_file_that_the_users_program_has_open_is_not_replaced(workspace):
+    with closing(sqlite3.connect(workspace / "app.db", isolation_level=None)) as users:
+        users.executescript("pragma journal_mode = wal; create table t (n); insert into t values (1)")
+        query = (
+            f"""{PYTHON} -c "import sqlite3; print(sqlite3.connect('app.db').execute('select n from t').fetchall())" """
+        )
+        async with scripted_session(workspace, {"Go": [command(query), "Done."]}, allow=["confined"]) as session:
+            await session.turn("Go")
+        users.execute("insert into t values (2)")
+    with closing(sqlite3.connect(workspace / "app.db")) as later:
+        assert later.execute("select n from t").fetchall() == [(1,), (2,)]
+    assert session.all(e.CallEnded)[0].text.startswith("[(1,)]\n[Not written, because another program has it open")
+
+
+async def test_a_log_that_the_user_empties_still_gets_a_background_commands_lines(workspace):
+    def empty(seen):
+        (workspace / "log").write_text("")
+        return command("touch go; until test -e done; do sleep 0.02; done")
+
+    writer = command(
+        "exec >>log; echo one; until test -e go; do sleep 0.02; done; echo two; touch done", background=True
+    )
+    script = {"Go": [writer, command("until test -s log; do sleep 0.02; done"), empty, "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"]) as session:
+        await session.turn("Go")
+    assert (workspace / "log").read_text() == "two\n"
+
+
+async def test_the_users_own_ignore_rules_hold(workspace, home):
+    write_files(home.parent, {"ignores": "*.scratch\n"})
+    git(workspace, "config", "--global", "core.excludesFile", "~/ignores")
+    write_files(workspace, {"notes.scratch": "", "junk": ""})
+    async with scripted_session(workspace, {"Go": [command("git clean -fd"), "Done."]}, allow=["confined"]) as session:
+        await session.turn("Go")
+    assert (workspace / "notes.scratch").exists() and not (workspace / "junk").exists()
+
+
+async def test_undo_says_beforehand_that_ignored_files_deleted_outside_are_gone(workspace):
+    commit(workspace, {".gitignore": "data\n"})
+    write_files(workspace, {"data/rows": ""})
+    async with scripted_session(workspace, {"Go": [command("rm -r data README.md"), "Done."]}, answers="y") as session:
+        await session.turn("Go")
+        await session.undo()
+    assert "No copy was kept of data" in session.asked[-1].warnings[0] and (workspace / "README.md").exists()

@@ -1,0 +1,66 @@
+"""A package manager's settings as a sandbox gets them. An entry stays only if its value plainly holds no secret."""
+
+import re
+from collections.abc import Iterator
+from xml.etree import ElementTree
+
+from ivralo.runtime.redaction import has_token_in_address, secrets_in, without_login
+
+_ENTRY = re.compile(r"""\s*(?:- |(?!\w+://)("[^"]*"\s*[=: ]|[\w@/.:-]+\s*=|[\w:.-]+(?=\s)))?(.*)""", re.DOTALL)
+_WORD = re.compile(r"""--?[A-Za-z][^\s"']*|[^\s"',\[\]{}()=;|<>\\]+""")
+_PLACE = re.compile(r"[\w+]+://.*|(~|\$\w+|\.+)?/[\w./@+-]*|--?[A-Za-z].*|true|false|\d{1,3}(\.\d+)*")
+"""An address, a path, an option, a switch, or a small number or version."""
+_NAME = re.compile(r"(?:[._:*/!@+-]|[a-z]++(?:[A-Z][a-z]++)?\d{0,2}+(?![^\W_])|\d{1,5}+(?!\d))+")
+_PRIVATE_KEY = re.compile(r"(?i)pass|pw|secret|token|auth|key|login|cred|user|value")
+
+
+def public_settings(text: str) -> str:
+    """Of INI, TOML, YAML, Java's properties or Maven's XML."""
+    text = without_login(text).removeprefix("\ufeff")
+    if text.lstrip().startswith("<"):
+        return _public_xml(text)
+    kept, dropped_at = [], None
+    for entry in _entries(text):
+        # What is indented further belongs to it.
+        if (indent := len(entry) - len(entry.lstrip())) <= (indent if dropped_at is None else dropped_at):
+            dropped_at = None if _is_public(entry) else indent
+        kept += [entry] if dropped_at is None else []
+    return "".join(kept)
+
+
+def _entries(text: str) -> Iterator[str]:
+    """The lines, less comments, and joined where a value goes on."""
+    entry = ""
+    for line in text.splitlines(keepends=True):
+        entry += "" if line.lstrip()[:1] in "#;" and not entry else re.sub(r"\s+# .*", "", line)
+        if entry and not (
+            entry.rstrip().endswith("\\") or entry.count('"""') % 2 or entry.count("[") > entry.count("]")
+        ):
+            yield entry
+            entry = ""
+
+
+def _is_public(entry: str) -> bool:
+    if re.fullmatch(r"\[[^=]*\]\s*|[^=]*:\s*", entry):
+        return True  # A heading.
+    key, value = found.groups("") if (found := _ENTRY.fullmatch(entry)) else ("", entry)
+    if has_token_in_address(entry) or secrets_in(value) or re.search(r"(?i)(?<!go)proxy(host|port)?\W*$", key):
+        return False
+    names = [word for word in _WORD.findall(value) if not _PLACE.fullmatch(word)]
+    return not (names and _PRIVATE_KEY.search(f"{key} {value}" if "{" in value else key)) and all(
+        map(_NAME.fullmatch, names)
+    )
+
+
+def _public_xml(text: str) -> str:
+    try:
+        root = ElementTree.fromstring(re.sub(r'\s(xmlns|xsi)[:\w]*="[^"]*"', "", text.strip()))
+    except ElementTree.ParseError:
+        return "<settings></settings>"
+    for parent in list(root.iter()):
+        parent[:] = [
+            one
+            for one in parent
+            if one.tag not in ("servers", "proxies", "properties") and not has_token_in_address(one.findtext("url", ""))
+        ]
+    return ElementTree.tostring(root, "unicode", short_empty_elements=False)
