@@ -47,8 +47,15 @@ class Inside:
         async with rewriting(world.snapshots, world.home, agent.checkout.root):
             # Stored first, so that a kill halfway leaves nothing that undo does not know of.
             if changes := await trio.to_thread.run_sync(self._save, files, ignored):
-                agent.emit(FilesChanged(agent.run, changes, True, "confined"))
+                folders = await trio.to_thread.run_sync(self._folders, files)
+                agent.emit(FilesChanged(agent.run, changes, True, "confined", folders=folders))
             yield
+
+    def _folders(self, files: dict[Path, Path | None]) -> tuple[tuple[str, int | None], ...]:
+        places = {*(place for place, new in files.items() if not new), *(place.parent for place in files)}
+        states = {place: state_of(place) for place in places if is_reachable(place) and not _is_file(place)}
+        root = self._agent.checkout.root
+        return tuple((os.path.relpath(place, root), one and one.mode & 0o7777) for place, one in states.items())
 
     def _save(self, files: dict[Path, Path | None], ignored: set[Path]) -> tuple[FileChange, ...]:
         snapshots, root = self._agent.world.snapshots, self._agent.checkout.root
@@ -169,7 +176,8 @@ async def recover_commands(world: World[Agent]) -> None:
                         await Watch.left_in(folder, world.home).changes(world.snapshots) if os.path.isdir(root) else []
                     )
                     if found and world.archive.events(run, TaskStarted):
-                        world.archive.append(FilesChanged(run, _as_recorded(found, Path(root)), True, "outside"))
+                        changes = _as_recorded(found, Path(root))
+                        world.archive.append(FilesChanged(run, changes, True, "outside", after_kill=True))
             elif (folder / KEEP).exists():
                 for text in await trio.to_thread.run_sync(salvage, folder, world.home):
                     world.emit(Notice(world.session, encodable(text)))

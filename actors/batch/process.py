@@ -104,6 +104,7 @@ async def _with_work(
         else:
             found = await files_in(saved) if (saved := saved_in(archive.home) / folder.name).is_dir() else []
         files += [one._replace(name=f"{folder.name}/{one.name}", group=f"{folder}/{one.group}") for one in found]
+    files += await files_in(checkout.root, [one for one in patcher.left_out if os.path.lexists(checkout.root / one)])
     fitting, rest = leftovers.by_size(files, set(ended.summary.changed))
     # What had no room when a coder's worktree was removed is known only from its report.
     gone = (event.text.partition(leftovers.TOO_LARGE)[2] for event in events if isinstance(event, Remarked))

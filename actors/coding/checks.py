@@ -16,6 +16,7 @@ from ivralo.actors.events import CallEnded, Checked, Effect, TaskStarted, Verdic
 from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.actors.record.report import Ending
 from ivralo.actors.tools.outcome import Outcome
+from ivralo.runtime.copying import copy_to
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files import tree
 from ivralo.runtime.files.fingerprint import fingerprint
@@ -138,7 +139,7 @@ class Checker:
             agent.wait_on("a free worker")
             async with world.workers:
                 agent.wait_on("its check", "work")
-                outcome, is_stale = await _run_undisturbed(agent, plan, files, command)
+                outcome, is_stale = await _run_undisturbed(agent, plan, command, patch, files, scratch)
         secrets = (name for name in project.hidden if os.path.isfile(project.top / name) and not name.endswith(".git"))
         lacking = listed(sorted(os.path.relpath(project.top / name, world.checkout.root) for name in secrets), 10)
         lacking = lacking and f"these untracked secrets: {lacking}"
@@ -160,7 +161,7 @@ def _written(changes: Sequence[Change], top: Path, folder: Path, snapshots: Snap
 
 
 async def _run_undisturbed(
-    agent: Agent, plan: Plan, files: dict[str, Path | None], command: str
+    agent: Agent, plan: Plan, command: str, patch: Patch | None, files: dict[str, Path | None], scratch: Path
 ) -> tuple[Outcome, bool]:
     """Run it, and say whether it was disturbed all the same.
 
@@ -174,6 +175,8 @@ async def _run_undisturbed(
             since, ignored = len(project.tree.log), await project.ignored()
         for new in filter(None, files.values()):
             os.utime(new, follow_symlinks=False)
+        if patch:
+            patch.renew({name: new for name, new in files.items() if new})
         # Unconfined, an environment would lead the tests to the user's own files.
         fixed = (pinned if plan.network else dict.fromkeys(ignored)) | files
         outcome = await _run_in(agent, evolve(plan, fixed=fixed), command)
@@ -185,7 +188,10 @@ async def _run_undisturbed(
         built = {name for name in changed if tree.within(name, ignored) and os.path.isfile(project.top / name)}
         if built <= pinned.keys():
             return outcome, False
-        pinned |= {name: project.top / name for name in built}
+        for name in built:
+            with suppress(FileNotFoundError):
+                await trio.to_thread.run_sync(copy_to, project.top / name, scratch / "pinned" / name)
+                pinned[name] = scratch / "pinned" / name
     return outcome, True
 
 

@@ -80,6 +80,8 @@ async def land(
                 await trio.lowlevel.checkpoint_if_cancelled()
                 with trio.CancelScope(shield=True):
                     await trio.to_thread.run_sync(rewrite, snapshots, home, root, merged.changes)
+                    written = {os.path.relpath(one.place, target.folder): one.place for one in merged.changes}
+                    await trio.to_thread.run_sync(patch.renew, written)
                 break
             except Overtaken as error:
                 overtaken = error

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -16,8 +17,11 @@ from ivralo.actors.events import Event, FileChange, FilesChanged, TaskStarted, U
 from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker
 from ivralo.actors.policy.grants import CODING
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.folders import allow
+from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
 from ivralo.runtime.objects.snapshots import digest_in, version_of
+from ivralo.runtime.opening import open_folder
 from ivralo.runtime.text import count, listed, one_line
 from ivralo.runtime.tracebacks import explain
 
@@ -144,9 +148,11 @@ def _written_by_others(changes: Sequence[FileChange], present: dict[str, str | N
 async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     world, root, net = main.world, main.checkout.root, {change.path: change for change in _net(changes)}
     places = {name: Path(os.path.normpath(root / name)) for name in net}
-    events = world.archive.session_events(world.session, FilesChanged)
+    taken = set(changes)
+    events = [one for one in world.archive.session_events(world.session, FilesChanged) if taken >= set(one.changes)]
     # The user may have saved one of these while the command ran.
-    unsure = {one for event in events if event.command == "outside" for one in event.changes}.intersection(changes)
+    unsure = {one for event in events if event.command == "outside" for one in event.changes}
+    folders = {root / name: mode for event in reversed(events) for name, mode in event.folders}
     try:
         present = await trio.to_thread.run_sync(
             lambda: {name: version_of(at) if is_reachable(at) else None for name, at in places.items()}
@@ -157,7 +163,8 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             world.snapshots.missing, [one.after for one in wanted.values() if one.after]
         )
         lost = [name for name, one in wanted.items() if one.after in gone]
-        foreign = _written_by_others(changes, present).intersection(wanted).difference(lost)
+        late = {one.path for event in events if event.after_kill for one in event.changes}
+        foreign = (_written_by_others(changes, present) | late).intersection(wanted).difference(lost)
         made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
         left = {*lost, *await _spared(main, lost, {name: wanted[name] for name in sorted(foreign | made)}, foreign)}
         async with main.checkout.lock, rewriting(world.snapshots, world.home, root):
@@ -170,7 +177,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             overwritten = {name: one.before for name, one in restored.items() if name in doubtful and one.before}
             saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(rewrite, world.snapshots, world.home, root, list(restored.values()))
+                await trio.to_thread.run_sync(_restore, world, root, list(restored.values()), folders)
                 main.emit(Undone(main.run, tuple(changes)))
             for name in restored:
                 if modified := net[name].modified:
@@ -190,6 +197,21 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     if len(saved) > _MOST_NAMED:
         where = [f"{listed(list(saved))}, as they were a moment ago, are in {os.path.commonpath(saved.values())}"]
     return "\n".join([f"Took back {what}. {told} {COMMANDS}", *where])
+
+
+def _restore(world: World[Agent], root: Path, changes: list[Change], folders: dict[Path, int | None]) -> None:
+    """Write the files, and put their `folders` back as they were."""
+    present = {place: state_of(place) for place in folders}
+    for place in sorted(place for place, mode in folders.items() if mode is None and is_reachable(place)):
+        allow(place, stat.S_IRWXU if place.is_dir() else 0)
+    rewrite(world.snapshots, world.home, root, changes)
+    for place, mode in sorted(folders.items(), reverse=True):
+        with suppress(OSError):
+            if mode is None and is_reachable(place):
+                place.rmdir()
+            elif mode is not None and not ((now := present[place]) and now.is_folder and place.exists()):
+                with open_folder(place, create=True):
+                    place.chmod(mode)
 
 
 def _set_aside(world: World[Agent], versions: dict[str, str]) -> dict[str, Path]:

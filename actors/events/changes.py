@@ -20,6 +20,10 @@ class FilesChanged(Event):
     in_workspace: bool
     command: Literal["confined", "outside"] | None = None
     """Set if a command made them. Outside the sandbox, they were only seen to change while it ran."""
+    after_kill: bool = False
+    """They were found only at the next start, so any of them may be the user's."""
+    folders: tuple[tuple[str, int | None], ...] = ()
+    """The folders that changed with them, each with its earlier permissions, or None if it is new."""
 
     @property
     def paths(self) -> list[str]:

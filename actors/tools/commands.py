@@ -42,8 +42,8 @@ class _Findings:
 class RunCommand(Tool):
     """Run a shell command. Each starts in the checkout, and gets no input.
 
-    If the user has chosen the sandbox, it runs there: with no secrets and no home folder, a read-only .git, and hosts
-    only by approval. What it writes in the checkout lasts.
+    If the user has chosen the sandbox, it runs there: with no secrets and no home folder, and hosts only by approval.
+    Only what it writes to the checkout's files lasts, so use outside to commit, stash or configure git.
     """
 
     name = "run_command"

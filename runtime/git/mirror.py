@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 from contextlib import suppress
 from pathlib import Path, PurePath
 
@@ -79,10 +80,10 @@ def _as_file(settings: dict[str, str]) -> bytes:
     return os.fsencode(text)
 
 
-async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch: tuple[Path, Path] | None) -> None:
+async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch: tuple[Path, Path]) -> None:
     """Write a private copy of `git`'s repository into `folder`, which the sandbox has read-only at `inside`.
 
-    `scratch` is a writable folder and its place in the sandbox. With it, files can be staged, though never committed.
+    `scratch` is a writable folder and its place in the sandbox. There files can be staged, though never committed.
     """
     plain = evolve(git, filters=False)
     asked = "--path-format=absolute", "--git-dir", "--git-common-dir", "--verify", "--quiet", "HEAD"
@@ -98,7 +99,7 @@ async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch
     copied |= dict.fromkeys(
         ["index", "info/sparse-checkout", *(one.name for one in Path(own).glob("sharedindex.*"))], Path(own)
     )
-    writable, writable_inside = scratch or (folder, inside)
+    writable, writable_inside = scratch
     (writable / "objects/info").mkdir(parents=True)
     for name, source in copied.items():
         with suppress(OSError, Problem), open_file(source / name) as file:
@@ -106,7 +107,7 @@ async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch
             shutil.copystat(source / name, copy)
     (writable / "objects/info/alternates").write_bytes(bytes(inside / "shared") + b"\n")
     # Git locks and replaces what a link leads to, so the index can change in a folder where nothing else can.
-    for name in ("index", "objects") if scratch else ():
+    for name in ("index", "objects"):
         (folder / name).symlink_to(writable_inside / name)
     plain = evolve(plain, objects=git.objects or (Path(common, "objects"),))
     await _link_history(plain, home, Path(common), tips, folder)
@@ -119,6 +120,15 @@ async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch
     if git.origin:
         await _know_both_forms(git, settings, folder, inside)
     (folder / "config").write_bytes(_as_file(settings) + _OWN.encode())
+
+
+async def stages_more(git: Git, index: Path) -> bool:
+    """Whether a private repository's index names other files or versions than that of `git`."""
+    if not (state := state_of(index)) or not stat.S_ISREG(state.mode):
+        return False
+    sides = [evolve(git, index=one, reading=True) for one in (None, index)]
+    own, private = [(await side.run("ls-files", "-z", "--stage", check=False)).data for side in sides]
+    return own != private
 
 
 async def _staged(git: Git, has_head: bool) -> list[str]:

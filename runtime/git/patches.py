@@ -1,12 +1,16 @@
 """A worktree's change as one patch."""
 
 import os
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 import trio
 from attrs import evolve, field, frozen
 
+from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.claims import within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.submodules import ignored_groups, is_changed
@@ -93,6 +97,14 @@ class Patch:
             entry.name for entry in await differences(worktree.git, "diff-tree", "-r", worktree.head, self.tree)
         }
         return [worktree.shown(name) for name in self.names if name not in differing]
+
+    def renew(self, files: Mapping[str, Path]) -> None:
+        """Make these versions of its files the newest, in the order of their writing, so that builds redo the same."""
+        written = {name: state.modified for name in files if (state := state_of(self.worktree.path / name))}
+        times = {old: new for new, old in enumerate(sorted(set(written.values())), time.time_ns() // 1000)}
+        for name, old in written.items():
+            with suppress(OSError):
+                os.utime(files[name], ns=(times[old] * 1000, times[old] * 1000), follow_symlinks=False)
 
     async def rechecked(self) -> Self:
         """The same patch, noting any change that the user made in the worktree since it was gathered."""

@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 import trio
@@ -108,6 +109,19 @@ class Machine:
                 scratch.mkdir(parents=True, exist_ok=True)
         await trio.to_thread.run_sync(self.mounts.show, self.added, True)
         return self.mounts
+
+    def strays(self) -> set[str]:
+        """What a user would miss of the writes outside the project: plain files at home, and installed packages."""
+        home, own = self.stand_in(places.real("~")), [*self.files, *(self.mounts.caches if self.mounts else ())]
+        own_tops = {place.relative_to(places.real("~")).parts[0] for place in own if places.real("~") in place.parents}
+        found = {
+            f"~/{top.name}"
+            for top in home.glob("[!.]*")
+            if top.name not in own_tops and not top.is_symlink()
+            if any(os.path.isfile(one) and os.path.getsize(one) for one in chain([top], walk(top)))
+        }
+        packages = (f"caches/*/{'*/' * depth}lib/python*/site-packages/*.dist-info" for depth in range(3))
+        return found | {f"the package {one.stem}" for pattern in packages for one in self.folder.glob(pattern)}
 
     def copy_caches(self, mounts: Mounts) -> list[Path]:
         """Give it copies of the caches, as far as `MOST_CACHED` goes, and give those that start empty. It blocks."""

@@ -27,7 +27,7 @@ from ivralo.runtime.worker.protection import guard, protected_in
 LARGEST = 16 << 30
 Writes = dict[str, State | None]
 Recorder = Callable[[dict[Path, Path | None], set[Path]], AbstractAsyncContextManager[object]]
-"""Entered before files change. It gets the file that will replace each, or None, and those that git ignores."""
+"""Entered before anything changes. It gets the file that will replace each, or None, and those that git ignores."""
 
 
 @define(eq=False)
@@ -58,13 +58,15 @@ class Lander:
             async with await self._recording(allowed, stage):
                 await trio.to_thread.run_sync(self._apply, allowed, stage)
             layer.agree(writes if stage != layer.written else {})
+        layer.agree_on_deletions()
         if not is_running:
             layer.outdated |= self._unlike
             self._unlike = set()
 
     def take_notes(self) -> list[str]:
         """A sentence on each kind of write that was held back since the last call."""
-        held, saved, self._held, self._saved = self._held, self._saved, defaultdict(dict), None
+        held, saved, self._held = self._held, self._saved, defaultdict(dict)
+        self._saved = saved if self._unlike else None
         return [
             f"Not written, because {why}: {listed(sorted(places), 10)}."
             + (f" What the command wrote is in {saved}" if any(places.values()) else "")
@@ -139,7 +141,12 @@ class Lander:
                 with open_folder(place, create=True):
                     allow(place, stat.S_IRWXU)
             elif state:
-                source = stage / place.relative_to(top)
+                source, present = stage / place.relative_to(top), state_of(place)
+                if present and present.mode == state.mode and is_reachable(place) and _is_same(source, place):
+                    # Opening a file to write copies it up. It stays the same file for those who have it open.
+                    if present.modified != state.modified:
+                        os.utime(place, ns=(state.modified, state.modified), follow_symlinks=False)
+                    return
                 if stat.S_ISREG(state.mode):
                     source.chmod(state.mode & 0o777 | stat.S_IRUSR)
                     with suppress(OSError, AttributeError):
@@ -159,13 +166,15 @@ class Lander:
                 layer.removed.add(name)
 
     def _hold(self, name: str, stage: Path, why: str, place: str) -> None:
-        self._unlike.add(name)
+        """Save a write. One that a running program goes on with is named only the first time."""
         shown = os.path.relpath(self.layer.target.top / place, self.root or self.layer.target.top)
-        self._held[why].setdefault(shown, False)
-        if (state := state_of(stage / name)) and _has_content(state) and is_reachable(stage / name):
+        is_saved = bool((state := state_of(stage / name)) and _has_content(state) and is_reachable(stage / name))
+        if is_saved:
             self._saved = self._saved or new_saved(self.layer.project.home)
             move_to(stage / name, self._saved / name)
-            self._held[why][shown] = True
+        if not (name in self._unlike and (name in self.layer.contested or is_being_written(self.layer.written / name))):
+            self._held[why][shown] = is_saved or self._held[why].get(shown, False)
+        self._unlike.add(name)
 
 
 def new_saved(home: Path) -> Path:
@@ -177,18 +186,20 @@ def salvage(folder: Path, home: Path) -> list[str]:
     told, since = [], state_of(folder / "since")
     for kind in (kind for kind in ("workspace", "worktree") if since and (folder / kind).is_symlink()):
         target, names = (folder / kind).readlink(), []
-        place = target if kind == "worktree" and target.exists() else new_saved(home)
+        saved = new_saved(home)
         for files in folder.glob("files/*"):
             for entry in walk(files):
                 name, state = os.path.relpath(entry, files), state_of(entry.path)
                 if not (since and state and _has_content(state) and state.changed > since.changed) or name == ".git":
                     continue
                 if not _is_same(files / name, target / name):
+                    is_newer = not (present := state_of(target / name)) or present.changed < state.changed
+                    goes_back = kind == "worktree" and target.exists() and is_newer
                     with suppress(IsADirectoryError, NotADirectoryError):
-                        move_to(files / name, place / name)
-                        names.append(name)
-        if names and place != target:
-            told.append(f"A command in {target} was cut short. What it last wrote to {listed(names, 10)} is in {place}")
+                        move_to(files / name, (target if goes_back else saved) / name)
+                        names += [] if goes_back else [name]
+        if names:
+            told.append(f"A command in {target} was cut short. What it last wrote to {listed(names, 10)} is in {saved}")
     return told
 
 

@@ -5,10 +5,9 @@ It is an overlay where one can be mounted, and otherwise a copy. Methods that ar
 
 import filecmp
 import os
-import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from ivralo.runtime.files.folders import allow, delete
 from ivralo.runtime.files.tree import State, Tree, parent_of, parents_of, state_of, within
 from ivralo.runtime.git.ignoring import matching_rules
 from ivralo.runtime.git.worktrees import Worktree
-from ivralo.runtime.opening import open_file, open_folder
+from ivralo.runtime.opening import open_folder
 from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.worker.project import Project
 
@@ -29,7 +28,7 @@ _WHITEOUT = State(stat.S_IFCHR, 0, 0, 0, 0, (0, 0))
 _UNSTEADY = (FileNotFoundError, NotADirectoryError, PermissionError, IsADirectoryError, Problem)
 """What is raised about a file that changes at that moment. The next look finds it."""
 _LARGEST_LIVE = 256 << 20
-"""A larger file is not copied while programs run, since it may still be growing."""
+"""A larger file is not copied while it may still be growing, nor if the view shows it already."""
 
 
 @define(eq=False)
@@ -50,6 +49,8 @@ class Layer:
     """The user's ignored files that a coder has deleted."""
     outdated: set[str] = Factory(set)
     """The names under which the view is known to differ from what it should show."""
+    contested: set[str] = Factory(set)
+    """What changed outside while a program had it open for writing. The view keeps the program's version."""
     ignored: set[str] = Factory(set)
     target: Tree = field(init=False)
     """Where writes land."""
@@ -58,6 +59,11 @@ class Layer:
     """What `written` held when it last agreed with the target."""
     _around: set[str] = Factory(set)
     """The folders that hold ignored files."""
+    _newest: int = 0
+    """The time of the user's latest build output, until the worktree's differing files are newer."""
+    _open: set[str] = Factory(set)
+    """What a program had open for writing when it landed. Writes to mapped memory need not change its time."""
+    _whiteouts: dict[str, State | None] = Factory(dict)
     _masked: set[str] | None = None
     _read: dict[Tree, int] = Factory(dict)
 
@@ -109,8 +115,15 @@ class Layer:
                 self.ignored = await self.project.ignored()
                 self._around = {folder for name in self.ignored for folder in parents_of(name)}
                 await self._ignore_alike(self.worktree)
-                await trio.to_thread.run_sync(self._give_times, self.worktree, changed, is_first)
-                if is_first and self.ignored:
+                await trio.to_thread.run_sync(self.target.scan, lambda _: False)
+                built = (self.project.tree.get(name) for name in changed if within(name, self.ignored))
+                self._newest = max([self._newest, *(state.modified for state in built if state)])
+            if self._newest and (changed or not is_mounted):
+                # To a running program, a new time on a file that it has written would be someone else's edit.
+                spared = self._known if is_mounted else ()
+                await trio.to_thread.run_sync(self._give_times, self.worktree, spared, is_first)
+                self._newest = self._newest if is_mounted else 0
+                if is_first:
                     git = evolve(self.worktree.git, reading=True)
                     await git.run("update-index", "-q", "--ignore-submodules", "--refresh", check=False)
                 began = time.time_ns()
@@ -120,6 +133,7 @@ class Layer:
 
     async def reset(self) -> None:
         """Make the view whole, while nothing is mounted or running, and once its writes have landed."""
+        self.contested = set()
         if not (self.is_copy and self._known):
             await delete(self.written)
             self._own, self._known = Tree(self.written), {}
@@ -135,7 +149,8 @@ class Layer:
 
     def update(self, view: int, is_mounted: bool, remount: Callable[[], None] = lambda: None) -> None:
         """Write what has changed outside through `view`. That also tells programs which watch files."""
-        names = sorted(name for name in self.outdated if self._is_unchanged(name))
+        self.contested |= {name for name in self.outdated if is_mounted and is_being_written(self.written / name)}
+        names = sorted(name for name in self.outdated - self.contested if self._is_unchanged(name))
         wanted = {name: self.source(name) for name in names}
         _clear(view, wanted)
         remount()  # An overlay can neither list nor remove a folder that has been replaced beneath it.
@@ -151,9 +166,7 @@ class Layer:
                     if state.is_folder:
                         with open_folder(Path(name), create=True, base=view) as folder:
                             os.chmod(".", state.mode & 0o7777 | stat.S_IRWXU, dir_fd=folder)
-                    elif is_mounted and stat.S_ISREG(state.mode) and is_being_written(self.written / name):
-                        _write_over(source, Path(name), view)
-                    elif self.is_copy or not is_mounted or state.size <= _LARGEST_LIVE:
+                    elif state.size <= _LARGEST_LIVE or (state_of(name, view) or _WHITEOUT)[2:4] != state[2:4]:
                         copy_to(source, Path(name), view)
         if not is_mounted:
             self._like_the_originals(self.written, folders)
@@ -173,15 +186,17 @@ class Layer:
         present = {name: _plain(state) for listing in self._own.folders.values() for name, state in listing.items()}
         writes: dict[str, State | None] = {}
         gone = self._known.keys() - present.keys()
+        closed, self._whiteouts = {name for name in self._open if not is_being_written(self.written / name)}, {}
+        self._open -= closed
         for name, state in present.items():
-            if state == self._known.get(name) or stat.S_ISSOCK(state.mode):
+            if (state == self._known.get(name) and name not in closed) or stat.S_ISSOCK(state.mode):
                 continue
             if not self.is_copy and (not state.is_folder or _is_opaque(self.written / name)):
                 below = {name, *self.target.below(name), *(self.project.tree.below(name) if self.worktree else ())}
                 gone.update(one for one in below if present.get(one, _WHITEOUT) == _WHITEOUT)
             if state == _WHITEOUT:
-                self._known[name] = state
-            elif not (is_running and state.size > _LARGEST_LIVE):
+                self._whiteouts[name] = state
+            elif not (is_running and state.size > _LARGEST_LIVE and is_being_written(self.written / name)):
                 writes[name] = state
         for name in gone:
             if self.source(name) or self.landed.get(name):
@@ -199,6 +214,7 @@ class Layer:
             self.agree(dict.fromkeys(files))
             return self.written
         (stage := self.folder / "stage").mkdir()
+        self._open.update(name for name in files if is_running and is_being_written(self.written / name))
         for name in files:
             try:
                 copy_to(self.written / name, stage / name)
@@ -214,10 +230,14 @@ class Layer:
             elif self._known.get(name) != _WHITEOUT or not self._own_state(name):
                 self._known.pop(name, None)
 
+    def agree_on_deletions(self) -> None:
+        """Only once they have landed, so that after a failure `writes` finds them again."""
+        self.agree(self._whiteouts)
+
     def is_overtaken(self, name: str, present: State | None) -> bool:
         """Whether someone else has written the target's file since the view got it."""
-        if not present or present.is_folder or present == self.landed.get(name):
-            return False
+        if name in self.contested or not present or present.is_folder or present == self.landed.get(name):
+            return name in self.contested
         return present.changed > self.since or name in self.outdated
 
     def _changed_in(self, tree: Tree) -> set[str]:
@@ -275,12 +295,9 @@ class Layer:
             for name in folders - await matching_rules(self.project.top, worktree.path, folders):
                 write(f"{name}.gitignore", everything)
 
-    def _give_times(self, worktree: Worktree, changed: set[str], is_first: bool) -> None:
+    def _give_times(self, worktree: Worktree, spared: Container[str], is_first: bool) -> None:
         """Keep builds warm and right: a file that equals the user's gets its time, and any other is the newest."""
         theirs, cut = self.project.tree, worktree.record.stat().st_mtime_ns
-        built = (state for name in changed if within(name, self.ignored) and (state := theirs.get(name)))
-        if not (newest := max((state.modified for state in built), default=0)):
-            return
         differing = set[str]()
         for name, own, other in self._counterparts():
             trio.from_thread.check_cancelled()
@@ -296,7 +313,7 @@ class Layer:
                     os.utime(place, ns=(other.modified, other.modified), follow_symlinks=False)
                     continue
                 differing.add(parent_of(name))
-                if own.modified <= newest and not own.is_folder:
+                if own.modified <= self._newest and not own.is_folder and name not in spared:
                     os.utime(place, follow_symlinks=False)
 
     def _counterparts(self) -> Iterator[tuple[str, State, State]]:
@@ -314,14 +331,6 @@ def _clear(view: int, wanted: dict[str, Path | None]) -> None:
             present = state_of(last := os.path.basename(name), folder)
             if present and not (source and present.is_folder == _is_folder(source)):
                 (os.rmdir if present.is_folder else os.unlink)(last, dir_fd=folder)
-
-
-def _write_over(source: Path, place: Path, view: int) -> None:
-    """In place, so that a program which has it open goes on writing to the file of that name."""
-    with open_folder(place.parent, base=view) as folder:
-        descriptor = os.open(place.name, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    with open(descriptor, "wb") as copy, open_file(source) as original:
-        shutil.copyfileobj(original, copy)
 
 
 def _plain(state: State) -> State:

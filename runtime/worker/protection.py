@@ -24,7 +24,9 @@ async def protected_in(project: Project, root: Path) -> set[str]:
         hooks = [git_directories(top)[1] / "hooks"]
         for one in await Git(top).settings():
             origin, named = top / one.origin.removeprefix("file:"), Path(os.path.expanduser(one.value))
-            places += [origin, *named_scripts(one.value.removeprefix("!"), top)]
+            # A lone word is looked for on PATH, and a plain alias is one of git's own commands.
+            runs = one.value[:1] == "!" if one.key.startswith("alias.") else re.search(r"[/\s]", one.value)
+            places += [origin, *(named_scripts(one.value.removeprefix("!"), top) if runs else ())]
             if one.key.startswith("include") and one.key.endswith(".path"):
                 places.append(origin.parent / named)
             elif one.key == "core.hookspath":

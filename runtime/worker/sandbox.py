@@ -16,11 +16,11 @@ from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.folders import delete
 from ivralo.runtime.files.scratch import KEEP, open_scratch
-from ivralo.runtime.files.tree import within
+from ivralo.runtime.files.tree import state_of, within
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.ignoring import matching_rules
-from ivralo.runtime.git.mirror import make_private, stamp_of, users_files
+from ivralo.runtime.git.mirror import make_private, stages_more, stamp_of, users_files
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.resources import Resources, open_nursery
 from ivralo.runtime.sandbox import places
@@ -78,6 +78,9 @@ class Sandbox:
     _shortfalls: list[str] = Factory(list)
     _stamps: dict[str, object] = Factory(dict)
     """Of each repository, when its private one was made."""
+    _indexes: dict[str, object] = Factory(dict)
+    """The state of each private one's index, when it last agreed with the user's."""
+    _named: set[str] = Factory(set)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Worker]:
@@ -107,8 +110,24 @@ class Sandbox:
                         f"What was written has not landed yet: {explain(error)}. It is in {self.layer.written}"
                     )
                 if self._lander and not self._users:
-                    for note in self._lander.take_notes():
+                    for note in [*self._lander.take_notes(), *await self._not_kept()]:
                         self.plan.tell(note)
+
+    async def _not_kept(self) -> list[str]:
+        """A sentence on what the main agent's programs have newly written where it does not last."""
+        found = set[str]()
+        with suppress(OSError, Problem):
+            found = await trio.to_thread.run_sync(self._machine.strays) - self._named if self.plan.record else found
+            self._named |= found
+            for key, folder in enumerate(self._stamps) if self.plan.record else ():
+                index = self.layer.folder / f"staging/{key}/index"
+                if self._indexes.get(folder) != (state := state_of(index)):
+                    self._indexes[folder] = state
+                    if await stages_more(Git(self.plan.project.top / folder), index):
+                        self._stamps[folder] = None
+                        found.add("what it staged in git")
+        advice = "Nothing outside the workspace's files lasts, unless a command runs outside the sandbox."
+        return [f"Not kept: {listed(sorted(found), 10)}. {advice}"] if found else []
 
     async def follow(self) -> None:
         """Settle now and then, for as long as programs run."""
@@ -218,19 +237,15 @@ class Sandbox:
         plan, layer, project = self.plan, self.layer, self.plan.project
         for folder in sorted(name for name, is_own in project.repositories.items() if is_own):
             is_coders = plan.worktree is not None and not folder
-            if plan.worktree and folder and (not within(folder, layer.ignored) or folder in layer.removed):
+            is_shown = within(folder, layer.ignored) or (folder in project.tracked and layer.target.get(folder))
+            if plan.worktree and folder and (not is_shown or folder in layer.removed):
                 continue
             if self._stamps.get(folder) == (stamp := is_coders or stamp_of(project.top / folder)):
                 continue
             key, name = str(list(self._stamps | {folder: None}).index(folder)), os.path.join(folder, ".git")
             git = plan.worktree.git if plan.worktree and is_coders else Git(project.top / folder)
-            # What the main agent staged here would be lost without a word.
-            staging = (
-                None
-                if plan.lands and not is_coders
-                else (layer.folder / "staging" / key, self._inside("staging") / key)
-            )
-            for stale in (new := layer.folder / "git/new", layer.folder / "git/old", layer.folder / "staging" / key):
+            staging = layer.folder / "staging" / key, self._inside("staging") / key
+            for stale in (new := layer.folder / "git/new", layer.folder / "git/old", staging[0]):
                 await delete(stale)
             try:
                 await make_private(git, project.home, new, self._inside("git") / key, staging)
@@ -246,7 +261,7 @@ class Sandbox:
                 if not (link := layer.folder / f"link-{key}").is_symlink():
                     link.symlink_to(self._inside("git") / key)
                 layer.fixed[name] = link
-            self._stamps[folder] = stamp
+            self._stamps[folder], self._indexes[folder] = stamp, state_of(staging[0] / "index")
         for folder in self._stamps.keys() - project.repositories.keys():
             layer.fixed.pop(os.path.join(folder, ".git"), None)
 

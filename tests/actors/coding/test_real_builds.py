@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.coding import git_state
+from ivralo.actors import events as e
+from tests.support.coding import coder, git_state
 from tests.support.commands import as_coder, command
 from tests.support.repository import commit, git, make_repository, write_files
+from tests.support.scripted import scripted_session
 from tests.support.server import run_ivralo
 from tests.support.toolchains import OLD_BUBBLEWRAP, VITEST
 
@@ -70,8 +72,11 @@ async def test_submodules_are_checked_out_from_local_objects(workspace, tmp_path
     git(workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), "vendor/lib")
     commit(workspace, {})
     shutil.rmtree(library)
-    (read,), report = await as_coder(workspace, command("cat vendor/lib/lib.txt && git status -s && touch new"))
-    assert read.text == "from the library\n[Exit code 0.]" and report.changed == ("new",) and not report.kept
+    line = (
+        "git submodule -q update --init && cd vendor/lib && cat lib.txt && git ls-files; cd ../..; git status -s; >new"
+    )
+    (read,), report = await as_coder(workspace, command(line))
+    assert read.text == "from the library\nlib.txt\n[Exit code 0.]" and report.changed == ("new",) and not report.kept
 
 
 async def test_an_environment_inside_an_ignored_folder_is_there(workspace):
@@ -88,3 +93,43 @@ async def test_git_shows_an_edit_of_an_encrypted_file(workspace):
     commit(workspace, {".gitattributes": "*.yml filter=git-crypt diff=git-crypt\n", "a.yml": "a: 1\n", "b.yml": "b\n"})
     (ran,), _ = await as_coder(workspace, command("touch b.yml; echo 'a: 2' >a.yml && git status -s && git diff"))
     assert ran.text.startswith(" M a.yml\ndiff") and "-a: 1\n+a: 2" in ran.text
+
+
+MAKEFILE = "test: out\n\tgrep -q good out\nout: source\n\tcp source out\n"
+
+
+async def test_output_in_a_patch_does_not_pass_for_newer_than_a_later_edit(workspace):
+    commit(workspace, {"Makefile": MAKEFILE, "source": "good"})
+    steps = [command("make"), command("echo bad >source"), "Done.", "Done.", "Done."]
+    async with scripted_session(
+        workspace, {"Go": [coder(check="make"), "Done."], "Code": steps}, answers="y"
+    ) as session:
+        await session.turn("Go")
+    assert not session.all(e.Checked)[0].verdict.passed and (workspace / "source").read_text() == "bad\n"
+    assert subprocess.run(["make"], cwd=workspace, capture_output=True).returncode
+
+
+async def test_a_check_is_not_fooled_by_the_users_builds_meanwhile(workspace):
+    commit(workspace, {"Makefile": MAKEFILE, "source": "good", ".gitignore": "out\n"})
+    script = {"Go": [coder(check="make"), "Done."], "Code": [command("echo bad >source"), "Done.", "Done.", "Done."]}
+    with subprocess.Popen("while sleep 0.005; do cp source out; done", shell=True, cwd=workspace) as building:
+        try:
+            async with scripted_session(
+                workspace, script, answers=lambda asked: "yn"[asked.kind == "patch"]
+            ) as session:
+                await session.turn("Go")
+        finally:
+            building.kill()
+    assert [one.verdict.passed for one in session.all(e.Checked)] == [False] * 3
+
+
+async def test_the_users_builds_do_not_cut_a_coders_output_short(workspace):
+    commit(workspace, {".gitignore": "*.log\n", "table": ""})
+
+    def build(seen):
+        write_files(workspace, {"dev.log": "newer"})
+        return command("touch go; until test -e done; do sleep 0.02; done; rm go done")
+
+    writer = command("exec >table; echo one; until test -e go; do sleep 0.02; done; echo two; >done", background=True)
+    await as_coder(workspace, writer, command("until test -s table; do sleep 0.02; done"), build)
+    assert (workspace / "table").read_text() == "one\ntwo\n"

@@ -13,6 +13,7 @@ import trio
 from ivralo.actors import events as e
 from tests.support.coding import coder, files_of, git_state, write
 from tests.support.commands import PYTHON, command, python
+from tests.support.layers import everything_in
 from tests.support.loopback import Site
 from tests.support.repository import commit, git, write_files
 from tests.support.scripted import all_results, call, scripted_session
@@ -37,7 +38,7 @@ async def test_it_changes_the_workspace_and_nothing_else(workspace, home):
     before, state = files_of(workspace), git_state(workspace)
     with Site({"/": "reached"}) as site:
         refused = [
-            *("touch .git/x", "git commit --allow-empty -m x", "git add -A", "grep -Rs hunter2 .", f"ls {home}/*"),
+            *("touch .git/x", "git commit --allow-empty -m x", "git branch x", "grep -Rs hunter2 .", f"ls {home}/*"),
             f"{PYTHON} -c 'import urllib.request as u; u.urlopen(\"{site.url}\")'",
         ]
         allowed = command(
@@ -314,7 +315,7 @@ async def test_a_file_that_the_users_program_has_open_is_not_replaced(workspace)
     assert session.all(e.CallEnded)[0].text.startswith("[(1,)]\n[Not written, because another program has it open")
 
 
-async def test_a_log_that_the_user_empties_still_gets_a_background_commands_lines(workspace):
+async def test_a_file_that_changes_under_a_program_that_has_it_open_is_named_once_and_saved(workspace, home):
     def empty(seen):
         (workspace / "log").write_text("")
         return command("touch go; until test -e done; do sleep 0.02; done")
@@ -325,7 +326,24 @@ async def test_a_log_that_the_user_empties_still_gets_a_background_commands_line
     script = {"Go": [writer, command("until test -s log; do sleep 0.02; done"), empty, "Done."]}
     async with scripted_session(workspace, script, allow=["confined"]) as session:
         await session.turn("Go")
-    assert (workspace / "log").read_text() == "two\n"
+    (saved,) = home.glob("saved/*/log")
+    assert (workspace / "log").read_text() == "" and saved.read_text() == "one\ntwo\n"
+    assert sum("someone else changed it" in one.text for one in session.all(e.Notice)) == 1
+
+
+async def test_what_it_writes_at_home_or_stages_is_named_and_git_works_on_files(workspace):
+    git(workspace, "config", "--global", "init.defaultBranch", "main")
+    write_files(workspace, {"README.md": "changed", "main": "old"})
+    state = git(workspace, "ls-files", "--stage")
+    lines = ["git status -s; git restore README.md; echo new >main; touch ~/.history", "git mv jobs tasks"]
+    lines += ["mkdir ~/backup; cp README.md ~/backup", "git diff --cached --stat"]
+    async with scripted_session(workspace, {"Go": [*map(command, lines), "Done."]}, allow=["confined"]) as session:
+        await session.turn("Go")
+    restored, moved, copied, staged = (one.text for one in session.all(e.CallEnded))
+    assert "Not " not in restored and (workspace / "main").read_text() == "new\n"
+    assert "Not kept: what it staged in git." in moved and "Not kept: ~/backup." in copied
+    assert staged == "[Exit code 0.]" and git(workspace, "ls-files", "--stage") == state
+    assert (workspace / "tasks/nightly.py").exists() and (workspace / "README.md").read_text() != "changed"
 
 
 async def test_the_users_own_ignore_rules_hold(workspace, home):
@@ -344,3 +362,35 @@ async def test_undo_says_beforehand_that_ignored_files_deleted_outside_are_gone(
         await session.turn("Go")
         await session.undo()
     assert "No copy was kept of data" in session.asked[-1].warnings[0] and (workspace / "README.md").exists()
+
+
+async def test_what_is_written_to_mapped_memory_lands(workspace):
+    write_files(workspace, {"mapped": "0"})
+    start = python("import mmap; f = open('mapped', 'r+b'); m = mmap.mmap(f.fileno(), 1); m[0] = 49")
+    await run(workspace, start, python("m[0] = 50; m.close(); f.close()"))
+    assert (workspace / "mapped").read_text() == "2"
+
+
+async def test_undo_puts_folders_back_as_they_were(workspace):
+    write_files(workspace, {"private/a": ""})
+    (workspace / "private/empty").mkdir()
+    (workspace / "private").chmod(0o700)
+    (workspace / "out").mkdir()
+    before = everything_in(workspace)
+    line = "rm -r private; mkdir -p new/empty; touch out/a new/a; chmod 555 new"
+    async with scripted_session(workspace, {"Go": [command(line), "Done."]}, allow=["confined"]) as session:
+        await session.turn("Go")
+        await session.undo()
+    assert everything_in(workspace) == before
+
+
+@pytest.mark.parametrize("key", "yn")
+async def test_after_a_kill_undo_asks_about_what_the_user_may_have_done_since(workspace, key):
+    ask = [IVRALO, "ask", "Go", "--allow", "run_command"]
+    with serve({"Go": [command("touch made; sleep 999")]}), subprocess.Popen(ask, cwd=workspace) as asking:
+        subprocess.run("timeout 60 sh -c 'until test -e made; do sleep 0.02; done'", shell=True, cwd=workspace)
+        asking.kill()
+    write_files(workspace, {"README.md": "mine"})
+    async with scripted_session(workspace, {}, resume="latest", answers=key) as session:
+        await session.undo()
+    assert len(session.asked) == 1 and ((workspace / "README.md").read_text() == "mine") == (key == "n")
