@@ -111,15 +111,15 @@ class Machine:
         return self.mounts
 
     def strays(self) -> set[str]:
-        """What a user would miss of the writes outside the project: plain files at home, and installed packages."""
-        home, own = self.stand_in(places.real("~")), [*self.files, *(self.mounts.caches if self.mounts else ())]
-        own_tops = {place.relative_to(places.real("~")).parts[0] for place in own if places.real("~") in place.parents}
-        found = {
-            f"~/{top.name}"
-            for top in home.glob("[!.]*")
-            if top.name not in own_tops and not top.is_symlink()
-            if any(os.path.isfile(one) and os.path.getsize(one) for one in chain([top], walk(top)))
-        }
+        """The writes outside the project that a user would miss: plain files at home or next door, and packages."""
+        user, own = places.real("~"), {*self.files, *(self.mounts.caches if self.mounts else ())}
+        beside = [] if self.top.parent == places.real("/tmp") else [self.top.parent]
+        tops = (
+            top for folder in {user, *beside} for top in self.stand_in(folder).glob("[!.]*") if not top.is_symlink()
+        )
+        files = (Path(one) for top in tops if top.name != "Library" for one in chain([top], walk(top)))
+        written = ("/" / one.relative_to(self.folder / "root") for one in files if one.is_file() and one.stat().st_size)
+        found = {str(place) for place in written if not own.intersection([place, *place.parents])}
         packages = (f"caches/*/{'*/' * depth}lib/python*/site-packages/*.dist-info" for depth in range(3))
         return found | {f"the package {one.stem}" for pattern in packages for one in self.folder.glob(pattern)}
 

@@ -341,7 +341,7 @@ async def test_what_it_writes_at_home_or_stages_is_named_and_git_works_on_files(
         await session.turn("Go")
     restored, moved, copied, staged = (one.text for one in session.all(e.CallEnded))
     assert "Not " not in restored and (workspace / "main").read_text() == "new\n"
-    assert "Not kept: what it staged in git." in moved and "Not kept: ~/backup." in copied
+    assert "Not kept: what it staged in git." in moved and "/backup/README.md. " in copied
     assert staged == "[Exit code 0.]" and git(workspace, "ls-files", "--stage") == state
     assert (workspace / "tasks/nightly.py").exists() and (workspace / "README.md").read_text() != "changed"
 
