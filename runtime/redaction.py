@@ -69,15 +69,17 @@ def secrets_in(text: str) -> list[str]:
 
 
 def without_login(text: str) -> str:
-    """Take the name and password out of each web address."""
-    return re.sub(r"(?i)(https?://)[^/\s]{1,4096}@", r"\1", text)
+    """Take the name and password out of each web address, and of one such as `me:secret@host:path`."""
+    return re.sub(r"(?i)(https?://)[^/\s]{1,4096}@|^[\w.-]+:[^/\s@]+@(?=[\w.-]+:)", r"\1", text)
 
 
 def has_token_in_address(text: str) -> bool:
     """Whether a web address has a part that looks random, as some registries put a token in the path."""
     paths = " ".join(re.findall(r"https?://[^/\s]+(\S*)", text))
     parts = re.findall(r"[A-Za-z\d]{12,}", paths)
-    return "/t/" in paths or any(re.search(r"\d[A-Za-z]|[A-Z]{2}[a-z]|([A-Z].*){4}", part) for part in parts)
+    return bool(re.search(r"/t/|\?\w+=", paths)) or any(
+        re.search(r"\d[A-Za-z]|[A-Z]{2}[a-z]|([A-Z].*){4}", part) for part in parts
+    )
 
 
 def redact(text: str, known: Iterable[str] = ()) -> str:

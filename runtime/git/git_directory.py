@@ -1,15 +1,17 @@
 """Whether a repository's git directory is its own. An archive can point its `.git` at any place on the machine."""
 
 import os
+from itertools import chain
 from pathlib import Path
 
+from ivralo.runtime.files.folders import walk
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.programs import repository_top
 
 # Git shows these as history, or quotes their lines in its errors.
 _SHOWN = (
     *("HEAD", "index", "logs", "objects", "objects/pack", "objects/info/alternates", "info/grafts", "info/attributes"),
-    *("packed-refs", "refs", "refs/heads", "refs/tags", "refs/remotes", "reftable", "shallow"),
+    *("packed-refs", "refs", "reftable", "shallow"),
 )
 
 
@@ -28,7 +30,9 @@ async def foreign_place(workspace: Path) -> Path | None:
         return git_dir
     if not common_dir.is_relative_to(top) and not git_dir.is_relative_to(common_dir):
         return common_dir
-    places = (_real(folder / name) for folder in {git_dir, common_dir} for name in _SHOWN)
+    inner = (one for folder in {git_dir, common_dir} for name in ("refs", "logs") for one in walk(folder / name))
+    named = (folder / name for folder in {git_dir, common_dir} for name in _SHOWN)
+    places = map(_real, chain(named, (Path(one) for one in inner if one.is_symlink())))
     return next((place for place in places if not any(map(place.is_relative_to, (top, common_dir)))), None)
 
 

@@ -8,7 +8,6 @@ import hashlib
 import os
 import re
 import shutil
-import stat
 from contextlib import suppress
 from pathlib import Path, PurePath
 
@@ -23,9 +22,8 @@ from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.git_directory import git_directories
 from ivralo.runtime.git.settings import Setting
 from ivralo.runtime.git.trees import attribute_values, joined
-from ivralo.runtime.home import user_folder
 from ivralo.runtime.opening import open_file
-from ivralo.runtime.redaction import secrets_in, without_login
+from ivralo.runtime.redaction import has_token_in_address, secrets_in, without_login
 
 _REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/replace", "refs/notes")
 _MOST_PACKS = 16
@@ -49,21 +47,20 @@ def stamp_of(top: Path) -> list[State | None]:
     return [state_of(str(one)) for one in (*files, *folders)]
 
 
-def users_files(settings: list[Setting]) -> dict[Path, bytes]:
-    """The user's own settings, ignore rules and attributes, by their places in a sandbox's home."""
-    own, files = [one for one in settings if not one.is_repositorys], dict[Path, bytes]()
-    shown = _shown(own)
-    for one in (one for one in own if one.key in ("core.excludesfile", "core.attributesfile")):
-        with suppress(OSError):
-            files[user_folder() / f".git-{one.key}"] = Path(os.path.expanduser(one.value)).read_bytes()
-            shown[one.key] = f"~/.git-{one.key}"
-    return files | {user_folder() / ".gitconfig": _as_file(shown)}
+def users_settings(settings: list[Setting]) -> tuple[bytes, list[Path]]:
+    """The user's own, as a file for a sandbox, and the places of their ignore rules and attributes."""
+    own, usual = [one for one in settings if not one.is_repositorys], os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    named = {one.key: one.value for one in own if one.key in ("core.excludesfile", "core.attributesfile")}
+    rules = (
+        Path(os.path.expanduser(one)) for one in (f"{usual}/git/ignore", f"{usual}/git/attributes", *named.values())
+    )
+    return _as_file(_shown(own) | named), [place for place in rules if place.is_absolute()]
 
 
 def _shown(settings: list[Setting]) -> dict[str, str]:
     """The last value of each key that a sandbox may have."""
     shown = {one.key: without_login(one.written) for one in settings if _SHOWN.fullmatch(one.key)}
-    return {key: value for key, value in shown.items() if not secrets_in(value)}
+    return {key: value for key, value in shown.items() if not (secrets_in(value) or has_token_in_address(value))}
 
 
 def _as_file(settings: dict[str, str]) -> bytes:
@@ -80,10 +77,10 @@ def _as_file(settings: dict[str, str]) -> bytes:
     return os.fsencode(text)
 
 
-async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch: tuple[Path, Path]) -> None:
+async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch: tuple[Path, Path] | None) -> None:
     """Write a private copy of `git`'s repository into `folder`, which the sandbox has read-only at `inside`.
 
-    `scratch` is a writable folder and its place in the sandbox. There files can be staged, though never committed.
+    `scratch` is a writable folder and its place in the sandbox. With it, files can be staged, though never committed.
     """
     plain = evolve(git, filters=False)
     asked = "--path-format=absolute", "--git-dir", "--git-common-dir", "--verify", "--quiet", "HEAD"
@@ -99,7 +96,7 @@ async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch
     copied |= dict.fromkeys(
         ["index", "info/sparse-checkout", *(one.name for one in Path(own).glob("sharedindex.*"))], Path(own)
     )
-    writable, writable_inside = scratch
+    writable, writable_inside = scratch or (folder, inside)
     (writable / "objects/info").mkdir(parents=True)
     for name, source in copied.items():
         with suppress(OSError, Problem), open_file(source / name) as file:
@@ -107,7 +104,7 @@ async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch
             shutil.copystat(source / name, copy)
     (writable / "objects/info/alternates").write_bytes(bytes(inside / "shared") + b"\n")
     # Git locks and replaces what a link leads to, so the index can change in a folder where nothing else can.
-    for name in ("index", "objects"):
+    for name in ("index", "objects") if scratch else ():
         (folder / name).symlink_to(writable_inside / name)
     plain = evolve(plain, objects=git.objects or (Path(common, "objects"),))
     await _link_history(plain, home, Path(common), tips, folder)
@@ -120,15 +117,6 @@ async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch
     if git.origin:
         await _know_both_forms(git, settings, folder, inside)
     (folder / "config").write_bytes(_as_file(settings) + _OWN.encode())
-
-
-async def stages_more(git: Git, index: Path) -> bool:
-    """Whether a private repository's index names other files or versions than that of `git`."""
-    if not (state := state_of(index)) or not stat.S_ISREG(state.mode):
-        return False
-    sides = [evolve(git, index=one, reading=True) for one in (None, index)]
-    own, private = [(await side.run("ls-files", "-z", "--stage", check=False)).data for side in sides]
-    return own != private
 
 
 async def _staged(git: Git, has_head: bool) -> list[str]:

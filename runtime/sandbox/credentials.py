@@ -15,7 +15,7 @@ from ivralo.runtime.files.folders import walk
 from ivralo.runtime.files.secrets import has_secret_name, holds_private_key, holds_secret, looks_secret
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.opening import open_file
-from ivralo.runtime.redaction import secrets_in
+from ivralo.runtime.redaction import has_token_in_address, secrets_in
 
 MOST_FOLDERS = 1000
 """Searched below each place, nearest first."""
@@ -70,9 +70,10 @@ def is_private_file(path: str, is_installed: bool) -> bool:
 @functools.cache
 def private_settings() -> list[Path]:
     """What the system keeps from other users, who may be less than root, and its settings that hold a password."""
-    top = Path(os.path.realpath("/etc"))
-    closed = [Path(one) for one in walk(top) if (state := state_of(one.path)) and not state.mode & stat.S_IROTH]
-    return sorted([*closed, *(top / name for name in credentials_below(top))])
+    tops = {Path(os.path.realpath(top)) for top in ("/etc", "/usr/etc", "/usr/local/etc")}
+    entries = (one for top in tops for one in walk(top))
+    closed = [Path(one) for one in entries if (state := state_of(one.path)) and not state.mode & stat.S_IROTH]
+    return sorted([*closed, *(top / name for top in tops for name in credentials_below(top))])
 
 
 def credentials_below(top: Path, most_folders: int = MOST_FOLDERS) -> Iterator[PurePath]:
@@ -141,7 +142,7 @@ def holds_credentials(path: Path) -> bool:
     except (OSError, Problem):
         return False
     if _SETTINGS.fullmatch(path.name):
-        return bool(secrets_in(head.decode(errors="replace")))
+        return bool(secrets_in(text := head.decode(errors="replace"))) or has_token_in_address(text)
     if _ACTIVATION.fullmatch(str(path)):
         lines = (line for line in head.decode(errors="replace").splitlines() if not line.lstrip().startswith("#"))
         return any(map(_sets_secret, lines))

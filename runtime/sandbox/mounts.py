@@ -35,9 +35,9 @@ class Mounts:
         next_door = Path("/opt") if top.is_relative_to("/opt") else top.parent if len(top.parts) > 3 else top
         self.hide([next_door, top, real("~"), Path("/usr/src"), Path("/usr/local/src"), *private_settings()])
         for place, scratch in writable.items():
-            if not self._is_projects(place):
+            if not places.passes_through(place, top):
                 self.put(place, *(("--bind", scratch) if scratch else EMPTY))
-        programs = [one for one in places.program_folders(environment) if not self._is_projects(one)]
+        programs = places.program_folders(environment, top)
         tools = (one for folder in programs for one in places.installed_with(folder))
         self.show([*places.toolchains(environment), *tools, *Path("/opt").glob("*" if self.shows("/opt") else "none")])
         self.caches = self.show(filter(os.path.isdir, places.caches(environment)))
@@ -45,8 +45,9 @@ class Mounts:
 
     def may_show(self, place: Path) -> bool:
         """Nothing in the project chooses a mount, and none uncovers the project, a home or ivralo's own data."""
-        source = real(place)
-        return not (self._is_projects(place) or source in self._never or source.is_relative_to(self._home))
+        *links, source = places.way_to(place)
+        is_projects = any(step.is_relative_to(self._top) for step in (*links, source))
+        return not (is_projects or source in self._never or source.is_relative_to(self._home))
 
     def shows(self, place: str | Path) -> bool:
         """Whether the machine's own file at this place is in sight."""
@@ -89,6 +90,3 @@ class Mounts:
 
     def _nearest(self, place: str | Path) -> Path | None:
         return next((one for one in (Path(place), *Path(place).parents) if one in self.table), None)
-
-    def _is_projects(self, place: Path) -> bool:
-        return any(real(one).is_relative_to(self._top) for one in (place, *place.parents))

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 SYSTEM = (
@@ -14,8 +15,9 @@ SYSTEM = (
 )
 _SYSTEM_TOPS = {place.split("/")[1] for place in SYSTEM} - {"etc", "opt", "run", "private"}
 _CACHED = (
-    *("pip", "uv", "pypoetry", "pre-commit", "go-build", "yarn", "node", "node-gyp", "pnpm", "deno", "ms-playwright"),
-    *("Cypress", "puppeteer", "composer", "coursier", "ccache"),
+    *("pip", "uv", "pypoetry", "pre-commit", "go-build", "yarn", "node", "node-gyp", "pnpm", "deno", "Cypress"),
+    *("puppeteer", "composer", "coursier", "ccache"),
+    "ms-playwright/[cfw]*",  # Its browsers, and not the profiles beside them.
 )
 _CACHES = (
     *(".npm/_cacache", ".npm/_npx", ".yarn/berry/cache", ".bun/install", ".local/share/pnpm", ".cargo/registry"),
@@ -33,13 +35,7 @@ _CACHE_VARIABLES = (
 _SETTINGS = (
     *(".cargo/config.toml", ".cargo/config", ".m2/settings.xml", ".m2/toolchains.xml", ".gradle/gradle.properties"),
     *(".gradle/init.gradle", ".npmrc", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", ".condarc", ".gemrc", ".pip/pip.conf"),
-    *(
-        ".config/uv/uv.toml",
-        ".config/git/ignore",
-        ".config/git/attributes",
-        ".tool-versions",
-        "Library/Preferences/pnpm/rc",
-    ),
+    *(".config/uv/uv.toml", ".tool-versions", "Library/Preferences/pnpm/rc"),
     *(
         f"{folder}/{name}"
         for folder in (".config", "Library/Application Support")
@@ -82,7 +78,8 @@ def homes(environment: Mapping[str, str]) -> list[Path]:
 
 
 def caches(environment: Mapping[str, str]) -> list[Path]:
-    return [*_at_home(environment, _CACHES), *_named(environment, _CACHE_VARIABLES)]
+    usual = (one.parent.glob(one.name) if "*" in one.name else [one] for one in _at_home(environment, _CACHES))
+    return [*chain.from_iterable(usual), *_named(environment, _CACHE_VARIABLES)]
 
 
 def settings(environment: Mapping[str, str]) -> list[Path]:
@@ -94,15 +91,31 @@ def toolchains(environment: Mapping[str, str]) -> list[Path]:
     return [*_at_home(environment, _TOOLS), *_named(environment, _TOOL_VARIABLES), Path(sys.base_prefix)]
 
 
-def program_folders(environment: Mapping[str, str]) -> set[Path]:
-    """Those on PATH, and each `bin` that a link in them leads through."""
-    folders = set(_named(environment, ["PATH"]))
+def program_folders(environment: Mapping[str, str], top: Path) -> set[Path]:
+    """Those on PATH, and each `bin` that a link in them leads through. None is of the choosing of the project `top`."""
+    folders = {folder for folder in _named(environment, ["PATH"]) if not passes_through(folder, top)}
     links = [Path(sys.executable)]
     for folder in folders:
         with suppress(OSError), os.scandir(folder) as entries:
             if not is_system(real(folder)) or "local" in folder.parts:
                 links += (Path(one) for one in entries if one.is_symlink())
-    return folders | {step.parent for link in links for step in _steps(link) if step.parent.name == "bin"}
+    steps = ((link, step.parent) for link in links for step in _steps(link) if step.parent.name == "bin")
+    return folders | {step for link, step in steps if step not in folders and not passes_through(link, top)}
+
+
+def way_to(place: Path) -> Iterator[Path]:
+    """Each link that is followed to reach a place, and then where it really is."""
+    for _ in range(40):
+        if not (link := next((one for one in (*reversed(place.parents), place) if os.path.islink(one)), None)):
+            break
+        yield Path(os.path.normpath(link))
+        place = link.parent / os.readlink(link) / place.relative_to(link)
+    yield Path(os.path.normpath(place))
+
+
+def passes_through(place: Path, top: Path) -> bool:
+    """Whether it is in that folder, or is reached by a link there."""
+    return any(step.is_relative_to(top) for step in way_to(place))
 
 
 def installed_with(folder: Path) -> Iterator[Path]:

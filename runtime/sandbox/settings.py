@@ -8,8 +8,8 @@ from ivralo.runtime.redaction import has_token_in_address, secrets_in, without_l
 
 _ENTRY = re.compile(r"""\s*(?:- |(?!\w+://)("[^"]*"\s*[=: ]|[\w@/.:-]+\s*=|[\w:.-]+(?=\s)))?(.*)""", re.DOTALL)
 _WORD = re.compile(r"""--?[A-Za-z][^\s"']*|[^\s"',\[\]{}()=;|<>\\]+""")
-_PLACE = re.compile(r"[\w+]+://.*|(~|\$\w+|\.+)?/[\w./@+-]*|--?[A-Za-z].*|true|false|\d{1,3}(\.\d+)*")
-"""An address, a path, an option, a switch, or a small number or version."""
+_PLACE = re.compile(r"(~|\$\w+|\.+)?/[\w./@+-]*|--?[A-Za-z].*|\d{1,3}(\.\d+)*")
+"""A path, an option, or a small number or version."""
 _NAME = re.compile(r"(?:[._:*/!@+-]|[a-z]++(?:[A-Z][a-z]++)?\d{0,2}+(?![^\W_])|\d{1,5}+(?!\d))+")
 _PRIVATE_KEY = re.compile(r"(?i)pass|pw|secret|token|auth|key|login|cred|user|value")
 
@@ -19,11 +19,13 @@ def public_settings(text: str) -> str:
     text = without_login(text).removeprefix("\ufeff")
     if text.lstrip().startswith("<"):
         return _public_xml(text)
-    kept, dropped_at = [], None
+    kept, dropped_at, is_private = [], None, False
     for entry in _entries(text):
+        if re.fullmatch(r"\[[^=]*\]\s*", entry):
+            dropped_at, is_private = None, entry.strip() == "[env]"
         # What is indented further belongs to it.
-        if (indent := len(entry) - len(entry.lstrip())) <= (indent if dropped_at is None else dropped_at):
-            dropped_at = None if _is_public(entry) else indent
+        elif (indent := len(entry) - len(entry.lstrip())) <= (indent if dropped_at is None else dropped_at):
+            dropped_at = None if _is_public(entry) and not is_private else indent
         kept += [entry] if dropped_at is None else []
     return "".join(kept)
 
@@ -41,15 +43,15 @@ def _entries(text: str) -> Iterator[str]:
 
 
 def _is_public(entry: str) -> bool:
-    if re.fullmatch(r"\[[^=]*\]\s*|[^=]*:\s*", entry):
+    if re.fullmatch(r"[^=]*:\s*", entry):
         return True  # A heading.
     key, value = found.groups("") if (found := _ENTRY.fullmatch(entry)) else ("", entry)
     if has_token_in_address(entry) or secrets_in(value) or re.search(r"(?i)(?<!go)proxy(host|port)?\W*$", key):
         return False
-    names = [word for word in _WORD.findall(value) if not _PLACE.fullmatch(word)]
-    return not (names and _PRIVATE_KEY.search(f"{key} {value}" if "{" in value else key)) and all(
-        map(_NAME.fullmatch, names)
-    )
+    words = [word for word in _WORD.findall(value) if "://" not in word and word not in ("true", "false")]
+    keys = [key, *(word.partition("=")[0] for word in words if word[0] == "-" or "{" in value)]
+    is_plain = all(_PLACE.fullmatch(word) or _NAME.fullmatch(word) for word in words)
+    return is_plain and not (words and _PRIVATE_KEY.search(" ".join(keys)))
 
 
 def _public_xml(text: str) -> str:

@@ -89,6 +89,8 @@ class Machine:
     added: Sequence[Path] = ()
     files: dict[Path, bytes] = Factory(dict)
     """To put in its home, by their places."""
+    rules: Sequence[Path] = ()
+    """Git's lists of patterns, to copy from the user's as they are."""
     environment: dict[str, str] = Factory(confined_environment)
     copied: list[Path] | None = None
     """The caches that it has copies of. None while they are overlays."""
@@ -112,14 +114,12 @@ class Machine:
 
     def strays(self) -> set[str]:
         """The writes outside the project that a user would miss: plain files at home or next door, and packages."""
-        user, own = places.real("~"), {*self.files, *(self.mounts.caches if self.mounts else ())}
-        beside = [] if self.top.parent == places.real("/tmp") else [self.top.parent]
-        tops = (
-            top for folder in {user, *beside} for top in self.stand_in(folder).glob("[!.]*") if not top.is_symlink()
-        )
+        own, root = {*self.files, *self.rules, *(self.mounts.caches if self.mounts else ())}, self.folder / "root"
+        folders = map(self.stand_in, {places.real("~"), self.top.parent} - {places.real("/tmp")})
+        tops = [top for folder in folders for top in folder.glob("[!.]*") if places.real(top) == top]
         files = (Path(one) for top in tops if top.name != "Library" for one in chain([top], walk(top)))
-        written = ("/" / one.relative_to(self.folder / "root") for one in files if one.is_file() and one.stat().st_size)
-        found = {str(place) for place in written if not own.intersection([place, *place.parents])}
+        written = ("/" / one.relative_to(root) for one in files if not one.is_dir() and one.lstat().st_size)
+        found = {str(one) for one in written if "/." not in str(one) and not own.intersection([one, *one.parents])}
         packages = (f"caches/*/{'*/' * depth}lib/python*/site-packages/*.dist-info" for depth in range(3))
         return found | {f"the package {one.stem}" for pattern in packages for one in self.folder.glob(pattern)}
 
@@ -189,10 +189,11 @@ class Machine:
     def _settle_in(self, mounts: Mounts, port: int) -> None:
         """Put the user's settings in its home, less credentials. Where nothing is mounted, toolchains are links."""
         files, maven = dict(self.files), places.real("~") / ".m2/settings.xml"
-        for place in filter(mounts.may_show, places.settings(self.environment)) if not self._settled else ():
+        for place in [*places.settings(self.environment), *self.rules] if not self._settled else ():
             with suppress(OSError):
-                if place.is_file():
-                    files[place] = os.fsencode(public_settings(os.fsdecode(place.read_bytes())))
+                if place.is_file() and mounts.may_show(place):
+                    text = os.fsdecode(place.read_bytes())
+                    files[place] = os.fsencode(text if place in self.rules else public_settings(text))
         if not self._settled:
             self.files[maven] = files.get(maven, b"<settings></settings>")
         # Maven does not take its proxy from Java's properties.

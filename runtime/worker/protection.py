@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from ivralo.runtime.files.named_scripts import named_scripts
 from ivralo.runtime.files.tree import parents_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.git_directory import git_directories
 from ivralo.runtime.sandbox.credentials import is_in_package
+from ivralo.runtime.sandbox.places import way_to
 from ivralo.runtime.worker.project import Project
 
 _OWN_SETTINGS = (".claude", ".ivralo", ".mcp.json")
@@ -26,7 +26,7 @@ async def protected_in(project: Project, root: Path) -> set[str]:
             origin, named = top / one.origin.removeprefix("file:"), Path(os.path.expanduser(one.value))
             # A lone word is looked for on PATH, and a plain alias is one of git's own commands.
             runs = one.value[:1] == "!" if one.key.startswith("alias.") else re.search(r"[/\s]", one.value)
-            places += [origin, *(named_scripts(one.value.removeprefix("!"), top) if runs else ())]
+            places += [origin, *(_files_in(one.value, top) if runs else ())]
             if one.key.startswith("include") and one.key.endswith(".path"):
                 places.append(origin.parent / named)
             elif one.key == "core.hookspath":
@@ -36,8 +36,16 @@ async def protected_in(project: Project, root: Path) -> set[str]:
                     *(top / up for up in named.parents if re.match(r"\.\w", up.name) and not up.root),
                 ]
         places += [*hooks, *(hook for folder in hooks for hook in folder.glob("*"))]
-    passed = (step for place in places for step in _leads_through(place) if step.is_relative_to(project.top))
+    passed = (step for place in places for step in way_to(place) if step.is_relative_to(project.top))
     return {"/".join(step.relative_to(project.top).parts).casefold() for step in passed}
+
+
+def _files_in(command: str, top: Path) -> Iterator[Path]:
+    """Each word that is a file's name, or is spelled as a path and so could become one."""
+    for word in {*re.findall(r"[\w./~+@-]+", command), *re.findall(r"""(?=["']([^"']+)["'])""", command)}:
+        for place in {top / os.path.expanduser(word), top / word.lstrip("/")}:
+            if os.path.isfile(place) or (re.search(r"/|\w\.\w", word) and not os.path.exists(place)):
+                yield place
 
 
 def guard(top: Path, protected: set[str], written: Collection[str]) -> Callable[[str, bool], str | None]:
@@ -62,12 +70,3 @@ def guard(top: Path, protected: set[str], written: Collection[str]) -> Callable[
         return name if is_protected else None
 
     return place_of
-
-
-def _leads_through(place: Path) -> Iterator[Path]:
-    for _ in range(40):
-        if not (link := next((one for one in (*reversed(place.parents), place) if os.path.islink(one)), None)):
-            break
-        yield Path(os.path.normpath(link))
-        place = link.parent / os.readlink(link) / place.relative_to(link)
-    yield Path(os.path.normpath(place))

@@ -16,12 +16,13 @@ from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.folders import delete
 from ivralo.runtime.files.scratch import KEEP, open_scratch
-from ivralo.runtime.files.tree import state_of, within
+from ivralo.runtime.files.tree import within
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.ignoring import matching_rules
-from ivralo.runtime.git.mirror import make_private, stages_more, stamp_of, users_files
+from ivralo.runtime.git.mirror import make_private, stamp_of, users_settings
 from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.home import user_folder
 from ivralo.runtime.resources import Resources, open_nursery
 from ivralo.runtime.sandbox import places
 from ivralo.runtime.sandbox.mounts import SHOWN
@@ -78,8 +79,6 @@ class Sandbox:
     _shortfalls: list[str] = Factory(list)
     _stamps: dict[str, object] = Factory(dict)
     """Of each repository, when its private one was made."""
-    _indexes: dict[str, object] = Factory(dict)
-    """The state of each private one's index, when it last agreed with the user's."""
     _named: set[str] = Factory(set)
 
     @asynccontextmanager
@@ -115,19 +114,12 @@ class Sandbox:
 
     async def _not_kept(self) -> list[str]:
         """A sentence on what the main agent's programs have newly written where it does not last."""
-        found = set[str]()
-        with suppress(OSError, Problem):
-            found = await trio.to_thread.run_sync(self._machine.strays) - self._named if self.plan.record else found
-            self._named |= found
-            for key, folder in enumerate(self._stamps) if self.plan.record else ():
-                index = self.layer.folder / f"staging/{key}/index"
-                if self._indexes.get(folder) != (state := state_of(index)):
-                    self._indexes[folder] = state
-                    if await stages_more(Git(self.plan.project.top / folder), index):
-                        self._stamps[folder] = None
-                        found.add("what it staged in git")
-        advice = "Nothing outside the workspace's files lasts, unless a command runs outside the sandbox."
-        return [f"Not kept: {listed(sorted(found), 10)}. {advice}"] if found else []
+        with suppress(OSError):
+            if self.plan.record and (new := await trio.to_thread.run_sync(self._machine.strays) - self._named):
+                self._named |= new
+                advice = "Nothing outside the workspace lasts, unless a command runs outside the sandbox."
+                return [f"Not kept: {listed(sorted(new), 10)}. {advice}"]
+        return []
 
     async def follow(self) -> None:
         """Settle now and then, for as long as programs run."""
@@ -248,7 +240,8 @@ class Sandbox:
             for stale in (new := layer.folder / "git/new", layer.folder / "git/old", staging[0]):
                 await delete(stale)
             try:
-                await make_private(git, project.home, new, self._inside("git") / key, staging)
+                # With a writable index, `git checkout` would change the user's files and only then fail.
+                await make_private(git, project.home, new, self._inside("git") / key, None if plan.record else staging)
             except (Problem, ValueError) as error:
                 self._shortfalls.append(
                     f"No git: {project.top / name} cannot be read ({one_line(explain(error), 200)})."
@@ -261,7 +254,7 @@ class Sandbox:
                 if not (link := layer.folder / f"link-{key}").is_symlink():
                     link.symlink_to(self._inside("git") / key)
                 layer.fixed[name] = link
-            self._stamps[folder], self._indexes[folder] = stamp, state_of(staging[0] / "index")
+            self._stamps[folder] = stamp
         for folder in self._stamps.keys() - project.repositories.keys():
             layer.fixed.pop(os.path.join(folder, ".git"), None)
 
@@ -274,8 +267,10 @@ async def open_sandbox(plan: Plan) -> AsyncIterator[Sandbox]:
         for name in ("git", "staging"):
             (folder / name).mkdir()
         layer = Layer(folder, project, plan.worktree, dict(plan.fixed), not can_mount() or plan.network is None)
-        files = users_files(await Git(project.top).settings())
-        machine = Machine(folder, project.top, project.home, plan.workspace.added, files)
+        text, rules = users_settings(await Git(project.top).settings())
+        machine = Machine(
+            folder, project.top, project.home, plan.workspace.added, {user_folder() / ".gitconfig": text}, rules
+        )
         lander = Lander(layer, None if plan.worktree else plan.workspace.root, plan.record) if plan.lands else None
         sandbox = Sandbox(plan, layer, machine, lander, Resources(nursery))
         if lander:

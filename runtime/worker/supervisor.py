@@ -258,7 +258,7 @@ def _is_over(job: Child) -> bool:
 
 class Disk:
     def __init__(self, folder: str) -> None:
-        self.folder = folder
+        self.folder = folder and os.open(folder, os.O_RDONLY)
         self.free = self._free()
         self.reserve = min(RESERVE, self.free // 2)
 
@@ -268,10 +268,7 @@ class Disk:
         return self.free < min(self.reserve, before)
 
     def _free(self) -> int:
-        try:
-            space = os.statvfs(self.folder)
-        except OSError:
-            return 0
+        space = os.statvfs(self.folder or "/")
         return space.f_bavail * space.f_frsize
 
 

@@ -77,14 +77,14 @@ async def test_mirror_settings_and_moved_caches_are_there_less_credentials(works
 
 # A line that starts with "- " must go, and all the others must stay as they are.
 SETTINGS = {
-    ".npmrc": "@auth0:registry=https://m.test/npm-remote/\nnode-linker=hoisted\n- _auth=aGk=\n- proxy=http://p:3128\n",
+    ".npmrc": "@auth0:registry=https://m.test/npm-remote/\nnode-linker=hoisted\n- _auth=/aGk\n- proxy=http://p:3128\n",
     ".yarnrc": 'registry "https://m.test"\n- "//m.test/:_authToken" "hidden"\n',
     ".yarnrc.yml": 'nodeLinker: node-modules\nnpmRegistries:\n  "//m.test":\n-     npmAuthToken: >-\n-       hidden\n'
     "    npmAlwaysAuth: false\n",
     ".condarc": "channels:\n  - conda-forge\n-   - https://conda.test/t/ab-11/private\n  - https://m.test/main\n",
     ".pip/pip.conf": "[global]\n- index-url = https://m.test/Zx81kQpd02mA/simple\ntrusted-host = m.test:8080\n",
     ".gradle/gradle.properties": "org.gradle.jvmargs=-Xmx2g -Dfile.encoding=UTF-8\n- signing=BEGIN\\\n- hidden\n"
-    "- unheardOf=S3cr3tXy\n- sonar.login=hidden\n",
+    "- other.jvmargs=-Dsonar.login=x\n- unheardOf=S3cr3tXy\n- sonar.login=hidden\n",
     ".gradle/init.gradle": "allprojects {\n  repositories {\n    mavenCentral()\n    maven { url 'https://m.test' }\n"
     "-     password 'hidden'\n  }\n}\n",
     ".cargo/config.toml": '[source.crates-io]\nreplace-with = "proxy"\n[registries.proxy]\nindex = "sparse+https://m/"\n'
@@ -126,6 +126,30 @@ async def test_a_link_that_poses_as_a_python_opens_nothing(workspace, tmp_path):
         ("error", False),
         ("refused", False),
     ]
+
+
+async def test_a_link_of_the_users_that_leads_through_the_project_opens_nothing(workspace, home, tmp_path, monkeypatch):
+    write_files(user := home.parent, {"notes": "hidden", "bin/own": ""})
+    write_files(tmp_path, {"next/bin/tool": "hidden"})
+    for name, target in {"ignores": user / "notes", "bin/tool": tmp_path / "next/bin/tool"}.items():
+        (user / name).symlink_to(link := workspace / name.replace("/", "-"))
+        link.symlink_to(target)
+    git(workspace, "config", "--global", "core.excludesFile", "~/ignores")
+    git(workspace, "config", "--global", "core.attributesFile", "ignores")
+    monkeypatch.setenv("PATH", f"{user}/bin", prepend=":")
+    (ended,), _ = await as_coder(workspace, command(f"ls ~/bin; grep -rhs hidden ~ {tmp_path}/next"))
+    assert "own" in ended.text and "hidden" not in ended.text
+
+
+async def test_a_repository_whose_refs_are_links_to_a_neighbours_shows_nothing_of_it(workspace, tmp_path):
+    neighbour = make_repository(tmp_path / "next", {"private": "hidden"})
+    inner = make_repository(workspace / "vendor", {"a": ""})
+    write_files(inner, {".git/objects/info/alternates": f"{neighbour}/.git/objects\n"})
+    (inner / ".git/refs/heads/a").symlink_to(neighbour / ".git/refs/heads/main")
+    script = {"Go": [command("git -C vendor show a:private"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"]) as session:
+        await session.turn("Go")
+    assert git(inner, "show", "a:private") == "hidden" and "hidden" not in session.all(e.CallEnded)[0].text
 
 
 async def test_a_commit_that_is_taken_back_leaves_the_mirror(workspace):

@@ -1,6 +1,7 @@
 """The main agent's commands in a sandbox where the workspace is writable, and undo for what commands do."""
 
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -331,19 +332,24 @@ async def test_a_file_that_changes_under_a_program_that_has_it_open_is_named_onc
     assert sum("someone else changed it" in one.text for one in session.all(e.Notice)) == 1
 
 
-async def test_what_it_writes_at_home_or_stages_is_named_and_git_works_on_files(workspace):
+async def test_what_it_leaves_at_home_is_named_and_a_checkout_fails_whole(workspace):
     git(workspace, "config", "--global", "init.defaultBranch", "main")
-    write_files(workspace, {"README.md": "changed", "main": "old"})
-    state = git(workspace, "ls-files", "--stage")
-    lines = ["git status -s; git restore README.md; echo new >main; touch ~/.history", "git mv jobs tasks"]
-    lines += ["mkdir ~/backup; cp README.md ~/backup", "git diff --cached --stat"]
-    async with scripted_session(workspace, {"Go": [*map(command, lines), "Done."]}, allow=["confined"]) as session:
-        await session.turn("Go")
-    restored, moved, copied, staged = (one.text for one in session.all(e.CallEnded))
-    assert "Not " not in restored and (workspace / "main").read_text() == "new\n"
-    assert "Not kept: what it staged in git." in moved and "/backup/README.md. " in copied
-    assert staged == "[Exit code 0.]" and git(workspace, "ls-files", "--stage") == state
-    assert (workspace / "tasks/nightly.py").exists() and (workspace / "README.md").read_text() != "changed"
+    commit(workspace, {"README.md": "later"})
+    write_files(workspace, {"main": "old"})
+    lines = "echo new >main; echo x >~/.history", "mkdir ~/backup; cp README.md ~/backup", "git checkout HEAD~"
+    _, (built, copied, switched) = await run(workspace, *map(command, lines))
+    assert "Not " not in built.text and (workspace / "main").read_text() == "new\n"
+    assert re.match(r"\[Not kept: \S+/backup/README.md\. ", copied.text)
+    assert switched.status == "error" and (workspace / "README.md").read_text() == "later"
+
+
+async def test_a_script_that_gits_settings_name_is_held_back_however_it_is_spelled(workspace):
+    git(workspace, "config", "filter.a.clean", """sh -c 'sh .clean "$(pwd)/jobs/top.sh"' """)
+    git(workspace, "config", "alias.b", "!./new")
+    write_files(workspace, {".clean": "cat"})
+    before = files_of(workspace)
+    _, (ended,) = await run(workspace, command("echo x | tee .clean jobs/top.sh new"))
+    assert files_of(workspace) == before and ".clean, jobs/top.sh, new" in ended.text
 
 
 async def test_the_users_own_ignore_rules_hold(workspace, home):
