@@ -68,6 +68,8 @@ class Inside:
         before |= zip(originals, snapshots.take_all(originals, leaving=True), strict=True)
         snapshots.take_all(new for place in changed if place not in ignored and (new := files[place]))
         self._own |= {place: after[place] for place in changed}
+        # Builds go by times, so undo must also know of output that was written again with the same bytes.
+        changed += sorted(place for place in ignored & states.keys() if before[place] == after[place])
         times = {place: state.modified for place, state in states.items() if state}
         return tuple(
             FileChange(os.path.relpath(place, root), before.get(place), after[place], *more)

@@ -77,6 +77,8 @@ class Checker:
     """The opener's own check."""
     _baselines: dict[tuple[str, str], bool] = Factory(dict)
     """By command and state."""
+    _disturbed: int = 0
+    """How many runs saw an edit, which outdates them even if it is taken back."""
     _lock: trio.Lock = Factory(trio.Lock)
     _since: float = Factory(lambda: time.time() - tree.TICK_NS / 1e9)
 
@@ -91,7 +93,7 @@ class Checker:
         if (files := await find_files(evolve(checkout, root=top), top)).cut:
             return os.urandom(16).hex()  # With too many to list, no two states can be known to be the same.
         # A sandbox changes the times of a worktree's files, so there only their content tells.
-        return await in_thread(fingerprint, top, files.tracked, 0 if worktree else self._since)
+        return f"{self._disturbed} {await in_thread(fingerprint, top, files.tracked, 0 if worktree else self._since)}"
 
     async def check(self, agent: Agent, patch: Patch | None) -> Trial:
         """Run each command with the patch, and without it. With no patch there is only one run."""
@@ -139,7 +141,8 @@ class Checker:
             agent.wait_on("a free worker")
             async with world.workers:
                 agent.wait_on("its check", "work")
-                outcome, is_stale = await _run_undisturbed(agent, plan, command, patch, files, scratch)
+                outcome, is_stale, was_edited = await _run_undisturbed(agent, plan, command, patch, files, scratch)
+                self._disturbed += was_edited
         secrets = (name for name in project.hidden if os.path.isfile(project.top / name) and not name.endswith(".git"))
         lacking = listed(sorted(os.path.relpath(project.top / name, world.checkout.root) for name in secrets), 10)
         lacking = lacking and f"these untracked secrets: {lacking}"
@@ -162,8 +165,8 @@ def _written(changes: Sequence[Change], top: Path, folder: Path, snapshots: Snap
 
 async def _run_undisturbed(
     agent: Agent, plan: Plan, command: str, patch: Patch | None, files: dict[str, Path | None], scratch: Path
-) -> tuple[Outcome, bool]:
-    """Run it, and say whether it was disturbed all the same.
+) -> tuple[Outcome, bool, bool]:
+    """Run it, and say whether a build disturbed it all the same, and whether the workspace was edited meanwhile.
 
     A build of the user's meanwhile would leave output that is newer than the patch and lacks it. So the command then
     runs again, with copies of the ignored files that changed.
@@ -181,18 +184,18 @@ async def _run_undisturbed(
         fixed = (pinned if plan.network else dict.fromkeys(ignored)) | files
         outcome = await _run_in(agent, evolve(plan, fixed=fixed), command)
         if not (files or plan.worktree) or not plan.network:
-            return outcome, False
+            return outcome, False, False
         async with project.lock:
             await project.refresh(lambda folder: not is_in_package(folder))
             changed, ignored = set(project.tree.log[since:]) - project.hidden, await project.ignored()
         built = {name for name in changed if tree.within(name, ignored) and os.path.isfile(project.top / name)}
         if built <= pinned.keys():
-            return outcome, False
+            return outcome, False, not plan.worktree and not changed.isdisjoint(project.tracked)
         for name in built:
             with suppress(FileNotFoundError):
                 await trio.to_thread.run_sync(copy_to, project.top / name, scratch / "pinned" / name)
                 pinned[name] = scratch / "pinned" / name
-    return outcome, True
+    return outcome, True, False
 
 
 async def _approve_unconfined(agent: Agent, command: str) -> None:

@@ -179,8 +179,8 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(_restore, world, root, list(restored.values()), folders)
                 main.emit(Undone(main.run, tuple(changes)))
-            for name in restored:
-                if modified := net[name].modified:
+            for name in (name for name in net if name in restored or name not in wanted):
+                if (modified := net[name].modified) and os.path.lexists(places[name]) and is_reachable(places[name]):
                     os.utime(places[name], ns=(modified, modified), follow_symlinks=False)
     except (Problem, OSError) as error:
         raise Problem(f"nothing was taken back: {explain(error)}") from None

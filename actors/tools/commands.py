@@ -43,7 +43,8 @@ class RunCommand(Tool):
     """Run a shell command. Each starts in the checkout, and gets no input.
 
     If the user has chosen the sandbox, it runs there: with no secrets and no home folder, and hosts only by approval.
-    Only what it writes to the checkout's files lasts, so use outside to commit, stash or configure git.
+    Only what it writes to the checkout's files lasts, and its localhost is its own. So use outside to write to git,
+    or to start a server for the user.
     """
 
     name = "run_command"

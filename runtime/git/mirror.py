@@ -15,6 +15,7 @@ from attrs import evolve
 
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.scripts import text_of
 from ivralo.runtime.files.secrets import has_secret_name
 from ivralo.runtime.files.tree import State, state_of
 from ivralo.runtime.git.claims import locked
@@ -29,7 +30,7 @@ _REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/replace", "refs/notes"
 _MOST_PACKS = 16
 # The rest may hold a token, or name a program or folder that is not there.
 _SHOWN = re.compile(
-    r"user\.(name|email)|init\.defaultbranch|safe\.directory|(filter|index)\..*|extensions\.objectformat"
+    r"user\.(name|email)|init\.defaultbranch|safe\.directory|blame\..*|(filter|index)\..*|extensions\.objectformat"
     r"|(remote|submodule|branch)\..*\.(url|fetch|active|remote|merge)"
     r"|core\.(filemode|autocrlf|repositoryformatversion|eol|symlinks|ignorecase|precomposeunicode|sparsecheckout(cone)?)"
 )
@@ -94,7 +95,8 @@ async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch
     (folder / "packed-refs").write_bytes(refs)
     copied = {name: Path(common) for name in ("shallow", "info/exclude", "info/attributes")}
     copied |= dict.fromkeys(
-        ["index", "info/sparse-checkout", *(one.name for one in Path(own).glob("sharedindex.*"))], Path(own)
+        ["index", "MERGE_HEAD", "info/sparse-checkout", *(one.name for one in Path(own).glob("sharedindex.*"))],
+        Path(own),
     )
     writable, writable_inside = scratch or (folder, inside)
     (writable / "objects/info").mkdir(parents=True)
@@ -108,7 +110,8 @@ async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch
         (folder / name).symlink_to(writable_inside / name)
     plain = evolve(plain, objects=git.objects or (Path(common, "objects"),))
     await _link_history(plain, home, Path(common), tips, folder)
-    if more := {*head, *await _staged(plain, bool(head))} - tips:
+    merging = re.findall("[0-9a-f]{40,}", text_of(folder / "MERGE_HEAD"))
+    if more := {*head, *merging, *await _staged(plain, bool(head))} - tips:
         await _pack(plain, more, tips, folder / "shared")
     settings = _shown(await git.settings())
     settings |= {

@@ -40,7 +40,7 @@ class Mounts:
         programs = places.program_folders(environment, top)
         tools = (one for folder in programs for one in places.installed_with(folder))
         self.show([*places.toolchains(environment), *tools, *Path("/opt").glob("*" if self.shows("/opt") else "none")])
-        self.caches = self.show(filter(os.path.isdir, places.caches(environment)))
+        self.caches = self.show(filter(os.path.isdir, places.caches(environment, top)))
         self.hide(one.parent / name for one in programs for name in credentials_below(one.parent, 1))
 
     def may_show(self, place: Path) -> bool:

@@ -1,11 +1,14 @@
 """What a confined program needs of the user's machine. All else is left out of a sandbox."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+
+from ivralo.runtime.files.scripts import text_of
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys", "/snap", "/gnu/store"),
@@ -30,7 +33,7 @@ _CACHE_VARIABLES = (
     *("UV_CACHE_DIR", "PIP_CACHE_DIR", "POETRY_CACHE_DIR", "POETRY_VIRTUALENVS_PATH", "WORKON_HOME", "VIRTUAL_ENV"),
     *("UV_PROJECT_ENVIRONMENT", "GOCACHE", "GOMODCACHE", "YARN_CACHE_FOLDER", "npm_config_store_dir", "PNPM_HOME"),
     *("COREPACK_HOME", "DENO_DIR", "PLAYWRIGHT_BROWSERS_PATH", "CYPRESS_CACHE_FOLDER", "PUPPETEER_CACHE_DIR"),
-    *("CARGO_TARGET_DIR", "CCACHE_DIR", "NUGET_PACKAGES", "PRE_COMMIT_HOME", "COMPOSER_CACHE_DIR"),
+    *("CCACHE_DIR", "NUGET_PACKAGES", "PRE_COMMIT_HOME", "COMPOSER_CACHE_DIR"),
 )
 _SETTINGS = (
     *(".cargo/config.toml", ".cargo/config", ".m2/settings.xml", ".m2/toolchains.xml", ".gradle/gradle.properties"),
@@ -41,6 +44,9 @@ _SETTINGS = (
         for folder in (".config", "Library/Application Support")
         for name in ("pip/pip.conf", "pypoetry/config.toml", "go/env", "pnpm/rc", "mise/config.toml")
     ),
+)
+_MOVES_CACHE = re.compile(
+    r"""(?im)^[\s<]*(?:\w*cache(?:-?dir|-?folder)?|store-dir|localRepository)[\s=:>"']+(~?/[^"'<\s]+)"""
 )
 _SETTING_VARIABLES = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "npm_config_userconfig", "GOENV", "CONDARC")
 _TOOLS = (
@@ -74,12 +80,16 @@ def real(path: str | Path) -> Path:
 
 def homes(environment: Mapping[str, str]) -> list[Path]:
     """The user's home, and the parts of it that variables have moved elsewhere."""
-    return [real("~"), *_named(environment, _MOVED_BY.values())]
+    # Output that the user builds there meanwhile would pass for newer than a coder's edit, so it starts empty.
+    return [real("~"), *_named(environment, [*_MOVED_BY.values(), "CARGO_TARGET_DIR"])]
 
 
-def caches(environment: Mapping[str, str]) -> list[Path]:
+def caches(environment: Mapping[str, str], top: Path) -> list[Path]:
+    """Package managers' caches, wherever variables or settings that are not the project's have moved them."""
+    files = (one for one in settings(environment) if os.path.isfile(one) and not passes_through(one, top))
+    moved = [Path(os.path.expanduser(path)) for one in files for path in _MOVES_CACHE.findall(text_of(one))]
     usual = (one.parent.glob(one.name) if "*" in one.name else [one] for one in _at_home(environment, _CACHES))
-    return [*chain.from_iterable(usual), *_named(environment, _CACHE_VARIABLES)]
+    return [*chain.from_iterable(usual), *moved, *_named(environment, _CACHE_VARIABLES)]
 
 
 def settings(environment: Mapping[str, str]) -> list[Path]:

@@ -8,10 +8,9 @@ from ivralo.runtime.redaction import has_token_in_address, secrets_in, without_l
 
 _ENTRY = re.compile(r"""\s*(?:- |(?!\w+://)("[^"]*"\s*[=: ]|[\w@/.:-]+\s*=|[\w:.-]+(?=\s)))?(.*)""", re.DOTALL)
 _WORD = re.compile(r"""--?[A-Za-z][^\s"']*|[^\s"',\[\]{}()=;|<>\\]+""")
-_PLACE = re.compile(r"(~|\$\w+|\.+)?/[\w./@+-]*|--?[A-Za-z].*|\d{1,3}(\.\d+)*")
-"""A path, an option, or a small number or version."""
-_NAME = re.compile(r"(?:[._:*/!@+-]|[a-z]++(?:[A-Z][a-z]++)?\d{0,2}+(?![^\W_])|\d{1,5}+(?!\d))+")
-_PRIVATE_KEY = re.compile(r"(?i)pass|pw|secret|token|auth|key|login|cred|user|value")
+_NAME = re.compile(r"(?:[A-Z]*+[a-z]*+){2}\d{0,9}(?:[a-zTZ]\d{0,2})?")
+"""A word, a number or a part of a date, as a generated secret is not."""
+_PRIVATE_KEY = re.compile(r"(?i)pass|pw|secret|token|auth|key|login|cred|user|value|pat\b")
 
 
 def public_settings(text: str) -> str:
@@ -19,13 +18,11 @@ def public_settings(text: str) -> str:
     text = without_login(text).removeprefix("\ufeff")
     if text.lstrip().startswith("<"):
         return _public_xml(text)
-    kept, dropped_at, is_private = [], None, False
+    kept, dropped_at = [], None
     for entry in _entries(text):
-        if re.fullmatch(r"\[[^=]*\]\s*", entry):
-            dropped_at, is_private = None, entry.strip() == "[env]"
         # What is indented further belongs to it.
-        elif (indent := len(entry) - len(entry.lstrip())) <= (indent if dropped_at is None else dropped_at):
-            dropped_at = None if _is_public(entry) and not is_private else indent
+        if (indent := len(entry) - len(entry.lstrip())) <= (indent if dropped_at is None else dropped_at):
+            dropped_at = None if _is_public(entry) else indent
         kept += [entry] if dropped_at is None else []
     return "".join(kept)
 
@@ -43,14 +40,14 @@ def _entries(text: str) -> Iterator[str]:
 
 
 def _is_public(entry: str) -> bool:
-    if re.fullmatch(r"[^=]*:\s*", entry):
+    if re.fullmatch(r"\[[^=]*\]\s*|[^=]*:\s*", entry):
         return True  # A heading.
     key, value = found.groups("") if (found := _ENTRY.fullmatch(entry)) else ("", entry)
     if has_token_in_address(entry) or secrets_in(value) or re.search(r"(?i)(?<!go)proxy(host|port)?\W*$", key):
         return False
     words = [word for word in _WORD.findall(value) if "://" not in word and word not in ("true", "false")]
     keys = [key, *(word.partition("=")[0] for word in words if word[0] == "-" or "{" in value)]
-    is_plain = all(_PLACE.fullmatch(word) or _NAME.fullmatch(word) for word in words)
+    is_plain = all(_NAME.fullmatch(part) for word in words if word[0] not in "/-" for part in re.split(r"[\W_]", word))
     return is_plain and not (words and _PRIVATE_KEY.search(" ".join(keys)))
 
 
@@ -60,9 +57,8 @@ def _public_xml(text: str) -> str:
     except ElementTree.ParseError:
         return "<settings></settings>"
     for parent in list(root.iter()):
-        parent[:] = [
-            one
-            for one in parent
-            if one.tag not in ("servers", "proxies", "properties") and not has_token_in_address(one.findtext("url", ""))
-        ]
+        for one in list(parent):
+            is_private = parent.tag == "properties" and not _is_public(f"{one.tag} = {one.text}")
+            if is_private or one.tag in ("servers", "proxies") or has_token_in_address(one.findtext("url", "")):
+                parent.remove(one)
     return ElementTree.tostring(root, "unicode", short_empty_elements=False)

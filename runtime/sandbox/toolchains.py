@@ -20,7 +20,7 @@ def is_installed_code(place: Path, workspace: Path) -> bool:
 def _of_the_user(variables: tuple[tuple[str, str], ...], workspace: Path) -> list[Path]:
     environment = trusted_environment(dict(variables), workspace)
     prefixes = {real(one).parent for one in environment["PATH"].split(":")} - {real("~")}
-    found = [*places.caches(environment), *places.toolchains(environment)]
+    found = [*places.caches(environment, workspace), *places.toolchains(environment)]
     found += [prefix / part for prefix in prefixes for part in _PARTS]
     own = (real(one) for one in found if not one.is_relative_to(workspace))
     return [one for one in own if not (real("~").is_relative_to(one) or workspace.is_relative_to(one))]

@@ -183,7 +183,9 @@ class Machine:
 
     def _moved(self, environment: Mapping[str, str]) -> dict[str, str]:
         """The variables that name a home or a cache, pointed at its stand-in."""
-        moved = {str(one) for one in (places.real("/tmp"), *places.homes(environment), *places.caches(environment))}
+        moved = {
+            str(one) for one in (places.real("/tmp"), *places.homes(environment), *places.caches(environment, self.top))
+        }
         return {name: str(self.stand_in(Path(to))) if to in moved else to for name, to in environment.items()}
 
     def _settle_in(self, mounts: Mounts, port: int) -> None:

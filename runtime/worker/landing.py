@@ -1,7 +1,6 @@
 """Landing what programs wrote in a layer. A write that may not or cannot land is saved, and named."""
 
 import errno
-import filecmp
 import os
 import stat
 from collections import defaultdict
@@ -21,10 +20,11 @@ from ivralo.runtime.git.leftovers import saved_in
 from ivralo.runtime.git.rewriting import is_reachable
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.text import listed
-from ivralo.runtime.worker.layer import Layer
+from ivralo.runtime.worker.layer import Layer, is_same
 from ivralo.runtime.worker.protection import guard, protected_in
 
 LARGEST = 16 << 30
+_OVERTAKEN = "someone else changed it while the command ran"
 Writes = dict[str, State | None]
 Recorder = Callable[[dict[Path, Path | None], set[Path]], AbstractAsyncContextManager[object]]
 """Entered before anything changes. It gets the file that will replace each, or None, and those that git ignores."""
@@ -41,6 +41,8 @@ class Lander:
     _unlike: set[str] = Factory(set)
     """What stays in the view for as long as programs run, although it was held back."""
     _saved: Path | None = None
+    _judged: dict[str, State | None] = Factory(dict)
+    """How each file was when its write was allowed."""
 
     def __attrs_post_init__(self) -> None:
         (self.layer.folder / ("workspace" if self.root else "worktree")).symlink_to(self.layer.target.top)
@@ -76,7 +78,7 @@ class Lander:
     def _sort_out(self, writes: Writes, stage: Path, protected: set[str]) -> Writes:
         """Hold back the writes that may not land, and give the rest."""
         layer, top, allowed = self.layer, self.layer.target.top, Writes()
-        place_of = guard(top, protected, writes)
+        place_of, self._judged = guard(top, protected, writes), {}
         for name, state in sorted(writes.items()):
             present = state_of(top / name) if is_reachable(top / name) else None
             is_folder = bool(one.is_folder if (one := state or present) else False)
@@ -94,13 +96,13 @@ class Lander:
             elif state and state.size > LARGEST:
                 why = f"it is over {LARGEST >> 30} GiB"
             elif layer.is_overtaken(name, present):
-                why = "someone else changed it while the command ran"
+                why = _OVERTAKEN
                 layer.outdated.add(name)
             elif present and not present.is_folder and is_being_written(top / name):
                 why = "another program has it open for writing"
             if not why:
-                allowed[name] = state
-            elif not (state and present and state.mode == present.mode and _is_same(stage / name, top / name)):
+                allowed[name], self._judged[name] = state, present
+            elif not (state and present and state.mode == present.mode and is_same(stage / name, top / name)):
                 self._hold(name, stage, why, place)
         return allowed
 
@@ -121,13 +123,18 @@ class Lander:
         folders = {name: state for name, state in writes.items() if state and state.is_folder}
 
         def attempt(name: str, change: Callable[[Path, State | None], None]) -> None:
+            now, then = state_of(top / name), self._judged[name]
             try:
-                change(top / name, writes[name])
+                # Saving a file for undo changes its `changed`.
+                if not now or now.is_folder or (then and now[:4] == then[:4]):
+                    return change(top / name, writes[name])
+                why = _OVERTAKEN
             except (OSError, Problem) as error:
                 why = f"of an error ({getattr(error, 'strerror', None) or error})"
-                is_filled = getattr(error, "errno", 0) == errno.ENOTEMPTY
-                self._hold(name, stage, "it still holds files, such as hidden secrets" if is_filled else why, name)
-                del writes[name]
+                if getattr(error, "errno", 0) == errno.ENOTEMPTY:
+                    why = "it still holds files, such as hidden secrets"
+            self._hold(name, stage, why, name)
+            del writes[name]
 
         def clear(place: Path, state: State | None) -> None:
             present = state_of(place) if is_reachable(place) else None
@@ -142,7 +149,7 @@ class Lander:
                     allow(place, stat.S_IRWXU)
             elif state:
                 source, present = stage / place.relative_to(top), state_of(place)
-                if present and present.mode == state.mode and is_reachable(place) and _is_same(source, place):
+                if present and present.mode == state.mode and is_reachable(place) and is_same(source, place):
                     # Opening a file to write copies it up. It stays the same file for those who have it open.
                     if present.modified != state.modified:
                         os.utime(place, ns=(state.modified, state.modified), follow_symlinks=False)
@@ -152,6 +159,9 @@ class Lander:
                     with suppress(OSError, AttributeError):
                         os.removexattr(source, "user.overlay.origin")
                 move_to(source, place)
+                if present and present.owner != state.owner:
+                    with suppress(OSError):
+                        os.chown(place, *present.owner, follow_symlinks=False)
 
         for name in sorted(writes, reverse=True):
             attempt(name, clear)
@@ -192,7 +202,7 @@ def salvage(folder: Path, home: Path) -> list[str]:
                 name, state = os.path.relpath(entry, files), state_of(entry.path)
                 if not (since and state and _has_content(state) and state.changed > since.changed) or name == ".git":
                     continue
-                if not _is_same(files / name, target / name):
+                if not is_same(files / name, target / name):
                     is_newer = not (present := state_of(target / name)) or present.changed < state.changed
                     goes_back = kind == "worktree" and target.exists() and is_newer
                     with suppress(IsADirectoryError, NotADirectoryError):
@@ -205,12 +215,3 @@ def salvage(folder: Path, home: Path) -> list[str]:
 
 def _has_content(state: State) -> bool:
     return stat.S_ISREG(state.mode) or stat.S_ISLNK(state.mode)
-
-
-def _is_same(one: Path, other: Path) -> bool:
-    with suppress(OSError):
-        if one.is_symlink() or other.is_symlink():
-            return os.readlink(one) == os.readlink(other)
-        filecmp.clear_cache()
-        return filecmp.cmp(one, other, shallow=False)
-    return False

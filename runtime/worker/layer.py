@@ -7,7 +7,7 @@ import filecmp
 import os
 import stat
 import time
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,8 +59,6 @@ class Layer:
     """What `written` held when it last agreed with the target."""
     _around: set[str] = Factory(set)
     """The folders that hold ignored files."""
-    _newest: int = 0
-    """The time of the user's latest build output, until the worktree's differing files are newer."""
     _open: set[str] = Factory(set)
     """What a program had open for writing when it landed. Writes to mapped memory need not change its time."""
     _whiteouts: dict[str, State | None] = Factory(dict)
@@ -104,7 +102,8 @@ class Layer:
         """Find what has changed outside. A fresh overlay shows edits by itself, so it needs only a quick look."""
 
         def deep(folder: str) -> bool:
-            return self.is_copy or (bool(is_mounted or self.worktree) and not is_in_package(folder))
+            has_copies = self.is_copy or (is_mounted and folder in self._known)
+            return has_copies or (bool(is_mounted or self.worktree) and not is_in_package(folder))
 
         began, is_first = time.time_ns(), not self._read
         await self.project.refresh(deep)
@@ -115,15 +114,8 @@ class Layer:
                 self.ignored = await self.project.ignored()
                 self._around = {folder for name in self.ignored for folder in parents_of(name)}
                 await self._ignore_alike(self.worktree)
-                await trio.to_thread.run_sync(self.target.scan, lambda _: False)
-                built = (self.project.tree.get(name) for name in changed if within(name, self.ignored))
-                self._newest = max([self._newest, *(state.modified for state in built if state)])
-            if self._newest and (changed or not is_mounted):
-                # To a running program, a new time on a file that it has written would be someone else's edit.
-                spared = self._known if is_mounted else ()
-                await trio.to_thread.run_sync(self._give_times, self.worktree, spared, is_first)
-                self._newest = self._newest if is_mounted else 0
-                if is_first:
+                await trio.to_thread.run_sync(self._give_times, self.worktree, changed, is_first, is_mounted)
+                if is_first and self.ignored:
                     git = evolve(self.worktree.git, reading=True)
                     await git.run("update-index", "-q", "--ignore-submodules", "--refresh", check=False)
                 began = time.time_ns()
@@ -133,7 +125,6 @@ class Layer:
 
     async def reset(self) -> None:
         """Make the view whole, while nothing is mounted or running, and once its writes have landed."""
-        self.contested = set()
         if not (self.is_copy and self._known):
             await delete(self.written)
             self._own, self._known = Tree(self.written), {}
@@ -149,13 +140,26 @@ class Layer:
 
     def update(self, view: int, is_mounted: bool, remount: Callable[[], None] = lambda: None) -> None:
         """Write what has changed outside through `view`. That also tells programs which watch files."""
-        self.contested |= {name for name in self.outdated if is_mounted and is_being_written(self.written / name)}
+        self.contested = {name for name in self.outdated if is_mounted and is_being_written(self.written / name)}
         names = sorted(name for name in self.outdated - self.contested if self._is_unchanged(name))
-        wanted = {name: self.source(name) for name in names}
+        folders = {folder for name in names for folder in (name, *parents_of(name))}
+        try:
+            self._write({name: self.source(name) for name in names}, view, is_mounted, remount)
+            if not is_mounted:
+                self._like_the_originals(self.written, folders)
+            self.outdated.difference_update(names)
+        finally:  # Or after a stop, what it has copied would pass for a program's writes.
+            self.agree({name: self._own_state(name) for name in (names if is_mounted else folders)})
+
+    def _write(self, wanted: dict[str, Path | None], view: int, is_mounted: bool, remount: Callable[[], None]) -> None:
         _clear(view, wanted)
+        # A program that watches a single file hears only of a change that is made before the remount.
+        for name, source in wanted.items() if is_mounted and not self.is_copy else ():
+            if source and (seen := state_of(name, view)) and stat.S_ISREG(seen.mode) and seen.size <= _LARGEST_LIVE:
+                with suppress(OSError, Problem):
+                    copy_to(source, Path(name), view)
         remount()  # An overlay can neither list nor remove a folder that has been replaced beneath it.
         _clear(view, wanted)
-        folders = {folder for name in names for folder in (name, *parents_of(name))}
         for name, source in wanted.items():
             trio.from_thread.check_cancelled()
             if not (source or self.is_copy or is_mounted):
@@ -168,10 +172,6 @@ class Layer:
                             os.chmod(".", state.mode & 0o7777 | stat.S_IRWXU, dir_fd=folder)
                     elif state.size <= _LARGEST_LIVE or (state_of(name, view) or _WHITEOUT)[2:4] != state[2:4]:
                         copy_to(source, Path(name), view)
-        if not is_mounted:
-            self._like_the_originals(self.written, folders)
-        self.agree({name: self._own_state(name) for name in (wanted if is_mounted else folders)})
-        self.outdated -= wanted.keys()
 
     def writes(self, is_running: bool) -> dict[str, State | None]:
         """What programs have written since the view last agreed with the target. None stands for a deletion."""
@@ -295,33 +295,43 @@ class Layer:
             for name in folders - await matching_rules(self.project.top, worktree.path, folders):
                 write(f"{name}.gitignore", everything)
 
-    def _give_times(self, worktree: Worktree, spared: Container[str], is_first: bool) -> None:
+    def _give_times(self, worktree: Worktree, changed: set[str], is_first: bool, is_mounted: bool) -> None:
         """Keep builds warm and right: a file that equals the user's gets its time, and any other is the newest."""
         theirs, cut = self.project.tree, worktree.record.stat().st_mtime_ns
+        built = (state for name in changed if within(name, self.ignored) and (state := theirs.get(name)))
+        if not (newest := max((state.modified for state in built), default=0)):
+            return
         differing = set[str]()
-        for name, own, other in self._counterparts():
+        for name in reversed(list(self.target.below(""))):  # Folders follow their files.
             trio.from_thread.check_cancelled()
-            place, is_same = f"{worktree.path}/{name}", is_first and own.modified <= cut and own.mode == other.mode
+            own, other, place = self.target.get(name), theirs.get(name), f"{worktree.path}/{name}"
+            if not own or (other and own.modified == other.modified) or name == ".git" or within(name, self.ignored):
+                continue
             with suppress(OSError):
-                if own.is_folder:
-                    is_same = is_first and name not in differing
-                elif stat.S_ISLNK(own.mode):
-                    is_same = is_same and os.readlink(place) == os.readlink(f"{theirs.top}/{name}")
-                else:
-                    is_same = is_same and stat.S_ISREG(own.mode) and filecmp.cmp(place, f"{theirs.top}/{name}", False)
-                if is_same:
+                is_alike = is_first and other and (own.is_folder or (own.modified <= cut and own.mode == other.mode))
+                if (
+                    other
+                    and is_alike
+                    and (name not in differing if own.is_folder else is_same(place, theirs.top / name))
+                ):
                     os.utime(place, ns=(other.modified, other.modified), follow_symlinks=False)
                     continue
                 differing.add(parent_of(name))
-                if own.modified <= self._newest and not own.is_folder and name not in spared:
-                    os.utime(place, follow_symlinks=False)
+                if own.modified <= newest and not own.is_folder:
+                    # Beneath the view's own copy, a new time would pass for someone else's edit.
+                    os.utime(
+                        self.written / name if is_mounted and name in self._known else place, follow_symlinks=False
+                    )
 
-    def _counterparts(self) -> Iterator[tuple[str, State, State]]:
-        """The sources that the worktree and the user both have, with different times. Folders follow their files."""
-        for name in reversed(list(self.target.below(""))):
-            own, other = self.target.get(name), self.project.tree.get(name)
-            if own and other and own.modified != other.modified and name != ".git" and not within(name, self.ignored):
-                yield name, own, other
+
+def is_same(one: str | Path, other: Path) -> bool:
+    """Whether they are files with the same bytes, or links with the same target."""
+    with suppress(OSError):
+        if os.path.islink(one) or other.is_symlink():
+            return os.readlink(one) == os.readlink(other)
+        filecmp.clear_cache()
+        return filecmp.cmp(one, other, shallow=False)
+    return False
 
 
 def _clear(view: int, wanted: dict[str, Path | None]) -> None:

@@ -10,7 +10,7 @@ import pytest
 
 from ivralo.actors import events as e
 from tests.support.coding import coder, git_state
-from tests.support.commands import as_coder, command
+from tests.support.commands import as_coder, command, python
 from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import scripted_session
 from tests.support.server import run_ivralo
@@ -133,3 +133,14 @@ async def test_the_users_builds_do_not_cut_a_coders_output_short(workspace):
     writer = command("exec >table; echo one; until test -e go; do sleep 0.02; done; echo two; >done", background=True)
     await as_coder(workspace, writer, command("until test -s table; do sleep 0.02; done"), build)
     assert (workspace / "table").read_text() == "one\ntwo\n"
+
+
+async def test_the_users_build_does_not_hide_an_edit_from_a_coder_whose_python_is_running(workspace):
+    commit(workspace, {"Makefile": MAKEFILE, "source": "good", ".gitignore": "out\n"})
+
+    def build(seen):
+        subprocess.run(["make"], cwd=workspace, check=True, capture_output=True)
+        return command("make")
+
+    (*_, made), _ = await as_coder(workspace, python("1"), command("echo bad >source"), build)
+    assert made.status == "error" and "cp source out" in made.text

@@ -83,7 +83,7 @@ SETTINGS = {
     "    npmAlwaysAuth: false\n",
     ".condarc": "channels:\n  - conda-forge\n-   - https://conda.test/t/ab-11/private\n  - https://m.test/main\n",
     ".pip/pip.conf": "[global]\n- index-url = https://m.test/Zx81kQpd02mA/simple\ntrusted-host = m.test:8080\n",
-    ".gradle/gradle.properties": "org.gradle.jvmargs=-Xmx2g -Dfile.encoding=UTF-8\n- signing=BEGIN\\\n- hidden\n"
+    ".gradle/gradle.properties": "org.gradle.jvmargs=-Xmx2g -Dfile.encoding=UTF-8\n- signing=BEGIN\\\n- lQdG8Bx\n"
     "- other.jvmargs=-Dsonar.login=x\n- unheardOf=S3cr3tXy\n- sonar.login=hidden\n",
     ".gradle/init.gradle": "allprojects {\n  repositories {\n    mavenCentral()\n    maven { url 'https://m.test' }\n"
     "-     password 'hidden'\n  }\n}\n",
@@ -91,19 +91,20 @@ SETTINGS = {
     '- token = """\n- hidden\n- """\n[build]\nrustflags = [\n  "-C", "target-cpu=native",\n]\ntarget-dir = "/tmp/t"\n',
     ".bunfig.toml": '[install.scopes]\n- a = { token = "hidden", url = "https://m.test" }\n',
     ".config/go/env": "GOPROXY=https://m.test,direct\nGOFLAGS=-mod=mod\n",
+    ".config/uv/uv.toml": 'exclude-newer = "2025-01-01T00:00:00Z"\nname = "PyPI-cu124"\ntimeout = 600000\n',
     ".tool-versions": "python 3.12.1\nnodejs 22.1.0\n",
 }
 
 
 async def test_settings_keep_their_form_and_lose_what_may_be_a_secret(workspace, home):
     write_files(home.parent, {name: re.sub(r"(?m)^- ", "", text) for name, text in SETTINGS.items()})
-    maven = "<settings xmlns='x'><profile><properties>\n<a>\nhidden</a></properties><id>a</id></profile></settings>"
+    maven = "<settings xmlns='x'><profile><properties>\n<pw>\nhidden</pw></properties><id>a</id></profile></settings>"
     write_files(home.parent, {".m2/settings.xml": maven.replace("'", '"')})
     (*read, xml), _ = await as_coder(workspace, *(command(f"cat ~/{name}") for name in (*SETTINGS, ".m2/settings.xml")))
     assert [one.text for one in read] == [
         re.sub(r"(?m)^- .*\n", "", text) + "[Exit code 0.]" for text in SETTINGS.values()
     ]
-    assert xml.text.startswith("<settings><profile><id>a</id></profile><proxies>")
+    assert xml.text.startswith("<settings><profile><properties>\n</properties><id>a</id></profile><proxies>")
 
 
 async def test_a_repository_that_holds_the_home_shows_only_what_it_tracks_and_the_workspace(home):
@@ -150,6 +151,13 @@ async def test_a_repository_whose_refs_are_links_to_a_neighbours_shows_nothing_o
     async with scripted_session(workspace, script, allow=["confined"]) as session:
         await session.turn("Go")
     assert git(inner, "show", "a:private") == "hidden" and "hidden" not in session.all(e.CallEnded)[0].text
+
+
+async def test_a_cache_that_a_settings_file_has_moved_is_there(workspace, home, tmp_path):
+    write_files(home.parent, {".npmrc": "cache=~/moved\n", "moved/a": "npm\n"})
+    write_files(home.parent, {".config/uv/uv.toml": f'cache-dir = "{tmp_path}/uv"\n', tmp_path / "uv/a": "uv\n"})
+    (ended,), _ = await as_coder(workspace, command(f"cat ~/moved/a {tmp_path}/uv/a && rm ~/moved/a"))
+    assert ended.text == "npm\nuv\n[Exit code 0.]" and (home.parent / "moved/a").exists()
 
 
 async def test_a_commit_that_is_taken_back_leaves_the_mirror(workspace):

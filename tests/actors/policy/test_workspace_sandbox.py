@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -400,3 +401,49 @@ async def test_after_a_kill_undo_asks_about_what_the_user_may_have_done_since(wo
     async with scripted_session(workspace, {}, resume="latest", answers=key) as session:
         await session.undo()
     assert len(session.asked) == 1 and ((workspace / "README.md").read_text() == "mine") == (key == "n")
+
+
+async def test_undo_also_gives_its_old_time_to_output_that_was_only_touched(workspace):
+    commit(workspace, {".gitignore": "out\n"})
+    write_files(workspace, {"out/stamp": "same"})
+    os.utime(workspace / "out/stamp", (1, 1))
+    script = {"Go": [command("touch out/stamp out/new"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"]) as session:
+        await session.turn("Go")
+        assert (workspace / "out/stamp").stat().st_mtime > 1
+        await session.undo()
+    assert (workspace / "out/stamp").stat().st_mtime == 1
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+async def test_a_program_that_watches_one_file_hears_of_an_edit(workspace):
+    def edit(seen):
+        write_files(workspace, {"new": "edited"})
+        (workspace / "new").replace(workspace / "README.md")
+        return command("timeout 20 sh -c 'until test -e heard; do sleep 0.02; done'")
+
+    watch = "fs.readFileSync('README.md'); fs.watch('README.md', () => fs.writeFileSync('heard', '')); console.log(1)"
+    await run(workspace, command(f'node -e "{watch}"', background=True), call("command_output", id=1), edit)
+    assert (workspace / "heard").exists()
+
+
+async def test_a_file_is_the_workspaces_again_once_its_program_has_closed_it(workspace):
+    def edit(seen):
+        write_files(workspace, {"log": "mine\n"})
+        return python("f.write('its'); f.close()")
+
+    await run(workspace, python("f = open('log', 'a')"), edit, command("echo later >>log"))
+    assert (workspace / "log").read_text() == "mine\nlater\n"
+
+
+async def test_a_save_during_the_landing_wins(workspace, home):
+    def save(event):
+        if isinstance(event, e.FilesChanged):
+            write_files(workspace, {"README.md": "mine"})
+
+    async with scripted_session(
+        workspace, {"Go": [command("echo its >README.md"), "Done."]}, allow=["confined"]
+    ) as session:
+        with session.listen(save):
+            await session.turn("Go")
+    assert (workspace / "README.md").read_text() == "mine" and list(home.glob("saved/*/README.md"))
