@@ -17,8 +17,7 @@ from ivralo.actors.events import Reported
 from ivralo.actors.policy.grants import ACCOUNT_READS, CODING, Grants, Narrowed, narrow
 from ivralo.actors.record.report import fit_report
 from ivralo.actors.specialist import Specialist
-from ivralo.actors.tools.context import Job
-from ivralo.actors.tools.outcome import Later, Outcome
+from ivralo.actors.tools.context import Job, Later, Outcome
 from ivralo.runtime.actor import Stop, Task
 from ivralo.runtime.errors import Problem
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ivralo.actors.record.spending import Spent
+from ivralo.actors.record.summary import Spent
 from ivralo.runtime.text import count
 
 MOST_AGENTS = 20

@@ -16,9 +16,8 @@ from ivralo.actors.agent.messages import Assignment, Mail, Tell
 from ivralo.actors.agent.outputs import Outputs
 from ivralo.actors.agent.world import World
 from ivralo.actors.policy.budget import Budget
-from ivralo.actors.policy.grants import Grants
+from ivralo.actors.policy.grants import ROLES, Grants, Role
 from ivralo.actors.policy.network import HostGuard
-from ivralo.actors.policy.roles import ROLES, Role
 from ivralo.actors.policy.taint import addresses_in
 from ivralo.actors.record.record import Record
 from ivralo.actors.specialist import Specialist

@@ -1,7 +1,10 @@
-"""Carrying out the calls of one reply. Each gets exactly one result, however it ends."""
+"""Parsing and carrying out the calls of one reply. Each gets exactly one result, however it ends."""
 
+import json
+import math
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import trio
@@ -10,15 +13,15 @@ from attrs import Factory, define, evolve
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.context import context_of
 from ivralo.actors.agent.folder_instructions import give_instructions
-from ivralo.actors.agent.parsing import arguments_as_data, parse_call, unwrapped
 from ivralo.actors.agent.repeats import MOST_REPEATS, Repeats, Signature, signature_of
 from ivralo.actors.events import CallEnded, CallStarted, CallStatus, Notice
 from ivralo.actors.policy.gate import Unattended
 from ivralo.actors.policy.intent import Ruling
 from ivralo.actors.policy.taint import AfterWeb, addresses_in
 from ivralo.actors.tools.base import Context, Effect, Later, Outcome, Plan, Stale, Tool
+from ivralo.actors.tools.shelf import CallTool
 from ivralo.runtime.errors import Problem, Refusal, sole
-from ivralo.runtime.models.messages import Call
+from ivralo.runtime.models.messages import Call, Json, parse_arguments
 from ivralo.runtime.promptly import promptly
 from ivralo.runtime.text import clip, one_line
 from ivralo.runtime.tracebacks import explain, is_internal
@@ -29,6 +32,7 @@ _CALLS_IN_ONE_GO = 64
 """Yielding after each would cost a round of every busy agent; never yielding would delay a stop."""
 _MOST_PLANS = 50
 """For one call, while other processes keep changing what it is about."""
+_DEEPEST = 32
 
 
 @define
@@ -109,8 +113,8 @@ def _steps(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> list[Step]:
     steps: list[Step] = []
     batch: list[Tool] = []
     equals = defaultdict[Signature, list[Step]](list)
-    for index, call in enumerate(unwrapped(agent, one) for one in calls):
-        tool = parse_call(agent, call) if index < left else Refusal(f"the call_limit of {most} is reached")
+    for index, call in enumerate(_unwrapped(agent, one) for one in calls):
+        tool = _parse_call(agent, call) if index < left else Refusal(f"the call_limit of {most} is reached")
         batch += [tool] if isinstance(tool, Tool) else []
         steps.append(step := Step(call, tool, batch, signature_of(call, tool), repeats))
         earlier = equals[step.signature]
@@ -195,7 +199,7 @@ def _begin(agent: Agent, step: Step) -> CallStarted:
     call, tool = step.call, step.tool
     subject, paths = (one_line(tool.subject()), tool.named_paths()) if isinstance(tool, Tool) else ("", ())
     started = CallStarted(
-        agent.run, call.id, one_line(call.name, 64), subject, arguments_as_data(call), step.effect, paths
+        agent.run, call.id, one_line(call.name, 64), subject, _arguments_as_data(call), step.effect, paths
     )
     agent.emit(started)
     return started
@@ -268,3 +272,52 @@ def _end(agent: Agent, started: CallStarted, status: CallStatus, outcome: Outcom
             tracked=outcome.tracked,
         )
     )
+
+
+def _unwrapped(agent: Agent, call: Call) -> Call:
+    """The call that a `call_tool` stands for."""
+    if call.name != CallTool.name:
+        return call
+    given = call.parsed_arguments()
+    if not ((tool := agent.world.library.tools.get(str(given.get("name")))) and tool.shelved):
+        return call
+    inner = given.get("arguments") or {}
+    return evolve(call, name=tool.name, arguments=inner if isinstance(inner, str) else json.dumps(inner))
+
+
+def _parse_call(agent: Agent, call: Call) -> Tool | Problem:
+    if (tool := agent.world.library.tools.get(call.name)) is None:
+        offered = [spec.name for spec in agent.opening.tools] if agent.opening else []
+        return Problem(f"no tool is called {call.name!r:.70}. Use one of: {', '.join(offered)}")
+    try:
+        return tool.parse(_arguments(call))
+    except Problem as problem:
+        if reason := agent.world.gate.why_not_held(agent, tool):
+            return Refusal(reason)
+        names = tool.spec(context_of(agent)).parameters.get("properties", ())
+        return Problem(f"{problem}. Call {call.name}({', '.join(names)})")
+
+
+def _arguments_as_data(call: Call) -> Json:
+    """Empty unless they are an object that any JSON reader can take."""
+    with suppress(Problem):
+        if _is_plain(arguments := _arguments(call), _DEEPEST):
+            return arguments
+    return {}
+
+
+def _is_plain(value: object, depth: int) -> bool:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(_is_plain(item, depth - 1) for item in items)
+    return not isinstance(value, float) or math.isfinite(value)
+
+
+def _arguments(call: Call) -> Json:
+    try:
+        arguments = parse_arguments(call.arguments.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise Problem(f"the arguments are not valid JSON ({error})") from None
+    if not isinstance(arguments, dict):
+        raise Problem("the arguments must be a JSON object")
+    return arguments

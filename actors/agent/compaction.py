@@ -6,9 +6,8 @@ from functools import partial
 from attrs import evolve
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.agent.excerpts import fair_share, transcript, within
 from ivralo.actors.agent.hooks.moments import compaction_starts, session_starts
-from ivralo.actors.agent.prompt import ASSUMED_WINDOW
+from ivralo.actors.agent.prompt import ASSUMED_WINDOW, fair_share, within
 from ivralo.actors.agent.requests import send
 from ivralo.actors.events import Compacted, Reported, TaskStarted
 from ivralo.actors.record.report import fit_report
@@ -82,7 +81,7 @@ async def compact(agent: Agent, model: Model, request: Request, window: int | No
             agent.wait_on("compaction")
             reply = await summarise(agent, model, SUMMARY, earlier, window)
             # A model that gives no summary must not cost the agent all that it found.
-            summary = within(reply.message.text.strip(), share) or transcript(earlier, share)
+            summary = within(reply.message.text.strip(), share) or _transcript(earlier, share)
             note = User("\n".join([_SUMMARY_HEADING, summary, *_open_handles(agent)]), summary=True)
             earlier, usage = (*(one for one in pinned if one not in latest), note), reply.usage
         if earlier + latest != messages:
@@ -97,7 +96,7 @@ async def summarise(agent: Agent, model: Model, task: str, messages: Sequence[Me
     """The messages go as one text with no tools, cut to fit, so that this request works where theirs would not."""
     max_tokens = (window or ASSUMED_WINDOW) // 2
     while True:
-        request = Request(task, [User(transcript(messages, max_tokens))], may_call=False)
+        request = Request(task, [User(_transcript(messages, max_tokens))], may_call=False)
         try:
             return await send(agent, model, partial(evolve, request), purpose="summary")
         except (Overflow, Unexplained) as error:
@@ -181,3 +180,19 @@ def _open_handles(agent: Agent) -> Iterator[str]:
     for handle in agent.handles.uncollected.values():
         brief = "".join(task.brief for task in agent.world.archive.events(handle.who.run, TaskStarted))
         yield f"Not yet collected: {handle.who.label} ({handle.view().fate}): {one_line(brief, 60)}"
+
+
+def _transcript(messages: Sequence[Message], max_tokens: int) -> str:
+    parts = [_spoken(message) for message in messages]
+    # An earlier summary is not cut like a result, or each compaction would lose a part of all before it.
+    whole = {_spoken(message) for message in messages if isinstance(message, User) and message.summary}
+    sizes = [text_size(part) + 20 for part in parts if part not in whole]
+    share = max(50, fair_share(sizes, max_tokens - sum(map(text_size, whole))) - 20)
+    return within("\n\n".join(part if part in whole else within(part, share) for part in parts), max_tokens)
+
+
+def _spoken(message: Message) -> str:
+    if isinstance(message, Assistant):
+        return "\n".join([f"Agent: {message.text}", *(f"Call: {one.name} {one.arguments}" for one in message.calls)])
+    images = "".join(f"\n[{image.media_type}]" for image in message.images)
+    return f"{'Result' if isinstance(message, Result) else 'User'}: {message.text}{images}"

@@ -9,7 +9,7 @@ from ivralo.actors.agent.programs import AgentPrograms
 from ivralo.actors.events import FilesChanged
 from ivralo.actors.tools.base import Context, Effect, Tool
 from ivralo.actors.tools.context import Entry
-from ivralo.actors.tools.skills import LoadSkill
+from ivralo.actors.tools.shelf import LoadSkill
 
 
 def context_of(agent: Agent, call: str = "", batch: Sequence[Tool] = ()) -> Context:

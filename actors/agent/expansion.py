@@ -11,10 +11,10 @@ from attrs import Factory, define
 from ivralo.actors.agent.agent import NOTE, Agent
 from ivralo.actors.agent.calls import carry_out
 from ivralo.actors.agent.context import context_of
-from ivralo.actors.agent.fitting import fit_to_model
 from ivralo.actors.agent.folder_instructions import give_instructions
 from ivralo.actors.agent.hooks.moments import objection_to
 from ivralo.actors.agent.messages import Wording
+from ivralo.actors.agent.prompt import fit_to_model
 from ivralo.actors.events import Attachment, Expanded, Notice, Retracted
 from ivralo.actors.extensions.discovery import find_places
 from ivralo.actors.tools.base import Outcome, Tool
@@ -121,7 +121,7 @@ async def _command_in(main: Agent, typed: str) -> tuple[Command, str] | None:
 
 async def _fill(draft: Draft, command: Command, arguments: str) -> str:
     """Gives its text, less what its shell lines printed."""
-    from ivralo.actors.extensions.commands.templates import ShellLine, fill
+    from ivralo.actors.extensions.commands.loading import ShellLine, fill
 
     parts = list(fill(command.body, arguments))
     if sum(isinstance(part, ShellLine) for part in parts) > MOST_SHELL_LINES:

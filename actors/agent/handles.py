@@ -2,19 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import trio
-from attrs import Factory, define
+from attrs import Factory, define, frozen
 
-from ivralo.actors.agent.desk import Desk
 from ivralo.actors.events import Closed, Event, Instance, Reported, RunStarted, Status
 from ivralo.actors.policy.grants import CODING
 from ivralo.runtime.actor import Task
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.text import listed
+
+
+@frozen
+class Submission:
+    run: str
+    """The coder's, or that of the winning attempt."""
+    checkout: Checkout
+    tree: str
+
+
+@define(eq=False)
+class Review:
+    task: Task[Reported]
+    tree: str | None = None
+    """What it was given to read. None until it starts."""
+
+
+@define(eq=False)
+class Desk:
+    """A coder's submitted work and the reviews of it. Each handle has one."""
+
+    submission: Submission | None = None
+    """Set while the coder's files stay as they are."""
+    reviews: list[Review] = Factory(list)
+    closed: bool = False
+    on_close: list[Callable[[], None]] = Factory(list)
+    _waiting: trio.lowlevel.ParkingLot = Factory(trio.lowlevel.ParkingLot)
+    _asking: trio.CancelScope | None = None
+
+    @property
+    def under_review(self) -> list[Review]:
+        return [review for review in self.reviews if not review.task.finished]
+
+    def join(self, review: Review) -> None:
+        self.reviews.append(review)
+        if self._asking:
+            self._asking.cancel()
+
+    def submit(self, submission: Submission) -> None:
+        self.submission = submission
+        self._waiting.unpark_all()
+
+    def close(self) -> None:
+        self.submission, self.closed = None, True
+        for callback in self.on_close:
+            callback()
+        self.on_close, self.reviews = [], []
+        self._waiting.unpark_all()
+
+    async def submitted(self) -> Submission | None:
+        """Wait for the coder to submit its work. None once it has reported."""
+        while not (self.submission or self.closed):
+            await self._waiting.park()
+        return self.submission
+
+    @contextmanager
+    def until_reviewed_anew(self) -> Iterator[None]:
+        """A block that is left as soon as a review is under way."""
+        with trio.CancelScope() as self._asking:
+            if self.under_review:
+                self._asking.cancel()
+            yield
 
 
 @define(eq=False)

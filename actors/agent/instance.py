@@ -8,13 +8,12 @@ import trio
 from attrs import frozen
 
 from ivralo.actors.agent.agent import NOTE, Agent
-from ivralo.actors.agent.desk import Desk
 from ivralo.actors.agent.expansion import Draft
-from ivralo.actors.agent.fitting import model_of
-from ivralo.actors.agent.handles import Handle
+from ivralo.actors.agent.handles import Desk, Handle
 from ivralo.actors.agent.hooks.moments import task_starts
 from ivralo.actors.agent.lifecycle import child_nursery, conclude, create_agent, forget
 from ivralo.actors.agent.loop import converse
+from ivralo.actors.agent.prompt import model_of
 from ivralo.actors.events import Reported, Status, Taint, TaskStarted
 from ivralo.actors.policy.grants import Narrowed
 from ivralo.actors.record.report import Ending

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from attrs import Factory, define
 
-from ivralo.actors.tools.outcome import Outcome
+from ivralo.actors.tools.context import Outcome
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import NOTE_CHARS, joined_ends
 

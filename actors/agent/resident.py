@@ -24,7 +24,7 @@ from ivralo.actors.extensions.discovery import find_places
 from ivralo.actors.extensions.host import Host
 from ivralo.actors.extensions.library import load_library
 from ivralo.actors.policy import grants
-from ivralo.actors.policy.roles import ROLES
+from ivralo.actors.policy.grants import ROLES
 from ivralo.actors.record.report import Ending
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.actor import Crash, Stop

@@ -8,7 +8,7 @@ from ivralo.actors import events as e
 from ivralo.actors.agent.agent import MOST_CHARS, Agent
 from ivralo.actors.agent.handles import Handle
 from ivralo.actors.agent.world import World
-from ivralo.actors.policy.roles import ROLES
+from ivralo.actors.policy.grants import ROLES
 from ivralo.actors.policy.taint import addresses_in
 from ivralo.actors.record.record import Record
 from ivralo.actors.record.report import Ending, fit_report, uncollected_line, write_report

@@ -7,10 +7,9 @@ from attrs import evolve
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.compaction import LARGE_REQUEST, compact, learn_window, near_window, window_used
 from ivralo.actors.agent.expansion import admit_message
-from ivralo.actors.agent.fitting import fit_to_model, model_of, next_request
 from ivralo.actors.agent.handles import labels
 from ivralo.actors.agent.messages import Tell
-from ivralo.actors.agent.prompt import opening_request
+from ivralo.actors.agent.prompt import fit_to_model, model_of, next_request, opening_request
 from ivralo.actors.agent.requests import Doubted, send, withdraw
 from ivralo.actors.events import Delivered, Notice, Replied, Streamed
 from ivralo.runtime.files.text import in_thread

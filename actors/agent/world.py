@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import trio
 
 from ivralo.actors.agent.handles import Handle
-from ivralo.actors.agent.living import Living
-from ivralo.actors.agent.models import Models
+from ivralo.actors.agent.models import Living, Models
 from ivralo.actors.agent.surroundings import Surroundings
 from ivralo.actors.events import Event, Notice, Passing
 from ivralo.actors.extensions.library import Library

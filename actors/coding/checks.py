@@ -15,7 +15,7 @@ from ivralo.actors.coding.workplace import ask_about_drivers, files_of, remark
 from ivralo.actors.events import CallEnded, Checked, Effect, TaskStarted, Verdict
 from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.actors.record.report import Ending
-from ivralo.actors.tools.outcome import Outcome
+from ivralo.actors.tools.context import Outcome
 from ivralo.runtime.copying import copy_to
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files import tree

@@ -9,8 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from attrs import Factory, define, evolve
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.agent.desk import Desk, Submission
-from ivralo.actors.agent.handles import Handle
+from ivralo.actors.agent.handles import Desk, Handle, Submission
 from ivralo.actors.agent.messages import USER, Tell
 from ivralo.actors.agent.programs import network_of
 from ivralo.actors.coding.checks import MOST_RETURNS, Checker, Trial, changed_tests

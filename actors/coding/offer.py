@@ -6,7 +6,7 @@ from contextlib import suppress
 from attrs import evolve
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.agent.desk import Desk
+from ivralo.actors.agent.handles import Desk
 from ivralo.actors.coding.checks import Trial, changed_tests
 from ivralo.actors.coding.landing import uncarried
 from ivralo.actors.coding.workplace import MOST_REMARKS, Outcome

@@ -7,9 +7,8 @@ from pathlib import Path
 from attrs import define, evolve, frozen
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.agent.desk import Desk, Review
-from ivralo.actors.agent.fitting import fit_to_model
-from ivralo.actors.agent.handles import Handle
+from ivralo.actors.agent.handles import Desk, Handle, Review
+from ivralo.actors.agent.prompt import fit_to_model
 from ivralo.actors.coding.landing import land
 from ivralo.actors.coding.workplace import checkout_of, remark
 from ivralo.actors.events import Heard, Landed, Reported, Status, Submitted, TaskStarted, WorktreeSettled

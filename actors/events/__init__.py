@@ -4,7 +4,6 @@ A `wire_name` or a field, once released, keeps its meaning. A new field needs a 
 stored events, a higher `VERSION` and a step in `record/upgrades.py`.
 """
 
-from ivralo.actors.events.base import Event as Event, Passing as Passing
 from ivralo.actors.events.changes import (
     Checked as Checked,
     FilesChanged as FilesChanged,
@@ -22,12 +21,14 @@ from ivralo.actors.events.parts import (
     CallStatus as CallStatus,
     Cost as Cost,
     Effect as Effect,
+    Event as Event,
     FileChange as FileChange,
     FileStat as FileStat,
     Instance as Instance,
     Kind as Kind,
     Origin as Origin,
     Passage as Passage,
+    Passing as Passing,
     Question as Question,
     QuestionKind as QuestionKind,
     Rule as Rule,

@@ -4,8 +4,8 @@ from typing import Literal
 
 from attrs import frozen
 
-from ivralo.actors.events.base import Event
 from ivralo.actors.events.parts import (
+    Event,
     FileChange,
     Verdict,
 )

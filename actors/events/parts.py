@@ -1,9 +1,10 @@
-"""The values that events are made of."""
+"""What every event has, and the values that events are made of."""
 
+import time
 from enum import StrEnum, auto
-from typing import Literal
+from typing import ClassVar, Literal
 
-from attrs import frozen
+from attrs import field, frozen
 
 Kind = Literal["main", "member", "instance", "coder", "colleague", "attempt"]
 """A `coder` is one of several delegated to at once, and an `attempt` one of several under an instance's handle."""
@@ -35,6 +36,21 @@ QuestionKind = Literal[
 ]
 RuleSource = Literal["--allow", "allow_tools", "a", "w", "p", "changeset", "hook"]
 """A flag, a setting, a key that the user pressed in an earlier dialog, an open changeset, or a hook."""
+
+
+@frozen
+class Event:
+    wire_name: ClassVar[str]
+    """Its `type` in JSON."""
+    run: str
+    """The run that it happened in."""
+    time: float = field(factory=time.time, kw_only=True, eq=False)
+    """In seconds since 1970."""
+
+
+@frozen
+class Passing(Event):
+    """An event for those who are watching now. It is not stored."""
 
 
 class Effect(StrEnum):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from attrs import frozen
 
-from ivralo.actors.events.base import Passing
+from ivralo.actors.events.parts import Passing
 
 WaitKind = Literal["model", "user", "work", "other"]
 """`work` is what ivralo does for the run, such as making its worktree or running its check."""

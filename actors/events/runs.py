@@ -4,7 +4,6 @@ from typing import Literal
 
 from attrs import Factory, frozen
 
-from ivralo.actors.events.base import Event
 from ivralo.actors.events.parts import (
     UNKNOWN_COST,
     Attachment,
@@ -12,6 +11,7 @@ from ivralo.actors.events.parts import (
     CallStatus,
     Cost,
     Effect,
+    Event,
     Kind,
     Origin,
     Question,

@@ -10,10 +10,9 @@ from ivralo.actors.events import Approved, Effect, Event, QuestionKind, RunStart
 from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker, covering
 from ivralo.actors.policy.budget import Budget
 from ivralo.actors.policy.dialogs import Answer, Dialogs
-from ivralo.actors.policy.grants import Grants
+from ivralo.actors.policy.grants import ROLES, Grants
 from ivralo.actors.policy.intent import Intent, Ruling, Traits
 from ivralo.actors.policy.project import Project
-from ivralo.actors.policy.roles import ROLES
 from ivralo.actors.policy.taint import check_taint, could_leak
 from ivralo.actors.record.record import Record
 from ivralo.actors.settings import Settings

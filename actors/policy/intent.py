@@ -5,7 +5,7 @@ from typing import ClassVar
 from attrs import frozen
 
 from ivralo.actors.events import Effect, Kind, Source
-from ivralo.actors.policy.roles import ROLES
+from ivralo.actors.policy.grants import ROLES
 
 
 class Traits:

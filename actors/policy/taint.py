@@ -5,8 +5,8 @@ from collections.abc import Container
 from urllib.parse import unquote
 
 from ivralo.actors.events import Effect, Taint
+from ivralo.actors.policy.grants import Role
 from ivralo.actors.policy.intent import Intent
-from ivralo.actors.policy.roles import Role
 from ivralo.runtime.errors import Refusal
 
 _ADDRESS = re.compile(r"https?://(?:\[[\da-f:.]+\])?[^\s<>\"`\]]*", re.IGNORECASE)

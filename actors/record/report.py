@@ -7,12 +7,20 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from ivralo.actors.events import Attempted, CallEnded, CallLine, Cost, Effect, Reported, RunStarted, Status
-from ivralo.actors.record.citations import unseen_paths
-from ivralo.actors.record.record import Record
+from ivralo.actors.record.record import Record, TaskRecord
 from ivralo.runtime.text import count, listed, one_line
 
 _MOST_NAMED = 200
 _UNTRACKED = {Effect.RUN: "commands", Effect.MCP: "MCP tools"}
+_ADDRESS = re.compile(r"://\S+")
+_WORD = re.compile(r"[\w~./@+-]+")
+_IN_A_FOLDER = re.compile(r"[^/]\.[A-Za-z]\w{0,9}$")
+# Without a folder, only a known ending tells `setup.py` from `os.path` or `e.g`.
+_ALONE = re.compile(
+    r"\w\.(py|pyi|js|jsx|mjs|ts|tsx|go|rs|rb|java|kt|swift|php|cs|c|h|cc|cpp|hpp|sh|sql|html|css|vue|tf|proto"
+    r"|md|rst|txt|csv|log|json|toml|yaml|yml|ini|cfg|conf|xml|lock)$"
+)
+_PRODUCT = re.compile(r"(Node|Next|Nuxt|Vue|React|Express|Three|D3|Chart)\.js|console\.log")
 
 
 @frozen
@@ -56,7 +64,7 @@ def write_report(
         lifted=who.lifted,
         conflicts=task.landed.conflicts if task.landed else (),
         uncollected=tuple(uncollected),
-        unseen=tuple(unseen_paths(task, workspace)) if who.parent else (),
+        unseen=tuple(_unseen_paths(task, workspace)) if who.parent else (),
         remarks=tuple(one_line(remark, 2000) for remark in task.remarks),
         checks=tuple(task.checks.values()),
         tests_changed=task.tests_changed,
@@ -202,3 +210,30 @@ def _length(lines: Sequence[str]) -> int:
 def _joined(items: Sequence[str]) -> str:
     # A file's name may hold a line break, which must not start a line of the report.
     return re.sub(r"[^\S ]", lambda found: repr(found[0])[1:-1], listed(items, _MOST_NAMED))
+
+
+def _unseen_paths(task: TaskRecord, workspace: Path) -> list[str]:
+    """File paths that the answer cites although nothing showed them to its run."""
+    cited = [word for word in dict.fromkeys(_words(_ADDRESS.sub(" ", task.answer), workspace)) if _is_path(word)]
+    if not cited:
+        return []
+    shown = [*task.attachments, *task.changed, *(task.settled.landed if task.settled else ())]
+    for call in task.calls:
+        shown.append(call.would_change)
+        # A command that fails has still run, and its traceback shows real files.
+        if call.status == "ok" or call.source or (call.status == "error" and call.effect is Effect.RUN):
+            shown += [call.text, *call.files]
+    seen: set[str] = set()
+    for word in set(_words("\n".join(shown), workspace)):
+        parts = word.split("/")
+        seen.update("/".join(parts[start:]) for start in range(len(parts)))
+    return [path for path in cited if path not in seen]
+
+
+def _words(text: str, workspace: Path) -> list[str]:
+    words = _WORD.findall(text.replace(f"{workspace}/", ""))
+    return [word.lstrip("+-@").rstrip(".").removeprefix("./") for word in words if "." in word and len(word) < 1024]
+
+
+def _is_path(word: str) -> bool:
+    return bool((_IN_A_FOLDER if "/" in word else _ALONE).search(word)) and not _PRODUCT.fullmatch(word)

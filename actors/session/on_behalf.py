@@ -3,13 +3,13 @@
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.compaction import summarise
 from ivralo.actors.agent.context import context_of
-from ivralo.actors.agent.fitting import model_of
+from ivralo.actors.agent.prompt import model_of
 from ivralo.actors.agent.resident import load_extensions
 from ivralo.actors.agent.world import World
 from ivralo.actors.events import CallEnded, CallStarted
 from ivralo.actors.policy.budget import Budget
+from ivralo.actors.tools.context import Outcome
 from ivralo.actors.tools.instances import RunInstance
-from ivralo.actors.tools.outcome import Outcome
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.front_matter import plain
 from ivralo.runtime.text import clip

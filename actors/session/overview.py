@@ -5,8 +5,7 @@ from collections import Counter
 from attrs import evolve, frozen
 
 from ivralo.actors.agent.compaction import window_used
-from ivralo.actors.agent.fitting import fit_to_model
-from ivralo.actors.agent.prompt import opening_request
+from ivralo.actors.agent.prompt import fit_to_model, opening_request
 from ivralo.actors.coding.undo import changes_by_turn, diff_of
 from ivralo.actors.session.session import Session
 from ivralo.runtime.models.messages import Assistant, Result

@@ -12,13 +12,13 @@ from ivralo.actors import events as e
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.compaction import compact, window_used
 from ivralo.actors.agent.consulting import set_planning
-from ivralo.actors.agent.fitting import model_of, next_request
 from ivralo.actors.agent.messages import USER, Tell, Wording
+from ivralo.actors.agent.prompt import model_of, next_request
 from ivralo.actors.agent.resident import load_extensions
 from ivralo.actors.extensions.discovery import find_places
 from ivralo.actors.extensions.library import MOST_NOTICES
 from ivralo.actors.policy.permissions import Permission, permissions
-from ivralo.actors.record.spending import Spent, spending
+from ivralo.actors.record.summary import Spent, spending
 from ivralo.actors.session.turns import Turns
 from ivralo.actors.settings import parse_effort
 from ivralo.actors.tools.base import Outcome

@@ -5,17 +5,16 @@ same plan run. Either step raises `Problem` to give the model an error.
 """
 
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, ClassVar, Literal, Self, cast
+from functools import cache, partial
+from types import NoneType, UnionType
+from typing import Any, ClassVar, Literal, Self, Union, cast, get_args, get_origin
 
 import attrs
 from attrs import frozen
 
 from ivralo.actors.events import Effect as Effect
 from ivralo.actors.policy.intent import Intent as Intent, Traits
-from ivralo.actors.tools.context import Context as Context
-from ivralo.actors.tools.outcome import Later as Later, Outcome as Outcome
-from ivralo.actors.tools.schema import describe
+from ivralo.actors.tools.context import Context as Context, Later as Later, Outcome as Outcome
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.models.messages import Json, ToolHint, ToolSpec
 from ivralo.runtime.structuring import structure
@@ -24,6 +23,8 @@ Evidence = Literal["none", "view", "query", "output", "echo"]
 """How far a result can back a claim. `none`: it holds agents' own words. `view`: the arguments only choose what is
 shown. `query`: they can come back, in this result only. `output`: a program's, even a failed one's. `echo`: they can
 come back anywhere later."""
+MOST_CHOICES = 24
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 @frozen
@@ -65,7 +66,7 @@ class Tool(Traits):
 
     @classmethod
     def spec(cls, context: Context) -> ToolSpec:
-        return describe(cast(Any, cls), context.small)
+        return _describe(cast(Any, cls), context.small)
 
     @classmethod
     def parse(cls, arguments: Json) -> Self:
@@ -94,3 +95,38 @@ def argument(about: str = "", default: Any = attrs.NOTHING, *, full_only: bool =
 def require_same(planned: object, present: object, what: str) -> None:
     if planned != present:
         raise Stale(f"{what} changed while the call waited. Make the call again")
+
+
+@cache
+def _describe(tool: Any, small: bool) -> ToolSpec:
+    """Read off its class. A small model gets the docstring's first paragraph, and no argument that is `full_only`."""
+    fields = [one for one in attrs.fields(attrs.resolve_types(tool)) if not (small and one.metadata.get("full_only"))]
+    properties = {field.name: _schema(field.type) for field in fields}
+    for field in fields:
+        if about := field.metadata.get("about"):
+            properties[field.name]["description"] = about
+    required = [field.name for field in fields if field.default is attrs.NOTHING]
+    parameters = {"type": "object", "properties": properties} | ({"required": required} if required else {})
+    description = tool.__doc__.partition("\n\n")[0] if small else tool.__doc__
+    return ToolSpec(tool.name, " ".join(description.split()), parameters, tool.hint)
+
+
+def with_choices(spec: ToolSpec, name: str, choices: list[str]) -> ToolSpec:
+    if len(choices) > MOST_CHOICES:  # The system prompt lists them, within its share of the window.
+        return spec
+    properties = spec.parameters["properties"]
+    properties = properties | {name: properties[name] | {"enum": choices}}
+    return attrs.evolve(spec, parameters=spec.parameters | {"properties": properties})
+
+
+def _schema(kind: Any) -> Json:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return {"type": "string", "enum": list(arguments)}
+    if origin is tuple:
+        return {"type": "array", "items": _schema(arguments[0])}
+    if origin in (UnionType, Union):
+        # Flat schemas suit small models; of `int | str`, the text form can say both.
+        options = [option for option in arguments if option is not NoneType]
+        return _schema(str if str in options else options[0])
+    return {"type": _TYPES[kind]}

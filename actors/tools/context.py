@@ -1,4 +1,7 @@
-"""All that a tool can reach. It gets no agent and no session, so it can neither widen a grant nor answer a dialog."""
+"""All that a tool can reach, and what it gives back.
+
+It gets no agent and no session, so it can neither widen a grant nor answer a dialog.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +12,44 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 from attrs import define, frozen
 
-from ivralo.actors.events import FileChange, FilesChanged, Taint
+from ivralo.actors.events import FileChange, FilesChanged, Reported, Taint
 from ivralo.actors.policy.grants import Grants, Narrowed
 from ivralo.actors.policy.intent import Traits
 from ivralo.actors.settings import Settings
 from ivralo.actors.specialist import Specialist
-from ivralo.actors.tools.outcome import Later, Outcome
 from ivralo.runtime.git.checkout import Checkout
-from ivralo.runtime.models.messages import Json
+from ivralo.runtime.models.messages import Image, Json
 from ivralo.runtime.resources import Resources
 
 if TYPE_CHECKING:
     from ivralo.runtime.objects.snapshots import Snapshots
+
+
+@frozen
+class Outcome:
+    text: str
+    """For the model; at most `Context.max_chars` characters, with a note on how to read what was left out."""
+    summary: str
+    """One short line for the report, with no text of a file, page or mail in it."""
+    failed: bool = False
+    diff: str = ""
+    outside: str = ""
+    """The part of `text` that a web page or an account wrote, with nothing of the model's arguments in it."""
+    report: Reported | None = None
+    """The report that `text` gives. Its taint comes with it."""
+    files: tuple[str, ...] = ()
+    """Those that it read or wrote, which `text` need not name."""
+    own_lines: tuple[str, ...] = ()
+    """Lines of `text` that ivralo added to what a file or a program gave."""
+    pending: bool = False
+    """The command or instance that the call looked at has not ended yet."""
+    images: tuple[Image, ...] = ()
+    tracked: bool = False
+    """What its programs did to files is on record."""
+
+
+Later = Callable[[], Awaitable[Outcome]]
+"""The rest of a call that has taken its place in the order and now only waits, so that the next may start."""
 
 
 @frozen

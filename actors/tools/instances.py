@@ -7,9 +7,19 @@ from attrs import frozen
 
 from ivralo.actors.events import Kind
 from ivralo.actors.specialist import Specialist
-from ivralo.actors.tools.base import Context, Effect, Evidence, Intent, Later, Outcome, Plan, Tool, argument
+from ivralo.actors.tools.base import (
+    Context,
+    Effect,
+    Evidence,
+    Intent,
+    Later,
+    Outcome,
+    Plan,
+    Tool,
+    argument,
+    with_choices,
+)
 from ivralo.actors.tools.context import Job
-from ivralo.actors.tools.schema import with_choices
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.models.messages import ToolHint, ToolSpec
 

@@ -8,9 +8,8 @@ from attrs import frozen
 
 from ivralo.actors.events import Kind
 from ivralo.actors.policy.grants import ACCOUNT_READS, Narrowed, colleague_grants
-from ivralo.actors.tools.base import Context, Effect, Evidence, Intent, Plan, Tool, argument
+from ivralo.actors.tools.base import Context, Effect, Evidence, Intent, Plan, Tool, argument, with_choices
 from ivralo.actors.tools.instances import require_text
-from ivralo.actors.tools.schema import with_choices
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import ToolSpec
 

@@ -10,8 +10,7 @@ from typing import Literal
 from attrs import Factory, define
 
 from ivralo.actors import events as e
-from ivralo.actors.policy.grants import CODING
-from ivralo.actors.policy.roles import ROLES
+from ivralo.actors.policy.grants import CODING, ROLES
 from ivralo.actors.record.record import total
 
 RECENT_STEPS = 4

@@ -17,7 +17,7 @@ from ivralo.actors.tools.git_writes import GitCommit, GitPush
 from ivralo.actors.tools.history import GitInspect
 from ivralo.actors.tools.instances import RunInstance
 from ivralo.actors.tools.moves import DeleteFile, MoveFile
-from ivralo.actors.tools.skills import LoadSkill
+from ivralo.actors.tools.shelf import LoadSkill
 from ivralo.actors.tools.team import AskMember, Delegate
 from ivralo.actors.tools.web import WebFetch, WebSearch
 from ivralo.runtime.errors import Refusal
