@@ -11,8 +11,6 @@ from ivralo.actors.policy.grants import ROLES
 class Traits:
     """What holds for every call of a tool."""
 
-    __slots__ = ()
-
     name: ClassVar[str]
     grants: ClassVar[frozenset[str]] = frozenset()
     """The agent must hold them all."""

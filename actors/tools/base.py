@@ -45,8 +45,6 @@ class Tool(Traits):
     A small model gets only its first paragraph.
     """
 
-    __slots__ = ()
-
     hint: ClassVar[ToolHint | None] = None
     """Guidance for the embedded model."""
     evidence: ClassVar[Evidence] = "echo"
@@ -73,8 +71,8 @@ class Tool(Traits):
         return structure({key: value for key, value in arguments.items() if value is not None}, cls, forgiving=True)
 
     def subject(self) -> str:
-        """The main arguments, for the transcript and the report."""
-        return ""
+        """The main arguments, for the transcript and the report. By default, the required ones."""
+        return ": ".join(str(getattr(self, name)) for name in _required(type(self)))
 
     def named_paths(self) -> tuple[str, ...]:
         return ()
@@ -105,10 +103,14 @@ def _describe(tool: Any, small: bool) -> ToolSpec:
     for field in fields:
         if about := field.metadata.get("about"):
             properties[field.name]["description"] = about
-    required = [field.name for field in fields if field.default is attrs.NOTHING]
+    required = _required(tool)
     parameters = {"type": "object", "properties": properties} | ({"required": required} if required else {})
     description = tool.__doc__.partition("\n\n")[0] if small else tool.__doc__
     return ToolSpec(tool.name, " ".join(description.split()), parameters, tool.hint)
+
+
+def _required(tool: Any) -> list[str]:
+    return [field.name for field in attrs.fields(tool) if field.default is attrs.NOTHING]
 
 
 def with_choices(spec: ToolSpec, name: str, choices: list[str]) -> ToolSpec:

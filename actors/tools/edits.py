@@ -49,8 +49,6 @@ class _Edit:
 
 
 class _Editing(Tool):
-    __slots__ = ()
-
     grants = frozenset({"code.edit"})
     effect = Effect.EDIT
     allowed_as = "edit_file"

@@ -33,8 +33,6 @@ _MOST_CONTEXT = 100
 
 
 class _Reading(Tool):
-    __slots__ = ()
-
     grants = frozenset({"code.read"})
     effect = Effect.READ
     evidence: ClassVar[Evidence] = "view"

@@ -33,9 +33,6 @@ class GitHubSearch(Tool):
     query: str = argument("Such as: repo:. is:issue is:open crash")
     offset: int = 0
 
-    def subject(self) -> str:
-        return self.query
-
     async def run(self, context: Context) -> Outcome:
         from ivralo.runtime.services.github.threads import headline
 
@@ -112,9 +109,6 @@ class GitHubOpenIssue(_Post):
     repo: str = argument(_REPO)
     title: str = argument()
     body: str = ""
-
-    def subject(self) -> str:
-        return f"{self.repo}: {self.title}"
 
     async def compose(self, context: Context) -> tuple[tuple[str, dict[str, str]], str]:
         if self.title.splitlines() != [self.title] or not self.title.strip():

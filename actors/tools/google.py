@@ -22,8 +22,6 @@ _MOST_LISTED = 50
 
 
 class _Reading(Tool):
-    __slots__ = ()
-
     grants = frozenset({"google.read"})
     effect = Effect.NONE
     reads: ClassVar[Source | None] = "account"
@@ -58,9 +56,6 @@ class MailRead(_Reading):
 
     id: str
     offset: int = 0
-
-    def subject(self) -> str:
-        return self.id
 
     async def run(self, context: Context) -> Outcome:
         from ivralo.runtime.services.google.gmail import read_mail
@@ -122,9 +117,6 @@ class DriveRead(_Reading):
 
     id: str = argument("Its id or link")
     offset: int = 0
-
-    def subject(self) -> str:
-        return self.id
 
     async def run(self, context: Context) -> Outcome:
         from ivralo.runtime.services.google.drive import read_file

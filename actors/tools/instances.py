@@ -27,8 +27,6 @@ MOST_PATHS = 64
 
 
 class _InstanceTool(Tool):
-    __slots__ = ()
-
     hint = ToolHint("supervise", after="delegate")
     effect = Effect.NONE
     depth_limited = True
@@ -70,9 +68,6 @@ class RunInstance(_InstanceTool):
     def offered(cls, context: Context) -> bool:
         return bool(_openable(context))
 
-    def subject(self) -> str:
-        return f"{self.specialist}: {self.brief}"
-
     def named_paths(self) -> tuple[str, ...]:
         return self.paths
 
@@ -98,9 +93,6 @@ class InstanceReport(_InstanceTool):
     handle: int | str = argument('Its number, or "any"')
     wait: bool = argument(default=True)
 
-    def subject(self) -> str:
-        return str(self.handle)
-
     async def run(self, context: Context) -> Outcome | Later:
         if str(self.handle).strip().lower() == "any":
             return partial(context.team.collect_any, self.wait)
@@ -116,9 +108,6 @@ class TellInstance(_InstanceTool):
     handle: int | str = argument()
     text: str = argument()
 
-    def subject(self) -> str:
-        return f"{self.handle}: {self.text}"
-
     async def run(self, context: Context) -> Outcome:
         require_text(self.text, "text")
         return context.team.tell(self.handle, self.text)
@@ -131,9 +120,6 @@ class CloseInstance(_InstanceTool):
     name = "close_instance"
 
     handle: int | str = argument()
-
-    def subject(self) -> str:
-        return str(self.handle)
 
     async def run(self, context: Context) -> Later:
         return context.team.close(self.handle)

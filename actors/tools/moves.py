@@ -35,8 +35,6 @@ class _Move:
 
 
 class _Moving(Tool):
-    __slots__ = ()
-
     grants = frozenset({"code.edit"})
     effect = Effect.EDIT
     allowed_as = "edit_file"
@@ -125,9 +123,6 @@ class DeleteFile(_Moving):
     name = "delete_file"
 
     path: str
-
-    def subject(self) -> str:
-        return self.path
 
 
 def _files_at(place: Path, name: str) -> list[Path]:

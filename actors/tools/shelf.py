@@ -21,8 +21,6 @@ MOST_FOUND = 15
 class ShelfTool(Tool):
     """The system prompt adds it where it has left something out."""
 
-    __slots__ = ()
-
     effect = Effect.NONE
 
     @classmethod
@@ -38,9 +36,6 @@ class LookUp(ShelfTool):
     evidence = "query"
 
     query: str = argument("a name, or words for the job")
-
-    def subject(self) -> str:
-        return self.query
 
     async def run(self, context: Context) -> Outcome:
         entries, query = context.shelf(context), self.query.strip().casefold()
@@ -108,9 +103,6 @@ class LoadSkill(Tool):
     @classmethod
     def parse(cls, arguments: Json) -> Self:
         return cls(structure(arguments, _Arguments).name)
-
-    def subject(self) -> str:
-        return self.wanted
 
     async def run(self, context: Context) -> Outcome:
         skills = {name: one for name, one in context.skills.items() if one.for_model}

@@ -15,8 +15,6 @@ from ivralo.runtime.models.messages import ToolSpec
 
 
 class _TeamTool(Tool):
-    __slots__ = ()
-
     effect = Effect.OPEN
     evidence: ClassVar[Evidence] = "none"
 
@@ -35,9 +33,6 @@ class Delegate(_TeamTool):
 
     member: str = argument()
     task: str = argument()
-
-    def subject(self) -> str:
-        return f"{self.member}: {self.task}"
 
     async def prepare(self, context: Context) -> Plan:
         team, specialist = context.team, context.team.find(self.member)
@@ -64,9 +59,6 @@ class AskMember(_TeamTool):
 
     member: str = argument()
     question: str = argument()
-
-    def subject(self) -> str:
-        return f"{self.member}: {self.question}"
 
     async def prepare(self, context: Context) -> Plan:
         specialist = context.team.find(self.member)

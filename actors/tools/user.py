@@ -32,9 +32,6 @@ class AskUser(Tool):
     def offered(cls, context: Context) -> bool:
         return super().offered(context) and context.ask_user is not None
 
-    def subject(self) -> str:
-        return self.question
-
     async def run(self, context: Context) -> Outcome:
         if context.ask_user is None:
             raise Refusal("nobody is here to answer. Decide for yourself, and say in your answer what you assumed")

@@ -25,9 +25,6 @@ class WebSearch(Tool):
 
     query: str
 
-    def subject(self) -> str:
-        return self.query
-
     async def prepare(self, context: Context) -> Plan:
         check_search(self.query)
         if not self.query.strip():
