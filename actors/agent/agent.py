@@ -125,8 +125,15 @@ class Agent:
             parts.append(f"{link} {above.name}")
         return ", ".join(parts)
 
+    def fold(self, event: e.Event) -> None:
+        """Add it to the record. An event that cannot be folded ends the turn, and its sender goes on."""
+        try:
+            self.record.apply(event)
+        except Exception as error:
+            self.world.fail(error, event.run)
+
     def emit(self, event: e.Event) -> None:
-        self.record.apply(event)
+        self.fold(event)
         if self.network and isinstance(event, e.Tainted):
             self.network.lapse()
         self.world.emit(event)

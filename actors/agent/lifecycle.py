@@ -7,31 +7,14 @@ import trio
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.messages import Tell
-from ivralo.actors.agent.world import World
-from ivralo.actors.events import Event, Kind, Replied, Reported, RunStarted
-from ivralo.actors.policy.budget import Budget
+from ivralo.actors.events import Kind, Replied, Reported, RunStarted
 from ivralo.actors.policy.grants import Narrowed
-from ivralo.actors.record.record import Record
 from ivralo.actors.record.report import Ending, uncollected_line, write_report
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.actor import Actor, Crash, Stop
 from ivralo.runtime.models.messages import Assistant
 from ivralo.runtime.resources import Resources, open_nursery
 from ivralo.runtime.tracebacks import explain
-
-
-class LiveRecord(Record):
-    """The record of a living agent. An event that cannot be folded ends the turn, and its sender goes on."""
-
-    def __init__(self, world: World[Agent]) -> None:
-        super().__init__()
-        self._world = world
-
-    def apply(self, event: Event) -> None:
-        try:
-            super().apply(event)
-        except Exception as error:
-            self._world.fail(error, event.run)
 
 
 def create_agent(
@@ -43,15 +26,14 @@ def create_agent(
     who = RunStarted(
         world.archive.new_run(world.session), kind, specialist.id, label, parent.run, handle, grants, without, lifted
     )
-    agent = register_agent(parent, specialist, who, parent.budget)
+    agent = register_agent(parent, specialist, who)
     agent.emit(who)
     return agent
 
 
-def register_agent(parent: Agent, specialist: Specialist, who: RunStarted, budget: Budget) -> Agent:
-    world = parent.world
-    agent = Agent(world, who, specialist, frozenset(who.grants), parent, parent.checkout, budget, Actor(parent.actor))
-    agent.record = LiveRecord(world)
+def register_agent(parent: Agent, specialist: Specialist, who: RunStarted) -> Agent:
+    world, grants = parent.world, frozenset(who.grants)
+    agent = Agent(world, who, specialist, grants, parent, parent.checkout, parent.budget, Actor(parent.actor))
     parent.children[who.run] = world.agents[who.run] = agent
     return agent
 

@@ -95,7 +95,7 @@ def _restore_members(main: Agent) -> None:
     world = main.world
     for who in world.archive.session_events(world.session, RunStarted):
         if who.parent and ROLES[who.kind].resident and (specialist := world.library.specialists.get(who.specialist)):
-            member = register_agent(main, specialist, evolve(who, grants=tuple(sorted(specialist.grants))), main.budget)
+            member = register_agent(main, specialist, evolve(who, grants=tuple(sorted(specialist.grants))))
             recall(member)
             spawn_resident(member, main.nursery)
 

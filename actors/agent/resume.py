@@ -119,7 +119,7 @@ def recall(agent: Agent) -> None:
     world, collected = agent.world, set()
     events: list[e.Event] = world.archive.events(agent.run)
     for event in events:
-        agent.record.apply(event)
+        agent.fold(event)
         if isinstance(event, e.CallEnded):
             collected.add(event.source)
         elif isinstance(event, e.Heard) and event.origin == "user":

@@ -12,7 +12,6 @@ import trio
 from ivralo.actors import events as e
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.hooks.moments import session_ends
-from ivralo.actors.agent.lifecycle import LiveRecord
 from ivralo.actors.agent.resident import MAIN, spawn_resident
 from ivralo.actors.agent.world import World
 from ivralo.actors.policy.approvals import AllowRule, parse_rule
@@ -115,7 +114,6 @@ async def _claim_session(stack: ExitStack, home: Path, folder: Path, resume: str
 def _create_main(world: World[Agent]) -> Agent:
     who = e.RunStarted(world.session, "main", MAIN.id, MAIN.name, grants=tuple(sorted(MAIN.grants)))
     main = Agent(world, who, MAIN, MAIN.grants, None, world.checkout, Budget(world.settings.limits), Actor())
-    main.record = LiveRecord(world)
     world.agents[world.session] = main
     return main
 
