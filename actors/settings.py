@@ -18,6 +18,7 @@ from ivralo.runtime.models import providers
 from ivralo.runtime.models.descriptor import ADDRESS_VARIABLE, KEY_VARIABLE
 from ivralo.runtime.models.messages import Effort, Endpoint
 from ivralo.runtime.models.prices import Price
+from ivralo.runtime.network import is_loopback
 from ivralo.runtime.structuring import Mismatch, between, structure
 
 
@@ -85,8 +86,6 @@ class Sandbox:
     @property
     def forwards(self) -> list[Host]:
         """The listed ports of this machine, which a sandbox gets under the same numbers."""
-        from ivralo.runtime.network import is_loopback
-
         return [host for host in self.hosts if host.port and is_loopback(host.name)]
 
     def allows(self, host: Host) -> bool:

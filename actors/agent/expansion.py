@@ -1,10 +1,8 @@
 """What becomes of a message before the model reads it: hooks, a command's text, and the files that it names."""
 
-from __future__ import annotations
-
 import os
 import re
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from attrs import Factory, define
 
@@ -16,18 +14,26 @@ from ivralo.actors.agent.hooks.moments import objection_to
 from ivralo.actors.agent.messages import Wording
 from ivralo.actors.agent.prompt import fit_to_model
 from ivralo.actors.events import Attachment, Expanded, Notice, Retracted
+from ivralo.actors.extensions.commands.loading import (
+    Command,
+    ShellLine,
+    faults_of,
+    fill,
+    find_command,
+    load_commands,
+    nearest_name,
+)
 from ivralo.actors.extensions.discovery import find_places
 from ivralo.actors.tools.base import Outcome, Tool
 from ivralo.actors.tools.commands import RunCommand
 from ivralo.actors.tools.files import ListFiles, ReadFile
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.mentions import marked_in_prose, mentions_in
 from ivralo.runtime.files.text import in_thread
+from ivralo.runtime.models.images import is_image_file
 from ivralo.runtime.models.messages import Image
 from ivralo.runtime.text import encodable, one_line
 from ivralo.runtime.tracebacks import explain
-
-if TYPE_CHECKING:
-    from ivralo.actors.extensions.commands.loading import Command
 
 MOST_FILES = 20
 MOST_SHELL_LINES = 50
@@ -80,9 +86,6 @@ async def admit_message(main: Agent, message: str, wording: Wording) -> str:
 
 
 async def _expand(main: Agent, message: str, wording: Wording) -> None:
-    from ivralo.runtime.files.mentions import marked_in_prose, mentions_in
-    from ivralo.runtime.models.images import is_image_file
-
     draft, folder, typed = Draft(main, message), main.checkout.root, wording.typed
     main.call_taint = main.record.taint
     await fit_to_model(main)
@@ -106,8 +109,6 @@ async def _expand(main: Agent, message: str, wording: Wording) -> None:
 async def _command_in(main: Agent, typed: str) -> tuple[Command, str] | None:
     if not (parts := re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", typed.strip(), re.DOTALL)):
         return None
-    from ivralo.actors.extensions.commands.loading import faults_of, find_command, load_commands, nearest_name
-
     places = find_places(main.world.checkout.root, main.world.home)
     known = await in_thread(load_commands, places, lambda _: None, main.world.own_commands)
     if command := find_command(known, parts[1]):
@@ -121,8 +122,6 @@ async def _command_in(main: Agent, typed: str) -> tuple[Command, str] | None:
 
 async def _fill(draft: Draft, command: Command, arguments: str) -> str:
     """Gives its text, less what its shell lines printed."""
-    from ivralo.actors.extensions.commands.loading import ShellLine, fill
-
     parts = list(fill(command.body, arguments))
     if sum(isinstance(part, ShellLine) for part in parts) > MOST_SHELL_LINES:
         raise Problem(f"{command.file} has over {MOST_SHELL_LINES} shell lines: put them in a script")

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.events import Attachment, Notice
 from ivralo.actors.extensions.discovery import instructions_in, repository_levels
+from ivralo.actors.extensions.instructions import read_instructions
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import clip, encodable
 
@@ -29,8 +30,6 @@ def give_instructions(agent: Agent, paths: Sequence[str]) -> None:
 def _give(agent: Agent, folder: PurePath, name: str) -> None:
     world = agent.world
     for choices in instructions_in(repository_levels(world.checkout.root, world.home)[0] / str(folder)):
-        from ivralo.actors.extensions.instructions import read_instructions
-
         seen = set(world.library.instruction_files)
         if found := read_instructions(choices, lambda text: world.emit(Notice(agent.run, text)), seen):
             file = encodable(world.checkout.name(found.place.path))

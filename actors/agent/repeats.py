@@ -14,7 +14,9 @@ from attrs import frozen
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.tools.base import Effect, Outcome, Tool
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.fingerprint import fingerprint
 from ivralo.runtime.files.text import in_thread
+from ivralo.runtime.git.listing import find_files
 from ivralo.runtime.models.messages import Call
 from ivralo.runtime.promptly import promptly
 from ivralo.runtime.text import one_line
@@ -113,9 +115,6 @@ class Repeats:
         if not self._watching:
             self._files = None
         elif repeated or any(one.may_write for one in attempts):
-            from ivralo.runtime.files.fingerprint import fingerprint
-            from ivralo.runtime.git.listing import find_files
-
             checkout, names = self._agent.checkout, set(self._agent.record.task.changed)
             with suppress(Problem, OSError):
                 names.update((await find_files(checkout, checkout.root)).tracked)

@@ -19,6 +19,7 @@ from ivralo.actors.agent.lifecycle import child_nursery, conclude, create_agent,
 from ivralo.actors.agent.loop import converse
 from ivralo.actors.agent.messages import Assignment, Errand, Order
 from ivralo.actors.agent.programs import AgentPrograms
+from ivralo.actors.agent.resume import recall
 from ivralo.actors.events import Notice, Retracted, RunStarted, TaskStarted
 from ivralo.actors.extensions.discovery import find_places
 from ivralo.actors.extensions.host import Host
@@ -90,8 +91,6 @@ async def load_extensions(main: Agent) -> None:
 
 def _restore_members(main: Agent) -> None:
     """Start a resumed session's members again. Each gets the grants that its specialist has today."""
-    from ivralo.actors.agent.resume import recall
-
     world = main.world
     for who in world.archive.session_events(world.session, RunStarted):
         if who.parent and ROLES[who.kind].resident and (specialist := world.library.specialists.get(who.specialist)):

@@ -1,11 +1,9 @@
 """What all the agents of a session share."""
 
-from __future__ import annotations
-
 import functools
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import trio
 
@@ -27,11 +25,9 @@ from ivralo.runtime.actor import Stop
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.models.messages import Json, Model
+from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.resources import Resources
 from ivralo.runtime.tracebacks import explain
-
-if TYPE_CHECKING:
-    from ivralo.runtime.objects.snapshots import Snapshots
 
 A = TypeVar("A", bound=Living)
 
@@ -102,8 +98,6 @@ class World(Generic[A]):
 
     @functools.cached_property
     def snapshots(self) -> Snapshots:
-        from ivralo.runtime.objects.snapshots import Snapshots
-
         return Snapshots(self.home, self.checkout.workspace, *self.checkout.added)
 
     @property

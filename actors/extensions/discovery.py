@@ -9,6 +9,7 @@ from pathlib import Path
 from attrs import frozen
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.secrets import has_secret_name
 from ivralo.runtime.git.checkout import names_git
 from ivralo.runtime.home import user_folder
 
@@ -68,8 +69,6 @@ class Place:
             return self.resolved
         real = Path(os.path.realpath(self.path))
         if self.repository and real != self.path:
-            from ivralo.runtime.files.secrets import has_secret_name
-
             if not real.is_relative_to(self.repository) or real.is_relative_to(self.home):
                 raise Problem("it is a link that leads out of the repository: put a copy in its place")
             if names_git(inner := real.relative_to(self.repository)) or has_secret_name(inner):

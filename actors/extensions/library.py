@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attrs import Factory, frozen
 
-from ivralo.actors.extensions.discovery import Place, find_places
+from ivralo.actors.extensions.discovery import Place, Places, find_places
 from ivralo.actors.extensions.host import Host
-from ivralo.actors.extensions.specialists.loading import built_in_specialists
+from ivralo.actors.extensions.instructions import Instructions, read_instructions
+from ivralo.actors.extensions.skills import load_skills
+from ivralo.actors.extensions.specialists.loading import built_in_specialists, load_specialists
 from ivralo.actors.specialist import Specialist
 from ivralo.actors.tools.base import Tool
 from ivralo.actors.tools.catalog import built_in_tools
@@ -23,9 +26,46 @@ from ivralo.runtime.text import listed
 
 if TYPE_CHECKING:
     from ivralo.actors.extensions.hooks.active import Hooks
+    from ivralo.actors.extensions.hooks.files import HookFile
+    from ivralo.actors.extensions.mcp_files import ServerFile
+
 
 MOST_NOTICES = 20
 MOST_SUGGESTED = 24
+
+
+@frozen
+class Extensions:
+    instructions: list[Instructions]
+    specialists: dict[str, Specialist]
+    skills: dict[str, Skill]
+    server_files: list[ServerFile]
+    hook_files: list[HookFile]
+    complaints: list[str]
+
+
+def read_extensions(places: Places) -> Extensions:
+    """Read all that the user and the repository add to ivralo. Nothing is started here."""
+    complaints: list[str] = []
+    files: list[ServerFile] = []
+    grants: frozenset[str] = frozenset()
+    if places.servers:
+        from ivralo.actors.extensions.mcp_files import grant_of, load_server_files
+
+        files = load_server_files(places.servers, complaints.append)
+        grants = frozenset(grant_of(server) for file in files for server in file.servers)
+    seen: set[Path] = set()
+    instructions = [
+        one for choices in places.instructions if (one := read_instructions(choices, complaints.append, seen))
+    ]
+    hooks: list[HookFile] = []
+    if places.hooks:
+        from ivralo.actors.extensions.hooks.files import load_hook_files
+
+        hooks = load_hook_files(places.hooks, complaints.append)
+    specialists = load_specialists(places.specialists, grants, complaints.append)
+    skills = load_skills(places.skills, complaints.append)
+    return Extensions(instructions, specialists, skills, files, hooks, complaints)
 
 
 @frozen(eq=False)
@@ -45,8 +85,6 @@ class Library:
                 return specialist
         nearest = list(self.specialists)
         if len(nearest) > MOST_SUGGESTED:
-            from difflib import get_close_matches
-
             nearest = get_close_matches(name[:100], nearest, MOST_SUGGESTED, 0)
         raise Problem(f"no specialist is called {name!r:.60}. Use one of: {listed(nearest)}")
 
@@ -58,8 +96,6 @@ async def load_library(host: Host, servers: Json) -> Library:
         places.servers.insert(0, Place(Path("mcp_servers"), host.home, text=json.dumps({"mcpServers": servers})))
     if not places:
         return Library(built_in_specialists(), built_in_tools())
-    from ivralo.actors.extensions.loading import read_extensions
-
     found = await in_thread(read_extensions, places)
     for complaint in found.complaints[:MOST_NOTICES]:
         host.notice(complaint)

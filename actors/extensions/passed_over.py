@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ivralo.actors.extensions.discovery import HOOK_FILES, Place, Places, present, repository_levels, users_place
-from ivralo.actors.extensions.loading import Extensions
+from ivralo.actors.extensions.library import Extensions
 from ivralo.runtime.errors import Problem
 
 _RULES = "ivralo does not read such rules: import it with @ in AGENTS.md"

@@ -10,6 +10,7 @@ from attrs import asdict, evolve, frozen
 
 from ivralo.actors.policy.approvals import AllowRule
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.folder_lock import folder_lock
 from ivralo.runtime.structuring import structure
 
 
@@ -66,8 +67,6 @@ class Project:
         self.change(lambda old: evolve(old, rules=tuple(dict.fromkeys([*old.rules, *map(SavedRule.of, rules)]))))
 
     def change(self, how: Callable[[Choices], Choices]) -> None:
-        from ivralo.runtime.files.folder_lock import folder_lock
-
         with folder_lock(self.file.parent, create=True):
             changed = evolve(how(self.read()), workspace=str(self.workspace))
             (draft := self.file.with_suffix(".new")).write_text(json.dumps(asdict(changed), indent=2))

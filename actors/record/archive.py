@@ -9,6 +9,7 @@ from typing import TypeVar, cast
 from attrs import evolve, frozen
 
 from ivralo.actors.events import VERSION, Event, FilesChanged, RunStarted, TaskStarted
+from ivralo.actors.record.upgrades import from_version_1
 from ivralo.actors.record.wire import KINDS, dump, from_json, stored_kind
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem, UsageProblem
@@ -151,8 +152,6 @@ class Archive:
         with self._reading(kind):
             data = json.loads(body) | {"time": at}
             if (version := data.get("version", 1)) == 1:
-                from ivralo.actors.record.upgrades import from_version_1
-
                 data = from_version_1(kind, data, lambda: [one.brief for one in self.events(data["run"], TaskStarted)])
             try:
                 return from_json(data, KINDS[kind])

@@ -1,7 +1,5 @@
 """Opening a session, new or resumed, and closing it."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager, closing
 from os import PathLike
@@ -13,6 +11,7 @@ from ivralo.actors import events as e
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.hooks.moments import session_ends
 from ivralo.actors.agent.resident import MAIN, spawn_resident
+from ivralo.actors.agent.resume import restore
 from ivralo.actors.agent.world import World
 from ivralo.actors.policy.approvals import AllowRule, parse_rule
 from ivralo.actors.policy.budget import Budget
@@ -28,6 +27,7 @@ from ivralo.runtime.actor import Actor, Stop
 from ivralo.runtime.errors import Refusal, UsageProblem
 from ivralo.runtime.git.checkout import Checkout, names_git
 from ivralo.runtime.git.drivers import holding_approvals
+from ivralo.runtime.git.repository import find_repository
 from ivralo.runtime.models.messages import Json, Model
 from ivralo.runtime.resources import open_nursery, open_resources
 
@@ -120,7 +120,6 @@ def _create_main(world: World[Agent]) -> Agent:
 
 async def _require_check(world: World[Agent], check: str) -> None:
     from ivralo.actors.coding.checks import check_workspace
-    from ivralo.runtime.git.repository import find_repository
 
     if not check.strip():
         raise UsageProblem('--check is empty: give a command, as in --check "pytest -q"')
@@ -151,8 +150,6 @@ async def _recover(main: Agent, resumed: bool) -> None:
         for text in await recover(main.world.home, main.world.archive, main.checkout.root):
             main.world.emit(e.Notice(main.run, text))
     if resumed:
-        from ivralo.actors.agent.resume import restore
-
         restore(main)
 
 

@@ -15,10 +15,12 @@ from ivralo.actors.agent.consulting import set_planning
 from ivralo.actors.agent.messages import USER, Tell, Wording
 from ivralo.actors.agent.prompt import model_of, next_request
 from ivralo.actors.agent.resident import load_extensions
+from ivralo.actors.extensions.commands.loading import Command, load_commands
 from ivralo.actors.extensions.discovery import find_places
 from ivralo.actors.extensions.library import MOST_NOTICES
 from ivralo.actors.policy.permissions import Permission, permissions
 from ivralo.actors.record.summary import Spent, spending
+from ivralo.actors.session.on_behalf import draft_handoff, open_for, refused_opening
 from ivralo.actors.session.turns import Turns
 from ivralo.actors.settings import parse_effort
 from ivralo.actors.tools.base import Outcome
@@ -29,9 +31,9 @@ from ivralo.runtime.models.messages import Effort, Image, Json, Model
 from ivralo.runtime.resources import open_nursery
 
 if TYPE_CHECKING:
-    from ivralo.actors.extensions.commands.loading import Command
     from ivralo.actors.record.event_queue import EventQueue
     from ivralo.actors.why.trace import Chain
+
 
 MOST_PROMPT = 4_000_000
 
@@ -126,14 +128,10 @@ class Session:
 
     async def open(self, specialist: str, brief: str) -> str:
         """Open an instance for the main agent, which is told of its handle. It works after a read of the web too."""
-        from ivralo.actors.session.on_behalf import open_for
-
         return await self._turns.errand(lambda: open_for(self.main, specialist, brief))
 
     def refused_opening(self) -> tuple[str, str] | None:
         """The specialist and the brief of the latest call that was refused after a read of the web."""
-        from ivralo.actors.session.on_behalf import refused_opening
-
         return refused_opening(self.world)
 
     @property
@@ -245,8 +243,6 @@ class Session:
 
     async def commands(self, taken: Collection[str] = ()) -> dict[str, Command]:
         """The commands that a typed prompt may start with. The names in `taken` are the caller's own."""
-        from ivralo.actors.extensions.commands.loading import load_commands
-
         self.world.own_commands, complaints = taken, list[str]()
         found = await in_thread(load_commands, find_places(self.workspace, self.world.home), complaints.append, taken)
         for complaint in (one for one in complaints[:MOST_NOTICES] if one not in self._complaints):
@@ -267,8 +263,6 @@ class Session:
 
     async def draft_handoff(self) -> str:
         """A brief for a clean session. It may carry web text, so a person must read it before it is used."""
-        from ivralo.actors.session.on_behalf import draft_handoff
-
         return await self._turns.errand(lambda: draft_handoff(self.main))
 
     async def shell(self, command: str) -> Outcome:

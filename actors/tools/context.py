@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
 from attrs import define, frozen
 
@@ -19,10 +19,8 @@ from ivralo.actors.settings import Settings
 from ivralo.actors.specialist import Specialist
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.models.messages import Image, Json
+from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.resources import Resources
-
-if TYPE_CHECKING:
-    from ivralo.runtime.objects.snapshots import Snapshots
 
 
 @frozen

@@ -1,14 +1,12 @@
 """Changing files."""
 
-from __future__ import annotations
-
 import io
 import json
 import re
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import trio
 from attrs import frozen
@@ -27,13 +25,16 @@ from ivralo.actors.tools.base import (
 )
 from ivralo.actors.tools.places import LINK, require_existing
 from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.files.editing import Original, load, replaced, save
+from ivralo.runtime.files.folder_lock import folder_lock
+from ivralo.runtime.files.lookalikes import fold
+from ivralo.runtime.files.notebooks import as_cells, with_sources
+from ivralo.runtime.files.reading import digest_of
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.tracking import is_secret
 from ivralo.runtime.models.messages import Json, ToolHint
+from ivralo.runtime.objects.diffs import unified_diff
 from ivralo.runtime.text import count, cut, encodable
-
-if TYPE_CHECKING:
-    from ivralo.runtime.files.editing import Original
 
 _ECHOED_DIFF = 1500
 
@@ -83,10 +84,6 @@ class _Editing(Tool):
         return Plan(partial(self._write, context, edit), Intent(edit.diff, "diff"))
 
     async def _write(self, context: Context, edit: _Edit) -> Outcome:
-        from ivralo.runtime.files.editing import load, save
-        from ivralo.runtime.files.folder_lock import folder_lock
-        from ivralo.runtime.files.reading import digest_of
-
         require_same(edit.place, context.checkout.writable(self.path), LINK)
         name, files = context.checkout.name(edit.place), (self.path,)
         with ExitStack() as held:
@@ -111,10 +108,6 @@ class _Editing(Tool):
         return Outcome(encodable(text), f"+{added} -{removed}", diff=edit.diff, files=files)
 
     async def _work_out(self, context: Context) -> _Edit:
-        from ivralo.runtime.files.editing import load
-        from ivralo.runtime.files.reading import digest_of
-        from ivralo.runtime.objects.diffs import unified_diff
-
         place = context.checkout.writable(self.path)
         name = encodable(context.checkout.name(place))
         if self.path.endswith("/"):
@@ -155,8 +148,6 @@ class EditFile(_Editing):
         return result
 
     def remark(self, data: bytes) -> str:
-        from ivralo.runtime.files.lookalikes import fold
-
         quote = fold(self.old)
         if not self.replace_all or quote in fold(self.new):
             return ""
@@ -164,9 +155,6 @@ class EditFile(_Editing):
         return f"\n[Left as they are: {count(left, 'place')} like `old`, but with other quotes or spaces.]" * bool(left)
 
     def _replaced(self, data: bytes, is_notebook: bool) -> bytes:
-        from ivralo.runtime.files.editing import replaced
-        from ivralo.runtime.files.notebooks import with_sources
-
         def in_source(text: str) -> str:
             return replaced(text.encode(errors="replace"), self.old, self.new, self.replace_all).decode()
 
@@ -194,9 +182,6 @@ class WriteFile(_Editing):
     content: str
 
     async def changed(self, context: Context, place: Path, data: bytes | None, known: bool) -> bytes:
-        from ivralo.runtime.files.editing import replaced
-        from ivralo.runtime.files.notebooks import as_cells
-
         if not known:
             name = context.checkout.name(place)
             raise Refusal(f"you have not read all of {name} as it now is. Call read_file first, or use edit_file")

@@ -1,10 +1,8 @@
 """Reading, listing and searching files."""
 
-from __future__ import annotations
-
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from attrs import frozen
 
@@ -21,12 +19,14 @@ from ivralo.actors.tools.base import (
 )
 from ivralo.actors.tools.places import LINK, place_to_read, require_existing, why_private
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.globs import glob_matcher
+from ivralo.runtime.files.reading import Page, read_page, short_content
 from ivralo.runtime.files.text import in_thread, require_text
+from ivralo.runtime.git.listing import find_files, show_listing
+from ivralo.runtime.models.images import is_image, read_image
 from ivralo.runtime.models.messages import Image, ToolHint
+from ivralo.runtime.opening import open_file
 from ivralo.runtime.text import encodable
-
-if TYPE_CHECKING:
-    from ivralo.runtime.files.reading import Page
 
 _MOST_LINES = 2000
 _MOST_CONTEXT = 100
@@ -76,9 +76,6 @@ class ReadFile(_Reading):
         return self.path + (f" from line {self.offset}" if self.offset > 1 else "")
 
     async def read(self, context: Context, place: Path) -> Outcome:
-        from ivralo.runtime.files.reading import read_page, short_content
-        from ivralo.runtime.models.images import is_image, read_image
-
         if self.offset < 0 or self.limit < 0:
             raise Problem("offset and limit cannot be negative: lines count from 1")
         name = encodable(context.checkout.name(place))
@@ -122,8 +119,6 @@ class ListFiles(_Reading):
         return f"{self.path} {self.glob}".strip()
 
     async def read(self, context: Context, place: Path) -> Outcome:
-        from ivralo.runtime.git.listing import find_files, show_listing
-
         if not place.is_dir():
             return Outcome(f"{context.checkout.name(place)} is a file: use read_file.", "1 file")
         files = await find_files(context.checkout, place, even_if_ignored=True)
@@ -155,11 +150,8 @@ class SearchFiles(_Reading):
         return f"{self.pattern} in {where}" if where else self.pattern
 
     async def read(self, context: Context, place: Path) -> Outcome:
-        from ivralo.runtime.files.globs import glob_matcher
         from ivralo.runtime.files.patterns import LinePattern
         from ivralo.runtime.files.searching import near_misses, search
-        from ivralo.runtime.git.listing import find_files
-        from ivralo.runtime.opening import open_file
 
         if not self.pattern:
             raise Problem("the pattern is empty: give the text to find, or use list_files")

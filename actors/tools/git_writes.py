@@ -21,11 +21,14 @@ from ivralo.actors.tools.base import (
     argument,
     require_same,
 )
+from ivralo.runtime.environment import GITHUB_KEYS
 from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.git.git import Git
 from ivralo.runtime.text import count
 
 if TYPE_CHECKING:
     from ivralo.runtime.git.commits import Commit, Push
+
 
 _SECONDS = 600
 _AGENT_KINDS = frozenset[Kind]({"main", "member"})
@@ -61,7 +64,6 @@ class GitCommit(Tool):
         return Plan(partial(self._commit, context, plan, warnings), intent)
 
     async def _commit(self, context: Context, plan: Commit, warnings: tuple[str, ...]) -> Outcome:
-        from ivralo.runtime.git.git import Git
         from ivralo.runtime.git.trees import joined
 
         require_same((plan, warnings), await self._plan(context), "the repository")
@@ -123,7 +125,6 @@ class GitPush(Tool):
         return Plan(partial(self._push, context, plan, warnings), intent)
 
     async def _push(self, context: Context, plan: Push, warnings: tuple[str, ...]) -> Outcome:
-        from ivralo.runtime.environment import GITHUB_KEYS
         from ivralo.runtime.git.commits import without_logins
 
         require_same((plan, warnings), await self._plan(context), "the repository")

@@ -1,7 +1,5 @@
 """Looking into the repository."""
 
-from __future__ import annotations
-
 import re
 from functools import partial
 from pathlib import Path
@@ -21,6 +19,8 @@ from ivralo.actors.tools.base import (
 )
 from ivralo.actors.tools.places import LINK
 from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.git.git_directory import foreign_place
+from ivralo.runtime.git.history import History, open_history
 from ivralo.runtime.models.messages import ToolHint
 
 
@@ -54,9 +54,6 @@ class GitInspect(Tool):
         return Plan(partial(self._inspect, context, place), Intent(private=await self._why_private(context, place)))
 
     async def _why_private(self, context: Context, place: Path) -> str:
-        from ivralo.runtime.git.git_directory import foreign_place
-        from ivralo.runtime.git.history import History
-
         if foreign := await foreign_place(context.checkout.workspace):
             return f"this repository's .git leads to {foreign}, which is outside the checkout"
         # An old commit or a stash may hold a secrets file that is untracked now, or gone.
@@ -65,8 +62,6 @@ class GitInspect(Tool):
         return ""
 
     async def _inspect(self, context: Context, place: Path) -> Outcome:
-        from ivralo.runtime.git.history import open_history
-
         require_same(place, self._place(context), LINK)
         history = await open_history(context.checkout, context.checkout.name(place), context.max_chars)
         ref, _, lines = self._parts()

@@ -1,11 +1,8 @@
 """Moving and deleting files."""
 
-from __future__ import annotations
-
 import os
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
 from attrs import frozen
@@ -14,13 +11,14 @@ from ivralo.actors.events import FileChange
 from ivralo.actors.tools.base import Context, Effect, Intent, Outcome, Plan, Tool, argument, require_same
 from ivralo.actors.tools.places import require_existing
 from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.files.folders import walk
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.checkout import names_git
+from ivralo.runtime.git.rewriting import Change, obstacles, rewrite, rewriting
 from ivralo.runtime.git.tracking import is_secret
+from ivralo.runtime.objects.diffs import unified_diff
+from ivralo.runtime.objects.snapshots import version_of
 from ivralo.runtime.text import count, cut, encodable
-
-if TYPE_CHECKING:
-    from ivralo.runtime.git.rewriting import Change
 
 MOST_FILES = 1000
 MOST_BYTES = 64 << 20
@@ -53,8 +51,6 @@ class _Moving(Tool):
         return Plan(partial(self._carry_out, context, moves), Intent(encodable(shown), "diff"))
 
     async def _moves(self, context: Context) -> list[_Move]:
-        from ivralo.runtime.objects.snapshots import version_of
-
         checkout, source = context.checkout, context.checkout.writable_entry(self.path)
         await require_existing(context, source)
         target, files = await self.target(context), await in_thread(_files_at, source, self.path)
@@ -72,8 +68,6 @@ class _Moving(Tool):
         )
 
     async def _carry_out(self, context: Context, moves: list[_Move]) -> Outcome:
-        from ivralo.runtime.git.rewriting import Change, obstacles, rewrite, rewriting
-
         require_same(moves, await self._moves(context), self.path)
         checkout, snapshots = context.checkout, context.snapshots()
         changes = [Change(move.place, move.version, None) for move in moves]
@@ -126,8 +120,6 @@ class DeleteFile(_Moving):
 
 
 def _files_at(place: Path, name: str) -> list[Path]:
-    from ivralo.runtime.files.folders import walk
-
     files, size = [], 0
     inside = (Path(entry) for entry in walk(place) if not entry.is_dir(follow_symlinks=False))
     for file in inside if place.is_dir() and not place.is_symlink() else [place]:
@@ -140,8 +132,6 @@ def _files_at(place: Path, name: str) -> list[Path]:
 
 
 def _shown(context: Context, move: _Move, with_content: bool) -> str:
-    from ivralo.runtime.objects.diffs import unified_diff
-
     name = context.checkout.name(move.place)
     if move.to:
         return f"{name} → {context.checkout.name(move.to)}\n"

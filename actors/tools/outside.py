@@ -1,7 +1,5 @@
 """What the tools for the web and for accounts share: results in parts, and sends fixed before their dialog."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import nullcontext

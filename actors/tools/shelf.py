@@ -1,7 +1,5 @@
 """Taking a skill, and reaching the specialists, skills and MCP tools that the system prompt had no room for."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Self

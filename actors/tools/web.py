@@ -1,7 +1,5 @@
 """Searching and reading the web."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from attrs import frozen

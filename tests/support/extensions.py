@@ -10,7 +10,7 @@ import psutil
 
 from ivralo.actors import events as e
 from ivralo.actors.extensions.discovery import find_places
-from ivralo.actors.extensions.loading import read_extensions
+from ivralo.actors.extensions.library import read_extensions
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 

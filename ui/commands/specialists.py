@@ -10,7 +10,7 @@ import trio
 
 from ivralo.actors.extensions.commands.loading import load_commands
 from ivralo.actors.extensions.discovery import find_places
-from ivralo.actors.extensions.loading import Extensions, read_extensions
+from ivralo.actors.extensions.library import Extensions, read_extensions
 from ivralo.actors.extensions.passed_over import passed_over
 from ivralo.actors.settings import Settings, find_home, load_settings, model_for
 from ivralo.actors.specialist import Specialist

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from attrs import Factory, define
 
 from ivralo.actors.policy.grants import ALL, GIT_WRITES, MAIN, Grants
+from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.front_matter import plain, resembles
 
@@ -123,8 +124,6 @@ def is_tool_name(word: str) -> bool:
 
 
 def _deny(meaning: Meaning, name: str, servers: Grants) -> bool:
-    from ivralo.actors.tools.catalog import built_in_tools
-
     folded = name.casefold()
     if folded in _VARIANTS or (name.replace("_", "").isalpha() and plain(name) in _FOREIGN.split()):
         return True
