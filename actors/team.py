@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Literal
 
 import trio
 from attrs import evolve, frozen
@@ -20,9 +19,6 @@ from ivralo.actors.specialist import Specialist
 from ivralo.actors.tools.context import Job, Later, Outcome
 from ivralo.runtime.actor import Stop, Task
 from ivralo.runtime.errors import Problem
-
-if TYPE_CHECKING:
-    from ivralo.actors.coding.coder import Coding
 
 _OWN_FILES = ("head", "workspace")
 
@@ -68,8 +64,9 @@ class AgentTeam:
         # Unattended, an instance only reads, whatever it holds.
         if agent.world.attended and job.held.grants & CODING:
             from ivralo.actors.coding.attempts import Contest
+            from ivralo.actors.coding.coder import plan_codings
 
-            codings = await self._codings("instance", job, earlier)
+            codings = await plan_codings(agent, "instance", job, earlier)
             note = codings[0].plan.note if codings[0].plan else ""
             if len(codings) > 1:
                 contest = Contest(codings, job.held)
@@ -85,16 +82,6 @@ class AgentTeam:
             return self.collect(handle.number, wait)
         text = f"Opened {handle.who.label}. Its handle is {handle.number}. {note}"
         return Outcome(text.rstrip(), f"opened instance {handle.number}")
-
-    async def _codings(self, kind: Literal["instance", "coder"], job: Job, follows: Handle | None) -> "list[Coding]":
-        from ivralo.actors.coding.checks import Checker
-        from ivralo.actors.coding.coder import Coding
-        from ivralo.actors.coding.workplace import plan_worktree, require_no_changeset
-
-        require_no_changeset(agent := self._agent)
-        checker, present = Checker(agent, job.check), job.base == "workspace"
-        plans = [None if follows else await plan_worktree(agent, kind, present) for _ in range(job.attempts)]
-        return [Coding(checker, plan, follows) for plan in plans]
 
     def collect(self, handle: int | str, wait: bool) -> Outcome | Later:
         agent, found = self._agent, self._agent.handles.find(handle)
@@ -146,8 +133,10 @@ class AgentTeam:
         return partial(self._await_report, member, work)
 
     async def open_coder(self, specialist: Specialist, held: Narrowed, task: str) -> Later:
+        from ivralo.actors.coding.coder import plan_codings
+
         agent = self._agent
-        (coding,) = await self._codings("coder", Job(specialist, held, task, base="workspace"), None)
+        (coding,) = await plan_codings(agent, "coder", Job(specialist, held, task, base="workspace"), None)
         agent.budget.charge_instances()
         agent.world.coders += 1
         coder = create_agent(agent, specialist, held, "coder", f"{specialist.name} coder {agent.world.coders}")

@@ -52,7 +52,7 @@ def near_window(agent: Agent, request: Request, window: int | None) -> bool:
     if window is None or (used := window_used(agent, request)) <= window * FULL:
         return False
     # Behind a very long prompt every step is past that mark, and compacting each would hide every result.
-    return _loose_size(request.messages, _pinned(agent)) > window - used
+    return _loose_size(agent, request.messages) > window - used
 
 
 def learn_window(agent: Agent, model: Model, request: Request, stated: int | None) -> int:
@@ -60,7 +60,7 @@ def learn_window(agent: Agent, model: Model, request: Request, stated: int | Non
     models = agent.world.models
     window = stated or size(request) * 3 // 4
     # A guess that left no room for work would have every later step compact.
-    learnt = stated or max(window, size(request) - _loose_size(request.messages, _pinned(agent)) + _LEAST_GUESSED)
+    learnt = stated or max(window, size(request) - _loose_size(agent, request.messages) + _LEAST_GUESSED)
     models.learn_window(model, min(learnt, models.window(model) or learnt))
     return min(window, models.window(model) or window)
 
@@ -68,16 +68,16 @@ def learn_window(agent: Agent, model: Model, request: Request, stated: int | Non
 async def compact(agent: Agent, model: Model, request: Request, window: int | None = None) -> bool:
     """Replace the history by its pinned messages, a summary and what is still unread. False if nothing can go."""
     window = window or agent.world.models.window(model) or ASSUMED_WINDOW
-    messages, pinned, max_tokens = tuple(request.messages), _pinned(agent), _room(agent, request, window)
+    messages, pinned, max_tokens = tuple(request.messages), agent.record.task.pinned, _room(agent, request, window)
     share = max(120, max_tokens // 4, window // 20)
     step, unread = _last_step(messages)
     await compaction_starts(agent)
     for start in (step, unread):
         earlier, latest = messages[:start], _fitted(agent, messages[start:], max_tokens // 2)
-        if start < unread and _loose_size(latest, pinned) > max_tokens * 3 // 4:
+        if start < unread and _loose_size(agent, latest) > max_tokens * 3 // 4:
             continue
         usage = None
-        if any(isinstance(one, Assistant) for one in earlier) or _loose_size(earlier, pinned) > share * 2:
+        if any(isinstance(one, Assistant) for one in earlier) or _loose_size(agent, earlier) > share * 2:
             agent.wait_on("compaction")
             reply = await summarise(agent, model, SUMMARY, earlier, window)
             # A model that gives no summary must not cost the agent all that it found.
@@ -108,12 +108,8 @@ async def summarise(agent: Agent, model: Model, task: str, messages: Sequence[Me
                 raise
 
 
-def _pinned(agent: Agent) -> list[User]:
-    return agent.record.task.pinned
-
-
-def _loose_size(messages: Sequence[Message], pinned: list[User]) -> int:
-    return sum(message_size(one) for one in messages if one not in pinned)
+def _loose_size(agent: Agent, messages: Sequence[Message]) -> int:
+    return sum(message_size(one) for one in messages if one not in agent.record.task.pinned)
 
 
 def _room(agent: Agent, request: Request, window: int) -> int:
@@ -121,7 +117,7 @@ def _room(agent: Agent, request: Request, window: int) -> int:
     # The estimate may be a quarter off, which beside a long prompt is all the room that there is.
     estimate = size(request)
     window = int(window / min(2, max(0.75, window_used(agent, request) / estimate)))
-    fixed = estimate - _loose_size(request.messages, _pinned(agent))
+    fixed = estimate - _loose_size(agent, request.messages)
     return max(0, int(window * FULL) - fixed, (window - fixed) // 2)
 
 
@@ -137,7 +133,7 @@ def _last_step(messages: Sequence[Message]) -> tuple[int, int]:
 
 def _fitted(agent: Agent, messages: Sequence[Message], max_tokens: int) -> tuple[Message, ...]:
     """The largest results and notes are cut until all fit. So is an earlier prompt that was too long to answer."""
-    pinned = _pinned(agent)
+    pinned = agent.record.task.pinned
     loose = [one for one in messages if not isinstance(one, Assistant) and one not in pinned]
     max_tokens -= sum(message_size(one) for one in messages if isinstance(one, Assistant))
     share = min(_MOST_KEPT, max(100, fair_share([message_size(one) for one in loose], max_tokens)))

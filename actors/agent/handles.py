@@ -1,4 +1,7 @@
-"""Handles: all that an opener keeps of its instances. They outlive the agents, whose histories are let go."""
+"""Handles: all that an opener keeps of its instances. They outlive the agents, whose histories are let go.
+
+Each has a desk, where a coder's finished work waits for its reviewers, and they for it.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ class Review:
 
 @define(eq=False)
 class Desk:
-    """A coder's submitted work and the reviews of it. Each handle has one."""
+    """A coder's submitted work and the reviews of it."""
 
     submission: Submission | None = None
     """Set while the coder's files stay as they are."""

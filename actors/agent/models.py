@@ -25,6 +25,8 @@ from ivralo.runtime.resources import Resources
 
 
 class Living(Protocol):
+    """An agent as the parts that a session shares see it. They are below `Agent`, which holds them."""
+
     who: RunStarted
     specialist: Specialist
     record: Record
@@ -141,7 +143,7 @@ class Models:
 
 
 class Tariffs:
-    """The table is first read while a reply streams, so that it delays no request."""
+    """The price of each model. The table is first read while a reply streams, so that it delays no request."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

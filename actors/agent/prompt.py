@@ -29,6 +29,9 @@ _HEADINGS = {
     "skill": "Skills. When one fits the job, call load_skill first:",
     "tool": "More MCP tools. look_up gives the arguments of each, and call_tool calls it:",
 }
+SMALL_WINDOW = 32_768
+"""Tokens. A model with a smaller window counts as small."""
+
 # The habits that a full system prompt teaches. None is a rule: the gate keeps those.
 _WORKING = """How to work:
 - Put independent calls in one reply. Search before you read, and read before you edit.
@@ -46,8 +49,6 @@ Give a coder a check. To have its patch reviewed, open a reader with base="last"
 - Delegate to a member when it should remember its earlier tasks.
 - An agent sees only its brief. Give the goal, the files, what you already know, the limits, and what to report.
 - In a report, only the lines after > are the agent's claims. ivralo wrote the rest."""
-SMALL_WINDOW = 32_768
-"""Tokens. A model with a smaller window counts as small."""
 
 
 async def fit_to_model(agent: Agent) -> Model:

@@ -112,7 +112,7 @@ class Repeats:
     async def _review(self) -> None:
         attempts, self._unreviewed = self._unreviewed, []
         repeated = self._count(attempts)
-        if not self._watching:
+        if not self._repeated:
             self._files = None
         elif repeated or any(one.may_write for one in attempts):
             checkout, names = self._agent.checkout, set(self._agent.record.task.changed)
@@ -122,7 +122,7 @@ class Repeats:
             if self._files not in (None, files):
                 self._counts, self._commonest, self._repeated, self._due = Counter(), {}, set(), {}
                 self._count(attempts)
-            self._files = files if self._watching else None
+            self._files = files if self._repeated else None
 
     def count(self, signature: Signature) -> int:
         """How often this call has given its commonest result."""
@@ -147,10 +147,6 @@ class Repeats:
                 f"You are repeating a call ({tools}): it gave the same result again, and no file has changed. "
                 f"Try something else, or give your answer. At {MOST_REPEATS} equal results you will be stopped."
             )
-
-    @property
-    def _watching(self) -> bool:
-        return bool(self._repeated)
 
     def _count(self, attempts: list[_Attempt]) -> bool:
         """Whether any of them is a repeat."""

@@ -62,7 +62,7 @@ class World(Generic[A]):
         """The living ones, by run."""
         self.models = Models(session, settings, self.home, resources, self.agents, self.emit, model)
         project = Project(self.home, checkout.workspace)
-        self.dialogs = Dialogs(self.emit, rules, project.save_rules)
+        self.dialogs = Dialogs(self.emit, rules, project)
         self.gate = Gate(settings, self.dialogs, attended, project)
         self.library = Library()
         self.mcp_servers: Json = {}

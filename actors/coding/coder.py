@@ -5,6 +5,7 @@ Instances, nested coders, parallel coders and attempts all go this way.
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import Literal
 
 from attrs import Factory, define, evolve
 
@@ -29,6 +30,7 @@ from ivralo.actors.coding.workplace import (
 from ivralo.actors.events import Checked, FilesChanged, Landed, Status, Submitted, WorktreeSettled
 from ivralo.actors.policy.dialogs import Answer
 from ivralo.actors.policy.gate import said_no
+from ivralo.actors.tools.context import Job
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.patches import Patch, gather
@@ -232,3 +234,17 @@ class Coding:
         for command in self.checker.commands:
             parts.append(f"When you have answered, ivralo checks your patch with: {command}")
         return encodable(" ".join(parts))
+
+
+async def plan_codings(
+    opener: Agent, kind: Literal["instance", "coder"], job: Job, follows: Handle | None
+) -> list[Coding]:
+    """One for each attempt at the job."""
+    if opener.world.changeset_open:
+        raise Refusal(
+            "a changeset is open, so no coder is opened. Make the edits yourself, or ask the user to close it with "
+            "/changeset accept or /changeset discard"
+        )
+    checker, present = Checker(opener, job.check), job.base == "workspace"
+    plans = [None if follows else await plan_worktree(opener, kind, present) for _ in range(job.attempts)]
+    return [Coding(checker, plan, follows) for plan in plans]

@@ -60,14 +60,6 @@ class WorktreePlan:
         return f"Its worktree lacks {self.lacking}." if self.lacking else ""
 
 
-def require_no_changeset(opener: Agent) -> None:
-    if opener.world.changeset_open:
-        raise Refusal(
-            "a changeset is open, so no coder is opened. Make the edits yourself, or ask the user to close it with "
-            "/changeset accept or /changeset discard"
-        )
-
-
 async def plan_worktree(opener: Agent, kind: Literal["instance", "coder"], present: bool) -> WorktreePlan:
     """Fix what it starts from now, before the opener's next edit. A coder's own coder always gets its present files."""
     world = opener.world

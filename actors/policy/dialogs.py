@@ -2,14 +2,24 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import trio
-from attrs import Factory, define, frozen
+from attrs import Factory, define, evolve, frozen
 
-from ivralo.actors.events import Asked, Event, Question, Settled
+from ivralo.actors.events import Asked, Event, Question, RuleSource, Settled
 from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker, covering, offers
+from ivralo.actors.policy.project import Project, SavedRule
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import listed
+
+_ORIGINS: dict[RuleSource, str] = {
+    "p": "saved for this project",
+    "a": "for this session",
+    "w": "for this session",
+    "--allow": "from --allow",
+    "allow_tools": "from allow_tools in config.toml, which the next session reads again",
+}
 
 
 @frozen
@@ -27,6 +37,15 @@ class Answer:
         return self.key not in ("n", "r", None)
 
 
+@frozen
+class Permission:
+    """A standing approval, as the user lists and removes it."""
+
+    allows: str
+    origin: str
+    remove: Callable[[], None]
+
+
 @define
 class _Open:
     question: Question
@@ -37,9 +56,9 @@ class _Open:
 
 
 class Dialogs:
-    def __init__(self, emit: Callable[[Event], None], rules: list[AllowRule], save: Callable[..., None]) -> None:
-        """`save` is given the rules of a `p`."""
-        self.rules, self._save = rules, save
+    def __init__(self, emit: Callable[[Event], None], rules: list[AllowRule], project: Project) -> None:
+        """`project` keeps the rules of a `p`."""
+        self.rules, self._project = rules, project
         self._emit = emit
         self._open: dict[int, _Open] = {}
         self._numbers = itertools.count(1)
@@ -89,7 +108,7 @@ class Dialogs:
             raise Problem("r takes a note for the coder")
         offer = offers(entry.request, entry.asker).get(key)
         if offer and key == "p":
-            self._save(*offer[1])
+            self._project.save_rules(*offer[1])
         self._settle(number, Answer(key, reason, files=files))
         if offer:
             self.allow(*offer[1])
@@ -105,8 +124,29 @@ class Dialogs:
         for number in [number for number, entry in self._open.items() if entry.request.changes]:
             self._settle(number, Answer(None))
 
+    def permissions(self) -> list[Permission]:
+        rules = [rule for rule in dict.fromkeys(self.rules) if rule.source in _ORIGINS]
+        hosts = self._project.read().hosts
+        return [
+            *(Permission(_name(rule), _ORIGINS[rule.source], partial(self._remove_rule, rule)) for rule in rules),
+            *(Permission(f"the host {host}", _ORIGINS["p"], partial(self._remove_host, host)) for host in hosts),
+        ]
+
+    def _remove_rule(self, rule: AllowRule) -> None:
+        if rule.source == "p":
+            saved = SavedRule.of(rule)
+            self._project.change(lambda old: evolve(old, rules=tuple(one for one in old.rules if one != saved)))
+        self.rules[:] = [one for one in self.rules if one != rule]
+
+    def _remove_host(self, host: str) -> None:
+        self._project.change(lambda old: evolve(old, hosts=tuple(one for one in old.hosts if one != host)))
+
     def _settle(self, number: int, answer: Answer) -> None:
         if entry := self._open.pop(number, None):
             entry.answer = answer
             entry.answered.set()
             self._emit(Settled(entry.asker.run, number, answer.key, answer.reason))
+
+
+def _name(rule: AllowRule) -> str:
+    return rule.as_data().allows + ", if confined" * bool(rule.tool and rule.confined_only)

@@ -42,6 +42,8 @@ def colleague_grants(specialist: Specialist) -> Grants:
 
 @frozen
 class Role:
+    """How the kinds of agent differ."""
+
     resident: bool = False
     """It keeps its conversation from task to task, and its instances outlive each task."""
     faces_user: bool = False

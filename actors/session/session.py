@@ -18,9 +18,9 @@ from ivralo.actors.agent.resident import load_extensions
 from ivralo.actors.extensions.commands.loading import Command, load_commands
 from ivralo.actors.extensions.discovery import find_places
 from ivralo.actors.extensions.library import MOST_NOTICES
-from ivralo.actors.policy.permissions import Permission, permissions
+from ivralo.actors.policy.dialogs import Permission
 from ivralo.actors.record.summary import Spent, spending
-from ivralo.actors.session.on_behalf import draft_handoff, open_for, refused_opening
+from ivralo.actors.session.on_behalf import draft_handoff, open_for, refused_opening, run_shell
 from ivralo.actors.session.turns import Turns
 from ivralo.actors.settings import parse_effort
 from ivralo.actors.tools.base import Outcome
@@ -154,7 +154,7 @@ class Session:
             set_planning(self.main, on)
 
     def permissions(self) -> list[Permission]:
-        return permissions(self.world.gate)
+        return self.world.dialogs.permissions()
 
     def require_answer(self, schema: Json) -> None:
         """Have each turn answer in JSON that fits this JSON Schema, or else fail."""
@@ -267,8 +267,6 @@ class Session:
 
     async def shell(self, command: str) -> Outcome:
         """Run the user's own command. The main agent is shown it in the next turn."""
-        from ivralo.actors.agent.shell import run_shell
-
         return await self._turns.errand(lambda: run_shell(self.main, command))
 
     async def undo(self) -> str:

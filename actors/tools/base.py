@@ -75,7 +75,8 @@ class Tool(Traits):
         return ": ".join(str(getattr(self, name)) for name in _required(type(self)))
 
     def named_paths(self) -> tuple[str, ...]:
-        return ()
+        """The files and folders that its arguments name. By default, its `path`, if it has one."""
+        return (self.path,) if hasattr(self, "path") else ()
 
     async def prepare(self, context: Context) -> Plan:
         """Changes nothing. A tool that has nothing to show the gate need only define `run`."""

@@ -68,9 +68,6 @@ class _Editing(Tool):
     def subject(self) -> str:
         return self.path
 
-    def named_paths(self) -> tuple[str, ...]:
-        return (self.path,)
-
     async def changed(self, context: Context, place: Path, data: bytes | None, known: bool) -> bytes:
         """The file's new content, given its present one."""
         raise NotImplementedError

@@ -38,9 +38,6 @@ class _Reading(Tool):
     evidence: ClassVar[Evidence] = "view"
     path: str
 
-    def named_paths(self) -> tuple[str, ...]:
-        return (self.path,)
-
     async def prepare(self, context: Context) -> Plan:
         place = await place_to_read(context, self.path)
         private = await why_private(context, place)

@@ -39,9 +39,6 @@ class _Moving(Tool):
     full_only = True
     path: str
 
-    def named_paths(self) -> tuple[str, ...]:
-        return (self.path,)
-
     async def target(self, context: Context) -> Path | None:
         return None
 
