@@ -16,9 +16,8 @@ from ivralo.actors.agent.messages import Assignment, Mail, Tell
 from ivralo.actors.agent.outputs import Outputs
 from ivralo.actors.agent.world import World
 from ivralo.actors.policy.budget import Budget
-from ivralo.actors.policy.grants import Grants
+from ivralo.actors.policy.grants import ROLES, Grants, Role
 from ivralo.actors.policy.network import HostGuard
-from ivralo.actors.policy.roles import ROLES, Role
 from ivralo.actors.policy.taint import addresses_in
 from ivralo.actors.record.record import Record
 from ivralo.actors.specialist import Specialist
@@ -126,8 +125,15 @@ class Agent:
             parts.append(f"{link} {above.name}")
         return ", ".join(parts)
 
+    def fold(self, event: e.Event) -> None:
+        """Add it to the record. An event that cannot be folded ends the turn, and its sender goes on."""
+        try:
+            self.record.apply(event)
+        except Exception as error:
+            self.world.fail(error, event.run)
+
     def emit(self, event: e.Event) -> None:
-        self.record.apply(event)
+        self.fold(event)
         if self.network and isinstance(event, e.Tainted):
             self.network.lapse()
         self.world.emit(event)

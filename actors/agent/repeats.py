@@ -14,7 +14,9 @@ from attrs import frozen
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.tools.base import Effect, Outcome, Tool
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.fingerprint import fingerprint
 from ivralo.runtime.files.text import in_thread
+from ivralo.runtime.git.listing import find_files
 from ivralo.runtime.models.messages import Call
 from ivralo.runtime.promptly import promptly
 from ivralo.runtime.text import one_line
@@ -110,12 +112,9 @@ class Repeats:
     async def _review(self) -> None:
         attempts, self._unreviewed = self._unreviewed, []
         repeated = self._count(attempts)
-        if not self._watching:
+        if not self._repeated:
             self._files = None
         elif repeated or any(one.may_write for one in attempts):
-            from ivralo.runtime.files.fingerprint import fingerprint
-            from ivralo.runtime.git.listing import find_files
-
             checkout, names = self._agent.checkout, set(self._agent.record.task.changed)
             with suppress(Problem, OSError):
                 names.update((await find_files(checkout, checkout.root)).tracked)
@@ -123,7 +122,7 @@ class Repeats:
             if self._files not in (None, files):
                 self._counts, self._commonest, self._repeated, self._due = Counter(), {}, set(), {}
                 self._count(attempts)
-            self._files = files if self._watching else None
+            self._files = files if self._repeated else None
 
     def count(self, signature: Signature) -> int:
         """How often this call has given its commonest result."""
@@ -148,10 +147,6 @@ class Repeats:
                 f"You are repeating a call ({tools}): it gave the same result again, and no file has changed. "
                 f"Try something else, or give your answer. At {MOST_REPEATS} equal results you will be stopped."
             )
-
-    @property
-    def _watching(self) -> bool:
-        return bool(self._repeated)
 
     def _count(self, attempts: list[_Attempt]) -> bool:
         """Whether any of them is a repeat."""

@@ -8,7 +8,7 @@ from ivralo.actors import events as e
 from ivralo.actors.agent.agent import MOST_CHARS, Agent
 from ivralo.actors.agent.handles import Handle
 from ivralo.actors.agent.world import World
-from ivralo.actors.policy.roles import ROLES
+from ivralo.actors.policy.grants import ROLES
 from ivralo.actors.policy.taint import addresses_in
 from ivralo.actors.record.record import Record
 from ivralo.actors.record.report import Ending, fit_report, uncollected_line, write_report
@@ -119,7 +119,7 @@ def recall(agent: Agent) -> None:
     world, collected = agent.world, set()
     events: list[e.Event] = world.archive.events(agent.run)
     for event in events:
-        agent.record.apply(event)
+        agent.fold(event)
         if isinstance(event, e.CallEnded):
             collected.add(event.source)
         elif isinstance(event, e.Heard) and event.origin == "user":

@@ -1,17 +1,14 @@
 """What all the agents of a session share."""
 
-from __future__ import annotations
-
 import functools
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import trio
 
 from ivralo.actors.agent.handles import Handle
-from ivralo.actors.agent.living import Living
-from ivralo.actors.agent.models import Models
+from ivralo.actors.agent.models import Living, Models
 from ivralo.actors.agent.surroundings import Surroundings
 from ivralo.actors.events import Event, Notice, Passing
 from ivralo.actors.extensions.library import Library
@@ -28,11 +25,9 @@ from ivralo.runtime.actor import Stop
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.models.messages import Json, Model
+from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.resources import Resources
 from ivralo.runtime.tracebacks import explain
-
-if TYPE_CHECKING:
-    from ivralo.runtime.objects.snapshots import Snapshots
 
 A = TypeVar("A", bound=Living)
 
@@ -67,7 +62,7 @@ class World(Generic[A]):
         """The living ones, by run."""
         self.models = Models(session, settings, self.home, resources, self.agents, self.emit, model)
         project = Project(self.home, checkout.workspace)
-        self.dialogs = Dialogs(self.emit, rules, project.save_rules)
+        self.dialogs = Dialogs(self.emit, rules, project)
         self.gate = Gate(settings, self.dialogs, attended, project)
         self.library = Library()
         self.mcp_servers: Json = {}
@@ -103,8 +98,6 @@ class World(Generic[A]):
 
     @functools.cached_property
     def snapshots(self) -> Snapshots:
-        from ivralo.runtime.objects.snapshots import Snapshots
-
         return Snapshots(self.home, self.checkout.workspace, *self.checkout.added)
 
     @property

@@ -5,13 +5,11 @@ from typing import ClassVar
 from attrs import frozen
 
 from ivralo.actors.events import Effect, Kind, Source
-from ivralo.actors.policy.roles import ROLES
+from ivralo.actors.policy.grants import ROLES
 
 
 class Traits:
     """What holds for every call of a tool."""
-
-    __slots__ = ()
 
     name: ClassVar[str]
     grants: ClassVar[frozenset[str]] = frozenset()

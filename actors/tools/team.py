@@ -8,16 +8,13 @@ from attrs import frozen
 
 from ivralo.actors.events import Kind
 from ivralo.actors.policy.grants import ACCOUNT_READS, Narrowed, colleague_grants
-from ivralo.actors.tools.base import Context, Effect, Evidence, Intent, Plan, Tool, argument
+from ivralo.actors.tools.base import Context, Effect, Evidence, Intent, Plan, Tool, argument, with_choices
 from ivralo.actors.tools.instances import require_text
-from ivralo.actors.tools.schema import with_choices
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.models.messages import ToolSpec
 
 
 class _TeamTool(Tool):
-    __slots__ = ()
-
     effect = Effect.OPEN
     evidence: ClassVar[Evidence] = "none"
 
@@ -36,9 +33,6 @@ class Delegate(_TeamTool):
 
     member: str = argument()
     task: str = argument()
-
-    def subject(self) -> str:
-        return f"{self.member}: {self.task}"
 
     async def prepare(self, context: Context) -> Plan:
         team, specialist = context.team, context.team.find(self.member)
@@ -65,9 +59,6 @@ class AskMember(_TeamTool):
 
     member: str = argument()
     question: str = argument()
-
-    def subject(self) -> str:
-        return f"{self.member}: {self.question}"
 
     async def prepare(self, context: Context) -> Plan:
         specialist = context.team.find(self.member)

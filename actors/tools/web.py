@@ -1,7 +1,5 @@
 """Searching and reading the web."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from attrs import frozen
@@ -24,9 +22,6 @@ class WebSearch(Tool):
     evidence = "query"
 
     query: str
-
-    def subject(self) -> str:
-        return self.query
 
     async def prepare(self, context: Context) -> Plan:
         check_search(self.query)
