@@ -4,16 +4,19 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.opening import open_folder
 
 PATIENCE = 30
 """Seconds that `waited_for` waits."""
 _TRIES = 5
 _PAUSE = 0.002
+FOLDER_PATIENCE = 10
+"""Seconds that `folder_lock` waits. The holder may be suspended."""
 
 
 def try_lock(file: int | IO[Any], *, shared: bool = False) -> bool:
@@ -80,3 +83,25 @@ def is_held(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return not try_lock(file, shared=True)
     return False
+
+
+@contextmanager
+def folder_lock(folder: Path, *, shared: bool = False, create: bool = False) -> Iterator[None]:
+    """Hold the lock on a resolved `folder`. It blocks, so use a thread. Raises `Problem` after `FOLDER_PATIENCE`.
+
+    It is taken on the folder itself, so it leaves nothing behind and holds between processes with different homes.
+    Hold it from comparing one of the folder's files to writing it, so that no two processes undo each other.
+    `shared` keeps out only those who do not share: it is for the threads of one patch, which write different files.
+    """
+    with ExitStack() as stack:
+        # A folder that is missing, or on a file system with no locks, leaves the comparison as the only guard.
+        with suppress(OSError):
+            with open_folder(folder, create) as found:
+                descriptor = os.open(".", os.O_RDONLY, dir_fd=found)
+            stack.callback(os.close, descriptor)
+            if not wait_for_lock(descriptor, FOLDER_PATIENCE, shared=shared):
+                raise Problem(
+                    f"another process has kept {folder} locked for {FOLDER_PATIENCE} s, so the file was not written. "
+                    "If another ivralo is suspended, resume or end it"
+                )
+        yield

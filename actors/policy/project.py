@@ -66,7 +66,7 @@ class Project:
         self.change(lambda old: evolve(old, rules=tuple(dict.fromkeys([*old.rules, *map(SavedRule.of, rules)]))))
 
     def change(self, how: Callable[[Choices], Choices]) -> None:
-        from ivralo.runtime.files.folder_lock import folder_lock
+        from ivralo.runtime.locks import folder_lock
 
         with folder_lock(self.file.parent, create=True):
             changed = evolve(how(self.read()), workspace=str(self.workspace))

@@ -28,7 +28,7 @@ from ivralo.actors.tools.base import (
 from ivralo.actors.tools.places import LINK, require_existing
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.text import in_thread
-from ivralo.runtime.git.tracking import is_secret
+from ivralo.runtime.git.checkout import is_secret
 from ivralo.runtime.models.messages import Json, ToolHint
 from ivralo.runtime.text import count, cut, encodable
 
@@ -86,8 +86,8 @@ class _Editing(Tool):
 
     async def _write(self, context: Context, edit: _Edit) -> Outcome:
         from ivralo.runtime.files.editing import load, save
-        from ivralo.runtime.files.folder_lock import folder_lock
         from ivralo.runtime.files.reading import digest_of
+        from ivralo.runtime.locks import folder_lock
 
         require_same(edit.place, context.checkout.writable(self.path), LINK)
         name, files = context.checkout.name(edit.place), (self.path,)

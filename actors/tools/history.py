@@ -54,8 +54,8 @@ class GitInspect(Tool):
         return Plan(partial(self._inspect, context, place), Intent(private=await self._why_private(context, place)))
 
     async def _why_private(self, context: Context, place: Path) -> str:
-        from ivralo.runtime.git.git_directory import foreign_place
         from ivralo.runtime.git.history import History
+        from ivralo.runtime.git.repository import foreign_place
 
         if foreign := await foreign_place(context.checkout.workspace):
             return f"this repository's .git leads to {foreign}, which is outside the checkout"

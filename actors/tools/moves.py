@@ -15,8 +15,7 @@ from ivralo.actors.tools.base import Context, Effect, Intent, Outcome, Plan, Too
 from ivralo.actors.tools.places import require_existing
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.text import in_thread
-from ivralo.runtime.git.checkout import names_git
-from ivralo.runtime.git.tracking import is_secret
+from ivralo.runtime.git.checkout import is_secret, names_git
 from ivralo.runtime.text import count, cut, encodable
 
 if TYPE_CHECKING:

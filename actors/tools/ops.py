@@ -23,7 +23,7 @@ from ivralo.actors.tools.base import (
 from ivralo.actors.tools.places import LINK, place_to_read, why_private
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import Shown, in_thread
-from ivralo.runtime.git.tracking import is_secret
+from ivralo.runtime.git.checkout import is_secret
 
 if TYPE_CHECKING:
     from ivralo.runtime.ops.logs import LogReader

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from ivralo.actors.tools.context import Context
-from ivralo.runtime.git.tracking import is_secret
+from ivralo.runtime.git.checkout import is_secret
 
 LINK = "a link on that path"
 

@@ -2,16 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
 from attrs import Factory, frozen
 
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.lookalikes import lookalike_path
-
-if TYPE_CHECKING:
-    from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.git import Git
 
 _LONGEST_PATH = 4096
 
@@ -34,9 +31,7 @@ class Checkout:
     """Other folders that the user has opened to the agents."""
 
     @property
-    def git(self) -> "Git":
-        from ivralo.runtime.git.git import Git
-
+    def git(self) -> Git:
         return Git(self.root, self.git_dir, origin=self.workspace, objects=self.objects)
 
     def resolve(self, path: str) -> Path:
@@ -107,3 +102,15 @@ def names_git(path: Path) -> bool:
 def _is_within(place: Path, folder: Path) -> bool:
     """`is_relative_to`, which every read asks several times, at a tenth of its cost."""
     return f"{place}/".startswith(f"{folder}/".replace("//", "/"))
+
+
+async def is_tracked(checkout: Checkout, place: Path) -> bool:
+    """Whether git tracks the file. One that it tracks is shared already, and so is no secret."""
+    git = checkout.git if checkout.holds(place) else Git(place.parent)
+    return bool((await git.run("ls-files", "-z", "--", place, check=False, limit=1)).data)
+
+
+async def is_secret(checkout: Checkout, place: Path) -> bool:
+    from ivralo.runtime.files.secrets import looks_secret
+
+    return looks_secret(place) and not await is_tracked(checkout, place)

@@ -14,9 +14,8 @@ from attrs import evolve, frozen
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.secrets import has_secret_name, holds_secret, looks_secret
 from ivralo.runtime.files.text import Shown
-from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.git.checkout import Checkout, is_secret, is_tracked
 from ivralo.runtime.git.git import Git, GitError, GitOutput
-from ivralo.runtime.git.tracking import is_secret, is_tracked
 from ivralo.runtime.text import NOTE_CHARS, count, cut, excerpt, fitting
 
 _PATCH = (

@@ -20,7 +20,7 @@ from ivralo.runtime.files.secrets import has_secret_name
 from ivralo.runtime.files.tree import State, state_of
 from ivralo.runtime.git.claims import locked
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.git_directory import git_directories
+from ivralo.runtime.git.repository import git_directories
 from ivralo.runtime.git.settings import Setting
 from ivralo.runtime.git.trees import attribute_values, joined
 from ivralo.runtime.home import user_folder

@@ -1,5 +1,6 @@
-"""The user's repository, as far as coders depend on it."""
+"""The user's repository: whether coders can work in it, and whether its git directory is its own."""
 
+import os
 import re
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from attrs import frozen
 
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.git.git import Git
+from ivralo.runtime.programs import repository_top
 
 OLDEST_GIT = (2, 38)
 """The first whose `merge-tree` merges without a work tree."""
@@ -17,6 +19,11 @@ _OPERATIONS = {
     "CHERRY_PICK_HEAD": "cherry-pick",
     "REVERT_HEAD": "revert",
 }
+# Git shows these as history, or quotes their lines in its errors.
+_SHOWN = (
+    *("HEAD", "index", "logs", "objects", "objects/pack", "objects/info/alternates", "info/grafts", "info/attributes"),
+    *("packed-refs", "refs", "refs/heads", "refs/tags", "refs/remotes", "reftable", "shallow"),
+)
 
 
 @frozen
@@ -68,3 +75,45 @@ async def uncommitted(repository: Repository) -> list[str]:
 
 def operation_in_progress(git_dir: Path | None) -> str | None:
     return next((name for sign, name in _OPERATIONS.items() if git_dir and (git_dir / sign).exists()), None)
+
+
+def git_directories(top: Path) -> tuple[Path, Path]:
+    """The work tree's own, and the common one."""
+    git_dir = _named_by(top / ".git", "gitdir: ") or _real(top / ".git")
+    return git_dir, _named_by(git_dir / "commondir") or git_dir
+
+
+async def foreign_place(workspace: Path) -> Path | None:
+    """A place outside the repository that its `.git` leads to, and that does not name the repository in return.
+
+    An archive can point its `.git` at any place on the machine.
+    """
+    if (top := repository_top(workspace)) is None:
+        return None
+    git_dir, common_dir = git_directories(top)
+    if not git_dir.is_relative_to(top) and not await _points_back(git_dir, top):
+        return git_dir
+    if not common_dir.is_relative_to(top) and not git_dir.is_relative_to(common_dir):
+        return common_dir
+    places = (_real(folder / name) for folder in {git_dir, common_dir} for name in _SHOWN)
+    return next((place for place in places if not any(map(place.is_relative_to, (top, common_dir)))), None)
+
+
+async def _points_back(git_dir: Path, top: Path) -> bool:
+    """A linked worktree's directory does so in a file, and a submodule's in its settings."""
+    if _named_by(git_dir / "gitdir") == top / ".git":
+        return True
+    setting = await Git(top, reading=True).run("config", "--local", "--get", "core.worktree", check=False)
+    return not setting.code and _real(git_dir / setting.line) == top
+
+
+def _named_by(file: Path, prefix: str = "") -> Path | None:
+    if not file.is_file():
+        return None
+    with file.open("rb") as opened:
+        line = os.fsdecode(opened.read(8192).partition(b"\0")[0]).rstrip("\r\n")
+    return _real(file.parent / line.removeprefix(prefix))
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

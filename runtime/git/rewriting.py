@@ -19,9 +19,9 @@ import trio
 from attrs import frozen
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.folder_lock import folder_lock
 from ivralo.runtime.files.folders import walk
 from ivralo.runtime.git.claims import Busy, abandoned, claimed, locked, pending, read_claim, set_aside
+from ivralo.runtime.locks import folder_lock
 from ivralo.runtime.objects.snapshots import Snapshots, version_of
 from ivralo.runtime.programs import repository_top
 from ivralo.runtime.tracebacks import explain

@@ -8,7 +8,7 @@ from pathlib import Path
 from attrs import evolve
 
 from ivralo.runtime.git.git import Git, GitError
-from ivralo.runtime.git.git_directory import git_directories
+from ivralo.runtime.git.repository import git_directories
 
 _INDEXES = "ivralo-submodules"
 _DEEPEST = 8

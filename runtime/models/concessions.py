@@ -6,8 +6,7 @@ from enum import Enum
 
 from attrs import evolve, frozen
 
-from ivralo.runtime.models.binding import mark_of, without_reasoning
-from ivralo.runtime.models.history import images_in, repair, without_images
+from ivralo.runtime.models.history import images_in, mark_of, repair, without_images, without_reasoning
 from ivralo.runtime.models.messages import (
     Assistant,
     Image,

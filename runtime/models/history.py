@@ -1,15 +1,29 @@
-"""Makes any history, whoever wrote it, one that a strict server accepts."""
+"""Makes any history, whoever wrote it, one that a strict server accepts.
 
+Some providers take reasoning back only after exactly the conversation in which it was written, which `unbind` sees to.
+"""
+
+import hashlib
 import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import filterfalse
-from typing import Any
+from typing import Any, TypeAlias
 
 from attrs import evolve
 
-from ivralo.runtime.models.messages import Assistant, Call, Image, Message, Result, User, parse_arguments
+from ivralo.runtime.models.messages import (
+    Assistant,
+    Call,
+    Image,
+    Message,
+    Reasoning,
+    Request,
+    Result,
+    User,
+    parse_arguments,
+)
 from ivralo.runtime.text import count
 
 MAX_DEPTH = 64
@@ -17,6 +31,7 @@ _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _NAMING_ID = re.compile(r"[\w.-]{1,100}:\d{1,9}", re.ASCII)
 """Such as Kimi's `functions.read_file:0`. The model reads the tool's name from it."""
+Digest: TypeAlias = "hashlib._Hash"
 
 
 def repair(
@@ -136,3 +151,39 @@ def claim_id(wanted: str, taken: set[str]) -> str:
         wanted = f"call{number:05}"
     taken.add(wanted)
     return wanted
+
+
+def first_digest(request: Request) -> Digest:
+    tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
+    return hashlib.sha256(json.dumps([request.system, tools]).encode())
+
+
+def unbind(request: Request, digest: Digest) -> Request:
+    """The request less the reasoning whose conversation has changed since. `digest` takes in its messages."""
+    messages = []
+    for message in request.messages:
+        if isinstance(message, Assistant) and message.bound_to not in ("", digest.hexdigest()):
+            message = without_reasoning(message)
+        messages.append(message)
+        digest.update("\0".join([message.role, *_contents(message), ""]).encode(errors="replace"))
+    return evolve(request, messages=messages)
+
+
+def without_reasoning(message: Assistant) -> Assistant:
+    return evolve(message, layout=tuple(slot for slot in message.layout if not isinstance(slot, Reasoning)))
+
+
+def mark_of(message: Message) -> str:
+    """What tells its reasoning from any other's. Empty if it has none."""
+    if not (isinstance(message, Assistant) and (parts := message.reasoning())):
+        return ""
+    return hashlib.sha256(json.dumps([(part.text, part.payload) for part in parts]).encode()).hexdigest()
+
+
+def _contents(message: Message) -> Iterator[str]:
+    yield message.text
+    if isinstance(message, Assistant):
+        yield str(len(message.reasoning()))
+        yield from (f"{call.id} {call.name} {call.arguments}" for call in message.calls)
+    else:
+        yield from (image.data for image in message.images)

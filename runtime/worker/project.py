@@ -10,8 +10,8 @@ from attrs import Factory, define, field
 
 from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.git_directory import foreign_place, git_directories
 from ivralo.runtime.git.ignoring import ignored_in
+from ivralo.runtime.git.repository import foreign_place, git_directories
 from ivralo.runtime.home import holds_user_folder
 from ivralo.runtime.sandbox.credentials import is_environment, is_in_package, is_private_file
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ivralo.runtime.files.named_scripts import named_scripts
 from ivralo.runtime.files.tree import parents_of, within
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.git_directory import git_directories
+from ivralo.runtime.git.repository import git_directories
 from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.worker.project import Project
 

@@ -12,7 +12,7 @@ import trio
 from attrs import define, field
 
 from ivralo.runtime.models.messages import Json, ModelError, Reply, Transient
-from ivralo.runtime.models.protocols.chat_stream import ChatAssembler
+from ivralo.runtime.models.protocols.chat import ChatAssembler
 from ivralo.runtime.models.transport.address import Address
 from ivralo.runtime.models.transport.assembly import MAX_EVENT
 from ivralo.runtime.models.transport.client import Client

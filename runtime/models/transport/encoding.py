@@ -10,8 +10,8 @@ from typing import Protocol
 
 from attrs import Factory, evolve, frozen
 
-from ivralo.runtime.models.binding import Digest, first_digest, unbind
 from ivralo.runtime.models.concessions import Concessions
+from ivralo.runtime.models.history import Digest, first_digest, unbind
 from ivralo.runtime.models.messages import Assistant, Json, Message, Request, Result
 
 LONGEST_REST = 24

@@ -18,7 +18,7 @@ from mcp.client.oauth import (
 )
 
 from ivralo.runtime.errors import Problem, sole
-from ivralo.runtime.files.folder_lock import folder_lock
+from ivralo.runtime.locks import folder_lock
 from ivralo.runtime.redaction import redact
 from ivralo.runtime.services.logins import Login
 from ivralo.runtime.text import one_line

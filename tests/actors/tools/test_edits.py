@@ -2,7 +2,7 @@ import pytest
 import trio
 from hypothesis import given, settings, strategies as st
 
-from ivralo.runtime.files import folder_lock
+from ivralo.runtime import locks
 from ivralo.runtime.files.editing import replaced
 from tests.support.calling import calls, one
 from tests.support.repository import write_files
@@ -151,8 +151,8 @@ async def test_sessions_that_edit_one_file_at_once_lose_nothing(workspace):
 
 
 async def test_an_edit_does_not_wait_for_ever_on_a_held_lock(workspace, monkeypatch):
-    monkeypatch.setattr(folder_lock, "PATIENCE", 0.05)
+    monkeypatch.setattr(locks, "FOLDER_PATIENCE", 0.05)
     write_files(workspace, {"f": "one"})
-    with folder_lock.folder_lock(workspace, shared=True):
+    with locks.folder_lock(workspace, shared=True):
         (ended,) = await calls(workspace, edit("one", "1"))
     assert ended.status == "error" and "suspended" in ended.text and (workspace / "f").read_text() == "one"

@@ -57,5 +57,5 @@ def test_reading_every_descriptor_loads_no_client():
 
 def test_one_provider_loads_no_other_protocol():
     loaded = loaded_by("providers.check('chat:m', messages.Endpoint('http://127.0.0.1:1'))")
-    assert {name.rpartition(".")[2] for name in loaded if ".protocols." in name} == {"chat", "chat_stream"}
+    assert {name.rpartition(".")[2] for name in loaded if ".protocols." in name} == {"chat"}
     assert not loaded & {"truststore", "httpx2"}
