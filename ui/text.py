@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ivralo.runtime.text import count, listed
+from ivralo.runtime.text import count, listed, one_line
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from ivralo.actors.events import Instance, Summary
+    from ivralo.actors.record.spending import Spent
+    from ivralo.actors.why.trace import Chain, Evidence, Link
 
 # C0 and C1 controls but for tab and line feed, lone surrogates, and the marks that reorder a line.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+MOST_AGENTS = 20
+"""How many are named in the costs of one model."""
 
 
 def visible(text: str) -> str:
@@ -48,3 +51,65 @@ def summary_lines(summary: Summary) -> list[str]:
 def ended_text(instances: Sequence[Instance]) -> str:
     kept = [f"Worktree kept: {one.kept}" for one in instances if one.kept]
     return "\n".join([*(f"Ended: {instance_line(one)}" for one in instances), *kept])
+
+
+def chain_lines(chain: Chain) -> list[str]:
+    """The chain behind a claim, as lines that are safe to print. The last is the verdict."""
+    lines = [f"Claim: {one_line(chain.claim, 1000)}"]
+    for link in chain.links:
+        lines += _link_lines(link, chain.supported)
+    if chain.nearest:
+        lines += ["Near it, but not enough:", *_evidence_lines(chain.nearest, "")]
+    return [visible(line).replace("\n", " ") for line in [*lines, _verdict(chain)]]
+
+
+def _link_lines(link: Link, supported: bool) -> Iterator[str]:
+    indent = "   " * link.depth
+    if link.depth:
+        how = f"report, through {link.through}" if link.through else "its report was never collected"
+        yield f"{indent[3:]}└─ {link.label} · run {link.run} · {how}"
+    else:
+        yield f"{link.label} · run {link.run} · answer"
+    if link.said:
+        yield f"{indent}> {link.said}"
+    if link.was_told and not supported:
+        yield f"{indent}It had been told so: {link.was_told}"
+    yield from _evidence_lines(link.evidence, indent)
+
+
+def _evidence_lines(found: tuple[Evidence, ...], indent: str) -> Iterator[str]:
+    for evidence in found:
+        yield f"{indent}└─ {evidence.call}"
+        yield from (f"{indent}   │ {line.expandtabs(4)}" for line in evidence.lines)
+
+
+def _verdict(chain: Chain) -> str:
+    words = ", ".join(chain.unmatched)
+    if chain.supported:
+        return "These lines match the claim" + (f" but for: {words}" if words else "") + ". A match is not a proof."
+    if not chain.links:
+        return f"no evidence: no answer in session {chain.session} makes this claim, and no call's result matches it."
+    lacking = f" The nearest lines lack: {words}." if words else ""
+    return f"no evidence: it was asserted, and no call's result matches it.{lacking}"
+
+
+def cost_lines(rows: Sequence[Spent]) -> list[str]:
+    """A session's spending, by model and agent."""
+    if not rows:
+        return ["No request has been made yet."]
+    lines = [f"This session: {_figures(rows)}"]
+    for model in dict.fromkeys(row.model for row in rows):
+        own = sorted((row for row in rows if row.model == model), key=lambda row: (-row.cost.dollars, -row.usage.total))
+        lines += [f"{model}: {_figures(own)}", *(f"  {row.agent}: {_figures([row])}" for row in own[:MOST_AGENTS])]
+        if rest := own[MOST_AGENTS:]:
+            lines.append(f"  {count(len(rest), 'other agent')}: {_figures(rest)}")
+        if all(row.cost.unknown and not row.cost.dollars for row in own) and any(row.usage.total for row in own):
+            lines.append(f'  To give it a price, add [prices."{model}"] to the settings.')
+    return lines
+
+
+def _figures(rows: Sequence[Spent]) -> str:
+    spent = sum(rows[1:], rows[0])
+    usage = spent.usage
+    cached = f" ({usage.cache_read / usage.input:.0%} cached)" if usage.input else ""
+    return f"{spent.cost} · {usage.input:,} in{cached} · {usage.output:,} out"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from attrs import frozen
 
 from ivralo.runtime.errors import Problem
-from ivralo.ui.text import ended_text, instance_line
+from ivralo.ui.text import chain_lines, cost_lines, ended_text, instance_line
 
 if TYPE_CHECKING:
     from ivralo.actors.session import Session
@@ -45,16 +45,12 @@ async def _instances(session: Session, words: str) -> str:
 
 
 async def _why(session: Session, claim: str) -> str:
-    from ivralo.ui.chain import chain_lines
-
     if not claim:
         raise Problem("give the claim to follow, as in /why deploy 41 broke the job")
     return "\n".join(chain_lines(session.why(claim)))
 
 
 async def _cost(session: Session, _: str) -> str:
-    from ivralo.ui.costs import cost_lines
-
     return "\n".join(cost_lines(session.spending()))
 
 

@@ -10,6 +10,7 @@ from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.wire import to_json
 from ivralo.actors.settings import find_home
 from ivralo.ui.options import folder_option
+from ivralo.ui.text import chain_lines
 
 
 @click.command("why", context_settings={"ignore_unknown_options": True})
@@ -20,7 +21,6 @@ from ivralo.ui.options import folder_option
 def command(claim: tuple[str, ...], session: str | None, as_json: bool, folder: Path) -> int:
     """Follow a claim down to the call behind it. Exits with 1 if there is none."""
     from ivralo.actors.why.trace import trace
-    from ivralo.ui.chain import chain_lines
 
     with closing(Archive(find_home())) as archive:
         session = archive.find_session("latest", folder) if session is None else archive.find_run(session)[1]

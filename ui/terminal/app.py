@@ -11,7 +11,7 @@ from ivralo.actors.settings import Flags, find_home, load_settings
 from ivralo.ui.terminal.post import Post
 
 if TYPE_CHECKING:
-    from ivralo.ui.terminal.orders import Orders
+    from ivralo.ui.terminal.post import Orders
     from ivralo.ui.terminal.view import View
 
 SWITCH_SECONDS = 0.001

@@ -23,8 +23,7 @@ from ivralo.runtime.tracebacks import explain
 from ivralo.ui.attachments import named_images
 from ivralo.ui.terminal.activity import ENDING
 from ivralo.ui.terminal.lines import BAD, DIM, PLAIN
-from ivralo.ui.terminal.orders import Orders
-from ivralo.ui.terminal.post import Post
+from ivralo.ui.terminal.post import Orders, Post
 from ivralo.ui.terminal.relay import Relay
 from ivralo.ui.terminal.view import View
 from ivralo.ui.text import ended_text, instance_line

@@ -8,7 +8,7 @@ from ivralo.actors.events import Cost
 from ivralo.runtime.text import count
 from ivralo.ui.terminal.activity import work_lines
 from ivralo.ui.terminal.browser import Browser
-from ivralo.ui.terminal.file_picker import FilePicker
+from ivralo.ui.terminal.card import FilePicker
 from ivralo.ui.terminal.lines import (
     ACCENT,
     BLANK,

@@ -18,8 +18,8 @@ from ivralo.runtime.tracebacks import explain
 from ivralo.ui.terminal.browser import Browser
 from ivralo.ui.terminal.chooser import Chooser
 from ivralo.ui.terminal.dialog import OWN
-from ivralo.ui.terminal.editing import edited
 from ivralo.ui.terminal.panel import Panel
+from ivralo.ui.terminal.prompt import edited
 from ivralo.ui.terminal.view import View
 
 AGAIN = "Press Ctrl+C again to leave"

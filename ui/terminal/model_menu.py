@@ -8,8 +8,7 @@ from typing import Protocol
 from attrs import frozen
 
 from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, PLAIN, Line, around, hints, pad, rule, wrap
-from ivralo.ui.terminal.orders import Orders
-from ivralo.ui.terminal.post import Post
+from ivralo.ui.terminal.post import Orders, Post
 
 
 class Host(Protocol):

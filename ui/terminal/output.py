@@ -1,5 +1,6 @@
-"""The terminal's output, written a frame at a time."""
+"""The terminal's output, written a frame at a time, and the escape sequences that reach the desktop."""
 
+import base64
 import os
 import select
 from contextlib import suppress
@@ -9,8 +10,17 @@ from prompt_toolkit.data_structures import Size
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 
+from ivralo.runtime.text import one_line
+from ivralo.ui.text import visible
+
 _BEGIN, _END = "\x1b[?2026h", "\x1b[?2026l"
 """A terminal that knows these shows what is between them all at once. The others ignore them."""
+_OSC_9 = "\x1b]9;ivralo: {}\x1b\\"
+_OSC_99 = "\x1b]99;;ivralo: {}\x1b\\"
+_OSC_777 = "\x1b]777;notify;ivralo;{}\x1b\\"
+_BY_NAME = {"kitty": _OSC_99, "iterm": _OSC_9, "ghostty": _OSC_9, "wezterm": _OSC_9, "warp": _OSC_9}
+_BY_NAME |= {"foot": _OSC_777, "rxvt": _OSC_777}
+_BY_VARIABLE = {"KITTY_WINDOW_ID": _OSC_99, "GHOSTTY_RESOURCES_DIR": _OSC_9, "WEZTERM_PANE": _OSC_9}
 
 
 class TerminalOutput(Vt100_Output):
@@ -67,3 +77,18 @@ def rewraps() -> bool:
     )
     names = ("tmux", "alacritty", "foot", "wezterm", "xterm-kitty", "xterm-ghostty")
     return any(mark in os.environ for mark in marks) or os.environ.get("TERM", "").startswith(names)
+
+
+def notification(text: str) -> str:
+    """Empty for a terminal that is not known to have them, since some print what they do not understand."""
+    names = " ".join(os.environ.get(name, "") for name in ("TERM", "TERM_PROGRAM", "LC_TERMINAL")).lower()
+    forms = [form for name, form in _BY_NAME.items() if name in names]
+    forms += [form for name, form in _BY_VARIABLE.items() if name in os.environ]
+    if not forms:
+        return ""
+    sequence = forms[0].format(visible(one_line(text)).replace(";", ","))
+    return "\x1bPtmux;" + sequence.replace("\x1b", "\x1b\x1b") + "\x1b\\" if "TMUX" in os.environ else sequence
+
+
+def clipboard(text: str) -> str:
+    return f"\x1b]52;c;{base64.b64encode(text.encode()).decode()}\x07"

@@ -1,9 +1,9 @@
 """How the screen's thread and Trio's speak: each posts calls for the other to make, and they share no state."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -32,3 +32,29 @@ class Post(Generic[T]):
         self._woken = False
         for _ in range(len(self._calls)):
             self._calls.popleft()(self._receiver[0])
+
+
+class Orders(Protocol):
+    """What the screen can ask of `driver.Driver`, which holds the session. None of these blocks or raises."""
+
+    def send(self, text: str) -> None: ...
+
+    def command(self, line: str) -> None: ...
+
+    def interrupt(self, asked: bool) -> None: ...
+
+    def answer(self, question: int, key: str, reason: str, files: Sequence[str] = ()) -> None: ...
+
+    def tell(self, run: str, text: str) -> None: ...
+
+    def stop(self, run: str | None) -> None: ...
+
+    def read(self, run: str) -> None: ...
+
+    def list_files(self) -> None: ...
+
+    def use_model(self, model: str) -> None: ...
+
+    def restart(self, brief: str = "") -> None: ...
+
+    def quit(self, code: int = 0) -> None: ...

@@ -19,24 +19,25 @@ from prompt_toolkit.key_binding.key_processor import KeyProcessor
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import containers as c
 from prompt_toolkit.layout.controls import BufferControl, SearchBufferControl
+from prompt_toolkit.layout.dimension import Dimension
 from prompt_toolkit.layout.layout import Layout
+from prompt_toolkit.layout.mouse_handlers import MouseHandlers
 from prompt_toolkit.layout.processors import AfterInput, BeforeInput, HighlightIncrementalSearchProcessor, TabsProcessor
+from prompt_toolkit.layout.screen import Char, Screen as Cells, WritePosition
 from prompt_toolkit.styles import Style
 
-from ivralo.ui.terminal.desktop import clipboard, notification
-from ivralo.ui.terminal.editing import WordWrap
 from ivralo.ui.terminal.frame import Frame, compose, placeholder
 from ivralo.ui.terminal.keys import key_bindings
 from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, Line, width_of
-from ivralo.ui.terminal.output import TerminalOutput, rewraps
+from ivralo.ui.terminal.output import TerminalOutput, clipboard, notification, rewraps
 from ivralo.ui.terminal.post import Post
-from ivralo.ui.terminal.rows import Rows
+from ivralo.ui.terminal.prompt import WordWrap
 from ivralo.ui.terminal.view import View
 from ivralo.ui.text import visible
 
 if TYPE_CHECKING:
     from ivralo.ui.terminal.completion import SlashCommand
-    from ivralo.ui.terminal.orders import Orders
+    from ivralo.ui.terminal.post import Orders
 
 FRAME = 0.06
 """Seconds between the frames that events cause. A key draws one at once."""
@@ -48,6 +49,7 @@ ESCAPE = 0.025
 _STYLE = Style.from_dict(
     {"incsearch.current": "reverse", "incsearch": "", "control-character": DIM, "tab": "noinherit"}
 )
+_char = functools.lru_cache(20_000)(Char)
 
 
 class Screen:
@@ -262,3 +264,40 @@ class Screen:
 
 
 _attributes = functools.cache(_STYLE.get_attrs_for_style_str)
+
+
+class Rows(c.Container):
+    """Finished lines in prompt_toolkit's layout.
+
+    A `Window` would leave two objects a cell to the garbage collector in every frame, whose pauses hold up keys.
+    """
+
+    def __init__(self, lines: Callable[[], list[Line]]) -> None:
+        self._lines = lines
+
+    def reset(self) -> None:
+        pass
+
+    def get_children(self) -> list[c.Container]:
+        return []
+
+    def preferred_width(self, max_available_width: int) -> Dimension:
+        return Dimension()
+
+    def preferred_height(self, width: int, max_available_height: int) -> Dimension:
+        return Dimension.exact(len(self._lines()))
+
+    def write_to_screen(
+        self, screen: Cells, mouse_handlers: MouseHandlers, write_position: WritePosition, *_: Any, **__: Any
+    ) -> None:
+        for y, line in enumerate(self._lines()[: write_position.height], write_position.ypos):
+            row, x, last = screen.data_buffer[y], 0, 0
+            for style, text in line:
+                for letter in text:
+                    if not (char := _char(letter, style)).width:  # An accent belongs to the letter before it.
+                        row[last] = _char(row[last].char + letter, row[last].style)
+                        continue
+                    if char.width > 1:
+                        row[x + 1] = _char("", "")
+                    row[x], last, x = char, x, x + char.width
+            screen.height = max(screen.height, y + 1)

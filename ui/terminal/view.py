@@ -16,16 +16,14 @@ from ivralo.actors.record.record import total
 from ivralo.runtime.text import count, listed
 from ivralo.ui.terminal.activity import ENDING, Status
 from ivralo.ui.terminal.browser import Browser
-from ivralo.ui.terminal.card import Card
+from ivralo.ui.terminal.card import Card, FilePicker
 from ivralo.ui.terminal.chooser import Choice, Chooser
 from ivralo.ui.terminal.completion import SlashCommand, Suggestion, is_command, suggest
 from ivralo.ui.terminal.dialog import OWN, READING, Dialogs
 from ivralo.ui.terminal.diffs import detail_lines
-from ivralo.ui.terminal.file_picker import FilePicker
 from ivralo.ui.terminal.lines import ACCENT, DIM, Line
 from ivralo.ui.terminal.model_menu import ModelMenu
-from ivralo.ui.terminal.orders import Orders
-from ivralo.ui.terminal.post import Post
+from ivralo.ui.terminal.post import Orders, Post
 from ivralo.ui.terminal.prompt import Editor, Prompt
 from ivralo.ui.terminal.team import Run, Team
 from ivralo.ui.terminal.transcript import Transcript

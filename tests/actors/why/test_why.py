@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from ivralo.runtime.errors import UsageProblem
-from ivralo.ui.chain import chain_lines
+from ivralo.ui.text import chain_lines
 from tests.support.claims import judge, load
 from tests.support.repository import commit
 from tests.support.scripted import call, open_instance, scripted_session
