@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.runtime.models.images import is_image_file, read_image
 from ivralo.runtime.models.messages import Image
 from ivralo.runtime.tracebacks import explain
 
@@ -14,8 +15,6 @@ MOST_IMAGES = 20
 
 def given_image(path: str) -> Image:
     """For `--image`."""
-    from ivralo.runtime.models.images import read_image
-
     try:
         return read_image(Path(os.path.realpath(os.path.expanduser(path))), path)
     except OSError as error:
@@ -29,7 +28,6 @@ def named_images(text: str, folder: Path, warn: Callable[[str], None]) -> list[I
     if "@" not in text and "/" not in text:
         return []
     from ivralo.runtime.files.mentions import mentions_in
-    from ivralo.runtime.models.images import is_image_file, read_image
 
     images: list[Image] = []
     for mention in (one for one in mentions_in(text, folder) if is_image_file(one.place)):

@@ -3,6 +3,7 @@
 import functools
 import os
 import stat
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -111,8 +112,6 @@ async def _list_without_repository(git: Git, top: Path, *rules: str) -> GitOutpu
 
 @contextmanager
 def empty_repository() -> Iterator[Path]:
-    import tempfile
-
     with tempfile.TemporaryDirectory(prefix="ivralo-") as name:
         for part in ("objects", "refs"):
             Path(name, part).mkdir()

@@ -7,6 +7,7 @@ from enum import Enum
 from attrs import evolve, frozen
 
 from ivralo.runtime.models.history import images_in, mark_of, repair, without_images, without_reasoning
+from ivralo.runtime.models.images import reduced
 from ivralo.runtime.models.messages import (
     Assistant,
     Image,
@@ -134,8 +135,6 @@ class Concessions:
 def _with_small_images(message: Message) -> Message:
     if isinstance(message, Assistant) or not message.images:
         return message
-    from ivralo.runtime.models.images import reduced
-
     return evolve(message, images=tuple(map(reduced, message.images)))
 
 

@@ -21,6 +21,7 @@ from typing import BinaryIO
 
 from ivralo.runtime import locks
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.objects.diffs import unified_diff
 from ivralo.runtime.objects.repository import PIECE, Repository, digest_of
 from ivralo.runtime.opening import open_folder
 
@@ -153,8 +154,6 @@ class Snapshots:
 
     def diff(self, name: str, before: str | None, after: str | None) -> str:
         """A unified diff between two stored versions; empty if they are the same."""
-        from ivralo.runtime.objects.diffs import unified_diff
-
         modes = ""
         if before and after and mode_in(before) != mode_in(after):
             modes = f"mode of {name}: {mode_in(before):o} → {mode_in(after):o}\n"

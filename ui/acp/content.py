@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from attrs import Factory, define
 
 from ivralo.runtime.errors import UsageProblem
+from ivralo.runtime.models.images import fit_image
 from ivralo.runtime.models.messages import Image, Json
 from ivralo.ui.attachments import MOST_IMAGES
 
@@ -97,8 +98,6 @@ def _name(uri: str, workspace: Path) -> str:
 
 
 def _image(data: str, number: int) -> Image:
-    from ivralo.runtime.models.images import fit_image
-
     if number > MOST_IMAGES:
         raise UsageProblem(f"a message takes {MOST_IMAGES} images")
     try:

@@ -1,21 +1,17 @@
 """`ivralo login`: connecting accounts."""
 
-from __future__ import annotations
-
 import io
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+import trio
 
 from ivralo.actors.settings import find_home, load_settings
 from ivralo.runtime.errors import Problem, UsageProblem
+from ivralo.runtime.services.logins import Login
 from ivralo.ui.options import folder_option
 from ivralo.ui.text import visible
-
-if TYPE_CHECKING:
-    from ivralo.runtime.services.logins import Login
 
 _GITHUB_STEPS = """\
 Make a token at https://github.com/settings/personal-access-tokens/new
@@ -50,8 +46,6 @@ def command() -> None:
 @_forget
 def github(forget: bool) -> None:
     """Store a GitHub token, typed or piped in."""
-    import trio
-
     from ivralo.runtime.services.github.client import github_login, is_token, owner_of
 
     home = find_home()
@@ -105,8 +99,6 @@ def google(file: str | None, no_browser: bool, port: int, forget: bool) -> None:
 @folder_option
 def mcp(name: str, no_browser: bool, port: int, forget: bool, folder: Path) -> None:
     """Allow access to the MCP server NAME, in the browser."""
-    import trio
-
     from ivralo.actors.extensions.mcp_files import remote_server
     from ivralo.runtime.services.mcp.oauth import log_in, mcp_login
 

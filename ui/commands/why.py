@@ -9,6 +9,7 @@ import click
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.wire import to_json
 from ivralo.actors.settings import find_home
+from ivralo.actors.why.trace import trace
 from ivralo.ui.options import folder_option
 from ivralo.ui.text import chain_lines
 
@@ -20,8 +21,6 @@ from ivralo.ui.text import chain_lines
 @folder_option
 def command(claim: tuple[str, ...], session: str | None, as_json: bool, folder: Path) -> int:
     """Follow a claim down to the call behind it. Exits with 1 if there is none."""
-    from ivralo.actors.why.trace import trace
-
     with closing(Archive(find_home())) as archive:
         session = archive.find_session("latest", folder) if session is None else archive.find_run(session)[1]
         chain = trace(archive, session, " ".join(claim))

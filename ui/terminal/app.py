@@ -1,18 +1,21 @@
 """The interactive session. Trio runs in the main thread, and prompt_toolkit in a second one."""
 
+import asyncio
 import gc
 import signal
 import sys
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from ivralo.actors.settings import Flags, find_home, load_settings
-from ivralo.ui.terminal.post import Post
-
-if TYPE_CHECKING:
-    from ivralo.ui.terminal.post import Orders
-    from ivralo.ui.terminal.view import View
+from ivralo.ui.terminal import slash
+from ivralo.ui.terminal.input import Input
+from ivralo.ui.terminal.model_menu import ModelMenu
+from ivralo.ui.terminal.output import TerminalOutput
+from ivralo.ui.terminal.post import Orders, Post
+from ivralo.ui.terminal.screen import Screen
+from ivralo.ui.terminal.view import View
 
 SWITCH_SECONDS = 0.001
 """The screen's thread waits this long for a busy Trio thread after each system call."""
@@ -22,14 +25,6 @@ YOUNG_OBJECTS = 2000
 def run_terminal(folder: Path, resume: str | None, **flags: Unpack[Flags]) -> int:
     home = find_home()
     settings = load_settings(home, flags.get("model"))
-    import asyncio
-
-    from ivralo.ui.terminal import slash
-    from ivralo.ui.terminal.input import Input
-    from ivralo.ui.terminal.model_menu import ModelMenu
-    from ivralo.ui.terminal.output import TerminalOutput
-    from ivralo.ui.terminal.screen import Screen
-
     view: Post[View] = Post()
     driver: Post[Orders] = Post()
     screen = Screen(Input(sys.stdin), TerminalOutput(sys.stdout), home / "history", view, driver, slash.COMMANDS)

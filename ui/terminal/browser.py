@@ -1,7 +1,5 @@
 """A run's transcript, from the store: its steps in a list, and the chosen one open below."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 

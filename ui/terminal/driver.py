@@ -23,6 +23,7 @@ from ivralo.runtime.tracebacks import explain
 from ivralo.ui.attachments import named_images
 from ivralo.ui.terminal.activity import ENDING
 from ivralo.ui.terminal.lines import BAD, DIM, PLAIN
+from ivralo.ui.terminal.model_options import save_first_choice
 from ivralo.ui.terminal.post import Orders, Post
 from ivralo.ui.terminal.relay import Relay
 from ivralo.ui.terminal.view import View
@@ -172,8 +173,6 @@ class Driver:
         self.spawn(find)
 
     def use_model(self, model: str) -> None:
-        from ivralo.ui.terminal.model_options import save_first_choice
-
         with self._telling_errors():
             if self.launch.settings.model:
                 self.session.set_model(model)
@@ -318,7 +317,7 @@ class Driver:
     async def _turn(self, session: Session, text: str) -> None:
         self._replied = False
         if not self._used:
-            self.spawn(lambda: trio.to_thread.run_sync(_load_markdown))
+            self.spawn(lambda: trio.to_thread.run_sync(importlib.import_module, "ivralo.ui.terminal.markdown"))
         try:
             images = await trio.to_thread.run_sync(self._images_in, text)
             ended = await session.turn(text, images=images, typed=text, drafted=self._is_drafted(text))
@@ -348,7 +347,3 @@ class Driver:
         if self._session:
             window = await self._session.window()
             self.view(lambda view: view.set_window(window))
-
-
-def _load_markdown() -> None:
-    importlib.import_module("ivralo.ui.terminal.markdown")

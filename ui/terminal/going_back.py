@@ -1,19 +1,14 @@
 """`/rewind` and `/resume`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ivralo.actors.session.overview import Turn, turns_of
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import count, listed, one_line
 from ivralo.ui.listing import local_time
 from ivralo.ui.terminal.chooser import Choice
-
-if TYPE_CHECKING:
-    from ivralo.ui.terminal.driver import Driver
+from ivralo.ui.terminal.driver import Driver
 
 
 def offer_turns(driver: Driver) -> None:

@@ -1,13 +1,10 @@
 """`/diff`, `/context` and `/copy`."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from subprocess import DEVNULL
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -16,11 +13,9 @@ from ivralo.actors.session.overview import Window, changes_of, window_of
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.programs import find_program
 from ivralo.runtime.text import count
+from ivralo.ui.terminal.driver import Driver
 from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, PLAIN, Line, fit, pad
 from ivralo.ui.text import visible
-
-if TYPE_CHECKING:
-    from ivralo.ui.terminal.driver import Driver
 
 BAR = 30
 _CLIPBOARDS = (

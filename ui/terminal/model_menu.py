@@ -1,7 +1,5 @@
 """Choosing a model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Protocol
 

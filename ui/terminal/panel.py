@@ -1,10 +1,7 @@
 """The team panel: a row for every agent."""
 
-from __future__ import annotations
-
 import time
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 from ivralo.runtime.text import count
 from ivralo.ui.terminal.dialog import OWN
@@ -25,9 +22,7 @@ from ivralo.ui.terminal.lines import (
 )
 from ivralo.ui.terminal.steps import duration, name, status_style
 from ivralo.ui.terminal.team import Run
-
-if TYPE_CHECKING:
-    from ivralo.ui.terminal.view import View
+from ivralo.ui.terminal.view import View
 
 _TITLES = ("agent", "state", "waits on", "calls", "tokens", "cost", "worktree", "taint")
 _WAITS, _NOTES = 2, 6

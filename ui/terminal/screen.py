@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
@@ -26,18 +26,15 @@ from prompt_toolkit.layout.processors import AfterInput, BeforeInput, HighlightI
 from prompt_toolkit.layout.screen import Char, Screen as Cells, WritePosition
 from prompt_toolkit.styles import Style
 
+from ivralo.ui.terminal.completion import SlashCommand
 from ivralo.ui.terminal.frame import Frame, compose, placeholder
 from ivralo.ui.terminal.keys import key_bindings
 from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, Line, width_of
 from ivralo.ui.terminal.output import TerminalOutput, clipboard, notification, rewraps
-from ivralo.ui.terminal.post import Post
+from ivralo.ui.terminal.post import Orders, Post
 from ivralo.ui.terminal.prompt import WordWrap
 from ivralo.ui.terminal.view import View
 from ivralo.ui.text import visible
-
-if TYPE_CHECKING:
-    from ivralo.ui.terminal.completion import SlashCommand
-    from ivralo.ui.terminal.post import Orders
 
 FRAME = 0.06
 """Seconds between the frames that events cause. A key draws one at once."""
@@ -59,8 +56,8 @@ class Screen:
         output: TerminalOutput,
         history: Path,
         post: Post[View],
-        driver: "Post[Orders]",
-        commands: "Mapping[str, SlashCommand]",
+        driver: Post[Orders],
+        commands: Mapping[str, SlashCommand],
     ) -> None:
         self._output, self._post = output, post
         # The last column stays empty: terminals disagree on what follows a character there.
