@@ -1,10 +1,17 @@
-"""Tables, times and JSON, for the commands that print what is stored."""
+"""The archive, tables and times, for the commands that print what is stored."""
 
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from datetime import datetime
 
+from ivralo.actors.record.archive import Archive
+from ivralo.actors.settings import find_home
 from ivralo.ui.text import visible
+
+
+def open_archive() -> closing[Archive]:
+    return closing(Archive(find_home()))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:

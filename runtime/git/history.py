@@ -80,15 +80,8 @@ class History:
         try:
             listed = await self._text("log", *listing, *walk, "--", *self.paths, limit=16 << 20)
         except NotDownloaded:
-            listed = await self._text(
-                "log",
-                *listing,
-                "--no-renames",
-                *(one for one in walk if one != "--follow"),
-                "--",
-                *self.paths,
-                limit=16 << 20,
-            )
+            unfollowed = [one for one in walk if one != "--follow"]
+            listed = await self._text("log", *listing, "--no-renames", *unfollowed, "--", *self.paths, limit=16 << 20)
         entries, patches = listed.split("\0")[1:], []
         if search:  # Or the list alone would tell what a secrets file holds.
             entries = [entry for entry in entries if await self._names_no_secret(entry)]

@@ -42,7 +42,7 @@ async def find_repository(folder: Path) -> Repository:
     """The repository around `folder`. Raises `Refusal` if no worktree can be cut, or no patch could come back."""
     git = Git(folder)
     version = (await git.run("version")).line
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+    if is_too_old(version):
         raise Refusal(f"a coder needs git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or newer, and this is {version}: upgrade it")
     places = ("--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
     found = await git.run("rev-parse", *places, "--verify", "--quiet", "HEAD^{commit}", check=False)
@@ -58,6 +58,11 @@ async def find_repository(folder: Path) -> Repository:
     if folder != top and await git.ignored(["."]):
         raise Refusal(f"the repository at {top} ignores {folder}, so no patch could come back: run git init there")
     return Repository(top, git_dir, common_dir, lines[3])
+
+
+def is_too_old(version: str) -> bool:
+    """Judge what `git version` printed."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT
 
 
 async def current_branch(git: Git) -> str:

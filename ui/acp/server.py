@@ -2,7 +2,6 @@
 
 import signal
 from collections.abc import Awaitable, Callable
-from contextlib import closing
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -10,9 +9,8 @@ from typing import Any, TypeVar
 
 import trio
 
-from ivralo.actors.record.archive import Archive
 from ivralo.actors.session import open_session
-from ivralo.actors.settings import Flags, find_home
+from ivralo.actors.settings import Flags
 from ivralo.runtime.errors import UsageProblem, sole
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.resources import open_nursery
@@ -21,7 +19,7 @@ from ivralo.ui.acp.conversation import Conversation
 from ivralo.ui.acp.permissions import Permissions
 from ivralo.ui.acp.updates import Updates
 from ivralo.ui.acp.wire import FAILED, INVALID_PARAMS, NO_METHOD, NOT_FOUND, Id, RpcError, Wire
-from ivralo.ui.listing import iso_time
+from ivralo.ui.listing import iso_time, open_archive
 
 T = TypeVar("T")
 
@@ -167,7 +165,7 @@ async def _close(conversation: Conversation) -> Json:
 
 
 def _list(folder: str) -> Json:
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         found = archive.sessions(Path(folder).resolve() if folder else None)
     rows = (
         {"sessionId": one.id, "cwd": one.workspace, "title": one.title, "updatedAt": iso_time(one.used)}

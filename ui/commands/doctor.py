@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
@@ -18,6 +17,7 @@ from ivralo.actors.settings import Settings, find_home, load_settings
 from ivralo.actors.tools.catalog import built_in_tools
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.git import Git
+from ivralo.runtime.git.repository import OLDEST_GIT, is_too_old
 from ivralo.runtime.models import providers
 from ivralo.runtime.programs import find_program
 from ivralo.runtime.tracebacks import explain
@@ -25,7 +25,6 @@ from ivralo.runtime.worker.confinement import check_confinement
 from ivralo.ui.options import folder_option
 from ivralo.ui.text import visible
 
-OLDEST_GIT = (2, 38)
 PATIENCE = 15
 
 Finding = tuple[Literal["ok", "note", "FIX"], str]
@@ -93,7 +92,7 @@ async def _git(folder: Path) -> Finding:
         return "FIX", "git is not on the PATH. Install it with your system's package manager"
     git = Git(folder)
     version = (await git.run("version")).line
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+    if is_too_old(version):
         return "FIX", f"{version} cannot merge a coder's patch. Install git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later"
     found = await git.run("rev-parse", "--git-dir", check=False)
     if "not a git repository" in found.error:

@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Unpack
 
@@ -11,11 +10,10 @@ import click
 
 from ivralo.actors.jobs import jobs
 from ivralo.actors.jobs.jobs import Job, Work
-from ivralo.actors.record.archive import Archive
-from ivralo.actors.settings import Flags, find_home
+from ivralo.actors.settings import Flags
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
-from ivralo.ui.listing import iso_time, local_time, print_table
+from ivralo.ui.listing import iso_time, local_time, open_archive, print_table
 from ivralo.ui.options import session_options
 from ivralo.ui.text import summary_lines, visible
 
@@ -36,7 +34,7 @@ def start(prompt: str, folder: Path, **flags: Unpack[Flags]) -> None:
     from ivralo.ui.plain import ProgressLines
 
     order = take_order(prompt, folder, flags, ProgressLines())
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         print(jobs.start_job(archive, order).id)
 
 
@@ -44,7 +42,7 @@ def start(prompt: str, folder: Path, **flags: Unpack[Flags]) -> None:
 @json_option
 def list_all(as_json: bool) -> None:
     """List the jobs, the newest first."""
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         found = jobs.list_jobs(archive)
     if as_json:
         print(json.dumps([_facts(job) for job in found]))
@@ -60,7 +58,7 @@ def list_all(as_json: bool) -> None:
 @json_option
 def show(id: str, as_json: bool) -> None:
     """Print a job's status, its answer and what it would have changed."""
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         job = jobs.find_job(archive, id)
         work = jobs.work_of(archive, job)
     if as_json:
@@ -84,7 +82,7 @@ def show(id: str, as_json: bool) -> None:
 @click.argument("id")
 def stop(id: str) -> None:
     """Stop a job and all that it started."""
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         if (job := jobs.find_job(archive, id)).status != "running":
             print(f"Job {job.id} had already ended: {job.status}.", file=sys.stderr)
         else:

@@ -2,17 +2,16 @@
 
 import math
 import time
-from contextlib import closing
 
 import click
 import trio
 
 from ivralo.actors.pruning import Pruned, prune
-from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import find_home
 from ivralo.runtime.errors import UsageProblem
 from ivralo.runtime.git.leftovers import files_in, saved_in
 from ivralo.runtime.text import count
+from ivralo.ui.listing import open_archive
 from ivralo.ui.text import visible
 
 _DAY = 24 * 60 * 60
@@ -23,7 +22,7 @@ _DAY = 24 * 60 * 60
 def command(days: str) -> None:
     """Delete the sessions that were last used over DAYS days ago, in all workspaces. It does not ask."""
     before = time.time() - _number(days) * _DAY
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         pruned = prune(archive, before)
     print_pruned(f"Deleted {count(len(pruned.deleted), 'session')}.", pruned)
     if (saved := saved_in(find_home())).is_dir() and (files := trio.run(files_in, saved)):

@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import Unpack
 
@@ -14,12 +13,11 @@ import click
 from ivralo.actors.jobs import schedules
 from ivralo.actors.jobs.jobs import KEY_FILE
 from ivralo.actors.jobs.schedules import Schedule
-from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import Flags, find_home
 from ivralo.runtime import crontab
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
-from ivralo.ui.listing import iso_time, local_time, print_table
+from ivralo.ui.listing import iso_time, local_time, open_archive, print_table
 from ivralo.ui.options import session_options
 from ivralo.ui.text import visible
 
@@ -38,12 +36,10 @@ def add(cron: str, prompt: str, folder: Path, **flags: Unpack[Flags]) -> None:
     from ivralo.actors.jobs.runner import take_order, variables_used
     from ivralo.ui.plain import ProgressLines
 
-    cron, order, home = (
-        schedules.parse_cron(cron),
-        take_order(prompt, folder, flags, ProgressLines()),
-        find_home(),
-    )
-    with closing(Archive(home)) as archive:
+    cron = schedules.parse_cron(cron)
+    order = take_order(prompt, folder, flags, ProgressLines())
+    home = find_home()
+    with open_archive() as archive:
         schedule = schedules.add_schedule(archive, cron, order)
     print(schedule.id, flush=True)
     _say(f"{schedule.in_words()}. First due at {_due(schedule)}.")
@@ -57,7 +53,7 @@ def add(cron: str, prompt: str, folder: Path, **flags: Unpack[Flags]) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def list_all(as_json: bool) -> None:
     """List the schedules."""
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         found = schedules.list_schedules(archive)
     if as_json:
         print(json.dumps([_facts(one) for one in found]))
@@ -72,14 +68,14 @@ def list_all(as_json: bool) -> None:
 @click.argument("id")
 def remove(id: str) -> None:
     """Remove a schedule. A job that it started goes on."""
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         print(f"Removed schedule {schedules.remove_schedule(archive, id).id}.")
 
 
 @command.command("run-due")
 def run_due() -> None:
     """Start the jobs that are due, and print their ids. Cron calls this."""
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         for job in schedules.run_due(archive):
             print(job.id)
 

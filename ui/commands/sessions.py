@@ -1,15 +1,12 @@
 """`ivralo sessions`: the conversations in the store."""
 
 import json
-from contextlib import closing
 from pathlib import Path
 
 import click
 
-from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.wire import to_json
-from ivralo.actors.settings import find_home
-from ivralo.ui.listing import iso_time, local_time, print_table
+from ivralo.ui.listing import iso_time, local_time, open_archive, print_table
 from ivralo.ui.options import folder_option
 
 
@@ -22,7 +19,7 @@ def command(context: click.Context, here: bool, as_json: bool, folder: Path) -> 
     """List your conversations, the latest first, or delete one."""
     if context.invoked_subcommand:
         return
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         sessions = archive.sessions(folder if here else None)
     if as_json:
         print(json.dumps([to_json(one) | {"used": iso_time(one.used)} for one in sessions]))
@@ -38,6 +35,6 @@ def delete(name: str) -> None:
     from ivralo.actors.pruning import delete_session
     from ivralo.ui.commands.prune import print_pruned
 
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         pruned = delete_session(archive, name)
     print_pruned("\n".join(f"Deleted session {session}." for session in pruned.deleted), pruned)

@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 
 import click
 
 from ivralo.actors import events as e
-from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.report import call_line
 from ivralo.actors.record.wire import event_json
-from ivralo.actors.settings import find_home
 from ivralo.runtime.models.messages import Call
+from ivralo.ui.listing import open_archive
 from ivralo.ui.text import visible
 
 _HEARD = {"user": "User", "brief": "Brief", "tell": "Tell", "note": "Note"}
@@ -29,7 +27,7 @@ _RULE_SOURCES = {
 @click.option("--json", "as_json", is_flag=True, help="Print its events as JSON.")
 def command(id: str, as_json: bool) -> None:
     """Print a session or any other run: brief, tells, calls and results."""
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         run, session = archive.find_run(id)
         events: list[e.Event] = archive.events(run)
         opened = [

@@ -1,15 +1,13 @@
 """`ivralo why`: the evidence behind a claim."""
 
 import json
-from contextlib import closing
 from pathlib import Path
 
 import click
 
-from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.wire import to_json
-from ivralo.actors.settings import find_home
 from ivralo.actors.why.trace import trace
+from ivralo.ui.listing import open_archive
 from ivralo.ui.options import folder_option
 from ivralo.ui.text import chain_lines
 
@@ -21,7 +19,7 @@ from ivralo.ui.text import chain_lines
 @folder_option
 def command(claim: tuple[str, ...], session: str | None, as_json: bool, folder: Path) -> int:
     """Follow a claim down to the call behind it. Exits with 1 if there is none."""
-    with closing(Archive(find_home())) as archive:
+    with open_archive() as archive:
         session = archive.find_session("latest", folder) if session is None else archive.find_run(session)[1]
         chain = trace(archive, session, " ".join(claim))
     print(json.dumps(to_json(chain)) if as_json else "\n".join(chain_lines(chain)))

@@ -191,16 +191,9 @@ class ChatModel(StreamingModel):
     assembler = ChatAssembler
 
     def __init__(
-        self,
-        name: str,
-        wire_name: str,
-        address: Address,
-        api_key: str | None,
-        window: int | None = None,
-        extra_body: Json | None = None,
+        self, name: str, wire_name: str, address: Address, api_key: str | None, window: int | None = None
     ) -> None:
         super().__init__(name, wire_name, address, api_key, window)
-        self._extra_body = extra_body or {}
         known = (
             quirks for family, quirks in FAMILIES.items() if re.search(family, f"{address.host} {wire_name}", re.I)
         )
@@ -233,7 +226,7 @@ class ChatModel(StreamingModel):
             body["tools"] = [function_tool(tool) for tool in request.tools]
             if not request.may_call:
                 body["tool_choice"] = "none"
-        return body | self._extra_body
+        return body
 
     def _reasoning(self, effort: Effort | None) -> Json:
         if not (

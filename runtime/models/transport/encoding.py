@@ -6,7 +6,7 @@ import functools
 import json
 import marshal
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from attrs import Factory, evolve, frozen
 
@@ -33,6 +33,9 @@ class Dialect(Protocol):
     def body(self, request: Request) -> Json: ...
 
 
+D = TypeVar("D", bound=Dialect)
+
+
 @frozen
 class _Start:
     """The first messages of a conversation, with all that encoding the rest needs to know of them."""
@@ -44,7 +47,8 @@ class _Start:
 
 
 @frozen
-class Encoded:
+class Encoded(Generic[D]):
+    model: D
     body: bytes
     request: Request
     """With the concessions made. If it had a memo, the first messages may be missing."""
@@ -52,7 +56,7 @@ class Encoded:
     """What the reply's reasoning is bound to."""
 
 
-def encode(request: Request, dialect: Dialect) -> Encoded:
+def encode(request: Request, dialect: D) -> Encoded[D]:
     key = type(dialect), dialect.name, dialect.concessions, request.system, request.tools
     memo = {} if request.memo is None else request.memo
     start = memo.get("start")
@@ -71,7 +75,7 @@ def encode(request: Request, dialect: Dialect) -> Encoded:
         fields += pieces
     parts = [_dump(body)[:-1], *fields]
     parts[-1] += b"}"
-    return Encoded(b",".join(parts), sent, after.digest.hexdigest() if after.digest else "")
+    return Encoded(dialect, b",".join(parts), sent, after.digest.hexdigest() if after.digest else "")
 
 
 def _continues(messages: Sequence[Message], start: Sequence[Message]) -> bool:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from copy import copy
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from ivralo.runtime.models.concessions import Concessions, Quirk
 from ivralo.runtime.models.failures import refusal
@@ -28,7 +28,7 @@ from ivralo.runtime.models.messages import (
 from ivralo.runtime.models.transport.address import Address
 from ivralo.runtime.models.transport.assembly import Assembler
 from ivralo.runtime.models.transport.client import Client
-from ivralo.runtime.models.transport.encoding import encode
+from ivralo.runtime.models.transport.encoding import Encoded, encode
 from ivralo.runtime.models.transport.http import Response
 from ivralo.runtime.models.transport.lookup import fetch_listing
 from ivralo.runtime.models.transport.thinking import Splitter, without_tags
@@ -132,19 +132,8 @@ class StreamingModel(ABC):
             raise
 
 
-@frozen
-class _Attempt:
-    """A request, encoded with one set of concessions."""
-
-    model: StreamingModel
-    request: Request
-    body: bytes
-    digest: str
-
-    @classmethod
-    def of(cls, request: Request, model: StreamingModel, concessions: Concessions) -> "_Attempt":
-        encoded = encode(request, model := model.conceding(concessions))
-        return cls(model, encoded.request, encoded.body, encoded.digest)
+_Attempt = Encoded[StreamingModel]
+"""A request, encoded with one set of concessions."""
 
 
 class _Connection:
@@ -160,7 +149,7 @@ class _Connection:
     ) -> Reply:
         """A refused request is sent again at once, if the refusal points to a concession that would change it."""
         model = self._model
-        sent, tries = _Attempt.of(request, model, model.concessions), 0
+        sent, tries = encode(request, model.conceding(model.concessions)), 0
         most = MOST_CONCESSIONS + len(request.tools)
         with model.plain_errors():
             while True:
@@ -186,9 +175,9 @@ class _Connection:
             return None
         # The provider's words, without the name of the model, which may hold any of them.
         complaint = re.sub(rf"(?<![\w-]){re.escape(self._model.wire_name)}(?![\w-])", "", str(error))
-        sent = _Attempt.of(request := evolve(request, memo=None), self._model, sent.model.concessions)
+        sent = encode(request := evolve(request, memo=None), self._model.conceding(sent.model.concessions))
         for concessions in sent.model.concessions.after(error, complaint, request, sent.request):
-            if (other := _Attempt.of(request, self._model, concessions)).body != sent.body:
+            if (other := encode(request, self._model.conceding(concessions))).body != sent.body:
                 return other
         return None
 
