@@ -10,7 +10,7 @@ from attrs import asdict, evolve, frozen
 
 from ivralo.actors.policy.approvals import AllowRule
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.folder_lock import folder_lock
+from ivralo.runtime.locks import folder_lock
 from ivralo.runtime.structuring import structure
 
 

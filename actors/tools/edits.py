@@ -26,12 +26,12 @@ from ivralo.actors.tools.base import (
 from ivralo.actors.tools.places import LINK, require_existing
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.editing import Original, load, replaced, save
-from ivralo.runtime.files.folder_lock import folder_lock
 from ivralo.runtime.files.lookalikes import fold
 from ivralo.runtime.files.notebooks import as_cells, with_sources
 from ivralo.runtime.files.reading import digest_of
 from ivralo.runtime.files.text import in_thread
-from ivralo.runtime.git.tracking import is_secret
+from ivralo.runtime.git.checkout import is_secret
+from ivralo.runtime.locks import folder_lock
 from ivralo.runtime.models.messages import Json, ToolHint
 from ivralo.runtime.objects.diffs import unified_diff
 from ivralo.runtime.text import count, cut, encodable

@@ -19,8 +19,8 @@ from ivralo.actors.tools.base import (
 )
 from ivralo.actors.tools.places import LINK
 from ivralo.runtime.errors import Problem, Refusal
-from ivralo.runtime.git.git_directory import foreign_place
 from ivralo.runtime.git.history import History, open_history
+from ivralo.runtime.git.repository import foreign_place
 from ivralo.runtime.models.messages import ToolHint
 
 

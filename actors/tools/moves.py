@@ -13,9 +13,8 @@ from ivralo.actors.tools.places import require_existing
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.folders import walk
 from ivralo.runtime.files.text import in_thread
-from ivralo.runtime.git.checkout import names_git
+from ivralo.runtime.git.checkout import is_secret, names_git
 from ivralo.runtime.git.rewriting import Change, obstacles, rewrite, rewriting
-from ivralo.runtime.git.tracking import is_secret
 from ivralo.runtime.objects.diffs import unified_diff
 from ivralo.runtime.objects.snapshots import version_of
 from ivralo.runtime.text import count, cut, encodable

@@ -1,15 +1,12 @@
 """Choosing a model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from attrs import frozen
 
 from ivralo.ui.terminal.lines import ACCENT, BOLD, DIM, PLAIN, Line, around, hints, pad, rule, wrap
-from ivralo.ui.terminal.orders import Orders
-from ivralo.ui.terminal.post import Post
+from ivralo.ui.terminal.post import Orders, Post
 
 
 class Host(Protocol):

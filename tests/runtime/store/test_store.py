@@ -170,6 +170,8 @@ def values_of(kind):
         return st.one_of(*map(values_of, parts))
     if origin is dict:
         return st.dictionaries(*map(values_of, parts), max_size=2)
+    if origin is tuple and ... not in parts:
+        return st.tuples(*map(values_of, parts))
     return st.lists(values_of(parts[0]), max_size=3).map(origin) if origin else PLAIN[kind]
 
 
