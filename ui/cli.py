@@ -13,6 +13,7 @@ try:
 
     import click
 
+    from ivralo.runtime.bytecode import cache_generated_code
     from ivralo.runtime.errors import UsageProblem, sole
     from ivralo.runtime.tracebacks import explain
     from ivralo.ui import commands
@@ -83,6 +84,7 @@ def main() -> None:
     # At the usual 700, the collector walks the modules again and again while they load, and all of them at exit.
     gc.set_threshold(150_000)
     atexit.register(gc.freeze)
+    cache_generated_code()
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
