@@ -21,7 +21,8 @@ from tests.support.commands import command
 from tests.support.repository import git, make_repository, write_files
 from tests.support.scripted import call, scripted_session
 
-FILES, IGNORED, RUNS, MODULES = 50_000, 1_400, 5, 60
+SCALE = float(sys.argv[1]) if sys.argv[1:] else 1
+FILES, IGNORED, RUNS, MODULES = int(50_000 * SCALE), int(1_400 * SCALE), 5, int(60 * SCALE)
 _RUST = 'pub fn f{0}(n: u64) -> String {{ (0..n).map(|x| format!("{{:?}}", (x, {0}))).collect() }}\n'
 _C = '#include <stdio.h>\nint f{0}(int n) {{ return printf("%d", n + {0}); }}\n'
 _CMAKE = "cmake_minimum_required(VERSION 3.20)\nproject(p C)\nfile(GLOB all *.c)\nadd_executable(p ${all})\n"
@@ -66,8 +67,8 @@ def is_command(event):
     return isinstance(event, e.CallEnded) and event.tool == "run_command"
 
 
-async def commands(folder, scale):
-    names = [f"d{n // 1000}/e{n // 35}/f{n}.py" for n in range(int(FILES * scale))]
+async def commands(folder):
+    names = [f"d{n // 1000}/e{n // 35}/f{n}.py" for n in range(FILES)]
     workspace = make_repository(folder / "large", {".gitignore": "*.o\n"} | {name: name for name in names})
     write_files(workspace, {f"{name}.o": "" for name in names[:: FILES // IGNORED]})
     git(workspace, "gc", "-q")
@@ -115,10 +116,10 @@ def run_unchanged(line, workspace):
     return cpu() - began
 
 
-async def main(folder, scale):
+async def main(folder):
     git(folder, "config", "--global", "gc.auto", "0")
-    await commands(folder, scale)
-    for line, files in BUILDS.items() if scale == 1 else ():
+    await commands(folder)
+    for line, files in BUILDS.items():
         await build(folder, line, files)
 
 
@@ -126,4 +127,4 @@ if __name__ == "__main__":
     rustup = os.environ.get("RUSTUP_HOME") or os.path.expanduser("~/.rustup")
     with scratch_home() as scratch:
         os.environ["RUSTUP_HOME"] = rustup
-        trio.run(main, scratch, float(sys.argv[1]) if sys.argv[1:] else 1)
+        trio.run(main, scratch)

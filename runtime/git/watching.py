@@ -20,9 +20,9 @@ from ivralo.runtime.files.tree import State, Tree, state_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.ignoring import ignored_in
 from ivralo.runtime.git.rewriting import Change
+from ivralo.runtime.git.submodules import gitlinks
 from ivralo.runtime.git.trees import LARGEST_UNTRACKED
 from ivralo.runtime.objects.snapshots import Snapshots, unknown_version, version_of
-from ivralo.runtime.opening import open_file
 
 MOST_BYTES = 1 << 30
 _BATCH = 500
@@ -92,7 +92,9 @@ class Watch:
 
         if await trio.to_thread.run_sync(may_ignore_others):
             nested = [folder for folder in tree.folders if tree.get(f"{folder}/.git")]
-            self._ignored = await ignored_in(self.top, nested or _submodules(self.top))
+            if not tree.folders and os.path.lexists(self.top / ".git"):
+                nested = [name for name in await gitlinks(Git(self.top)) if (self.top / name / ".git").exists()]
+            self._ignored = await ignored_in(self.top, nested)
         await trio.to_thread.run_sync(tree.scan)
         self._unsaved.update(tree.log[self._read :])
         self._unsaved.update(one for name in self._ignored_before - self._ignored for one in (name, *tree.below(name)))
@@ -144,16 +146,6 @@ class Watch:
                 if (after := state and (snapshots.take if is_kept else version_of)(place)) != before:
                     changes.append(Change(place, before, after))
         return changes
-
-
-def _submodules(top: Path) -> list[str]:
-    with suppress(OSError, Problem), open_file(top / ".gitmodules") as file:
-        lines = (os.fsdecode(line).partition("=") for line in file)
-        named = (value.strip() for key, _, value in lines if key.strip() == "path")
-        return [
-            name for name in named if os.path.realpath(top / name) == f"{top}/{name}" and (top / name / ".git").exists()
-        ]
-    return []
 
 
 def _content(place: Path, state: State, is_tracked: bool) -> bytes | None:
