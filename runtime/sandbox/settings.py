@@ -1,5 +1,6 @@
 """A package manager's settings as a sandbox gets them. An entry stays only if its value plainly holds no secret."""
 
+import os
 import re
 from collections.abc import Iterator
 from xml.etree import ElementTree
@@ -53,12 +54,12 @@ def _is_public(entry: str) -> bool:
 
 def _public_xml(text: str) -> str:
     try:
-        root = ElementTree.fromstring(re.sub(r'\s(xmlns|xsi)[:\w]*="[^"]*"', "", text.strip()))
-    except ElementTree.ParseError:
+        root = ElementTree.fromstring(os.fsencode(re.sub(r'\s(xmlns|xsi)[:\w]*="[^"]*"', "", text.strip())))
+    except (ElementTree.ParseError, ValueError, LookupError):
         return "<settings></settings>"
     for parent in list(root.iter()):
         for one in list(parent):
             is_private = parent.tag == "properties" and not _is_public(f"{one.tag} = {one.text}")
             if is_private or one.tag in ("servers", "proxies") or has_token_in_address(one.findtext("url", "")):
                 parent.remove(one)
-    return ElementTree.tostring(root, "unicode", short_empty_elements=False)
+    return ElementTree.tostring(root, short_empty_elements=False).decode()
