@@ -75,7 +75,7 @@ def without_login(text: str) -> str:
 
 def has_token_in_address(text: str) -> bool:
     """Whether a web address has a part that looks random, as some registries put a token in the path."""
-    paths = " ".join(re.findall(r"https?://[^/\s]+(\S*)", text))
+    paths = " ".join(re.findall(r"""(?:https?:|(?<![^\s"']))//[^/\s]+([^\s=]*=?)""", text))
     parts = re.findall(r"[A-Za-z\d]{12,}", paths)
     return bool(re.search(r"/t/|\?\w+=", paths)) or any(
         re.search(r"\d[A-Za-z]|[A-Z]{2}[a-z]|([A-Z].*){4}", part) for part in parts

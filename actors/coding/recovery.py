@@ -9,6 +9,8 @@ import trio
 from ivralo.actors.coding.landing import edits_in
 from ivralo.actors.record.archive import Archive
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.scratch import KEEP, abandoned_scratches
 from ivralo.runtime.git import worktrees
 from ivralo.runtime.git.claims import abandoned, claimed, pending, set_aside, within
 from ivralo.runtime.git.keeping import keep
@@ -18,6 +20,7 @@ from ivralo.runtime.git.worktrees import Worktree, find_worktree, folders_in, li
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.text import encodable
 from ivralo.runtime.tracebacks import explain
+from ivralo.runtime.worker.landing import salvage
 
 RECOVERY_SECONDS = 6.0
 """What each of recovery's steps may add to a start."""
@@ -30,6 +33,11 @@ async def recover(home: Path, archive: Archive, workspace: Path) -> list[str]:
     A live process's work is left alone. What fails or takes too long is named, left as it is, and not tried again.
     """
     told = await recover_rewrites(Snapshots(home), home, RECOVERY_SECONDS)
+    for folder in abandoned_scratches(home):
+        if (folder / KEEP).exists() and (folder / "worktree").is_symlink():
+            with suppress(Problem, OSError):
+                told += await trio.to_thread.run_sync(salvage, folder, home)
+                await delete(folder)
     moved = await _relink(home, workspace, told)
     slots, deadline = trio.Semaphore(_AT_ONCE), trio.current_time() + RECOVERY_SECONDS
 

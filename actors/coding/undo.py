@@ -16,6 +16,7 @@ from ivralo.actors.coding.versions import overwritten_in
 from ivralo.actors.events import Event, FileChange, FilesChanged, TaskStarted, Undone
 from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker
 from ivralo.actors.policy.grants import CODING
+from ivralo.runtime.copying import is_being_written
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import allow
 from ivralo.runtime.files.tree import state_of
@@ -158,7 +159,9 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             lambda: {name: version_of(at) if is_reachable(at) else None for name, at in places.items()}
         )
         wanted = {name: Change(places[name], present[name], one.before) for name, one in net.items()}
-        wanted = {name: one for name, one in wanted.items() if one.before != one.after}
+        # What a program still has in its buffer or its journal would go to a file that is no longer there.
+        busy = await trio.to_thread.run_sync(lambda: {name for name in net if is_being_written(places[name])})
+        wanted = {name: one for name, one in wanted.items() if one.before != one.after and name not in busy}
         gone = await trio.to_thread.run_sync(
             world.snapshots.missing, [one.after for one in wanted.values() if one.after]
         )
@@ -178,8 +181,8 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(_restore, world, root, list(restored.values()), folders)
-                main.emit(Undone(main.run, tuple(changes)))
-            for name in (name for name in net if name in restored or name not in wanted):
+                main.emit(Undone(main.run, tuple(one for one in changes if one.path not in busy)))
+            for name in (name for name in net.keys() - busy if name in restored or name not in wanted):
                 if (modified := net[name].modified) and os.path.lexists(places[name]) and is_reachable(places[name]):
                     os.utime(places[name], ns=(modified, modified), follow_symlinks=False)
     except (Problem, OSError) as error:
@@ -192,6 +195,8 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         told += f" Not restored, because no copy was kept: {listed(lost)}."
     if kept := [name for name in wanted if name not in restored and name not in lost]:
         told += f" Left as they are, because they or their folders changed since: {listed(kept)}."
+    if busy:
+        told += f" A program is still writing to {listed(sorted(busy))}. End it, and /undo takes that back too."
     main.post_note(f"The user took back {what}. {told}")
     where = [f"{name} as it was a moment ago is in {at}" for name, at in saved.items()]
     if len(saved) > _MOST_NAMED:

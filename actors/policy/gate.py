@@ -143,7 +143,7 @@ class Gate:
     async def why_no_sandbox(self) -> str:
         """Empty if the workspace can have one."""
         if holds_user_folder(repository_top(self.project.workspace) or self.project.workspace):
-            return "the workspace holds the home folder"
+            return "the workspace or its repository holds the home folder"
         if not await self.can_confine():
             return "no sandbox can start (ivralo doctor says why)"
         return ""

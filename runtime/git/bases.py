@@ -9,6 +9,7 @@ from attrs import evolve
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.trees import attribute_values, commit, is_private, staged
 from ivralo.runtime.git.worktrees import Worktree
+from ivralo.runtime.home import holds_user_folder
 
 _LARGEST_UNTRACKED_IN_LFS = 1 << 20
 
@@ -30,10 +31,13 @@ async def from_present_files(worktree: Worktree, source: Git, home: Path) -> tup
                 return True
         return is_private(home, git.folder, place)
 
-    async with staged(git, leave_out) as now:
+    def is_the_projects(name: str) -> bool:
+        return not holds_user_folder(git.folder) or Path(name).is_relative_to(worktree.prefix)
+
+    async with staged(git, leave_out, lambda name, tracked: tracked or is_the_projects(name)) as now:
         base = await commit(git, now.tree, worktree.head, "Start a coder from the present files")
     await _copy_borrowed(git, base, worktree)
-    return evolve(worktree, base=base), now.repositories + now.left_out
+    return evolve(worktree, base=base), [*filter(is_the_projects, now.repositories), *now.left_out]
 
 
 async def _copy_borrowed(git: Git, base: str, worktree: Worktree) -> None:

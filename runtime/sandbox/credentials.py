@@ -24,10 +24,9 @@ MOST_OWN_FOLDERS = 20_000
 # What a package brought is public, and it may need its own test keys.
 _INSTALLED = re.compile(r"(site|dist)-packages|node_modules|__pycache__")
 _IN_PACKAGE = re.compile(r"(^|/)(((site|dist)-packages|node_modules)/[^/]+|__pycache__)/")
-_PACKAGES = re.compile(
-    rf"{_INSTALLED.pattern}|include|python\d\.\d+t?|(?!db)[0-9a-f]{{1,2}}"
-    r"|archive-v\d|.+(@v|-)\d+\.\d+\..+"
-)
+_PACKAGES = re.compile(rf"{_INSTALLED.pattern}|include|python\d\.\d+t?|archive-v\d|.+(@v|-)\d+\.\d+\..+")
+_BUCKET, _FEWEST_BUCKETS = re.compile(r"[0-9a-f]{1,2}"), 8
+"""A cache spreads its files over many folders with such names."""
 # Programs need these, so they are hidden only if there is a password in them.
 _SETTINGS = re.compile(
     r"\.?(npm|yarn|conda|gem|pnpm)rc(\.yml)?|(pip|uv|bunfig|nuget|settings|gradle)\.(conf|ini|toml|config|xml|properties)"
@@ -35,7 +34,7 @@ _SETTINGS = re.compile(
     re.IGNORECASE,
 )
 # People set a project's variables in these, which run as its environment is entered.
-_ACTIVATION = re.compile(r".*/(bin/(pre|post)?(de)?activate(\.(fish|csh))?|activate\.d/env_vars\.\w+|conda-meta/state)")
+_ACTIVATION = re.compile(r".*/((pre|post)?(de)?activate(\.(fish|csh))?|activate\.d/env_vars\.\w+|conda-meta/state)")
 _VARIABLE = re.compile(r"""\b(\w+)(?:=|": |(?<=[A-Z]) )["']?([^\s"'$]\S*)""")
 _KEY_NAME = re.compile(r"id_\w+|[\w-]*(key|rsa|ed25519)", re.IGNORECASE)
 _LARGEST_KEY = 1 << 14
@@ -88,7 +87,7 @@ def own_credentials_below(top: Path) -> Iterator[PurePath]:
         if number == MOST_OWN_FOLDERS:
             yield PurePath(".")
             return
-        secret = (path for path in suspects if path.name == ".git" or looks_secret(path) or holds_credentials(path))
+        secret = (path for path in suspects if looks_secret(path) or holds_credentials(path))
         yield from (path.relative_to(top) for path in secret)
 
 
@@ -110,11 +109,14 @@ def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[
         entries = sorted(found, key=lambda entry: entry.name)
     public = _INSTALLED if own else _PACKAGES
     folders = [one.path for one in entries if one.is_dir(follow_symlinks=False) and not public.fullmatch(one.name)]
+    if not own and len(buckets := {one.path for one in entries if _BUCKET.fullmatch(one.name)}) >= _FEWEST_BUCKETS:
+        folders = [one for one in folders if one not in buckets]
     # A repository also holds what was once staged.
-    repositories = [Path(folders.pop(folders.index(one))) for one in [f"{folder}/.git"] if own and one in folders]
+    repositories = [one for one in folders if (own or is_top) and one.endswith("/.git")]
+    folders = [one for one in folders if one not in repositories]
     # Reading all of a cache would take too long, so there a key of any name is looked for only among programs.
     among_programs = is_top or folder.endswith("/bin")
-    return folders, repositories + [
+    return folders, [*map(Path, repositories)] + [
         Path(one.path)
         for one in entries
         if one.is_file(follow_symlinks=False)
@@ -123,6 +125,7 @@ def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[
             or _ACTIVATION.fullmatch(one.path)
             or has_secret_name(Path(one.path))
             or ((among_programs or _KEY_NAME.fullmatch(one.name)) and _may_be_key(one))
+            or (is_top and _is_a_diff(one))
             or (own and _may_be_key(one) and holds_credentials(Path(one.path)))
         )
     ]
@@ -135,14 +138,26 @@ def _may_be_key(entry: os.DirEntry[str]) -> bool:
     return False
 
 
+def _is_a_diff(path: os.PathLike[str]) -> bool:
+    """A tool that sets a project's uncommitted work aside may leave it in its cache."""
+    with suppress(OSError, Problem):
+        if not os.lstat(path).st_mode & 0o111:
+            with open_file(Path(path)) as file:
+                return file.read(11) == b"diff --git "
+    return False
+
+
 def holds_credentials(path: Path) -> bool:
+    if path.name == ".git" or _is_a_diff(path):
+        return True
     try:
         with open_file(path) as file:
             head = file.read(1 << 16)
     except (OSError, Problem):
         return False
     if _SETTINGS.fullmatch(path.name):
-        return bool(secrets_in(text := head.decode(errors="replace"))) or has_token_in_address(text)
+        text = re.sub(r"(?s)<!--.*?(-->|$)", "", head.decode(errors="replace"))
+        return bool(secrets_in(re.sub(r"<(\w+)>(?=[^<\s$])", r" \1=", text))) or has_token_in_address(text)
     if _ACTIVATION.fullmatch(str(path)):
         lines = (line for line in head.decode(errors="replace").splitlines() if not line.lstrip().startswith("#"))
         return any(map(_sets_secret, lines))

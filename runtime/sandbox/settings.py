@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from ivralo.runtime.redaction import has_token_in_address, secrets_in, without_login
 
-_ENTRY = re.compile(r"""\s*(?:- |(?!\w+://)("[^"]*"\s*[=: ]|[\w@/.:-]+\s*=|[\w:.-]+(?=\s)))?(.*)""", re.DOTALL)
+_ENTRY = re.compile(r"""\s*(?:- |(?!\w+://)("[^"]*"\s*[=: ]|[\w@/.:-]+\s*=|[\w.-]+[:\s]))?(.*)""", re.DOTALL)
 _WORD = re.compile(r"""--?[A-Za-z][^\s"']*|[^\s"',\[\]{}()=;|<>\\]+""")
 _NAME = re.compile(r"(?:[A-Z]*+[a-z]*+){2}\d{0,9}(?:[a-zTZ]\d{0,2})?")
 """A word, a number or a part of a date, as a generated secret is not."""
@@ -21,8 +21,9 @@ def public_settings(text: str) -> str:
         return _public_xml(text)
     kept, dropped_at = [], None
     for entry in _entries(text):
-        # What is indented further belongs to it.
-        if (indent := len(entry) - len(entry.lstrip())) <= (indent if dropped_at is None else dropped_at):
+        # What is indented further belongs to it, as does the section under a heading.
+        indent = -1 if entry[0] == "[" else len(entry) - len(entry.lstrip())
+        if dropped_at is None or indent <= dropped_at:
             dropped_at = None if _is_public(entry) else indent
         kept += [entry] if dropped_at is None else []
     return "".join(kept)
@@ -42,13 +43,14 @@ def _entries(text: str) -> Iterator[str]:
 
 def _is_public(entry: str) -> bool:
     if re.fullmatch(r"\[[^=]*\]\s*|[^=]*:\s*", entry):
-        return True  # A heading.
+        return not has_token_in_address(entry)  # A heading.
     key, value = found.groups("") if (found := _ENTRY.fullmatch(entry)) else ("", entry)
     if has_token_in_address(entry) or secrets_in(value) or re.search(r"(?i)(?<!go)proxy(host|port)?\W*$", key):
         return False
     words = [word for word in _WORD.findall(value) if "://" not in word and word not in ("true", "false")]
     keys = [key, *(word.partition("=")[0] for word in words if word[0] == "-" or "{" in value)]
-    is_plain = all(_NAME.fullmatch(part) for word in words if word[0] not in "/-" for part in re.split(r"[\W_]", word))
+    values = filter(None, (word.partition("=")[2] if word[0] == "-" else word for word in words))
+    is_plain = all(_NAME.fullmatch(part) for word in values if word[0] != "/" for part in re.split(r"[\W_]", word))
     return is_plain and not (words and _PRIVATE_KEY.search(" ".join(keys)))
 
 

@@ -6,6 +6,7 @@ import stat
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from itertools import count, filterfalse
 from pathlib import Path
 
 import trio
@@ -41,6 +42,8 @@ class Lander:
     _unlike: set[str] = Factory(set)
     """What stays in the view for as long as programs run, although it was held back."""
     _saved: Path | None = None
+    _copies: dict[object, Path] = Factory(dict)
+    """Where each line of versions of a held file is saved. Only a later version of the same line replaces one."""
     _judged: dict[str, State | None] = Factory(dict)
     """How each file was when its write was allowed."""
 
@@ -63,7 +66,7 @@ class Lander:
         layer.agree_on_deletions()
         if not is_running:
             layer.outdated |= self._unlike
-            self._unlike = set()
+            self._unlike, self._copies = set(), {}
 
     def take_notes(self) -> list[str]:
         """A sentence on each kind of write that was held back since the last call."""
@@ -181,7 +184,10 @@ class Lander:
         is_saved = bool((state := state_of(stage / name)) and _has_content(state) and is_reachable(stage / name))
         if is_saved:
             self._saved = self._saved or new_saved(self.layer.project.home)
-            move_to(stage / name, self._saved / name)
+            # The view starts again from the target's file whenever that changes, unless a program has it open.
+            line = name, why, is_being_written(self.layer.written / name) or state_of(self.layer.target.top / name)
+            places = (self._saved / (f"{name}.{number}" if number > 1 else name) for number in count(1))
+            move_to(stage / name, self._copies.setdefault(line, next(filterfalse(os.path.lexists, places))))
         if not (name in self._unlike and (name in self.layer.contested or is_being_written(self.layer.written / name))):
             self._held[why][shown] = is_saved or self._held[why].get(shown, False)
         self._unlike.add(name)

@@ -244,7 +244,11 @@ class Layer:
         names, self._read[tree] = set(tree.log[self._read.get(tree, 0) :]), len(tree.log)
         if tree is not self.target:
             return names
-        return {name for name in names if name not in self.landed or not _agree(self.landed[name], tree.get(name))}
+        names = {name for name in names if name not in self.landed or not _agree(self.landed[name], tree.get(name))}
+        for name in names & self.landed.keys():
+            if not (state := self.landed[name]) or state.is_folder:  # Someone else can bring that state about again.
+                del self.landed[name]
+        return names
 
     def _own_state(self, name: str) -> State | None:
         return _plain(state) if (state := state_of(f"{self.written}/{name}")) else None

@@ -20,6 +20,7 @@ async def protected_in(project: Project, root: Path) -> set[str]:
     """Git's hooks and settings, the scripts that those name, ivralo's settings, and every link on the way to one."""
     places = [folder / name for folder in (root, *root.parents) for name in _OWN_SETTINGS]
     places += [inner for place in places if project.top in place.parents for inner in place.rglob("*")]
+    places += [one for depth in ("*", "*/*") for one in project.home.glob(depth) if one.is_symlink()]
     for top in (project.top / folder for folder in project.repositories):
         hooks = [git_directories(top)[1] / "hooks"]
         for one in await Git(top).settings():

@@ -37,7 +37,7 @@ from ivralo.runtime.worker.proxy import Network
 
 _FIRST_PAUSE, _PAUSE = 1.0, 0.25
 _REST = 20
-"""Between two looks at a running sandbox, it waits this many times as long as the last one took."""
+"""Between two looks at a running sandbox, it waits this many times as long as the quicker of the last two took."""
 
 
 def not_mapped(top: Path) -> str:
@@ -125,14 +125,15 @@ class Sandbox:
         """Settle now and then, for as long as programs run."""
         while True:
             await self._started.wait()
-            self._started, pause = trio.Event(), _FIRST_PAUSE
+            self._started, pause, took = trio.Event(), _FIRST_PAUSE, 0.0
             while self._worker:
                 await trio.sleep(pause)
                 if self._started.is_set() and self._users:
                     break
                 began = trio.current_time()
                 await self.settle()
-                pause = max(_PAUSE, _REST * (trio.current_time() - began))
+                before, took = took, trio.current_time() - began
+                pause = max(_PAUSE, _REST * min(before, took))
 
     async def _settle(self, closing: bool = False, starting: bool = False) -> None:
         layer, keep = self.layer, self.layer.folder / KEEP

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from ivralo.actors import events as e
+from tests.support.coding import coder
 from tests.support.commands import as_coder, command
 from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import call, scripted_session
@@ -78,16 +79,19 @@ async def test_mirror_settings_and_moved_caches_are_there_less_credentials(works
 # A line that starts with "- " must go, and all the others must stay as they are.
 SETTINGS = {
     ".npmrc": "@auth0:registry=https://m.test/npm-remote/\nnode-linker=hoisted\n- _auth=/aGk\n- proxy=http://p:3128\n",
-    ".yarnrc": 'registry "https://m.test"\n- "//m.test/:_authToken" "hidden"\n',
+    ".yarnrc": 'registry "https://m.test"\n- "//m.test/Zx81kQpd02mA/:always-auth" true\n'
+    '- "//m.test/:_authToken" "hidden"\n',
     ".yarnrc.yml": 'nodeLinker: node-modules\nnpmRegistries:\n  "//m.test":\n-     npmAuthToken: >-\n-       hidden\n'
     "    npmAlwaysAuth: false\n",
     ".condarc": "channels:\n  - conda-forge\n-   - https://conda.test/t/ab-11/private\n  - https://m.test/main\n",
     ".pip/pip.conf": "[global]\n- index-url = https://m.test/Zx81kQpd02mA/simple\ntrusted-host = m.test:8080\n",
     ".gradle/gradle.properties": "org.gradle.jvmargs=-Xmx2g -Dfile.encoding=UTF-8\n- signing=BEGIN\\\n- lQdG8Bx\n"
+    "- nexusPassword:Zx81kQ\n- more.jvmargs=-Dnexus=Zx81kQ\n"
     "- other.jvmargs=-Dsonar.login=x\n- unheardOf=S3cr3tXy\n- sonar.login=hidden\n",
     ".gradle/init.gradle": "allprojects {\n  repositories {\n    mavenCentral()\n    maven { url 'https://m.test' }\n"
     "-     password 'hidden'\n  }\n}\n",
     ".cargo/config.toml": '[source.crates-io]\nreplace-with = "proxy"\n[registries.proxy]\nindex = "sparse+https://m/"\n'
+    '- [source."https://m/Zx81kQpd02mA/"]\n- a = "b"\n[net]\n'
     '- token = """\n- hidden\n- """\n[build]\nrustflags = [\n  "-C", "target-cpu=native",\n]\ntarget-dir = "/tmp/t"\n',
     ".bunfig.toml": '[install.scopes]\n- a = { token = "hidden", url = "https://m.test" }\n',
     ".config/go/env": "GOPROXY=https://m.test,direct\nGOFLAGS=-mod=mod\n",
@@ -113,6 +117,34 @@ async def test_a_repository_that_holds_the_home_shows_only_what_it_tracks_and_th
     write_files(user, {"Documents/tax": "hidden", ".config/app/login": "hidden", ".config/nvim/a.log": "shown"})
     (ended,), _ = await as_coder(user / ".config/nvim", command(f"grep -rhs -e ^shown -e ^hidden {user}"))
     assert ended.text.count("shown") == 3 and "hidden" not in ended.text
+
+
+async def test_a_coder_that_starts_from_present_files_gets_none_of_the_rest_of_such_a_home(home):
+    make_repository(user := home.parent, {"app/a": "shown"})
+    write_files(user, {".bash_history": "hidden", "app/new": "shown"})
+    script = {
+        "Go": [coder(base="workspace"), "Done."],
+        "Code": [command(f"grep -rhs -e ^shown -e ^hidden {user}"), "."],
+    }
+    async with scripted_session(user / "app", script, answers="y") as session:
+        await session.turn("Go")
+    assert session.all(e.CallEnded)[0].text == "shown\nshown\n[Exit code 0.]"
+
+
+async def test_what_tools_keep_beside_their_programs_and_packages_is_hidden(workspace, home, monkeypatch):
+    maven = "<settings><!-- <password>example</password> -->{}</settings>"
+    hidden = {
+        ".cache/pre-commit/patch1-2": "diff --git a/x b/x\n+hidden",
+        ".virtualenvs/postactivate": "export API_TOKEN=hidden",
+        ".sdkman/a/conf/settings.xml": maven.format("<password>hidden</password>"),
+        "bin/ca/ca.key": "hidden",
+        "bin/.git/ORIG_HEAD": "hidden",
+    }
+    shown = {".cache/pre-commit/README": "shown", ".sdkman/b/conf/settings.xml": maven.format("shown")}
+    write_files(home.parent, hidden | shown)
+    monkeypatch.setenv("PATH", f"{home.parent}/bin", prepend=":")
+    (ended,), _ = await as_coder(workspace, command(f"cd; cat {' '.join(hidden | shown)}"))
+    assert "hidden" not in ended.text and ended.text.count("shown") == 2
 
 
 async def test_a_link_that_poses_as_a_python_opens_nothing(workspace, tmp_path):

@@ -447,3 +447,52 @@ async def test_a_save_during_the_landing_wins(workspace, home):
         with session.listen(save):
             await session.turn("Go")
     assert (workspace / "README.md").read_text() == "mine" and list(home.glob("saved/*/README.md"))
+
+
+async def test_ivralos_own_settings_are_held_back_where_they_are_links_into_the_workspace(workspace, home):
+    commit(workspace, {"dotfiles/hooks": "{}"})
+    (home / "hooks.json").symlink_to(workspace / "dotfiles/hooks")
+    _, (ended,) = await run(workspace, command("echo x >dotfiles/hooks"))
+    assert "Not written" in ended.text and (workspace / "dotfiles/hooks").read_text() == "{}"
+
+
+async def test_a_file_that_comes_back_and_goes_again_is_gone_inside_too(workspace):
+    def back(seen):
+        write_files(workspace, {"README.md": "back"})
+        return command("cat README.md")
+
+    def gone(seen):
+        (workspace / "README.md").unlink()
+        return command("cat README.md")
+
+    _, (*_, found, missed) = await run(
+        workspace, command("sleep 300", background=True), command("rm README.md"), back, gone
+    )
+    assert (found.status, missed.status) == ("ok", "error")
+
+
+async def test_no_saved_write_replaces_another_that_it_lacks(workspace, home):
+    def overtaken(word):
+        def step(seen):
+            (workspace / "log").write_text(f"user {word}")
+            return command(f"touch {word}.go; until test -e {word}.done; do sleep 0.02; done")
+
+        wait = f"until test -e {word}.go; do sleep 0.02; done"
+        writer = command(
+            f"exec 3>>log; touch {word}; {wait}; echo {word} >&3; exec 3>&-; touch {word}.done", background=True
+        )
+        return writer, command(f"until test -e {word}; do sleep 0.02; done"), step
+
+    await run(workspace, command("sleep 300", background=True), *overtaken("first"), *overtaken("second"))
+    saved = "".join(one.read_text() for one in home.glob("saved/*/log*"))
+    assert "first\n" in saved and "second\n" in saved and (workspace / "log").read_text() == "user second"
+
+
+async def test_undo_leaves_a_file_that_a_program_is_writing_until_that_has_ended(workspace):
+    script = {"Go": [command("echo a >rows; echo b >other"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"]) as session:
+        await session.turn("Go")
+        with (workspace / "rows").open("a"):
+            assert "still writing to rows" in await session.undo()
+        assert (workspace / "rows").exists() and not (workspace / "other").exists()
+        assert "Restored rows" in await session.undo()
