@@ -210,14 +210,18 @@ async def _approve_unconfined(agent: Agent, command: str) -> None:
 
 async def _run_in(agent: Agent, plan: Plan, command: str) -> Outcome:
     network = network_of(agent)
-    network.asks = False
+    network.asks = network.has_refused = False
     try:
-        async with open_sandbox(plan) as sandbox, sandbox.running() as worker:
-            remark(agent, *worker.launch.shortfalls, *([] if plan.network else [_UNCONFINED]))
-            job = worker.start(shell_program(command, plan.workspace.root), CHECK_SECONDS)
-            ending = await job.wait()
+        while True:
+            async with open_sandbox(plan) as sandbox, sandbox.running() as worker:
+                remark(agent, *worker.launch.shortfalls, *([] if plan.network else [_UNCONFINED]))
+                job = worker.start(shell_program(command, plan.workspace.root), CHECK_SECONDS)
+                ending = await job.wait()
+            if not (ending.code and network.has_refused) or network.is_closed:
+                break
+            network.is_offline = True  # A package manager that is refused its host may do with its cache.
     finally:
-        network.asks = True
+        network.asks, network.is_offline = True, False
     outcome = outcome_of(agent, job, ending, f"timed out after {CHECK_SECONDS} s")
     return evolve(outcome, failed=bool(ending.code or ending.why))
 

@@ -176,7 +176,9 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             restored = {name: one for name, one in wanted.items() if name not in left and one.place not in blocked}
             replaced = [one.place for one in restored.values() if one.before]
             await trio.to_thread.run_sync(world.snapshots.take_all, replaced, True)
-            doubtful = foreign | {one.path for one in unsure}
+            # After an undo in part, what it takes away may be the only copy, as of a file that was moved.
+            is_whole = not busy and len(restored) == len(wanted)
+            doubtful = foreign | {one.path for one in unsure} if is_whole else net.keys()
             overwritten = {name: one.before for name, one in restored.items() if name in doubtful and one.before}
             saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
             with trio.CancelScope(shield=True):
@@ -187,10 +189,8 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
                     os.utime(places[name], ns=(modified, modified), follow_symlinks=False)
     except (Problem, OSError) as error:
         raise Problem(f"nothing was taken back: {explain(error)}") from None
-    named = [name for name in restored if not net[name].ignored]
-    ignored = sorted({"".join(name.partition("/")[:2]) for name in restored if net[name].ignored})
-    named += [f"ignored files in {name}" if name.endswith("/") else name for name in ignored]
-    told = f"Restored {listed(named)}." if restored else "No file had to be restored."
+    back, deleted = ([net[name] for name, one in restored.items() if bool(one.after) is kind] for kind in (True, False))
+    told = f"{_said('Restored', back)}{_said('Deleted', deleted)}".strip() or "No file had to be restored."
     if lost:
         told += f" Not restored, because no copy was kept: {listed(lost)}."
     if kept := [name for name in wanted if name not in restored and name not in lost]:
@@ -202,6 +202,13 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     if len(saved) > _MOST_NAMED:
         where = [f"{listed(list(saved))}, as they were a moment ago, are in {os.path.commonpath(saved.values())}"]
     return "\n".join([f"Took back {what}. {told} {COMMANDS}", *where])
+
+
+def _said(verb: str, changes: list[FileChange]) -> str:
+    named = [one.path for one in changes if not one.ignored]
+    ignored = sorted({"".join(one.path.partition("/")[:2]) for one in changes if one.ignored})
+    named += [f"ignored files in {name}" if name.endswith("/") else name for name in ignored]
+    return f"{verb} {listed(named)}. " if named else ""
 
 
 def _restore(world: World[Agent], root: Path, changes: list[Change], folders: dict[Path, int | None]) -> None:

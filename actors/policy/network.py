@@ -33,6 +33,9 @@ class HostGuard:
     _caller: Caller
     asks: bool = True
     """False while a check runs, which never asks."""
+    is_offline: bool = False
+    """Whether programs are told that there is no network, although some hosts could be reached."""
+    has_refused: bool = False
     _allowed: set[Host] = Factory(set)
     _denied: dict[Host, str] = Factory(dict)
     _asking: defaultdict[Host, trio.Lock] = Factory(lambda: defaultdict(trio.Lock))
@@ -46,7 +49,8 @@ class HostGuard:
 
     @property
     def is_closed(self) -> bool:
-        return not ((self._gate.attended and self.asks) or self._gate.settings.sandbox.hosts or self._project_hosts())
+        asks = self._gate.attended and self.asks
+        return self.is_offline or not (asks or self._gate.settings.sandbox.hosts or self._project_hosts())
 
     def rules(self) -> str:
         """For the agent."""
@@ -68,6 +72,7 @@ class HostGuard:
             if leave := self._standing(host):
                 return leave
             if host.is_private or not (self._gate.attended and self.asks):
+                self.has_refused = True
                 lapsed = f"{_ENTRY} lapsed when this run read the web or an account"
                 raise Refusal(lapsed if self._gate.settings.sandbox.allows(host) else f"it needs an entry in {_ENTRY}")
             if _plain(host) in self._denied:

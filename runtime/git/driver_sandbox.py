@@ -6,11 +6,11 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from ivralo.runtime.environment import confined_environment, user_environment
-from ivralo.runtime.files.scripts import Scripts
-from ivralo.runtime.files.secrets import has_secret_name, looks_secret
+from ivralo.runtime.files.scripts import Scripts, text_of
+from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.git.drivers import (
     CALL_VARIABLES,
     LFS,
@@ -23,6 +23,13 @@ from ivralo.runtime.git.drivers import (
     replacing,
 )
 from ivralo.runtime.home import home_path
+from ivralo.runtime.redaction import without_login
+from ivralo.runtime.sandbox.credentials import (
+    credentials_below,
+    installed_folder,
+    is_private_file,
+    own_credentials_below,
+)
 from ivralo.runtime.sandbox.mounts import Mounts
 from ivralo.runtime.sandbox.places import real
 
@@ -36,7 +43,8 @@ def confining(drivers: list[Driver], program: str, places: Places, work_tree: Pa
 
     `quiet` is for a call that only reads. It drops their error output, which could hold anything that they can read.
     """
-    secrets = tuple(name for name in places.untracked if has_secret_name(PurePath(name)))
+    # Git LFS is in most people's settings, and reads only the files that it is given. The search would be wasted on it.
+    secrets = _secrets(places) if any(one.is_needed and not LFS.fullmatch(one.command) for one in drivers) else ()
     mounts, variables = _view(tuple(drivers), places.top, places.common_dir, secrets, tuple(user_environment().items()))
     sandbox = shlex.join([program, *mounts.arguments(), *variables])
     store = _lfs_store(places)
@@ -59,12 +67,28 @@ def confining(drivers: list[Driver], program: str, places: Places, work_tree: Pa
             before, more = _for_lfs(places, work_tree, store)
             before = literal(before, driver)
         # Git fills in file names within the here-document, and none of them can hold its random last line.
-        end = os.urandom(16).hex()
+        end, own = os.urandom(16).hex(), text_of(places.common_dir / "config")
+        if (public := without_login(own)) != own:
+            before = f"exec 4<<'{end}'\n{literal(public, driver)}\n{end}\n{before}"
+            more += ["--ro-bind-data", "4", str(places.common_dir / "config")]
         start = f'eval "exec $IVRALO_SANDBOX "{literal(shlex.quote(shlex.join(more)), driver)} /bin/sh /dev/fd/3'
         return f"exec 3<<'{end}'{' 2>/dev/null' * quiet}\n{script}\n{end}\n{before}{start}"
 
     guard = replacing(drivers, replacement)
     return Guard(guard.options, guard.variables | {"IVRALO_SANDBOX": sandbox})
+
+
+@functools.lru_cache(8)
+def _secrets(places: Places) -> tuple[str, ...]:
+    """The untracked secrets at any depth, and git's records of stashes."""
+    found = [os.path.relpath(places.common_dir / name, places.top) for name in ("logs", "refs/stash")]
+    for name in places.untracked:
+        if not name.endswith("/"):
+            found += [name] if is_private_file(str(places.top / name), False) else []
+        else:
+            search = credentials_below if installed_folder(places.top, Path(name)) else own_credentials_below
+            found += [str(name / inner) for inner in search(places.top / name)]
+    return tuple(found)
 
 
 @functools.lru_cache(8)
@@ -77,7 +101,7 @@ def _view(
     mounts = Mounts(top, home_path(), environment | {"PATH": path}, dict.fromkeys(map(real, ("/tmp", "~"))))
     for place in (top, common_dir):
         mounts.put(place, "--ro-bind", place)
-    mounts.hide(top / name for name in secrets if real(top / name) == top / name)
+    mounts.hide(place for name in secrets if real(place := Path(os.path.normpath(top / name))) == place)
     unset = [word for name, value in own if environment.get(name) != value for word in ("--unsetenv", name)]
     return mounts, [*unset, "--setenv", "PATH", environment["PATH"], "--setenv", "TMPDIR", "/tmp"]
 

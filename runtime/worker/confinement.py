@@ -1,5 +1,6 @@
 """Starting a worker that the operating system confines, and proving that it does."""
 
+import errno
 import os
 import re
 import shutil
@@ -36,12 +37,9 @@ Overlay = tuple[Sequence[Path], Path]
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
 # With no host to reach, package managers use their caches, or fail at once.
 _OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true", "CARGO_NET_OFFLINE": "true"}
-# They wait while the user is asked about a host, and do not reach for one just to look for their own updates.
-_PATIENT = {
-    **dict.fromkeys(("PIP_TIMEOUT", "UV_HTTP_TIMEOUT"), "300"),
-    "npm_config_update_notifier": "false",
-    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-}
+# They wait while the user is asked about a host.
+_PATIENT = dict.fromkeys(("PIP_TIMEOUT", "UV_HTTP_TIMEOUT"), "300")
+_NO_UPDATES = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 _MAVEN_PROXY = "<proxy><id>{0}</id><protocol>{0}</protocol><host>127.0.0.1</host><port>{1}</port>{2}</proxy>"
 # It mounts the overlays and starts the sandbox. A fork of it stays outside, to remount the last overlay when asked.
 _MOUNT = """
@@ -247,7 +245,7 @@ class Machine:
 
 def _network_variables(network: Network | None, port: int) -> dict[str, str]:
     proxy = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
-    proxy |= dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1")
+    proxy |= dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1") | _NO_UPDATES
     if network is None or network.is_closed:
         return proxy | _OFFLINE
     java = (f"-D{one}.proxyHost=127.0.0.1 -D{one}.proxyPort={port}" for one in ("http", "https"))
@@ -303,7 +301,8 @@ def _bubblewrap(workspace: Path) -> str:
 
 def explain_failure(failure: CannotStart | OSError) -> str:
     if isinstance(failure, OSError):
-        return f"the sandbox cannot be set up ({failure}). If the disk is full, free some space"
+        is_full = failure.errno in (errno.ENOSPC, errno.EDQUOT)
+        return f"the sandbox cannot be set up ({failure})" + ". Free some space on the disk" * is_full
     fix = "Let bwrap create user namespaces. " if can_mount() else "Start ivralo outside any other sandbox. "
     restricted = bool(re.search(r"uid map: Permission denied|RTM_NEWADDR", str(failure)))
     with suppress(OSError):

@@ -98,6 +98,8 @@ class Lander:
                 why = "a secrets file of that name is hidden from the sandbox"
             elif state and state.size > LARGEST:
                 why = f"it is over {LARGEST >> 30} GiB"
+            elif self.record and present and stat.S_ISREG(present.mode) and not os.access(top / name, os.R_OK):
+                why = "it cannot be read, so no copy can be kept for undo"
             elif layer.is_overtaken(name, present):
                 why = _OVERTAKEN
                 layer.outdated.add(name)

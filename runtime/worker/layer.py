@@ -3,6 +3,7 @@
 It is an overlay where one can be mounted, and otherwise a copy. Methods that are not async block, so use a thread.
 """
 
+import errno
 import filecmp
 import os
 import stat
@@ -168,10 +169,22 @@ class Layer:
             elif source and (state := state_of(source)):
                 with suppress(*_UNSTEADY):
                     if state.is_folder:
+                        self._part_from_original(name, view)
                         with open_folder(Path(name), create=True, base=view) as folder:
                             os.chmod(".", state.mode & 0o7777 | stat.S_IRWXU, dir_fd=folder)
                     elif state.size <= _LARGEST_LIVE or (state_of(name, view) or _WHITEOUT)[2:4] != state[2:4]:
                         copy_to(source, Path(name), view)
+
+    def _part_from_original(self, name: str, view: int) -> None:
+        """Start a folder afresh if an overlay cannot show it, since a program stands in it under its old name."""
+        try:
+            os.lstat(name, dir_fd=view)
+        except OSError as error:
+            if error.errno == errno.ESTALE:
+                with open_folder(Path(parent_of(name)), base=view) as parent:
+                    os.utime(".", dir_fd=parent)  # This copies it up.
+                with open_folder(self.written / name, create=True):
+                    os.setxattr(self.written / name, "user.overlay.opaque", b"y", follow_symlinks=False)
 
     def writes(self, is_running: bool) -> dict[str, State | None]:
         """What programs have written since the view last agreed with the target. None stands for a deletion."""
@@ -246,7 +259,8 @@ class Layer:
             return names
         names = {name for name in names if name not in self.landed or not _agree(self.landed[name], tree.get(name))}
         for name in names & self.landed.keys():
-            if not (state := self.landed[name]) or state.is_folder:  # Someone else can bring that state about again.
+            # Someone else can bring that state about again, even a file's, by moving its folder back.
+            if not (state := self.landed[name]) or state.is_folder or not tree.get(name):
                 del self.landed[name]
         return names
 

@@ -122,6 +122,16 @@ def test_work_that_a_command_made_unreadable_still_lands(workspace, home, tmp_pa
     assert not list(home.glob("worktrees/*"))
 
 
+def test_a_file_that_cannot_be_read_holds_up_no_other_write(workspace, home, tmp_path):
+    (locked := workspace / "locked").write_text("mine")
+    locked.chmod(0)
+    with serve({"Go": [command("rm -f locked; echo a >one"), command("echo b >two"), "Done."]}) as server:
+        prefix = [] if os.getuid() else as_nobody(tmp_path, home.parent)
+        subprocess.run([*prefix, IVRALO, "ask", "--allow", "confined", "Go"], cwd=workspace, check=True, timeout=120)
+    assert locked.exists() and (workspace / "one").exists() and (workspace / "two").exists()
+    assert "no copy can be kept for undo: locked" in server.requests("Go")[1].results[0]
+
+
 @pytest.mark.parametrize("user", ["root", "ordinary"])
 def test_a_coder_cannot_commit_push_write_outside_or_connect(workspace, home, tmp_path, monkeypatch, user):
     if user == "root" and os.getuid():

@@ -102,7 +102,7 @@ def test_undo_and_changeset(workspace):
         terminal.send("/changeset")
         terminal.see("a.txt (new)", "1 + alpha", IDLE)
         terminal.send("/changeset discard")
-        terminal.see("Restored a.txt", IDLE)
+        terminal.see("Deleted a.txt", IDLE)
         assert not (workspace / "a.txt").exists()
         terminal.send("/changeset maybe")
         terminal.see("use /changeset, ")

@@ -8,7 +8,7 @@ from ivralo.actors import events as e
 from ivralo.actors.coding import checks
 from tests.chaos.auditor import survivors
 from tests.support.coding import coder, worktrees, write
-from tests.support.commands import command
+from tests.support.commands import PYTHON, command
 from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import call, hang, last_result, scripted_session
 from tests.support.server import run_ivralo, serve
@@ -243,3 +243,10 @@ def test_a_check_that_passes_by_an_edited_test_says_so(workspace):
         done = run_ivralo("ask", "Go", "--json", "--allow", "edit_file", "--check", "sh tests/test_a.sh", cwd=workspace)
     assert json.loads(done.stdout.splitlines()[-1])["tests_changed"] == ["tests/test_a.sh"]
     assert "Existing tests changed: tests/test_a.sh\n" in done.stderr
+
+
+async def test_a_check_that_is_refused_a_host_tries_its_caches(workspace, home):
+    (home / "config.toml").write_text('[sandbox]\nallow_hosts = ["other.test"]\n')
+    fetch = "import os, urllib.request as u; os.getenv('UV_OFFLINE') or u.urlopen('http://index.test/')"
+    session = await run(workspace, [write("answer.txt", "good"), "Done."], check=f'{PYTHON} -c "{fetch}"')
+    assert [one.passed for one in session.report(1).checks] == [True]

@@ -94,3 +94,18 @@ async def test_a_coders_git_works_without_git_crypts_key(workspace):
     assert plain.text == " M README.md\nREADME.md\n[Exit code 0.]"
     assert encrypted.text == " M README.md\n M c.yml\nREADME.md\nc.yml\n[Exit code 0.]"
     assert (workspace / "c.yml").read_text() == "c\nmore\n"
+
+
+async def test_a_filter_finds_no_secret_at_any_depth_and_no_login(workspace):
+    looks = "cat; cat local/.env deploy lib/.env; git config remote.origin.url; git stash show -p; true"
+    commit(workspace, {".gitattributes": "*.dat filter=f\n", ".gitignore": "local/\n", "a.dat": "a\n", "f.sh": looks})
+    write_files(workspace, {"README.md": "hidden"})
+    git(workspace, "stash")
+    git(workspace, "init", "lib")
+    key = "-----BEGIN OPENSSH PRIVATE KEY-----\nhidden\n"
+    write_files(workspace, {"local/.env": "A=hidden", "lib/.env": "A=hidden", "deploy": key})
+    git(workspace, "remote", "add", "origin", "https://me:hidden@shown.test/100%25")
+    git(workspace, "config", "filter.f.smudge", "sh f.sh")
+    git(workspace, "config", "filter.f.clean", "head -1")
+    (ended,), _ = await as_coder(workspace, command("cat a.dat"))
+    assert ended.text == "a\nhttps://shown.test/100%25\n[Exit code 0.]"

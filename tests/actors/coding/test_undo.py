@@ -130,3 +130,14 @@ async def test_a_changeset_is_refused_out_of_order_or_while_a_coder_works(worksp
         await session.changeset("open")
         with pytest.raises(Problem, match="already open"):
             await session.changeset("open")
+
+
+async def test_an_undo_in_part_keeps_a_copy_of_what_it_takes_away(workspace):
+    script = {"Move": [call("run_command", command="mv README.md moved.md"), "Done."]}
+    async with scripted_session(workspace, script, answers="n", allow=["confined"]) as session:
+        await session.turn("Move")
+        write_files(workspace, {"README.md": "# Mine\n"})
+        told = await session.undo()
+    assert "Deleted moved.md." in told and (workspace / "README.md").read_text() == "# Mine\n"
+    with open(told.split()[-1]) as saved:
+        assert saved.read() == "# Jobs\n"

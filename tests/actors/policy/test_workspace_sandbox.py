@@ -495,4 +495,21 @@ async def test_undo_leaves_a_file_that_a_program_is_writing_until_that_has_ended
         with (workspace / "rows").open("a"):
             assert "still writing to rows" in await session.undo()
         assert (workspace / "rows").exists() and not (workspace / "other").exists()
-        assert "Restored rows" in await session.undo()
+        assert "Deleted rows" in await session.undo()
+
+
+@pytest.mark.parametrize("there", ["true", "echo x >own", "echo x >>nightly.py"])
+async def test_commands_go_on_after_the_user_moves_a_folder_that_one_stands_in(workspace, there):
+    def move(old, new):
+        def step(seen):
+            (workspace / old).rename(workspace / new)
+            return command(f"cat {new}/nightly.py && echo {new} >>{new}/log && ! test -e {old}/nightly.py")
+
+        return step
+
+    standing = command(f"cd jobs; {there}; touch ../ready; sleep 300", background=True)
+    wait = command("until test -e ready; do sleep 0.02; done")
+    moves = move("jobs", "work"), move("work", "jobs"), move("jobs", "work"), move("work", "jobs")
+    session, (_, _, *ended) = await run(workspace, standing, wait, *moves)
+    assert [one.text for one in ended if one.status != "ok"] == [] and not session.all(e.Notice)
+    assert (workspace / "jobs/log").read_text() == "work\njobs\n" * 2 and not (workspace / "work").exists()
