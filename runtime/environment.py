@@ -26,6 +26,8 @@ _PRIVATE_NAME = (
     r"|^(IVRALO_|SSH_|GPG_|DBUS_|DOCKER_|TMUX|GIT_CONFIG_(COUNT|VALUE|PARAMETERS|GLOBAL))"
     r"|^(DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR)$"
 )
+# Base64 can hide anything: direnv packs all that it has exported into one variable.
+_ENCODED = r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?!/)[\w+/-]{40,}=*"
 
 
 def user_environment(*, keep: tuple[str, ...] = ()) -> dict[str, str]:
@@ -39,7 +41,11 @@ def confined_environment() -> dict[str, str]:
     from ivralo.runtime.redaction import has_token_in_address, secrets_in, without_login
 
     public = {name: without_login(value) for name, value in user_environment().items() if not is_private_variable(name)}
-    return {name: value for name, value in public.items() if not (secrets_in(value) or has_token_in_address(value))}
+    return {
+        name: value
+        for name, value in public.items()
+        if not (secrets_in(value) or has_token_in_address(value) or re.fullmatch(_ENCODED, value))
+    }
 
 
 def is_private_variable(name: str) -> bool:

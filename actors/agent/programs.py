@@ -175,6 +175,7 @@ class AgentPrograms:
 
     @asynccontextmanager
     async def _worker(self) -> AsyncIterator[Worker]:
+        from ivralo.actors.agent.workspace import Inside
         from ivralo.runtime.worker.process import Worker
 
         agent = self._agent
@@ -184,6 +185,8 @@ class AgentPrograms:
             programs = await _programs(agent)
             programs.sandbox, agent.has_watched = await sandbox_of(agent), True
             opening = programs.sandbox.running()
+            if isinstance(record := programs.sandbox.plan.record, Inside):
+                opening = record.command(opening)
         else:
             opening = nullcontext(await agent.resources.get(Worker, partial(open_unconfined, agent)))
         async with opening as worker:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import Factory, define, evolve
@@ -26,6 +27,9 @@ from ivralo.runtime.programs import repository_top
 from ivralo.runtime.text import encodable, listed
 from ivralo.runtime.tracebacks import explain
 
+if TYPE_CHECKING:
+    from ivralo.runtime.worker.process import Worker
+
 LOOK_SECONDS = 30
 _RECORD_SECONDS = 120
 
@@ -38,17 +42,37 @@ class Inside:
     _own: dict[Path, str | None] = Factory(dict)
     """What has landed in this turn. Undo goes back by turns, so it never needs such a version of an ignored file."""
     _turn: int = 0
+    _commands: int = 0
+    """How many are under way."""
+    _worker: object = None
+    _since: int = 0
+    """The turn from which `_worker` has had programs running."""
+
+    @asynccontextmanager
+    async def command(self, running: AbstractAsyncContextManager[Worker]) -> AsyncIterator[Worker]:
+        """Count what lands in the block as this turn's."""
+        async with AsyncExitStack() as ending, running as worker:
+            if worker is not self._worker:
+                self._worker, self._since = worker, self._present_turn()
+            self._commands += 1
+            ending.callback(lambda: setattr(self, "_commands", self._commands - 1))
+            yield worker
+
+    def _present_turn(self) -> int:
+        return list(self._agent.lineage())[-1].record.task.number
 
     @asynccontextmanager
     async def __call__(self, files: dict[Path, Path | None], ignored: set[Path]) -> AsyncIterator[None]:
-        agent, world, turn = self._agent, self._agent.world, list(self._agent.lineage())[-1].record.task.number
+        agent, world, is_old = self._agent, self._agent.world, 0 < self._since < self._present_turn()
+        earlier = self._since if is_old and not self._commands else None
+        turn, shared = earlier or self._present_turn(), is_old and not earlier
         if turn != self._turn:
             self._own, self._turn = {}, turn
         async with rewriting(world.snapshots, world.home, agent.checkout.root):
             # Stored first, so that a kill halfway leaves nothing that undo does not know of.
             if changes := await trio.to_thread.run_sync(self._save, files, ignored):
                 folders = await trio.to_thread.run_sync(self._folders, files)
-                agent.emit(FilesChanged(agent.run, changes, True, "confined", folders=folders))
+                agent.emit(FilesChanged(agent.run, changes, True, "confined", False, folders, earlier, shared))
             yield
 
     def _folders(self, files: dict[Path, Path | None]) -> tuple[tuple[str, int | None], ...]:

@@ -34,11 +34,12 @@ _MOST_NAMED, _MOST_SHOWN = 5, 200
 class _Changeset:
     """It listens to the session for as long as it is open."""
 
+    after_turn: int
     rule: AllowRule = Factory(lambda: AllowRule("changeset", "edit_file"))
     changes: list[FileChange] = Factory(list)
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, FilesChanged) and event.in_workspace:
+        if isinstance(event, FilesChanged) and event.in_workspace and not 0 < (event.turn or 0) <= self.after_turn:
             self.changes += event.changes
         elif isinstance(event, Undone):
             _strike([self.changes], event.changes)
@@ -65,12 +66,13 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
             return "No changeset is open. /changeset open starts one."
         raise Problem(f"there is no changeset to {action}: /changeset open starts one")
     net = [change for change in _net(gathered.changes) if change.before != change.after and not change.ignored]
+    gone = _said("Deleted", [one for one in _net(gathered.changes) if one.ignored and one.before and not one.after])
     if action == "show":
-        return await diff_of(world, net) or "The changeset is open, and holds no change yet."
+        return await diff_of(world, net) + gone.strip() or "The changeset is open, and holds no change yet."
     if action == "discard":
         told = await take_back(main, list(gathered.changes), "the changeset")
     else:
-        told = f"Accepted the changeset, with its changes to {count(len(net), 'file')}."
+        told = f"Accepted the changeset, with its changes to {count(len(net), 'file')}. {gone}".strip()
     world.followers = [other for other in world.followers if other is not gathered]
     # The user may have given an equal approval for the whole session.
     world.dialogs.rules[:] = [one for one in world.dialogs.rules if one is not gathered.rule]
@@ -95,7 +97,7 @@ def _open(world: World[Agent]) -> str:
     coders = [one.who.label for one in world.agents.values() if one.who.handle and one.grants & CODING]
     if coders and world.attended:
         raise Problem(f"no changeset opens while a coder works. Wait for {listed(coders)}, or use /instances stop")
-    gathered = _Changeset()
+    gathered = _Changeset(world.agents[world.session].record.task.number)
     world.followers = [*world.followers, gathered]
     world.changeset_open = True
     world.dialogs.allow(gathered.rule)
@@ -112,7 +114,7 @@ def changes_by_turn(world: World[Agent]) -> list[tuple[str, list[FileChange]]]:
         if isinstance(event, TaskStarted) and event.run == world.session:
             turns.append((event.brief, []))
         elif isinstance(event, FilesChanged) and event.in_workspace and turns:
-            turns[-1][1].extend(event.changes)
+            turns[min(event.turn or len(turns), len(turns)) - 1][1].extend(event.changes)
         elif isinstance(event, Undone):
             _strike([changes for _, changes in turns], event.changes)
     return turns
@@ -151,8 +153,8 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     places = {name: Path(os.path.normpath(root / name)) for name in net}
     taken = set(changes)
     events = [one for one in world.archive.session_events(world.session, FilesChanged) if taken >= set(one.changes)]
-    # The user may have saved one of these while the command ran.
-    unsure = {one for event in events if event.command == "outside" for one in event.changes}
+    # The user or another program may have saved one of these while the command ran.
+    unsure = {one for event in events if event.command == "outside" or event.shared for one in event.changes}
     folders = {root / name: mode for event in reversed(events) for name, mode in event.folders}
     try:
         present = await trio.to_thread.run_sync(
@@ -247,7 +249,7 @@ async def _spared(main: Agent, lost: list[str], doubtful: dict[str, Change], for
     diff = await trio.to_thread.run_sync(_diff, world, [(name, one.before, one.after) for name, one in shown])
     warnings = [f"No copy was kept of {listed(lost)}, so undo cannot bring that back."] if lost else []
     if made := [name for name in names if name not in foreign]:
-        warnings.append(f"You may have made {listed(made)} yourself, while a command ran. Undo deletes that.")
+        warnings.append(f"You or another program may have made {listed(made)} meanwhile. Undo deletes that.")
     title = "Undo the rest" if not doubtful else f"Delete {listed(names, 3)}"
     if foreign:
         title = f"You or a command changed {listed(sorted(foreign), 3)} since. Restore it anyway"

@@ -24,6 +24,10 @@ class FilesChanged(Event):
     """They were found only at the next start, so any of them may be the user's."""
     folders: tuple[tuple[str, int | None], ...] = ()
     """The folders that changed with them, each with its earlier permissions, or None if it is new."""
+    turn: int | None = None
+    """Set if only programs from this earlier turn were running, counted from 1."""
+    shared: bool = False
+    """A program from an earlier turn ran beside the command, and may have made some of them."""
 
     @property
     def paths(self) -> list[str]:

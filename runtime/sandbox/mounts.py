@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.sandbox import places
 from ivralo.runtime.sandbox.credentials import credentials_below, own_credentials_below, private_settings
 from ivralo.runtime.sandbox.places import real
@@ -70,6 +71,15 @@ class Mounts:
                 found = list((own_credentials_below if is_own else credentials_below)(real(place)))
                 self.hide(place / name for name in (found if len(found) <= MOST_CREDENTIALS else ["."]))
         return shown
+
+    def show_added(self, folders: Iterable[Path]) -> None:
+        """Show folders that the user has opened. Of one that holds the project, that is what lies beside it."""
+        wanted = list(folders)
+        for folder in wanted:
+            if folder in self._top.parents and not real("~").is_relative_to(folder):
+                inner = (one for one in folder.glob("[!.]*") if not one.is_symlink())
+                wanted += (one for one in inner if one.is_dir() or (one.is_file() and not looks_secret(one)))
+        self.show(wanted, is_own=True)
 
     def hide(self, private: Iterable[Path]) -> None:
         for place in filter(lambda one: os.path.exists(one) and self.shows(one), private):

@@ -107,7 +107,7 @@ class Machine:
             self.mounts = await trio.to_thread.run_sync(Mounts, self.top, self.home, usual, writable)
             for scratch in writable.values():
                 scratch.mkdir(parents=True, exist_ok=True)
-        await trio.to_thread.run_sync(self.mounts.show, self.added, True)
+        await trio.to_thread.run_sync(self.mounts.show_added, self.added)
         return self.mounts
 
     def strays(self) -> set[str]:

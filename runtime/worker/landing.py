@@ -21,7 +21,7 @@ from ivralo.runtime.git.leftovers import saved_in
 from ivralo.runtime.git.rewriting import is_reachable
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.text import listed
-from ivralo.runtime.worker.layer import Layer, is_same
+from ivralo.runtime.worker.layer import Layer, database_of, is_same
 from ivralo.runtime.worker.protection import guard, protected_in
 
 LARGEST = 16 << 30
@@ -81,7 +81,7 @@ class Lander:
     def _sort_out(self, writes: Writes, stage: Path, protected: set[str]) -> Writes:
         """Hold back the writes that may not land, and give the rest."""
         layer, top, allowed = self.layer, self.layer.target.top, Writes()
-        place_of, self._judged = guard(top, protected, writes), {}
+        place_of, self._judged, refused = guard(top, protected, writes), {}, set(layer.contested)
         for name, state in sorted(writes.items()):
             present = state_of(top / name) if is_reachable(top / name) else None
             is_folder = bool(one.is_folder if (one := state or present) else False)
@@ -105,6 +105,9 @@ class Lander:
                 layer.outdated.add(name)
             elif present and not present.is_folder and is_being_written(top / name):
                 why = "another program has it open for writing"
+            elif not is_folder and (main := database_of(name)) and (main in refused or is_being_written(top / main)):
+                why = "the file that it goes with is someone else's now"
+            refused.update([name] if why else ())
             if not why:
                 allowed[name], self._judged[name] = state, present
             elif not (state and present and state.mode == present.mode and is_same(stage / name, top / name)):

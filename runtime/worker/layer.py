@@ -141,16 +141,17 @@ class Layer:
 
     def update(self, view: int, is_mounted: bool, remount: Callable[[], None] = lambda: None) -> None:
         """Write what has changed outside through `view`. That also tells programs which watch files."""
-        self.contested = {name for name in self.outdated if is_mounted and is_being_written(self.written / name)}
+        self.contested = {name for name in self.outdated if is_mounted and self._is_open(name)}
         names = sorted(name for name in self.outdated - self.contested if self._is_unchanged(name))
         folders = {folder for name in names for folder in (name, *parents_of(name))}
+        own = {name for name in folders if not (is_mounted and self._own_state(name))}.union(names)
         try:
             self._write({name: self.source(name) for name in names}, view, is_mounted, remount)
             if not is_mounted:
                 self._like_the_originals(self.written, folders)
             self.outdated.difference_update(names)
         finally:  # Or after a stop, what it has copied would pass for a program's writes.
-            self.agree({name: self._own_state(name) for name in (names if is_mounted else folders)})
+            self.agree({name: self._own_state(name) for name in own})
 
     def _write(self, wanted: dict[str, Path | None], view: int, is_mounted: bool, remount: Callable[[], None]) -> None:
         _clear(view, wanted)
@@ -199,8 +200,11 @@ class Layer:
         present = {name: _plain(state) for listing in self._own.folders.values() for name, state in listing.items()}
         writes: dict[str, State | None] = {}
         gone = self._known.keys() - present.keys()
-        closed, self._whiteouts = {name for name in self._open if not is_being_written(self.written / name)}, {}
+        closed, self._whiteouts = {name for name in self._open if not self._is_open(name)}, {}
         self._open -= closed
+        # A database and its journal are whole only together, and only once their program has closed them.
+        pairs = ((main, name) for name in present if is_running and (main := database_of(name)) in present)
+        in_use = {name for pair in pairs if all(map(self._is_open, pair)) for name in pair}
         for name, state in present.items():
             if (state == self._known.get(name) and name not in closed) or stat.S_ISSOCK(state.mode):
                 continue
@@ -209,7 +213,9 @@ class Layer:
                 gone.update(one for one in below if present.get(one, _WHITEOUT) == _WHITEOUT)
             if state == _WHITEOUT:
                 self._whiteouts[name] = state
-            elif not (is_running and state.size > _LARGEST_LIVE and is_being_written(self.written / name)):
+            elif state.is_folder and (known := self._known.get(name)) and known[:2] == state[:2]:
+                continue  # Only what it holds has changed, and the user may have removed it since.
+            elif not (is_running and (state.size > _LARGEST_LIVE or name in in_use) and self._is_open(name)):
                 writes[name] = state
         for name in gone:
             if self.source(name) or self.landed.get(name):
@@ -227,7 +233,7 @@ class Layer:
             self.agree(dict.fromkeys(files))
             return self.written
         (stage := self.folder / "stage").mkdir()
-        self._open.update(name for name in files if is_running and is_being_written(self.written / name))
+        self._open.update(name for name in files if is_running and self._is_open(name))
         for name in files:
             try:
                 copy_to(self.written / name, stage / name)
@@ -249,8 +255,13 @@ class Layer:
 
     def is_overtaken(self, name: str, present: State | None) -> bool:
         """Whether someone else has written the target's file since the view got it."""
-        if name in self.contested or not present or present.is_folder or present == self.landed.get(name):
-            return name in self.contested
+        if name in self.contested:
+            return True
+        if not present:
+            was = None if self.worktree or self.landed.get(name, True) is None else self.target.get(name)
+            return bool(was and not was.is_folder and self._own_state(name) not in (None, _WHITEOUT))
+        if present.is_folder or present == self.landed.get(name):
+            return False
         return present.changed > self.since or name in self.outdated
 
     def _changed_in(self, tree: Tree) -> set[str]:
@@ -263,6 +274,9 @@ class Layer:
             if not (state := self.landed[name]) or state.is_folder or not tree.get(name):
                 del self.landed[name]
         return names
+
+    def _is_open(self, name: str) -> bool:
+        return is_being_written(self.written / name)
 
     def _own_state(self, name: str) -> State | None:
         return _plain(state) if (state := state_of(f"{self.written}/{name}")) else None
@@ -340,6 +354,12 @@ class Layer:
                     os.utime(
                         self.written / name if is_mounted and name in self._known else place, follow_symlinks=False
                     )
+
+
+def database_of(name: str) -> str:
+    """The file that this one goes with, if it is named like a journal: `dev.db` for `dev.db-wal`."""
+    start, _, ending = name.rpartition("-")
+    return start if ending.isalpha() else ""
 
 
 def is_same(one: str | Path, other: Path) -> bool:

@@ -3,11 +3,12 @@
 import os
 import stat
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import trio
 from attrs import Factory, define, field
 
+from ivralo.runtime.files.secrets import has_secret_name
 from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.ignoring import ignored_in
@@ -59,7 +60,8 @@ class Project:
         own = {folder: git_directories(self.top / folder) for folder, is_own in self.repositories.items() if is_own}
         if (indexes := {folder: state_of(git_dir / "index") for folder, (git_dir, _) in own.items()}) != self._indexes:
             tracked = set[str]()
-            for folder in own:
+            # What a clone inside the project has committed is no more shared than any untracked file.
+            for folder in (folder for folder in sorted(own) if not folder or folder in tracked):
                 names = (await Git(self.top / folder).run("ls-files", "-z", check=False)).names
                 tracked.update((f"{folder}/{name}" for name in names) if folder else names)
             changed, self.tracked = changed | (tracked ^ self.tracked), tracked
@@ -75,6 +77,14 @@ class Project:
             folders = [folder for folder, is_own in self.repositories.items() if is_own]
             self._ignored = now, await ignored_in(self.top, folders)
         return self._ignored[1]
+
+    async def has_private_history(self, folder: str) -> bool:
+        """Whether this repository is no submodule, and has ever held a secrets file."""
+        if not folder or folder in self.tracked:
+            return False
+        listed = await Git(self.top / folder).run("rev-list", "--objects", "--all", check=False)
+        names = {f"{folder}/{line.partition(' ')[2]}" for line in listed.line.split("\n")}
+        return not names.isdisjoint(self.hidden) or any(has_secret_name(PurePath(name)) for name in names)
 
     def _enters(self, name: str) -> bool:
         # The rest of a home is no part of the project, even if git ignores it.

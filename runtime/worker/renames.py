@@ -31,18 +31,20 @@ def _rename(source: bytes, target: bytes) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV or (about := os.lstat(source)).st_dev != os.stat(os.path.dirname(target)).st_dev:
             raise
-        os.mkdir(fresh := os.path.join(os.path.dirname(source), b".ivralo-" + os.urandom(8).hex().encode()))
+        # The files move under their last names, so a stop halfway leaves them where the user will look.
+        if os.path.lexists(target):
+            os.rmdir(target)
+        os.mkdir(target)
         try:
             for name in os.listdir(source):
-                _rename(os.path.join(source, name), os.path.join(fresh, name))
-            os.rename(fresh, source)
+                _rename(os.path.join(source, name), os.path.join(target, name))
+            os.rmdir(source)
         except OSError:
-            for name in os.listdir(fresh):
-                os.rename(os.path.join(fresh, name), os.path.join(source, name))
-            os.rmdir(fresh)
+            for name in os.listdir(target):
+                os.rename(os.path.join(target, name), os.path.join(source, name))
+            os.rmdir(target)
             raise
-        os.chmod(source, about.st_mode)
-        os.rename(source, target)
+        os.chmod(target, about.st_mode)
 
 
 def _serve(listeners: list[int], installed: "_thread.LockType", renameat: int) -> None:

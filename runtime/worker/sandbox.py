@@ -241,6 +241,8 @@ class Sandbox:
             for stale in (new := layer.folder / "git/new", layer.folder / "git/old", staging[0]):
                 await delete(stale)
             try:
+                if await project.has_private_history(folder):
+                    raise Problem("its history holds a secrets file")
                 # With a writable index, `git checkout` would change the user's files and only then fail.
                 await make_private(git, project.home, new, self._inside("git") / key, None if plan.record else staging)
             except (Problem, ValueError) as error:

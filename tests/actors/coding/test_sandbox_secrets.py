@@ -1,7 +1,9 @@
 """What a coder's sandbox keeps back, and how much it holds."""
 
+import base64
 import re
 import sys
+import zlib
 
 import pytest
 
@@ -199,3 +201,23 @@ async def test_a_commit_that_is_taken_back_leaves_the_mirror(workspace):
     git(workspace, "reset", "-q", "--hard", "HEAD~")
     (after,), _ = await as_coder(workspace, dig)
     assert "hidden" in before.text and "hidden" not in after.text and "Start" in after.text
+
+
+async def test_a_clone_inside_the_project_and_a_packed_variable_give_no_secret(workspace, monkeypatch):
+    commit(workspace, {".gitignore": "private/\nlibrary/\n"})
+    make_repository(workspace / "private", {"prod.env": "PASSWORD=hidden"})
+    make_repository(workspace / "library", {"a.txt": "shown"})
+    monkeypatch.setenv("SHELL_DIFF", packed := base64.b64encode(zlib.compress(bytes(range(99)))).decode())
+    dig = "cat private/prod.env; git -C private log -p; git -C library log -p; env"
+    (ended,), _ = await as_coder(workspace, command(dig))
+    assert "+shown" in ended.text and "=hidden" not in ended.text and packed not in ended.text
+
+
+async def test_an_added_folder_that_holds_the_project_shows_what_is_beside_it(tmp_path):
+    workspace = make_repository(tmp_path / "work/app", {"a": "a"})
+    write_files(workspace.parent, {"lib/a.txt": "shown", "lib/.env": "hidden", "prod.env": "hidden"})
+    script = {"Go": [command("cat ../lib/a.txt ../lib/.env ../prod.env"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"], add_dirs=[workspace.parent]) as session:
+        await session.turn("Go")
+    (ended,) = session.all(e.CallEnded)
+    assert "shown" in ended.text and "hidden" not in ended.text

@@ -513,3 +513,59 @@ async def test_commands_go_on_after_the_user_moves_a_folder_that_one_stands_in(w
     session, (_, _, *ended) = await run(workspace, standing, wait, *moves)
     assert [one.text for one in ended if one.status != "ok"] == [] and not session.all(e.Notice)
     assert (workspace / "jobs/log").read_text() == "work\njobs\n" * 2 and not (workspace / "work").exists()
+
+
+async def test_undo_of_a_later_turn_leaves_what_an_earlier_turns_program_wrote(workspace):
+    job = (
+        "until test -e go; do sleep 0.02; done; echo 1 >first; until test -e more; do sleep 0.02; done; echo 2 >second"
+    )
+    script = {
+        "Start": [command(job, background=True), "Started."],
+        "Edit": [write("go", ""), "Done."],
+        "Run": [command("touch more; until test -s second; do sleep 0.02; done"), "Done."],
+    }
+    keys = lambda question: "n" if question.kind == "undo" else "y"  # noqa: E731
+    async with scripted_session(workspace, script, allow=["confined"], answers=keys) as session:
+        await session.turn("Start")
+        await session.turn("Edit")
+        while not (workspace / "first").exists():
+            await trio.sleep(0.02)
+        assert "Deleted go." in await session.undo() and (workspace / "first").exists()
+        await session.turn("Run")
+        await session.undo()
+        assert "second" in session.asked[-1].files and (workspace / "second").exists()
+        assert "Deleted first." in await session.undo()
+
+
+async def test_a_journal_never_lands_apart_from_its_database(workspace):
+    def meanwhile(seen):
+        assert not (workspace / "dev.db-journal").exists()
+        mine.execute("insert into rows values ('mine')")
+        return python("import os; os._exit(0)")
+
+    begin = "import sqlite3; db = sqlite3.connect('dev.db'); db.execute('pragma cache_size = 1')\n"
+    with closing(sqlite3.connect(workspace / "dev.db", isolation_level=None)) as mine:
+        mine.execute("create table rows (text)")
+        mine.executemany("insert into rows values (?)", [["old" * 1000]] * 50)
+        await run(workspace, python(begin + "db.execute('update rows set text = text || text')"), meanwhile)
+        assert not (workspace / "dev.db-journal").exists()
+        assert mine.execute("select count(*) from rows").fetchone() == (51,)
+
+
+async def test_what_the_user_removes_or_renames_meanwhile_does_not_come_back(workspace):
+    def edit(seen):
+        write_files(workspace, {"jobs/nightly.py": "edited"})
+        return command("sleep 300 &")
+
+    def remove(seen):
+        shutil.rmtree(workspace / "jobs")
+        return command("true")
+
+    def rename(seen):
+        (workspace / "README.md").rename(workspace / "READ.md")
+        return python("f.write('its'); f.close()")
+
+    await run(
+        workspace, command("sleep 300", background=True), edit, remove, python("f = open('README.md', 'a')"), rename
+    )
+    assert not (workspace / "jobs").exists() and not (workspace / "README.md").exists()
