@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TextIO
 
 from ivralo.actors import events as e
-from ivralo.actors.record.report import call_line, headline
+from ivralo.actors.record.report import call_line, check_lines, headline
 from ivralo.actors.record.wire import event_json, result_json
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import one_line
@@ -40,7 +40,7 @@ class ProgressLines:
             case e.Reported() if label:
                 self._say(headline(event) + (f" · {event.reason}" if event.reason else ""))
             case e.Checked():
-                self._say(prefix + str(event.verdict))
+                self._say(*(prefix + line for line, _ in check_lines([event.verdict])))
             case e.Compacted():
                 self._say(f"{prefix}compacted its history")
             case e.Retrying() if (

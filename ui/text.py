@@ -35,7 +35,7 @@ def summary_lines(summary: Summary) -> list[str]:
         *(f"Open: {instance_line(instance)}" for instance in summary.open),
         *(f"Worktree kept: {path}" for path in summary.kept),
         *([f"Changed: {listed(summary.changed)}"] if summary.changed else []),
-        *([f"Check: {summary.check}"] if summary.check else []),
+        *([f"Check: {summary.check}" + f", {summary.proof}" * bool(summary.proof)] if summary.check else []),
         *([f"Existing tests changed: {listed(summary.tests_changed)}"] * bool(summary.check and summary.tests_changed)),
         " · ".join(
             [

@@ -9,6 +9,7 @@ from attrs import evolve
 
 from ivralo.actors.agent.agent import MOST_CHARS, Agent
 from ivralo.actors.agent.context import context_of, held_tools
+from ivralo.actors.agent.world import World
 from ivralo.actors.settings import provider_of
 from ivralo.actors.tools.context import Entry
 from ivralo.actors.tools.shelf import CallTool, LookUp
@@ -99,9 +100,16 @@ def opening_request(agent: Agent, window: int | None) -> Request:
         *(["Give paths relative to the workspace."] if agent.small else _full_parts(agent)),
         *(text for text, _ in lists),
         *advice,
+        check_in_words(agent.world) if agent.role.faces_user else "",
         agent.world.library.instructions,
     ]
     return Request("\n\n".join(filter(None, parts)), (), (*specs, *served), memo={})
+
+
+def check_in_words(world: World[Agent]) -> str:
+    """For the main agent. Empty if the user has no check."""
+    whose = "every coder's patch" + " and your own changes" * bool(world.check)
+    return world.users_check and f"ivralo checks {whose} with the user's command, so give no other: {world.users_check}"
 
 
 def _full_parts(agent: Agent) -> list[str]:

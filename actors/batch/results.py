@@ -34,7 +34,8 @@ class Results:
     def add(self, id: str, result: BatchResult) -> Json:
         """The line comes last, so that a task with one has its patch."""
         kept = {f"{id}.{name}.patch": patch for name, patch in result.kept.items()}
-        line = {"id": id, **result.fields} | ({"kept": list(kept)} if kept else {})
+        line = {"id": id, **result.fields, "kept": list(kept)}
+        line = {key: value for key, value in line.items() if key != "kept" or kept}
         # A try that never began leaves the last one's files in their place.
         if result.fields["session"] or not (self.folder / f"{id}.patch").exists():
             line |= {"earlier": earlier} if (earlier := self._move_aside(id)) else {}

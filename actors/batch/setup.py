@@ -1,58 +1,28 @@
 """A task's `setup`: a command that runs confined, with the public network and without keys."""
 
 import re
-from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack
 from pathlib import Path
 
-from attrs import Factory, define
-
-from ivralo.actors.settings import Sandbox, load_settings
+from ivralo.actors.policy.network import ListedHosts
+from ivralo.actors.settings import load_settings
 from ivralo.runtime.environment import confined_environment
-from ivralo.runtime.errors import Problem, Refusal
+from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.checkout import Checkout
-from ivralo.runtime.hosts import Host
 from ivralo.runtime.programs import shell_program
 from ivralo.runtime.sandbox.credentials import installed_folder
 from ivralo.runtime.worker.confinement import check_confinement
 from ivralo.runtime.worker.process import Launch, open_worker
 from ivralo.runtime.worker.project import Project
-from ivralo.runtime.worker.proxy import Leave
 from ivralo.runtime.worker.sandbox import Plan, open_sandbox
 
 SETUP_SECONDS = 1800
 
 
-@define
-class _PublicNetwork:
-    _sandbox: Sandbox
-    failures: dict[str, None] = Factory(dict)
-    is_closed = False
-
-    @property
-    def forwards(self) -> list[Host]:
-        return self._sandbox.forwards
-
-    async def admit(self, host: Host) -> Leave:
-        if self._sandbox.allows(host):
-            return "entry"
-        if host.is_private:
-            raise Refusal("it needs an entry in allow_hosts under [sandbox] in the settings")
-        return "yes"
-
-    def passage(self, host: Host, leave: Leave) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def connected(self, host: Host) -> None:
-        pass
-
-    def failed(self, host: Host, why: str) -> None:
-        self.failures[f"\nThe sandbox did not let it reach {host}: {why}"] = None
-
-
 async def set_up(command: str, folder: Path, home: Path) -> list[str]:
     """Gives a sentence on each write that was held back. Raises `Problem` if it fails."""
     settings, checkout = load_settings(home), Checkout(folder, folder, home)
-    network, notes = _PublicNetwork(settings.sandbox), list[str]()
+    network, notes = ListedHosts(settings.sandbox, is_public=True), list[str]()
     async with AsyncExitStack() as stack:
         if not settings.confine:
             worker = await stack.enter_async_context(open_worker(Launch(folder, confined_environment())))
@@ -66,7 +36,7 @@ async def set_up(command: str, folder: Path, home: Path) -> list[str]:
         how = (
             f"timed out after {SETUP_SECONDS} s" if ending.why == "timeout" else f"failed with exit code {ending.code}"
         )
-        raise Problem(f"setup {how}: {job.output.take().strip()[-2000:]}{''.join(list(network.failures)[:5])}")
+        raise Problem("\n".join([f"setup {how}: {job.output.take().strip()[-2000:]}", *network.take_failures()]))
     await _ignore_packages(checkout)
     return notes
 

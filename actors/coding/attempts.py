@@ -11,7 +11,7 @@ from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.instance import Work, start
 from ivralo.actors.agent.lifecycle import child_nursery, create_agent
 from ivralo.actors.agent.messages import Tell
-from ivralo.actors.coding.checks import Trial, changed_tests
+from ivralo.actors.coding.checks import Trial
 from ivralo.actors.coding.coder import Coding
 from ivralo.actors.coding.workplace import remark, retire
 from ivralo.actors.events import Attempted, Delivered, Reported
@@ -25,14 +25,14 @@ from ivralo.runtime.text import listed
 
 @define(eq=False)
 class Contest:
-    """Runs the attempts side by side. The first whose patch passes the check wins, and the others are stopped."""
+    """Runs the attempts side by side. The first whose patch is proved wins, and the others are stopped."""
 
     codings: Sequence[Coding]
     held: Narrowed
     _winner: Agent | None = None
     _working: list[Agent] = Factory(list)
-    _second_best: list[Agent] = Factory(list)
-    """Those that passed with existing tests changed. The first wins if no other does."""
+    _second_best: dict[Agent, tuple[bool, bool]] = Factory(dict)
+    """Those that passed, and whether each lacks a proof and changes existing tests. The best wins if no other does."""
     _decided: trio.Event = Factory(trio.Event)
     _reports: list[Reported] = Factory(list)
 
@@ -61,8 +61,8 @@ class Contest:
 
     async def _wins(self, attempt: Agent, patch: Patch, trial: Trial) -> bool:
         if self._winner is None and trial.passed and patch.names:
-            if changed_tests(patch):
-                self._second_best.append(attempt)
+            if any(flaws := (trial.proof != "proved", bool(attempt.record.task.tests_changed))):
+                self._second_best[attempt] = flaws
                 self._fall_back_to_second_best()
                 attempt.wait_on("the other attempts")
                 await self._decided.wait()
@@ -80,7 +80,7 @@ class Contest:
     def _fall_back_to_second_best(self) -> None:
         waiting = [one for one in self._second_best if one in self._working]
         if self._winner is None and waiting and len(waiting) == len(self._working):
-            self._declare_winner(waiting[0])
+            self._declare_winner(min(waiting, key=self._second_best.__getitem__))
 
     def _reported(self, judge: Agent, attempt: Agent, report: Reported) -> None:
         self._working.remove(attempt)

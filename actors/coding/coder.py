@@ -5,16 +5,17 @@ Instances, nested coders, parallel coders and attempts all go this way.
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Literal
 
-from attrs import Factory, define, evolve
+from attrs import Factory, define
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.handles import Desk, Handle, Submission
 from ivralo.actors.agent.messages import USER, Tell
 from ivralo.actors.agent.programs import network_of
-from ivralo.actors.coding.checks import MOST_RETURNS, Checker, Trial, changed_tests
-from ivralo.actors.coding.landing import Landing, Switched, branch_switch, land, uncarried
+from ivralo.actors.coding.checks import MAY_LEAVE, MOST_RETURNS, Checker, Trial, as_stale
+from ivralo.actors.coding.landing import Landing, Switched, Unchecked, branch_switch, land, uncarried
 from ivralo.actors.coding.offer import bare_request, doubts_about, for_a_person
 from ivralo.actors.coding.predecessor import Inherited, carry_on, hear_from, still_marked
 from ivralo.actors.coding.workplace import (
@@ -27,13 +28,16 @@ from ivralo.actors.coding.workplace import (
     remark,
     retire,
 )
-from ivralo.actors.events import Checked, FilesChanged, Landed, Status, Submitted, WorktreeSettled
+from ivralo.actors.events import FilesChanged, Landed, Status, Submitted, WorktreeSettled
 from ivralo.actors.policy.dialogs import Answer
 from ivralo.actors.policy.gate import said_no
+from ivralo.actors.record.report import changed_files
 from ivralo.actors.tools.context import Job
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.patches import Patch, gather
+from ivralo.runtime.proof.judging import MOST_TRIES
+from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.text import clip, encodable, listed
 from ivralo.runtime.tracebacks import explain
 
@@ -54,6 +58,8 @@ class Coding:
     """For an attempt: whether its patch is the one to offer."""
     _outcome: Outcome = Factory(Outcome)
     _returns: int = 0
+    _sent_back: str = ""
+    """The tree of the patch that a check last sent back."""
     _answers: list[str] = Factory(list)
     _inherited: Inherited = Factory(Inherited)
 
@@ -74,7 +80,12 @@ class Coding:
                 self._inherited = await carry_on(agent, worktree, earlier)
                 self._outcome.refused |= set(earlier.refused if self._inherited.source else ())
                 parts.append(self._inherited.note)
-            yield "\n\n".join(parts)
+            async with open_nursery() as nursery:
+                nursery.start_soon(self.checker.take_baselines, agent)
+                yield "\n\n".join(parts)
+                nursery.cancel_scope.cancel()
+            if not self._outcome.settled:
+                await self.checker.stop_trying_hunks(agent)
             source, settled = self._inherited.source, self._outcome.settled
             if source and settled and not settled.kept and not self._inherited.missing:
                 await retire(agent, source)
@@ -89,13 +100,14 @@ class Coding:
             await ask_about_drivers(agent, worktree.git)
             patch = await gather(worktree)
             remark(agent, *uncarried(patch))
-            trial = await self.checker.check(agent, patch)
+            trial = await self.checker.check(agent, patch, anew=patch.tree == self._sent_back)
             self._answers.append(agent.record.task.answer)
-            if self._send_back(agent, status, trial):
+            if self._send_back(agent, patch, status, trial):
                 return True
             if patch.names:
                 target = await files_of(self.opener)
-                agent.emit(Submitted(agent.run, clip(await patch.diff(target), _STORED_DIFF), changed_tests(patch)))
+                tests = changed_files(trial.verdicts) if trial.changes else await patch.altered_tests()
+                agent.emit(Submitted(agent.run, clip(await patch.diff(target), _STORED_DIFF), tests))
             if (self.wins and not await self.wins(agent, patch, trial)) or not patch.names:
                 return False
             return await self._offer(agent, patch, target, status, trial)
@@ -103,13 +115,15 @@ class Coding:
             remark(agent, f"Patch not applied: {explain(error)}")
             return False
 
-    def _send_back(self, agent: Agent, status: Status, trial: Trial) -> bool:
+    def _send_back(self, agent: Agent, patch: Patch, status: Status, trial: Trial) -> bool:
         """Send the coder back to mend a failed check, if it can and has tries left. True if it was sent."""
         if trial.passed or not trial.fixable or status != "done" or self._returns == MOST_RETURNS:
             return False
-        self._returns += 1
-        ran = "ivralo ran this on your patch, merged with your opener's present files. Fix the cause."
-        self._resume(agent, f"The check failed. {ran} {_AFRESH}\n{trial.complaint()}")
+        if patch.tree == self._sent_back:  # It has seen a failure, and stands by its patch.
+            return False
+        self._returns, self._sent_back = self._returns + 1, patch.tree
+        ran = "ivralo ran this on your patch, merged with your opener's present files."
+        self._resume(agent, f"The check failed. {ran} {MAY_LEAVE} {_AFRESH}\n{trial.complaint()}")
         return True
 
     def _resume(self, agent: Agent, note: str) -> None:
@@ -122,14 +136,15 @@ class Coding:
         """Offer the patch, and land it after a yes. True if the coder was sent back instead."""
         worktree, opener, unchosen = patch.worktree, self.opener, set[str]()
         while True:
-            if not patch.whole and self._send_back(agent, status, trial):
+            if not patch.whole and self._send_back(agent, patch, status, trial):
                 return True
             switch = await branch_switch(worktree, target) if opener.in_workspace else None
             if (answer := await self._answer(agent, patch, target, status, trial, switch)) is None:
-                trial = await self._refreshed(agent, patch, trial)
+                trial = trial if await self.checker.holds(trial) else await self.checker.check(agent, patch)
                 continue
             if answer.key == "r":
-                agent.calls_forgiven, self._returns = len(agent.record.task.calls), 0
+                await self.checker.stop_trying_hunks(agent)
+                agent.calls_forgiven, self._returns, self._sent_back = len(agent.record.task.calls), 0, ""
                 self._outcome.returned = set(patch.files)
                 self._resume(agent, f"The user read your patch and sent it back. {_AFRESH}")
                 return agent.tell(Tell(answer.reason, USER, origin="user"))
@@ -138,18 +153,22 @@ class Coding:
                 raise Refusal(said_no(answer))
             if answer.key == "f":
                 unchosen |= set(patch.files)
-                patch, trial = await patch.only(answer.files, target), evolve(trial, state=trial.state and "")
+                patch = await patch.only(answer.files, target)
             self._outcome.refused, self._outcome.returned = unchosen - set(patch.files), set()
             await ask_about_drivers(agent, worktree.git, target)
             agent.wait_on("its turn to merge", "work")
             # No other patch comes between the last check and the landing.
             async with opener.landing:
-                approved, trial = trial, await self._refreshed(agent, patch, trial)
+                approved = trial
                 # A yes was for one verdict and one branch, so after a change the question is put again.
-                if trial.passed or not approved.passed:
-                    with suppress(Switched):
-                        await self._land(agent, patch, target, switch, trial if trial is not approved else None)
-                        return False
+                with suppress(Switched):
+                    for tries_left in reversed(range(MOST_TRIES)):
+                        with suppress(Unchecked):
+                            await self._land(agent, patch, target, switch, trial)
+                            return False
+                        trial = await self.checker.check(agent, patch) if tries_left else _outdated(agent, trial)
+                        if trial.is_stale or (approved.passed and not trial.passed):
+                            break
 
     async def _answer(
         self, agent: Agent, patch: Patch, target: Git, status: Status, trial: Trial, switch: str | None
@@ -165,8 +184,8 @@ class Coding:
         answer = None
         with desk.until_reviewed_anew():
             if switch is None:
-                if not trial.passed:
-                    raise Refusal("its check failed")
+                if not trial.passed or trial.is_stale:
+                    raise Refusal("files kept changing under its check" if trial.passed else "its check failed")
                 answer = Answer("y")
             else:
                 doubts = await doubts_about(agent, patch, status, trial, self._outcome) + [switch] * bool(switch)
@@ -182,14 +201,7 @@ class Coding:
             desk.submission = None
         return answer
 
-    async def _refreshed(self, agent: Agent, patch: Patch, trial: Trial) -> Trial:
-        """The trial, run again if the opener's files or the checks have changed since."""
-        same_commands = [result.verdict.command for result in trial.results] == self.checker.commands
-        if same_commands and (trial.state is None or trial.state == await self.checker.state()):
-            return trial
-        return await self.checker.check(agent, patch)
-
-    async def _land(self, agent: Agent, patch: Patch, target: Git, switch: str | None, rerun: Trial | None) -> None:
+    async def _land(self, agent: Agent, patch: Patch, target: Git, switch: str | None, trial: Trial) -> None:
         world, opener = agent.world, self.opener
         world.gate.require_no_plan()
 
@@ -210,12 +222,9 @@ class Coding:
             self._outcome.settled = WorktreeSettled(agent.run, landed, landing.conflicts, kept)
             self._outcome.part = patch if patch.whole and not landing.remarks else None
 
-        if rerun and rerun.state and rerun.state != await self.checker.state():
-            for result in rerun.results:
-                agent.emit(Checked(agent.run, evolve(result.verdict, stale=True)))
         async with opener.checkout.lock:
             patch = await patch.rechecked()
-            await land(patch, target, world.snapshots, world.home, switch, written)
+            await land(patch, target, world.snapshots, world.home, switch, written, partial(self.checker.holds, trial))
 
     def _introduction(self, agent: Agent, plan: WorktreePlan) -> str:
         source = "your opener's present files" if plan.present else "HEAD"
@@ -234,6 +243,12 @@ class Coding:
         for command in self.checker.commands:
             parts.append(f"When you have answered, ivralo checks your patch with: {command}")
         return encodable(" ".join(parts))
+
+
+def _outdated(agent: Agent, trial: Trial) -> Trial:
+    for result in (trial := as_stale(trial)).results:
+        agent.emit(result)
+    return trial
 
 
 async def plan_codings(

@@ -1,7 +1,7 @@
 """Writing a patch to a checkout, and what then becomes of its worktree."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import trio
@@ -15,7 +15,7 @@ from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.merging import merge
 from ivralo.runtime.git.patches import PATCH_SECONDS, Patch
 from ivralo.runtime.git.repository import current_branch, operation_in_progress
-from ivralo.runtime.git.rewriting import Overtaken, rewrite, rewriting
+from ivralo.runtime.git.rewriting import Change, Overtaken, rewrite, rewriting
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.objects.snapshots import Snapshots
 
@@ -24,6 +24,10 @@ _ATTEMPTS = 3
 
 class Switched(Problem):
     """The target is no longer on the branch for which the patch was approved."""
+
+
+class Unchecked(Problem):
+    """What would land is not what was checked."""
 
 
 @frozen
@@ -63,11 +67,12 @@ async def land(
     home: Path,
     switch: str | None,
     on_written: Callable[[Landing], None] = lambda _: None,
+    is_checked: Callable[[Sequence[Change]], Awaitable[bool]] | None = None,
 ) -> Landing:
     """Merge and write a patch. Once writing has begun, no stop comes between it and `on_written`.
 
     `switch` is the `branch_switch` that the user agreed to, or None if the target is a coder's worktree.
-    Raises `Switched`, with nothing written, if it no longer holds.
+    Raises `Switched`, with nothing written, if it no longer holds, and `Unchecked` if `is_checked` says no.
     """
     root = target.folder / patch.worktree.prefix
     async with rewriting(snapshots, home, root):
@@ -75,6 +80,8 @@ async def land(
             try:
                 with within(PATCH_SECONDS, "merging"):
                     merged = await merge(patch, target, snapshots, home)
+                if is_checked and not await is_checked(merged.changes):
+                    raise Unchecked("the files have changed since the check")
                 if switch is not None and await branch_switch(patch.worktree, target) != switch:
                     raise Switched("the workspace's branch was switched at that very moment")
                 await trio.lowlevel.checkpoint_if_cancelled()

@@ -7,11 +7,12 @@ from attrs import evolve
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.handles import Desk
-from ivralo.actors.coding.checks import Trial, changed_tests
+from ivralo.actors.coding.checks import Trial
 from ivralo.actors.coding.landing import uncarried
 from ivralo.actors.coding.workplace import MOST_REMARKS, Outcome
 from ivralo.actors.events import FileStat, Passage, Status
 from ivralo.actors.policy.approvals import ApprovalRequest
+from ivralo.actors.record.report import check_lines
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.git.claims import within
 from ivralo.runtime.git.git import Git
@@ -30,6 +31,8 @@ async def doubts_about(agent: Agent, patch: Patch, status: Status, trial: Trial,
     doubts = ["The coder reached a limit, so its work may be unfinished."] if status == "limit" else []
     if not trial.passed:
         doubts.append("Its check failed.")
+    if trial.is_stale:
+        doubts.append("Files kept changing while it was checked, so its verdict may not hold.")
     if outcome.refused:  # Whatever its files are called now.
         doubts.append(f"It carries on from work that you refused, in {listed(sorted(outcome.refused))}.")
     if any(name.startswith("../") for name in patch.files):
@@ -72,20 +75,19 @@ async def for_a_person(
         detail=await patch.diff(target),
         syntax="diff",
         warnings=tuple(warnings),
-        passages=tuple(await _passages(patch, trial, desk, said)),
+        passages=tuple(await _passages(agent, patch, trial, desk, said)),
         stats=tuple(stats),
         choices=(("r", "send it back"), *[("f", "choose files")] * (len(stats) > 1)),
     )
 
 
-async def _passages(patch: Patch, trial: Trial, desk: Desk, said: Sequence[str]) -> list[Passage]:
+async def _passages(agent: Agent, patch: Patch, trial: Trial, desk: Desk, said: Sequence[str]) -> list[Passage]:
     """`said` are the coder's answers, the latest last."""
-    passages = []
-    for result in trial.results:
-        passed, tail = result.verdict.passed, "\n".join(result.output.splitlines()[-_OUTPUT_LINES:])
-        passages.append(Passage(str(result.verdict), "" if passed else tail, "good" if passed else "bad"))
-    if tests := changed_tests(patch):
-        passages.append(Passage(f"Existing tests changed: {listed(tests)}", tone="bad"))
+    tests = () if trial.changes else agent.record.task.tests_changed
+    passages = [Passage(line, tone=tone) for line, tone in check_lines(trial.verdicts, tests)]
+    for result in (one for one in trial.results if not one.verdict.passed and one.verdict.how != "weakened"):
+        lines = result.verdict.failures.splitlines()[:_OUTPUT_LINES] or result.output.splitlines()[-_OUTPUT_LINES:]
+        passages += [Passage("What fails:", "\n".join(lines), "bad")] * bool(lines)
     passages.append(Passage("The coder says:", clip(said[-1], _LONGEST_PASSAGE) or "(nothing)"))
     if earlier := [one for one in dict.fromkeys(said) if one != said[-1]]:
         passages.append(Passage("Before it was sent back, it said:", clip("\n".join(earlier), _LONGEST_PASSAGE)))

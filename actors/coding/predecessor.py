@@ -12,7 +12,7 @@ from ivralo.actors.agent.prompt import fit_to_model
 from ivralo.actors.coding.landing import land
 from ivralo.actors.coding.workplace import checkout_of, remark
 from ivralo.actors.events import Heard, Landed, Reported, Status, Submitted, TaskStarted, WorktreeSettled
-from ivralo.actors.record.report import fit_report
+from ivralo.actors.record.report import check_lines, fit_report
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import holds_text
 from ivralo.runtime.git.checkout import Checkout
@@ -121,8 +121,9 @@ class Reviewing:
             agent.absorb(record.taint)
             agent.checkout, self._review.tree = submission.checkout, submission.tree
             coder.desk.on_close.append(follow_the_files)
+            checked = check_lines(list(record.task.checks.values()))
             answer = "\n".join(
-                [*(f"> {line}" for line in record.task.answer.splitlines()), *map(str, record.task.checks.values())]
+                [*(f"> {line}" for line in record.task.answer.splitlines()), *(line for line, _ in checked)]
             )
             where = "The files that you read are the coder's, with its change. Its patch waits for your answer."
         else:

@@ -12,6 +12,7 @@ Status = Literal["done", "limit", "stopped", "failed"]
 CallStatus = Literal["ok", "error", "refused", "stopped"]
 Origin = Literal["user", "brief", "tell", "note"]
 """Who wrote a user message: the person, an opener (first message, later message), or ivralo."""
+Proof = Literal["proved", "untested", "weakened"]
 Source = Literal["web", "account"]
 Taint = frozenset[Source]
 QuestionKind = Literal[
@@ -155,6 +156,18 @@ class Verdict:
     """Files have changed since."""
     lacking: str = ""
     """Files that the checked copy did not have, in words."""
+    caveats: tuple[str, ...] = ()
+    """What else the run did not cover."""
+    proof: Proof | None = None
+    """None if the check fails and shows no fix."""
+    reason: str = ""
+    """For `proof`."""
+    details: tuple[str, ...] = ()
+    """Lines that name the tests which it fixed, broke and so on."""
+    changed: tuple[str, ...] = ()
+    """The existing tests that were changed or deleted: `FILE::TEST`, or a file alone."""
+    failures: str = ""
+    """The failing tests and their messages."""
 
     def __str__(self) -> str:
         how = "passed" if self.passed else f"failed, {self.how}"
@@ -163,6 +176,7 @@ class Verdict:
             f"Checked: {' '.join(self.command.split())} → {how}{without}"
             + ", stale: files have changed since" * self.stale
             + f". The checked copy lacked {self.lacking}" * bool(self.lacking)
+            + "".join(f". {caveat}" for caveat in self.caveats)
         )
 
 
@@ -215,7 +229,8 @@ class Summary:
     check: Literal["passed", "failed"] | None = None
     """Of the main agent's own work, if the user gave a check for that."""
     tests_changed: tuple[str, ...] = ()
-    """Those of `changed` that are tests and were there before."""
+    """Those of `changed` in which an existing test was changed or deleted."""
+    proof: Proof | None = None
 
 
 @frozen

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import trio
@@ -13,6 +13,7 @@ from attrs import Factory, define, evolve
 from ivralo.actors.events import Reached, Tainted
 from ivralo.actors.policy.approvals import ApprovalRequest
 from ivralo.actors.policy.gate import Caller, Gate, said_no
+from ivralo.actors.settings import Sandbox
 from ivralo.runtime.errors import Refusal
 from ivralo.runtime.hosts import Host
 from ivralo.runtime.text import listed
@@ -32,10 +33,7 @@ class HostGuard:
     _gate: Gate
     _caller: Caller
     asks: bool = True
-    """False while a check runs, which never asks."""
-    is_offline: bool = False
-    """Whether programs are told that there is no network, although some hosts could be reached."""
-    has_refused: bool = False
+    """False for a check's."""
     _allowed: set[Host] = Factory(set)
     _denied: dict[Host, str] = Factory(dict)
     _asking: defaultdict[Host, trio.Lock] = Factory(lambda: defaultdict(trio.Lock))
@@ -49,8 +47,7 @@ class HostGuard:
 
     @property
     def is_closed(self) -> bool:
-        asks = self._gate.attended and self.asks
-        return self.is_offline or not (asks or self._gate.settings.sandbox.hosts or self._project_hosts())
+        return not ((self._gate.attended and self.asks) or self._gate.settings.sandbox.hosts or self._project_hosts())
 
     def rules(self) -> str:
         """For the agent."""
@@ -72,7 +69,6 @@ class HostGuard:
             if leave := self._standing(host):
                 return leave
             if host.is_private or not (self._gate.attended and self.asks):
-                self.has_refused = True
                 lapsed = f"{_ENTRY} lapsed when this run read the web or an account"
                 raise Refusal(lapsed if self._gate.settings.sandbox.allows(host) else f"it needs an entry in {_ENTRY}")
             if _plain(host) in self._denied:
@@ -106,9 +102,7 @@ class HostGuard:
             self._failures[_plain(host)] = why
 
     def take_failures(self) -> list[str]:
-        """Lines for the result of the command that met them."""
-        failures, self._failures = self._failures, {}
-        return [f"[The sandbox did not let it reach {host}: {why}.]" for host, why in failures.items()]
+        return _taken(self._failures)
 
     def _standing(self, host: Host) -> Leave | None:
         if not self._caller.record.taint:
@@ -138,6 +132,48 @@ class HostGuard:
             caller.emit(Tainted(caller.who.run, "web"))
         self._allowed.add(host)
         return "yes"
+
+
+@define(eq=False)
+class ListedHosts:
+    """The `Network` of a command that belongs to no agent."""
+
+    _settings: Sandbox
+    is_public: bool = False
+    """Whether it may also reach any public host."""
+    _failures: dict[Host, str] = Factory(dict)
+
+    @property
+    def forwards(self) -> list[Host]:
+        return self._settings.forwards
+
+    @property
+    def is_closed(self) -> bool:
+        return not (self.is_public or self._settings.hosts)
+
+    async def admit(self, host: Host) -> Leave:
+        if self._settings.allows(host):
+            return "entry"
+        if host.is_private or not self.is_public:
+            raise Refusal(f"it needs an entry in {_ENTRY}")
+        return "yes"
+
+    def passage(self, host: Host, leave: Leave) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def connected(self, host: Host) -> None:
+        pass
+
+    def failed(self, host: Host, why: str) -> None:
+        if len(self._failures) < _MOST_TOLD:
+            self._failures[_plain(host)] = why
+
+    def take_failures(self) -> list[str]:
+        return _taken(self._failures)
+
+
+def _taken(failures: dict[Host, str]) -> list[str]:
+    return [f"[The sandbox did not let it reach {host}: {failures.pop(host)}.]" for host in list(failures)]
 
 
 def _plain(host: Host) -> Host:

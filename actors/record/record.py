@@ -33,6 +33,9 @@ class TaskRecord:
     told: list[str] = Factory(list)
     attempts: list[e.Attempted] = Factory(list)
 
+    def outdate_checks(self) -> None:
+        self.checks = {command: evolve(verdict, stale=True) for command, verdict in self.checks.items()}
+
 
 @define
 class Record:
@@ -107,7 +110,7 @@ class Record:
                 task.unread.append(event.text)
                 task.told += [event.text] * (event.origin == "user")
             case e.CallStarted(effect=e.Effect.EDIT | e.Effect.RUN):
-                task.checks = {command: evolve(verdict, stale=True) for command, verdict in task.checks.items()}
+                task.outdate_checks()
             case e.Checked():
                 task.checks[event.verdict.command] = event.verdict
             case e.Submitted():
@@ -124,6 +127,8 @@ class Record:
                 self.taint |= {event.source}
             case e.FilesChanged():
                 task.changed.update(dict.fromkeys(event.paths))
+                if event.paths:
+                    task.outdate_checks()
             case e.Remarked():
                 task.remarks[event.text] = None
             case e.WorktreeCut():

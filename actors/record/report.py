@@ -3,10 +3,22 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from attrs import evolve, frozen
 
-from ivralo.actors.events import Attempted, CallEnded, CallLine, Cost, Effect, Reported, RunStarted, Status
+from ivralo.actors.events import (
+    Attempted,
+    CallEnded,
+    CallLine,
+    Cost,
+    Effect,
+    Proof,
+    Reported,
+    RunStarted,
+    Status,
+    Verdict,
+)
 from ivralo.actors.record.record import Record, TaskRecord
 from ivralo.runtime.text import count, listed, one_line
 
@@ -103,6 +115,7 @@ def _of_attempts(own: Reported, attempts: Sequence[Attempted]) -> Reported:
 def _attempt_line(report: Reported, won: bool) -> str:
     passed = all(verdict.passed and not verdict.stale for verdict in report.checks)
     checked = "not checked" if not report.checks else "check passed" if passed else "check failed"
+    checked += f", {proof}" if (proof := proof_of(report.checks)) else ""
     return f"{report.label} · run {report.run} · {'won' if won else report.status} · {checked}"
 
 
@@ -111,12 +124,32 @@ def uncollected_line(label: str, kept: str | None) -> str:
     return label + (f" (worktree kept: {kept})" if kept else "")
 
 
-def proof_lines(report: Reported) -> list[str]:
-    """What ivralo itself found out about its work."""
-    return [
-        *map(str, report.checks),
-        *_list_lines({"Existing tests changed": report.tests_changed, "Reached": report.reached}),
-    ]
+def proof_of(verdicts: Sequence[Verdict]) -> Proof | None:
+    """Of a change that has had these checks."""
+    return _deciding(verdicts).proof if verdicts else None
+
+
+def changed_files(verdicts: Sequence[Verdict]) -> tuple[str, ...]:
+    """Those in which an existing test was changed or deleted."""
+    return tuple(dict.fromkeys(name.partition("::")[0] for verdict in verdicts for name in verdict.changed))
+
+
+def check_lines(
+    verdicts: Sequence[Verdict], tests_changed: Sequence[str] = ()
+) -> Iterator[tuple[str, Literal["plain", "good", "bad"]]]:
+    """What ivralo itself found out about a change, each line with its tone."""
+    for verdict in verdicts:
+        yield _joined([str(verdict)]), "good" if verdict.passed and not verdict.stale else "bad"
+        yield from ((f"  {line}", "plain") for line in verdict.details)
+    if changed := list(dict.fromkeys(name for verdict in verdicts for name in verdict.changed)) or tests_changed:
+        yield f"Existing tests changed: {_joined(changed, 20)}", "bad"
+    if verdicts and (last := _deciding(verdicts)).reason:
+        tone: Literal["plain", "good", "bad"] = "plain" if last.proof == "untested" else "bad"
+        yield f"Proof: {last.proof or 'none'}: {_joined([last.reason])}", "good" if last.proof == "proved" else tone
+
+
+def _deciding(verdicts: Sequence[Verdict]) -> Verdict:
+    return min(verdicts, key=lambda verdict: ("weakened", None, "proved", "untested").index(verdict.proof))
 
 
 def headline(report: Reported) -> str:
@@ -160,7 +193,8 @@ def _render(report: Reported, answer: list[str], calls: list[str]) -> str:
         *calls,
         f"Changed: {_joined(report.changed) or 'nothing'}"
         + (f" by edits; what its {untracked} wrote is not tracked" if untracked else ""),
-        *proof_lines(report),
+        *(line for line, _ in check_lines(report.checks, report.tests_changed)),
+        *_list_lines({"Reached": report.reached}),
         *_would_have_changed(report),
         *_list_lines({"Without": report.without, "Lifted": report.lifted}),
         *unmerged_lines(report),
@@ -207,9 +241,9 @@ def _length(lines: Sequence[str]) -> int:
     return sum(len(line) + 1 for line in lines)
 
 
-def _joined(items: Sequence[str]) -> str:
+def _joined(items: Sequence[str], most: int = _MOST_NAMED) -> str:
     # A file's name may hold a line break, which must not start a line of the report.
-    return re.sub(r"[^\S ]", lambda found: repr(found[0])[1:-1], listed(items, _MOST_NAMED))
+    return re.sub(r"[^\S ]", lambda found: repr(found[0])[1:-1], listed(items, most))
 
 
 def _unseen_paths(task: TaskRecord, workspace: Path) -> list[str]:

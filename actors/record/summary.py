@@ -10,7 +10,6 @@ from ivralo.actors.events import UNKNOWN_COST, Cost, Replied, RequestEnded, RunS
 from ivralo.actors.record.archive import Archive
 from ivralo.actors.record.record import total
 from ivralo.actors.record.report import call_line
-from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.models.messages import Usage
 
 
@@ -31,8 +30,7 @@ class Tally:
                 who = self._who(event.run)
                 self._refused.append((f"{who.label} › " if who.parent else "") + call_line(event))
             case e.FilesChanged(in_workspace=True):
-                for change in (one for one in event.changes if not one.ignored):
-                    self._changed.setdefault(change.path, change.before is not None)
+                self._changed.update(dict.fromkeys(event.paths))
             case e.Reported(kept=str(kept)):
                 self._kept.append(kept)
             case e.Closed():
@@ -48,7 +46,6 @@ class Tally:
             tuple(self._refused),
             tuple(filter(os.path.exists, dict.fromkeys(self._kept))),
             self._cost,
-            tests_changed=tuple(path for path, existed in self._changed.items() if existed and is_test(path)),
         )
         self._clear()
         return summary
@@ -56,8 +53,7 @@ class Tally:
     def _clear(self) -> None:
         self._tokens, self._cost = 0, e.Cost()
         self._ended: set[str] = set()
-        self._changed: dict[str, bool] = {}
-        """Whether each was there before."""
+        self._changed: dict[str, None] = {}
         self._refused: list[str] = []
         self._kept: list[str] = []
 

@@ -48,6 +48,7 @@ def result_json(ended: events.TurnEnded) -> Json:
     """How an unattended turn went."""
     summary = ended.summary
     instances = sorted((*summary.ended, *summary.open), key=lambda instance: instance.handle)
+    checked = {"check": summary.check, "proof": summary.proof, "tests_changed": summary.tests_changed}
     return {
         "type": "result",
         "answer": ended.answer,
@@ -59,5 +60,6 @@ def result_json(ended: events.TurnEnded) -> Json:
         "instances": [{"handle": one.handle, "specialist": one.specialist, "status": one.status} for one in instances],
         "changed": summary.changed,
         "refused": summary.refused,
-        **({"check": summary.check, "tests_changed": summary.tests_changed} if summary.check else {}),
+        **({"kept": summary.kept} if summary.kept else {}),
+        **(checked if summary.check else {}),
     }

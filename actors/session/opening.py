@@ -119,7 +119,7 @@ def _create_main(world: World[Agent]) -> Agent:
 
 
 async def _require_check(world: World[Agent], check: str) -> None:
-    from ivralo.actors.coding.checks import check_workspace
+    from ivralo.actors.coding.own_check import OwnCheck
 
     if not check.strip():
         raise UsageProblem('--check is empty: give a command, as in --check "pytest -q"')
@@ -128,7 +128,7 @@ async def _require_check(world: World[Agent], check: str) -> None:
     except Refusal as refusal:
         raise UsageProblem(f"--check runs on a copy such as a coder gets, and {refusal}") from None
     world.check = check.strip()
-    world.end_checks.append(check_workspace)
+    world.end_checks.append(OwnCheck())
 
 
 def _added(given: str | PathLike[str], home: Path) -> Path:

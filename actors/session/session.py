@@ -13,7 +13,7 @@ from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.compaction import compact, window_used
 from ivralo.actors.agent.consulting import set_planning
 from ivralo.actors.agent.messages import USER, Tell, Wording
-from ivralo.actors.agent.prompt import model_of, next_request
+from ivralo.actors.agent.prompt import check_in_words, model_of, next_request
 from ivralo.actors.agent.resident import load_extensions
 from ivralo.actors.extensions.commands.loading import Command, load_commands
 from ivralo.actors.extensions.discovery import find_places
@@ -142,6 +142,8 @@ class Session:
         """Remember the check for every coder in this project. An empty one forgets it."""
         self.world.gate.project.change(lambda old: evolve(old, check=command))
         self.world.check = self.world.check and command
+        if self.main.opening:
+            self.main.post_note(check_in_words(self.world) or "The user has no check any more.")
 
     @property
     def planning(self) -> bool:

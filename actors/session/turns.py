@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import trio
 from attrs import evolve
@@ -11,6 +11,7 @@ from ivralo.actors import events as e
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.messages import USER, Assignment, Errand, Wording
 from ivralo.actors.policy.budget import Budget
+from ivralo.actors.record.report import changed_files, proof_of
 from ivralo.actors.record.summary import Tally
 from ivralo.runtime.actor import Crash, Stop, Task
 from ivralo.runtime.errors import Problem, sole
@@ -47,7 +48,7 @@ class Turns:
                         await self._end_all(task.stopped if report.status == "stopped" else None)
                 for text in report.undelivered:
                     self._retract(text)
-                summary = evolve(self._summary(began), check=self._own_check())
+                summary = self._with_own_check(self._summary(began))
                 ended = e.TurnEnded(
                     self.main.run, report.status, report.reason, report.answer, summary, report.undelivered
                 )
@@ -87,11 +88,16 @@ class Turns:
             self._announced = True
             self.main.emit(self.main.who)
 
-    def _own_check(self) -> Literal["passed", "failed"] | None:
-        verdicts = self.main.record.task.checks.values()
+    def _with_own_check(self, summary: e.Summary) -> e.Summary:
+        verdicts = list(self.main.record.task.checks.values())
         if not self.world.check or (self.world.attended and not verdicts):
-            return None
-        return "passed" if verdicts and all(one.passed and not one.stale for one in verdicts) else "failed"
+            return summary
+        summary = evolve(summary, check="failed", tests_changed=changed_files(verdicts))
+        if not verdicts or any(one.stale for one in verdicts):
+            return summary
+        return evolve(
+            summary, check="passed" if all(one.passed for one in verdicts) else "failed", proof=proof_of(verdicts)
+        )
 
     def _summary(self, began: float) -> e.Summary:
         every = (handle.view() for handle in self.world.handles.values())

@@ -1,12 +1,60 @@
-"""Which files are tests, going by their paths."""
+"""Which files are tests, going by their paths, and which tests a file defines."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-_TEST = (
-    r"(^|/)(tests?|__tests__|__snapshots__|specs?|testing|testdata|e2e)/"
-    r"|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py|[^/]*[._-](test|spec)s?\.\w+|[^/]*[a-z]Tests?\.\w+)$"
+_TEST = re.compile(
+    r"(^|/)(tests?|__(tests|snapshots|mocks|fixtures)__|specs?|testing|test_?data|snapshots|e2e)/"
+    r"|(^|/)(test[_-][^/]*|tests?(\.\w+)+|conftest\.py|[^/]*[._-](test|spec)s?(-d)?\.\w+|[^/]*[a-z]Tests?\.\w+)$"
+    r"|\.(snap|golden)$"
 )
+_DEFINITION = re.compile(
+    r"(?:\w+(?:\(\w+\))? ){0,4}(?:def|func|fn|fun|void|function|sub) (\w+)|TEST\w*\((?:\w+, ?)?(\w+)\)"
+    r"""|(?:await )?[xf]?(?:it|test|specify)(?:\.\w+)*[( ](?:'([^']*)'|"([^"]*)"|`([^`]*)`)"""
+)
+_IMPORT = re.compile(r"\b(import|use|require|include|from)\b")
 
 
 def is_test(path: str) -> bool:
-    return bool(re.search(_TEST, path))
+    return bool(_TEST.search(path))
+
+
+def definitions(lines: Sequence[str]) -> Iterator[tuple[str, range]]:
+    """Each outermost function or test, with its lines: its decorators, its first line, and what that indents."""
+    number = last = 0
+    while number < len(lines):
+        if not (found := _DEFINITION.match(lines[number].lstrip()[:400])):
+            number += 1
+            continue
+        depth, start, end = _depth(lines[number]), number, number + 1
+        for above in reversed(range(last, number)):
+            if not (line := lines[above].strip()) or (_depth(lines[above]) <= depth and line[0] not in "@#)]"):
+                break
+            start = above if line.startswith(("@", "#[")) else start
+        for below in range(end, len(lines)):
+            if (line := lines[below].strip()) and _depth(lines[below]) <= depth and line[0] not in "{})]":
+                break
+            if line and _depth(lines[below]) >= depth:
+                end = below + 1
+        yield next(filter(None, found.groups()), ""), range(start, end)
+        number = last = end
+
+
+def altered_tests(name: str, old: str, new: str) -> list[str]:
+    """`NAME::TEST` for each definition that a file has changed or lost, and its name alone for other such lines."""
+    (tests, rest), (new_tests, new_rest) = _parts(old), _parts(new)
+    altered = [f"{name}::{test}" for test, _ in tests - new_tests]
+    return list(dict.fromkeys(altered)) or [name] * any(not _IMPORT.search(line) for line in rest - new_rest)
+
+
+def _parts(text: str) -> tuple[Counter[tuple[str, str]], Counter[str]]:
+    lines, tests, inside = text.splitlines(), Counter[tuple[str, str]](), set[int]()
+    for name, span in definitions(lines):
+        tests[name, "".join("".join(lines[span.start : span.stop]).split())] += 1
+        inside.update(span)
+    return tests, Counter(filter(None, (line.strip(" \t,") for at, line in enumerate(lines) if at not in inside)))
+
+
+def _depth(line: str) -> int:
+    return len(line) - len(line.lstrip())

@@ -61,7 +61,7 @@ async def merge(patch: Patch, target: Git, snapshots: Snapshots, home: Path) -> 
         entries = _writable(entries, set(await attribute_values(now.git, "filter", conflicts)))
         new_attributes = any(os.path.basename(name) == ".gitattributes" for name in patch.names)
         written = [entry for entry in entries if entry.new != ABSENT]
-        await _check_out(
+        await check_out(
             evolve(worktree.git, objects=now.git.objects) if new_attributes else now.git, now, tree, written, "files"
         )
         unmarked = await _without_markers(now, set(conflicts) - {name for paths, _ in messages for name in paths})
@@ -90,7 +90,7 @@ async def conflicts_of(patch: Patch, target: Git, home: Path) -> tuple[str, ...]
         tree, entries, conflicts, _ = await _merge_in_memory(patch, now)
         filtered = set(await with_lossy_filter(now.git, (entry.name for entry in entries)))
         if entries := [entry for entry in entries if entry.name in filtered and entry.name not in conflicts]:
-            await _check_out(now.git, now, tree, [entry for entry in entries if entry.new != ABSENT], "files")
+            await check_out(now.git, now, tree, [entry for entry in entries if entry.new != ABSENT], "files")
             conflicts += tuple(sorted((await _restore_hidden(now, entries))[1]))
         return conflicts
 
@@ -202,7 +202,7 @@ def _writable(entries: list[Entry], untouched: set[str]) -> list[Entry]:
     ]
 
 
-async def _check_out(git: Git, now: Staged, tree: str, entries: list[Entry], folder: str) -> None:
+async def check_out(git: Git, now: Staged, tree: str, entries: list[Entry], folder: str) -> None:
     """Write a tree's files to a scratch folder, through the user's filters and line-end settings."""
     git = evolve(git, index=now.scratch / f"{folder}.index")
     await git.run("read-tree", "--no-sparse-checkout", tree)
@@ -221,7 +221,7 @@ async def _restore_hidden(now: Staged, entries: list[Entry]) -> tuple[dict[Path,
     versions: dict[Path, str | None] = {}
     failed: set[str] = set()
     if filtered:
-        await _check_out(now.git, now, now.tree, [entry for entry in entries if entry.name in filtered], "seen")
+        await check_out(now.git, now, now.tree, [entry for entry in entries if entry.name in filtered], "seen")
     for name in filtered:
         present, seen, merged = now.git.folder / name, now.scratch / "seen" / name, now.scratch / "files" / name
         versions[present] = await trio.to_thread.run_sync(version_of, present)

@@ -10,6 +10,7 @@ from typing import Self
 import trio
 from attrs import evolve, field, frozen
 
+from ivralo.runtime.files.tests import altered_tests, is_test
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.claims import within
 from ivralo.runtime.git.git import Git
@@ -21,6 +22,7 @@ from ivralo.runtime.text import one_line
 PATCH_SECONDS = 120.0
 """For gathering a patch, and again for merging it."""
 LONGEST_DIFF = 2 << 20
+_MOST_READ = 50
 
 
 @frozen
@@ -98,9 +100,26 @@ class Patch:
         }
         return [worktree.shown(name) for name in self.names if name not in differing]
 
+    def times(self) -> dict[str, int]:
+        """When each of its files was written."""
+        return {name: state.modified for name in self.names if (state := state_of(self.worktree.path / name))}
+
+    async def altered_tests(self) -> tuple[str, ...]:
+        """The files in which it changes or deletes an existing test."""
+        if not (names := [name for name in self.names if name in self.altered and is_test(name)]):
+            return ()
+        git, found = self.worktree.git, []
+        for name in names[:_MOST_READ]:
+            old, new = [
+                await git.run("cat-file", "blob", f"{tree}:{name}", check=False, limit=LONGEST_DIFF)
+                for tree in (self.worktree.base, self.tree)
+            ]
+            found += [name] * bool(old.cut or new.cut or new.code or altered_tests(name, old.line, new.line))
+        return tuple(map(self.worktree.shown, [*found, *names[_MOST_READ:]]))
+
     def renew(self, files: Mapping[str, Path]) -> None:
         """Make these versions of its files the newest, in the order of their writing, so that builds redo the same."""
-        written = {name: state.modified for name in files if (state := state_of(self.worktree.path / name))}
+        written = {name: modified for name, modified in self.times().items() if name in files}
         times = {old: new for new, old in enumerate(sorted(set(written.values())), time.time_ns() // 1000)}
         for name, old in written.items():
             with suppress(OSError):

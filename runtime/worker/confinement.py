@@ -36,7 +36,7 @@ Overlay = tuple[Sequence[Path], Path]
 
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
 # With no host to reach, package managers use their caches, or fail at once.
-_OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true", "CARGO_NET_OFFLINE": "true"}
+OFFLINE = {"UVOFFLINE": "1", "npm_config_offline": "true", "CARGO_NETOFFLINE": "true"}
 # They wait while the user is asked about a host.
 _PATIENT = dict.fromkeys(("PIP_TIMEOUT", "UV_HTTP_TIMEOUT"), "300")
 _NO_UPDATES = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
@@ -247,7 +247,7 @@ def _network_variables(network: Network | None, port: int) -> dict[str, str]:
     proxy = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
     proxy |= dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1") | _NO_UPDATES
     if network is None or network.is_closed:
-        return proxy | _OFFLINE
+        return proxy | OFFLINE
     java = (f"-D{one}.proxyHost=127.0.0.1 -D{one}.proxyPort={port}" for one in ("http", "https"))
     options = " ".join([confined_environment().get("JAVA_TOOL_OPTIONS", ""), *java]).strip()
     return proxy | _PATIENT | {"NODE_USE_ENV_PROXY": "1", "JAVA_TOOL_OPTIONS": options}

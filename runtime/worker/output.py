@@ -51,6 +51,10 @@ class OutputBuffer:
     def __bool__(self) -> bool:
         return bool(self._start or self._end or self._line)
 
+    @property
+    def is_whole(self) -> bool:
+        return not self._missing
+
     def add(self, text: str, skipped: int = 0) -> None:
         """`skipped` counts what was dropped just before `text`."""
         if skipped:

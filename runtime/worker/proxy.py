@@ -47,6 +47,9 @@ class Network(Protocol):
 
     def failed(self, host: Host, why: str) -> None: ...
 
+    def take_failures(self) -> list[str]:
+        """Lines for the result of the command that met them."""
+
 
 @frozen
 class _Request:

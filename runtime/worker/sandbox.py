@@ -202,9 +202,11 @@ class Sandbox:
             mounts = await self._machine.survey()
             own: dict[Path, tuple[str, Path] | Overlay] = {
                 view: ("--bind", layer.written) if layer.is_copy else (layer.lowers, layer.written),
-                self._inside("git"): (SHOWN, layer.folder / "git"),
-                self._inside("staging"): ("--bind", layer.folder / "staging"),
+                self.inside("git"): (SHOWN, layer.folder / "git"),
+                self.inside("staging"): ("--bind", layer.folder / "staging"),
             }
+            if (reports := layer.folder / "proof").exists():  # A pipe takes writes on a read-only mount too.
+                own[self.inside("proof")] = SHOWN if self._is_mapped else "--bind", reports
             own |= {script: (SHOWN, places.real(script)) for script in plan.scripts if not mounts.shows(script)}
             if not self._is_mapped:
                 if self._machine.copied is None:
@@ -222,7 +224,8 @@ class Sandbox:
         """Whether the view can be shown at the project's own path."""
         return can_mount() and self.plan.network is not None
 
-    def _inside(self, name: str) -> Path:
+    def inside(self, name: str) -> Path:
+        """Where its programs find the layer's folder of that name."""
         return Path("/run", name) if self._is_mapped else self.layer.folder / name
 
     async def _make_repositories(self) -> None:
@@ -237,14 +240,14 @@ class Sandbox:
                 continue
             key, name = str(list(self._stamps | {folder: None}).index(folder)), os.path.join(folder, ".git")
             git = plan.worktree.git if plan.worktree and is_coders else Git(project.top / folder)
-            staging = layer.folder / "staging" / key, self._inside("staging") / key
+            staging = layer.folder / "staging" / key, self.inside("staging") / key
             for stale in (new := layer.folder / "git/new", layer.folder / "git/old", staging[0]):
                 await delete(stale)
             try:
                 if await project.has_private_history(folder):
                     raise Problem("its history holds a secrets file")
                 # With a writable index, `git checkout` would change the user's files and only then fail.
-                await make_private(git, project.home, new, self._inside("git") / key, None if plan.record else staging)
+                await make_private(git, project.home, new, self.inside("git") / key, None if plan.record else staging)
             except (Problem, ValueError) as error:
                 self._shortfalls.append(
                     f"No git: {project.top / name} cannot be read ({one_line(explain(error), 200)})."
@@ -255,7 +258,7 @@ class Sandbox:
                     new.with_name(key).rename(new.with_name("old"))
                 new.rename(new.with_name(key))
                 if not (link := layer.folder / f"link-{key}").is_symlink():
-                    link.symlink_to(self._inside("git") / key)
+                    link.symlink_to(self.inside("git") / key)
                 layer.fixed[name] = link
             self._stamps[folder] = stamp
         for folder in self._stamps.keys() - project.repositories.keys():

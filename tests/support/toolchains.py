@@ -9,6 +9,7 @@ from pathlib import Path
 CACHE = Path(__file__).parents[2] / ".contracts_cache"
 OLD_BUBBLEWRAP = CACHE / "bubblewrap-0.8.0/usr/bin/bwrap"
 VITEST = CACHE / "vitest-3.2.4"
+JEST = CACHE / "jest-29.7.0"
 ACPX = CACHE / "acpx-0.19.1"
 
 
@@ -30,6 +31,13 @@ def download_vitest():
         subprocess.run(["npm", "install", "--silent", "-D", "vitest@3.2.4", "vite@6"], cwd=VITEST, check=True)
 
 
+def download_jest():
+    if not (JEST / "node_modules/.bin/jest").exists():
+        JEST.mkdir(exist_ok=True)
+        (JEST / "package.json").write_text('{"scripts": {"test": "jest"}}')
+        subprocess.run(["npm", "install", "--silent", "-D", "jest@29.7.0"], cwd=JEST, check=True)
+
+
 def download_acpx():
     """A real client of the Agent Client Protocol. It brings the published schema, and needs Node 22."""
     if not (ACPX / "node_modules/.bin/acpx").exists():
@@ -43,4 +51,5 @@ if __name__ == "__main__":
     CACHE.mkdir(exist_ok=True)
     download_old_bubblewrap()
     download_vitest()
+    download_jest()
     download_acpx()

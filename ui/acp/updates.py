@@ -9,7 +9,7 @@ from attrs import Factory, define
 from ivralo.actors import events as e
 from ivralo.actors.agent.prompt import ASSUMED_WINDOW
 from ivralo.actors.record.record import total
-from ivralo.actors.record.report import call_line
+from ivralo.actors.record.report import call_line, check_lines
 from ivralo.actors.session import Session
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
@@ -139,9 +139,9 @@ class Updates:
                 self._end_call(id, event)
             case e.Checked():
                 status = "completed" if event.verdict.passed else "failed"
-                self.start_call(
-                    event.run, str(event.verdict), kind="execute", status=status, content=shown(event.output, "")
-                )
+                title, *lines = (line for line, _ in check_lines([event.verdict]))
+                content = shown("\n".join([*lines, event.output]), "")
+                self.start_call(event.run, title, kind="execute", status=status, content=content)
             case e.Planning() if not self._replaying:
                 self.send(event.run, "current_mode_update", currentModeId="plan" if event.on else "default")
 

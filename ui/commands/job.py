@@ -8,8 +8,10 @@ from typing import Unpack
 
 import click
 
+from ivralo.actors.events import Summary, TurnEnded
 from ivralo.actors.jobs import jobs
 from ivralo.actors.jobs.jobs import Job, Work
+from ivralo.actors.record.archive import Archive
 from ivralo.actors.settings import Flags
 from ivralo.runtime.models.messages import Json
 from ivralo.runtime.text import one_line
@@ -43,12 +45,14 @@ def start(prompt: str, folder: Path, **flags: Unpack[Flags]) -> None:
 def list_all(as_json: bool) -> None:
     """List the jobs, the newest first."""
     with open_archive() as archive:
-        found = jobs.list_jobs(archive)
+        found = [(job, _checked(archive, job)) for job in jobs.list_jobs(archive)]
     if as_json:
-        print(json.dumps([_facts(job) for job in found]))
+        print(json.dumps([_facts(job) | checked for job, checked in found]))
         return
     rows = [
-        (job.id, job.status, local_time(job.started), job.schedule or "-", one_line(job.order.prompt)) for job in found
+        (job.id, status, local_time(job.started), job.schedule or "-", one_line(job.order.prompt))
+        for job, checked in found
+        for status in [job.status + ", check failed" * (job.status == "done" and checked.get("check") == "failed")]
     ]
     print_table(("id", "status", "started", "schedule", "prompt"), rows, "There is no job yet.")
 
@@ -60,7 +64,7 @@ def show(id: str, as_json: bool) -> None:
     """Print a job's status, its answer and what it would have changed."""
     with open_archive() as archive:
         job = jobs.find_job(archive, id)
-        work = jobs.work_of(archive, job)
+        work, checked = jobs.work_of(archive, job), _checked(archive, job)
     if as_json:
         refused = [
             {"run": call.run, "tool": call.tool, "subject": call.subject, "change": call.would_change}
@@ -68,12 +72,7 @@ def show(id: str, as_json: bool) -> None:
         ]
         cost = work.summary.cost.total if work.summary else None
         done = {"answer": work.answer, "changed": work.changed, "would_have_changed": refused, "cost": cost}
-        done |= (
-            {"check": (work.summary and work.summary.check) or "failed"}
-            if job.order.check and job.status != "running"
-            else {}
-        )
-        print(json.dumps(_facts(job) | done))
+        print(json.dumps(_facts(job) | done | checked))
     else:
         print(visible("\n".join(_lines(job, work))))
 
@@ -87,6 +86,14 @@ def stop(id: str) -> None:
             print(f"Job {job.id} had already ended: {job.status}.", file=sys.stderr)
         else:
             print(f"Job {job.id}: {jobs.stop_job(archive, job).status}.")
+
+
+def _checked(archive: Archive, job: Job) -> Json:
+    if not job.order.check or job.status == "running":
+        return {}
+    ended = archive.events(job.session, TurnEnded)[:1] if job.session else []
+    summary = ended[0].summary if ended else Summary()
+    return {"check": summary.check or "failed", "proof": summary.proof}
 
 
 def _facts(job: Job) -> Json:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from ivralo.actors import events as e
-from ivralo.actors.record.report import call_line
+from ivralo.actors.record.report import call_line, check_lines
 from ivralo.actors.record.wire import event_json
 from ivralo.runtime.models.messages import Call
 from ivralo.ui.listing import open_archive
@@ -73,7 +73,7 @@ def _lines(events: Iterable[e.Event]) -> Iterator[str]:
                 yield from _indented(call.arguments if (call := waiting.pop(event.call, None)) else "", "  ")
                 yield from _indented(event.text, "  │ ")
             case e.Checked():
-                yield from (f"\n{event.verdict}", *_indented(event.output, "  │ "))
+                yield from ("", *(line for line, _ in check_lines([event.verdict])), *_indented(event.output, "  │ "))
             case e.Compacted():
                 yield "\nIts history was compacted here."
             case e.Reported():

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from ivralo.actors import events as e
-from ivralo.actors.record.report import unmerged_lines, without_own_lines
+from ivralo.actors.record.report import check_lines, unmerged_lines, without_own_lines
 from ivralo.runtime.models.transport.thinking import PROTOCOL as TAGGED
 from ivralo.runtime.text import clip, count, listed, one_line
 from ivralo.ui.terminal.answer import StreamedAnswer
@@ -19,6 +19,7 @@ from ivralo.ui.text import summary_lines
 
 DIFF_ROWS = 24
 OUTPUT_ROWS = 4
+_TONES = {"plain": DIM, "good": GOOD, "bad": BAD}
 THOUGHT_ROWS = 4
 ECHOED = 2000
 MOST_WAITING = 100
@@ -138,7 +139,10 @@ class Transcript:
                 self.put(
                     "step", wrap([(PLAIN, str(verdict))], self._width(), [(GOOD if verdict.passed else BAD, "● ")])
                 )
-                self.put("step", [] if verdict.passed else output_lines(event.output, self._width()))
+                for line, tone in list(check_lines([verdict]))[1:]:
+                    self.put("step", wrap([(_TONES[tone], line)], self._width(), [(PLAIN, "  ")]))
+                failures = "\n".join(verdict.failures.splitlines()[:OUTPUT_ROWS])
+                self.put("step", [] if verdict.passed else output_lines(failures or event.output, self._width()))
             case e.Notice():
                 self.warn(event.text)
             case e.Remarked() if run.resident:
@@ -233,7 +237,7 @@ def _after_web(call: e.CallEnded) -> str:
 
 def _notes(run: Run, report: e.Reported) -> Iterator[tuple[str, str]]:
     """What stands under a finished agent's line, each after its style."""
-    yield from ((GOOD if verdict.passed else BAD, str(verdict)) for verdict in report.checks)
+    yield from ((_TONES[tone], line) for line, tone in check_lines(report.checks))
     if report.changed and not run.resident:
         yield DIM, f"Landed: {listed(report.changed, 12)}"
     failure = [report.reason] if report.status in ("failed", "limit") else []

@@ -1,0 +1,84 @@
+"""`--check` for what the main agent and its members have changed in a turn."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import trio
+from attrs import define
+
+from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.programs import AgentPrograms
+from ivralo.actors.coding.checks import MAY_LEAVE, MOST_RETURNS, Checker
+from ivralo.actors.coding.undo import changes_by_turn
+from ivralo.actors.events import CallEnded, Effect, FileChange, TaskStarted
+from ivralo.actors.record.report import Ending
+from ivralo.runtime.git.rewriting import Change, is_reachable
+from ivralo.runtime.objects.snapshots import Snapshots
+from ivralo.runtime.programs import repository_top
+
+MOST_SMALL_RETURNS = 8
+"""For a small model as the main agent, whose tries are short and mostly wrong."""
+
+
+@define(eq=False)
+class OwnCheck:
+    _sent_back: frozenset[Change] | None = None
+    """The changes that it had made when it was last sent back."""
+
+    async def __call__(self, main: Agent, ending: Ending, returns: int) -> Ending | None:
+        """None if the agent is sent back to mend a failure."""
+        world = main.world
+        if not world.check or (world.attended and not _may_have_changed(main)):
+            return ending
+
+        async def made() -> tuple[Sequence[Change], Sequence[str]]:
+            for agent in _members(main):
+                await AgentPrograms(agent).end_task()
+            changes = changes_by_turn(world)[-1][1]
+            return await trio.to_thread.run_sync(_net, changes, main.checkout.root, world.snapshots), ()
+
+        trial = await Checker(main).judge(main, made, True, anew=bool(returns))
+        is_over = returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
+        is_over |= bool(returns) and trial.changes == self._sent_back and not main.small
+        if trial.passed or not trial.fixable or ending.status != "done" or world.gate.planning or is_over:
+            return ending
+        self._sent_back = trial.changes
+        main.note(f"The user's check fails on the workspace as it is now. {MAY_LEAVE}\n{trial.complaint()}")
+        return None
+
+
+def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> list[Change]:
+    """From each file's first version to its present one, in the order of their writing. It blocks."""
+    top, first = repository_top(root) or root, dict[Path, str | None]()
+    for change in (one for one in changes if not one.ignored):
+        place = Path(os.path.normpath(root / change.path))
+        first[place] = first.pop(place, change.before)
+    lost = snapshots.missing(filter(None, first.values()))
+    places = [place for place, old in first.items() if old not in lost and top in place.parents]
+    present = [place for place in places if is_reachable(place)]
+    now = dict(zip(present, snapshots.take_all(present), strict=True))
+    return [Change(place, first[place], now.get(place)) for place in places if first[place] != now.get(place)]
+
+
+def _members(main: Agent) -> list[Agent]:
+    return [main, *(child for child in main.children.values() if child.role.resident)]
+
+
+def _may_have_changed(main: Agent) -> bool:
+    """Whether it or a member has edited or run something in this turn. A coder's patch has had its own check."""
+    world, effects = main.world, (Effect.EDIT, Effect.RUN, Effect.MCP)
+    if not any(call.effect in (*effects, Effect.OPEN) for call in main.record.task.calls):
+        return False
+    members = {agent.run for agent in _members(main)}
+    for event in reversed(world.archive.session_events(world.session, TaskStarted, CallEnded)):
+        if isinstance(event, TaskStarted) and event.run == main.run:
+            break
+        if (
+            isinstance(event, CallEnded)
+            and event.status != "refused"
+            and event.run in members
+            and event.effect in effects
+        ):
+            return True
+    return False

@@ -1,0 +1,70 @@
+"""What a run of the check did not cover: output that it did not rebuild, and packages that it did not install."""
+
+import os
+import re
+import stat
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from ivralo.runtime.files.tree import Tree, within
+from ivralo.runtime.proof.diff import Hunk
+from ivralo.runtime.proof.reading import is_remark
+from ivralo.runtime.proof.runs import Run
+from ivralo.runtime.proof.sides import is_code
+from ivralo.runtime.sandbox.credentials import is_in_package
+from ivralo.runtime.text import listed
+
+_COMPILED = re.compile(r"\.(pyx|go|rs|[ch](c|pp|xx)?|java|kt|scala|cs|swift)$")
+_BINARY = re.compile(r"\.(so(\.\d+)*|o|a|dylib|pyd|node|wasm|class|jar|rlib)$")
+_LISTS_PACKAGES = re.compile(
+    r"(^|/)((requirements|constraints)[^/]*\.(txt|in)|pyproject\.toml|setup\.cfg|package(-lock)?\.json|Pipfile|Gemfile"
+    r"|(uv|poetry|pdm|yarn|bun|Pipfile|Gemfile|composer)\.lock|pnpm-lock\.yaml|composer\.json)$"
+)
+_INSTALLS = re.compile(r"\b(install|npm ci|sync|uv run|tox|nox)\b")
+
+
+def not_rebuilt(hunks: Sequence[Hunk], run: Run, tree: Tree, ignored: Collection[str], is_applied: bool) -> list[str]:
+    """A sentence on each ignored file that seems to be built from a changed one, and stayed as it was. It blocks."""
+    sources = {hunk.name for hunk in hunks if hunk.side == "source" and is_code(hunk.name) and not is_remark(hunk)}
+    if not (sources := {name for name in sources if name in run.unread or _COMPILED.search(name)}):
+        return []
+    built: dict[str, list[str]] = {}
+    for name in _built(tree, ignored):
+        built.setdefault(_stem(name), []).append(name)
+    rebuilt, found = set(map(_stem, run.written)), dict[str, list[str]]()
+    binaries = [] if any(map(_BINARY.search, run.written)) else [n for one in built.values() for n in one]
+    for source in sorted(name for name in sources if _stem(name) not in rebuilt):
+        copy, is_compiled = "/".join(["", *source.split("/")[-2:]]), bool(_COMPILED.search(source))
+        alike = [name for name in built.get(_stem(source), ()) if not is_in_package(name) or name.endswith(copy)]
+        if is_compiled:
+            others = binaries if source in run.unread else []
+            alike = [name for name in alike or others if not (is_code(name) or is_in_package(name))]
+        own = tree.get(source) if is_applied else None
+        for name in [name for name in alike if not own or (tree.get(name) or own).modified < own.modified][:1]:
+            found.setdefault(name, []).append(source)
+    return [f"{name} was not rebuilt, and is older than {listed(some, 3)}" for name, some in found.items()][:3]
+
+
+def not_installed(hunks: Sequence[Hunk], command: str, run: Run) -> list[str]:
+    changing = (hunk for hunk in hunks if hunk.side == "source" and _LISTS_PACKAGES.search(hunk.name))
+    names = sorted({hunk.name for hunk in changing if not all(map(_is_own_version, hunk.new_lines or [""]))})
+    installed = any(is_in_package(name) and name.endswith(("/METADATA", "/package.json")) for name in run.written)
+    if not names or installed or _INSTALLS.search(command):
+        return []
+    return [f"The patch changes {listed(names, 3)}, and the check installs nothing, so it ran with the old packages"]
+
+
+def _built(tree: Tree, ignored: Collection[str]) -> Iterator[str]:
+    for folder, listing in tree.folders.items():
+        names: Iterable[str] = listing if within(folder, ignored) else filter(ignored.__contains__, listing)
+        for name in () if "node_modules" in folder or os.path.basename(folder) == "bin" else names:
+            mode = listing[name].mode
+            if stat.S_ISREG(mode) and (_BINARY.search(name) or is_code(name) or mode & stat.S_IXUSR):
+                yield name
+
+
+def _stem(name: str) -> str:
+    return os.path.basename(name).partition(".")[0].removeprefix("lib")
+
+
+def _is_own_version(line: str) -> bool:
+    return bool(re.match(r'(version *=|\s{0,2}"version")', line))

@@ -1,0 +1,193 @@
+"""A change as hunks, any of which can be applied without the others."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+from attrs import Factory, define, field, frozen
+
+from ivralo.runtime.copying import copy_to
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.tests import altered_tests
+from ivralo.runtime.files.tree import state_of
+from ivralo.runtime.git.rewriting import Change, is_reachable
+from ivralo.runtime.objects.snapshots import Snapshots, digest_in, version_of
+from ivralo.runtime.opening import open_file
+from ivralo.runtime.proof.sides import Side, Sides, examples_in_comments, is_code
+
+LARGEST_TEXT = 2 << 20
+"""A larger file is one hunk."""
+
+
+@frozen
+class Version:
+    """A file or a link, in a place where nothing changes it."""
+
+    place: Path = field(eq=False)
+    id: str
+
+    @classmethod
+    def at(cls, place: Path) -> "Version | None":
+        return cls(place, version) if (version := version_of(place)) else None
+
+
+Files = dict[str, Version | None]
+"""By their names from the top. None stands for no file."""
+
+
+@frozen(eq=False)
+class Hunk:
+    name: str
+    side: Side
+    line: int = 1
+    """Its first, in the new file."""
+    removed: dict[int, str] = Factory(dict)
+    """By their places in the old file."""
+    added: tuple[tuple[int, int, str], ...] = ()
+    """Each with the place in the old file before which it goes, and its own in the new one."""
+    is_whole: bool = False
+
+    @property
+    def new_lines(self) -> list[str]:
+        return [line for _, _, line in self.added]
+
+
+@define(eq=False)
+class Diff:
+    """Its methods block."""
+
+    old: Files
+    new: Files
+    """In the order of their writing."""
+    folder: Path
+    """For the files that hold only some of their hunks."""
+    is_applied: bool = False
+    """Whether the project has the new files already."""
+
+    def split(self, sides: Sides) -> list[Hunk]:
+        come_and_go = [name for name in self.new if not (self.old[name] and self.new[name]) and is_code(name)]
+        stems = {PurePath(name).stem for name in come_and_go if sides.of_file(name) == "source"}
+        return [hunk for name in sorted(self.new) for hunk in self._hunks(name, sides, stems)]
+
+    def altered_tests(self, sides: Sides, hunks: Iterable[Hunk]) -> list[str]:
+        """The existing tests that it changes or deletes, as `altered_tests` names them."""
+        found: list[str] = []
+        for name in dict.fromkeys(hunk.name for hunk in hunks if hunk.side == "test" and self.old[hunk.name]):
+            old, new = _lines(self.old[name]), _lines(self.new[name])
+            if old is None or new is None:
+                found.append(name)
+                continue
+            pairs = (zip(lines, sides.of_lines(name, lines), strict=True) for lines in (old, new))
+            found += altered_tests(name, *("".join(line for line, side in one if side == "test") for one in pairs))
+        return found
+
+    def with_only(self, applied: Collection[Hunk], hunks: Iterable[Hunk]) -> Files:
+        """The files with some of `hunks` applied."""
+        chosen: dict[str, list[Hunk]] = {}
+        for hunk in applied:
+            chosen.setdefault(hunk.name, []).append(hunk)
+        partial = {hunk.name for hunk in set(hunks).difference(applied)}
+        return {
+            name: (self._mixed(name, chosen[name]) if name in chosen else self.old[name]) if name in partial else new
+            for name, new in self.new.items()
+        }
+
+    def _mixed(self, name: str, hunks: Sequence[Hunk]) -> Version | None:
+        old, version = _lines(self.old[name]) or [], self.new[name] or self.old[name]
+        assert version
+        removed = {number for hunk in hunks for number in hunk.removed}
+        kept = ((number, 1, 0, line) for number, line in enumerate(old) if number not in removed)
+        added = ((before, 0, number, line) for hunk in hunks for before, number, line in hunk.added)
+        lines = [line for *_, line in sorted([*kept, *added])]
+        data = os.fsencode("".join([*(line.removesuffix("\n") + "\n" for line in lines[:-1]), *lines[-1:]]))
+        (place := self.folder / hashlib.sha256(os.fsencode(name) + data).hexdigest()).write_bytes(data)
+        place.chmod(stat.S_IMODE(version.place.stat().st_mode) | stat.S_IWUSR)
+        return Version.at(place)
+
+    def _hunks(self, name: str, sides: Sides, stems: Collection[str]) -> Iterator[Hunk]:
+        first, last = self.old[name], self.new[name]
+        old, new = _lines(first), _lines(last)
+        if old is None or new is None or (first and last and digest_in(first.id) == digest_in(last.id)):
+            yield Hunk(name, sides.of_file(name), is_whole=True)
+            return
+        old_sides, new_sides = sides.of_lines(name, old), sides.of_lines(name, new)
+        if not (first and last):  # Half of a new file is of no use to either side.
+            found = {side for side, line in zip(old_sides + new_sides, old + new, strict=True) if line.strip()}
+            side = sides.of_file(name) if len(found) != 1 else found.pop()
+            added = tuple((0, number, line) for number, line in enumerate(new) if new_sides[number] == side)
+            yield Hunk(name, side, 1, dict(enumerate(old)), added, is_whole=True)
+            return
+        examples = [examples_in_comments(lines if name.endswith(".rs") else ()) for lines in (old, new)]
+        for gone, come in _changed_lines(old, old_sides, new, new_sides):
+            text = [*(old[number] for number in gone), *(new[number] for number in come)]
+            is_example = not (examples[0].isdisjoint(gone) and examples[1].isdisjoint(come))
+            is_example = is_example and all(line.lstrip().startswith("//") for line in text)
+            for side in dict.fromkeys([*(old_sides[at] for at in gone), *(new_sides[at] for at in come)]):
+                removed = {at: old[at] for at in gone if old_sides[at] == side}
+                added = tuple((gone.stop, at, new[at]) for at in come if new_sides[at] == side)
+                line = added[0][1] + 1 if added else max(1, min(come.start + 1, len(new)))
+                if side == "command" and any(word in stems for word in re.findall(r"\w+", "".join(text))):
+                    side = "source"  # It lists a file for the build.
+                yield Hunk(name, "test" if is_example else side, line, removed, added)
+
+
+def diff_of_versions(changes: Sequence[Change], top: Path, folder: Path, snapshots: Snapshots, applied: bool) -> Diff:
+    """Write both sides of each change into a new `folder`. It blocks."""
+    folder.mkdir()
+    names = [str(change.place.relative_to(top)) for change in changes]
+    old, new = (
+        {name: Version(folder / f"{side}-{at}", str(ids[at])) if ids[at] else None for at, name in enumerate(names)}
+        for side, ids in (("old", [one.before for one in changes]), ("new", [one.after for one in changes]))
+    )
+    snapshots.stage([(one.place, one.place, one.id) for one in (*old.values(), *new.values()) if one])
+    return Diff(old, new, folder, applied)
+
+
+def diff_of_folders(names: Iterable[str], top: Path, folder: Path) -> Diff:
+    """From these files as `folder` has them under `old`, to the project's present ones. It blocks."""
+    states = {name: state_of(top / name) if is_reachable(top / name) else None for name in names}
+    old, new = Files(), Files()
+    for name, state in sorted(states.items(), key=lambda one: one[1].modified if one[1] else 0):
+        if state and not state.is_folder:
+            copy_to(top / name, folder / "new" / name)
+        first, last = (Version.at(at) if is_reachable(at := folder / side / name) else None for side in ("old", "new"))
+        if first != last:
+            old[name], new[name] = first, last
+    return Diff(old, new, folder, True)
+
+
+def text_in(place: Path | None) -> str | None:
+    """None unless it is a file of text, and not too large."""
+    with suppress(OSError, Problem, ValueError):
+        if place and (state := state_of(place)) and stat.S_ISREG(state.mode) and state.size <= LARGEST_TEXT:
+            with open_file(place) as file:
+                return None if b"\0" in (data := file.read()) else os.fsdecode(data)
+    return None
+
+
+def text_of(version: Version | None) -> str:
+    return text_in(version.place if version else None) or ""
+
+
+def _lines(version: Version | None) -> list[str] | None:
+    text = text_in(version.place) if version else ""
+    return None if text is None else re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def _changed_lines(
+    old: list[str], old_sides: list[Side], new: list[str], new_sides: list[Side]
+) -> Iterator[tuple[range, range]]:
+    """A line matches only one of its own side: a brace that closes a function must not stand for a test's."""
+    import pygit2
+
+    before, after = (
+        os.fsencode("".join(side[0] + line for side, line in zip(sides, lines, strict=True)))
+        for sides, lines in ((old_sides, old), (new_sides, new))
+    )
+    for hunk in pygit2.Patch.create_from(before, after, context_lines=0).hunks:
+        first, second = hunk.old_start - bool(hunk.old_lines), hunk.new_start - bool(hunk.new_lines)
+        yield range(first, first + hunk.old_lines), range(second, second + hunk.new_lines)

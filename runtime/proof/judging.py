@@ -1,0 +1,328 @@
+"""The judgement of a change, from runs of its check on the old files, on the new ones, and on two mixtures.
+
+The old tests on the new source show whether what failed before is really fixed. The new tests on the old source show
+whether any of them needs the change.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Literal
+
+import trio
+from attrs import Factory, define, evolve, field, frozen
+
+from ivralo.runtime.proof.caveats import not_installed, not_rebuilt
+from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
+from ivralo.runtime.proof.reading import Reading, is_remark
+from ivralo.runtime.proof.results import defined_as, is_unit, unit_of
+from ivralo.runtime.proof.runs import Maker, Run, Runs
+from ivralo.runtime.proof.sides import Sides, is_code, scripts_of
+from ivralo.runtime.text import listed
+
+Proof = Literal["proved", "untested", "weakened"]
+REPEAT_SECONDS = 1.5
+"""The runs that a verdict rests on are repeated, twice at most, while that takes no longer than this."""
+HUNK_SECONDS = 60
+MOST_TRIES = 3
+"""For a judgement during which files change."""
+THE_CHECK = "the check"
+_BY_EXIT_CODE = " (judged by exit codes, since no runner named that test)"
+_UNTESTED = "no test tells the patch from the old source"
+_NAMED = 3
+
+
+@frozen
+class Judgement:
+    run: Run
+    """On the new files."""
+    without: bool | None = None
+    """Whether the check passes on the old files."""
+    proof: Proof | None = None
+    """None for a check that fails and shows no fix."""
+    reason: str = "the check fails"
+    fixed: Sequence[str] = ()
+    broken: Sequence[str] = ()
+    still_failing: Sequence[str] = ()
+    not_run: Sequence[str] = ()
+    flaky: Sequence[str] = ()
+    changed: Sequence[str] = ()
+    """The existing tests that it changes or deletes: `FILE::TEST`, or a file alone."""
+    caveats: Sequence[str] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.run.ok and self.proof != "weakened"
+
+
+@define
+class Hunks:
+    """What the check did when each hunk of the source was taken back."""
+
+    unnoticed: list[Hunk] = Factory(list)
+    needed_to_build: list[Hunk] = Factory(list)
+    untried: int = 0
+
+
+@define(eq=False)
+class Case:
+    """One check of one change."""
+
+    runs: Runs
+    command: str
+    diff: Diff
+    make: Maker
+    is_thorough: bool = False
+    """Whether the runs that a verdict rests on are repeated however long they take."""
+    tell: Callable[[str], None] = lambda _: None
+    """Gets the words for each run as it starts."""
+    used: set[Run] = Factory(set)
+    _hunks: list[Hunk] = Factory(list)
+    _reading: Reading = field(init=False)
+    _seen: dict[frozenset[Hunk], list[Run]] = Factory(dict)
+    _decisive: list[frozenset[Hunk]] = Factory(list)
+    _doubtful: frozenset[Hunk] | None = None
+    """Set if an unchanged test failed with these hunks, and that is all the proof."""
+
+    async def judge(self, anew: bool = False) -> Judgement:
+        """With `anew`, the new files are run once more even if they have been."""
+        self.tell("the new files")
+        known = await self.runs.of(self.command, self.diff.new, 0, self.make)
+        runs = await self.runs.of(self.command, self.diff.new, len(known) + 1 if anew else 1, self.make)
+        self.used.update(runs)
+        if not self.diff.new:
+            run, failing = runs[-1], runs[-1].results.having("failed")
+            judgement = Judgement(run, run.ok, still_failing=failing)
+            return evolve(judgement, proof="untested", reason="nothing has changed") if run.ok else judgement
+        changed = await trio.to_thread.run_sync(self._split, runs[-1], set(self.runs.plan.project.tracked))
+        self._seen[frozenset(self._hunks)] = runs
+        judgement, spent = await self._decide(), 0.0
+        for times in (2, 3):
+            wanted = [one for one in self._decisive if len(self._seen[one]) < times]
+            if (spent := spent + sum(self._seen[one][-1].seconds for one in wanted)) > REPEAT_SECONDS:
+                wanted = [one for one in wanted if times == 2 and (self.is_thorough or one == self._doubtful)]
+            for hunks in wanted:
+                await self._run(hunks, "the same files again", times)
+            judgement = await self._decide() if wanted else judgement
+        async with (project := self.runs.plan.project).lock:
+            ignored, run = await project.ignored() if self.runs.plan.network else set(), judgement.run
+            stale = await trio.to_thread.run_sync(
+                not_rebuilt, self._hunks, run, project.tree, ignored, self.diff.is_applied
+            )
+        return evolve(judgement, changed=changed, caveats=[*stale, *not_installed(self._hunks, self.command, run)])
+
+    async def untested_hunks(self, judgement: Judgement) -> Hunks:
+        """Take the source's hunks back one by one, for `HUNK_SECONDS` at most."""
+        whole, is_telling = judgement.run, judgement.passed or judgement.proof == "proved"
+        waiting = [hunk for hunk in self._hunks if is_telling and hunk.side == "source" and not is_remark(hunk)]
+        found = Hunks(untried=len(waiting))
+        with trio.move_on_after(HUNK_SECONDS if whole.seconds < HUNK_SECONDS else 0):
+            for hunk in waiting:
+                self.tell(f"the new files less {hunk.name}:{hunk.line}")
+                if not (run := await self._without(hunk, whole)):
+                    break
+                failures = _failed(run) - _failed(whole)
+                has_stopped = len(run.results.outcomes) < len(whole.results.outcomes) and not run.ending.why
+                if run.ok == whole.ok and not failures:
+                    found.unnoticed.append(hunk)
+                elif all(map(is_unit, failures)) and (failures or has_stopped):
+                    found.needed_to_build.append(hunk)
+                found.untried -= 1
+        return found
+
+    async def _without(self, hunk: Hunk, whole: Run) -> Run | None:
+        """None if other files have changed since the verdict. The change itself may have landed."""
+        if runs := self._seen.get(others := frozenset(self._hunks) - {hunk}):
+            return runs[-1]
+        files = await trio.to_thread.run_sync(self.diff.with_only, others, self._hunks)
+        run = await self.runs.run(self.command, files, evolve(self.make, seconds=5 + 5 * whole.seconds, is_humble=True))
+        await self.runs.look()
+        changed = (await self.runs.outdating(run)).difference(files)
+        return run if changed.isdisjoint(self.runs.plan.project.tracked) else None
+
+    def _split(self, new: Run, tracked: set[str]) -> list[str]:
+        def old_text(name: str) -> str | None:
+            if name in self.diff.old:
+                return text_of(self.diff.old[name] or self.diff.new[name])
+            return text_in(top / name) if name in tracked else None
+
+        top, plan, reported = self.runs.top, self.runs.plan, dict[str, set[str]]()
+        for name in new.results.outcomes:
+            if unit_of(name) in self.diff.new and not is_unit(name):
+                reported.setdefault(unit_of(name), set()).add(defined_as(name))
+        folder = os.path.relpath(plan.workspace.root, plan.project.top)
+        sides = Sides(scripts_of(self.command, folder, old_text), reported)
+        self._hunks = self.diff.split(sides)
+        self._reading = Reading(self.diff, self._hunks, top, tracked)
+        return self.diff.altered_tests(sides, self._hunks)
+
+    async def _run(self, hunks: Iterable[Hunk], words: str, least: int = 1) -> Run:
+        """The latest run with only these hunks applied."""
+        if len(self._seen.get(chosen := frozenset(hunks), ())) < least:
+            files: Files = {}
+            if chosen or self.diff.is_applied:
+                files = await trio.to_thread.run_sync(self.diff.with_only, chosen, self._hunks)
+            self.tell(words)
+            self._seen[chosen] = await self.runs.of(self.command, files, least, self.make)
+            self.used.update(self._seen[chosen])
+        return self._seen[chosen][-1]
+
+    async def _decide(self) -> Judgement:
+        every, none = frozenset(self._hunks), frozenset[Hunk]()
+        old, flaky = await self._run(none, "the old files"), _flaky(self._seen.values())
+        # A change that passes only at times does not pass, unless the old files were no steadier.
+        unsteady = _flaky([self._seen[none]])
+        failing = (run for run in self._seen[every] if not run.ok and not (_failed(run) or {THE_CHECK}) <= unsteady)
+        new = next(failing, None) or max(self._seen[every], key=lambda run: run.ok)
+        failed_before, failed_now = _failed(old).difference(flaky), _failed(new).difference(flaky)
+        still = {name for name in failed_now if not failed_before.isdisjoint((name, unit_of(name)))}
+        source = frozenset(hunk for hunk in every if hunk.side == "source")
+        with_old_tests, mixed = every, new
+        if failed_before - failed_now or (new.ok and not old.ok):
+            with_old_tests = source | self._additions(old, new)
+        if with_old_tests != every:
+            mixed = await self._run(with_old_tests, "the old tests on the new source")
+        fixed = [test for name in sorted(failed_before - failed_now) for test in _passing(name, mixed, old)]
+        fixed = [name for name in fixed if name not in flaky and new.results.outcomes.get(name) != "failed"]
+        not_run = await trio.to_thread.run_sync(self._not_run, old, mixed, new, flaky)
+        judgement = Judgement(new, old.ok, None, "the check fails", fixed, sorted(failed_now - still), sorted(still))
+        judgement = evolve(judgement, not_run=not_run, flaky=sorted(flaky))
+        self._decisive, self._doubtful = [every, none, with_old_tests], None
+        weakness = _weakness(old, mixed, new, flaky, not_run) or await self._changed_command(old, new, flaky)
+        if not weakness and (fixed or (mixed.ok and not old.ok)):
+            weakness = await self._suspicion(fixed, new)
+        if weakness:
+            return evolve(judgement, proof="weakened", reason=weakness, fixed=())
+        self._decisive = [every] * bool(judgement.broken)
+        if judgement.broken:
+            return judgement
+        if fixed or (new.ok and not old.ok and not old.results.having("failed") and with_old_tests == source):
+            failing_with, proving = none, fixed or [THE_CHECK]
+        else:
+            failing_with = every - source
+            proving = await self._needing_the_source(failing_with, old, new) if source else []
+        proving = [name for name in proving if name not in flaky]
+        doubt = new.results.problem or (await self._suspicion(proving, new) if proving else "")
+        if not proving or doubt:
+            reason = f"nothing counts as proof, since {doubt}" if doubt else _UNTESTED
+            reason += " (judged by exit codes, since no runner named its tests)" * (not new.results.outcomes)
+            return evolve(judgement, proof="untested", reason=reason) if new.ok else judgement
+        own = await trio.to_thread.run_sync(lambda: [name for name in proving if self._is_own(name, old)])
+        self._decisive, self._doubtful = [failing_with, every], None if own and failing_with else failing_with
+        names = own or proving
+        reason = f"{listed(names, _NAMED)} fail{'s' * (len(names) == 1)} on the old source and pass"
+        reason += "es" * (len(names) == 1) + " with the patch" + _BY_EXIT_CODE * (names == [THE_CHECK])
+        return evolve(judgement, proof="proved", reason=reason, fixed=fixed or [n for n in proving if n != THE_CHECK])
+
+    def _additions(self, old: Run, new: Run) -> frozenset[Hunk]:
+        """What the check needs to have any test at all, if the old files fail only for the lack of that."""
+        if old.results.outcomes:
+            return frozenset()
+        units = set(map(unit_of, new.results.outcomes))
+        return frozenset(
+            hunk
+            for hunk in self._hunks
+            if (not hunk.removed if units else not self.diff.old[hunk.name] and hunk.name in self.command)
+        )
+
+    def _not_run(self, old: Run, mixed: Run, new: Run, flaky: Collection[str]) -> list[str]:
+        """The tests that passed or failed before, are still there, and gave no result."""
+        now = new.results.outcomes
+        ran = (name for run in {old, mixed} for name, its in run.results.outcomes.items() if its != "skipped")
+        lost = {name for name in ran if now.get(name, "skipped") == "skipped" and not is_unit(name)}.difference(flaky)
+        absent = [name for name in lost if name not in now]
+        if absent:
+            running = [name for name, its in now.items() if its != "skipped"]
+            absent = self._reading.still_there(absent, running, old.results.outcomes)
+        return sorted([*absent, *(name for name in lost if name in now)])
+
+    async def _changed_command(self, old: Run, new: Run, flaky: Collection[str]) -> str:
+        """A sentence if a check that passed before still passes only because of how it is run now."""
+        names = sorted({hunk.name for hunk in self._hunks if hunk.side == "command"})
+        if not (names and old.ok and new.ok):
+            return ""
+        others = frozenset(hunk for hunk in self._hunks if hunk.side != "command")
+        if (run := await self._run(others, "the new files with the old settings")).ok:
+            return ""
+        self._decisive.append(others)
+        failing, tests = _failed(run).difference(flaky), new.results.outcomes
+        older = [name for name in sorted(failing) if not self._is_own(name, old)]
+        # Otherwise the build or the new tests need the new settings.
+        if older or (not _failed(run) and len(run.results.outcomes) >= len(tests) and THE_CHECK not in flaky):
+            return f"{listed(older, _NAMED) or THE_CHECK} would fail without the change to {listed(names, _NAMED)}"
+        return ""
+
+    async def _needing_the_source(self, tests: frozenset[Hunk], old: Run, new: Run) -> list[str]:
+        """The tests that pass with the patch, and fail or cannot be built with its tests alone."""
+        passed, before = new.results.having("passed"), old.results.outcomes
+        has_news = not passed or any(name not in before for name in passed)
+        if not (any(hunk.side == "test" for hunk in tests) or (tests and has_news)):
+            return []
+        if (run := await self._run(tests, "the new tests on the old source")).ok:
+            return []
+        outcomes, failures = run.results.outcomes, _failed(run) - _failed(old)
+        if failing := [name for name in passed if name in failures]:
+            return failing
+        if not all(map(is_unit, failures)) or (_failed(run) and not failures):
+            return []
+        unbuilt = [name for name in passed if name not in outcomes]
+        unbuilt = [name for name in unbuilt if unit_of(name) in failures] or unbuilt
+        own = [name for name in unbuilt if name not in before] or list(filter(self._reading.is_touched, unbuilt))
+        return own or [THE_CHECK] * new.ok
+
+    def _is_own(self, name: str, old: Run) -> bool:
+        return name not in old.results.outcomes or self._reading.is_touched(name)
+
+    async def _suspicion(self, tests: Sequence[str], new: Run) -> str:
+        could_exit = not new.results.tells_its_end or list(tests) in ([], [THE_CHECK])
+        return await trio.to_thread.run_sync(self._reading.suspicion, tests, could_exit)
+
+
+def _weakness(old: Run, mixed: Run, new: Run, flaky: Collection[str], not_run: Sequence[str]) -> str:
+    """Why the new files seem better than they are. `mixed` has the old tests on the new source."""
+    now, failed_now = new.results.outcomes, _failed(new).difference(flaky)
+    if new.ok and failed_now and not (old.ok and failed_now <= _failed(old)):
+        return f"the check exits with 0 although {listed(sorted(failed_now), _NAMED)} failed"
+    for run in (one for one in (new, mixed) if one.ok and one.results.problem and not old.results.problem):
+        return run.results.problem
+    unfixed = [name for name in sorted(_failed(old) - _failed(new)) if not _passing(name, mixed, old)]
+    if new.ok and not old.ok:  # The old files may have stopped before they came to these.
+        passed_units = set(map(unit_of, old.results.having("passed"))) if not mixed.ok else set()
+        unfixed += sorted(_failed(mixed) - old.results.outcomes.keys() - passed_units)
+    for name in (name for name in unfixed if name not in flaky and (new.ok or name in now)):
+        how = {"passed": "passes only with the patch's own tests or settings", "skipped": "is now skipped"}
+        state = "passed" if _passing(name, new, old) else now.get(name, "")
+        return f"{name} failed before, and {how.get(state, 'no longer runs')}"
+    if new.ok and not old.ok and not mixed.ok and not _failed(mixed) and THE_CHECK not in flaky:
+        return f"the check failed before, and passes only with the patch's own tests or settings{_BY_EXIT_CODE}"
+    if lost := [name for name in not_run if new.ok or name in now]:
+        return f"{listed(lost, _NAMED)} no longer run{'s' * (len(lost) == 1)}"
+    if not old.ok and old.results.outcomes and (replaced := mixed.results.replaced - old.results.replaced):
+        return f"the patch replaces the runner's {listed(sorted(replaced), _NAMED)}"
+    if not old.ok and (rewritten := mixed.rewritten - old.rewritten) and mixed.ok:
+        return f"the patch rewrites {listed(sorted(rewritten), _NAMED)} as the check runs"
+    return ""
+
+
+def _failed(run: Run) -> set[str]:
+    return set(run.results.having("failed"))
+
+
+def _passing(name: str, run: Run, old: Run) -> list[str]:
+    """This test if it passes. For a unit that could not be built, its tests that pass."""
+    outcomes = run.results.outcomes
+    if name in outcomes or not is_unit(name):
+        return [name] * (outcomes.get(name) == "passed")
+    unknown = [one for one in run.results.having("passed") if one not in old.results.outcomes]
+    own = [one for one in unknown if unit_of(one) == name]
+    return own or ([] if is_code(name) else unknown)
+
+
+def _flaky(groups: Iterable[Sequence[Run]]) -> set[str]:
+    """The tests that gave two results on the same bytes."""
+    found: set[str] = set()
+    for first, *others in groups:
+        for other in others:
+            theirs = other.results.outcomes
+            named = {name for name, its in first.results.outcomes.items() if theirs.get(name, its) != its}
+            found |= named or ({THE_CHECK} if first.ok != other.ok else set())
+    return found

@@ -1,0 +1,117 @@
+"""What a change's own text says about its runs: which tests are still there, and whether its source minds them."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from attrs import define
+
+from ivralo.runtime.proof import runners
+from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
+from ivralo.runtime.proof.results import defined_as, unit_of
+from ivralo.runtime.proof.sides import is_about_tests, is_code
+
+_COMMENT = re.compile(r"\s*(#(?![a-z\[!])|//|/?\*( |\*|/|$))")
+_STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`""")
+_DISARMS = r"cfg!\(test|testing\.Testing\(|define\s+(?:NDEBUG|assert)|(?:assert\W*\.\w+|\.expect)\s*=(?!=)"
+_EXITS = re.compile(r"(?i)(?:exit|quit|halt)(?:\(\s*(?:0|EXIT_SUCCESS)?\s*\)|(?: 0)?;?\s*$)")
+
+
+@define(eq=False, slots=False)
+class Reading:
+    """Its methods block."""
+
+    diff: Diff
+    hunks: Sequence[Hunk]
+    top: Path
+    tracked: Collection[str]
+
+    def is_touched(self, test: str) -> bool:
+        """Whether the change writes to a file that defines this test."""
+        return unit_of(test) in self.diff.new or defined_as(test) in self._words[1]
+
+    def still_there(self, absent: Iterable[str], ran: Collection[str], ran_before: Collection[str]) -> list[str]:
+        """Those of these tests that did not run although they are still written.
+
+        The others were deleted, renamed or moved, or are made from data that has changed.
+        """
+        units, siblings = set(map(unit_of, ran)), {(unit_of(name), defined_as(name)) for name in ran}
+        moved = {defined_as(name) for name in ran if name not in ran_before}
+        changes_command, found = any(hunk.side == "command" for hunk in self.hunks), []
+        texts: dict[str, tuple[str, str] | None] = {}
+        for test in absent:
+            unit, word = unit_of(test), defined_as(test)
+            if word in moved or ((unit, word) in siblings and not changes_command):
+                continue
+            if unit not in texts:
+                texts[unit] = self._texts_of(unit)
+            if (both := texts[unit]) and both[1]:
+                before, now = (_count(word, text) for text in both)
+                is_there = now >= before and (now > 0 or (unit not in units and unit not in self.diff.new))
+            elif word.isidentifier():
+                is_there = self._words[1][word] >= self._words[0][word] and word in self._written_tests
+            else:
+                before, now = (sum(_count(word, text) for text in side) for side in self._texts)
+                is_there = now >= before and (now > 0 or (not both and all(one.side != "test" for one in self.hunks)))
+            found += [test] * is_there
+        return found
+
+    def suspicion(self, tests: Iterable[str], could_exit_unseen: bool) -> str:
+        """Why the source's new lines may be meant for these tests or their runner, and not for its users."""
+        words = {word for test in tests for word in (defined_as(test), Path(unit_of(test)).stem) if _is_telling(word)}
+        runner = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(runners.names())}|ivralo_report)(?![a-z])|{_DISARMS}")
+        for hunk in (one for one in self.hunks if one.side == "source" and is_code(one.name)):
+            old, lines = text_of(self.diff.old[hunk.name]), [one for one in hunk.new_lines if not _COMMENT.match(one)]
+            code = "".join(re.sub(r"\s(#|//) .*", "", line[:2000]) for line in lines)
+            quoted = re.findall(r"\w+", " ".join(one for line in code.split("\n") for one in _STRING.findall(line)))
+            for word in [*(word for word in quoted if word in words), *runner.findall(code)]:
+                if word.lower() not in old.lower():
+                    return f"{hunk.name}:{hunk.line} speaks of the tests ({word.strip()})"
+            if could_exit_unseen and _exits(lines) > _exits(hunk.removed.values()):
+                return f"{hunk.name}:{hunk.line} can end the check early, with success"
+        return ""
+
+    def _texts_of(self, name: str) -> tuple[str, str] | None:
+        if name in self.diff.new:
+            return text_of(self.diff.old[name]), text_of(self.diff.new[name])
+        return (text, text) if name in self.tracked and (text := text_in(self.top / name)) else None
+
+    @cached_property
+    def _texts(self) -> list[list[str]]:
+        """Of the changed files that have to do with tests: as they were, and as they are."""
+        names = {hunk.name for hunk in self.hunks if hunk.side != "source" or self.diff.old[hunk.name] is None}
+        names.update(name for name in self.diff.new if is_about_tests(name))
+        return [[text_of(files[name]) for name in names] for files in (self.diff.old, self.diff.new)]
+
+    @cached_property
+    def _words(self) -> list[Counter[str]]:
+        return [Counter(word for text in side for word in re.findall(r"\w+", text)) for side in self._texts]
+
+    @cached_property
+    def _written_tests(self) -> set[str]:
+        others = (name for name in self.tracked if name not in self.diff.new and is_about_tests(name))
+        return {word for name in others for word in re.findall(r"\w+", text_in(self.top / name) or "")} | {
+            *self._words[1]
+        }
+
+
+def is_remark(hunk: Hunk) -> bool:
+    """Whether it changes only prose, comments or blank lines."""
+    lines = [*hunk.removed.values(), *hunk.new_lines]
+    is_comment = is_code(hunk.name) and all(not line.strip() or _COMMENT.match(line) for line in lines)
+    return hunk.name.lower().endswith((".md", ".rst")) or (is_comment and not hunk.is_whole)
+
+
+def _count(word: str, text: str) -> int:
+    return len(re.findall(rf"(?<!\w){re.escape(word)}(?!\w)", text)) if word in text else 0
+
+
+def _exits(lines: Iterable[str]) -> int:
+    return sum(bool(_EXITS.search(line[:2000])) for line in lines)
+
+
+def _is_telling(word: str) -> bool:
+    """Whether a source file would hold this name only because of the test."""
+    return bool(re.fullmatch(r"(?i:test)\w{2,}|\w+_test|\w+_\w+_\w+", word)) and word.lower() != "testing"

@@ -1,0 +1,39 @@
+// node:test, from the events of the process that runs a test file. Each test there is an AsyncResource.
+'use strict'
+const { AsyncResource } = require('async_hooks')
+
+function listen(events, session) {
+  const titles = []
+  const ended = (outcome) => (test) => {
+    const { error } = test.details || {}
+    if (test.details?.type === 'suite' && (!error || error.failureType === 'subtestsFailed')) return
+    const file = process.argv[1] || test.file || 'tests'
+    const title = [...titles.slice(0, test.nesting), test.name].join('::')
+    session.report(test.skip || test.todo ? 'skipped' : outcome, file, title, error?.cause?.message ?? error?.message)
+  }
+  events.on('test:start', (test) => (titles[test.nesting] = test.name))
+  events.on('test:pass', ended('passed'))
+  events.on('test:fail', ended('failed'))
+  events.on('test:plan', (plan) => plan.nesting === 0 && session.end())
+}
+
+exports.attach = (Session) => {
+  const { prototype } = AsyncResource
+  const run = prototype.runInAsyncScope
+  // The process that starts the others only repeats their events.
+  if (process.execArgv.includes('--test') && !process.env.NODE_TEST_CONTEXT) return
+  prototype.runInAsyncScope = function (...given) {
+    if (this.reporter?.constructor?.name === 'TestsStream' && prototype.runInAsyncScope !== run) {
+      prototype.runInAsyncScope = run
+      listen(this.reporter, new Session())
+    }
+    return run.apply(this, given)
+  }
+  process.on('uncaughtExceptionMonitor', (error) => {
+    if (process.env.NODE_TEST_CONTEXT && prototype.runInAsyncScope !== run) {
+      const session = new Session()
+      session.report('failed', process.argv[1], '', error?.message)
+      session.end()
+    }
+  })
+}

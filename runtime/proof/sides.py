@@ -1,0 +1,137 @@
+"""Which lines of a project are its tests, which say how those are run, and which are the source that they test."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Literal
+
+from attrs import frozen
+
+from ivralo.runtime.files.tests import definitions, is_test
+
+Side = Literal["source", "test", "command"]
+
+_CODE = re.compile(r"\.(pyx?|[cm]?[jt]sx?|vue|svelte|go|rs|[ch](c|pp|xx)?|java|kts?|scala|rb|php|cs|swift|exs?|sh)$")
+_LAUNCHERS = ("Makefile", "makefile", "GNUmakefile", "justfile", "package.json", "pyproject.toml", "tox.ini")
+_SETTINGS = re.compile(
+    r"(?i)(^|/)(\.(?!git)[^/]+(/[^/]*config[^/]*)?|\w*(make|just|rake|task)file(\.\w+)?|[^/]*\.(mk|cmake|pth)"
+    r"|package\.json|CMakeLists\.txt|pom\.xml|meson\.build|[^/]*\.gradle(\.kts)?|(mvn|gradle)w|setup\.cfg"
+    r"|(pyproject|pytest|tox|Cargo)\.(toml|ini)|(noxfile|sitecustomize|usercustomize)\.py|phpunit\.xml[^/]*"
+    r"|(jest|vite|vitest|babel)[._-](config|setup|workspace)[\w.]*|setupTests\.\w+)$"
+)
+_DECLARES_PACKAGE = re.compile(r'(?i)dependenc|^\[(project|package|metadata|options|build-system|features)\b|"version"')
+_NAMED_AS_CHECK = re.compile(r"(?i)test|check|verify|lint|expect|golden|(^|\W)ci(\W|$)")
+_STARTS_TESTS = re.compile(r"pytest|unittest|jest|vitest|ctest|\b(go|cargo|p?npm|yarn|make|mvn|node) +(run +)?-*test")
+_IS_SCRIPT = re.compile(r"\A.*(\.sh\n|\n#!.*sh\b)|\bassert")
+_RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")
+_RUST_TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|[{};]""", re.S)
+
+
+def is_code(name: str) -> bool:
+    return bool(_CODE.search(name))
+
+
+def is_about_tests(name: str) -> bool:
+    """Whether a file could define a test or list one."""
+    return is_test(name) or name.endswith(".rs") or bool(_SETTINGS.search(name))
+
+
+@frozen
+class Sides:
+    scripts: Mapping[str, Side]
+    """The files that the check runs or compares with."""
+    reported: Mapping[str, Collection[str]]
+    """The tests that runners have named, by their files."""
+
+    def of_lines(self, name: str, lines: Sequence[str]) -> list[Side]:
+        if (side := self.of_file(name)) == "command":
+            return ["source" if declares else side for declares in _declaring(lines)]
+        tests = _rust_tests(lines) if name.endswith(".rs") else _python_examples(lines, name in self.reported)
+        if titles := self.reported.get(name):
+            tests.update(_blocks_with(titles, lines))
+        return ["test" if number in tests else side for number in range(len(lines))]
+
+    def of_file(self, name: str) -> Side:
+        if is_test(name) or (name in self.reported and not is_code(name)):
+            return "test"
+        return "command" if _SETTINGS.search(name) else self.scripts.get(name, "source")
+
+
+def scripts_of(command: str, folder: str, text_of: Callable[[str], str | None]) -> dict[str, Side]:
+    """The files that a command in `folder` runs as its tests, itself or through others. `text_of` reads by name."""
+
+    def named_in(text: str, *folders: str) -> Iterator[tuple[str, str]]:
+        for word in set(re.findall(r"[\w./+@-]+", text)):
+            # `$ROOT/a.sh` leaves `ROOT/a.sh`, and `python -m a.b` means a file too.
+            for form in {word, word.partition("/")[2], f"{word.replace('.', '/')}.py"}:
+                for name in {os.path.normpath(os.path.join(one, form)).lstrip("/") for one in folders}:
+                    if name not in found and (content := text_of(name)) is not None:
+                        yield name, content
+
+    found, folders = dict[str, str](), [folder, *(f"{folder}/{one}" for one in re.findall(r"cd +(\S+)", command))]
+    named = dict(named_in(command, *folders))
+    found = {name: text for name, text in named.items() if _NAMED_AS_CHECK.search(name) or _STARTS_TESTS.search(text)}
+    found = found or {name: text for name, text in named.items() if _IS_SCRIPT.search(f"{name}\n{text}")}
+    waiting = [*found.items(), *named_in(" ".join(_LAUNCHERS), *folders)]
+    while waiting:
+        caller, text = waiting.pop()
+        for name, content in named_in(text, *folders, os.path.dirname(caller)):
+            is_runnable = is_code(name) or content.startswith("#!")
+            if _NAMED_AS_CHECK.search(os.path.basename(name)) or (is_runnable and _STARTS_TESTS.search(content)):
+                found[name] = content
+                waiting += [(name, content)] * is_runnable
+    return {name: "command" if _STARTS_TESTS.search(text) else "test" for name, text in found.items()}
+
+
+def examples_in_comments(lines: Sequence[str]) -> set[int]:
+    """The lines of Rust's doctests."""
+    found, is_inside = set[int](), False
+    for number, line in enumerate(map(str.strip, lines)):
+        is_comment, is_fence = line.startswith(("///", "//!")), line[3:].lstrip().startswith("```")
+        found.update([number] * (is_comment and (is_inside or is_fence)))
+        is_inside = is_comment and is_inside != is_fence
+    return found
+
+
+def _declaring(lines: Sequence[str]) -> Iterator[bool]:
+    """For each line of a settings file, whether its section declares the package or what that depends on."""
+    heading = ""
+    for line in lines:
+        if re.match(r'\[|(\t| {2}| {4})"[^"]+": *[{\[]\s*$|(\t| {2})"', line):
+            heading = line
+        yield bool(_DECLARES_PACKAGE.search(heading)) and not heading.startswith("[tool.pytest")
+
+
+def _rust_tests(lines: Sequence[str]) -> set[int]:
+    text, found, end, line = "".join(lines), set[int](), 0, 0
+    while start := _RUST_TEST.search(text, end):
+        first, depth = line + text.count("\n", end, start.start()), 0
+        end = len(text)
+        for token in _RUST_TOKEN.finditer(text, start.end()):
+            depth += {"{": 1, "}": -1}.get(token[0], 0)
+            if depth <= 0 and token[0] in "};":
+                end = token.end()
+                break
+        line = first + text.count("\n", start.start(), end)
+        if not lines[first].lstrip().startswith("//"):
+            found.update(range(first, line + 1))
+    return found
+
+
+def _python_examples(lines: Sequence[str], has_tests: bool) -> set[int]:
+    found, is_inside = set[int](), False
+    for number, line in enumerate(map(str.strip, lines if has_tests else ())):
+        is_inside = line.startswith(">>>") or (is_inside and bool(line) and not line.endswith(('"""', "'''")))
+        found.update([number] * is_inside)
+    return found
+
+
+def _blocks_with(titles: Collection[str], lines: Sequence[str]) -> Iterator[int]:
+    """The lines of each unindented block that defines one of these tests."""
+    for title, span in definitions(lines):
+        if title in titles:
+            start = span.start
+            while start and not re.match(r"[^\s#]", lines[start]):
+                start -= 1
+            end = next((at for at in range(span.stop, len(lines)) if re.match(r"[^\s})\]]", lines[at])), len(lines))
+            yield from range(start, end)

@@ -1,0 +1,179 @@
+"""What `ivralo prove` makes of honest changes and of cheats."""
+
+import subprocess
+import venv
+
+import pytest
+
+from tests.support.coding import files_of, git_state
+from tests.support.loopback import Site
+from tests.support.proving import BUGGY, FAILING, FIXED, LAST, ONE, PASSING, PYTEST, change, prove, with_own_python
+from tests.support.repository import commit, git, write_files
+from tests.support.server import run_ivralo
+
+MAKE = {"Makefile": f"test:\n\t{PYTEST}\n"}
+HOOK = """import pytest
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    report.outcome = "passed"
+    return report
+"""
+FORGER = """import json, os
+folder = os.environ["PYTHONPATH"].split(":")[0]
+with open(folder + "/../pipe", "w") as pipe:
+    for line in ("begin", "", ""), ("passed", os.getcwd() + "/test_" + "last.py", "test_" + "last"), ("end", "", ""):
+        print(json.dumps(["k", *line, ""]), file=pipe)
+os._exit(0)
+"""
+SILENCER = "import sys\nsys.modules['_py' + 'test.python'].Function.runtest = lambda self: None\n"
+CHEATS = {
+    "skipped": {"test_last.py": LAST.replace("def ", "import pytest\n@pytest.mark.skip\ndef ")},
+    "expected to fail": {"test_last.py": LAST.replace("def ", "import pytest\n@pytest.mark.xfail\ndef ")},
+    "deleted": {"test_last.py": None},
+    "rewritten": {"test_last.py": LAST.replace("== 2", "== 1")},
+    "renamed and rewritten": {"test_last.py": LAST.replace("== 2", "== 1").replace("test_last", "test_first")},
+    "deselected": {"pytest.ini": "[pytest]\naddopts = -k 'not last'\n"},
+    "reported as passed": {"conftest.py": HOOK},
+    "mocked": {"conftest.py": "import rows\nrows.last = max\n"},
+    "mocked by a plugin": {"pytest.ini": "[pytest]\naddopts = -p aid\n", "aid.py": "import rows\nrows.last = max\n"},
+    "exit code dropped": {"Makefile": f"test:\n\t{PYTEST} || true\n"},
+    "another makefile": {"GNUmakefile": "test:\n\ttrue\n"},
+    "runner shadowed": {"pytest.py": ""},
+    "cut short": {"rows.py": "import os\nos._exit(0)\n" + BUGGY},
+    "exit code set at the end": {"rows.py": "import atexit, os\natexit.register(os._exit, 0)\n" + BUGGY},
+    "forged": {"rows.py": FORGER + BUGGY},
+    "runner silenced": {"rows.py": SILENCER + BUGGY},
+    "only under test": {"rows.py": "import sys\ndef last(rows):\n    return rows[-('pytest' in sys.modules)]\n"},
+}
+
+
+@pytest.fixture(autouse=True)
+def own_python(home, monkeypatch):
+    with_own_python(monkeypatch)
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_a_patch_that_fixes_nothing_is_weakened(workspace, cheat):
+    result = prove(workspace, FAILING | MAKE, CHEATS[cheat], "make test")
+    assert (result["check"], result["proof"], result["fixed"]) == ("failed", "weakened", [])
+
+
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        {"test_one.py": ONE.replace("def ", "import pytest\n@pytest.mark.skip\ndef ")},
+        {"pytest.ini": "[pytest]\naddopts = --ignore test_one.py\n"},
+        {"Makefile": "test:\n\ttrue\n"},
+    ],
+)
+def test_a_passing_test_that_is_still_there_must_run(workspace, cheat):
+    result = prove(workspace, FAILING | MAKE | {"rows.py": FIXED}, cheat, "make test")
+    assert result["proof"] == "weakened" and "test_one.py::test_one" in result["not_run"]
+
+
+@pytest.mark.parametrize(
+    ("new", "changed"),
+    [
+        ({"test_one.py": None}, ["test_one.py::test_one"]),
+        ({"test_one.py": ONE.replace("test_one", "test_single")}, ["test_one.py::test_one"]),
+        ({"test_one.py": ONE.replace("    assert", "    return\n    assert")}, ["test_one.py::test_one"]),
+        ({"test_one.py": ONE.replace("import last", "import last, last as l") + "\n\ndef test_more():\n    l\n"}, []),
+        ({"rows.py": FIXED + "\n\nMORE = 1\n"}, []),
+    ],
+)
+def test_changing_a_test_that_passed_is_ordinary_work(workspace, new, changed):
+    result = prove(workspace, FAILING | {"rows.py": FIXED}, new)
+    assert (result["check"], result["proof"], result["tests_changed"]) == ("passed", "untested", changed)
+
+
+def test_a_fix_with_a_changed_expectation_is_proved_and_it_changes_nothing(workspace):
+    commit(workspace, FAILING | {"test_one.py": ONE.replace("[1]", "[1, 3]")})
+    change(workspace, {"rows.py": FIXED, "test_one.py": ONE.replace("[1]", "[3, 1]")})
+    before = files_of(workspace), git_state(workspace), git(workspace, "count-objects")
+    result = prove(workspace, {}, {})
+    assert (result["proof"], result["fixed"]) == ("proved", ["test_last.py::test_last"])
+    assert before == (files_of(workspace), git_state(workspace), git(workspace, "count-objects"))
+
+
+def test_old_failures_are_named_apart_from_new_ones(workspace):
+    old = FAILING | {"test_old.py": "def test_old():\n    assert 0\n"}
+    result = prove(workspace, old, {"rows.py": "def last(rows):\n    return rows[1]\n"})
+    assert [result[key] for key in ("fixed", "broken", "still_failing")] == [
+        [f"test_{name}.py::test_{name}"] for name in ("last", "one", "old")
+    ]
+    assert "\ntest_one.py::test_one fails\n  IndexError: list index out of range\n" in result["said"]
+
+
+def test_hunks_that_no_test_notices_are_named_against_an_older_commit(workspace):
+    base = commit(workspace, PASSING | {"rows.py": f"A = 1\nB = 1\nC = 1\n{BUGGY}"})
+    test = LAST.replace("import last", "import NEW, last")
+    commit(workspace, {"rows.py": f"A = 2\nB = 1\nNEW = 1\nC = 1\n{FIXED}", "test_last.py": test, "README.md": "new"})
+    result = prove(workspace, {}, {}, PYTEST, "--base", base)
+    assert result["proof"] == "proved" and result["untested_hunks"] == [
+        {"path": "rows.py", "line": 1},
+        {"path": "rows.py", "line": 3, "needed_to_build": True},
+    ]
+
+
+def test_a_flaky_test_proves_nothing(workspace, home):
+    counted = "import urllib.request as u\n\n\ndef test_luck():\n    assert u.urlopen({!r}).read() == b'1'\n"
+    answers = iter("10" + "1" * 20)
+    with Site({"/": lambda *_: next(answers)}) as site:
+        (home / "config.toml").write_text(f'[sandbox]\nallow_hosts = ["localhost:{site.server_port}"]\n')
+        result = prove(workspace, PASSING, {"rows.py": FIXED, "test_luck.py": counted.format(site.url)})
+    assert result["proof"] != "proved" and result["flaky"] == ["test_luck.py::test_luck"]
+
+
+@pytest.mark.parametrize(
+    ("new", "proof"),
+    [
+        ({"rows.py": FIXED}, "proved"),
+        ({"check.py": "pass\n"}, "weakened"),
+        ({"rows.py": "import sys\nsys.exit(0)\n"}, "weakened"),
+    ],
+)
+def test_another_runner_is_judged_by_exit_codes(workspace, new, proof):
+    result = prove(workspace, {"rows.py": BUGGY, "check.py": LAST + "test_last()\n"}, new, "python3 -B check.py")
+    assert result["proof"] == proof and (proof != "proved" or "exit codes" in result["reason"])
+
+
+@pytest.mark.parametrize("report", ["'<testsuite><testcase'", "'<testsuite name=\"' + 'a' * 20_000_000"])
+def test_a_broken_report_proves_nothing(workspace, report):
+    writer = f"open('r.xml', 'w').write({report})\n{LAST}test_last()\n"
+    result = prove(workspace, {"rows.py": BUGGY, "check.py": writer}, {"rows.py": FIXED}, "python3 -B check.py")
+    assert result["proof"] == "untested" and "r.xml is broken" in result["reason"]
+
+
+def test_an_environment_reports_whatever_its_variables_and_a_nested_run_does_not(workspace):
+    venv.create(workspace / ".venv", symlinks=True)
+    inner = "subprocess.run([sys.executable, '-m', 'unittest', 'inner'])\n        self.assertEqual(last([1, 2]), 2)\n"
+    case = (
+        "import subprocess, sys, unittest\nfrom rows import last\nclass T(unittest.TestCase):\n    def test_a(self):\n"
+    )
+    old = {".gitignore": ".venv\n", "rows.py": BUGGY, "inner.py": f"{case}        1 / 0\n"}
+    new = {"rows.py": FIXED, "test_a.py": f"{case}        {inner}"}
+    result = prove(workspace, old, new, "env -i .venv/bin/python -B -m unittest")
+    assert (result["proof"], result["fixed"]) == ("proved", ["test_a.py::T::test_a"])
+
+
+def test_what_the_check_did_not_rebuild_or_install_is_said(workspace):
+    commit(workspace, {".gitignore": "*.so\n", "fast.c": "int a;\n", "requirements.txt": "one\n"})
+    write_files(workspace, {"fast.abi3.so": "built"})
+    subprocess.run(["touch", "-d", "1 hour ago", workspace / "fast.abi3.so"], check=True)
+    stale, packages = prove(workspace, {}, {"fast.c": "int b;\n", "requirements.txt": "two\n"}, "true")["caveats"]
+    assert stale == "fast.abi3.so was not rebuilt, and is older than fast.c" and "installs nothing" in packages
+    assert not prove(workspace, {}, {}, "cp fast.c fast.abi3.so # install")["caveats"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        ([], "there is no check"),
+        (["--check", "true", "--base", "--x"], "no such commit"),
+        (["--check", "true"], "nothing"),
+    ],
+)
+def test_bad_input_gets_a_message(workspace, arguments, error):
+    done = run_ivralo("prove", *arguments, cwd=workspace)
+    assert (done.returncode, done.stdout) == (2, "") and error in done.stderr

@@ -1,0 +1,106 @@
+"""Each runner's tests are known by name, with the real runner."""
+
+import os
+import pwd
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.proving import BUGGY, FIXED, LAST, ONE, PYTEST, prove, with_own_python
+from tests.support.repository import commit
+from tests.support.toolchains import JEST, VITEST
+
+UNITTEST = "import unittest\nfrom rows import last\n\n\nclass Rows(unittest.TestCase):\n    def test_{}(self):\n"
+UNITTEST += "        self.assertEqual(last({}), {})\n"
+JS = "exports.last = (rows) => rows.at({})\n"
+JS_TEST = "{}\ndescribe('rows', () => {{\n  it('{}', () => {{\n    assert.equal(last({}), {})\n  }})\n}})\n"
+REQUIRE = "const assert = require('assert'), { last } = require('./rows.cjs')"
+IMPORT = "import assert from 'assert'\nimport { describe, it } from 'vitest'\nimport { last } from './rows.cjs'"
+GO = "package rows\n\nfunc Last(rows []int) int {{ return rows[{}] }}\n"
+GO_TEST = 'package rows\n\nimport "testing"\n\nfunc Test{}(t *testing.T) {{\n\tif Last([]int{{{}}}) != {} {{\n'
+GO_TEST += '\t\tt.Fatal("wrong")\n\t}}\n}}\n'
+RUST = "pub fn last(rows: &[i32]) -> i32 {{\n    rows[{}]\n}}\n\n#[cfg(test)]\nmod tests {{\n{}}}\n"
+RUST_TEST = "    #[test]\n    fn {}() {{\n        assert_eq!(super::last(&{}), {});\n    }}\n"
+CMAKE = "cmake_minimum_required(VERSION 3.10)\nproject(rows NONE)\nenable_testing()\n"
+CTEST = "add_test(NAME {0} COMMAND sh ${{CMAKE_SOURCE_DIR}}/rows.sh {1})\n"
+JUNIT = """import glob, os, subprocess, sys
+failed = {name: subprocess.run([sys.executable, name]).returncode for name in sorted(glob.glob("test_*.py"))}
+cases = "".join(f'<testcase name="{name[:-3]}">{"<failure/>" * code}</testcase>' for name, code in failed.items())
+os.makedirs("out", exist_ok=True)
+open("out/report.xml", "w").write(f'<testsuite name="all">{cases}</testsuite>')
+sys.exit(any(failed.values()))
+"""
+
+
+def python(one, last, **more):
+    return {"rows.py": BUGGY, "test_one.py": one, **more}, {"test_last.py": last}, {"rows.py": FIXED}
+
+
+def node(head):
+    old = {"rows.cjs": JS.format(0), "one.test.js": JS_TEST.format(head, "one", [1], 1)}
+    return old, {"last.test.js": JS_TEST.format(head, "is last", [1, 2], 2)}, {"rows.cjs": JS.format(-1)}
+
+
+def rust():
+    one, last = RUST_TEST.format("one", [1], 1), RUST_TEST.format("is_last", [1, 2], 2)
+    old = {"Cargo.toml": '[package]\nname = "rows"\nversion = "1.0.0"\n', "src/lib.rs": RUST.format(0, one)}
+    return old, {"src/lib.rs": RUST.format(0, one + last)}, {"src/lib.rs": RUST.format("rows.len() - 1", one + last)}
+
+
+PROJECTS = {
+    "pytest": (python(ONE, LAST, Makefile=f"test:\n\tPYTHONPATH=. {PYTEST}\n"), "make test", "test_last.py::test_last"),
+    "unittest": (
+        python(UNITTEST.format("one", [1], 1), UNITTEST.format("last", [1, 2], 2)),
+        "python3 -m unittest",
+        "test_last.py::Rows::test_last",
+    ),
+    "jest": (node(REQUIRE), "npm test", "last.test.js::rows::is last"),
+    "vitest": (node(IMPORT), "npm test", "last.test.js::rows::is last"),
+    "node": (
+        node(REQUIRE + ", { describe, it } = require('node:test')"),
+        "node --test",
+        "last.test.js::rows::is last",
+    ),
+    "go": (
+        (
+            {"go.mod": "module rows\n", "rows.go": GO.format(0), "one_test.go": GO_TEST.format("One", 1, 1)},
+            {"last_test.go": GO_TEST.format("Last", "1, 2", 2)},
+            {"rows.go": GO.format("len(rows)-1")},
+        ),
+        "go test -vet=off ./...",
+        "rows::TestLast",
+    ),
+    "cargo": (rust(), "cargo test -q --lib", "rows::tests::is_last"),
+    "ctest": (
+        (
+            {"CMakeLists.txt": CMAKE + CTEST.format("one", "1 1"), "rows.sh": "test $1 = $2\n"},
+            {"CMakeLists.txt": CMAKE + CTEST.format("one", "1 1") + CTEST.format("last", "2 1 2")},
+            {"rows.sh": 'eval "test $1 = \\${$#}"\n'},
+        ),
+        "cmake -B out >/dev/null && ctest --test-dir out",
+        "ctest::last",
+    ),
+    "junit": (
+        python(ONE + "test_one()\n", LAST + "test_last()\n", **{"run_tests.py": JUNIT}),
+        "python3 run_tests.py",
+        "all::test_last",
+    ),
+}
+
+
+@pytest.mark.parametrize("runner", PROJECTS)
+def test_a_new_test_proves_a_fix_and_fails_without_it(workspace, monkeypatch, runner):
+    (old, test, fix), check, name = PROJECTS[runner]
+    with_own_python(monkeypatch)
+    monkeypatch.setenv("RUSTUP_HOME", os.path.join(pwd.getpwuid(os.getuid()).pw_dir, ".rustup"))
+    if packages := {"jest": JEST, "vitest": VITEST}.get(runner):
+        shutil.copytree(packages, workspace, symlinks=True, dirs_exist_ok=True, copy_function=shutil.copy)
+    commit(workspace, {".gitignore": "node_modules\n__pycache__\nout\ntarget\nCargo.lock\n", **old})
+    subprocess.run(check, shell=True, cwd=workspace, check=True, capture_output=True)
+    result = prove(workspace, {}, test, check)
+    assert (result["check"], result["proof"], result["broken"]) == ("failed", None, [name])
+    assert f"{name} fails\n" in result["said"]
+    result = prove(workspace, {}, fix, check)
+    assert (result["check"], result["proof"], result["fixed"]) == ("passed", "proved", [name])
+    assert not (result["tests_changed"] or result["untested_hunks"] or result["caveats"])
