@@ -128,8 +128,8 @@ class Runs:
 
     async def run(self, command: str, files: Files, make: Maker) -> Run:
         """One new run. If it fails after it was refused a host, it is tried offline: a cache may do."""
-        run = await self._run(command, files, make, command in self._offline)
-        if not run.ok and run.refused and command not in self._offline and not make.network().is_closed:
+        run = await self._run(command, files, make, is_offline := command in self._offline)
+        if not run.ok and run.refused and not is_offline and not make.network().is_closed:
             offline = await self._run(command, files, make, True)
             if offline.ok or len(offline.results.outcomes) > len(run.results.outcomes):
                 self._offline.add(command)

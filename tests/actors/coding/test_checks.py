@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ivralo.actors import events as e
-from ivralo.actors.coding import checks
+from ivralo.runtime.proof import runs as check_runs
 from tests.chaos.auditor import survivors
 from tests.support.coding import coder, worktrees, write
 from tests.support.commands import PYTHON, command
@@ -35,12 +35,12 @@ async def test_a_passing_check_is_in_the_dialog_and_the_report(workspace, home):
     assert (workspace / "answer.txt").exists() and not worktrees(home)
 
 
-async def test_a_false_claim_goes_back_twice_and_then_always_asks(workspace):
+async def test_a_false_claim_goes_back_until_it_changes_nothing_and_then_always_asks(workspace):
     script, options = {"The check failed": ["All tests pass."]}, {"allow": ["edit_file", "run_command"]}
     steps = [write("answer.txt", "bad"), "All tests pass."]
     session = await run(workspace, steps, "n", script, options, check=f"echo its-output; {GOOD}")
     (question,), returns = patches(session), session.model.requests("The check failed")
-    assert len(returns) == 2 and "\nits-output" in returns[0].said and "a" not in question.keys
+    assert len(returns) == 1 and "\nits-output" in returns[0].said and "a" not in question.keys
     assert "→ failed, exit code 1" in session.report(1).text and not (workspace / "answer.txt").exists()
 
 
@@ -72,16 +72,14 @@ async def test_a_yes_does_not_hold_once_the_files_change_and_the_check_fails(wor
 
     steps, script = [write("answer.txt", "one"), "Done."], {"The check failed": ["It is right."]}
     session = await run(workspace, steps, answers, script, check="cmp wanted.txt answer.txt")
-    assert (
-        len(session.model.requests("The check failed")) == len(patches(session)) == 2
-        and not (workspace / "answer.txt").exists()
-    )
+    assert len(patches(session)) == 2 and not (workspace / "answer.txt").exists()
 
 
 @pytest.mark.parametrize(
-    ("name", "runs"), [("app/wanted.txt", 2), ("beside.txt", 2), ("lib/v.txt", 2), ("app/new", 2), ("app/a.log", 1)]
+    ("name", "runs"),
+    [("app/wanted.txt", 2), ("beside.txt", 2), ("lib/v.txt", 2), ("app/new", 2), ("app/a.log", 2), ("app/.env", 1)],
 )
-async def test_it_runs_again_after_a_change_to_any_file_that_git_does_not_ignore(workspace, name, runs):
+async def test_it_runs_again_after_a_change_to_any_file_that_it_could_see(workspace, name, runs):
     commit(workspace, {".gitignore": "*.log\n", "app/wanted.txt": "one", "beside.txt": "one"})
     make_repository(workspace / "lib", {"v.txt": "one"})
 
@@ -103,13 +101,14 @@ async def test_the_patch_of_a_coders_coder_is_checked_once(workspace):
 
 
 async def test_the_users_check_is_remembered_and_never_asks_and_changed_tests_are_named(workspace):
-    commit(workspace, {"tests/test_a.py": "assert False\n"})
+    commit(workspace, {"tests/test_a.py": "assert True\n"})
     async with scripted_session(workspace, {}, answers="y") as session:
-        session.set_check("test ! -e tests/test_a.py")
+        session.set_check("test -e README.md")
     steps = [command("rm tests/test_a.py; touch tests/test_new.py"), "Done."]
     session = await run(workspace, steps, options={"allow": ["run_command"]})
     assert [question.kind for question in session.asked] == ["patch"]
-    assert "→ passed (without the patch: failed)\nExisting tests changed: tests/test_a.py\n" in session.report(1).text
+    assert "test -e README.md" in session.model.seen[0].request.system
+    assert "→ passed (without the patch: passed)\nExisting tests changed: tests/test_a.py\n" in session.report(1).text
 
 
 async def test_a_check_is_confined(workspace, tmp_path):
@@ -124,7 +123,7 @@ async def test_a_check_that_cannot_be_confined_asks(workspace, home):
 
 
 async def test_a_check_that_hangs_fails_and_leaves_no_process(workspace, monkeypatch):
-    monkeypatch.setattr(checks, "CHECK_SECONDS", 0.3)
+    monkeypatch.setattr(check_runs, "CHECK_SECONDS", 0.3)
     async with scripted_session(workspace, {"": ["Done."]}, check="setsid sleep 314.159 & sleep 314.159") as session:
         ended = await session.turn("Go")
     assert ended.summary.check == "failed" and "timed out" in session.all(e.Checked)[-1].verdict.how

@@ -29,11 +29,16 @@ exports.attach = (Session) => {
     }
     return run.apply(this, given)
   }
-  process.on('uncaughtExceptionMonitor', (error) => {
-    if (process.env.NODE_TEST_CONTEXT && prototype.runInAsyncScope !== run) {
-      const session = new Session()
-      session.report('failed', process.argv[1], '', error?.message)
-      session.end()
-    }
-  })
+  // A file that defines no test is one itself.
+  const reportFile = (outcome, error) => {
+    if (prototype.runInAsyncScope === run) return
+    prototype.runInAsyncScope = run
+    const session = new Session()
+    session.report(outcome, process.argv[1], '', error?.message)
+    session.end()
+  }
+  if (process.env.NODE_TEST_CONTEXT) {
+    process.on('uncaughtExceptionMonitor', (error) => reportFile('failed', error))
+    process.on('beforeExit', (code) => reportFile(code ? 'failed' : 'passed'))
+  }
 }

@@ -21,6 +21,8 @@ class _Plugin:
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
             self.pytest_runtest_logreport(report)
+        elif not report.result and report.nodeid.endswith(".py"):  # All its checks run as it is imported.
+            self._session.report("passed", os.path.join(self._root, report.nodeid))
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed or report.skipped or (report.passed and report.when == "call"):
@@ -48,7 +50,7 @@ def attach(module: Any, open_session: Any) -> None:
             config = prepare(*arguments, **options)
         except BaseException as error:
             if hasattr(error, "path"):  # A conftest.py could not be loaded.
-                session.report("failed", str(error.path), "", repr(error.__cause__))
+                session.report("failed", "pytest", "", f"{error.path}: {error.__cause__!r}")
             if not isinstance(error, SystemExit):
                 session.end()
             raise

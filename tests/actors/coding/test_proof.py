@@ -1,0 +1,160 @@
+"""The proof of a patch in reports, dialogs and results, and that a verdict is true of what lands."""
+
+import json
+import random
+import subprocess
+
+import pytest
+import trio
+
+from ivralo.actors import events as e
+from tests.support.coding import coder, worktrees, write
+from tests.support.commands import command
+from tests.support.proving import FAILING, FIXED, LAST, PASSING, PYTEST, with_own_python
+from tests.support.repository import commit, git, make_repository, write_files
+from tests.support.scripted import call, last_result, scripted_session
+from tests.support.server import run_ivralo, serve
+
+FIX = call("edit_file", path="rows.py", old="[0]", new="[-1]")
+SKIP = call("edit_file", path="test_last.py", old="def ", new="import pytest\n@pytest.mark.skip\ndef ")
+ALLOW = ["edit_file", "run_command"]
+
+
+@pytest.fixture(autouse=True)
+def own_python(home, monkeypatch):
+    with_own_python(monkeypatch)
+
+
+async def run(workspace, steps, answers="n", check=PYTEST, **more):
+    script = {"The check failed": ["It stays."], "Begin": [coder(check=check, **more), last_result], "Code": steps}
+    async with scripted_session(workspace, script, answers=answers, allow=ALLOW) as session:
+        await session.turn("Begin")
+    return session
+
+
+async def test_a_fix_with_its_test_lands_as_proved(workspace):
+    commit(workspace, PASSING)
+    session = await run(workspace, [FIX, write("test_last.py", LAST), "Done."])
+    assert "\nProof: proved: test_last.py::test_last fails on the old source" in session.report(1).text
+    assert (workspace / "rows.py").read_text() == FIXED and not session.asked
+
+
+async def test_a_weakened_patch_goes_back_once_and_then_asks(workspace):
+    commit(workspace, FAILING)
+    session = await run(workspace, [SKIP, "Done."])
+    (returned,), (question,) = session.model.requests("The check failed"), session.asked
+    line = "Proof: weakened: test_last.py::test_last failed before, and is now skipped"
+    assert line in returned.said and e.Passage(line, tone="bad") in question.passages
+    assert not git(workspace, "status", "--porcelain")
+
+
+async def test_a_dialog_starts_with_what_fails_and_names_old_failures_apart(workspace):
+    commit(workspace, FAILING | {"test_old.py": "def test_old():\n    assert 0, 'as ever'\n"})
+    (question,) = (await run(workspace, [FIX, "Done."])).asked
+    titles = {passage.title.strip(): passage.text for passage in question.passages}
+    assert {"Fixed: test_last.py::test_last", "Failing before too: test_old.py::test_old"} <= titles.keys()
+    assert titles["What fails:"].startswith("test_old.py::test_old fails, as it did before\n  AssertionError: as ever")
+
+
+async def test_attempts_prefer_a_proved_patch(workspace):
+    commit(workspace, PASSING)
+
+    async def thorough(seen):
+        await session.until(lambda: session.all(e.Checked))
+        return [FIX, write("test_last.py", LAST)]
+
+    ways = [lambda seen: FIX, thorough]
+    script = {
+        "Begin": [coder(check=PYTEST, attempts=2), last_result],
+        "Code": [lambda seen: ways.pop(0)(seen), "Done."],
+    }
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n") as session:
+        await session.turn("Begin")
+    assert (workspace / "test_last.py").exists()
+
+
+async def test_unnoticed_hunks_are_named_after_the_landing(workspace):
+    commit(workspace, FAILING)
+    script = {"Begin": [coder(check=PYTEST), last_result], "Code": [FIX, write("more.py", "A = 1\n"), "Done."]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n") as session:
+        await session.turn("Begin")
+        await session.until(lambda: session.all(e.Notice))
+    assert session.all(e.Notice)[0].text.endswith("No test notices these hunks: more.py:1")
+
+
+@pytest.mark.parametrize(("step", "check", "proof"), [(FIX, "passed", "proved"), (SKIP, "failed", "weakened")])
+def test_the_main_agent_and_a_job_get_the_same_judgement(workspace, step, check, proof):
+    commit(workspace, FAILING)
+    flags = "--allow", "edit_file", "--check", PYTEST
+    with serve({"check fails": ["It stays."], "Go": [step, "Done."]}) as server:
+        result = json.loads(run_ivralo("ask", "Go", "--json", *flags, cwd=workspace).stdout.splitlines()[-1])
+        assert len(server.requests("check fails")) == (check == "failed")
+        git(workspace, "checkout", ".")
+        run_ivralo("job", "start", "Go", *flags, cwd=workspace)
+        while (job := json.loads(run_ivralo("job", "list", "--json", cwd=workspace).stdout)[0])["status"] == "running":
+            pass
+    assert (result["check"], result["proof"]) == (job["check"], job["proof"]) == (check, proof)
+    assert ("check failed" in run_ivralo("job", "list", cwd=workspace).stdout) == (check == "failed")
+
+
+def test_ask_names_a_kept_patch(workspace, home):
+    script = {"check fail": ["No."], "Go": [coder(), "Done."], "Code": [write("a", "a"), "Done."]}
+    with serve(script):
+        done = run_ivralo(
+            "ask",
+            "Go",
+            "--json",
+            "--allow",
+            "confined",
+            "--allow",
+            "edit_file",
+            "--check",
+            "test ! -e a",
+            cwd=workspace,
+        )
+    assert json.loads(done.stdout.splitlines()[-1])["kept"] == list(map(str, worktrees(home))) != []
+
+
+@pytest.mark.parametrize(("check", "lands"), [("sleep 0.2", True), ("sleep 0.2; cat server.log", False)])
+async def test_a_log_that_never_rests_matters_only_if_the_check_reads_it(workspace, check, lands):
+    async def log():
+        with (workspace / "server.log").open("a", 1) as file:
+            while file.write("line\n"):
+                await trio.sleep(0.02)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(log)
+        session = await run(workspace, [write("a", "a"), "Done."], check=check)
+        nursery.cancel_scope.cancel()
+    assert (workspace / "a").exists() == lands != session.report(1).checks[0].stale
+
+
+PLACES = ["tracked.txt", "untracked.txt", "build/ignored.txt", "node_modules/one/index.js", "lib/v.txt"]
+MOMENTS = [e.WorktreeCut, e.FilesChanged, e.Checked, e.Submitted, e.Asked, e.Waiting]
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_what_lands_as_passed_passes_whatever_was_written_meanwhile(workspace, tmp_path, seed):
+    chance, library = random.Random(seed), make_repository(tmp_path / "lib", {"v.txt": "ok"})
+    git(workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), "lib")
+    attributes = chance.choice(["", "", "new.txt eol=crlf\n"])
+    commit(workspace, {".gitignore": "build\nnode_modules\n", ".gitattributes": attributes, "tracked.txt": "ok"})
+    write_files(workspace, dict.fromkeys(PLACES, "ok"))
+    check = f"! test -e new.txt || {{ grep -qx new new.txt && ! grep -q no {' '.join(PLACES)}; }}"
+    writes = [(chance.choice(MOMENTS), chance.choice(PLACES), chance.choice(["no", "no", "ok"])) for _ in range(2)]
+    outside = []
+
+    def meddle(event):
+        if isinstance(event, e.Landed):
+            outside.append(subprocess.run(["bash", "-c", check], cwd=workspace).returncode)
+        elif writes and not outside and isinstance(event, writes[0][0]):
+            _, name, text = writes.pop(0)
+            (workspace / name).write_text(text)
+
+    script = {"The check failed": ["It stays."], "Begin": [coder(check=check), last_result]}
+    script["Code"] = [write("other.txt", "x"), command("echo new >new.txt"), "Done."]
+    async with scripted_session(workspace, script, answers="y") as session:
+        with session.listen(meddle):
+            await session.turn("Begin")
+    (verdict,) = session.report(1).checks
+    assert not verdict.stale and outside == [0 if verdict.passed else 1]
