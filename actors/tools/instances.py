@@ -58,7 +58,7 @@ class RunInstance(_InstanceTool):
         "head",
     )
     check: str = argument("A command that must pass on a coder's patch, such as the tests. ivralo runs it", "")
-    attempts: int = argument("Coders to race. The first to pass the check wins", 1)
+    attempts: int = argument("Coders to race. The first proved patch wins", 1)
 
     @classmethod
     def spec(cls, context: Context) -> ToolSpec:
