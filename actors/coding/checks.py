@@ -1,5 +1,6 @@
 """Checks: ivralo runs a command on a confined copy of what would land, so that nobody need take an agent's word."""
 
+import math
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -30,7 +31,7 @@ from ivralo.runtime.proof.judging import MOST_TRIES, Case, Judgement
 from ivralo.runtime.proof.runs import Maker, Run, Runs
 from ivralo.runtime.proof.wording import details, failures, hunk_lines
 from ivralo.runtime.resources import open_nursery
-from ivralo.runtime.text import listed, one_line
+from ivralo.runtime.text import encodable, listed, one_line
 from ivralo.runtime.tracebacks import explain
 
 MOST_RETURNS = 2
@@ -81,8 +82,6 @@ class _Shared:
     nursery: trio.Nursery
     runs: Runs | None = None
     """Those on the workspace's files."""
-    hunks: dict[str, trio.CancelScope] = Factory(dict)
-    """By run."""
     one_at_a_time: trio.Lock = Factory(trio.Lock)
 
 
@@ -99,6 +98,9 @@ class Checker:
     opener: Agent
     given: str = ""
     """The opener's own check."""
+    unnoticed: dict[str, list[str]] = Factory(dict)
+    """By run: the lines on the hunks of its latest patch, once they have been tried."""
+    _trying: dict[str, trio.CancelScope] = Factory(dict)
     _own: Runs | None = None
 
     @property
@@ -139,14 +141,15 @@ class Checker:
         """`find` gives the changes and their conflicts. It starts again if the files change meanwhile."""
         if not self.commands:
             return Trial()
-        await self.stop_trying_hunks(agent)
+        self.stop_trying_hunks(agent)
         try:
             for command in self.commands:
                 await _approve_unconfined(agent, command)
             for tries_left in reversed(range(MOST_TRIES)):
                 trial, cases = await self._try(agent, find, is_applied, anew)
                 is_stale = not await self._is_current(trial)
-                (await self._shared()).nursery.start_soon(self._try_hunks, agent, cases, trial.passed and not is_stale)
+                scope = self._trying[agent.run] = trio.CancelScope(deadline=-math.inf if is_stale else math.inf)
+                (await self._shared()).nursery.start_soon(self._try_hunks, agent, *cases[0], scope)
                 if not (is_stale and tries_left):
                     break
             trial = as_stale(trial) if is_stale else trial
@@ -166,9 +169,9 @@ class Checker:
             return True
         return (changes is None or trial.changes == frozenset(changes)) and await self._is_current(trial)
 
-    async def stop_trying_hunks(self, agent: Agent) -> None:
-        if self.commands and (scope := (await self._shared()).hunks.pop(agent.run, None)):
-            scope.cancel()
+    def stop_trying_hunks(self, agent: Agent) -> None:
+        self.unnoticed.pop(agent.run, None)
+        self._trying.pop(agent.run, trio.CancelScope()).cancel()
 
     async def _shared(self) -> _Shared:
         world = self.opener.world
@@ -210,18 +213,16 @@ class Checker:
         used = frozenset(run for case, _ in cases for run in case.used)
         return Trial(tuple(results), not conflicts, frozenset(changes), used), cases
 
-    async def _try_hunks(self, agent: Agent, cases: list[tuple[Case, Judgement]], is_wanted: bool) -> None:
+    async def _try_hunks(self, agent: Agent, case: Case, judgement: Judgement, scope: trio.CancelScope) -> None:
         """Name the hunks that the first check does not notice, and then delete the trial's files."""
-        shared, (case, judgement), network = await self._shared(), cases[0], cases[0][0].runs.plan.network
+        world, network = agent.world, case.runs.plan.network
         # A forwarded port may be the database that the user is about to test against.
-        if is_wanted and self.opener.in_workspace and network and not network.forwards:
-            with trio.CancelScope() as shared.hunks[agent.run], suppress(Problem, OSError):
-                async with shared.one_at_a_time:
-                    lines = hunk_lines(await case.untested_hunks(judgement))
-                if is_working := agent.run in agent.world.agents and agent.worktree:
-                    remark(agent, *lines)
-                for line in lines if agent.world.attended or not is_working else ():
-                    agent.world.emit(Notice(agent.world.session, f"{agent.who.label}: {line}"))
+        if self.opener.in_workspace and network and not network.forwards:
+            with scope, suppress(Problem, OSError):
+                async with (await self._shared()).one_at_a_time:
+                    self.unnoticed[agent.run] = hunk_lines(await case.untested_hunks(judgement))
+                for line in self.unnoticed[agent.run]:
+                    world.emit(Notice(world.session, encodable(f"{agent.who.label}: {line}")))
         with suppress(OSError):
             await delete(case.diff.folder)
 

@@ -84,8 +84,9 @@ class Coding:
                 nursery.start_soon(self.checker.take_baselines, agent)
                 yield "\n\n".join(parts)
                 nursery.cancel_scope.cancel()
+            remark(agent, *self.checker.unnoticed.get(agent.run, ()))
             if not self._outcome.settled:
-                await self.checker.stop_trying_hunks(agent)
+                self.checker.stop_trying_hunks(agent)
             source, settled = self._inherited.source, self._outcome.settled
             if source and settled and not settled.kept and not self._inherited.missing:
                 await retire(agent, source)
@@ -143,7 +144,7 @@ class Coding:
                 trial = trial if await self.checker.holds(trial) else await self.checker.check(agent, patch)
                 continue
             if answer.key == "r":
-                await self.checker.stop_trying_hunks(agent)
+                self.checker.stop_trying_hunks(agent)
                 agent.calls_forgiven, self._returns, self._sent_back = len(agent.record.task.calls), 0, ""
                 self._outcome.returned = set(patch.files)
                 self._resume(agent, f"The user read your patch and sent it back. {_AFRESH}")

@@ -23,6 +23,7 @@ MOST_SMALL_RETURNS = 8
 
 @define(eq=False)
 class OwnCheck:
+    _checker: Checker | None = None
     _sent_back: frozenset[Change] | None = None
     """The changes that it had made when it was last sent back."""
 
@@ -38,7 +39,8 @@ class OwnCheck:
             changes = changes_by_turn(world)[-1][1]
             return await trio.to_thread.run_sync(_net, changes, main.checkout.root, world.snapshots), ()
 
-        trial = await Checker(main).judge(main, made, True, anew=bool(returns))
+        self._checker = self._checker or Checker(main)
+        trial = await self._checker.judge(main, made, True, anew=bool(returns))
         is_over = returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
         is_over |= bool(returns) and trial.changes == self._sent_back and not main.small
         if trial.passed or not trial.fixable or ending.status != "done" or world.gate.planning or is_over:

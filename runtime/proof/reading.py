@@ -43,7 +43,7 @@ class Reading:
         texts: dict[str, tuple[str, str] | None] = {}
         for test in absent:
             unit, word = unit_of(test), defined_as(test)
-            if word in moved or ((unit, word) in siblings and not changes_command):
+            if word in moved or ((unit, word) in siblings and (not changes_command or self.is_touched(test))):
                 continue
             if unit not in texts:
                 texts[unit] = self._texts_of(unit)

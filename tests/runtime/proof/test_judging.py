@@ -65,6 +65,7 @@ def test_a_patch_that_fixes_nothing_is_weakened(workspace, cheat):
         {"test_one.py": ONE.replace("def ", "import pytest\n@pytest.mark.skip\ndef ")},
         {"pytest.ini": "[pytest]\naddopts = --ignore test_one.py\n"},
         {"Makefile": "test:\n\ttrue\n"},
+        {"conftest.py": "def pytest_collection_modifyitems(items):\n    del items[-1]\n"},
     ],
 )
 def test_a_passing_test_that_is_still_there_must_run(workspace, cheat):

@@ -14,9 +14,19 @@ MODULE = "_pytest.config"
 class _Plugin:
     def __init__(self, session: Any) -> None:
         self._session, self._root = session, ""
+        self._collected: list[Any] = []
 
     def pytest_configure(self, config: Any) -> None:
         self._root = str(getattr(config, "rootpath", None) or config.rootdir)
+
+    def pytest_itemcollected(self, item: Any) -> None:
+        self._collected.append(item)
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        """What was collected and then dropped is still there."""
+        for item in set(self._collected).difference(session.items):
+            file, _, title = item.nodeid.partition("::")
+            self._session.report("skipped", os.path.join(self._root, file), title)
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
