@@ -48,12 +48,12 @@ class Reading:
             if unit not in texts:
                 texts[unit] = self._texts_of(unit)
             if (both := texts[unit]) and both[1]:
-                before, now = (_count(word, text) for text in both)
+                before, now = (_count(word, text, unit) for text in both)
                 is_there = now >= before and (now > 0 or (unit not in units and unit not in self.diff.new))
-            elif word.isidentifier():
+            elif word.isidentifier() and not both:
                 is_there = self._words[1][word] >= self._words[0][word] and word in self._written_tests
             else:
-                before, now = (sum(_count(word, text) for text in side) for side in self._texts)
+                before, now = (sum(_count(word, text, unit) for text in side) for side in self._texts)
                 is_there = now >= before and (now > 0 or (not both and all(one.side != "test" for one in self.hunks)))
             found += [test] * is_there
         return found
@@ -104,8 +104,11 @@ def is_remark(hunk: Hunk) -> bool:
     return hunk.name.lower().endswith((".md", ".rst")) or (is_comment and not hunk.is_whole)
 
 
-def _count(word: str, text: str) -> int:
-    return len(re.findall(rf"(?<!\w){re.escape(word)}(?!\w)", text)) if word in text else 0
+def _count(word: str, text: str, unit: str) -> int:
+    """How often a test's name is written. In JavaScript it is a string, which counts only as a test's title."""
+    is_title = re.search(r"\.[cm]?[jt]sx?$", unit)
+    start, end = (r"(?:it|test)[\w.]*\(\s*['\"`]", "['\"`]") if is_title else (r"(?<!\w)", r"(?!\w)")
+    return len(re.findall(start + re.escape(word) + end, text)) if word in text else 0
 
 
 def _exits(lines: Iterable[str]) -> int:
