@@ -36,7 +36,7 @@ Overlay = tuple[Sequence[Path], Path]
 
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
 # With no host to reach, package managers use their caches, or fail at once.
-OFFLINE = {"UVOFFLINE": "1", "npm_config_offline": "true", "CARGO_NETOFFLINE": "true"}
+OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true", "CARGO_NET_OFFLINE": "true"}
 # They wait while the user is asked about a host.
 _PATIENT = dict.fromkeys(("PIP_TIMEOUT", "UV_HTTP_TIMEOUT"), "300")
 _NO_UPDATES = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}

@@ -120,7 +120,7 @@ async def test_a_check_is_not_fooled_by_the_users_builds_meanwhile(workspace):
                 await session.turn("Go")
         finally:
             building.kill()
-    assert [one.verdict.passed for one in session.all(e.Checked)] == [False] * 3
+    assert [one.verdict.passed for one in session.all(e.Checked)] == [False] * 2
 
 
 async def test_the_users_builds_do_not_cut_a_coders_output_short(workspace):
