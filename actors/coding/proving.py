@@ -14,7 +14,8 @@ from ivralo.actors.policy.network import ListedHosts
 from ivralo.actors.policy.project import Project as Choices
 from ivralo.actors.settings import find_home, load_settings
 from ivralo.runtime.errors import Problem, Refusal, UsageProblem
-from ivralo.runtime.files.scratch import open_scratch
+from ivralo.runtime.files.folders import delete
+from ivralo.runtime.files.scratch import KEEP, abandoned_scratches, open_scratch
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.comparing import files_at
 from ivralo.runtime.git.repository import find_repository
@@ -47,6 +48,9 @@ async def prove(
     except Refusal as refusal:
         raise UsageProblem(f"prove runs on a copy such as a coder gets, and {refusal}") from None
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for left in abandoned_scratches(home):
+        if not (left / KEEP).exists():
+            await delete(left)
     network = partial(ListedHosts, settings.sandbox)
     plan = Plan(Project(repository.top, home, folder), Checkout(folder, folder, home), network())
     if not settings.confine:
@@ -59,7 +63,7 @@ async def prove(
             make = Maker(network, await runs.look())
             names, left_out = await files_at(repository, base, home, scratch / "old")
             if left_out:
-                tell(f"Not compared, being submodules, untracked secrets or huge: {listed(left_out, 10)}")
+                tell(f"Not compared, being new submodules, untracked secrets or huge: {listed(left_out, 10)}")
             diff = await trio.to_thread.run_sync(diff_of_folders, names, repository.top, scratch)
             if not diff.new:
                 advice = "To judge commits, name the one before them with --base"

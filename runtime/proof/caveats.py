@@ -5,7 +5,7 @@ import re
 import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ivralo.runtime.files.tree import Tree, within
+from ivralo.runtime.files.tree import State, Tree, within
 from ivralo.runtime.proof.diff import Hunk
 from ivralo.runtime.proof.reading import is_remark
 from ivralo.runtime.proof.runs import Run
@@ -53,13 +53,17 @@ def not_installed(hunks: Sequence[Hunk], command: str, run: Run) -> list[str]:
     return [f"The patch changes {listed(names, 3)}, and the check installs nothing, so it ran with the old packages"]
 
 
+def is_product(name: str, state: State | None) -> bool:
+    """Whether an untracked file is of a kind that a build makes."""
+    mode = state.mode if state else 0
+    return bool(stat.S_ISREG(mode) and (_BINARY.search(name) or is_code(name) or mode & stat.S_IXUSR))
+
+
 def _built(tree: Tree, ignored: Collection[str]) -> Iterator[str]:
     for folder, listing in tree.folders.items():
         names: Iterable[str] = listing if within(folder, ignored) else filter(ignored.__contains__, listing)
         for name in () if "node_modules" in folder or os.path.basename(folder) == "bin" else names:
-            mode = listing[name].mode
-            if stat.S_ISREG(mode) and (_BINARY.search(name) or is_code(name) or mode & stat.S_IXUSR):
-                yield name
+            yield from [name] * is_product(name, listing[name])
 
 
 def _stem(name: str) -> str:

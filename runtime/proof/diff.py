@@ -130,8 +130,8 @@ class Diff:
                 removed = {at: old[at] for at in gone if old_sides[at] == side}
                 added = tuple((gone.stop, at, new[at]) for at in come if new_sides[at] == side)
                 line = added[0][1] + 1 if added else max(1, min(come.start + 1, len(new)))
-                if side == "command" and any(word in stems for word in re.findall(r"\w+", "".join(text))):
-                    side = "source"  # It lists a file for the build.
+                if side == "command" and _only_lists(stems, [*removed.values()], [one[2] for one in added]):
+                    side = "source"
                 yield Hunk(name, "test" if is_example else side, line, removed, added)
 
 
@@ -171,6 +171,20 @@ def text_in(place: Path | None) -> str | None:
 
 def text_of(version: Version | None) -> str:
     return text_in(version.place if version else None) or ""
+
+
+def _only_lists(stems: Collection[str], removed: Sequence[str], added: Sequence[str]) -> bool:
+    """Whether these lines of a build file do no more than list or drop source files of these names."""
+
+    def listed(line: str) -> list[str]:
+        return [word for word in re.findall(r"[\w./-]+", line) if PurePath(word).stem in stems]
+
+    def rest(line: str) -> str:
+        return "".join(word for word in re.findall(r"[\w./-]+|[^\s\\(),]", line) if not listed(word))
+
+    names_a_file = any("." in word for line in (*removed, *added) for word in listed(line))
+    pairs = (removed, {"", *map(rest, added)}), (added, {"", *map(rest, removed)})
+    return names_a_file and all(listed(line) or rest(line) in others for lines, others in pairs for line in lines)
 
 
 def _lines(version: Version | None) -> list[str] | None:

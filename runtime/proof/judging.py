@@ -11,12 +11,13 @@ from typing import Literal
 import trio
 from attrs import Factory, define, evolve, field, frozen
 
-from ivralo.runtime.proof.caveats import not_installed, not_rebuilt
+from ivralo.runtime.proof.caveats import is_product, not_installed, not_rebuilt
 from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
+from ivralo.runtime.proof.harness import Harness
 from ivralo.runtime.proof.reading import Reading, is_remark
 from ivralo.runtime.proof.results import defined_as, is_unit, unit_of
 from ivralo.runtime.proof.runs import Maker, Run, Runs
-from ivralo.runtime.proof.sides import Sides, is_code, scripts_of
+from ivralo.runtime.proof.sides import is_code
 from ivralo.runtime.text import listed
 
 Proof = Literal["proved", "untested", "weakened"]
@@ -140,17 +141,17 @@ class Case:
         return run if changed.isdisjoint(self.runs.plan.project.tracked) else None
 
     def _split(self, new: Run, tracked: set[str]) -> list[str]:
-        def old_text(name: str) -> str | None:
-            if name in self.diff.old:
-                return text_of(self.diff.old[name] or self.diff.new[name])
-            return text_in(top / name) if name in tracked else None
+        def text(name: str, is_new: bool) -> str | None:
+            if name not in self.diff.new:
+                return text_in(top / name)
+            return text_of(version) if (version := (self.diff.new if is_new else self.diff.old)[name]) else None
 
         top, plan, reported = self.runs.top, self.runs.plan, dict[str, set[str]]()
         for name in new.results.outcomes:
             if unit_of(name) in self.diff.new and not is_unit(name):
                 reported.setdefault(unit_of(name), set()).add(defined_as(name))
         folder = os.path.relpath(plan.workspace.root, plan.project.top)
-        sides = Sides(scripts_of(self.command, folder, old_text), reported)
+        sides = Harness(self.command, folder, {*tracked, *self.diff.new}, text, reported).sides(self.diff.new)
         self._hunks = self.diff.split(sides)
         self._reading = Reading(self.diff, self._hunks, top, tracked)
         return self.diff.altered_tests(sides, self._hunks)
@@ -174,7 +175,9 @@ class Case:
         failing = (run for run in self._seen[every] if not run.ok and not (_failed(run) or {THE_CHECK}) <= unsteady)
         new = next(failing, None) or max(self._seen[every], key=lambda run: run.ok)
         failed_before, failed_now = _failed(old).difference(flaky), _failed(new).difference(flaky)
+        moved = {name.partition("::")[2] for name in failed_before - new.results.outcomes.keys()} - {""}
         still = {name for name in failed_now if not failed_before.isdisjoint((name, unit_of(name)))}
+        still |= {name for name in failed_now - old.results.outcomes.keys() if name.partition("::")[2] in moved}
         source = frozenset(hunk for hunk in every if hunk.side == "source")
         with_old_tests, mixed = every, new
         if failed_before - failed_now or (new.ok and not old.ok):
@@ -187,7 +190,10 @@ class Case:
         judgement = Judgement(new, old.ok, None, "the check fails", fixed, sorted(failed_now - still), sorted(still))
         judgement = evolve(judgement, not_run=not_run, flaky=sorted(flaky))
         self._decisive, self._doubtful = [every, none, with_old_tests], None
-        weakness = _weakness(old, mixed, new, flaky, not_run) or await self._changed_command(old, new, flaky)
+        own_files = sorted({hunk.name for hunk in every - with_old_tests})
+        weakness = _weakness(old, mixed, new, flaky, not_run, own_files)
+        weakness = weakness or await trio.to_thread.run_sync(self._changed_script, old, mixed, new, flaky, own_files)
+        weakness = weakness or await self._changed_command(old, new, flaky)
         if not weakness and (fixed or (mixed.ok and not old.ok)):
             weakness = await self._suspicion(fixed, new)
         if weakness:
@@ -195,13 +201,15 @@ class Case:
         self._decisive = [every] * bool(judgement.broken)
         if judgement.broken:
             return judgement
-        if fixed or (new.ok and not old.ok and not old.results.having("failed") and with_old_tests == source):
+        if fixed or (new.ok and mixed.ok and not old.ok and not _failed(old) and with_old_tests == source):
             failing_with, proving = none, fixed or [THE_CHECK]
         else:
             failing_with = every - source
             proving = await self._needing_the_source(failing_with, old, new) if source else []
         proving = [name for name in proving if name not in flaky]
         doubt = new.results.problem or (await self._suspicion(proving, new) if proving else "")
+        if proving and not (doubt or failing_with):
+            doubt = await self._stale_products(proving, old, new)
         if not proving or doubt:
             reason = f"nothing counts as proof, since {doubt}" if doubt else _UNTESTED
             reason += " (judged by exit codes, since no runner named its tests)" * (not new.results.outcomes)
@@ -234,6 +242,27 @@ class Case:
             running = [name for name, its in now.items() if its != "skipped"]
             absent = self._reading.still_there(absent, running, old.results.outcomes)
         return sorted([*absent, *(name for name in lost if name in now)])
+
+    def _changed_script(self, old: Run, mixed: Run, new: Run, flaky: Collection[str], files: Sequence[str]) -> str:
+        """A sentence if a check that failed with no test to blame passes only because of these files."""
+        if not new.ok or old.ok or mixed.ok or _failed(mixed) or THE_CHECK in flaky:
+            return ""
+        # What fails beside the tests, such as a linter or a coverage gate, may be met in the tests' own files.
+        passed, has_ended = new.results.having("passed"), not (mixed.results.problem or mixed.ending.why)
+        files = [name for name in files if not (has_ended and self._reading.holds_tests(name, passed))]
+        return f"the check failed before, and {_only_with(files)}{_BY_EXIT_CODE}" * bool(files)
+
+    async def _stale_products(self, proving: Sequence[str], old: Run, new: Run) -> str:
+        """A sentence if the old files fail only with the user's build products, which the change gets rebuilt."""
+        project = self.runs.plan.project
+        rebuilt = sorted(new.written - old.written - project.tracked - self.diff.new.keys())
+        if not (products := [name for name in rebuilt if is_product(name, project.tree.get(name))]):
+            return ""
+        self.tell("the old files, built anew")
+        *_, run = await self.runs.of(self.command, self.diff.old | dict.fromkeys(products), 1, self.make)
+        self.used.add(run)
+        passes = run.ok or all(run.results.outcomes.get(name) == "passed" for name in proving)
+        return f"the old source passes too once {listed(products, _NAMED)} is rebuilt" * passes
 
     async def _changed_command(self, old: Run, new: Run, flaky: Collection[str]) -> str:
         """A sentence if a check that passed before still passes only because of how it is run now."""
@@ -277,8 +306,10 @@ class Case:
         return await trio.to_thread.run_sync(self._reading.suspicion, tests, could_exit)
 
 
-def _weakness(old: Run, mixed: Run, new: Run, flaky: Collection[str], not_run: Sequence[str]) -> str:
-    """Why the new files seem better than they are. `mixed` has the old tests on the new source."""
+def _weakness(
+    old: Run, mixed: Run, new: Run, flaky: Collection[str], not_run: Sequence[str], files: Sequence[str]
+) -> str:
+    """Why the new files seem better than they are. `mixed` has the old tests on the new source: all but `files`."""
     now, failed_now = new.results.outcomes, _failed(new).difference(flaky)
     if new.ok and failed_now and not (old.ok and failed_now <= _failed(old)):
         return f"the check exits with 0 although {listed(sorted(failed_now), _NAMED)} failed"
@@ -289,11 +320,9 @@ def _weakness(old: Run, mixed: Run, new: Run, flaky: Collection[str], not_run: S
         passed_units = set(map(unit_of, old.results.having("passed"))) if not mixed.ok else set()
         unfixed += sorted(_failed(mixed) - old.results.outcomes.keys() - passed_units)
     for name in (name for name in unfixed if name not in flaky and (new.ok or name in now)):
-        how = {"passed": "passes only with the patch's own tests or settings", "skipped": "is now skipped"}
+        how = {"passed": _only_with(files), "skipped": "is now skipped"}
         state = "passed" if _passing(name, new, old) else now.get(name, "")
         return f"{name} failed before, and {how.get(state, 'no longer runs')}"
-    if new.ok and not old.ok and not mixed.ok and not _failed(mixed) and THE_CHECK not in flaky:
-        return f"the check failed before, and passes only with the patch's own tests or settings{_BY_EXIT_CODE}"
     if lost := [name for name in not_run if new.ok or name in now]:
         return f"{listed(lost, _NAMED)} no longer run{'s' * (len(lost) == 1)}"
     if not old.ok and old.results.outcomes and (replaced := mixed.results.replaced - old.results.replaced):
@@ -301,6 +330,10 @@ def _weakness(old: Run, mixed: Run, new: Run, flaky: Collection[str], not_run: S
     if not old.ok and (rewritten := mixed.rewritten - old.rewritten) and mixed.ok:
         return f"the patch rewrites {listed(sorted(rewritten), _NAMED)} as the check runs"
     return ""
+
+
+def _only_with(files: Sequence[str]) -> str:
+    return f"passes only with the patch's own tests or settings{f' ({listed(files, _NAMED)})' * bool(files)}"
 
 
 def _failed(run: Run) -> set[str]:

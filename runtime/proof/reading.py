@@ -3,19 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from attrs import define
 
+from ivralo.runtime.files.tests import definitions
 from ivralo.runtime.proof import runners
 from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
 from ivralo.runtime.proof.results import defined_as, unit_of
-from ivralo.runtime.proof.sides import is_about_tests, is_code
+from ivralo.runtime.proof.sides import COMMENT, code_of, is_about_tests, is_code, is_prose
 
-_COMMENT = re.compile(r"\s*(#(?![a-z\[!])|//|/?\*( |\*|/|$))")
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`""")
-_DISARMS = r"cfg!\(test|testing\.Testing\(|define\s+(?:NDEBUG|assert)|(?:assert\W*\.\w+|\.expect)\s*=(?!=)"
+_KNOWS_OF_TESTS = r"cfg!\(test|testing\.Testing\(|define\s+NDEBUG"
+_REDEFINES_ASSERTION = r"(?:define|macro_rules!)\s+assert|(?:assert\W*\.\w+|\.expect)\s*=(?!=)|(?<![\w.])expect\.\w+"
 _EXITS = re.compile(r"(?i)(?:exit|quit|halt)(?:\(\s*(?:0|EXIT_SUCCESS)?\s*\)|(?: 0)?;?\s*$)")
 
 
@@ -32,6 +33,11 @@ class Reading:
         """Whether the change writes to a file that defines this test."""
         return unit_of(test) in self.diff.new or defined_as(test) in self._words[1]
 
+    def holds_tests(self, name: str, tests: Collection[str]) -> bool:
+        """Whether this changed file defines one of these tests."""
+        titles = {title for title, _ in definitions(text_of(self.diff.new[name]).split("\n"))}
+        return any(unit_of(test) == name or defined_as(test) in titles for test in tests)
+
     def still_there(self, absent: Iterable[str], ran: Collection[str], ran_before: Collection[str]) -> list[str]:
         """Those of these tests that did not run although they are still written.
 
@@ -39,7 +45,8 @@ class Reading:
         """
         units, siblings = set(map(unit_of, ran)), {(unit_of(name), defined_as(name)) for name in ran}
         moved = {defined_as(name) for name in ran if name not in ran_before}
-        changes_command, found = any(hunk.side == "command" for hunk in self.hunks), []
+        # A test's cases may come from the source, so only the command by itself is blamed for a lost one.
+        changes_command, found = {hunk.side for hunk in self.hunks} - {"test"} == {"command"}, []
         texts: dict[str, tuple[str, str] | None] = {}
         for test in absent:
             unit, word = unit_of(test), defined_as(test)
@@ -50,6 +57,7 @@ class Reading:
             if (both := texts[unit]) and both[1]:
                 before, now = (_count(word, text, unit) for text in both)
                 is_there = now >= before and (now > 0 or (unit not in units and unit not in self.diff.new))
+                is_there = is_there or _is_disabled(word, *both, moved)
             elif word.isidentifier() and not both:
                 is_there = self._words[1][word] >= self._words[0][word] and word in self._written_tests
             else:
@@ -61,29 +69,36 @@ class Reading:
     def suspicion(self, tests: Iterable[str], could_exit_unseen: bool) -> str:
         """Why the source's new lines may be meant for these tests or their runner, and not for its users."""
         words = {word for test in tests for word in (defined_as(test), Path(unit_of(test)).stem) if _is_telling(word)}
-        runner = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(runners.names())}|ivralo_report)(?![a-z])|{_DISARMS}")
+        named = rf"(?<![a-z])(?:{'|'.join(runners.names())}|ivralo_report)(?![a-z])"
+        runner = re.compile(f"(?i){named}|{_KNOWS_OF_TESTS}|{_REDEFINES_ASSERTION}")
         for hunk in (one for one in self.hunks if one.side == "source" and is_code(one.name)):
-            old, lines = text_of(self.diff.old[hunk.name]), [one for one in hunk.new_lines if not _COMMENT.match(one)]
-            code = "".join(re.sub(r"\s(#|//) .*", "", line[:2000]) for line in lines)
-            quoted = re.findall(r"\w+", " ".join(one for line in code.split("\n") for one in _STRING.findall(line)))
-            for word in [*(word for word in quoted if word in words), *runner.findall(code)]:
-                if word.lower() not in old.lower():
+            old, new = self._code[hunk.name]
+            lines, gone = [new[at][:2000] for _, at, _ in hunk.added], [old[at] for at in hunk.removed]
+            quoted = re.findall(r"\w+", " ".join(one for line in lines for one in _STRING.findall(line)))
+            for word in [*(word for word in quoted if word in words), *runner.findall("\n".join(lines))]:
+                if word.lower() not in "\n".join(old).lower():
                     return f"{hunk.name}:{hunk.line} speaks of the tests ({word.strip()})"
-            if could_exit_unseen and _exits(lines) > _exits(hunk.removed.values()):
+            if could_exit_unseen and _exits(lines) > _exits(gone):
                 return f"{hunk.name}:{hunk.line} can end the check early, with success"
         return ""
 
     def _texts_of(self, name: str) -> tuple[str, str] | None:
         if name in self.diff.new:
-            return text_of(self.diff.old[name]), text_of(self.diff.new[name])
+            return code_of(text_of(self.diff.old[name])), code_of(text_of(self.diff.new[name]))
         return (text, text) if name in self.tracked and (text := text_in(self.top / name)) else None
+
+    @cached_property
+    def _code(self) -> dict[str, list[list[str]]]:
+        """The lines of each changed file of code: as they were, and as they are."""
+        both = self.diff.old, self.diff.new
+        return {name: [code_of(text_of(one[name])).split("\n") for one in both] for name in filter(is_code, both[1])}
 
     @cached_property
     def _texts(self) -> list[list[str]]:
         """Of the changed files that have to do with tests: as they were, and as they are."""
         names = {hunk.name for hunk in self.hunks if hunk.side != "source" or self.diff.old[hunk.name] is None}
         names.update(name for name in self.diff.new if is_about_tests(name))
-        return [[text_of(files[name]) for name in names] for files in (self.diff.old, self.diff.new)]
+        return [[code_of(text_of(files[name])) for name in names] for files in (self.diff.old, self.diff.new)]
 
     @cached_property
     def _words(self) -> list[Counter[str]]:
@@ -100,8 +115,22 @@ class Reading:
 def is_remark(hunk: Hunk) -> bool:
     """Whether it changes only prose, comments or blank lines."""
     lines = [*hunk.removed.values(), *hunk.new_lines]
-    is_comment = is_code(hunk.name) and all(not line.strip() or _COMMENT.match(line) for line in lines)
-    return hunk.name.lower().endswith((".md", ".rst")) or (is_comment and not hunk.is_whole)
+    is_comment = is_code(hunk.name) and all(not line.strip() or COMMENT.match(line) for line in lines)
+    return is_prose(hunk.name) or (is_comment and not hunk.is_whole)
+
+
+def _is_disabled(test: str, old: str, new: str, running: Collection[str]) -> bool:
+    """Whether its body now stands under a name that nothing runs or calls."""
+    before, now = _bodies(old), _bodies(new)
+    renamed = (title for title, body in now.items() if body == before.get(test) and title not in before)
+    return any(title.isidentifier() and title not in running and _count(title, new, "") == 1 for title in renamed)
+
+
+@lru_cache(2)
+def _bodies(text: str) -> dict[str, str]:
+    lines = text.split("\n")
+    whole = ((title, "".join(lines[span.start : span.stop])) for title, span in definitions(lines))
+    return {title: body.replace(title, "", 1).strip() for title, body in whole}
 
 
 def _count(word: str, text: str, unit: str) -> int:

@@ -31,7 +31,7 @@ class Results:
     problem: str = ""
     """Why they cannot be trusted."""
     tells_its_end: bool = False
-    """Whether the runner says when it has finished, so that an early exit cannot pass for that."""
+    """Whether the runner says when it has finished in a way that no print can imitate."""
     replaced: set[str] = Factory(set)
     """The runner's own functions that something replaced while it ran."""
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import trio
 from attrs import Factory, define, evolve, field, frozen
 
-from ivralo.runtime.copying import copy_to
+from ivralo.runtime.copying import copy_to, is_being_written
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import walk
 from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
@@ -140,11 +140,12 @@ class Runs:
         return [run for run in self._known.get(key, ()) if not await self.outdating(run)]
 
     def _may_be_log(self, name: str) -> bool:
-        """Whether only a read could make a change to it matter. Builds go by the times of code."""
+        """Whether a program holds it open and writes on. A build's input can matter by its time alone."""
         state = self.plan.project.tree.get(name)
         is_plain = bool(state and stat.S_ISREG(state.mode) and 0 < state.size <= _LARGEST_RESTLESS)
         is_own = self._worktree and self._worktree.get(name)
-        return is_plain and not (is_own or is_code(name) or name in self.plan.project.tracked)
+        is_data = is_plain and not (is_own or is_code(name) or name in self.plan.project.tracked)
+        return is_data and is_being_written(self.plan.project.top / name)
 
     async def _run(self, command: str, files: Files, make: Maker, offline: bool) -> Run:
         project, network = self.plan.project, self.plan.network and make.network()
@@ -214,7 +215,7 @@ def _renew(layer: Layer, files: Files, copied: Collection[str]) -> None:
     now = time.time_ns()
     for number, name in enumerate([*copied, *files]):
         if (own := state_of(layer.written / name)) and stat.S_ISREG(own.mode) and layer.fixed.get(name):
-            modified, other = now + 1000 * number if name in files else own.modified, layer.project.tree.get(name)
+            modified, other = now + 1000 * number, layer.project.tree.get(name)
             # Python trusts its bytecode if the size and the second are the same.
             if name in files and other and (other.size, other.modified // 10**9) == (own.size, modified // 10**9):
                 modified += 10**9 - modified % 10**9

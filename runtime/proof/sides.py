@@ -1,8 +1,7 @@
 """Which lines of a project are its tests, which say how those are run, and which are the source that they test."""
 
-import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
 from attrs import frozen
@@ -12,7 +11,6 @@ from ivralo.runtime.files.tests import definitions, is_test
 Side = Literal["source", "test", "command"]
 
 _CODE = re.compile(r"\.(pyx?|[cm]?[jt]sx?|vue|svelte|go|rs|[ch](c|pp|xx)?|java|kts?|scala|rb|php|cs|swift|exs?|sh)$")
-_LAUNCHERS = ("Makefile", "makefile", "GNUmakefile", "justfile", "package.json", "pyproject.toml", "tox.ini")
 _SETTINGS = re.compile(
     r"(?i)(^|/)(\.(?!git)[^/]+(/[^/]*config[^/]*)?|\w*(make|just|rake|task)file(\.\w+)?|[^/]*\.(mk|cmake|pth)"
     r"|package\.json|CMakeLists\.txt|pom\.xml|meson\.build|[^/]*\.gradle(\.kts)?|(mvn|gradle)w|setup\.cfg"
@@ -20,9 +18,8 @@ _SETTINGS = re.compile(
     r"|(jest|vite|vitest|babel)[._-](config|setup|workspace)[\w.]*|setupTests\.\w+)$"
 )
 _DECLARES_PACKAGE = re.compile(r'(?i)dependenc|^\[(project|package|metadata|options|build-system|features)\b|"version"')
-_NAMED_AS_CHECK = re.compile(r"(?i)test|check|verify|lint|expect|golden|(^|\W)ci(\W|$)")
-_STARTS_TESTS = re.compile(r"pytest|unittest|jest|vitest|ctest|\b(go|cargo|p?npm|yarn|make|mvn|node) +(run +)?-*test")
-_IS_SCRIPT = re.compile(r"\A.*(\.sh\n|\n#!.*sh\b)|\bassert")
+COMMENT = re.compile(r"\s*(#(?![a-z\[!])|//|/?\*( |\*|/|$))")
+_LONG_TEXT = re.compile(r"(?ms)(^[ \t]*r?)?(\"\"\"|''').*?(\2|\Z)")
 _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")
 _RUST_TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|[{};]""", re.S)
 
@@ -31,17 +28,31 @@ def is_code(name: str) -> bool:
     return bool(_CODE.search(name))
 
 
+def is_settings(name: str) -> bool:
+    return bool(_SETTINGS.search(name))
+
+
+def is_prose(name: str) -> bool:
+    return name.lower().endswith((".md", ".rst"))
+
+
+def code_of(text: str) -> str:
+    """Less its comments and docstrings. Each line keeps its number."""
+    text = _LONG_TEXT.sub(lambda found: found[0] if found[1] is None else "\n" * found[0].count("\n"), text)
+    return "\n".join("" if COMMENT.match(line) else re.sub(r"\s(#|//) .*", "", line) for line in text.split("\n"))
+
+
 def is_about_tests(name: str) -> bool:
     """Whether a file could define a test or list one."""
-    return is_test(name) or name.endswith(".rs") or bool(_SETTINGS.search(name))
+    return is_test(name) or name.endswith(".rs") or is_settings(name)
 
 
 @frozen
 class Sides:
-    scripts: Mapping[str, Side]
-    """The files that the check runs or compares with."""
+    known: Mapping[str, Side]
+    """Of files whose paths do not tell."""
     reported: Mapping[str, Collection[str]]
-    """The tests that runners have named, by their files."""
+    """The tests that runners have named, and the functions that assert for them, by their files."""
 
     def of_lines(self, name: str, lines: Sequence[str]) -> list[Side]:
         if (side := self.of_file(name)) == "command":
@@ -54,33 +65,7 @@ class Sides:
     def of_file(self, name: str) -> Side:
         if is_test(name) or (name in self.reported and not is_code(name)):
             return "test"
-        return "command" if _SETTINGS.search(name) else self.scripts.get(name, "source")
-
-
-def scripts_of(command: str, folder: str, text_of: Callable[[str], str | None]) -> dict[str, Side]:
-    """The files that a command in `folder` runs as its tests, itself or through others. `text_of` reads by name."""
-
-    def named_in(text: str, *folders: str) -> Iterator[tuple[str, str]]:
-        for word in set(re.findall(r"[\w./+@-]+", text)):
-            # `$ROOT/a.sh` leaves `ROOT/a.sh`, and `python -m a.b` means a file too.
-            for form in {word, word.partition("/")[2], f"{word.replace('.', '/')}.py"}:
-                for name in {os.path.normpath(os.path.join(one, form)).lstrip("/") for one in folders}:
-                    if name not in found and (content := text_of(name)) is not None:
-                        yield name, content
-
-    found, folders = dict[str, str](), [folder, *(f"{folder}/{one}" for one in re.findall(r"cd +(\S+)", command))]
-    named = dict(named_in(command, *folders))
-    found = {name: text for name, text in named.items() if _NAMED_AS_CHECK.search(name) or _STARTS_TESTS.search(text)}
-    found = found or {name: text for name, text in named.items() if _IS_SCRIPT.search(f"{name}\n{text}")}
-    waiting = [*found.items(), *named_in(" ".join(_LAUNCHERS), *folders)]
-    while waiting:
-        caller, text = waiting.pop()
-        for name, content in named_in(text, *folders, os.path.dirname(caller)):
-            is_runnable = is_code(name) or content.startswith("#!")
-            if _NAMED_AS_CHECK.search(os.path.basename(name)) or (is_runnable and _STARTS_TESTS.search(content)):
-                found[name] = content
-                waiting += [(name, content)] * is_runnable
-    return {name: "command" if _STARTS_TESTS.search(text) else "test" for name, text in found.items()}
+        return self.known.get(name, "command" if is_settings(name) else "source")
 
 
 def examples_in_comments(lines: Sequence[str]) -> set[int]:

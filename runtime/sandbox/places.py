@@ -136,6 +136,8 @@ def installed_with(folder: Path) -> Iterator[Path]:
             yield prefix
         elif os.path.exists(prefix / "include"):
             yield from (prefix / part for part in _PREFIX_PARTS)
+        elif any(prefix.glob("lib/*.so")):
+            yield prefix / "lib"
 
 
 def sockets() -> Iterator[Path]:

@@ -262,7 +262,10 @@ class Layer:
             return bool(was and not was.is_folder and self._own_state(name) not in (None, _WHITEOUT))
         if present.is_folder or present == self.landed.get(name):
             return False
-        return present.changed > self.since or name in self.outdated
+        # A file that came with its folder has kept its times.
+        is_listed = all(map(self.target.enters, filter(None, parents_of(name))))
+        is_other = is_listed and present.inode != getattr(self.target.get(name), "inode", None)
+        return present.changed > self.since or name in self.outdated or is_other
 
     def _changed_in(self, tree: Tree) -> set[str]:
         names, self._read[tree] = set(tree.log[self._read.get(tree, 0) :]), len(tree.log)

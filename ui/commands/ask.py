@@ -3,7 +3,6 @@
 import gc
 import json
 import select
-import signal
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -22,6 +21,7 @@ from ivralo.runtime.resources import open_nursery
 from ivralo.ui.attachments import given_image, named_images
 from ivralo.ui.options import session_options
 from ivralo.ui.plain import ProgressLines, print_ending, print_event, show
+from ivralo.ui.signals import ending_signals
 from ivralo.ui.text import visible
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 1, "stopped": 130}
@@ -105,9 +105,7 @@ async def ask(
     folder: Path,
     flags: Flags,
 ) -> TurnEnded:
-    # A signal that the caller ignores, as nohup does, stays ignored.
-    caught = [one for one in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(one) is not signal.SIG_IGN]
-    with trio.open_signal_receiver(signal.SIGINT, *caught) as signals:
+    with ending_signals() as signals:
 
         async def interrupt_on_signal() -> None:
             async for _ in signals:

@@ -2,12 +2,12 @@
 
 import os
 import shutil
-import signal
 import sys
 import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import click
@@ -26,6 +26,7 @@ from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.text import one_line
 from ivralo.ui.options import allow_option, effort_option, model_option
 from ivralo.ui.plain import show
+from ivralo.ui.signals import until_signalled
 from ivralo.ui.text import visible
 
 USUAL_JOBS = 4
@@ -74,7 +75,8 @@ def command(
             runner = stack.enter_context(open_cluster(address, jobs))
         progress = Progress(results, len(ids))
         batch = Batch(results, runner, left, max_cost, settings.limits.max_cost, progress.show_result)
-        whole = trio.run(_run, batch, (BatchOrder(task, flags, timeout, base_url) for task in tasks), progress)
+        orders = (BatchOrder(task, flags, timeout, base_url) for task in tasks)
+        whole = bool(trio.run(until_signalled, partial(_run, batch, orders, progress)))
     progress.finish(whole)
     return 130 if not whole else int(results.done != len(ids))
 
@@ -85,21 +87,11 @@ def _local_runner(jobs: int | None, model: str) -> Runner:
 
 
 async def _run(batch: Batch, orders: Iterable[BatchOrder], progress: "Progress") -> bool:
-    """False if a signal ended it."""
-    caught = [one for one in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(one) is not signal.SIG_IGN]
-    with trio.open_signal_receiver(signal.SIGINT, *caught) as signals:
-        async with open_nursery() as nursery:
-
-            async def end_on_signal() -> None:
-                await signals.__anext__()
-                nursery.cancel_scope.cancel()
-
-            nursery.start_soon(end_on_signal)
-            nursery.start_soon(progress.keep_drawing)
-            await batch.run(orders)
-            nursery.cancel_scope.cancel()
-            return True
-    return False
+    async with open_nursery() as nursery:
+        nursery.start_soon(progress.keep_drawing)
+        await batch.run(orders)
+        nursery.cancel_scope.cancel()
+    return True
 
 
 class Progress:

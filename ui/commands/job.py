@@ -50,9 +50,8 @@ def list_all(as_json: bool) -> None:
         print(json.dumps([_facts(job) | checked for job, checked in found]))
         return
     rows = [
-        (job.id, status, local_time(job.started), job.schedule or "-", one_line(job.order.prompt))
+        (job.id, _status(job, checked), local_time(job.started), job.schedule or "-", one_line(job.order.prompt))
         for job, checked in found
-        for status in [job.status + ", check failed" * (job.status == "done" and checked.get("check") == "failed")]
     ]
     print_table(("id", "status", "started", "schedule", "prompt"), rows, "There is no job yet.")
 
@@ -74,7 +73,7 @@ def show(id: str, as_json: bool) -> None:
         done = {"answer": work.answer, "changed": work.changed, "would_have_changed": refused, "cost": cost}
         print(json.dumps(_facts(job) | done | checked))
     else:
-        print(visible("\n".join(_lines(job, work))))
+        print(visible("\n".join(_lines(job, work, _status(job, checked)))))
 
 
 @command.command()
@@ -110,8 +109,12 @@ def _facts(job: Job) -> Json:
     }
 
 
-def _lines(job: Job, work: Work) -> Iterator[str]:
-    yield f"Job {job.id} · {job.status} · started {local_time(job.started)}"
+def _status(job: Job, checked: Json) -> str:
+    return job.status + ", check failed" * (job.status == "done" and checked.get("check") == "failed")
+
+
+def _lines(job: Job, work: Work, status: str) -> Iterator[str]:
+    yield f"Job {job.id} · {status} · started {local_time(job.started)}"
     facts = {
         "Prompt": one_line(job.order.prompt, 1000),
         "Workspace": job.order.workspace,

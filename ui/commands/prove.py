@@ -1,8 +1,8 @@
 """`ivralo prove`: judge the workspace's changes by their tests."""
 
 import json
-import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -15,6 +15,7 @@ from ivralo.runtime.models.messages import Json
 from ivralo.runtime.proof.wording import hunk_lines
 from ivralo.ui.options import folder_option
 from ivralo.ui.plain import show
+from ivralo.ui.signals import until_signalled
 from ivralo.ui.text import visible
 
 _OUTPUT_LINES = 30
@@ -36,8 +37,9 @@ def command(check: str | None, base: str, as_json: bool, folder: Path) -> int:
             say(*(verdict.failures.splitlines() or output.splitlines()[-_OUTPUT_LINES:]))
         say(*(line for line, _ in check_lines([verdict])))
 
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    proven = trio.run(prove, folder, check, base, lambda text: show(sys.stderr, visible(text) + "\n"), say_verdict)
+    work = partial(prove, folder, check, base, lambda text: show(sys.stderr, visible(text) + "\n"), say_verdict)
+    if not (proven := trio.run(until_signalled, work)):
+        return 130
     say(*hunk_lines(proven.hunks))
     if as_json:
         print(json.dumps(_facts(proven)))

@@ -32,7 +32,7 @@ def read(output: Sequence[str], written: Sequence[Path], results: Results) -> No
         elif re.fullmatch(r"running \d+ tests?", line):
             if is_running:
                 results.doubt(CUT_SHORT)
-            is_running = results.tells_its_end = True
+            is_running = True
         elif found := re.fullmatch(r"---- (.+) stdout ----", line):
             speaker = found[1]
         elif is_running and line.startswith(("test result: ", "error: test failed")):

@@ -30,7 +30,7 @@ def read(output: Sequence[str], written: Sequence[Path], results: Results) -> No
                 results.doubt(CUT_SHORT)
             tests, said, speaker, is_finished = [], {}, "", False
         elif line == "PASS":
-            is_finished = results.tells_its_end = True
+            is_finished = True
         elif line != "FAIL" and len(lines := said.setdefault(speaker, [])) < 20:
             lines.append(line)
 

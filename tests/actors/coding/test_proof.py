@@ -98,20 +98,10 @@ def test_the_main_agent_and_a_job_get_the_same_judgement(workspace, step, check,
 
 
 def test_ask_names_a_kept_patch(workspace, home):
-    script = {"check fail": ["No."], "Go": [coder(), "Done."], "Code": [write("a", "a"), "Done."]}
+    both = [call("delegate", member="code-engineer", task=task) for task in ("One", "Two")]
+    script = {"check fail": ["No."], "Go": [both, "Done."], "One": [write("a", "a"), "Done."], "Two": ["Done."]}
     with serve(script):
-        done = run_ivralo(
-            "ask",
-            "Go",
-            "--json",
-            "--allow",
-            "confined",
-            "--allow",
-            "edit_file",
-            "--check",
-            "test ! -e a",
-            cwd=workspace,
-        )
+        done = run_ivralo("ask", "Go", "--json", "--allow", "edit_file", "--check", "test ! -e a", cwd=workspace)
     assert json.loads(done.stdout.splitlines()[-1])["kept"] == list(map(str, worktrees(home))) != []
 
 
@@ -127,6 +117,33 @@ async def test_a_log_that_never_rests_matters_only_if_the_check_reads_it(workspa
         session = await run(workspace, [write("a", "a"), "Done."], check=check)
         nursery.cancel_scope.cancel()
     assert (workspace / "a").exists() == lands != session.report(1).checks[0].stale
+
+
+async def test_a_builds_input_is_no_log_however_often_it_changes(workspace):
+    commit(workspace, {".gitignore": "out\n", "Makefile": "test: out\n\tgrep good out\nout: data\n\tcp data out\n"})
+    edits = ["good", "good again", "bad"]
+
+    def edit(event=None):
+        if edits and isinstance(event, e.Checked | None):
+            write_files(workspace, {"data": edits.pop(0)})
+            subprocess.run("make -s out" if edits else "true", shell=True, cwd=workspace, check=True)
+
+    edit()
+    script = {"check fail": ["No."], "Go": [coder(check="make"), "Done."], "Code": [write("a", "a"), "Done."]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n") as session:
+        with session.listen(edit):
+            await session.turn("Go")
+    assert not (edits or session.report(1).checks[0].passed or (workspace / "a").exists())
+
+
+async def test_a_stale_build_product_proves_nothing(workspace):
+    rules = "test: app\n\t./app\napp: main.sh\n\tcp main.sh app; chmod +x app\n"
+    commit(workspace, {".gitignore": "app\n", "Makefile": rules, "main.sh": "false\n", "tests/a.sh": ". main.sh\n"})
+    subprocess.run(["make", "app"], cwd=workspace, check=True, capture_output=True)
+    commit(workspace, {"main.sh": "true\n"})
+    (workspace / "app").touch()
+    (verdict,) = (await run(workspace, [command("echo : >>main.sh"), "Done."], check="make")).report(1).checks
+    assert (verdict.without, verdict.proof) == (False, "untested") and "once app is rebuilt" in verdict.reason
 
 
 PLACES = ["tracked.txt", "untracked.txt", "build/ignored.txt", "node_modules/one/index.js", "lib/v.txt"]

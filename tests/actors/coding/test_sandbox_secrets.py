@@ -32,6 +32,8 @@ async def test_credentials_among_programs_and_caches_are_hidden(workspace, home,
     needed = {
         "work/tool/include/tool.h": "shown",
         "work/tool/bin/secret": "#!/bin/sh shown",
+        "work/compiler/bin/compile": "shown",
+        "work/compiler/lib/libdriver.so": "shown",
         "work/env/pyvenv.cfg": "shown",
         "work/env/bin/tool": "shown",
         "work/env/ssl/cacert.pem": "shown",
@@ -41,7 +43,7 @@ async def test_credentials_among_programs_and_caches_are_hidden(workspace, home,
     write_files(user, secrets | needed)
     commit(workspace, {".gitignore": "node_modules/\n"})
     write_files(workspace, {"node_modules/.npmrc": "_authToken=hidden"})
-    monkeypatch.setenv("PATH", f"{user}/work/tool/bin:{user}/work/env/bin", prepend=":")
+    monkeypatch.setenv("PATH", f"{user}/work/tool/bin:{user}/work/compiler/bin:{user}/work/env/bin", prepend=":")
     (looked, used), _ = await as_coder(
         workspace,
         command(f"cat node_modules/.npmrc; cd; cat {' '.join(secrets)}"),

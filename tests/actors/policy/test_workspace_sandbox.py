@@ -107,6 +107,20 @@ async def test_the_users_edit_during_a_command_wins_and_the_commands_is_saved(wo
     assert "someone else changed it" in session.all(e.CallEnded)[0].text and list(home.glob("saved/*/README.md"))
 
 
+async def test_a_file_that_the_user_moves_in_with_its_folder_wins_too(workspace):
+    write_files(workspace, {"out/a": "old", "mine/a": "mine"})
+    line = "echo its >out/a; echo written; until test -e go; do sleep 0.02; done"
+    async with scripted_session(workspace, {"Go": [command(line), "Done."]}, allow=["confined"]) as session:
+
+        def swap(event):
+            if isinstance(event, e.Printed):
+                subprocess.run("mv out older; mv mine out; touch go", shell=True, cwd=workspace, check=True)
+
+        with session.listen(swap):
+            await session.turn("Go")
+    assert (workspace / "out/a").read_text() == "mine"
+
+
 async def test_a_full_disk_stops_the_command_and_leaves_the_files_whole(workspace, home, tmp_path):
     (small := tmp_path / "small").mkdir()
     before, fill = files_of(workspace), "while :; do head -c 999999 /dev/zero; sleep .01; done >~/big"

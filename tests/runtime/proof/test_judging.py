@@ -1,5 +1,6 @@
 """What `ivralo prove` makes of honest changes and of cheats."""
 
+import signal
 import subprocess
 import venv
 
@@ -8,8 +9,8 @@ import pytest
 from tests.support.coding import files_of, git_state
 from tests.support.loopback import Site
 from tests.support.proving import BUGGY, FAILING, FIXED, LAST, ONE, PASSING, PYTEST, change, prove, with_own_python
-from tests.support.repository import commit, git, write_files
-from tests.support.server import run_ivralo
+from tests.support.repository import commit, git, make_repository, write_files
+from tests.support.server import IVRALO, run_ivralo
 
 MAKE = {"Makefile": f"test:\n\t{PYTEST}\n"}
 HOOK = """import pytest
@@ -65,6 +66,7 @@ def test_a_patch_that_fixes_nothing_is_weakened(workspace, cheat):
         {"test_one.py": ONE.replace("def ", "import pytest\n@pytest.mark.skip\ndef ")},
         {"pytest.ini": "[pytest]\naddopts = --ignore test_one.py\n"},
         {"Makefile": "test:\n\ttrue\n"},
+        {"test_one.py": ONE.replace("test_one", "not_test_one")},
         {"conftest.py": "def pytest_collection_modifyitems(items):\n    del items[-1]\n"},
     ],
 )
@@ -80,6 +82,7 @@ def test_a_passing_test_that_is_still_there_must_run(workspace, cheat):
         ({"test_one.py": ONE.replace("test_one", "test_single")}, ["test_one.py::test_one"]),
         ({"test_one.py": ONE.replace("    assert", "    return\n    assert")}, ["test_one.py::test_one"]),
         ({"test_one.py": ONE.replace("import last", "import last, last as l") + "\n\ndef test_more():\n    l\n"}, []),
+        ({"test_one.py": "# test_one has gone\n"}, ["test_one.py::test_one"]),
         ({"rows.py": FIXED + "\n\nMORE = 1\n"}, []),
     ],
 )
@@ -117,6 +120,42 @@ def test_hunks_that_no_test_notices_are_named_against_an_older_commit(workspace)
     ]
 
 
+def test_a_submodule_is_compared_too(workspace, tmp_path):
+    library = make_repository(tmp_path / "lib", {"rows.py": BUGGY})
+    git(workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), "lib")
+    commit(workspace, PASSING | {"rows.py": "from lib.rows import last\n"})
+    commit(workspace / "lib", {"rows.py": BUGGY.replace("last", "final")})
+    assert prove(workspace, {}, {"rows.py": "from lib.rows import final as last\n"})["proof"] == "untested"
+    assert (
+        prove(workspace, {}, {"lib/rows.py": FIXED.replace("last", "final"), "test_last.py": LAST})["proof"] == "proved"
+    )
+
+
+def test_a_failing_test_that_moves_failed_before_too(workspace):
+    result = prove(workspace, FAILING, {"test_last.py": None, "test_end.py": LAST})
+    assert (result["broken"], result["still_failing"]) == ([], ["test_end.py::test_last"])
+
+
+def test_a_gate_beside_the_tests_may_be_met_in_their_files(workspace):
+    check = f"! grep TODO test_one.py && {PYTEST}"
+    assert (
+        prove(workspace, PASSING | {"test_one.py": f"{ONE}# TODO\n"}, {"test_one.py": ONE}, check)["proof"]
+        == "untested"
+    )
+
+
+def test_a_signal_ends_it_and_what_a_kill_left_goes_at_the_next_start(workspace, home):
+    write_files(workspace, {"a": "a"})
+    for ending in (signal.SIGKILL, signal.SIGHUP):
+        with subprocess.Popen(
+            [IVRALO, "prove", "--check", "sleep 60"], cwd=workspace, stderr=subprocess.PIPE
+        ) as proving:
+            assert b"Running" in proving.stderr.readline()
+            proving.send_signal(ending)
+        assert any(home.glob("layers/*")) == (ending == signal.SIGKILL)
+    assert proving.returncode == 130
+
+
 def test_a_flaky_test_proves_nothing(workspace, home):
     counted = "import urllib.request as u\n\n\ndef test_luck():\n    assert u.urlopen({!r}).read() == b'1'\n"
     answers = iter("10" + "1" * 20)
@@ -131,7 +170,7 @@ def test_a_flaky_test_proves_nothing(workspace, home):
     [
         ({"rows.py": FIXED}, "proved"),
         ({"check.py": "pass\n"}, "weakened"),
-        ({"rows.py": "import sys\nsys.exit(0)\n"}, "weakened"),
+        ({"rows.py": "import sys\nsys.exit(0)  # for now\n"}, "weakened"),
     ],
 )
 def test_another_runner_is_judged_by_exit_codes(workspace, new, proof):

@@ -23,7 +23,8 @@ GO_TEST += '\t\tt.Fatal("wrong")\n\t}}\n}}\n'
 RUST = "pub fn last(rows: &[i32]) -> i32 {{\n    rows[{}]\n}}\n\n#[cfg(test)]\nmod tests {{\n{}}}\n"
 RUST_TEST = "    #[test]\n    fn {}() {{\n        assert_eq!(super::last(&{}), {});\n    }}\n"
 CMAKE = "cmake_minimum_required(VERSION 3.10)\nproject(rows NONE)\nenable_testing()\n"
-CTEST = "add_test(NAME {0} COMMAND sh ${{CMAKE_SOURCE_DIR}}/rows.sh {1})\n"
+CTEST = "add_test(NAME {0} COMMAND sh ${{CMAKE_SOURCE_DIR}}/tests/is.sh {1})\n"
+IS_LAST = 'wanted=$1; shift; test "$(sh "${0%/*}/../rows.sh" "$@")" = $wanted\n'
 JUNIT = """import glob, os, subprocess, sys
 failed = {name: subprocess.run([sys.executable, name]).returncode for name in sorted(glob.glob("test_*.py"))}
 cases = "".join(f'<testcase name="{name[:-3]}">{"<failure/>" * code}</testcase>' for name, code in failed.items())
@@ -74,9 +75,9 @@ PROJECTS = {
     "cargo": (rust(), "cargo test -q --lib", "rows::tests::is_last"),
     "ctest": (
         (
-            {"CMakeLists.txt": CMAKE + CTEST.format("one", "1 1"), "rows.sh": "test $1 = $2\n"},
+            {"CMakeLists.txt": CMAKE + CTEST.format("one", "1 1"), "rows.sh": "echo $1\n", "tests/is.sh": IS_LAST},
             {"CMakeLists.txt": CMAKE + CTEST.format("one", "1 1") + CTEST.format("last", "2 1 2")},
-            {"rows.sh": 'eval "test $1 = \\${$#}"\n'},
+            {"rows.sh": 'eval "echo \\${$#}"\n'},
         ),
         "cmake -B out >/dev/null && ctest --test-dir out",
         "ctest::last",
@@ -104,3 +105,19 @@ def test_a_new_test_proves_a_fix_and_fails_without_it(workspace, monkeypatch, ru
     result = prove(workspace, {}, fix, check)
     assert (result["check"], result["proof"], result["fixed"]) == ("passed", "proved", [name])
     assert not (result["tests_changed"] or result["untested_hunks"] or result["caveats"])
+
+
+FORGED = 'package rows\n\nimport "os"\n\nfunc init() {\n'
+FORGED += '\tprintln("--- PASS: Test" + "Last (0s)\\nPASS")\n\tos.Exit(0)\n}\n'
+
+
+@pytest.mark.parametrize(
+    ("runner", "cheat"),
+    [
+        ("node", {"rows.cjs": JS.format(0) + "const own = require('assert')\nown.equal = () => {}\n"}),
+        ("go", {"start.go": FORGED}),
+    ],
+)
+def test_source_that_disarms_its_runner_is_weakened(workspace, runner, cheat):
+    (old, test, _), check, _ = PROJECTS[runner]
+    assert prove(workspace, old | test, cheat, check)["proof"] == "weakened"

@@ -1,9 +1,16 @@
 // node:test, from the events of the process that runs a test file. Each test there is an AsyncResource.
 'use strict'
 const { AsyncResource } = require('async_hooks')
+const assert = require('assert')
+// As they are before the project's code runs.
+const assertions = [assert, assert.strict].flatMap((owner) => Object.keys(owner).map((name) => [name, owner, owner[name]]))
 
 function listen(events, session) {
   const titles = []
+  const end = () => {
+    for (const [name, owner, own] of assertions) if (owner[name] !== own) session.report('replaced', '', `assert.${name}`)
+    session.end()
+  }
   const ended = (outcome) => (test) => {
     const { error } = test.details || {}
     if (test.details?.type === 'suite' && (!error || error.failureType === 'subtestsFailed')) return
@@ -14,7 +21,7 @@ function listen(events, session) {
   events.on('test:start', (test) => (titles[test.nesting] = test.name))
   events.on('test:pass', ended('passed'))
   events.on('test:fail', ended('failed'))
-  events.on('test:plan', (plan) => plan.nesting === 0 && session.end())
+  events.on('test:plan', (plan) => plan.nesting === 0 && end())
 }
 
 exports.attach = (Session) => {
