@@ -16,6 +16,8 @@ from ivralo.actors.record.report import Ending
 from ivralo.runtime.git.rewriting import Change, is_reachable
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.programs import repository_top
+from ivralo.runtime.proof.sides import is_about_tests, is_code
+from ivralo.runtime.sandbox.credentials import is_in_package
 
 MOST_SMALL_RETURNS = 8
 """For a small model as the main agent, whose tries are short and mostly wrong."""
@@ -53,7 +55,8 @@ class OwnCheck:
 def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> list[Change]:
     """From each file's first version to its present one, in the order of their writing. It blocks."""
     top, first = repository_top(root) or root, dict[Path, str | None]()
-    for change in (one for one in changes if not one.ignored):
+    # An ignored file is build output, unless it has a say in the tests.
+    for change in (one for one in changes if not one.ignored or _steers_tests(one.path)):
         place = Path(os.path.normpath(root / change.path))
         first[place] = first.pop(place, change.before)
     lost = snapshots.missing(filter(None, first.values()))
@@ -61,6 +64,10 @@ def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> lis
     present = [place for place in places if is_reachable(place)]
     now = dict(zip(present, snapshots.take_all(present), strict=True))
     return [Change(place, first[place], now.get(place)) for place in places if first[place] != now.get(place)]
+
+
+def _steers_tests(name: str) -> bool:
+    return is_code(name) and is_about_tests(os.path.basename(name)) and not is_in_package(name)
 
 
 def _members(main: Agent) -> list[Agent]:

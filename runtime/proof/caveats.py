@@ -1,24 +1,21 @@
 """What a run of the check did not cover: output that it did not rebuild, and packages that it did not install."""
 
+import math
 import os
 import re
 import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ivralo.runtime.files.tree import State, Tree, within
+from ivralo.runtime.files.tree import State, Tree, parent_of, within
 from ivralo.runtime.proof.diff import Hunk
 from ivralo.runtime.proof.reading import is_remark
 from ivralo.runtime.proof.runs import Run
-from ivralo.runtime.proof.sides import is_code
+from ivralo.runtime.proof.sides import is_code, lists_packages
 from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.text import listed
 
 _COMPILED = re.compile(r"\.(pyx|go|rs|[ch](c|pp|xx)?|java|kt|scala|cs|swift)$")
 _BINARY = re.compile(r"\.(so(\.\d+)*|o|a|dylib|pyd|node|wasm|class|jar|rlib)$")
-_LISTS_PACKAGES = re.compile(
-    r"(^|/)((requirements|constraints)[^/]*\.(txt|in)|pyproject\.toml|setup\.cfg|package(-lock)?\.json|Pipfile|Gemfile"
-    r"|(uv|poetry|pdm|yarn|bun|Pipfile|Gemfile|composer)\.lock|pnpm-lock\.yaml|composer\.json)$"
-)
 _INSTALLS = re.compile(r"\b(install|npm ci|sync|uv run|tox|nox)\b")
 
 
@@ -28,7 +25,7 @@ def not_rebuilt(hunks: Sequence[Hunk], run: Run, tree: Tree, ignored: Collection
     if not (sources := {name for name in sources if name in run.unread or _COMPILED.search(name)}):
         return []
     built: dict[str, list[str]] = {}
-    for name in _built(tree, ignored):
+    for name in (name for name, state in _ignored(tree, ignored) if is_product(name, state)):
         built.setdefault(_stem(name), []).append(name)
     rebuilt, found = set(map(_stem, run.written)), dict[str, list[str]]()
     binaries = [] if any(map(_BINARY.search, run.written)) else [n for one in built.values() for n in one]
@@ -45,12 +42,20 @@ def not_rebuilt(hunks: Sequence[Hunk], run: Run, tree: Tree, ignored: Collection
 
 
 def not_installed(hunks: Sequence[Hunk], command: str, run: Run) -> list[str]:
-    changing = (hunk for hunk in hunks if hunk.side == "source" and _LISTS_PACKAGES.search(hunk.name))
+    changing = (hunk for hunk in hunks if hunk.side == "source" and lists_packages(hunk.name))
     names = sorted({hunk.name for hunk in changing if not all(map(_is_own_version, hunk.new_lines or [""]))})
     installed = any(is_in_package(name) and name.endswith(("/METADATA", "/package.json")) for name in run.written)
     if not names or installed or _INSTALLS.search(command):
         return []
     return [f"The patch changes {listed(names, 3)}, and the check installs nothing, so it ran with the old packages"]
+
+
+def built_since(changed: Iterable[str], tree: Tree, ignored: Collection[str]) -> list[str]:
+    """The build products that are newer than the first of these changes, with what lies beside them by their names."""
+    first = min((state.modified for name in changed if (state := tree.get(name))), default=math.inf)
+    newer = [name for name, state in _ignored(tree, ignored) if state.modified >= first and not is_in_package(name)]
+    stems = {(parent_of(name), _stem(name)) for name in newer if is_product(name, tree.get(name))}
+    return [name for name in newer if (parent_of(name), _stem(name)) in stems]
 
 
 def is_product(name: str, state: State | None) -> bool:
@@ -59,11 +64,11 @@ def is_product(name: str, state: State | None) -> bool:
     return bool(stat.S_ISREG(mode) and (_BINARY.search(name) or is_code(name) or mode & stat.S_IXUSR))
 
 
-def _built(tree: Tree, ignored: Collection[str]) -> Iterator[str]:
-    for folder, listing in tree.folders.items():
+def _ignored(tree: Tree, ignored: Collection[str]) -> Iterator[tuple[str, State]]:
+    for folder, listing in tree.folders.items() if ignored else ():
         names: Iterable[str] = listing if within(folder, ignored) else filter(ignored.__contains__, listing)
         for name in () if "node_modules" in folder or os.path.basename(folder) == "bin" else names:
-            yield from [name] * is_product(name, listing[name])
+            yield from [(name, listing[name])] * (not listing[name].is_folder)
 
 
 def _stem(name: str) -> str:

@@ -174,15 +174,19 @@ def text_of(version: Version | None) -> str:
 
 
 def _only_lists(stems: Collection[str], removed: Sequence[str], added: Sequence[str]) -> bool:
-    """Whether these lines of a build file do no more than list or drop source files of these names."""
+    """Whether these lines of a build file do no more than list or drop source files of these names, or libraries."""
 
     def listed(line: str) -> list[str]:
-        return [word for word in re.findall(r"[\w./-]+", line) if PurePath(word).stem in stems]
+        return [
+            word
+            for word in re.findall(r"[\w./-]+", line)
+            if PurePath(word).stem in stems or word.startswith(("-I", "-L", "-l"))
+        ]
 
     def rest(line: str) -> str:
         return "".join(word for word in re.findall(r"[\w./-]+|[^\s\\(),]", line) if not listed(word))
 
-    names_a_file = any("." in word for line in (*removed, *added) for word in listed(line))
+    names_a_file = any("." in word or word[0] == "-" for line in (*removed, *added) for word in listed(line))
     pairs = (removed, {"", *map(rest, added)}), (added, {"", *map(rest, removed)})
     return names_a_file and all(listed(line) or rest(line) in others for lines, others in pairs for line in lines)
 

@@ -5,21 +5,35 @@ What a file is follows from who names it. Whatever the source names is source.
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePath
 
 from attrs import Factory, define
 
-from ivralo.runtime.files.tests import definitions, is_test
+from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.proof import runners
-from ivralo.runtime.proof.sides import Side, Sides, code_of, is_code, is_prose, is_settings
+from ivralo.runtime.proof.sides import (
+    Side,
+    Sides,
+    code_of,
+    is_about_tests,
+    is_code,
+    is_prose,
+    is_settings,
+    lists_packages,
+)
 
-_NAMED_AS_CHECK = re.compile(r"(?i)(?<![a-z])((run)?(test|check)s?|verify|lint|expected|golden|ci)(?![a-z])")
+_NAMED_AS_CHECK = re.compile(r"(?i)(tests?|checks?|(?<![a-z])(verify|lint|expected|golden|ci))(?![a-z])")
 _STARTS_TESTS = re.compile(r"pytest|unittest|jest|vitest|ctest|\b(go|cargo|p?npm|yarn|make|mvn|node) +(run +)?-*test")
 _IS_SHELL = re.compile(r"\A.*(\.sh\n|\n#!.*sh\b)")
-_ASSERTS = r"(?<!\w)(?:assert\w*[ (!.]|expect\()"
+_ASSERTS = r"(?i)(?<!\w)(?:assert|expect\()"
+_IMPORTS = re.compile(r"\b(import|from|require|include|use|mod)\b|^\s*\"[\w./-]+\"$")
+_LOADS = r"""(?m)^(?:import|from) {0}\b|(?:from |require\()['"]@?{0}\b|^{0}\.\w+\(|"testing"$"""
+_STARTS = r"(^\s*@?|\s\./|\b(python[\d.]*|node|ruby|\w{0,2}sh|run)\s+(-[^n\s]+\s+)*)\S*"
+_HOLDS_SETTINGS = (".toml", ".ini", ".cfg", ".json", ".yaml", ".yml")
+_FEW = 20
+"""Up to this many words, it is quicker to look for each than to split a file."""
 _COMPARES = re.compile(r"(?<![\w./-])(diff|cmp) ")
 
 
@@ -35,55 +49,85 @@ class Harness:
     text_of: Callable[[str, bool], str | None]
     """Reads a file as it is with the change, or as it was without."""
     reported: Mapping[str, Collection[str]]
+    started: set[str] = Factory(set)
+    """The programs that the check runs with nothing reading their output. Any of them may be its own judge."""
     _scripts: dict[str, Side] = Factory(dict)
     _given: set[str] = Factory(set)
     """The scripts that the command itself runs."""
+    _arguments: set[str] = Factory(set)
+    """All that the command, the settings and the scripts name."""
 
     def sides(self, changed: Collection[str]) -> Sides:
         self._follow_scripts()
-        doubtful = [name for name in changed if not (is_test(name) or name in self.reported or name in self._given)]
-        doubtful = list(filter(self._could_belong, doubtful))
-        found, titles = {name: self._scripts[name] for name in self._given}, dict(self.reported)
+        doubtful = list(filter(self._is_doubtful, changed))
+        found = {name: self._scripts[name] for name in self._given}
         for is_new in (False, True):
             # The old files say what an old file is, so that a change cannot move it to the other side.
             names = [name for name in doubtful if (self.text_of(name, False) is None) == is_new]
-            for name, users in self._users(names, is_new).items():
-                tests = {user for user, side in users if side != "source"}
-                if any(side == "source" for _, side in users):
+            users = self._users(names, is_new)
+            for name in names:
+                if name not in users:
                     found[name] = "source"
-                elif name in self._scripts and not (self._is_runnable(name) and tests - self._scripts.keys()):
-                    found[name] = self._scripts[name]
-                elif is_settings(name) or not tests:
-                    continue
-                elif self._serves(name, tests):
-                    found[name] = "test"
-                elif is_code(name):
-                    titles[name] = self._asserting(name)
-        return Sides(found, titles)
+                # A new file that only unchanged tests load, such as a migration, rewrites nothing that they expect.
+                elif not (is_new and users[name] and users[name].isdisjoint(changed) and not self._is_runnable(name)):
+                    found |= {name: side} if (side := self._side(name, users[name])) else {}
+                self.started.difference_update([name] if users.get(name, True) else ())
+        return Sides(found, self.reported)
+
+    def _is_doubtful(self, name: str) -> bool:
+        if is_test(name) or self.reported.get(name) or name in self._given:
+            return False
+        if is_settings(name):
+            return os.path.basename(name).startswith(".") or is_code(name)
+        is_tested = self._is_runnable(name) and self._has_own_test(name)
+        return name in self._scripts or not (is_tested or is_prose(name) or lists_packages(name))
+
+    def _side(self, name: str, tests: Collection[str]) -> Side | None:
+        """Of a file that no source names, and these tests do. None if its path has the last word."""
+        if name in self._scripts and not (self._is_runnable(name) and set(tests) - self._scripts.keys()):
+            return self._scripts[name]
+        if is_settings(name):
+            return None
+        if not tests:  # Some tool may find it by itself.
+            is_beside = (os.path.dirname(name) or ".") in self._folders and name not in self._arguments
+            return "command" if is_beside and name.endswith(_HOLDS_SETTINGS) else None
+        # A test that uses nothing else is a test of this file.
+        others = self._modules - self._words_for(name) - set(name.split("/"))
+        tests = [one for one in tests if one in self._source or _words(self.text_of(one, True) or "") & others]
+        if not self._is_runnable(name):
+            return "test" if tests else None
+        asserts = re.search(_ASSERTS, self._code(name))
+        is_aid = any(asserts or _subject(test) in self._source_names - {_plain(name)} for test in tests)
+        return "test" if (is_aid or self._loads_runner(name)) and not self._has_own_test(name) else None
 
     def _text(self, name: str) -> str:
         old = self.text_of(name, False)
         return (self.text_of(name, True) or "") if old is None else old
+
+    def _code(self, name: str) -> str:
+        return code_of(name, self._text(name))
 
     def _is_runnable(self, name: str) -> bool:
         return is_code(name) or self._text(name).startswith("#!")
 
     def _follow_scripts(self) -> None:
         """Find what the command and the settings beside it run as tests, or compare with, at any depth."""
-        entered = (f"{self.folder}/{one}" for one in re.findall(r"cd +(\S+)", self.command))
-        folders = {os.path.normpath(one) for one in (self.folder, *entered)}
+        folders = self._folders
         settings = {name for name in self.files if (os.path.dirname(name) or ".") in folders and is_settings(name)}
         waiting, seen = [*settings, ""], set(settings)
         while waiting:
             text = self._text(caller) if (caller := waiting.pop()) else self.command
-            for step in re.split(r"[;&|\n]", text):
+            for step in re.split(r"[;&\n]|(?<=\|)", text.replace("||", ";")):
                 for place, name in enumerate(self._named_in(step, {*folders, os.path.dirname(caller)})):
-                    is_run = not place and (not caller or is_settings(caller))
-                    if name not in seen and self._judges(name, step, is_run, not caller):
+                    is_first = not place and (not caller or is_settings(caller)) and self._is_runnable(name)
+                    is_run = is_first and _runs_unwatched(step, name)
+                    self._arguments.add(name)
+                    self.started.update([name] * (is_run and not self._has_own_test(name)))
+                    if name not in seen and self._judges(name, step, is_run):
                         seen.add(name)
                         waiting += [name] * self._is_runnable(name)
-                        self._scripts[name] = "command" if _STARTS_TESTS.search(code_of(self._text(name))) else "test"
-                        self._given.update([name] * (is_run and not caller and self._is_runnable(name)))
+                        self._scripts[name] = "command" if _STARTS_TESTS.search(self._code(name)) else "test"
+                        self._given.update([name] * (is_first and not caller))
         self._scripts = {name: side for name, side in self._scripts.items() if not is_test(name)}
         self._given &= self._scripts.keys()
 
@@ -94,58 +138,74 @@ class Harness:
             names = {os.path.normpath(os.path.join(one, form)).lstrip("/") for one in folders for form in forms}
             yield from sorted(filter(self.files.__contains__, names))
 
-    def _judges(self, name: str, step: str, is_run: bool, is_given: bool) -> bool:
+    def _judges(self, name: str, step: str, is_run: bool) -> bool:
         if is_test(name) or _NAMED_AS_CHECK.search(os.path.basename(name)):
             return True
         if not self._is_runnable(name):
             return bool(_COMPARES.search(step) and self._source)
-        code = code_of(text := self._text(name))
-        is_script = _IS_SHELL.search(f"{name}\n{text}") or re.search(f"(?m){'^' * (not is_given)}{_ASSERTS}", code)
-        return bool(_STARTS_TESTS.search(code) or (is_run and is_script))
+        is_script = _IS_SHELL.search(f"{name}\n{self._text(name)}") or re.search(_ASSERTS, self._code(name))
+        return bool(_STARTS_TESTS.search(self._code(name)) or (is_run and is_script))
 
-    def _could_belong(self, name: str) -> bool:
-        """Most changes are to plain source, and for those no other file need be read."""
-        if is_settings(name):
-            return name.rpartition("/")[2].startswith(".")
-        if name in self._scripts or not self._is_runnable(name):
-            return name in self._scripts or not is_prose(name)
-        return self._loads_runner(name) or bool(self._asserting(name))
-
-    def _users(self, names: Collection[str], is_new: bool) -> dict[str, set[tuple[str, Side]]]:
-        """For each of these files, the code that names it, with the side of the line that does."""
-        meant, plain = defaultdict[str, list[str]](list), Sides(self._scripts, self.reported)
-        for path in map(PurePath, names):
-            by_folder = {path.parent.name} - self._modules - {""} if not self._is_runnable(str(path)) else ()
-            for word in {path.stem if is_code(path.name) and path.suffix != ".sh" else path.name, *by_folder}:
-                meant[word].append(str(path))
-        users: dict[str, set[tuple[str, Side]]] = {name: set() for name in names}
-        for user in filter(is_code, self.files if names else ()):
-            if not _words(text := self.text_of(user, is_new) or "").isdisjoint(meant):
-                lines = code_of(text).split("\n")
-                for line, side in zip(lines, plain.of_lines(user, [f"{one}\n" for one in lines]), strict=True):
-                    for name in (name for word in _words(line) & meant.keys() for name in meant[word] if name != user):
-                        users[name].add((user, side))
+    def _users(self, names: Collection[str], is_new: bool) -> dict[str, set[str]]:
+        """For each of these files that no source names, the tests that do."""
+        meant, users = dict[str, set[str]](), {name: set[str]() for name in names}
+        for name in names:
+            for word in self._words_for(name):
+                meant.setdefault(word, set()).add(name)
+        readers = sorted(filter(is_code, self.files), key=is_test) if names else []
+        if not all(map(self._is_runnable, names)):  # Data may be named only by a Dockerfile, say.
+            readers += (one for one in self.files if not (is_code(one) or is_prose(one) or is_about_tests(one)))
+        for user in (one for one in readers if meant and not one.startswith(".")):
+            for name, line, side in self._mentions(user, self.text_of(user, is_new) or "", meant):
+                is_loaded = not is_code(name) or PurePath(name).name in line or _IMPORTS.search(line)
+                if name in users and side == "source" and (is_code(user) or name in line):
+                    del users[name]
+                    meant = {word: some for word, some in meant.items() if not some.isdisjoint(users)}
+                elif name in users and (side == "command" or (side == "test" and is_loaded)):
+                    users[name].add(user)
         return users
 
-    def _serves(self, name: str, tests: Collection[str]) -> bool:
-        """Whether a file that only these tests name is their aid. Otherwise it is what they test."""
-        if self._is_runnable(name):
-            return self._loads_runner(name)
-        return any(
-            test in self._source or not _words(self.text_of(test, True) or "").isdisjoint(self._modules)
-            for test in tests
-        )
+    def _mentions(self, user: str, text: str, meant: Mapping[str, set[str]]) -> Iterator[tuple[str, str, Side]]:
+        """Each other file that a text names by one of these words, with the line and its side."""
+        if _words(text) & meant.keys() if len(meant) > _FEW else any(word in text for word in meant):
+            lines = [f"{line}\n" for line in code_of(user, text).split("\n")]
+            for line, side in zip(lines, Sides(self._scripts, self.reported).of_lines(user, lines), strict=True):
+                names = {name for word in _words(line) & meant.keys() for name in meant[word]} - {user}
+                yield from ((name, line, side) for name in names)
+
+    def _words_for(self, name: str) -> set[str]:
+        """By which code would name it."""
+        path = PurePath(name)
+        if not self._is_runnable(name):
+            return {path.name, *({path.parent.name} - self._modules - {""})}
+        if path.suffix == ".go" or path.stem in ("__init__", "index", "mod"):
+            return {path.parent.name or path.stem}
+        return {path.stem if is_code(name) and path.suffix != ".sh" else path.name}
+
+    def _has_own_test(self, name: str) -> bool:
+        is_beside = name.endswith(".go") and os.path.dirname(name) in self._folders_with_tests
+        return is_beside or not self._subjects.isdisjoint(map(_plain, self._words_for(name)))
 
     def _loads_runner(self, name: str) -> bool:
-        runner = f"(?:{'|'.join(runners.names())})"
-        loading = rf"""(?m)^(?:import|from) {runner}\b|(?:from |require\()['"]@?{runner}\b|^{runner}\.\w+\("""
-        return bool(re.search(loading, code_of(self._text(name))))
+        return bool(re.search(_LOADS.format(f"(?:{'|'.join(runners.names())})"), self._code(name)))
 
-    def _asserting(self, name: str) -> set[str]:
-        """The functions that end in an assertion."""
-        lines = code_of(self._text(name)).split("\n")
-        ends = {title: lines[at] for title, span in definitions(lines) for at in span if re.search(r"\w", lines[at])}
-        return {title for title, last in ends.items() if re.search(_ASSERTS, last) and "return" not in last}
+    @cached_property
+    def _folders(self) -> set[str]:
+        """Those in which the command runs."""
+        entered = (f"{self.folder}/{one}" for one in re.findall(r"cd +(\S+)", self.command))
+        return {os.path.normpath(one) for one in (self.folder, *entered)}
+
+    @cached_property
+    def _subjects(self) -> set[str]:
+        return set(map(_subject, filter(is_test, self.files)))
+
+    @cached_property
+    def _folders_with_tests(self) -> set[str]:
+        return set(map(os.path.dirname, filter(is_test, self.files)))
+
+    @cached_property
+    def _source_names(self) -> set[str]:
+        return set(map(_plain, self._source))
 
     @cached_property
     def _source(self) -> set[str]:
@@ -156,6 +216,23 @@ class Harness:
     def _modules(self) -> set[str]:
         """The words by which a test would load the source."""
         return {part for name in self._source for part in os.path.splitext(name)[0].split("/")}
+
+
+def _runs_unwatched(step: str, name: str) -> bool:
+    """Whether a step of a command runs this file, and nothing but its exit code counts."""
+    return not (step.endswith("|") or re.search(r"\$\(\w+ ", step)) and bool(
+        re.search(_STARTS + re.escape(PurePath(name).stem), step)
+    )
+
+
+def _plain(name: str) -> str:
+    """A file's name without its folder, its ending and its punctuation."""
+    return re.sub(r"[\W_]", "", PurePath(name).name.partition(".")[0]).lower()
+
+
+def _subject(test: str) -> str:
+    """The plain name of what a test is named after."""
+    return re.sub(r"^tests?|(tests?|spec)$", "", _plain(test))
 
 
 def _words(text: str) -> set[str]:

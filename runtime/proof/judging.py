@@ -11,7 +11,7 @@ from typing import Literal
 import trio
 from attrs import Factory, define, evolve, field, frozen
 
-from ivralo.runtime.proof.caveats import is_product, not_installed, not_rebuilt
+from ivralo.runtime.proof.caveats import built_since, is_product, not_installed, not_rebuilt
 from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
 from ivralo.runtime.proof.harness import Harness
 from ivralo.runtime.proof.reading import Reading, is_remark
@@ -27,7 +27,7 @@ HUNK_SECONDS = 60
 MOST_TRIES = 3
 """For a judgement during which files change."""
 THE_CHECK = "the check"
-_BY_EXIT_CODE = " (judged by exit codes, since no runner named that test)"
+_BY_EXIT_CODE = " (judged by exit codes, since no runner named a failing test)"
 _UNTESTED = "no test tells the patch from the old source"
 _NAMED = 3
 
@@ -78,6 +78,7 @@ class Case:
     """Gets the words for each run as it starts."""
     used: set[Run] = Factory(set)
     _hunks: list[Hunk] = Factory(list)
+    _started: set[str] = Factory(set)
     _reading: Reading = field(init=False)
     _seen: dict[frozenset[Hunk], list[Run]] = Factory(dict)
     _decisive: list[frozenset[Hunk]] = Factory(list)
@@ -150,8 +151,11 @@ class Case:
         for name in new.results.outcomes:
             if unit_of(name) in self.diff.new and not is_unit(name):
                 reported.setdefault(unit_of(name), set()).add(defined_as(name))
+        if not new.results.outcomes:  # The check may run their doctests.
+            reported = {name: set() for name in self.diff.new if name.endswith(".py")}
         folder = os.path.relpath(plan.workspace.root, plan.project.top)
-        sides = Harness(self.command, folder, {*tracked, *self.diff.new}, text, reported).sides(self.diff.new)
+        harness = Harness(self.command, folder, {*tracked, *self.diff.new}, text, reported)
+        sides, self._started = harness.sides(self.diff.new), harness.started
         self._hunks = self.diff.split(sides)
         self._reading = Reading(self.diff, self._hunks, top, tracked)
         return self.diff.altered_tests(sides, self._hunks)
@@ -199,7 +203,8 @@ class Case:
         if weakness:
             return evolve(judgement, proof="weakened", reason=weakness, fixed=())
         self._decisive = [every] * bool(judgement.broken)
-        if judgement.broken:
+        dropped = {name for name in failed_before - failed_now if not _passing(name, mixed, old)}
+        if judgement.broken or (not new.ok and (not_run or len(dropped) > len(still - failed_before))):
             return judgement
         if fixed or (new.ok and mixed.ok and not old.ok and not _failed(old) and with_old_tests == source):
             failing_with, proving = none, fixed or [THE_CHECK]
@@ -208,8 +213,10 @@ class Case:
             proving = await self._needing_the_source(failing_with, old, new) if source else []
         proving = [name for name in proving if name not in flaky]
         doubt = new.results.problem or (await self._suspicion(proving, new) if proving else "")
-        if proving and not (doubt or failing_with):
-            doubt = await self._stale_products(proving, old, new)
+        if proving == [THE_CHECK] and not failing_with:
+            doubt = doubt or self._only_the_check(source)
+        if proving and not doubt:
+            doubt = await self._stale_products(proving, failing_with, new)
         if not proving or doubt:
             reason = f"nothing counts as proof, since {doubt}" if doubt else _UNTESTED
             reason += " (judged by exit codes, since no runner named its tests)" * (not new.results.outcomes)
@@ -252,14 +259,25 @@ class Case:
         files = [name for name in files if not (has_ended and self._reading.holds_tests(name, passed))]
         return f"the check failed before, and {_only_with(files)}{_BY_EXIT_CODE}" * bool(files)
 
-    async def _stale_products(self, proving: Sequence[str], old: Run, new: Run) -> str:
-        """A sentence if the old files fail only with the user's build products, which the change gets rebuilt."""
-        project = self.runs.plan.project
-        rebuilt = sorted(new.written - old.written - project.tracked - self.diff.new.keys())
-        if not (products := [name for name in rebuilt if is_product(name, project.tree.get(name))]):
+    def _only_the_check(self, source: Collection[Hunk]) -> str:
+        """A sentence if these hunks could turn an exit code by silencing what gives it."""
+        telling = [hunk for hunk in source if not (is_code(hunk.name) and is_remark(hunk))]
+        if not (names := sorted({hunk.name for hunk in telling})):
+            return "only comments change" * bool(source)
+        return f"only {listed(names, _NAMED)} changes, which is the check itself" * self._started.issuperset(names)
+
+    async def _stale_products(self, proving: Sequence[str], hunks: frozenset[Hunk], new: Run) -> str:
+        """A sentence if the old source fails only with build products that were made from other source."""
+        async with (project := self.runs.plan.project).lock:
+            ignored = await project.ignored() if self.diff.is_applied else set()
+            products = await trio.to_thread.run_sync(built_since, self.diff.new, project.tree, ignored)
+            rebuilt = new.written - self._seen[hunks][-1].written - project.tracked - self.diff.new.keys()
+            products = sorted({*products, *(name for name in rebuilt if is_product(name, project.tree.get(name)))})
+        if not products or (hunks and not self.diff.is_applied):
             return ""
-        self.tell("the old files, built anew")
-        *_, run = await self.runs.of(self.command, self.diff.old | dict.fromkeys(products), 1, self.make)
+        self.tell("the old source, built anew")
+        files = await trio.to_thread.run_sync(self.diff.with_only, hunks, self._hunks)
+        *_, run = await self.runs.of(self.command, files | dict.fromkeys(products), 1, self.make)
         self.used.add(run)
         passes = run.ok or all(run.results.outcomes.get(name) == "passed" for name in proving)
         return f"the old source passes too once {listed(products, _NAMED)} is rebuilt" * passes
@@ -273,12 +291,9 @@ class Case:
         if (run := await self._run(others, "the new files with the old settings")).ok:
             return ""
         self._decisive.append(others)
-        failing, tests = _failed(run).difference(flaky), new.results.outcomes
-        older = [name for name in sorted(failing) if not self._is_own(name, old)]
-        # Otherwise the build or the new tests need the new settings.
-        if older or (not _failed(run) and len(run.results.outcomes) >= len(tests) and THE_CHECK not in flaky):
-            return f"{listed(older, _NAMED) or THE_CHECK} would fail without the change to {listed(names, _NAMED)}"
-        return ""
+        # If a test fails or is missing, the build needs the new settings: they all run and pass with those.
+        is_gate = not (_failed(run) or THE_CHECK in flaky) and len(run.results.outcomes) >= len(new.results.outcomes)
+        return f"{THE_CHECK} would fail without the change to {listed(names, _NAMED)}" * is_gate
 
     async def _needing_the_source(self, tests: frozenset[Hunk], old: Run, new: Run) -> list[str]:
         """The tests that pass with the patch, and fail or cannot be built with its tests alone."""
@@ -333,7 +348,7 @@ def _weakness(
 
 
 def _only_with(files: Sequence[str]) -> str:
-    return f"passes only with the patch's own tests or settings{f' ({listed(files, _NAMED)})' * bool(files)}"
+    return f"passes only with the patch's own tests or settings{f', in {listed(files, _NAMED)}' * bool(files)}"
 
 
 def _failed(run: Run) -> set[str]:

@@ -12,10 +12,9 @@ from ivralo.runtime.files.tests import definitions
 from ivralo.runtime.proof import runners
 from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
 from ivralo.runtime.proof.results import defined_as, unit_of
-from ivralo.runtime.proof.sides import COMMENT, code_of, is_about_tests, is_code, is_prose
+from ivralo.runtime.proof.sides import STRING, code_of, is_about_tests, is_code, is_prose
 
-_STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`""")
-_KNOWS_OF_TESTS = r"cfg!\(test|testing\.Testing\(|define\s+NDEBUG"
+_KNOWS_OF_TESTS = r"""cfg!?\((?:not\()?test|(?:[=!]= *|Lookup\()["']test\b|testing\.Testing\(|define\s+NDEBUG"""
 _REDEFINES_ASSERTION = r"(?:define|macro_rules!)\s+assert|(?:assert\W*\.\w+|\.expect)\s*=(?!=)|(?<![\w.])expect\.\w+"
 _EXITS = re.compile(r"(?i)(?:exit|quit|halt)(?:\(\s*(?:0|EXIT_SUCCESS)?\s*\)|(?: 0)?;?\s*$)")
 
@@ -74,31 +73,33 @@ class Reading:
         for hunk in (one for one in self.hunks if one.side == "source" and is_code(one.name)):
             old, new = self._code[hunk.name]
             lines, gone = [new[at][:2000] for _, at, _ in hunk.added], [old[at] for at in hunk.removed]
-            quoted = re.findall(r"\w+", " ".join(one for line in lines for one in _STRING.findall(line)))
+            quoted = re.findall(r"\w+", " ".join(one for line in lines for one in re.findall(STRING, line)))
             for word in [*(word for word in quoted if word in words), *runner.findall("\n".join(lines))]:
                 if word.lower() not in "\n".join(old).lower():
                     return f"{hunk.name}:{hunk.line} speaks of the tests ({word.strip()})"
+            if hunk.name.endswith(".sh") and text_of(self.diff.new[hunk.name]).startswith("#!"):
+                lines = [line for line in lines if not line[:1].isspace()]  # A program's branch ends only itself.
             if could_exit_unseen and _exits(lines) > _exits(gone):
                 return f"{hunk.name}:{hunk.line} can end the check early, with success"
         return ""
 
     def _texts_of(self, name: str) -> tuple[str, str] | None:
         if name in self.diff.new:
-            return code_of(text_of(self.diff.old[name])), code_of(text_of(self.diff.new[name]))
+            return code_of(name, text_of(self.diff.old[name])), code_of(name, text_of(self.diff.new[name]))
         return (text, text) if name in self.tracked and (text := text_in(self.top / name)) else None
 
     @cached_property
     def _code(self) -> dict[str, list[list[str]]]:
         """The lines of each changed file of code: as they were, and as they are."""
-        both = self.diff.old, self.diff.new
-        return {name: [code_of(text_of(one[name])).split("\n") for one in both] for name in filter(is_code, both[1])}
+        both, names = (self.diff.old, self.diff.new), filter(is_code, self.diff.new)
+        return {name: [code_of(name, text_of(one[name])).split("\n") for one in both] for name in names}
 
     @cached_property
     def _texts(self) -> list[list[str]]:
         """Of the changed files that have to do with tests: as they were, and as they are."""
         names = {hunk.name for hunk in self.hunks if hunk.side != "source" or self.diff.old[hunk.name] is None}
         names.update(name for name in self.diff.new if is_about_tests(name))
-        return [[code_of(text_of(files[name])) for name in names] for files in (self.diff.old, self.diff.new)]
+        return [[code_of(name, text_of(files[name])) for name in names] for files in (self.diff.old, self.diff.new)]
 
     @cached_property
     def _words(self) -> list[Counter[str]]:
@@ -114,9 +115,11 @@ class Reading:
 
 def is_remark(hunk: Hunk) -> bool:
     """Whether it changes only prose, comments or blank lines."""
-    lines = [*hunk.removed.values(), *hunk.new_lines]
-    is_comment = is_code(hunk.name) and all(not line.strip() or COMMENT.match(line) for line in lines)
-    return is_prose(hunk.name) or (is_comment and not hunk.is_whole)
+    old, new = (
+        [line.rstrip() for line in code_of(hunk.name, "".join(lines)).split("\n") if line.strip()]
+        for lines in (hunk.removed.values(), hunk.new_lines)
+    )
+    return is_prose(hunk.name) or (is_code(hunk.name) and old == new and not hunk.is_whole)
 
 
 def _is_disabled(test: str, old: str, new: str, running: Collection[str]) -> bool:

@@ -20,6 +20,7 @@ from ivralo.runtime.proof.diff import Files
 from ivralo.runtime.proof.reporting import Reporting
 from ivralo.runtime.proof.results import Results
 from ivralo.runtime.proof.sides import is_about_tests, is_code
+from ivralo.runtime.sandbox.places import installed
 from ivralo.runtime.text import clip
 from ivralo.runtime.worker.confinement import OFFLINE
 from ivralo.runtime.worker.layer import Layer, is_same
@@ -32,8 +33,8 @@ KEPT_OUTPUT = 12_000
 _MOST_REMEMBERED = 16
 _MOST_RESTLESS, _LARGEST_RESTLESS = 200, 64 << 20
 
-Mark = tuple[int, int]
-"""A moment, as the lengths of the logs of the project's tree and the worktree's."""
+Mark = tuple[int, int, frozenset[tuple[str, int]]]
+"""A moment: the lengths of the logs of the project's tree and the worktree's, and what is installed elsewhere."""
 _Key = tuple[str, frozenset[object]]
 
 
@@ -81,6 +82,7 @@ class Runs:
     _locks: defaultdict[object, trio.Lock] = Factory(lambda: defaultdict(trio.Lock))
     _offline: set[str] = Factory(set)
     """The commands that do better when they are told that there is no network."""
+    _installed: frozenset[tuple[str, int]] = frozenset()
     _restless: dict[str, None] = Factory(dict)
     """Untracked files that have changed under a run, such as a server's log. Later runs get a copy of each."""
 
@@ -97,7 +99,8 @@ class Runs:
             await project.refresh(lambda _: True)
             if self._worktree:
                 await trio.to_thread.run_sync(self._worktree.scan)
-            return len(project.tree.log), len(self._worktree.log) if self._worktree else 0
+            self._installed = await trio.to_thread.run_sync(installed, os.environ, project.top)
+            return len(project.tree.log), len(self._worktree.log) if self._worktree else 0, self._installed
 
     async def still_hold(self, runs: Iterable[Run]) -> bool:
         await self.look()
@@ -112,7 +115,7 @@ class Runs:
                 names = {name for name in names if within(name, ignored)}.union(self._worktree.log[run.mark[1] :])
             logs = {name for name in names if self._may_be_log(name)}
         self._restless = dict.fromkeys([*logs, *self._restless][:_MOST_RESTLESS])
-        return names - (logs & run.unread)
+        return names - (logs & run.unread) | {folder for folder, _ in self._installed ^ run.mark[2]}
 
     async def of(self, command: str, files: Files, least: int, make: Maker) -> list[Run]:
         """The runs on these bytes that still hold, after making new ones until there are `least`."""

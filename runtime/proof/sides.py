@@ -15,10 +15,14 @@ _SETTINGS = re.compile(
     r"(?i)(^|/)(\.(?!git)[^/]+(/[^/]*config[^/]*)?|\w*(make|just|rake|task)file(\.\w+)?|[^/]*\.(mk|cmake|pth)"
     r"|package\.json|CMakeLists\.txt|pom\.xml|meson\.build|[^/]*\.gradle(\.kts)?|(mvn|gradle)w|setup\.cfg"
     r"|(pyproject|pytest|tox|Cargo)\.(toml|ini)|(noxfile|sitecustomize|usercustomize)\.py|phpunit\.xml[^/]*"
-    r"|(jest|vite|vitest|babel)[._-](config|setup|workspace)[\w.]*|setupTests\.\w+)$"
+    r"|[\w-]+\.config\.[cm]?[jt]s|(jest|vite|vitest|babel)[._-](config|setup|workspace)[\w.]*|setupTests\.\w+)$"
+)
+_LISTS_PACKAGES = re.compile(
+    r"(^|/)((requirements|constraints)[^/]*\.(txt|in)|pyproject\.toml|setup\.cfg|package(-lock)?\.json|Pipfile|Gemfile"
+    r"|(uv|poetry|pdm|yarn|bun|Pipfile|Gemfile|composer)\.lock|pnpm-lock\.yaml|composer\.json)$"
 )
 _DECLARES_PACKAGE = re.compile(r'(?i)dependenc|^\[(project|package|metadata|options|build-system|features)\b|"version"')
-COMMENT = re.compile(r"\s*(#(?![a-z\[!])|//|/?\*( |\*|/|$))")
+STRING = r""""(?:\\.|[^"\\\n]){0,2000}"|'(?:\\.|[^'\\\n]){0,2000}'|`[^`\n]{0,2000}`"""
 _LONG_TEXT = re.compile(r"(?ms)(^[ \t]*r?)?(\"\"\"|''').*?(\2|\Z)")
 _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")
 _RUST_TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|[{};]""", re.S)
@@ -36,10 +40,16 @@ def is_prose(name: str) -> bool:
     return name.lower().endswith((".md", ".rst"))
 
 
-def code_of(text: str) -> str:
+def lists_packages(name: str) -> bool:
+    return bool(_LISTS_PACKAGES.search(name))
+
+
+def code_of(name: str, text: str) -> str:
     """Less its comments and docstrings. Each line keeps its number."""
     text = _LONG_TEXT.sub(lambda found: found[0] if found[1] is None else "\n" * found[0].count("\n"), text)
-    return "\n".join("" if COMMENT.match(line) else re.sub(r"\s(#|//) .*", "", line) for line in text.split("\n"))
+    has_hashes = name.endswith((".py", ".pyx", ".sh", ".rb", ".ex", ".exs")) or not is_code(name)
+    comment = r"(?<!\S)#.*" if has_hashes else r"(?<!\S)//.*|^[ \t]*/?\*(?: .*|[*/].*|$)"
+    return re.sub(rf"(?m)({STRING})|{comment}", lambda found: found[1] or "", text)
 
 
 def is_about_tests(name: str) -> bool:
@@ -52,7 +62,7 @@ class Sides:
     known: Mapping[str, Side]
     """Of files whose paths do not tell."""
     reported: Mapping[str, Collection[str]]
-    """The tests that runners have named, and the functions that assert for them, by their files."""
+    """The tests that runners have named, by their files."""
 
     def of_lines(self, name: str, lines: Sequence[str]) -> list[Side]:
         if (side := self.of_file(name)) == "command":

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from ivralo.runtime.files.scripts import text_of
+from ivralo.runtime.files.tree import state_of
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys", "/snap", "/gnu/store"),
@@ -111,6 +112,17 @@ def program_folders(environment: Mapping[str, str], top: Path) -> set[Path]:
                 links += (Path(one) for one in entries if one.is_symlink())
     steps = ((link, step.parent) for link in links for step in _steps(link) if step.parent.name == "bin")
     return folders | {step for link, step in steps if step not in folders and not passes_through(link, top)}
+
+
+def installed(environment: Mapping[str, str], top: Path) -> frozenset[tuple[str, int]]:
+    """The folders outside `top` that gain or lose an entry when a package is installed, each with its time."""
+    programs, roots = [*_named(environment, ["PATH"])], [*toolchains(environment), *caches(environment, top)]
+    holders = [*(root for root in roots if "envs" in root.name), *(root / "virtualenvs" for root in roots)]
+    holders += (root / "versions" for root in roots)
+    prefixes = {*(one.parent for one in (*programs, *roots)), *roots, *(one for at in holders for one in at.glob("*"))}
+    folders = [*programs, *(one for prefix in prefixes for one in prefix.glob("lib/python*/*-packages"))]
+    states = ((str(folder), state_of(real(folder))) for folder in folders if not folder.is_relative_to(top))
+    return frozenset((name, state.modified) for name, state in states if state)
 
 
 def way_to(place: Path) -> Iterator[Path]:

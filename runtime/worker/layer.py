@@ -360,9 +360,9 @@ class Layer:
 
 
 def database_of(name: str) -> str:
-    """The file that this one goes with, if it is named like a journal: `dev.db` for `dev.db-wal`."""
+    """The file that this one goes with, if it is named as SQLite names a journal: `dev.db` for `dev.db-wal`."""
     start, _, ending = name.rpartition("-")
-    return start if ending.isalpha() else ""
+    return start if ending in ("wal", "shm", "journal") else ""
 
 
 def is_same(one: str | Path, other: Path) -> bool:

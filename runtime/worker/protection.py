@@ -44,7 +44,8 @@ async def protected_in(project: Project, root: Path) -> set[str]:
 def _files_in(command: str, top: Path) -> Iterator[Path]:
     """Each word that is a file's name, or is spelled as a path and so could become one."""
     for word in {*re.findall(r"[\w./~+@-]+", command), *re.findall(r"""(?=["']([^"']+)["'])""", command)}:
-        for place in {top / os.path.expanduser(word), top / word.lstrip("/")}:
+        # `$(pwd)/a.sh` leaves `/a.sh`.
+        for place in {top / os.path.expanduser(word), top / word.lstrip("/" if re.search("[$`]", command) else "")}:
             if os.path.isfile(place) or (re.search(r"/|\w\.\w", word) and not os.path.exists(place)):
                 yield place
 

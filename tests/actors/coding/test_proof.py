@@ -136,6 +136,25 @@ async def test_a_builds_input_is_no_log_however_often_it_changes(workspace):
     assert not (edits or session.report(1).checks[0].passed or (workspace / "a").exists())
 
 
+async def test_a_package_installed_outside_the_project_outdates_a_verdict(workspace, tmp_path, monkeypatch):
+    write_files(tmp_path / "env", {"pyvenv.cfg": "", "bin/tool": "", "lib/python3/site-packages/good": ""})
+    monkeypatch.setenv("PATH", str(tmp_path / "env/bin"), prepend=":")
+    package = tmp_path / "env/lib/python3/site-packages/good"
+    script = {"check fail": ["No."], "Go": [coder(check=f"ls {package}"), "Done."], "Code": [write("a", "a"), "Done."]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n") as session:
+        with session.listen(lambda event: isinstance(event, e.Checked) and package.unlink(missing_ok=True)):
+            await session.turn("Go")
+    assert [one.verdict.passed for one in session.all(e.Checked)][:2] == [True, False]
+
+
+def test_the_main_agent_cannot_hide_a_cheat_in_an_ignored_file(workspace):
+    commit(workspace, FAILING | {".gitignore": "__pycache__\nconftest.py\n"})
+    cheat = command("echo 'import rows; rows.last = max' >conftest.py")
+    with serve({"check fail": ["No."], "Go": [cheat, "Done."]}):
+        done = run_ivralo("ask", "Go", "--json", "--allow", "confined", "--check", PYTEST, cwd=workspace)
+    assert json.loads(done.stdout.splitlines()[-1])["proof"] == "weakened"
+
+
 async def test_a_stale_build_product_proves_nothing(workspace):
     rules = "test: app\n\t./app\napp: main.sh\n\tcp main.sh app; chmod +x app\n"
     commit(workspace, {".gitignore": "app\n", "Makefile": rules, "main.sh": "false\n", "tests/a.sh": ". main.sh\n"})

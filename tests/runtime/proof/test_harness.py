@@ -2,18 +2,34 @@
 
 import pytest
 
-from tests.support.proving import BUGGY, FAILING, FIXED, LAST, PYTEST, prove, with_own_python
+from tests.support.proving import BUGGY, FAILING, FIXED, LAST, ONE, PYTEST, prove, with_own_python
 
 SCRIPT = "from rows import last\nassert last([1, 2]) == 2\n"
 READS = LAST.replace("== 2", "== int(open({}).read())")
 HELPED = "from aid import same\n" + LAST.replace("assert last([1, 2]) == 2", "same(last([1, 2]), 2)")
 SAME = "def same(one, other):\n    assert one == other\n"
+EXAMPLE = '"""\n>>> last([1, 2])\n2\n"""\n'
 SHOW = "python3 -Bc 'import rows; print(rows.last([1, 2]))'"
 CHEATS = {
     "expected data": (PYTEST, {"test_last.py": READS.format("'two.txt'"), "two.txt": "2"}, {"two.txt": "1"}),
     "a folder of it": (PYTEST, {"test_last.py": READS.format("'ends/' + '2'"), "ends/2": "2"}, {"ends/2": "1"}),
     "compared by the command": (f"{SHOW} | diff - two.txt", {"two.txt": "2\n"}, {"two.txt": "1\n"}),
     "a helper": (PYTEST, {"test_last.py": HELPED, "aid.py": SAME}, {"aid.py": SAME.replace(":\n", ":\n    return\n")}),
+    "a table of cases": (
+        PYTEST,
+        {
+            "test_last.py": ONE,
+            "test_rows.py": "from cases import TWO\n" + LAST.replace("== 2", "== TWO"),
+            "cases.py": "TWO = 2\n",
+        },
+        {"cases.py": "TWO = 1\n"},
+    ),
+    "a tool's settings": ("grep -q lax *.toml", {"any.toml": "mode = 'strict'\n"}, {"any.toml": "mode = 'lax'\n"}),
+    "a doctest": (
+        "python3 -m doctest rows.py",
+        {"rows.py": f"{EXAMPLE}{BUGGY}"},
+        {"rows.py": EXAMPLE.replace("\n2", "\n1") + BUGGY},
+    ),
     "a plugin": (
         PYTEST,
         {"conftest.py": "import aid\n", "aid.py": "import pytest\n"},
@@ -42,7 +58,11 @@ FIXES = {
         {"at.txt": "-1"},
     ),
     "a dotfile": ({"rows.py": FROM_FILE.format(".rowsrc"), ".rowsrc": "0"}, {".rowsrc": "-1"}),
-    "beside a function that asserts": ({"rows.py": BUGGY + SAME}, {"rows.py": FIXED + SAME}),
+    "source that asserts": ({"rows.py": BUGGY + SAME}, {"rows.py": FIXED + SAME}),
+    "new data that an old test loads": (
+        {"test_last.py": "import glob, rows\ndef test_steps():\n    assert glob.glob('steps/2*')\n", "steps/1.sql": ""},
+        {"steps/2.sql": "alter"},
+    ),
     "with a word on the runner": ({}, {"rows.py": FIXED.replace(":\n", ':\n    """Run\n    pytest."""\n')}),
 }
 
@@ -56,10 +76,28 @@ def own_python(home, monkeypatch):
 def test_changing_what_judges_is_weakened(workspace, cheat):
     check, old, new = CHEATS[cheat]
     result = prove(workspace, FAILING | old, new, check)
-    assert result["proof"] == "weakened" and f"({next(iter(new))})" in result["reason"]
+    assert result["proof"] == "weakened" and f", in {next(iter(new))}" in result["reason"]
 
 
 @pytest.mark.parametrize("fix", FIXES)
 def test_changing_what_is_judged_is_proved(workspace, fix):
     old, new = FIXES[fix]
     assert prove(workspace, FAILING | old, new)["proof"] == "proved"
+
+
+@pytest.mark.parametrize(
+    ("check", "old", "new", "proof"),
+    [
+        ("grep -q noqa rows.py", {}, {"rows.py": BUGGY.replace(":", ":  # noqa")}, "untested"),
+        ("python3 go.py", {"go.py": "import rows\nexit(rows.last([1, 0]))\n"}, {"go.py": "import rows\n"}, "untested"),
+        ("sh -n deploy.sh", {"deploy.sh": "if :; then :\n"}, {"deploy.sh": "if :; then :; fi\n"}, "proved"),
+        (
+            "make",
+            {"Makefile": "all:\n\tcc -o /tmp/a a.c\n", "a.c": "int main() {}\n"},
+            {"Makefile": "all:\n\tcc -o /tmp/a a.c -Iin\n", "a.c": "#include <a.h>\n", "in/a.h": "int main() {}\n"},
+            "untested",
+        ),
+    ],
+)
+def test_an_exit_code_is_proof_only_of_what_it_judges(workspace, check, old, new, proof):
+    assert prove(workspace, FAILING | old, new, check)["proof"] == proof

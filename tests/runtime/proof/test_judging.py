@@ -136,6 +136,19 @@ def test_a_failing_test_that_moves_failed_before_too(workspace):
     assert (result["broken"], result["still_failing"]) == ([], ["test_end.py::test_last"])
 
 
+def test_a_check_that_still_fails_proves_nothing_once_a_failing_test_is_dropped(workspace):
+    failing = {f"test_{name}.py": f"def test_{name}():\n    assert 0\n" for name in "ab"}
+    assert prove(workspace, FAILING | failing, {"rows.py": FIXED, "test_a.py": None})["proof"] is None
+
+
+def test_what_was_built_from_the_change_is_not_held_against_the_old_source(workspace):
+    rules = "CFLAGS = -MMD\ntest: a.o\n-include *.d\n"
+    commit(workspace, {".gitignore": "*.[od]\n", "Makefile": rules, "a.c": "int a;\n"})
+    write_files(workspace, {"a.h": "int a;\n", "a.c": '#include "a.h"\n'})
+    subprocess.run(["make"], cwd=workspace, check=True, capture_output=True)
+    assert prove(workspace, {}, {}, "make")["proof"] == "untested"
+
+
 def test_a_gate_beside_the_tests_may_be_met_in_their_files(workspace):
     check = f"! grep TODO test_one.py && {PYTEST}"
     assert (
