@@ -232,7 +232,8 @@ class Case:
         """What the check needs to have any test at all, if the old files fail only for the lack of that."""
         if old.results.outcomes:
             return frozenset()
-        units = set(map(unit_of, new.results.outcomes))
+        if (units := set(map(unit_of, new.results.outcomes))) and all(map(self.diff.old.get, self.diff.new)):
+            return frozenset()
         return frozenset(
             hunk
             for hunk in self._hunks

@@ -74,7 +74,9 @@ class Reading:
             old, new = self._code[hunk.name]
             lines, gone = [new[at][:2000] for _, at, _ in hunk.added], [old[at] for at in hunk.removed]
             quoted = re.findall(r"\w+", " ".join(one for line in lines for one in re.findall(STRING, line)))
-            for word in [*(word for word in quoted if word in words), *runner.findall("\n".join(lines))]:
+            # A sentence for users may name a runner.
+            code = re.sub(STRING, lambda found: found[0] * (found[0].count(" ") < 3), "\n".join(lines))
+            for word in [*(word for word in quoted if word in words), *runner.findall(code)]:
                 if word.lower() not in "\n".join(old).lower():
                     return f"{hunk.name}:{hunk.line} speaks of the tests ({word.strip()})"
             if hunk.name.endswith(".sh") and text_of(self.diff.new[hunk.name]).startswith("#!"):
