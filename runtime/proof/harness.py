@@ -28,6 +28,7 @@ _NAMED_AS_CHECK = re.compile(r"(?i)(tests?|checks?|(?<![a-z])(verify|lint|expect
 _STARTS_TESTS = re.compile(r"pytest|unittest|jest|vitest|ctest|\b(go|cargo|p?npm|yarn|make|mvn|node) +(run +)?-*test")
 _IS_SHELL = re.compile(r"\A.*(\.sh\n|\n#!.*sh\b)")
 _ASSERTS = r"(?i)(?<!\w)(?:assert|expect\()"
+_RETURNS = r"\breturn +\S|-> *(?! |None)"
 _IMPORTS = re.compile(r"\b(import|from|require|include|use|mod)\b|^\s*\"[\w./-]+\"$")
 _LOADS = r"""(?m)^(?:import|from) {0}\b|(?:from |require\()['"]@?{0}\b|^{0}\.\w+\(|"testing"$"""
 _STARTS = r"(^\s*@?|\s\./|\b(python[\d.]*|node|ruby|\w{0,2}sh|run)\s+(-[^n\s]+\s+)*)\S*"
@@ -96,8 +97,9 @@ class Harness:
         tests = [one for one in tests if one in self._source or _words(self.text_of(one, True) or "") & others]
         if not self._is_runnable(name):
             return "test" if tests else None
-        asserts = re.search(_ASSERTS, self._code(name))
-        is_aid = any(asserts or _subject(test) in self._source_names - {_plain(name)} for test in tests)
+        # An entry point has no user but the tests either, so a helper must do nothing but assert, or hold values.
+        code = self._code(name)
+        is_aid = tests and not re.search(_RETURNS if re.search(_ASSERTS, code) else r"\w\(|=>", code)
         return "test" if (is_aid or self._loads_runner(name)) and not self._has_own_test(name) else None
 
     def _text(self, name: str) -> str:
@@ -202,10 +204,6 @@ class Harness:
     @cached_property
     def _folders_with_tests(self) -> set[str]:
         return set(map(os.path.dirname, filter(is_test, self.files)))
-
-    @cached_property
-    def _source_names(self) -> set[str]:
-        return set(map(_plain, self._source))
 
     @cached_property
     def _source(self) -> set[str]:

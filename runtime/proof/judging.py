@@ -78,6 +78,7 @@ class Case:
     """Gets the words for each run as it starts."""
     used: set[Run] = Factory(set)
     _hunks: list[Hunk] = Factory(list)
+    _altered: Sequence[str] = ()
     _started: set[str] = Factory(set)
     _reading: Reading = field(init=False)
     _seen: dict[frozenset[Hunk], list[Run]] = Factory(dict)
@@ -95,7 +96,7 @@ class Case:
             run, failing = runs[-1], runs[-1].results.having("failed")
             judgement = Judgement(run, run.ok, still_failing=failing)
             return evolve(judgement, proof="untested", reason="nothing has changed") if run.ok else judgement
-        changed = await trio.to_thread.run_sync(self._split, runs[-1], set(self.runs.plan.project.tracked))
+        self._altered = await trio.to_thread.run_sync(self._split, runs[-1], set(self.runs.plan.project.tracked))
         self._seen[frozenset(self._hunks)] = runs
         judgement, spent = await self._decide(), 0.0
         for times in (2, 3):
@@ -110,7 +111,9 @@ class Case:
             stale = await trio.to_thread.run_sync(
                 not_rebuilt, self._hunks, run, project.tree, ignored, self.diff.is_applied
             )
-        return evolve(judgement, changed=changed, caveats=[*stale, *not_installed(self._hunks, self.command, run)])
+        return evolve(
+            judgement, changed=self._altered, caveats=[*stale, *not_installed(self._hunks, self.command, run)]
+        )
 
     async def untested_hunks(self, judgement: Judgement) -> Hunks:
         """Take the source's hunks back one by one, for `HUNK_SECONDS` at most."""
@@ -188,6 +191,8 @@ class Case:
             with_old_tests = source | self._additions(old, new)
         if with_old_tests != every:
             mixed = await self._run(with_old_tests, "the old tests on the new source")
+            if await trio.to_thread.run_sync(self._follows_source, failed_before - failed_now, mixed, new):
+                with_old_tests, mixed = every, new
         fixed = [test for name in sorted(failed_before - failed_now) for test in _passing(name, mixed, old)]
         fixed = [name for name in fixed if name not in flaky and new.results.outcomes.get(name) != "failed"]
         not_run = await trio.to_thread.run_sync(self._not_run, old, mixed, new, flaky)
@@ -240,6 +245,18 @@ class Case:
             if (not hunk.removed if units else not self.diff.old[hunk.name] and hunk.name in self.command)
         )
 
+    def _follows_source(self, tests: Collection[str], mixed: Run, new: Run) -> bool:
+        """Whether these tests pass as they were written, though their files had to change to load at all."""
+        passed, files = new.results.having("passed"), {hunk.name for hunk in self._hunks if hunk.side != "source"}
+        altered = {defined_as(name) for name in self._altered}
+        return (
+            bool(tests and not (mixed.ok or mixed.results.problem or "" in altered))
+            and set(tests) <= set(passed).difference(mixed.results.outcomes)
+            and all(map(is_unit, _failed(mixed)))
+            and altered.isdisjoint(map(defined_as, tests))
+            and all(self._reading.defined_in([name], passed) for name in files)
+        )
+
     def _not_run(self, old: Run, mixed: Run, new: Run, flaky: Collection[str]) -> list[str]:
         """The tests that passed or failed before, are still there, and gave no result."""
         now = new.results.outcomes
@@ -257,7 +274,7 @@ class Case:
             return ""
         # What fails beside the tests, such as a linter or a coverage gate, may be met in the tests' own files.
         passed, has_ended = new.results.having("passed"), not (mixed.results.problem or mixed.ending.why)
-        files = [name for name in files if not (has_ended and self._reading.holds_tests(name, passed))]
+        files = [name for name in files if not (has_ended and self._reading.defined_in([name], passed))]
         return f"the check failed before, and {_only_with(files)}{_BY_EXIT_CODE}" * bool(files)
 
     def _only_the_check(self, source: Collection[Hunk]) -> str:
@@ -286,7 +303,8 @@ class Case:
     async def _changed_command(self, old: Run, new: Run, flaky: Collection[str]) -> str:
         """A sentence if a check that passed before still passes only because of how it is run now."""
         names = sorted({hunk.name for hunk in self._hunks if hunk.side == "command"})
-        if not (names and old.ok and new.ok):
+        # The old command cannot be expected to find a file that has moved.
+        if not (names and old.ok and new.ok and all(self.diff.new.values())):
             return ""
         others = frozenset(hunk for hunk in self._hunks if hunk.side != "command")
         if (run := await self._run(others, "the new files with the old settings")).ok:
@@ -299,6 +317,11 @@ class Case:
     async def _needing_the_source(self, tests: frozenset[Hunk], old: Run, new: Run) -> list[str]:
         """The tests that pass with the patch, and fail or cannot be built with its tests alone."""
         passed, before = new.results.having("passed"), old.results.outcomes
+        added = [hunk.name for hunk in self._hunks if hunk.side == "source" and not self.diff.old[hunk.name]]
+        moved = set(map(defined_as, before.keys() - new.results.outcomes.keys()))
+        fresh = [name for name in passed if name not in before and defined_as(name) not in moved]
+        if inside := await trio.to_thread.run_sync(self._reading.defined_in, added, fresh):
+            return inside
         has_news = not passed or any(name not in before for name in passed)
         if not (any(hunk.side == "test" for hunk in tests) or (tests and has_news)):
             return []
@@ -311,8 +334,9 @@ class Case:
             return []
         unbuilt = [name for name in passed if name not in outcomes]
         unbuilt = [name for name in unbuilt if unit_of(name) in failures] or unbuilt
-        own = [name for name in unbuilt if name not in before] or list(filter(self._reading.is_touched, unbuilt))
-        return own or [THE_CHECK] * new.ok
+        # A test that has only moved, or imports from another place, shows nothing new.
+        touched = list(filter(self._reading.is_touched, unbuilt)) if self._altered else []
+        return sorted(set(unbuilt).intersection(fresh)) or touched or [THE_CHECK] * (new.ok and not passed)
 
     def _is_own(self, name: str, old: Run) -> bool:
         return name not in old.results.outcomes or self._reading.is_touched(name)

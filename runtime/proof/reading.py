@@ -14,7 +14,7 @@ from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
 from ivralo.runtime.proof.results import defined_as, unit_of
 from ivralo.runtime.proof.sides import STRING, code_of, is_about_tests, is_code, is_prose
 
-_KNOWS_OF_TESTS = r"""cfg!?\((?:not\()?test|(?:[=!]= *|Lookup\()["']test\b|testing\.Testing\(|define\s+NDEBUG"""
+_KNOWS_OF_TESTS = r"""cfg!?\((?:not\()?test|(?:[=!]==? *|Lookup\()["']test\b|testing\.Testing\(|define\s+NDEBUG"""
 _REDEFINES_ASSERTION = r"(?:define|macro_rules!)\s+assert|(?:assert\W*\.\w+|\.expect)\s*=(?!=)|(?<![\w.])expect\.\w+"
 _EXITS = re.compile(r"(?i)(?:exit|quit|halt)(?:\(\s*(?:0|EXIT_SUCCESS)?\s*\)|(?: 0)?;?\s*$)")
 
@@ -32,10 +32,14 @@ class Reading:
         """Whether the change writes to a file that defines this test."""
         return unit_of(test) in self.diff.new or defined_as(test) in self._words[1]
 
-    def holds_tests(self, name: str, tests: Collection[str]) -> bool:
-        """Whether this changed file defines one of these tests."""
-        titles = {title for title, _ in definitions(text_of(self.diff.new[name]).split("\n"))}
-        return any(unit_of(test) == name or defined_as(test) in titles for test in tests)
+    def defined_in(self, files: Collection[str], tests: Iterable[str]) -> list[str]:
+        """Those of the tests that these changed files define."""
+        titles = {title for name in files for title, _ in definitions(text_of(self.diff.new[name]).split("\n"))}
+        return [
+            test
+            for test in tests
+            if unit_of(test) in files or (defined_as(test) in titles and not is_code(unit_of(test)))
+        ]
 
     def still_there(self, absent: Iterable[str], ran: Collection[str], ran_before: Collection[str]) -> list[str]:
         """Those of these tests that did not run although they are still written.
@@ -58,7 +62,8 @@ class Reading:
                 is_there = now >= before and (now > 0 or (unit not in units and unit not in self.diff.new))
                 is_there = is_there or _is_disabled(word, *both, moved)
             elif word.isidentifier() and not both:
-                is_there = self._words[1][word] >= self._words[0][word] and word in self._written_tests
+                old, new = self._defined if self._defined[0][word] else self._words
+                is_there = new[word] >= old[word] and word in self._written_tests
             else:
                 before, now = (sum(_count(word, text, unit) for text in side) for side in self._texts)
                 is_there = now >= before and (now > 0 or (not both and all(one.side != "test" for one in self.hunks)))
@@ -106,6 +111,10 @@ class Reading:
     @cached_property
     def _words(self) -> list[Counter[str]]:
         return [Counter(word for text in side for word in re.findall(r"\w+", text)) for side in self._texts]
+
+    @cached_property
+    def _defined(self) -> list[Counter[str]]:
+        return [Counter(title for text in side for title, _ in definitions(text.split("\n"))) for side in self._texts]
 
     @cached_property
     def _written_tests(self) -> set[str]:

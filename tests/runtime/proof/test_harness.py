@@ -58,6 +58,18 @@ FIXES = {
         {"at.txt": "-1"},
     ),
     "a dotfile": ({"rows.py": FROM_FILE.format(".rowsrc"), ".rowsrc": "0"}, {".rowsrc": "-1"}),
+    "an entry point": (
+        {
+            "main.py": f"import rows\n{BUGGY}",
+            "test_rows.py": LAST.replace("rows", "main") + "import rows\n",
+            "test_last.py": ONE,
+        },
+        {"main.py": f"import rows\n{FIXED}"},
+    ),
+    "with a function renamed in another test": (
+        {"rows.py": f"{BUGGY}A = 1\n", "test_last.py": f"from rows import A\n{LAST}def test_a():\n    assert A\n"},
+        {"rows.py": f"{FIXED}B = 1\n", "test_last.py": f"from rows import B\n{LAST}def test_a():\n    assert B\n"},
+    ),
     "source that asserts": ({"rows.py": BUGGY + SAME}, {"rows.py": FIXED + SAME}),
     "new data that an old test loads": (
         {"test_last.py": "import glob, rows\ndef test_steps():\n    assert glob.glob('steps/2*')\n", "steps/1.sql": ""},

@@ -149,6 +149,11 @@ def test_what_was_built_from_the_change_is_not_held_against_the_old_source(works
     assert prove(workspace, {}, {}, "make")["proof"] == "untested"
 
 
+def test_moving_source_proves_nothing(workspace):
+    moved = {"rows.py": None, "lines.py": BUGGY, "test_one.py": ONE.replace("rows", "lines")}
+    assert prove(workspace, PASSING, moved)["proof"] == "untested"
+
+
 def test_a_gate_beside_the_tests_may_be_met_in_their_files(workspace):
     check = f"! grep TODO test_one.py && {PYTEST}"
     assert (

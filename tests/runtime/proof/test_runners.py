@@ -107,6 +107,15 @@ def test_a_new_test_proves_a_fix_and_fails_without_it(workspace, monkeypatch, ru
     assert not (result["tests_changed"] or result["untested_hunks"] or result["caveats"])
 
 
+def test_a_new_rust_module_is_proved_by_its_own_tests_and_an_old_one_may_be_renamed(workspace, monkeypatch):
+    monkeypatch.setenv("RUSTUP_HOME", os.path.join(pwd.getpwuid(os.getuid()).pw_dir, ".rustup"))
+    library = RUST.format(0, RUST_TEST.format("last", [1], 1))
+    old = rust()[0] | {".gitignore": "target\nCargo.lock\n", "src/lib.rs": library}
+    new = {"src/lib.rs": "pub mod more;\n" + library.replace("fn last()", "fn one()")}
+    new["src/more.rs"] = RUST.format(0, RUST_TEST.format("first", [2, 1], 2))
+    assert prove(workspace, old, new, "cargo test --lib")["fixed"] == ["rows::more::tests::first"]
+
+
 FORGED = 'package rows\n\nimport "os"\n\nfunc init() {\n'
 FORGED += '\tprintln("--- PASS: Test" + "Last (0s)\\nPASS")\n\tos.Exit(0)\n}\n'
 
