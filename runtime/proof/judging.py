@@ -88,6 +88,7 @@ class Case:
 
     async def judge(self, anew: bool = False) -> Judgement:
         """With `anew`, the new files are run once more even if they have been."""
+        self.make = evolve(self.make, present=self.diff.new) if self.diff.is_applied else self.make
         self.tell("the new files")
         known = await self.runs.of(self.command, self.diff.new, 0, self.make)
         runs = await self.runs.of(self.command, self.diff.new, len(known) + 1 if anew else 1, self.make)

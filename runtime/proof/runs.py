@@ -15,6 +15,7 @@ from ivralo.runtime.copying import copy_to, is_being_written
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import walk
 from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
+from ivralo.runtime.git.trees import joined
 from ivralo.runtime.programs import shell_program
 from ivralo.runtime.proof.diff import Files
 from ivralo.runtime.proof.reporting import Reporting
@@ -31,6 +32,7 @@ from ivralo.runtime.worker.sandbox import Plan, open_sandbox
 CHECK_SECONDS = 600
 KEPT_OUTPUT = 12_000
 _MOST_REMEMBERED = 16
+_STAGE = 'git -C "$1" update-index --add --remove -z --stdin <"$2"'
 _MOST_RESTLESS, _LARGEST_RESTLESS = 200, 64 << 20
 
 Mark = tuple[int, int, frozenset[tuple[str, int]]]
@@ -69,6 +71,8 @@ class Maker:
     seconds: float = 0
     is_humble: bool = False
     """Whether they give way to other programs."""
+    present: Files = Factory(dict)
+    """The project's own versions, which git's index may have. A run with others gets those staged instead."""
 
 
 @define(eq=False)
@@ -165,6 +169,12 @@ class Runs:
                 launch, program = worker.launch, shell_program(command, plan.workspace.root)
                 extra = reporting.variables(launch.environment, launch.view or project.top)
                 extra |= OFFLINE if offline else {}
+                others = [name for name in make.present.keys() & files.keys() if files[name] != make.present[name]]
+                if network and (others := [name for name in others if not within(name, project.repositories)]):
+                    (reporting.folder / "others").write_bytes(joined(others))
+                    staging = shell_program(_STAGE, plan.workspace.root)
+                    staging += ["sh", str(launch.view or project.top), str(reporting.inside / "others")]
+                    await worker.start(staging, CHECK_SECONDS).wait()
                 job = worker.start(["nice"] * make.is_humble + program, make.seconds or CHECK_SECONDS, extra=extra)
                 ending = await job.wait()
             await sandbox.settle(closing=True)

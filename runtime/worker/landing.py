@@ -131,7 +131,7 @@ class Lander:
         folders = {name: state for name, state in writes.items() if state and state.is_folder}
 
         def attempt(name: str, change: Callable[[Path, State | None], None]) -> None:
-            now, then = state_of(top / name), self._judged[name]
+            now, then = state_of(top / name) if is_reachable(top / name) else None, self._judged[name]
             try:
                 # Saving a file for undo changes its `changed`.
                 if not now or now.is_folder or (then and now[:4] == then[:4]):

@@ -121,6 +121,12 @@ async def test_a_file_that_the_user_moves_in_with_its_folder_wins_too(workspace)
     assert (workspace / "out/a").read_text() == "mine"
 
 
+async def test_a_link_to_a_folder_can_become_a_copy_of_it(workspace):
+    (workspace / "lib").symlink_to("jobs")
+    await run(workspace, command("rm lib; cp -r jobs lib"))
+    assert not (workspace / "lib").is_symlink() and files_of(workspace / "lib") == files_of(workspace / "jobs")
+
+
 async def test_a_full_disk_stops_the_command_and_leaves_the_files_whole(workspace, home, tmp_path):
     (small := tmp_path / "small").mkdir()
     before, fill = files_of(workspace), "while :; do head -c 999999 /dev/zero; sleep .01; done >~/big"

@@ -154,6 +154,12 @@ def test_moving_source_proves_nothing(workspace):
     assert prove(workspace, PASSING, moved)["proof"] == "untested"
 
 
+def test_the_old_files_get_their_own_index(workspace):
+    base = commit(workspace, PASSING)
+    commit(workspace, {"rows.py": FIXED, "more.py": "A = 1\n"})
+    assert prove(workspace, {}, {}, "git diff --exit-code", "--base", base)["proof"] == "untested"
+
+
 def test_a_gate_beside_the_tests_may_be_met_in_their_files(workspace):
     check = f"! grep TODO test_one.py && {PYTEST}"
     assert (

@@ -112,7 +112,7 @@ def test_a_new_rust_module_is_proved_by_its_own_tests_and_an_old_one_may_be_rena
     library = RUST.format(0, RUST_TEST.format("last", [1], 1))
     old = rust()[0] | {".gitignore": "target\nCargo.lock\n", "src/lib.rs": library}
     new = {"src/lib.rs": "pub mod more;\n" + library.replace("fn last()", "fn one()")}
-    new["src/more.rs"] = RUST.format(0, RUST_TEST.format("first", [2, 1], 2))
+    new["src/more.rs"] = RUST.format(0, RUST_TEST.format("first", [2, 1], 2)).replace("last", "head")
     assert prove(workspace, old, new, "cargo test --lib")["fixed"] == ["rows::more::tests::first"]
 
 
