@@ -55,12 +55,13 @@ class Harness:
     _scripts: dict[str, Side] = Factory(dict)
     _given: set[str] = Factory(set)
     """The scripts that the command itself runs."""
+    _loaded: dict[str, set[str]] = Factory(dict)
     _arguments: set[str] = Factory(set)
     """All that the command, the settings and the scripts name."""
 
-    def sides(self, changed: Collection[str]) -> Sides:
+    def sides(self, changed: set[str]) -> Sides:
         self._follow_scripts()
-        doubtful = list(filter(self._is_doubtful, changed))
+        doubtful = sorted(filter(self._is_doubtful, changed))
         found = {name: self._scripts[name] for name in self._given}
         for is_new in (False, True):
             # The old files say what an old file is, so that a change cannot move it to the other side.
@@ -70,18 +71,19 @@ class Harness:
                 if name not in users:
                     found[name] = "source"
                 # A new file that only unchanged tests load, such as a migration, rewrites nothing that they expect.
-                elif not (is_new and users[name] and users[name].isdisjoint(changed) and not self._is_runnable(name)):
+                elif not (is_new and users[name] and not users[name] & changed and not self._is_runnable(name)):
                     found |= {name: side} if (side := self._side(name, users[name])) else {}
                 self.started.difference_update([name] if users.get(name, True) else ())
         return Sides(found, self.reported)
 
     def _is_doubtful(self, name: str) -> bool:
-        if is_test(name) or self.reported.get(name) or name in self._given:
+        if is_test(name) or name in self.reported or name in self._given:
             return False
         if is_settings(name):
             return os.path.basename(name).startswith(".") or is_code(name)
         is_tested = self._is_runnable(name) and self._has_own_test(name)
-        return name in self._scripts or not (is_tested or is_prose(name) or lists_packages(name))
+        is_manual = is_prose(name) and ("/" not in name or re.search(r"(^|/)docs?/", name))
+        return name in self._scripts or not (is_tested or is_manual or lists_packages(name))
 
     def _side(self, name: str, tests: Collection[str]) -> Side | None:
         """Of a file that no source names, and these tests do. None if its path has the last word."""
@@ -93,14 +95,19 @@ class Harness:
             is_beside = (os.path.dirname(name) or ".") in self._folders and name not in self._arguments
             return "command" if is_beside and name.endswith(_HOLDS_SETTINGS) else None
         # A test that uses nothing else is a test of this file.
-        others = self._modules - self._words_for(name) - set(name.split("/"))
-        tests = [one for one in tests if one in self._source or _words(self.text_of(one, True) or "") & others]
+        own = {*self._words_for(name), *name.split("/")}
+        tests = [one for one in tests if one in self._source or self._modules_in(one) - own]
         if not self._is_runnable(name):
             return "test" if tests else None
         # An entry point has no user but the tests either, so a helper must do nothing but assert, or hold values.
         code = self._code(name)
         is_aid = tests and not re.search(_RETURNS if re.search(_ASSERTS, code) else r"\w\(|=>", code)
         return "test" if (is_aid or self._loads_runner(name)) and not self._has_own_test(name) else None
+
+    def _modules_in(self, test: str) -> set[str]:
+        if test not in self._loaded:
+            self._loaded[test] = _words(self.text_of(test, True) or "") & self._modules
+        return self._loaded[test]
 
     def _text(self, name: str) -> str:
         old = self.text_of(name, False)
@@ -160,9 +167,12 @@ class Harness:
         for user in (one for one in readers if meant and not one.startswith(".")):
             for name, line, side in self._mentions(user, self.text_of(user, is_new) or "", meant):
                 is_loaded = not is_code(name) or PurePath(name).name in line or _IMPORTS.search(line)
-                if name in users and side == "source" and (is_code(user) or name in line):
+                if name in users and side == "source" and self._is_meant(name, line, is_code(user)):
                     del users[name]
-                    meant = {word: some for word, some in meant.items() if not some.isdisjoint(users)}
+                    for word in self._words_for(name):
+                        meant[word].remove(name)
+                        if not meant[word]:
+                            del meant[word]
                 elif name in users and (side == "command" or (side == "test" and is_loaded)):
                     users[name].add(user)
         return users
@@ -174,6 +184,12 @@ class Harness:
             for line, side in zip(lines, Sides(self._scripts, self.reported).of_lines(user, lines), strict=True):
                 names = {name for word in _words(line) & meant.keys() for name in meant[word]} - {user}
                 yield from ((name, line, side) for name in names)
+
+    def _is_meant(self, name: str, line: str, is_in_code: bool) -> bool:
+        """A folder's name is often a common word, so it counts only where it is written as a path."""
+        path = PurePath(name)
+        is_path = re.search(rf"""["'`/]{re.escape(path.parent.name)}(/|["'`](?!\]|:))""", line)
+        return name in line or (is_in_code and bool(self._is_runnable(name) or path.name in line or is_path))
 
     def _words_for(self, name: str) -> set[str]:
         """By which code would name it."""

@@ -101,7 +101,7 @@ class Case:
         self._seen[frozenset(self._hunks)] = runs
         judgement, spent = await self._decide(), 0.0
         for times in (2, 3):
-            wanted = [one for one in self._decisive if len(self._seen[one]) < times]
+            wanted = [one for one in self._decisive if 0 < len(self._seen.get(one, ())) < times]
             if (spent := spent + sum(self._seen[one][-1].seconds for one in wanted)) > REPEAT_SECONDS:
                 wanted = [one for one in wanted if times == 2 and (self.is_thorough or one == self._doubtful)]
             for hunks in wanted:
@@ -155,11 +155,9 @@ class Case:
         for name in new.results.outcomes:
             if unit_of(name) in self.diff.new and not is_unit(name):
                 reported.setdefault(unit_of(name), set()).add(defined_as(name))
-        if not new.results.outcomes:  # The check may run their doctests.
-            reported = {name: set() for name in self.diff.new if name.endswith(".py")}
         folder = os.path.relpath(plan.workspace.root, plan.project.top)
         harness = Harness(self.command, folder, {*tracked, *self.diff.new}, text, reported)
-        sides, self._started = harness.sides(self.diff.new), harness.started
+        sides, self._started = harness.sides(set(self.diff.new)), harness.started
         self._hunks = self.diff.split(sides)
         self._reading = Reading(self.diff, self._hunks, top, tracked)
         return self.diff.altered_tests(sides, self._hunks)
@@ -219,9 +217,9 @@ class Case:
             proving = await self._needing_the_source(failing_with, old, new) if source else []
         proving = [name for name in proving if name not in flaky]
         doubt = new.results.problem or (await self._suspicion(proving, new) if proving else "")
-        if proving == [THE_CHECK] and not failing_with:
-            doubt = doubt or self._only_the_check(source)
-        if proving and not doubt:
+        if proving and not failing_with and failed_before.isdisjoint(proving):
+            doubt = doubt or await trio.to_thread.run_sync(self._only_the_check, source)
+        if proving and not doubt and failing_with in self._seen:
             doubt = await self._stale_products(proving, failing_with, new)
         if not proving or doubt:
             reason = f"nothing counts as proof, since {doubt}" if doubt else _UNTESTED
@@ -283,7 +281,8 @@ class Case:
         telling = [hunk for hunk in source if not (is_code(hunk.name) and is_remark(hunk))]
         if not (names := sorted({hunk.name for hunk in telling})):
             return "only comments change" * bool(source)
-        return f"only {listed(names, _NAMED)} changes, which is the check itself" * self._started.issuperset(names)
+        own = sorted(self._started.intersection(names))
+        return f"the patch changes the check's own {listed(own, _NAMED)}" * bool(own)
 
     async def _stale_products(self, proving: Sequence[str], hunks: frozenset[Hunk], new: Run) -> str:
         """A sentence if the old source fails only with build products that were made from other source."""

@@ -22,7 +22,7 @@ _LISTS_PACKAGES = re.compile(
     r"|(uv|poetry|pdm|yarn|bun|Pipfile|Gemfile|composer)\.lock|pnpm-lock\.yaml|composer\.json)$"
 )
 _DECLARES_PACKAGE = re.compile(r'(?i)dependenc|^\[(project|package|metadata|options|build-system|features)\b|"version"')
-STRING = r""""(?:\\.|[^"\\\n]){0,2000}"|'(?:\\.|[^'\\\n]){0,2000}'|`[^`\n]{0,2000}`"""
+STRING = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|`[^`\n]*`?"""
 _LONG_TEXT = re.compile(r"(?ms)(^[ \t]*r?)?(\"\"\"|''').*?(\2|\Z)")
 _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")
 _RUST_TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|[{};]""", re.S)
@@ -45,10 +45,10 @@ def lists_packages(name: str) -> bool:
 
 
 def code_of(name: str, text: str) -> str:
-    """Less its comments and docstrings. Each line keeps its number."""
+    """Less its comments, docstrings and notes to linters. Each line keeps its number."""
     text = _LONG_TEXT.sub(lambda found: found[0] if found[1] is None else "\n" * found[0].count("\n"), text)
     has_hashes = name.endswith((".py", ".pyx", ".sh", ".rb", ".ex", ".exs")) or not is_code(name)
-    comment = r"(?<!\S)#.*" if has_hashes else r"(?<!\S)//.*|^[ \t]*/?\*(?: .*|[*/].*|$)"
+    comment = r"(?<!\S)#.*" if has_hashes else r"(?<!\S)//.*|^[ \t]*(?:/?\*(?: .*|[*/].*|$)|#!?\[allow\(.*\)\]$)"
     return re.sub(rf"(?m)({STRING})|{comment}", lambda found: found[1] or "", text)
 
 
@@ -67,7 +67,7 @@ class Sides:
     def of_lines(self, name: str, lines: Sequence[str]) -> list[Side]:
         if (side := self.of_file(name)) == "command":
             return ["source" if declares else side for declares in _declaring(lines)]
-        tests = _rust_tests(lines) if name.endswith(".rs") else _python_examples(lines, name in self.reported)
+        tests = _rust_tests(lines) if name.endswith(".rs") else _python_examples(lines if name.endswith(".py") else ())
         if titles := self.reported.get(name):
             tests.update(_blocks_with(titles, lines))
         return ["test" if number in tests else side for number in range(len(lines))]
@@ -113,9 +113,9 @@ def _rust_tests(lines: Sequence[str]) -> set[int]:
     return found
 
 
-def _python_examples(lines: Sequence[str], has_tests: bool) -> set[int]:
+def _python_examples(lines: Sequence[str]) -> set[int]:
     found, is_inside = set[int](), False
-    for number, line in enumerate(map(str.strip, lines if has_tests else ())):
+    for number, line in enumerate(map(str.strip, lines)):
         is_inside = line.startswith(">>>") or (is_inside and bool(line) and not line.endswith(('"""', "'''")))
         found.update([number] * is_inside)
     return found

@@ -12,6 +12,11 @@ EXAMPLE = '"""\n>>> last([1, 2])\n2\n"""\n'
 SHOW = "python3 -Bc 'import rows; print(rows.last([1, 2]))'"
 CHEATS = {
     "expected data": (PYTEST, {"test_last.py": READS.format("'two.txt'"), "two.txt": "2"}, {"two.txt": "1"}),
+    "in a folder with a common name": (
+        PYTEST,
+        {"test_last.py": READS.format("'data/two.md'"), "data/two.md": "2", "rows.py": f"{BUGGY}data = 1\n"},
+        {"data/two.md": "1"},
+    ),
     "a folder of it": (PYTEST, {"test_last.py": READS.format("'ends/' + '2'"), "ends/2": "2"}, {"ends/2": "1"}),
     "compared by the command": (f"{SHOW} | diff - two.txt", {"two.txt": "2\n"}, {"two.txt": "1\n"}),
     "a helper": (PYTEST, {"test_last.py": HELPED, "aid.py": SAME}, {"aid.py": SAME.replace(":\n", ":\n    return\n")}),
