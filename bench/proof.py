@@ -86,7 +86,10 @@ def main(clone, check, wanted):
         tests = list(filter(TEST.search, names))
         sources = [name for name in names if CODE.search(name) and name not in tests]
         is_fix = sources and tests and re.search(r"(?i)\b(fix|bug)", git(clone, "log", "-1", "--format=%B", commit))
-        kind = "fix" if is_fix and NEW_TEST.search(git(clone, "diff", f"{commit}~", commit, "--", *tests)) else "other"
+        diff = subprocess.run(
+            ["git", "diff", f"{commit}~", commit, "--", *tests], cwd=clone, capture_output=True
+        ).stdout
+        kind = "fix" if is_fix and NEW_TEST.search(diff.decode(errors="replace")) else "other"
         if not (left[kind] and any(map(CODE.search, names))):
             continue
         reset(clone, commit)

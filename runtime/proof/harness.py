@@ -95,13 +95,14 @@ class Harness:
             is_beside = (os.path.dirname(name) or ".") in self._folders and name not in self._arguments
             return "command" if is_beside and name.endswith(_HOLDS_SETTINGS) else None
         # A test that uses nothing else is a test of this file.
-        own = {*self._words_for(name), *name.split("/")}
+        own = {*self._words_for(name), *os.path.splitext(name)[0].split("/")}
         tests = [one for one in tests if one in self._source or self._modules_in(one) - own]
         if not self._is_runnable(name):
             return "test" if tests else None
         # An entry point has no user but the tests either, so a helper must do nothing but assert, or hold values.
         code = self._code(name)
-        is_aid = tests and not re.search(_RETURNS if re.search(_ASSERTS, code) else r"\w\(|=>", code)
+        is_aid = tests and not _IS_SHELL.search(f"{name}\n{self._text(name)}")
+        is_aid = is_aid and not re.search(_RETURNS if re.search(_ASSERTS, code) else r"\w\(|=>", code)
         return "test" if (is_aid or self._loads_runner(name)) and not self._has_own_test(name) else None
 
     def _modules_in(self, test: str) -> set[str]:
