@@ -23,6 +23,7 @@ from ivralo.runtime.files.folders import walk
 from ivralo.runtime.git.claims import Busy, abandoned, claimed, locked, pending, read_claim, set_aside
 from ivralo.runtime.locks import folder_lock
 from ivralo.runtime.objects.snapshots import Snapshots, version_of
+from ivralo.runtime.opening import open_folder
 from ivralo.runtime.programs import repository_top
 from ivralo.runtime.tracebacks import explain
 
@@ -66,7 +67,12 @@ async def recover_rewrites(snapshots: Snapshots, home: Path, seconds: float) -> 
 
 def is_reachable(place: Path) -> bool:
     """False if a link stands for one of its folders: what lies beyond that is another file."""
-    return os.path.realpath(place.parent) == str(place.parent)
+    try:  # `realpath` starts from the root again for each folder, which is slow in a deep tree.
+        with suppress(FileNotFoundError), open_folder(place.parent):
+            pass
+    except OSError:
+        return os.path.realpath(place.parent) == str(place.parent)
+    return place.is_absolute() and ".." not in place.parent.parts
 
 
 def obstacles(changes: Collection[Change]) -> dict[Path, Path]:
