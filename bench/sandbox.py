@@ -96,24 +96,21 @@ async def build(folder, line, files):
         run_outside(files[name])
         outside.append(run_outside(files[name].replace("1000", f"200{number}")))
         run_outside(files[name])
-        edit = call("edit_file", path=name, old="1000", new=f"300{number}")
+
+        async def edit(seen, number=number):
+            await trio.sleep(5 * SCALE)  # The check's run on the old files is not to be counted.
+            return call("edit_file", path=name, old="1000", new=f"300{number}")
+
         script = {"Go": [coder(check=line), "Done."], "Code": [edit, command(line), "Done."]}
         answers = lambda question: "n" if question.kind == "patch" else "y"  # noqa: E731
         ends = lambda event: is_command(event) or isinstance(event, e.Checked)  # noqa: E731
-        own, both = await spans(workspace, script, cpu, ends, answers=answers)
+        own, check = await spans(workspace, script, cpu, ends, answers=answers)
         inside.append(own)
-        checks.append(both)
-    plain, unchanged = median(outside), run_unchanged(line, workspace)
-    print(f"{line}: {plain:.2f} s of CPU outside, and {unchanged:.2f} s with no edit")
+        checks.append(check)
+    plain = median(outside)
+    print(f"{line}: {plain:.2f} s of CPU outside")
     print(f"  a coder's first run: {median(inside) / plain:.2f} times that (target: at most 1.5)")
-    print(f"  a check's two runs: {median(checks) / (plain + unchanged):.2f} times the two (target: at most 1.5)")
-
-
-def run_unchanged(line, workspace):
-    subprocess.run(line, shell=True, cwd=workspace, check=True, capture_output=True)
-    began = cpu()
-    subprocess.run(line, shell=True, cwd=workspace, check=True, capture_output=True)
-    return cpu() - began
+    print(f"  its check: {median(checks) / plain:.2f} times that (target: at most 1.5)")
 
 
 async def main(folder):

@@ -47,11 +47,11 @@ def peak(workspace, tests):
     """Of ivralo alone, in MiB."""
     make_repository(workspace, PASSING | {"test_many.py": MANY.format(tests)})
     write_files(workspace, {"rows.py": FIXED})
-    report = "import atexit, resource; atexit.register(lambda: print(resource.getrusage(0).ru_maxrss >> 10))"
+    report = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
     command = [sys.executable, "-c", f"{report}; from ivralo.ui.cli import main; main()", "prove", "--check"]
     done = subprocess.run([*command, "python3 -m unittest test_many"], cwd=workspace, capture_output=True, text=True)
     assert "Proof: proved" in done.stdout
-    return int(done.stdout.split()[-1])
+    return int(done.stdout.partition("VmHWM:")[2].split()[0]) >> 10
 
 
 def main(folder):
