@@ -68,6 +68,8 @@ class Tree:
     folders: dict[str, dict[str, State]] = Factory(dict)
     log: list[str] = Factory(list)
     """Each name, whenever a scan has found it new, changed or gone. A reader remembers how far it has read."""
+    arrivals: list[str] = Factory(list)
+    """The same, for each name that has come to mean another inode."""
     _inner: dict[str, list[str]] = Factory(dict)
     _listed: dict[str, State | None] = Factory(dict)
 
@@ -131,4 +133,6 @@ class Tree:
                         table.pop(one, None)
             if was != state and not (was and state and was.is_folder and was.mode == state.mode):
                 self.log.append(name)
+            if state and not (was and was.inode == state.inode):
+                self.arrivals.append(name)
         self.folders[folder], self._inner[folder] = new, [name for name, state in new.items() if state.is_folder]

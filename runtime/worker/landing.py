@@ -59,7 +59,7 @@ class Lander:
         if writes:
             await delete(layer.folder / "stage")
             stage = await trio.to_thread.run_sync(layer.freeze, writes, is_running)
-            allowed = await trio.to_thread.run_sync(self._sort_out, writes, stage, protected)
+            allowed = await trio.to_thread.run_sync(self._sort_out, writes, stage, protected, layer.unseen())
             async with await self._recording(allowed, stage):
                 await trio.to_thread.run_sync(self._apply, allowed, stage)
             layer.agree(writes if stage != layer.written else {})
@@ -78,7 +78,7 @@ class Lander:
             for why, places in held.items()
         ]
 
-    def _sort_out(self, writes: Writes, stage: Path, protected: set[str]) -> Writes:
+    def _sort_out(self, writes: Writes, stage: Path, protected: set[str], unseen: set[str]) -> Writes:
         """Hold back the writes that may not land, and give the rest."""
         layer, top, allowed = self.layer, self.layer.target.top, Writes()
         place_of, self._judged, refused = guard(top, protected, writes), {}, set(layer.contested)
@@ -100,7 +100,7 @@ class Lander:
                 why = f"it is over {LARGEST >> 30} GiB"
             elif self.record and present and stat.S_ISREG(present.mode) and not os.access(top / name, os.R_OK):
                 why = "it cannot be read, so no copy can be kept for undo"
-            elif layer.is_overtaken(name, present):
+            elif layer.is_overtaken(name, present, unseen):
                 why = _OVERTAKEN
                 layer.outdated.add(name)
             elif present and not present.is_folder and is_being_written(top / name):

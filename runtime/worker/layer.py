@@ -65,6 +65,7 @@ class Layer:
     _whiteouts: dict[str, State | None] = Factory(dict)
     _masked: set[str] | None = None
     _read: dict[Tree, int] = Factory(dict)
+    _arrived: int = 0
 
     def __attrs_post_init__(self) -> None:
         self.target = Tree(self.worktree.path) if self.worktree else self.project.tree
@@ -122,7 +123,7 @@ class Layer:
                 began = time.time_ns()
                 await trio.to_thread.run_sync(self.target.scan)
             self.outdated |= self._changed_in(self.target)
-        self.since = began
+        self.since, self._arrived = began, len(self.target.arrivals)
 
     async def reset(self) -> None:
         """Make the view whole, while nothing is mounted or running, and once its writes have landed."""
@@ -199,7 +200,7 @@ class Layer:
         self._own.scan()
         present = {name: _plain(state) for listing in self._own.folders.values() for name, state in listing.items()}
         writes: dict[str, State | None] = {}
-        gone = self._known.keys() - present.keys()
+        gone, unseen = self._known.keys() - present.keys(), self.unseen()
         closed, self._whiteouts = {name for name in self._open if not self._is_open(name)}, {}
         self._open -= closed
         # A database and its journal are whole only together, and only once their program has closed them.
@@ -210,7 +211,8 @@ class Layer:
                 continue
             if not self.is_copy and (not state.is_folder or _is_opaque(self.written / name)):
                 below = {name, *self.target.below(name), *(self.project.tree.below(name) if self.worktree else ())}
-                gone.update(one for one in below if present.get(one, _WHITEOUT) == _WHITEOUT)
+                shown = (one for one in below if one == name or one not in unseen)
+                gone.update(one for one in shown if present.get(one, _WHITEOUT) == _WHITEOUT)
             if state == _WHITEOUT:
                 self._whiteouts[name] = state
             elif state.is_folder and (known := self._known.get(name)) and known[:2] == state[:2]:
@@ -253,7 +255,11 @@ class Layer:
         """Only once they have landed, so that after a failure `writes` finds them again."""
         self.agree(self._whiteouts)
 
-    def is_overtaken(self, name: str, present: State | None) -> bool:
+    def unseen(self) -> set[str]:
+        """What has come since this layer's look, and is in the shared tree only through another's."""
+        return set(self.target.arrivals[self._arrived :])
+
+    def is_overtaken(self, name: str, present: State | None, unseen: set[str]) -> bool:
         """Whether someone else has written the target's file since the view got it."""
         if name in self.contested:
             return True
@@ -265,7 +271,7 @@ class Layer:
         # A file that came with its folder has kept its times.
         is_listed = all(map(self.target.enters, filter(None, parents_of(name))))
         is_other = is_listed and present.inode != getattr(self.target.get(name), "inode", None)
-        return present.changed > self.since or name in self.outdated or is_other
+        return present.changed > self.since or name in self.outdated or name in unseen or is_other
 
     def _changed_in(self, tree: Tree) -> set[str]:
         names, self._read[tree] = set(tree.log[self._read.get(tree, 0) :]), len(tree.log)

@@ -13,6 +13,11 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
+from ivralo.actors.policy.network import ListedHosts
+from ivralo.actors.settings import load_settings
+from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.worker.project import Project
+from ivralo.runtime.worker.sandbox import Plan, open_sandbox
 from tests.support.coding import coder, files_of, git_state, write
 from tests.support.commands import PYTHON, command, python
 from tests.support.layers import everything_in
@@ -119,6 +124,28 @@ async def test_a_file_that_the_user_moves_in_with_its_folder_wins_too(workspace)
         with session.listen(swap):
             await session.turn("Go")
     assert (workspace / "out/a").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("line", "meanwhile", "left"),
+    [
+        ("rm -r out; mkdir out", "mv mine out", {"out/mine/a": "mine", "out/a": None}),
+        ("echo its >out/a", "mv out older; mv mine out", {"out/a": "mine"}),
+        ("echo its >out/a", "true", {"out/a": "its\n"}),
+    ],
+)
+async def test_another_sandboxs_look_changes_nothing_in_what_lands(workspace, home, line, meanwhile, left):
+    write_files(workspace, {"out/a": "old", "mine/a": "mine"})
+    await trio.sleep(0.1)  # A folder that has only just changed is listed again in any case.
+    await (project := Project(workspace, home, workspace)).refresh(lambda _: True)
+    (workspace / "out/a").write_text("edited before")
+    plan = Plan(project, Checkout(workspace, workspace, home), ListedHosts(load_settings(home).sandbox))
+    async with open_sandbox(plan) as sandbox, sandbox.running() as worker:
+        await worker.start(["sh", "-c", line], 60).wait()
+        await trio.run_process(meanwhile, shell=True, cwd=workspace)
+        async with project.lock:
+            await project.refresh(lambda _: True)
+    assert {name: (workspace / name).read_text() if (workspace / name).exists() else None for name in left} == left
 
 
 async def test_a_link_to_a_folder_can_become_a_copy_of_it(workspace):
