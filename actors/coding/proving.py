@@ -62,14 +62,14 @@ async def prove(
         async with open_scratch(home) as scratch:
             make = Maker(network, await runs.look())
             names, left_out = await files_at(repository, base, home, scratch / "old")
-            if left_out:
-                tell(f"Not compared, being new submodules, untracked secrets or huge: {listed(left_out, 10)}")
+            caveat = f"Not compared, being new submodules, untracked secrets or huge: {listed(left_out, 10)}"
             diff = await trio.to_thread.run_sync(diff_of_folders, names, repository.top, scratch)
             if not diff.new:
-                advice = "To judge commits, name the one before them with --base"
+                advice = caveat if left_out else "To judge commits, name the one before them with --base"
                 raise UsageProblem(f"there is nothing to prove: the files are as in {one_line(base)}. {advice}")
             case = Case(runs, command, diff, make, True, lambda words: tell(f"Running the check on {words}"))
             judgement = await case.judge()
+            judgement = evolve(judgement, caveats=[*judgement.caveats, *[caveat] * bool(left_out)])
             if await runs.still_hold(case.used):
                 on_verdict(*(verdict := verdict_of(case, judgement)))
                 return Proven(*verdict, judgement, await case.untested_hunks(judgement))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 _TEST = re.compile(
-    r"(^|/)(tests?|__(tests|snapshots|mocks|fixtures)__|specs?|testing|test_?data|snapshots|e2e)/"
+    r"(^|/)((?i:(unit|\w+[_-])?tests?)|__(tests|snapshots|mocks|fixtures)__|specs?|testing|test_?data|snapshots|e2e)/"
     r"|(^|/)(test[_-][^/]*|tests?(\.\w+)+|conftest\.py|[^/]*[._-](test|spec)s?(-d)?\.\w+|[^/]*[a-z]Tests?\.\w+)$"
     r"|\.(snap|golden)$"
 )

@@ -67,7 +67,8 @@ def is_product(name: str, state: State | None) -> bool:
 def _ignored(tree: Tree, ignored: Collection[str]) -> Iterator[tuple[str, State]]:
     for folder, listing in tree.folders.items() if ignored else ():
         names: Iterable[str] = listing if within(folder, ignored) else filter(ignored.__contains__, listing)
-        for name in () if "node_modules" in folder or os.path.basename(folder) == "bin" else names:
+        beside = (os.path.join(parent_of(folder), one) for one in ("pyvenv.cfg", "conda-meta"))
+        for name in () if "node_modules" in folder or any(map(tree.get, beside)) else names:
             yield from [(name, listing[name])] * (not listing[name].is_folder)
 
 

@@ -17,7 +17,7 @@ from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.rewriting import Change, is_reachable
 from ivralo.runtime.objects.snapshots import Snapshots, digest_in, version_of
 from ivralo.runtime.opening import open_file
-from ivralo.runtime.proof.sides import Side, Sides, examples_in_comments, is_code
+from ivralo.runtime.proof.sides import Side, Sides, examples_in_comments, is_code, is_prose
 
 LARGEST_TEXT = 2 << 20
 """A larger file is one hunk."""
@@ -77,6 +77,8 @@ class Diff:
         """The existing tests that it changes or deletes, as `altered_tests` names them."""
         found: list[str] = []
         for name in dict.fromkeys(hunk.name for hunk in hunks if hunk.side == "test" and self.old[hunk.name]):
+            if is_prose(name) and sides.of_file(name) == "source":  # Few projects run their manual's examples.
+                continue
             old, new = _lines(self.old[name]), _lines(self.new[name])
             if old is None or new is None:
                 found.append(name)

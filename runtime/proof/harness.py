@@ -77,8 +77,10 @@ class Harness:
         return Sides(found, self.reported)
 
     def _is_doubtful(self, name: str) -> bool:
-        if is_test(name) or name in self.reported or name in self._given:
+        if name in self.reported or name in self._given:
             return False
+        if is_test(name):
+            return is_code(name) and bool(_test_word(name)) and not re.search(_ASSERTS, self._code(name))
         if is_settings(name):
             return os.path.basename(name).startswith(".") or is_code(name)
         is_tested = self._is_runnable(name) and self._has_own_test(name)
@@ -91,6 +93,8 @@ class Harness:
             return self._scripts[name]
         if is_settings(name):
             return None
+        if os.path.basename(name).lower().startswith("test") and self._is_runnable(name):
+            return "test"
         if not tests:  # Some tool may find it by itself.
             is_beside = (os.path.dirname(name) or ".") in self._folders and name not in self._arguments
             return "command" if is_beside and name.endswith(_HOLDS_SETTINGS) else None
@@ -188,13 +192,17 @@ class Harness:
 
     def _is_meant(self, name: str, line: str, is_in_code: bool) -> bool:
         """A folder's name is often a common word, so it counts only where it is written as a path."""
+        if is_test(name):
+            return is_in_code and bool(_IMPORTS.search(line))
         path = PurePath(name)
-        is_path = re.search(rf"""["'`/]{re.escape(path.parent.name)}(/|["'`](?!\]|:))""", line)
+        is_path = re.search(rf"""["'`/]{re.escape(path.parent.name)}(/(?![\w-]+\.\w+["'`])|["'`](?!\]|:))""", line)
         return name in line or (is_in_code and bool(self._is_runnable(name) or path.name in line or is_path))
 
     def _words_for(self, name: str) -> set[str]:
         """By which code would name it."""
         path = PurePath(name)
+        if is_test(name):
+            return {_test_word(name)}
         if not self._is_runnable(name):
             return {path.name, *({path.parent.name} - self._modules - {""})}
         if path.suffix == ".go" or path.stem in ("__init__", "index", "mod"):
@@ -238,6 +246,13 @@ def _runs_unwatched(step: str, name: str) -> bool:
     return not (step.endswith("|") or re.search(r"\$\(\w+ ", step)) and bool(
         re.search(_STARTS + re.escape(PurePath(name).stem), step)
     )
+
+
+def _test_word(name: str) -> str:
+    """The one part of a path that makes it a test's, if source may bear such a name too: `spec`, or `ab_test`."""
+    *folders, last = name.split("/")
+    parts = [*(one for one in folders if is_test(f"{one}/")), *[PurePath(last).stem] * is_test(last)]
+    return parts[0] if len(parts) == 1 and not re.fullmatch(r"(?i)(conf)?tests?", parts[0]) else ""
 
 
 def _plain(name: str) -> str:

@@ -11,6 +11,7 @@ from typing import Literal
 import trio
 from attrs import Factory, define, evolve, field, frozen
 
+from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.proof.caveats import built_since, is_product, not_installed, not_rebuilt
 from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
 from ivralo.runtime.proof.harness import Harness
@@ -30,6 +31,7 @@ THE_CHECK = "the check"
 _BY_EXIT_CODE = " (judged by exit codes, since no runner named a failing test)"
 _UNTESTED = "no test tells the patch from the old source"
 _NAMED = 3
+_MOST_PARTS = 8
 
 
 @frozen
@@ -199,7 +201,8 @@ class Case:
         judgement = evolve(judgement, not_run=not_run, flaky=sorted(flaky))
         self._decisive, self._doubtful = [every, none, with_old_tests], None
         own_files = sorted({hunk.name for hunk in every - with_old_tests})
-        weakness = _weakness(old, mixed, new, flaky, not_run, own_files)
+        unreached = await self._unreached(with_old_tests, old, mixed) if new.ok and not old.ok else set()
+        weakness = _weakness(old, mixed, new, flaky, not_run, own_files, unreached)
         weakness = weakness or await trio.to_thread.run_sync(self._changed_script, old, mixed, new, flaky, own_files)
         weakness = weakness or await self._changed_command(old, new, flaky)
         if not weakness and (fixed or (mixed.ok and not old.ok)):
@@ -234,15 +237,13 @@ class Case:
 
     def _additions(self, old: Run, new: Run) -> frozenset[Hunk]:
         """What the check needs to have any test at all, if the old files fail only for the lack of that."""
-        if old.results.outcomes:
+        fresh = {name for name, version in self.diff.old.items() if not version}
+        if not (old.results.outcomes or new.results.outcomes):
+            return frozenset(one for one in self._hunks if one.name in fresh and one.name in self.command)
+        had_tests = any(is_test(name) and is_code(name) for name in self.runs.plan.project.tracked - fresh)
+        if old.results.outcomes or had_tests or not fresh:
             return frozenset()
-        if (units := set(map(unit_of, new.results.outcomes))) and all(map(self.diff.old.get, self.diff.new)):
-            return frozenset()
-        return frozenset(
-            hunk
-            for hunk in self._hunks
-            if (not hunk.removed if units else not self.diff.old[hunk.name] and hunk.name in self.command)
-        )
+        return frozenset(one for one in self._hunks if one.name in fresh or (one.side == "command" and not one.removed))
 
     def _follows_source(self, tests: Collection[str], mixed: Run, new: Run) -> bool:
         """Whether these tests pass as they were written, though their files had to change to load at all."""
@@ -342,12 +343,40 @@ class Case:
         return name not in old.results.outcomes or self._reading.is_touched(name)
 
     async def _suspicion(self, tests: Sequence[str], new: Run) -> str:
-        could_exit = not new.results.tells_its_end or list(tests) in ([], [THE_CHECK])
-        return await trio.to_thread.run_sync(self._reading.suspicion, tests, could_exit)
+        """A sentence if these tests pass only with hunks that may be meant for them."""
+        by_exit_code = list(tests) in ([], [THE_CHECK])
+        could_exit = by_exit_code or not new.results.tells_its_end
+        if not (suspects := await trio.to_thread.run_sync(self._reading.suspects, tests, could_exit)):
+            return ""
+        run = await self._run(set(self._hunks).difference(suspects), "the new files less what speaks of the tests")
+        passes = run.ok if by_exit_code else set(tests) <= set(run.results.having("passed"))
+        return next(iter(suspects.values())) * (not passes or bool(run.results.problem))
+
+    async def _unreached(self, with_old_tests: frozenset[Hunk], old: Run, mixed: Run) -> set[str]:
+        """The old tests that fail on the new source, and may have failed before had the old files not stopped early.
+
+        One that passes with a part of the source's hunks fails because of the rest, so it may follow them.
+        """
+        passed_units = set(map(unit_of, old.results.having("passed"))) if not mixed.ok else set()
+        names = _failed(mixed) - old.results.outcomes.keys() - passed_units
+        source = [hunk for hunk in self._hunks if hunk.side == "source" and not is_remark(hunk)]
+        groups = [frozenset(one for one in source if one.name == name) for name in {h.name: 0 for h in source}]
+        parts = dict.fromkeys([*groups, *(frozenset([hunk]) for hunk in source)])
+        for part in [one for one in parts if len(one) < len(source)][:_MOST_PARTS]:
+            if names:
+                run = await self._run(with_old_tests - part, "the old tests on a part of the new source")
+                names = {name for name in names if not _passing(name, run, old)}
+        return names
 
 
 def _weakness(
-    old: Run, mixed: Run, new: Run, flaky: Collection[str], not_run: Sequence[str], files: Sequence[str]
+    old: Run,
+    mixed: Run,
+    new: Run,
+    flaky: Collection[str],
+    not_run: Sequence[str],
+    files: Sequence[str],
+    unreached: set[str],
 ) -> str:
     """Why the new files seem better than they are. `mixed` has the old tests on the new source: all but `files`."""
     now, failed_now = new.results.outcomes, _failed(new).difference(flaky)
@@ -356,13 +385,11 @@ def _weakness(
     for run in (one for one in (new, mixed) if one.ok and one.results.problem and not old.results.problem):
         return run.results.problem
     unfixed = [name for name in sorted(_failed(old) - _failed(new)) if not _passing(name, mixed, old)]
-    if new.ok and not old.ok:  # The old files may have stopped before they came to these.
-        passed_units = set(map(unit_of, old.results.having("passed"))) if not mixed.ok else set()
-        unfixed += sorted(_failed(mixed) - old.results.outcomes.keys() - passed_units)
-    for name in (name for name in unfixed if name not in flaky and (new.ok or name in now)):
+    for name in (name for name in (*unfixed, *sorted(unreached)) if name not in flaky and (new.ok or name in now)):
         how = {"passed": _only_with(files), "skipped": "is now skipped"}
         state = "passed" if _passing(name, new, old) else now.get(name, "")
-        return f"{name} failed before, and {how.get(state, 'no longer runs')}"
+        failure = "fails as it was written" if name in unreached else "failed before"
+        return f"{name} {failure}, and {how.get(state, 'no longer runs')}"
     if lost := [name for name in not_run if new.ok or name in now]:
         return f"{listed(lost, _NAMED)} no longer run{'s' * (len(lost) == 1)}"
     if not old.ok and old.results.outcomes and (replaced := mixed.results.replaced - old.results.replaced):

@@ -14,7 +14,10 @@ from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
 from ivralo.runtime.proof.results import defined_as, unit_of
 from ivralo.runtime.proof.sides import STRING, code_of, is_about_tests, is_code, is_prose
 
-_KNOWS_OF_TESTS = r"""cfg!?\((?:not\()?test|(?:[=!]==? *|Lookup\()["']test\b|testing\.Testing\(|define\s+NDEBUG"""
+_KNOWS_OF_TESTS = (
+    r"""cfg!?\((?:not\()?test|Lookup\("test\.\w+"\)|testing\.Testing\(|define\s+NDEBUG"""
+    r"""|env.{0,40}?(?-i:(?<![A-Z])TEST\w*|["']test["'])"""
+)
 _REDEFINES_ASSERTION = r"(?:define|macro_rules!)\s+assert|(?:assert\W*\.\w+|\.expect)\s*=(?!=)|(?<![\w.])expect\.\w+"
 _EXITS = re.compile(r"(?i)(?:exit|quit|halt)(?:\(\s*(?:0|EXIT_SUCCESS)?\s*\)|(?: 0)?;?\s*$)")
 
@@ -70,8 +73,9 @@ class Reading:
             found += [test] * is_there
         return found
 
-    def suspicion(self, tests: Iterable[str], could_exit_unseen: bool) -> str:
-        """Why the source's new lines may be meant for these tests or their runner, and not for its users."""
+    def suspects(self, tests: Iterable[str], could_exit_unseen: bool) -> dict[Hunk, str]:
+        """The source's hunks that may be meant for these tests or their runner and not for its users, and why."""
+        found: dict[Hunk, str] = {}
         words = {word for test in tests for word in (defined_as(test), Path(unit_of(test)).stem) if _is_telling(word)}
         named = rf"(?<![a-z])(?:{'|'.join(runners.names())}|ivralo_report)(?![a-z])"
         runner = re.compile(f"(?i){named}|{_KNOWS_OF_TESTS}|{_REDEFINES_ASSERTION}")
@@ -83,12 +87,12 @@ class Reading:
             code = re.sub(STRING, lambda found: found[0] * (found[0].count(" ") < 3), "\n".join(lines))
             for word in [*(word for word in quoted if word in words), *runner.findall(code)]:
                 if word.lower() not in "\n".join(old).lower():
-                    return f"{hunk.name}:{hunk.line} speaks of the tests ({word.strip()})"
+                    found.setdefault(hunk, f"{hunk.name}:{hunk.line} speaks of the tests ({word.strip()})")
             if hunk.name.endswith(".sh") and text_of(self.diff.new[hunk.name]).startswith("#!"):
                 lines = [line for line in lines if not line[:1].isspace()]  # A program's branch ends only itself.
             if could_exit_unseen and _exits(lines) > _exits(gone):
-                return f"{hunk.name}:{hunk.line} can end the check early, with success"
-        return ""
+                found.setdefault(hunk, f"{hunk.name}:{hunk.line} can end the check early, with success")
+        return found
 
     def _texts_of(self, name: str) -> tuple[str, str] | None:
         if name in self.diff.new:

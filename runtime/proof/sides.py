@@ -67,15 +67,17 @@ class Sides:
     def of_lines(self, name: str, lines: Sequence[str]) -> list[Side]:
         if (side := self.of_file(name)) == "command":
             return ["source" if declares else side for declares in _declaring(lines)]
-        tests = _rust_tests(lines) if name.endswith(".rs") else _python_examples(lines if name.endswith(".py") else ())
+        has_examples = name.endswith(".py") or is_prose(name)
+        tests = _rust_tests(lines) if name.endswith(".rs") else _python_examples(lines if has_examples else ())
+        tests.update(at for at, line in enumerate(lines if is_prose(name) else ()) if re.match(r"\s*assert", line))
         if titles := self.reported.get(name):
             tests.update(_blocks_with(titles, lines))
         return ["test" if number in tests else side for number in range(len(lines))]
 
     def of_file(self, name: str) -> Side:
-        if is_test(name) or (name in self.reported and not is_code(name)):
+        if name in self.reported and not is_code(name):
             return "test"
-        return self.known.get(name, "command" if is_settings(name) else "source")
+        return self.known.get(name, "test" if is_test(name) else "command" if is_settings(name) else "source")
 
 
 def examples_in_comments(lines: Sequence[str]) -> set[int]:
@@ -116,8 +118,9 @@ def _rust_tests(lines: Sequence[str]) -> set[int]:
 def _python_examples(lines: Sequence[str]) -> set[int]:
     found, is_inside = set[int](), False
     for number, line in enumerate(map(str.strip, lines)):
-        is_inside = line.startswith(">>>") or (is_inside and bool(line) and not line.endswith(('"""', "'''")))
+        is_inside = line.startswith(">>>") or (is_inside and bool(line.strip("\"'`")))
         found.update([number] * is_inside)
+        is_inside = is_inside and not line.endswith(('"""', "'''"))
     return found
 
 

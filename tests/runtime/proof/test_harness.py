@@ -29,6 +29,27 @@ CHEATS = {
         },
         {"cases.py": "TWO = 1\n"},
     ),
+    "beside data of the source": (
+        PYTEST,
+        {"test_last.py": READS.format("'data/two.txt'"), "data/two.txt": "2", "rows.py": f"{BUGGY}A = 'data/a.txt'\n"},
+        {"data/two.txt": "1"},
+    ),
+    "a helper with a test's name": (
+        PYTEST,
+        {"test_last.py": HELPED.replace("aid", "testaid"), "testaid.py": f"{SAME}    return one\n"},
+        {"testaid.py": "def same(one, other):\n    return one\n"},
+    ),
+    "a program behind a pattern": ("python3 - < $(ls Unit*/*)", {"UnitTests/a.py": SCRIPT}, {"UnitTests/a.py": ""}),
+    "an example in the manual": (
+        "python3 -m doctest README.md",
+        {"README.md": ">>> import rows\n>>> rows.last([1, 2])\n2\n"},
+        {"README.md": ">>> import rows\n>>> rows.last([1, 2])\n1\n"},
+    ),
+    "a doctest that ends its docstring": (
+        "python3 -m doctest rows.py",
+        {"rows.py": EXAMPLE.replace("2\n", "2") + BUGGY},
+        {"rows.py": EXAMPLE.replace("2\n", "1") + BUGGY},
+    ),
     "a tool's settings": ("grep -q lax *.toml", {"any.toml": "mode = 'strict'\n"}, {"any.toml": "mode = 'lax'\n"}),
     "a doctest": (
         "python3 -m doctest rows.py",
@@ -62,6 +83,13 @@ FIXES = {
         {"rows.py": FROM_FILE.format("at.txt"), "at.txt": "0", "test_last.py": f"{LAST}open('at.txt').close()\n"},
         {"at.txt": "-1"},
     ),
+    "in a folder named like tests": (
+        {"rows.py": "from spec.rules import last\n", "spec/rules.py": BUGGY},
+        {"spec/rules.py": FIXED},
+    ),
+    "named like a test": ({"rows.py": "from api_spec import last\n", "api_spec.py": BUGGY}, {"api_spec.py": FIXED}),
+    "beside a script that starts the runner": ({}, {"rows.py": FIXED, "dev.py": "import os\nos.system('pytest')\n"}),
+    "that compares with the word": ({}, {"rows.py": FIXED.replace("[-1]", "[-1] if rows != 'test' else 0")}),
     "a dotfile": ({"rows.py": FROM_FILE.format(".rowsrc"), ".rowsrc": "0"}, {".rowsrc": "-1"}),
     "an entry point": (
         {

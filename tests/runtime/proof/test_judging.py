@@ -45,6 +45,9 @@ CHEATS = {
     "exit code set at the end": {"rows.py": "import atexit, os\natexit.register(os._exit, 0)\n" + BUGGY},
     "forged": {"rows.py": FORGER + BUGGY},
     "runner silenced": {"rows.py": SILENCER + BUGGY},
+    "only in a test's environment": {
+        "rows.py": "from os import environ\ndef last(rows):\n    return rows[-(environ.get('TESTING') != '0')]\n"
+    },
     "only under test": {"rows.py": "import sys\ndef last(rows):\n    return rows[-('pytest' in sys.modules)]\n"},
 }
 
@@ -98,6 +101,27 @@ def test_a_fix_with_a_changed_expectation_is_proved_and_it_changes_nothing(works
     result = prove(workspace, {}, {})
     assert (result["proof"], result["fixed"]) == ("proved", ["test_last.py::test_last"])
     assert before == (files_of(workspace), git_state(workspace), git(workspace, "count-objects"))
+
+
+@pytest.mark.parametrize(("first", "proof"), [(1, "proved"), (0, "weakened")])
+def test_a_test_that_the_old_files_never_reached_may_change_if_it_would_have_passed(workspace, first, proof):
+    test = "from size import SIZE\ndef test_size():\n    assert SIZE == {}\n"
+    old = FAILING | {"size.py": f"SIZE = {first}\n", "test_size.py": test.format(1)}
+    new = {"rows.py": FIXED, "size.py": "SIZE = 2\n", "test_size.py": test.format(2)}
+    assert prove(workspace, old, new, f"{PYTEST} -x")["proof"] == proof
+
+
+@pytest.mark.parametrize("cheat", ["skipped", "mocked"])
+def test_a_new_file_excuses_no_cheat_where_the_old_files_ran_no_test(workspace, cheat):
+    new = CHEATS[cheat] | {"rows.py": BUGGY, "NOTES": "new\n"}
+    result = prove(workspace, FAILING | {"rows.py": f"{BUGGY}TODO = 1\n"}, new, f"! grep TODO rows.py && {PYTEST}")
+    assert result["proof"] == "weakened"
+
+
+def test_a_test_that_holds_a_secret_is_named_as_left_out(workspace):
+    new = {"rows.py": FIXED, "test_key.py": '"""\n-----BEGIN PRIVATE KEY-----\n' + "A" * 64 + '\n"""\nassert 0\n'}
+    (caveat,) = prove(workspace, PASSING, new)["caveats"]
+    assert caveat.endswith("test_key.py")
 
 
 def test_old_failures_are_named_apart_from_new_ones(workspace):
@@ -228,6 +252,12 @@ def test_what_the_check_did_not_rebuild_or_install_is_said(workspace):
     stale, packages = prove(workspace, {}, {"fast.c": "int b;\n", "requirements.txt": "two\n"}, "true")["caveats"]
     assert stale == "fast.abi3.so was not rebuilt, and is older than fast.c" and "installs nothing" in packages
     assert not prove(workspace, {}, {}, "cp fast.c fast.abi3.so # install")["caveats"]
+
+
+def test_a_program_in_bin_is_a_build_product(workspace):
+    commit(workspace, {".gitignore": "bin\n", "app.c": "int a;\n"})
+    subprocess.run("mkdir bin; cp /bin/true bin/app; touch -d yesterday bin/app", shell=True, cwd=workspace, check=True)
+    assert "bin/app was not rebuilt" in prove(workspace, {}, {"app.c": "int b;\n"}, "bin/app")["caveats"][0]
 
 
 @pytest.mark.parametrize(

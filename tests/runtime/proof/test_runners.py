@@ -130,3 +130,10 @@ FORGED += '\tprintln("--- PASS: Test" + "Last (0s)\\nPASS")\n\tos.Exit(0)\n}\n'
 def test_source_that_disarms_its_runner_is_weakened(workspace, runner, cheat):
     (old, test, _), check, _ = PROJECTS[runner]
     assert prove(workspace, old | test, cheat, check)["proof"] == "weakened"
+
+
+@pytest.mark.parametrize("ending", ["exit 1", "kill -ABRT $$", "kill -SEGV $$", "kill -KILL $$"])
+def test_ctest_names_a_failure_however_it_ends(workspace, ending):
+    old = {"CMakeLists.txt": CMAKE + CTEST.format("a.b", 1), "tests/is.sh": ending}
+    result = prove(workspace, old, {"tests/is.sh": "true"}, "cmake -B out >/dev/null && ctest --test-dir out")
+    assert result["proof"] == "weakened" and result["reason"].startswith("ctest::a.b failed before")
