@@ -8,6 +8,7 @@ import shutil
 import signal
 import stat
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,8 +18,11 @@ from ivralo.runtime.opening import open_file, open_folder
 _FICLONE = 0x40049409
 
 
-def copy_to(source: Path, place: Path, base: int | None = None) -> None:
-    """Replace `place` with a copy of a file, link or pipe, in one step. With `base`, `place` starts at that folder."""
+def copy_to(source: Path, place: Path, base: int | None = None, check: Callable[[], object] = lambda: None) -> int:
+    """Replace `place` with a copy of a file, link or pipe, in one step, and give its modification time.
+
+    With `base`, `place` starts at that folder. `check` is called at the last moment, and may raise.
+    """
     scratch = f".ivralo-{os.urandom(8).hex()}"
     with open_folder(source.parent) as origin, open_folder(place.parent, create=True, base=base) as folder:
         about = os.lstat(source.name, dir_fd=origin)
@@ -30,7 +34,9 @@ def copy_to(source: Path, place: Path, base: int | None = None) -> None:
             else:
                 _clone(source, folder, scratch, about.st_mode & 0o777)
             os.utime(scratch, ns=(about.st_atime_ns, about.st_mtime_ns), dir_fd=folder, follow_symlinks=False)
+            check()
             os.replace(scratch, place.name, src_dir_fd=folder, dst_dir_fd=folder)
+            return about.st_mtime_ns
         except BaseException:
             with suppress(OSError):
                 os.unlink(scratch, dir_fd=folder)

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -135,7 +136,10 @@ class Lander:
             try:
                 # Saving a file for undo changes its `changed`.
                 if not now or now.is_folder or (then and now[:4] == then[:4]):
-                    return change(top / name, writes[name])
+                    change(top / name, writes[name])
+                    if now and not now.is_folder:
+                        layer.replaced[now[:4]] = time.time_ns()
+                    return
                 why = _OVERTAKEN
             except (OSError, Problem) as error:
                 why = f"of an error ({getattr(error, 'strerror', None) or error})"

@@ -26,6 +26,8 @@ from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.worker.project import Project
 
 _WHITEOUT = State(stat.S_IFCHR, 0, 0, 0, 0, (0, 0))
+_OVERWRITTEN = State(stat.S_IFREG, 0, 0, 0, 0, (0, 0))
+"""Stands for a copy that a program changed before it could be looked at."""
 _UNSTEADY = (FileNotFoundError, NotADirectoryError, PermissionError, IsADirectoryError, Problem)
 """What is raised about a file that changes at that moment. The next look finds it."""
 _LARGEST_LIVE = 256 << 20
@@ -46,6 +48,8 @@ class Layer:
     """When the view was last brought up to date."""
     landed: dict[str, State | None] = Factory(dict)
     """How each file was left when this layer last landed it."""
+    replaced: dict[tuple[int, ...], int] = Factory(dict)
+    """When it landed on each old file. That moves the `changed` of the file's other hard links."""
     removed: set[str] = Factory(set)
     """The user's ignored files that a coder has deleted."""
     outdated: set[str] = Factory(set)
@@ -135,6 +139,7 @@ class Layer:
             await delete(self.folder / "mask")
             await trio.to_thread.run_sync(self._mask, masked)
         self.written.mkdir(parents=True, exist_ok=True)
+        self.replaced.clear()
         self.outdated |= self.fixed.keys()
         with open_folder(self.written) as view:
             await trio.to_thread.run_sync(self.update, view, False)
@@ -146,24 +151,52 @@ class Layer:
         names = sorted(name for name in self.outdated - self.contested if self._is_unchanged(name))
         folders = {folder for name in names for folder in (name, *parents_of(name))}
         own = {name for name in folders if not (is_mounted and self._own_state(name))}.union(names)
+        wanted = {name: self.source(name) for name in names}
         try:
-            self._write({name: self.source(name) for name in names}, view, is_mounted, remount)
+            self._write(wanted, view, is_mounted, remount)
             if not is_mounted:
                 self._like_the_originals(self.written, folders)
-            self.outdated.difference_update(names)
-        finally:  # Or after a stop, what it has copied would pass for a program's writes.
-            self.agree({name: self._own_state(name) for name in own})
+            self.outdated.difference_update(wanted)
+        finally:  # Or after a stop, what it has made would pass for a program's writes.
+            for name in own:
+                state = self._own_state(name)
+                if not is_mounted or (state.is_folder if state else self._known.get(name) == _WHITEOUT):
+                    self.agree({name: state})
 
     def _write(self, wanted: dict[str, Path | None], view: int, is_mounted: bool, remount: Callable[[], None]) -> None:
-        _clear(view, wanted)
+        """Programs go on meanwhile. A name that one of them writes first is taken out of `wanted`, and stays its."""
+        copied = set[str]()
+
+        def check(name: str) -> None:
+            if is_mounted and (self._is_open(name) or not self._is_unchanged(name)):
+                del wanted[name]
+                raise Problem(f"a program has written {name}")
+
+        def copy(name: str, source: Path) -> None:
+            modified = copy_to(source, Path(name), view, lambda: check(name))
+            state = self._own_state(name)
+            self._known[name] = state if state and state.modified == modified else _OVERWRITTEN
+            copied.add(name)
+
+        def clear() -> None:
+            """Remove what should be absent, or of another kind."""
+            for name in reversed([name for name in wanted if name not in copied]):
+                with suppress(OSError, Problem), open_folder(Path(parent_of(name)), base=view) as folder:
+                    present, source = state_of(last := os.path.basename(name), folder), wanted[name]
+                    if present and not (source and present.is_folder == _is_folder(source)):
+                        check(name)
+                        (os.rmdir if present.is_folder else os.unlink)(last, dir_fd=folder)
+                        self.agree({name: _WHITEOUT if self._own_state(name) == _WHITEOUT else None})
+
+        clear()
         # A program that watches a single file hears only of a change that is made before the remount.
-        for name, source in wanted.items() if is_mounted and not self.is_copy else ():
+        for name, source in list(wanted.items()) if is_mounted and not self.is_copy else ():
             if source and (seen := state_of(name, view)) and stat.S_ISREG(seen.mode) and seen.size <= _LARGEST_LIVE:
                 with suppress(OSError, Problem):
-                    copy_to(source, Path(name), view)
+                    copy(name, source)
         remount()  # An overlay can neither list nor remove a folder that has been replaced beneath it.
-        _clear(view, wanted)
-        for name, source in wanted.items():
+        clear()
+        for name, source in [one for one in wanted.items() if one[0] not in copied]:
             trio.from_thread.check_cancelled()
             if not (source or self.is_copy or is_mounted):
                 with suppress(NotADirectoryError):
@@ -175,7 +208,7 @@ class Layer:
                         with open_folder(Path(name), create=True, base=view) as folder:
                             os.chmod(".", state.mode & 0o7777 | stat.S_IRWXU, dir_fd=folder)
                     elif state.size <= _LARGEST_LIVE or (state_of(name, view) or _WHITEOUT)[2:4] != state[2:4]:
-                        copy_to(source, Path(name), view)
+                        copy(name, source)
 
     def _part_from_original(self, name: str, view: int) -> None:
         """Start a folder afresh if an overlay cannot show it, since a program stands in it under its old name."""
@@ -271,18 +304,24 @@ class Layer:
         # A file that came with its folder has kept its times.
         is_listed = all(map(self.target.enters, filter(None, parents_of(name))))
         is_other = is_listed and present.inode != getattr(self.target.get(name), "inode", None)
-        return present.changed > self.since or name in self.outdated or name in unseen or is_other
+        is_newer = present.changed > self.since and not self._is_only_unlinked(present)
+        return is_newer or name in self.outdated or name in unseen or is_other
 
     def _changed_in(self, tree: Tree) -> set[str]:
         names, self._read[tree] = set(tree.log[self._read.get(tree, 0) :]), len(tree.log)
         if tree is not self.target:
             return names
+        unseen = self.unseen()
         names = {name for name in names if name not in self.landed or not _agree(self.landed[name], tree.get(name))}
+        names = {name for name in names if name in unseen or not self._is_only_unlinked(tree.get(name))}
         for name in names & self.landed.keys():
             # Someone else can bring that state about again, even a file's, by moving its folder back.
             if not (state := self.landed[name]) or state.is_folder or not tree.get(name):
                 del self.landed[name]
         return names
+
+    def _is_only_unlinked(self, state: State | None) -> bool:
+        return bool(state and state.changed <= self.replaced.get(state[:4], -1))
 
     def _is_open(self, name: str) -> bool:
         return is_being_written(self.written / name)
@@ -379,15 +418,6 @@ def is_same(one: str | Path, other: Path) -> bool:
         filecmp.clear_cache()
         return filecmp.cmp(one, other, shallow=False)
     return False
-
-
-def _clear(view: int, wanted: dict[str, Path | None]) -> None:
-    """Remove what should be absent, or of another kind."""
-    for name, source in reversed(wanted.items()):
-        with suppress(OSError), open_folder(Path(parent_of(name)), base=view) as folder:
-            present = state_of(last := os.path.basename(name), folder)
-            if present and not (source and present.is_folder == _is_folder(source)):
-                (os.rmdir if present.is_folder else os.unlink)(last, dir_fd=folder)
 
 
 def _plain(state: State) -> State:

@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import pytest
@@ -33,6 +33,11 @@ async def run(workspace, *steps, allow=("confined",), **options):
     async with scripted_session(workspace, {"Go": [*steps, "Done."]}, allow=allow, **options) as session:
         session.ended = await session.turn("Go")
     return session, session.all(e.CallEnded)
+
+
+def plan_for(workspace, home, **more):
+    hosts = ListedHosts(load_settings(home).sandbox)
+    return Plan(Project(workspace, home, workspace), Checkout(workspace, workspace, home), hosts, **more)
 
 
 async def test_it_changes_the_workspace_and_nothing_else(workspace, home):
@@ -137,15 +142,46 @@ async def test_a_file_that_the_user_moves_in_with_its_folder_wins_too(workspace)
 async def test_another_sandboxs_look_changes_nothing_in_what_lands(workspace, home, line, meanwhile, left):
     write_files(workspace, {"out/a": "old", "mine/a": "mine"})
     await trio.sleep(0.1)  # A folder that has only just changed is listed again in any case.
-    await (project := Project(workspace, home, workspace)).refresh(lambda _: True)
+    project = (plan := plan_for(workspace, home)).project
+    await project.refresh(lambda _: True)
     (workspace / "out/a").write_text("edited before")
-    plan = Plan(project, Checkout(workspace, workspace, home), ListedHosts(load_settings(home).sandbox))
     async with open_sandbox(plan) as sandbox, sandbox.running() as worker:
         await worker.start(["sh", "-c", line], 60).wait()
         await trio.run_process(meanwhile, shell=True, cwd=workspace)
         async with project.lock:
             await project.refresh(lambda _: True)
     assert {name: (workspace / name).read_text() if (workspace / name).exists() else None for name in left} == left
+
+
+async def test_what_a_command_writes_as_the_users_edits_reach_it_lands_or_is_saved(workspace, home):
+    names = [f"s/{number:03}" for number in range(200)]
+    write_files(workspace, dict.fromkeys(names, "old\n"))
+    line = "for f in s/*; do until grep -q user $f; do sleep .001; done; echo its >>$f; done"
+    async with open_sandbox(plan_for(workspace, home)) as sandbox, sandbox.running() as worker:
+        await worker.start(["sh", "-c", "sed -i s/old/first/ s/*"], 60).wait()
+        await sandbox.settle()
+        job = worker.start(["sh", "-c", line], 60)
+        write_files(workspace, dict.fromkeys(names, "user\n"))
+        await sandbox.settle()
+        await job.wait()
+    versions = {name: [workspace / name, *home.glob(f"saved/*/{name}")] for name in names}
+    assert [name for name in names if not any(one.read_text() == "user\nits\n" for one in versions[name])] == []
+
+
+async def test_landing_one_hard_link_is_not_taken_for_an_edit_to_the_other(workspace, home):
+    write_files(workspace, {"a": "old"})
+    os.link(workspace / "a", workspace / "b")
+
+    @asynccontextmanager
+    async def meanwhile(files, ignored):
+        if workspace / "a" in files:
+            await worker.start(["sed", "-i", "s/old/new/", "b"], 60).wait()
+        yield
+
+    async with open_sandbox(plan_for(workspace, home, record=meanwhile)) as sandbox, sandbox.running() as worker:
+        await worker.start(["sed", "-i", "s/old/new/", "a"], 60).wait()
+        await sandbox.settle()
+    assert (workspace / "b").read_text() == "new"
 
 
 async def test_a_link_to_a_folder_can_become_a_copy_of_it(workspace):
