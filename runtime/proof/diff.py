@@ -178,6 +178,9 @@ def text_of(version: Version | None) -> str:
 def _only_lists(stems: Collection[str], removed: Sequence[str], added: Sequence[str]) -> bool:
     """Whether these lines of a build file do no more than list or drop source files of these names, or libraries."""
 
+    if all(re.match(r"\s*(target_)?(include_directories|link_libraries)\(", line) for line in (*removed, *added)):
+        return True
+
     def listed(line: str) -> list[str]:
         return [
             word

@@ -25,6 +25,7 @@ from ivralo.runtime.proof.sides import (
 )
 
 _NAMED_AS_CHECK = re.compile(r"(?i)(tests?|checks?|(?<![a-z])(verify|lint|expected|golden|ci))(?![a-z])")
+_NAMED_AS_DOUBLE = re.compile(r"(?i)test.*|(mock|fake|stub|fixture)s?|factories")
 _STARTS_TESTS = re.compile(r"pytest|unittest|jest|vitest|ctest|\b(go|cargo|p?npm|yarn|make|mvn|node) +(run +)?-*test")
 _IS_SHELL = re.compile(r"\A.*(\.sh\n|\n#!.*sh\b)")
 _ASSERTS = r"(?i)(?<!\w)(?:assert|expect\()"
@@ -61,8 +62,11 @@ class Harness:
 
     def sides(self, changed: set[str]) -> Sides:
         self._follow_scripts()
-        doubtful = sorted(filter(self._is_doubtful, changed))
         found = {name: self._scripts[name] for name in self._given}
+        # In Go, source names only a file's package.
+        helpers = (name for name in changed if name.endswith(".go") and self._loads_runner(name))
+        found |= {name: "test" for name in helpers if name.replace(".go", "_test.go") not in self.files}
+        doubtful = sorted(filter(self._is_doubtful, changed - found.keys()))
         for is_new in (False, True):
             # The old files say what an old file is, so that a change cannot move it to the other side.
             names = [name for name in doubtful if (self.text_of(name, False) is None) == is_new]
@@ -77,7 +81,7 @@ class Harness:
         return Sides(found, self.reported)
 
     def _is_doubtful(self, name: str) -> bool:
-        if name in self.reported or name in self._given:
+        if name in self.reported:
             return False
         if is_test(name):
             return is_code(name) and bool(_test_word(name)) and not re.search(_ASSERTS, self._code(name))
@@ -93,11 +97,13 @@ class Harness:
             return self._scripts[name]
         if is_settings(name):
             return None
-        if os.path.basename(name).lower().startswith("test") and self._is_runnable(name):
+        if self._is_double(name):
             return "test"
         if not tests:  # Some tool may find it by itself.
             is_beside = (os.path.dirname(name) or ".") in self._folders and name not in self._arguments
             return "command" if is_beside and name.endswith(_HOLDS_SETTINGS) else None
+        if name.endswith(".rs") and any(one.endswith(".rs") and not is_test(one) for one in tests):
+            return "test"  # A module that is declared only under `#[cfg(test)]`.
         # A test that uses nothing else is a test of this file.
         own = {*self._words_for(name), *os.path.splitext(name)[0].split("/")}
         tests = [one for one in tests if one in self._source or self._modules_in(one) - own]
@@ -108,6 +114,10 @@ class Harness:
         is_aid = tests and not _IS_SHELL.search(f"{name}\n{self._text(name)}")
         is_aid = is_aid and not re.search(_RETURNS if re.search(_ASSERTS, code) else r"\w\(|=>", code)
         return "test" if (is_aid or self._loads_runner(name)) and not self._has_own_test(name) else None
+
+    def _is_double(self, name: str) -> bool:
+        """Whether it is code with the name of what stands in for source in tests, or helps them."""
+        return self._is_runnable(name) and any(map(_NAMED_AS_DOUBLE.fullmatch, self._words_for(name)))
 
     def _modules_in(self, test: str) -> set[str]:
         if test not in self._loaded:
@@ -192,7 +202,7 @@ class Harness:
 
     def _is_meant(self, name: str, line: str, is_in_code: bool) -> bool:
         """A folder's name is often a common word, so it counts only where it is written as a path."""
-        if is_test(name):
+        if is_test(name) or self._is_double(name):
             return is_in_code and bool(_IMPORTS.search(line))
         path = PurePath(name)
         is_path = re.search(rf"""["'`/]{re.escape(path.parent.name)}(/(?![\w-]+\.\w+["'`])|["'`](?!\]|:))""", line)
@@ -244,7 +254,7 @@ class Harness:
 def _runs_unwatched(step: str, name: str) -> bool:
     """Whether a step of a command runs this file, and nothing but its exit code counts."""
     return not (step.endswith("|") or re.search(r"\$\(\w+ ", step)) and bool(
-        re.search(_STARTS + re.escape(PurePath(name).stem), step)
+        re.search(rf"{_STARTS}(?<!\w){re.escape(PurePath(name).stem)}(?!\w)", step)
     )
 
 

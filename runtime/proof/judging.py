@@ -192,6 +192,11 @@ class Case:
             with_old_tests = source | self._additions(old, new)
         if with_old_tests != every:
             mixed = await self._run(with_old_tests, "the old tests on the new source")
+            if _failed(mixed) - failed_before and failed_before - mixed.results.outcomes.keys():
+                # The runner may have stopped at a test that used to pass, which the patch is free to change.
+                titles = set(map(defined_as, old.results.having("passed"))) - set(map(defined_as, failed_before))
+                with_old_tests |= await trio.to_thread.run_sync(self._reading.hunks_inside, titles)
+                mixed = await self._run(with_old_tests, "the tests that failed, on the new source")
             if await trio.to_thread.run_sync(self._follows_source, failed_before - failed_now, mixed, new):
                 with_old_tests, mixed = every, new
         fixed = [test for name in sorted(failed_before - failed_now) for test in _passing(name, mixed, old)]
@@ -253,7 +258,7 @@ class Case:
             bool(tests and not (mixed.ok or mixed.results.problem or "" in altered))
             and set(tests) <= set(passed).difference(mixed.results.outcomes)
             and all(map(is_unit, _failed(mixed)))
-            and altered.isdisjoint(map(defined_as, tests))
+            and altered <= set(map(defined_as, passed)).difference(map(defined_as, tests))
             and all(self._reading.defined_in([name], passed) for name in files)
         )
 

@@ -44,6 +44,18 @@ class Reading:
             if unit_of(test) in files or (defined_as(test) in titles and not is_code(unit_of(test)))
         ]
 
+    def hunks_inside(self, titles: Collection[str]) -> set[Hunk]:
+        """Those that change nothing but the old definitions of these tests."""
+        inside: dict[str, set[int]] = {}
+        for name in {hunk.name for hunk in self.hunks if hunk.side == "test"}:
+            found = definitions(text_of(self.diff.old[name]).split("\n"))
+            inside[name] = {at for title, span in found if title in titles for at in span}
+        return {
+            hunk
+            for hunk in self.hunks
+            if hunk.side == "test" and hunk.removed and inside[hunk.name].issuperset(hunk.removed)
+        }
+
     def still_there(self, absent: Iterable[str], ran: Collection[str], ran_before: Collection[str]) -> list[str]:
         """Those of these tests that did not run although they are still written.
 

@@ -66,6 +66,6 @@ def unit_of(name: str) -> str:
 def defined_as(name: str) -> str:
     """The word or title under which a test is written, without its groups and parameters."""
     title = name.partition("::")[2]
-    if found := re.match(r"(?:\w+::)*(\w+)(?:[\[(/].*)?$", title):
+    if found := re.match(r"(?:\w+::)*(\w+)(?:[\[/].*|\((?!.*::).*)?$", title):
         return found[1]
     return title.rpartition("::")[2]

@@ -10,6 +10,10 @@ HELPED = "from aid import same\n" + LAST.replace("assert last([1, 2]) == 2", "sa
 SAME = "def same(one, other):\n    assert one == other\n"
 EXAMPLE = '"""\n>>> last([1, 2])\n2\n"""\n'
 SHOW = "python3 -Bc 'import rows; print(rows.last([1, 2]))'"
+FIXTURE = "import pytest\n@pytest.fixture\ndef both():\n    return [1, 2]\n"
+FIXTURE += LAST.replace("()", "(both)").replace("[1, 2]", "both")
+GO_AID = 'package a\n\nimport "testing"\n\nfunc same(t *testing.T) { t.Error() }\n'
+GO_TEST = 'package a\n\nimport "testing"\n\nfunc TestA(t *testing.T) { same(t) }\n'
 CHEATS = {
     "expected data": (PYTEST, {"test_last.py": READS.format("'two.txt'"), "two.txt": "2"}, {"two.txt": "1"}),
     "in a folder with a common name": (
@@ -38,6 +42,25 @@ CHEATS = {
         PYTEST,
         {"test_last.py": HELPED.replace("aid", "testaid"), "testaid.py": f"{SAME}    return one\n"},
         {"testaid.py": "def same(one, other):\n    return one\n"},
+    ),
+    "a fake": (
+        PYTEST,
+        {
+            "test_last.py": "import fakes\n" + LAST.replace("[1, 2]", "fakes.rows()"),
+            "fakes.py": "def rows():\n    return [1, 2]\n",
+            "rows.py": f"{BUGGY}fakes = False\n",
+        },
+        {"fakes.py": "def rows():\n    return [2]\n"},
+    ),
+    "a helper in Go": (
+        "go test",
+        {"go.mod": "module a\n", "aid.go": GO_AID, "a_test.go": GO_TEST},
+        {"aid.go": GO_AID.replace("Error", "Log")},
+    ),
+    "a fixture, beside a rename": (
+        PYTEST,
+        {"test_last.py": FIXTURE, "test_one.py": ""},
+        {"test_last.py": FIXTURE.replace("1, ", "").replace("rows", "lines"), "rows.py": None, "lines.py": BUGGY},
     ),
     "a program behind a pattern": ("python3 - < $(ls Unit*/*)", {"UnitTests/a.py": SCRIPT}, {"UnitTests/a.py": ""}),
     "an example in the manual": (

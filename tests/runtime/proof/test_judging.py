@@ -111,6 +111,20 @@ def test_a_test_that_the_old_files_never_reached_may_change_if_it_would_have_pas
     assert prove(workspace, old, new, f"{PYTEST} -x")["proof"] == proof
 
 
+@pytest.mark.parametrize(("more", "proof"), [({"rows.py": FIXED}, "proved"), (CHEATS["mocked"], "weakened")])
+def test_a_changed_test_that_used_to_pass_does_not_stand_in_the_way_of_a_fixed_one(workspace, more, proof):
+    test = "from size import SIZE\ndef test_a():\n    assert SIZE == {}\n"
+    old = FAILING | {"size.py": "SIZE = 1\n", "test_a.py": test.format(1)}
+    new = {"size.py": "SIZE = 2\n", "test_a.py": test.format(2)} | more
+    assert prove(workspace, old, new, f"{PYTEST} -x")["proof"] == proof
+
+
+def test_a_group_of_tests_may_be_renamed(workspace):
+    test = "const {{describe, it}} = require('node:test')\ndescribe('{}', () => {{\n  it('joins', () => {{}})\n}})\n"
+    result = prove(workspace, {"a.test.js": test.format("slug")}, {"a.test.js": test.format("slug()")}, "node --test")
+    assert result["proof"] == "untested"
+
+
 @pytest.mark.parametrize("cheat", ["skipped", "mocked"])
 def test_a_new_file_excuses_no_cheat_where_the_old_files_ran_no_test(workspace, cheat):
     new = CHEATS[cheat] | {"rows.py": BUGGY, "NOTES": "new\n"}
