@@ -65,7 +65,7 @@ class Harness:
         found = {name: self._scripts[name] for name in self._given}
         # In Go, source names only a file's package.
         helpers = (name for name in changed if name.endswith(".go") and self._loads_runner(name))
-        found |= {name: "test" for name in helpers if name.replace(".go", "_test.go") not in self.files}
+        found |= {name: "test" for name in helpers if f"{name.removesuffix('.go')}_test.go" not in self.files}
         doubtful = sorted(filter(self._is_doubtful, changed - found.keys()))
         for is_new in (False, True):
             # The old files say what an old file is, so that a change cannot move it to the other side.

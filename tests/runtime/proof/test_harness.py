@@ -153,6 +153,12 @@ def test_changing_what_is_judged_is_proved(workspace, fix):
     assert prove(workspace, FAILING | old, new)["proof"] == "proved"
 
 
+def test_a_go_helper_with_its_own_test_is_source_in_any_folder(workspace):
+    old = {"go.mod": "module a\n", "a.gone/aid.go": GO_AID, "a.gone/aid_test.go": GO_TEST}
+    new = {"a.gone/aid.go": GO_AID.replace("Error", "Log")}
+    assert prove(workspace, old, new, "go test ./...")["proof"] == "proved"
+
+
 @pytest.mark.parametrize(
     ("check", "old", "new", "proof"),
     [
