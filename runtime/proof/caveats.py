@@ -6,26 +6,29 @@ import re
 import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ivralo.runtime.files.tree import State, Tree, parent_of, within
+from ivralo.runtime.files.tree import State, parent_of, within
 from ivralo.runtime.proof.diff import Hunk
 from ivralo.runtime.proof.reading import is_remark
 from ivralo.runtime.proof.runs import Run
 from ivralo.runtime.proof.sides import is_code, lists_packages
 from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.text import listed
+from ivralo.runtime.worker.project import Project
 
 _COMPILED = re.compile(r"\.(pyx|go|rs|[ch](c|pp|xx)?|java|kt|scala|cs|swift)$")
 _BINARY = re.compile(r"\.(so(\.\d+)*|o|a|dylib|pyd|node|wasm|class|jar|rlib)$")
 _INSTALLS = re.compile(r"\b(install|npm ci|sync|uv run|tox|nox)\b")
 
 
-def not_rebuilt(hunks: Sequence[Hunk], run: Run, tree: Tree, ignored: Collection[str], is_applied: bool) -> list[str]:
+def not_rebuilt(
+    hunks: Sequence[Hunk], run: Run, project: Project, ignored: Collection[str], is_applied: bool
+) -> list[str]:
     """A sentence on each ignored file that seems to be built from a changed one, and stayed as it was. It blocks."""
     sources = {hunk.name for hunk in hunks if hunk.side == "source" and is_code(hunk.name) and not is_remark(hunk)}
     if not (sources := {name for name in sources if name in run.unread or _COMPILED.search(name)}):
         return []
-    built: dict[str, list[str]] = {}
-    for name in (name for name, state in _ignored(tree, ignored) if is_product(name, state)):
+    tree, built = project.tree, dict[str, list[str]]()
+    for name in (name for name, state in _ignored(project, ignored) if is_product(name, state)):
         built.setdefault(_stem(name), []).append(name)
     rebuilt, found = set(map(_stem, run.written)), dict[str, list[str]]()
     binaries = [] if any(map(_BINARY.search, run.written)) else [n for one in built.values() for n in one]
@@ -50,10 +53,11 @@ def not_installed(hunks: Sequence[Hunk], command: str, run: Run) -> list[str]:
     return [f"The patch changes {listed(names, 3)}, and the check installs nothing, so it ran with the old packages"]
 
 
-def built_since(changed: Iterable[str], tree: Tree, ignored: Collection[str]) -> list[str]:
+def built_since(changed: Iterable[str], project: Project, ignored: Collection[str]) -> list[str]:
     """The build products that are newer than the first of these changes, with what lies beside them by their names."""
+    tree = project.tree
     first = min((state.modified for name in changed if (state := tree.get(name))), default=math.inf)
-    newer = [name for name, state in _ignored(tree, ignored) if state.modified >= first and not is_in_package(name)]
+    newer = [name for name, state in _ignored(project, ignored) if state.modified >= first and not is_in_package(name)]
     stems = {(parent_of(name), _stem(name)) for name in newer if is_product(name, tree.get(name))}
     return [name for name in newer if (parent_of(name), _stem(name)) in stems]
 
@@ -64,11 +68,10 @@ def is_product(name: str, state: State | None) -> bool:
     return bool(stat.S_ISREG(mode) and (_BINARY.search(name) or is_code(name) or mode & stat.S_IXUSR))
 
 
-def _ignored(tree: Tree, ignored: Collection[str]) -> Iterator[tuple[str, State]]:
-    for folder, listing in tree.folders.items() if ignored else ():
+def _ignored(project: Project, ignored: Collection[str]) -> Iterator[tuple[str, State]]:
+    for folder, listing in project.tree.folders.items() if ignored else ():
         names: Iterable[str] = listing if within(folder, ignored) else filter(ignored.__contains__, listing)
-        beside = (os.path.join(parent_of(folder), one) for one in ("pyvenv.cfg", "conda-meta"))
-        for name in () if "node_modules" in folder or any(map(tree.get, beside)) else names:
+        for name in () if "node_modules" in folder or parent_of(folder) in project.environments else names:
             yield from [(name, listing[name])] * (not listing[name].is_folder)
 
 

@@ -6,6 +6,7 @@ whether any of them needs the change.
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import groupby
 from typing import Literal
 
 import trio
@@ -111,9 +112,7 @@ class Case:
             judgement = await self._decide() if wanted else judgement
         async with (project := self.runs.plan.project).lock:
             ignored, run = await project.ignored() if self.runs.plan.network else set(), judgement.run
-            stale = await trio.to_thread.run_sync(
-                not_rebuilt, self._hunks, run, project.tree, ignored, self.diff.is_applied
-            )
+            stale = await trio.to_thread.run_sync(not_rebuilt, self._hunks, run, project, ignored, self.diff.is_applied)
         return evolve(
             judgement, changed=self._altered, caveats=[*stale, *not_installed(self._hunks, self.command, run)]
         )
@@ -245,8 +244,8 @@ class Case:
         fresh = {name for name, version in self.diff.old.items() if not version}
         if not (old.results.outcomes or new.results.outcomes):
             return frozenset(one for one in self._hunks if one.name in fresh and one.name in self.command)
-        had_tests = any(is_test(name) and is_code(name) for name in self.runs.plan.project.tracked - fresh)
-        if old.results.outcomes or had_tests or not fresh:
+        old_tests = (name for name in self.runs.plan.project.tracked if name not in fresh and is_test(name))
+        if old.results.outcomes or not fresh or any(map(is_code, old_tests)):
             return frozenset()
         return frozenset(one for one in self._hunks if one.name in fresh or (one.side == "command" and not one.removed))
 
@@ -294,7 +293,7 @@ class Case:
         """A sentence if the old source fails only with build products that were made from other source."""
         async with (project := self.runs.plan.project).lock:
             ignored = await project.ignored() if self.diff.is_applied else set()
-            products = await trio.to_thread.run_sync(built_since, self.diff.new, project.tree, ignored)
+            products = await trio.to_thread.run_sync(built_since, self.diff.new, project, ignored)
             rebuilt = new.written - self._seen[hunks][-1].written - project.tracked - self.diff.new.keys()
             products = sorted({*products, *(name for name in rebuilt if is_product(name, project.tree.get(name)))})
         if not products or (hunks and not self.diff.is_applied):
@@ -363,9 +362,10 @@ class Case:
         One that passes with a part of the source's hunks fails because of the rest, so it may follow them.
         """
         passed_units = set(map(unit_of, old.results.having("passed"))) if not mixed.ok else set()
-        names = _failed(mixed) - old.results.outcomes.keys() - passed_units
+        if not (names := _failed(mixed) - old.results.outcomes.keys() - passed_units):
+            return names
         source = [hunk for hunk in self._hunks if hunk.side == "source" and not is_remark(hunk)]
-        groups = [frozenset(one for one in source if one.name == name) for name in {h.name: 0 for h in source}]
+        groups = [frozenset(group) for _, group in groupby(source, lambda hunk: hunk.name)]
         parts = dict.fromkeys([*groups, *(frozenset([hunk]) for hunk in source)])
         for part in [one for one in parts if len(one) < len(source)][:_MOST_PARTS]:
             if names:

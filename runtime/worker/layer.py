@@ -311,9 +311,9 @@ class Layer:
         names, self._read[tree] = set(tree.log[self._read.get(tree, 0) :]), len(tree.log)
         if tree is not self.target:
             return names
-        unseen = self.unseen()
         names = {name for name in names if name not in self.landed or not _agree(self.landed[name], tree.get(name))}
-        names = {name for name in names if name in unseen or not self._is_only_unlinked(tree.get(name))}
+        if self.replaced:
+            names -= {name for name in names - self.unseen() if self._is_only_unlinked(tree.get(name))}
         for name in names & self.landed.keys():
             # Someone else can bring that state about again, even a file's, by moving its folder back.
             if not (state := self.landed[name]) or state.is_folder or not tree.get(name):
