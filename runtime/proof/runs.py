@@ -117,9 +117,11 @@ class Runs:
             if self._worktree:
                 ignored = await project.ignored() if names else set()
                 names = {name for name in names if within(name, ignored)}.union(self._worktree.log[run.mark[1] :])
-            logs = {name for name in names if self._may_be_log(name)}
-        self._restless = dict.fromkeys([*logs, *self._restless][:_MOST_RESTLESS])
-        return names - (logs & run.unread) | {folder for folder, _ in self._installed ^ run.mark[2]}
+            data = set(filter(self._is_data, names))
+        self._restless = dict.fromkeys([*data, *self._restless][:_MOST_RESTLESS])
+        # A build's input can matter by its time alone, so only a log that a program holds open is let off.
+        logs = {name for name in data & run.unread if is_being_written(project.top / name)}
+        return names - logs | {folder for folder, _ in self._installed ^ run.mark[2]}
 
     async def of(self, command: str, files: Files, least: int, make: Maker) -> list[Run]:
         """The runs on these bytes that still hold, after making new ones until there are `least`."""
@@ -146,13 +148,12 @@ class Runs:
     async def _holding(self, key: _Key) -> list[Run]:
         return [run for run in self._known.get(key, ()) if not await self.outdating(run)]
 
-    def _may_be_log(self, name: str) -> bool:
-        """Whether a program holds it open and writes on. A build's input can matter by its time alone."""
+    def _is_data(self, name: str) -> bool:
+        """Whether it is an untracked file of the user's that is no code, and small enough to copy."""
         state = self.plan.project.tree.get(name)
         is_plain = bool(state and stat.S_ISREG(state.mode) and 0 < state.size <= _LARGEST_RESTLESS)
         is_own = self._worktree and self._worktree.get(name)
-        is_data = is_plain and not (is_own or is_code(name) or name in self.plan.project.tracked)
-        return is_data and is_being_written(self.plan.project.top / name)
+        return is_plain and not (is_own or is_code(name) or name in self.plan.project.tracked)
 
     async def _run(self, command: str, files: Files, make: Maker, offline: bool) -> Run:
         project, network = self.plan.project, self.plan.network and make.network()
@@ -194,7 +195,7 @@ class Runs:
             return await trio.to_thread.run_sync(conclude)
 
     def _fix(self, layer: Layer, files: Files, reporting: Reporting, environments: Iterable[str]) -> list[str]:
-        """Say what the layer shows in place of the project's files. Gives the restless ones that were copied."""
+        """Say what the layer shows in place of the project's files. Gives the logs that were copied."""
         reporting.prepare()
         copied, top = [], self.plan.project.top
         for name in list(self._restless) if self.plan.network else ():
@@ -202,7 +203,7 @@ class Runs:
                 if name not in files and name not in self.plan.project.hidden:
                     copy_to(top / name, layer.folder / "restless" / name)
                     layer.fixed[name] = layer.folder / "restless" / name
-                    copied.append(name)
+                    copied += [name] * is_being_written(top / name)  # The others keep their times.
         for name in environments if self.plan.network else ():
             for packages in (top / name).glob("lib/python*/site-packages"):
                 if packages.resolve() == packages:
