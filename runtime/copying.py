@@ -1,8 +1,9 @@
-"""Copying and moving single files with their modes and times, through no link. Every call blocks."""
+"""Copying, moving and comparing single files with their modes and times, through no link. Every call blocks."""
 
 import ctypes
 import errno
 import fcntl
+import filecmp
 import os
 import shutil
 import signal
@@ -67,6 +68,16 @@ def is_being_written(place: Path) -> bool:
                 fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except (OSError, Problem) as error:
         return isinstance(error, BlockingIOError)
+    return False
+
+
+def is_same(one: str | Path, other: Path) -> bool:
+    """Whether they are files with the same bytes, or links with the same target."""
+    with suppress(OSError):
+        if os.path.islink(one) or other.is_symlink():
+            return os.readlink(one) == os.readlink(other)
+        filecmp.clear_cache()
+        return filecmp.cmp(one, other, shallow=False)
     return False
 
 

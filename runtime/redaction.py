@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from string import ascii_lowercase, ascii_uppercase, digits
 from urllib.parse import quote, unquote
 
 MASK = "***"
@@ -58,6 +59,12 @@ _FORMS = [
         r"PRIVATE KEY(?P<secret>(?s:.+))",
     )
 ]
+_SURE_FORMS = re.compile(
+    rf"(?<![\w-])({_TOKENS})|://[^/\s:@]{{0,200}}:([^/\s@]{{12,200}})@"
+    r"""|(?i:(?:password|secret|token|auth|(?:api|access|secret)[_-]?key)["']?(?: ?[=:] ?|>)["']?|bearer )"""
+    r"([\w+/-]{16,})"
+)
+_KINDS = bytes.maketrans(f"{digits}{ascii_lowercase}{ascii_uppercase}".encode(), b"0" * 10 + b"a" * 26 + b"A" * 26)
 _OPTION = re.compile(rf"(?:-[\w.-]{{0,40}}|\w{{1,40}}_|(?=passw)){_NAME}", re.IGNORECASE)
 _LOGIN = re.compile(r"(-u|--user) .*:.*|(-U|--user) .*%.*|\S*sqlplus \w+/.+", re.DOTALL)
 _ASSIGNMENT = re.compile(rf"[\w.-]{{0,60}}?{_NAME}(?:=|: ){_SCHEME}", re.IGNORECASE)
@@ -66,6 +73,18 @@ _ASSIGNMENT = re.compile(rf"[\w.-]{{0,60}}?{_NAME}(?:=|: ){_SCHEME}", re.IGNOREC
 def secrets_in(text: str) -> list[str]:
     """The parts that look like a password, key or token, by their form or by the name before them."""
     return [text[start:end] for start, end in _spans(text)]
+
+
+def has_token(data: bytes) -> bool:
+    """Whether it holds what can hardly be anything but a credential: a long, random value in a credential's place."""
+    lines = filter(_is_random, data.split(b"\n")) if _is_random(data) else ()  # Many times quicker than the pattern.
+    values = ("".join(groups) for line in lines for groups in _SURE_FORMS.findall(line.decode(errors="replace")))
+    return any(len(set(value)) >= 10 and _is_random(value.encode()) for value in values)
+
+
+def _is_random(data: bytes) -> bool:
+    """Placeholders, names and numbers seldom have a letter after a digit, or two capitals after a small letter."""
+    return sum(map(data.translate(_KINDS).count, (b"0a", b"0A", b"aAA", b"aA0"))) >= 2
 
 
 def without_login(text: str) -> str:

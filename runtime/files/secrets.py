@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.opening import open_file
+from ivralo.runtime.redaction import has_token, has_token_in_address, secrets_in
 
 _DATA = r"\.(json[c5]?|ya?ml|toml|ini|cfg|conf|config|properties|xml|csv|txt|db|pickle)"
 _STAGE = r"[._-](local|dev|prod|stag|test)[a-z]*"
@@ -56,6 +58,11 @@ _ABOUT_SECRETS = re.compile(
     )$""",
     re.VERBOSE,
 )
+# Programs need these, so they are secrets only if there is a password in them.
+PACKAGE_SETTINGS = re.compile(
+    r"\.?(npm|yarn|conda|gem|pnpm)rc(\.yml)?|(pip|uv|bunfig|nuget|settings|gradle)\.(conf|ini|toml|config|xml|properties)",
+    re.IGNORECASE,
+)
 _PRIVATE_KEY = re.compile(
     rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\r?\n|\\r|\\n)|PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1\w{50}"
 )
@@ -83,12 +90,20 @@ def _originals(name: str) -> Iterator[str]:
 
 
 def holds_secret(place: Path, head: bytes) -> bool:
-    """Whether a file holds secrets, going by its name or by a private key near its start."""
-    return has_secret_name(place) or holds_private_key(head)
+    """Whether a file holds secrets, going by its name or by what is near its start."""
+    is_settings = PACKAGE_SETTINGS.fullmatch(place.name)
+    return has_secret_name(place) or holds_key(place, head) or bool(is_settings and holds_password(head[:4096]))
 
 
-def holds_private_key(head: bytes) -> bool:
-    return bool(_PRIVATE_KEY.search(head, 0, 4096))
+def holds_key(place: Path, head: bytes) -> bool:
+    """Whether it has a private key or a token near its start. A test's tokens are made up."""
+    is_text = b"\0" not in (head := head[:4096]) and not is_test(place.name)
+    return bool(_PRIVATE_KEY.search(head)) or (is_text and has_token(head))
+
+
+def holds_password(settings: bytes) -> bool:
+    text = re.sub(r"(?s)<!--.*?(-->|$)", "", settings.decode(errors="replace"))
+    return bool(secrets_in(re.sub(r"<(\w+)>(?=[^<\s$])", r" \1=", text))) or has_token_in_address(text)
 
 
 def looks_secret(place: Path) -> bool:

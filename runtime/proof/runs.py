@@ -11,7 +11,7 @@ from pathlib import Path
 import trio
 from attrs import Factory, define, evolve, field, frozen
 
-from ivralo.runtime.copying import copy_to, is_being_written
+from ivralo.runtime.copying import copy_to, is_being_written, is_same
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import walk
 from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
@@ -24,7 +24,7 @@ from ivralo.runtime.proof.sides import is_about_tests, is_code
 from ivralo.runtime.sandbox.places import installed
 from ivralo.runtime.text import clip
 from ivralo.runtime.worker.confinement import OFFLINE
-from ivralo.runtime.worker.layer import Layer, is_same
+from ivralo.runtime.worker.layer import Layer
 from ivralo.runtime.worker.process import Exit
 from ivralo.runtime.worker.proxy import Network
 from ivralo.runtime.worker.sandbox import Plan, open_sandbox

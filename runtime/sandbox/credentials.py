@@ -12,10 +12,17 @@ from pathlib import Path, PurePath
 from ivralo.runtime.environment import is_private_variable
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import walk
-from ivralo.runtime.files.secrets import has_secret_name, holds_private_key, holds_secret, looks_secret
+from ivralo.runtime.files.secrets import (
+    PACKAGE_SETTINGS,
+    has_secret_name,
+    holds_key,
+    holds_password,
+    holds_secret,
+    looks_secret,
+)
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.opening import open_file
-from ivralo.runtime.redaction import has_token_in_address, secrets_in
+from ivralo.runtime.redaction import secrets_in
 
 MOST_FOLDERS = 1000
 """Searched below each place, nearest first."""
@@ -27,12 +34,7 @@ _IN_PACKAGE = re.compile(r"(^|/)(((site|dist)-packages|node_modules)/[^/]+|__pyc
 _PACKAGES = re.compile(rf"{_INSTALLED.pattern}|include|python\d\.\d+t?|archive-v\d|.+(@v|-)\d+\.\d+\..+")
 _BUCKET, _FEWEST_BUCKETS = re.compile(r"[0-9a-f]{1,2}"), 8
 """A cache spreads its files over many folders with such names."""
-# Programs need these, so they are hidden only if there is a password in them.
-_SETTINGS = re.compile(
-    r"\.?(npm|yarn|conda|gem|pnpm)rc(\.yml)?|(pip|uv|bunfig|nuget|settings|gradle)\.(conf|ini|toml|config|xml|properties)"
-    r"|\.?(git)?config(\.toml)?|FETCH_HEAD",
-    re.IGNORECASE,
-)
+_SETTINGS = re.compile(rf"{PACKAGE_SETTINGS.pattern}|\.?(git)?config(\.toml)?|FETCH_HEAD", re.IGNORECASE)
 # People set a project's variables in these, which run as its environment is entered.
 _ACTIVATION = re.compile(r".*/((pre|post)?(de)?activate(\.(fish|csh))?|activate\.d/env_vars\.\w+|conda-meta/state)")
 _VARIABLE = re.compile(r"""\b(\w+)(?:=|": |(?<=[A-Z]) )["']?([^\s"'$]\S*)""")
@@ -133,8 +135,7 @@ def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[
 
 def _may_be_key(entry: os.DirEntry[str]) -> bool:
     with suppress(OSError):
-        about = entry.stat(follow_symlinks=False)
-        return about.st_size <= _LARGEST_KEY and (not about.st_mode & 0o111 or bool(_KEY_NAME.fullmatch(entry.name)))
+        return entry.stat(follow_symlinks=False).st_size <= _LARGEST_KEY
     return False
 
 
@@ -156,17 +157,14 @@ def holds_credentials(path: Path) -> bool:
     except (OSError, Problem):
         return False
     if _SETTINGS.fullmatch(path.name):
-        text = re.sub(r"(?s)<!--.*?(-->|$)", "", head.decode(errors="replace"))
-        return bool(secrets_in(re.sub(r"<(\w+)>(?=[^<\s$])", r" \1=", text))) or has_token_in_address(text)
+        return holds_password(head)
     if _ACTIVATION.fullmatch(str(path)):
         lines = (line for line in head.decode(errors="replace").splitlines() if not line.lstrip().startswith("#"))
         return any(map(_sets_secret, lines))
-    if not has_secret_name(path):
-        return holds_private_key(head)
     if path.suffix == ".pem":
         return b"PRIVATE KEY" in head
     is_program = head.startswith((b"#!", b"\x7fELF")) and "." not in path.name
-    return not is_program
+    return holds_key(path, head) or (has_secret_name(path) and not is_program)
 
 
 def _sets_secret(line: str) -> bool:

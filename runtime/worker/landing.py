@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from itertools import count, filterfalse
 from pathlib import Path
@@ -13,16 +13,17 @@ from pathlib import Path
 import trio
 from attrs import Factory, define
 
-from ivralo.runtime.copying import is_being_written, move_to
+from ivralo.runtime.copying import copy_to, is_being_written, is_same, move_to
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import allow, delete, walk
+from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.files.tree import State, state_of
 from ivralo.runtime.git.ignoring import matching_rules
 from ivralo.runtime.git.leftovers import saved_in
 from ivralo.runtime.git.rewriting import is_reachable
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.text import listed
-from ivralo.runtime.worker.layer import Layer, database_of, is_same
+from ivralo.runtime.worker.layer import Layer, database_of, is_opaque
 from ivralo.runtime.worker.protection import guard, protected_in
 
 LARGEST = 16 << 30
@@ -40,6 +41,7 @@ class Lander:
     record: Recorder | None = None
     _held: defaultdict[str, dict[str, bool]] = Factory(lambda: defaultdict(dict))
     """The places that were held back, by the reason, and whether a file of each is saved."""
+    _overwritten: set[str] = Factory(set)
     _unlike: set[str] = Factory(set)
     """What stays in the view for as long as programs run, although it was held back."""
     _saved: Path | None = None
@@ -70,14 +72,18 @@ class Lander:
             self._unlike, self._copies = set(), {}
 
     def take_notes(self) -> list[str]:
-        """A sentence on each kind of write that was held back since the last call."""
+        """A sentence on each kind of write that was held back, or replaced another's, since the last call."""
         held, saved, self._held = self._held, self._saved, defaultdict(dict)
         self._saved = saved if self._unlike else None
-        return [
+        notes = [
             f"Not written, because {why}: {listed(sorted(places), 10)}."
             + (f" What the command wrote is in {saved}" if any(places.values()) else "")
             for why, places in held.items()
         ]
+        if names := listed(sorted(self._overwritten), 10) if self._overwritten else "":
+            notes.append(f"Overwritten after {_OVERTAKEN}: {names}. Their version is in {saved}")
+        self._overwritten = set()
+        return notes
 
     def _sort_out(self, writes: Writes, stage: Path, protected: set[str], unseen: set[str]) -> Writes:
         """Hold back the writes that may not land, and give the rest."""
@@ -160,7 +166,7 @@ class Lander:
                 with open_folder(place, create=True):
                     allow(place, stat.S_IRWXU)
             elif state:
-                source, present = stage / place.relative_to(top), state_of(place)
+                source, present = stage / (name := str(place.relative_to(top))), state_of(place)
                 if present and present.mode == state.mode and is_reachable(place) and is_same(source, place):
                     # Opening a file to write copies it up. It stays the same file for those who have it open.
                     if present.modified != state.modified:
@@ -170,6 +176,9 @@ class Lander:
                     source.chmod(state.mode & 0o777 | stat.S_IRUSR)
                     with suppress(OSError, AttributeError):
                         os.removexattr(source, "user.overlay.origin")
+                if self.root and present and _has_content(present) and name in layer.passed_in:
+                    copy_to(place, self._free_place(name))
+                    self._overwritten.add(os.path.relpath(place, self.root))
                 move_to(source, place)
                 if present and present.owner != state.owner:
                     with suppress(OSError):
@@ -182,6 +191,7 @@ class Lander:
         for name in sorted(folders.keys() & writes.keys(), reverse=True):
             with suppress(OSError):
                 os.chmod(top / name, folders[name].mode & 0o3777)
+        layer.passed_in.difference_update(writes)
         for name, state in writes.items():
             layer.landed[name] = state and state_of(top / name)
             if layer.worktree and not state:
@@ -192,14 +202,17 @@ class Lander:
         shown = os.path.relpath(self.layer.target.top / place, self.root or self.layer.target.top)
         is_saved = bool((state := state_of(stage / name)) and _has_content(state) and is_reachable(stage / name))
         if is_saved:
-            self._saved = self._saved or new_saved(self.layer.project.home)
             # The view starts again from the target's file whenever that changes, unless a program has it open.
             line = name, why, is_being_written(self.layer.written / name) or state_of(self.layer.target.top / name)
-            places = (self._saved / (f"{name}.{number}" if number > 1 else name) for number in count(1))
-            move_to(stage / name, self._copies.setdefault(line, next(filterfalse(os.path.lexists, places))))
+            move_to(stage / name, self._copies.setdefault(line, self._free_place(name)))
         if not (name in self._unlike and (name in self.layer.contested or is_being_written(self.layer.written / name))):
             self._held[why][shown] = is_saved or self._held[why].get(shown, False)
         self._unlike.add(name)
+
+    def _free_place(self, name: str) -> Path:
+        self._saved = self._saved or new_saved(self.layer.project.home)
+        places = (self._saved / (f"{name}.{number}" if number > 1 else name) for number in count(1))
+        return next(filterfalse(os.path.lexists, places))
 
 
 def new_saved(home: Path) -> Path:
@@ -210,9 +223,10 @@ def salvage(folder: Path, home: Path) -> list[str]:
     """Rescue what had not landed from the layer of a process that died, and say where it is. It blocks."""
     told, since = [], state_of(folder / "since")
     for kind in (kind for kind in ("workspace", "worktree") if since and (folder / kind).is_symlink()):
-        target, names = (folder / kind).readlink(), []
+        target, names, deleted = (folder / kind).readlink(), [], list[str]()
         saved = new_saved(home)
         for files in folder.glob("files/*"):
+            deleted += _deletions(files, target, since.changed if since else 0, not (folder / "mask").exists())
             for entry in walk(files):
                 name, state = os.path.relpath(entry, files), state_of(entry.path)
                 if not (since and state and _has_content(state) and state.changed > since.changed) or name == ".git":
@@ -223,9 +237,26 @@ def salvage(folder: Path, home: Path) -> list[str]:
                     with suppress(IsADirectoryError, NotADirectoryError):
                         move_to(files / name, (target if goes_back else saved) / name)
                         names += [] if goes_back else [name]
-        if names:
-            told.append(f"A command in {target} was cut short. What it last wrote to {listed(names, 10)} is in {saved}")
+        if names or deleted:
+            told.append(f"A command in {target} was cut short.")
+            told[-1] += f" It had deleted or moved {listed(sorted(deleted), 10)}, which you still have." * bool(deleted)
+            told[-1] += f" What it last wrote to {listed(names, 10)} is in {saved}" * bool(names)
     return told
+
+
+def _deletions(view: Path, target: Path, since: int, is_whole: bool) -> Iterator[str]:
+    """What the target has, and a program has taken out of the view. A whole view, unlike an overlay, has every name."""
+    waiting = [("", is_whole)]
+    while waiting:
+        folder, is_whole = waiting.pop()
+        changed, is_whole = getattr(state_of(view / folder), "changed", 0), is_whole or is_opaque(view / folder)
+        with suppress(OSError):
+            for name in (os.path.join(folder, last) for last in os.listdir(target / folder) if last != ".git"):
+                own, theirs = state_of(view / name), state_of(target / name)
+                if own and theirs and own.is_folder and theirs.is_folder:
+                    waiting.append((name, is_whole))
+                elif (stat.S_ISCHR(own.mode) if own else is_whole and not looks_secret(target / name)) and theirs:
+                    yield from [name] * (changed > max(since, 0 if theirs.is_folder else theirs.changed))
 
 
 def _has_content(state: State) -> bool:

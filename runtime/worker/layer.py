@@ -4,7 +4,6 @@ It is an overlay where one can be mounted, and otherwise a copy. Methods that ar
 """
 
 import errno
-import filecmp
 import os
 import stat
 import time
@@ -13,16 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import trio
-from attrs import Factory, define, evolve, field
+from attrs import Factory, define, field
 
 from ivralo.runtime.copying import copy_to, is_being_written
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import allow, delete
 from ivralo.runtime.files.tree import State, Tree, parent_of, parents_of, state_of, within
-from ivralo.runtime.git.ignoring import matching_rules
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.sandbox.credentials import is_in_package
+from ivralo.runtime.worker.likeness import Likeness
 from ivralo.runtime.worker.project import Project
 
 _WHITEOUT = State(stat.S_IFCHR, 0, 0, 0, 0, (0, 0))
@@ -56,6 +55,8 @@ class Layer:
     """The names under which the view is known to differ from what it should show."""
     contested: set[str] = Factory(set)
     """What changed outside while a program had it open for writing. The view keeps the program's version."""
+    passed_in: set[str] = Factory(set)
+    """What changed outside since the latest command began. A program may have read it before the view had that."""
     ignored: set[str] = Factory(set)
     target: Tree = field(init=False)
     """Where writes land."""
@@ -119,11 +120,11 @@ class Layer:
             if changed:
                 self.ignored = await self.project.ignored()
                 self._around = {folder for name in self.ignored for folder in parents_of(name)}
-                await self._ignore_alike(self.worktree)
-                await trio.to_thread.run_sync(self._give_times, self.worktree, changed, is_first, is_mounted)
-                if is_first and self.ignored:
-                    git = evolve(self.worktree.git, reading=True)
-                    await git.run("update-index", "-q", "--ignore-submodules", "--refresh", check=False)
+                likeness = Likeness(self.project, self.worktree, self.target, self.ignored)
+                await likeness.ignore_alike(
+                    filter(lambda name: _is_folder(self.source(name)), self.ignored), self.folder
+                )
+                await likeness.give_times(changed, is_first, self.written, self._known if is_mounted else ())
                 began = time.time_ns()
                 await trio.to_thread.run_sync(self.target.scan)
             self.outdated |= self._changed_in(self.target)
@@ -135,9 +136,11 @@ class Layer:
             await delete(self.written)
             self._own, self._known = Tree(self.written), {}
             self.outdated = {*self.target.below(""), *self.project.tree.below("")} if self.is_copy else set()
-        if not self.is_copy and (masked := self._to_mask()) != self._masked:
+        if (masked := None if self.is_copy else self._to_mask()) != self._masked:
             await delete(self.folder / "mask")
-            await trio.to_thread.run_sync(self._mask, masked)
+            self._masked = None
+            if masked is not None:
+                await trio.to_thread.run_sync(self._mask, masked)
         self.written.mkdir(parents=True, exist_ok=True)
         self.replaced.clear()
         self.outdated |= self.fixed.keys()
@@ -157,6 +160,7 @@ class Layer:
             if not is_mounted:
                 self._like_the_originals(self.written, folders)
             self.outdated.difference_update(wanted)
+            self.passed_in = self.passed_in.union(wanted) if is_mounted else set()
         finally:  # Or after a stop, what it has made would pass for a program's writes.
             for name in own:
                 state = self._own_state(name)
@@ -242,7 +246,7 @@ class Layer:
         for name, state in present.items():
             if (state == self._known.get(name) and name not in closed) or stat.S_ISSOCK(state.mode):
                 continue
-            if not self.is_copy and (not state.is_folder or _is_opaque(self.written / name)):
+            if not self.is_copy and (not state.is_folder or is_opaque(self.written / name)):
                 below = {name, *self.target.below(name), *(self.project.tree.below(name) if self.worktree else ())}
                 shown = (one for one in below if one == name or one not in unseen)
                 gone.update(one for one in shown if present.get(one, _WHITEOUT) == _WHITEOUT)
@@ -359,65 +363,11 @@ class Layer:
                 os.chmod(place, state.mode & 0o7777 | stat.S_IRWXU)
                 os.utime(place, ns=(state.modified, state.modified))
 
-    async def _ignore_alike(self, worktree: Worktree) -> None:
-        """Have the worktree ignore the user's ignored folders, even where no commit holds the rule."""
-
-        def write(name: str, source: Path) -> None:
-            with suppress(OSError, Problem):
-                if not os.path.lexists(worktree.path / name):
-                    copy_to(source, worktree.path / name)
-
-        for name in (name for name in self.ignored if os.path.basename(name) == ".gitignore"):
-            write(name, self.project.top / name)
-        shown = (name for name in self.ignored if _is_folder(self.source(name)) and not self.target.get(name))
-        if folders := {f"{name}/" for name in shown if not within(name, self.project.repositories.keys() - {""})}:
-            (everything := self.folder / "everything").write_text("*\n")
-            for name in folders - await matching_rules(self.project.top, worktree.path, folders):
-                write(f"{name}.gitignore", everything)
-
-    def _give_times(self, worktree: Worktree, changed: set[str], is_first: bool, is_mounted: bool) -> None:
-        """Keep builds warm and right: a file that equals the user's gets its time, and any other is the newest."""
-        theirs, cut = self.project.tree, worktree.record.stat().st_mtime_ns
-        built = (state for name in changed if within(name, self.ignored) and (state := theirs.get(name)))
-        if not (newest := max((state.modified for state in built), default=0)):
-            return
-        differing = set[str]()
-        for name in reversed(list(self.target.below(""))):  # Folders follow their files.
-            trio.from_thread.check_cancelled()
-            own, other, place = self.target.get(name), theirs.get(name), f"{worktree.path}/{name}"
-            if not own or (other and own.modified == other.modified) or name == ".git" or within(name, self.ignored):
-                continue
-            with suppress(OSError):
-                is_alike = is_first and other and (own.is_folder or (own.modified <= cut and own.mode == other.mode))
-                if (
-                    other
-                    and is_alike
-                    and (name not in differing if own.is_folder else is_same(place, theirs.top / name))
-                ):
-                    os.utime(place, ns=(other.modified, other.modified), follow_symlinks=False)
-                    continue
-                differing.add(parent_of(name))
-                if own.modified <= newest and not own.is_folder:
-                    # Beneath the view's own copy, a new time would pass for someone else's edit.
-                    os.utime(
-                        self.written / name if is_mounted and name in self._known else place, follow_symlinks=False
-                    )
-
 
 def database_of(name: str) -> str:
     """The file that this one goes with, if it is named as SQLite names a journal: `dev.db` for `dev.db-wal`."""
     start, _, ending = name.rpartition("-")
     return start if ending in ("wal", "shm", "journal") else ""
-
-
-def is_same(one: str | Path, other: Path) -> bool:
-    """Whether they are files with the same bytes, or links with the same target."""
-    with suppress(OSError):
-        if os.path.islink(one) or other.is_symlink():
-            return os.readlink(one) == os.readlink(other)
-        filecmp.clear_cache()
-        return filecmp.cmp(one, other, shallow=False)
-    return False
 
 
 def _plain(state: State) -> State:
@@ -433,7 +383,7 @@ def _is_folder(place: str | Path | None) -> bool:
     return bool(place and (state := state_of(place)) and state.is_folder)
 
 
-def _is_opaque(folder: Path) -> bool:
+def is_opaque(folder: Path) -> bool:
     """Whether it was removed and made anew, so that nothing of the lower folders shows through."""
     with suppress(OSError):
         return os.getxattr(folder, "user.overlay.opaque", follow_symlinks=False) == b"y"

@@ -153,6 +153,8 @@ class Sandbox:
                 if layer.outdated or starting:
                     remount = (lambda: None) if layer.is_copy else self._worker.remount
                     await trio.to_thread.run_sync(layer.update, self._worker.view, True, remount)
+                if starting:
+                    layer.passed_in.clear()
 
     async def _start(self) -> Worker:
         layer, machine, project = self.layer, self._machine, self.plan.project

@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from tests.support.coding import assert_removed, coder, files_of, leaving, run_coder, worktrees, write
+from tests.support.commands import command
 from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import call, last_result, scripted_session
 from tests.support.server import run_ivralo
@@ -118,3 +119,12 @@ async def test_a_follow_up_retires_only_a_worktree_that_its_ref_holds(workspace,
         assert (worktrees(home)[0] / "a").read_text() == "by hand" and "in no commit" in session.report(2).text
     else:
         assert not worktrees(home) and line_on_ignored(session.report(2).text).endswith(f"{saved(home)}: lib/b")
+
+
+async def test_a_folder_of_the_users_that_the_coder_stops_ignoring_reaches_the_patch(workspace):
+    write_files(workspace, {"lib/old.py": "mine"})
+    steps = [write(".gitignore", IGNORED.replace("lib/\n", "")), command("echo work >lib/new.py")]
+    script = {"Go": [coder(), last_result], "Code": [call("read_file", path=".gitignore"), *steps, "Done."]}
+    async with scripted_session(workspace, script, answers=lambda one: "y") as session:
+        await session.turn("Go")
+    assert files_of(workspace / "lib").keys() == {"old.py", "new.py"}

@@ -16,11 +16,12 @@ from ivralo.actors import events as e
 from ivralo.actors.policy.network import ListedHosts
 from ivralo.actors.settings import load_settings
 from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.worker.landing import salvage
 from ivralo.runtime.worker.project import Project
 from ivralo.runtime.worker.sandbox import Plan, open_sandbox
 from tests.support.coding import coder, files_of, git_state, write
 from tests.support.commands import PYTHON, command, python
-from tests.support.layers import everything_in
+from tests.support.layers import everything_in, without_overlays
 from tests.support.loopback import Site
 from tests.support.repository import commit, git, write_files
 from tests.support.scripted import all_results, call, scripted_session
@@ -166,6 +167,63 @@ async def test_what_a_command_writes_as_the_users_edits_reach_it_lands_or_is_sav
         await job.wait()
     versions = {name: [workspace / name, *home.glob(f"saved/*/{name}")] for name in names}
     assert [name for name in names if not any(one.read_text() == "user\nits\n" for one in versions[name])] == []
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+async def test_a_save_that_a_running_command_overwrites_is_kept_and_named(workspace, home, is_running):
+    line, told = ["sh", "-c", "until test -e go; do sleep 0.02; done; echo its >README.md"], []
+    async with open_sandbox(plan_for(workspace, home, tell=told.append)) as sandbox, sandbox.running() as worker:
+        job = worker.start(line if is_running else ["sleep", "300"], 60)
+        write_files(workspace, {"README.md": "mine"})
+        await sandbox.settle()
+        write_files(workspace, {"go": ""})
+        if is_running:
+            await sandbox.settle()
+            await job.wait()
+        else:
+            async with sandbox.running():
+                await worker.start(line, 60).wait()
+    assert (workspace / "README.md").read_text() == "its\n"
+    assert [one.read_text() for one in home.glob("saved/*/README.md")] == ["mine"] * is_running
+    assert ["Overwritten" in note and "README.md" in note for note in told] == [True] * is_running
+
+
+@pytest.mark.parametrize("has_overlays", [True, False])
+async def test_after_a_kill_what_had_not_landed_is_saved_or_named(workspace, home, tmp_path, monkeypatch, has_overlays):
+    commit(workspace, {"a": "a", "out/b": "b", "out/c": "c", "stays": ""})
+    write_files(workspace, {".env": "hidden"})
+    if not has_overlays:
+        without_overlays(tmp_path, monkeypatch)
+    plan = plan_for(workspace, home)
+    async with open_sandbox(plan) as sandbox, sandbox.running() as worker, plan.project.lock:  # So nothing lands.
+        await worker.start(["sh", "-c", "sleep 0.02; mv a moved; rm -r out; mkdir out; echo c >out/c"], 60).wait()
+        (told,) = salvage(sandbox.layer.folder, home)
+    assert "deleted or moved a, out/b, which" in told
+    assert {one.name: one.read_text() for one in home.glob("saved/**/*") if one.is_file()} == {"moved": "a", "c": "c\n"}
+
+
+async def test_a_token_makes_a_secrets_file_of_any_name(workspace, home, monkeypatch):
+    token = "q8Zr4TmW0bXk7Lc2Vn5HdJ9sYf3Gp6Ae1UoB"
+    secrets = {
+        ".yarnrc.yml": "npmAuthToken: hidden",
+        "pip.conf": "index-url = https://me:hidden@m.test",
+        ".claude/settings.local.json": f'{{"env": {{"SERVICE_API_KEY": "{token}"}}}} hidden',
+        "app/local.py": f'GITHUB = "ghp_{token}"  # hidden',
+        "notes": f"postgres://me:{token}@db.test hidden",
+    }
+    plain = {
+        "web/.yarnrc.yml": "nodeLinker: shown",
+        "config.toml": 'api_key = "sk-your-key-goes-here"  # shown',
+        "out/info": f'{{"signature": "{token}"}} shown',
+        "test_login.py": f'TOKEN = "ghp_{token}"  # shown',
+    }
+    write_files(workspace, secrets | plain)
+    write_files(home.parent, {"bin/deploy": f"#!/bin/sh\ncurl -H 'Authorization: Bearer {token}' # hidden"})
+    (home.parent / "bin/deploy").chmod(0o755)
+    monkeypatch.setenv("PATH", str(home.parent / "bin"), prepend=":")
+    reads = [call("read_file", path=name) for name in secrets]
+    _, ended = await run(workspace, command(f"cat ~/bin/deploy {' '.join(secrets | plain)}"), *reads, attended=False)
+    assert not any("hidden" in one.text for one in ended) and ended[0].text.count("shown") == len(plain)
 
 
 async def test_landing_one_hard_link_is_not_taken_for_an_edit_to_the_other(workspace, home):
