@@ -27,6 +27,7 @@ from ivralo.runtime.git.patches import PATCH_SECONDS, Patch
 from ivralo.runtime.git.rewriting import Change
 from ivralo.runtime.proof import runs
 from ivralo.runtime.proof.diff import Diff, diff_of_versions
+from ivralo.runtime.proof.hunks import untested_hunks
 from ivralo.runtime.proof.judging import MOST_TRIES, Case, Judgement
 from ivralo.runtime.proof.runs import Maker, Run, Runs
 from ivralo.runtime.proof.wording import details, failures, hunk_lines
@@ -220,7 +221,7 @@ class Checker:
         if self.opener.in_workspace and network and not network.forwards:
             with scope, suppress(Problem, OSError):
                 async with (await self._shared()).one_at_a_time:
-                    self.unnoticed[agent.run] = hunk_lines(await case.untested_hunks(judgement))
+                    self.unnoticed[agent.run] = hunk_lines(await untested_hunks(case, judgement))
                 for line in self.unnoticed[agent.run]:
                     world.emit(Notice(world.session, encodable(f"{agent.who.label}: {line}")))
         with suppress(OSError):

@@ -20,7 +20,8 @@ from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.comparing import files_at
 from ivralo.runtime.git.repository import find_repository
 from ivralo.runtime.proof.diff import diff_of_folders
-from ivralo.runtime.proof.judging import MOST_TRIES, Case, Hunks, Judgement
+from ivralo.runtime.proof.hunks import Hunks, untested_hunks
+from ivralo.runtime.proof.judging import MOST_TRIES, Case, Judgement
 from ivralo.runtime.proof.runs import Maker, Runs
 from ivralo.runtime.text import listed, one_line
 from ivralo.runtime.worker.confinement import check_confinement
@@ -72,7 +73,7 @@ async def prove(
             judgement = evolve(judgement, caveats=[*judgement.caveats, *[caveat] * bool(left_out)])
             if await runs.still_hold(case.used):
                 on_verdict(*(verdict := verdict_of(case, judgement)))
-                return Proven(*verdict, judgement, await case.untested_hunks(judgement))
+                return Proven(*verdict, judgement, await untested_hunks(case, judgement))
             changed = sorted({name for run in case.used for name in await runs.outdating(run)})
             shown = listed([os.path.relpath(repository.top / name, folder) for name in changed], 5)
             tell(f"Changed meanwhile: {shown}")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ivralo.runtime.files.tree import State, parent_of, within
 from ivralo.runtime.proof.diff import Hunk
-from ivralo.runtime.proof.reading import is_remark
+from ivralo.runtime.proof.reading import Reading, is_remark
 from ivralo.runtime.proof.runs import Run
 from ivralo.runtime.proof.sides import is_code, lists_packages
 from ivralo.runtime.sandbox.credentials import is_in_package
@@ -17,14 +17,13 @@ from ivralo.runtime.worker.project import Project
 
 _COMPILED = re.compile(r"\.(pyx|go|rs|[ch](c|pp|xx)?|java|kt|scala|cs|swift)$")
 _BINARY = re.compile(r"\.(so(\.\d+)*|o|a|dylib|pyd|node|wasm|class|jar|rlib)$")
+_BUNDLED = re.compile(r"\.([cm]?[jt]sx?|vue|svelte)$")
 _INSTALLS = re.compile(r"\b(install|npm ci|sync|uv run|tox|nox)\b")
 
 
-def not_rebuilt(
-    hunks: Sequence[Hunk], run: Run, project: Project, ignored: Collection[str], is_applied: bool
-) -> list[str]:
+def not_rebuilt(reading: Reading, run: Run, project: Project, ignored: Collection[str]) -> list[str]:
     """A sentence on each ignored file that seems to be built from a changed one, and stayed as it was. It blocks."""
-    sources = {hunk.name for hunk in hunks if hunk.side == "source" and is_code(hunk.name) and not is_remark(hunk)}
+    sources = {one.name for one in reading.hunks if one.side == "source" and is_code(one.name) and not is_remark(one)}
     if not (sources := {name for name in sources if name in run.unread or _COMPILED.search(name)}):
         return []
     tree, built = project.tree, dict[str, list[str]]()
@@ -38,7 +37,10 @@ def not_rebuilt(
         if is_compiled:
             others = binaries if source in run.unread else []
             alike = [name for name in alike or others if not (is_code(name) or is_in_package(name))]
-        own = tree.get(source) if is_applied else None
+        elif not alike and _BUNDLED.search(source):  # A bundle has a name of its own, in a folder that is asked for.
+            bundles = (name for name in binaries if _BUNDLED.search(name) and not is_in_package(name))
+            alike = sorted(name for name in bundles if _stem(within(name, ignored) or "") in reading.written_tests)
+        own = tree.get(source) if reading.diff.is_applied else None
         for name in [name for name in alike if not own or (tree.get(name) or own).modified < own.modified][:1]:
             found.setdefault(name, []).append(source)
     return [f"{name} was not rebuilt, and is older than {listed(some, 3)}" for name, some in found.items()][:3]

@@ -1,11 +1,11 @@
 """The files that belong to a check although their paths do not say so: its scripts, helpers and expected data.
 
-What a file is follows from who names it. Whatever the source names is source.
+What a file is follows from who names it. Whatever the source names is source, and what is left in doubt proves nothing.
 """
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePath
 
@@ -13,6 +13,7 @@ from attrs import Factory, define
 
 from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.proof import runners
+from ivralo.runtime.proof.results import defined_as
 from ivralo.runtime.proof.sides import (
     Side,
     Sides,
@@ -33,6 +34,7 @@ _RETURNS = r"\breturn +\S|-> *(?! |None)"
 _IMPORTS = re.compile(r"\b(import|from|require|include|use|mod)\b|^\s*\"[\w./-]+\"$")
 _LOADS = r"""(?m)^(?:import|from) {0}\b|(?:from |require\()['"]@?{0}\b|^{0}\.\w+\(|"testing"$"""
 _STARTS = r"(^\s*@?|\s\./|\b(python[\d.]*|node|ruby|\w{0,2}sh|run)\s+(-[^n\s]+\s+)*)\S*"
+_DEFINES = re.compile(r"(?m)\b(?:def|func|fn|function|class|const|exports)[ .](\w+)|^\w[\w *]*?\b(\w+)\(.*\) *\{?$")
 _HOLDS_SETTINGS = (".toml", ".ini", ".cfg", ".json", ".yaml", ".yml")
 _FEW = 20
 """Up to this many words, it is quicker to look for each than to split a file."""
@@ -53,6 +55,8 @@ class Harness:
     reported: Mapping[str, Collection[str]]
     started: set[str] = Factory(set)
     """The programs that the check runs with nothing reading their output. Any of them may be its own judge."""
+    unsure: set[str] = Factory(set)
+    """Old files that go with the source, but that the tests use in a way that a helper or an expectation is used."""
     _scripts: dict[str, Side] = Factory(dict)
     _given: set[str] = Factory(set)
     """The scripts that the command itself runs."""
@@ -70,15 +74,36 @@ class Harness:
         for is_new in (False, True):
             # The old files say what an old file is, so that a change cannot move it to the other side.
             names = [name for name in doubtful if (self.text_of(name, False) is None) == is_new]
-            users = self._users(names, is_new)
+            users, shipped = self._users(names, is_new)
             for name in names:
-                if name not in users:
+                if name in shipped:
                     found[name] = "source"
                 # A new file that only unchanged tests load, such as a migration, rewrites nothing that they expect.
                 elif not (is_new and users[name] and not users[name] & changed and not self._is_runnable(name)):
                     found |= {name: side} if (side := self._side(name, users[name])) else {}
-                self.started.difference_update([name] if users.get(name, True) else ())
+                self.started.difference_update([name] if name in shipped or users[name] else ())
+                if not is_new and found.get(name, "source") == "source" and self._may_help(name, users[name], shipped):
+                    self.unsure.add(name)
         return Sides(found, self.reported)
+
+    def is_named_in(self, name: str, tests: Iterable[str]) -> bool:
+        """Whether one of these tests is named after something that this file defines."""
+        defined = (_plain("".join(one)) for one in _DEFINES.findall(self._code(name) * self._is_runnable(name)))
+        titles = " ".join(_plain(re.sub(r"[./]", "", defined_as(test))) for test in tests)
+        return any(len(word) > 2 and word in titles for word in defined)
+
+    def _may_help(self, name: str, users: Collection[str], shipped: Collection[str]) -> bool:
+        tests = [one for one in users if not is_settings(one)]
+        if name in shipped or not self._is_runnable(name):
+            return bool(tests) and name in shipped and (self._is_double(name) or not self._is_runnable(name))
+        folder = os.path.dirname(name)
+        siblings = (one for one in self._source if folder and os.path.dirname(one) == folder)
+        return bool(self._using_more(name, tests)) and not any(map(self._has_own_test, siblings))
+
+    def _using_more(self, name: str, tests: Iterable[str]) -> list[str]:
+        """A test that uses nothing else is a test of this file."""
+        own = {*self._words_for(name), *os.path.splitext(name)[0].split("/")}
+        return [one for one in tests if one in self._source or self._modules_in(one) - own]
 
     def _is_doubtful(self, name: str) -> bool:
         if name in self.reported:
@@ -104,9 +129,7 @@ class Harness:
             return "command" if is_beside and name.endswith(_HOLDS_SETTINGS) else None
         if name.endswith(".rs") and any(one.endswith(".rs") and not is_test(one) for one in tests):
             return "test"  # A module that is declared only under `#[cfg(test)]`.
-        # A test that uses nothing else is a test of this file.
-        own = {*self._words_for(name), *os.path.splitext(name)[0].split("/")}
-        tests = [one for one in tests if one in self._source or self._modules_in(one) - own]
+        tests = self._using_more(name, tests)
         if not self._is_runnable(name):
             return "test" if tests else None
         # An entry point has no user but the tests either, so a helper must do nothing but assert, or hold values.
@@ -170,9 +193,9 @@ class Harness:
         is_script = _IS_SHELL.search(f"{name}\n{self._text(name)}") or re.search(_ASSERTS, self._code(name))
         return bool(_STARTS_TESTS.search(self._code(name)) or (is_run and is_script))
 
-    def _users(self, names: Collection[str], is_new: bool) -> dict[str, set[str]]:
-        """For each of these files that no source names, the tests that do."""
-        meant, users = dict[str, set[str]](), {name: set[str]() for name in names}
+    def _users(self, names: Collection[str], is_new: bool) -> tuple[dict[str, set[str]], set[str]]:
+        """The tests that name each of these files, and the files that the source names."""
+        meant, users, shipped = dict[str, set[str]](), {name: set[str]() for name in names}, set[str]()
         for name in names:
             for word in self._words_for(name):
                 meant.setdefault(word, set()).add(name)
@@ -182,15 +205,18 @@ class Harness:
         for user in (one for one in readers if meant and not one.startswith(".")):
             for name, line, side in self._mentions(user, self.text_of(user, is_new) or "", meant):
                 is_loaded = not is_code(name) or PurePath(name).name in line or _IMPORTS.search(line)
-                if name in users and side == "source" and self._is_meant(name, line, is_code(user)):
-                    del users[name]
-                    for word in self._words_for(name):
+                if side != "source":
+                    is_meant = name not in shipped or self._is_meant(name, line, is_code(user))
+                    users[name].update([user] * (is_meant and (side == "command" or bool(is_loaded))))
+                elif name not in shipped and self._is_meant(name, line, is_code(user)):
+                    shipped.add(name)
+                    users[name].update([user] * (user in self.started))
+                    # Nothing more need be known of plain code.
+                    for word in self._words_for(name) if self._is_runnable(name) and not self._is_double(name) else ():
                         meant[word].remove(name)
                         if not meant[word]:
                             del meant[word]
-                elif name in users and (side == "command" or (side == "test" and is_loaded)):
-                    users[name].add(user)
-        return users
+        return users, shipped
 
     def _mentions(self, user: str, text: str, meant: Mapping[str, set[str]]) -> Iterator[tuple[str, str, Side]]:
         """Each other file that a text names by one of these words, with the line and its side."""

@@ -25,7 +25,6 @@ from ivralo.runtime.text import listed
 Proof = Literal["proved", "untested", "weakened"]
 REPEAT_SECONDS = 1.5
 """The runs that a verdict rests on are repeated, twice at most, while that takes no longer than this."""
-HUNK_SECONDS = 60
 MOST_TRIES = 3
 """For a judgement during which files change."""
 THE_CHECK = "the check"
@@ -58,15 +57,6 @@ class Judgement:
         return self.run.ok and self.proof != "weakened"
 
 
-@define
-class Hunks:
-    """What the check did when each hunk of the source was taken back."""
-
-    unnoticed: list[Hunk] = Factory(list)
-    needed_to_build: list[Hunk] = Factory(list)
-    untried: int = 0
-
-
 @define(eq=False)
 class Case:
     """One check of one change."""
@@ -80,11 +70,12 @@ class Case:
     tell: Callable[[str], None] = lambda _: None
     """Gets the words for each run as it starts."""
     used: set[Run] = Factory(set)
-    _hunks: list[Hunk] = Factory(list)
+    hunks: list[Hunk] = Factory(list)
+    seen: dict[frozenset[Hunk], list[Run]] = Factory(dict)
+    """The runs with each set of hunks."""
     _altered: Sequence[str] = ()
-    _started: set[str] = Factory(set)
+    _harness: Harness = field(init=False)
     _reading: Reading = field(init=False)
-    _seen: dict[frozenset[Hunk], list[Run]] = Factory(dict)
     _decisive: list[frozenset[Hunk]] = Factory(list)
     _doubtful: frozenset[Hunk] | None = None
     """Set if an unchanged test failed with these hunks, and that is all the proof."""
@@ -101,50 +92,19 @@ class Case:
             judgement = Judgement(run, run.ok, still_failing=failing)
             return evolve(judgement, proof="untested", reason="nothing has changed") if run.ok else judgement
         self._altered = await trio.to_thread.run_sync(self._split, runs[-1], set(self.runs.plan.project.tracked))
-        self._seen[frozenset(self._hunks)] = runs
+        self.seen[frozenset(self.hunks)] = runs
         judgement, spent = await self._decide(), 0.0
         for times in (2, 3):
-            wanted = [one for one in self._decisive if 0 < len(self._seen.get(one, ())) < times]
-            if (spent := spent + sum(self._seen[one][-1].seconds for one in wanted)) > REPEAT_SECONDS:
+            wanted = [one for one in self._decisive if 0 < len(self.seen.get(one, ())) < times]
+            if (spent := spent + sum(self.seen[one][-1].seconds for one in wanted)) > REPEAT_SECONDS:
                 wanted = [one for one in wanted if times == 2 and (self.is_thorough or one == self._doubtful)]
             for hunks in wanted:
                 await self._run(hunks, "the same files again", times)
             judgement = await self._decide() if wanted else judgement
         async with (project := self.runs.plan.project).lock:
             ignored, run = await project.ignored() if self.runs.plan.network else set(), judgement.run
-            stale = await trio.to_thread.run_sync(not_rebuilt, self._hunks, run, project, ignored, self.diff.is_applied)
-        return evolve(
-            judgement, changed=self._altered, caveats=[*stale, *not_installed(self._hunks, self.command, run)]
-        )
-
-    async def untested_hunks(self, judgement: Judgement) -> Hunks:
-        """Take the source's hunks back one by one, for `HUNK_SECONDS` at most."""
-        whole, is_telling = judgement.run, judgement.passed or judgement.proof == "proved"
-        waiting = [hunk for hunk in self._hunks if is_telling and hunk.side == "source" and not is_remark(hunk)]
-        found = Hunks(untried=len(waiting))
-        with trio.move_on_after(HUNK_SECONDS if whole.seconds < HUNK_SECONDS else 0):
-            for hunk in waiting:
-                self.tell(f"the new files less {hunk.name}:{hunk.line}")
-                if not (run := await self._without(hunk, whole)):
-                    break
-                failures = _failed(run) - _failed(whole)
-                has_stopped = len(run.results.outcomes) < len(whole.results.outcomes) and not run.ending.why
-                if run.ok == whole.ok and not failures:
-                    found.unnoticed.append(hunk)
-                elif all(map(is_unit, failures)) and (failures or has_stopped):
-                    found.needed_to_build.append(hunk)
-                found.untried -= 1
-        return found
-
-    async def _without(self, hunk: Hunk, whole: Run) -> Run | None:
-        """None if other files have changed since the verdict. The change itself may have landed."""
-        if runs := self._seen.get(others := frozenset(self._hunks) - {hunk}):
-            return runs[-1]
-        files = await trio.to_thread.run_sync(self.diff.with_only, others, self._hunks)
-        run = await self.runs.run(self.command, files, evolve(self.make, seconds=5 + 5 * whole.seconds, is_humble=True))
-        await self.runs.look()
-        changed = (await self.runs.outdating(run)).difference(files)
-        return run if changed.isdisjoint(self.runs.plan.project.tracked) else None
+            stale = await trio.to_thread.run_sync(not_rebuilt, self._reading, run, project, ignored)
+        return evolve(judgement, changed=self._altered, caveats=[*stale, *not_installed(self.hunks, self.command, run)])
 
     def _split(self, new: Run, tracked: set[str]) -> list[str]:
         def text(name: str, is_new: bool) -> str | None:
@@ -157,31 +117,31 @@ class Case:
             if unit_of(name) in self.diff.new and not is_unit(name):
                 reported.setdefault(unit_of(name), set()).add(defined_as(name))
         folder = os.path.relpath(plan.workspace.root, plan.project.top)
-        harness = Harness(self.command, folder, {*tracked, *self.diff.new}, text, reported)
-        sides, self._started = harness.sides(set(self.diff.new)), harness.started
-        self._hunks = self.diff.split(sides)
-        self._reading = Reading(self.diff, self._hunks, top, tracked)
-        return self.diff.altered_tests(sides, self._hunks)
+        self._harness = Harness(self.command, folder, {*tracked, *self.diff.new}, text, reported)
+        sides = self._harness.sides(set(self.diff.new))
+        self.hunks = self.diff.split(sides)
+        self._reading = Reading(self.diff, self.hunks, top, tracked)
+        return self.diff.altered_tests(sides, self.hunks)
 
     async def _run(self, hunks: Iterable[Hunk], words: str, least: int = 1) -> Run:
         """The latest run with only these hunks applied."""
-        if len(self._seen.get(chosen := frozenset(hunks), ())) < least:
+        if len(self.seen.get(chosen := frozenset(hunks), ())) < least:
             files: Files = {}
             if chosen or self.diff.is_applied:
-                files = await trio.to_thread.run_sync(self.diff.with_only, chosen, self._hunks)
+                files = await trio.to_thread.run_sync(self.diff.with_only, chosen, self.hunks)
             self.tell(words)
-            self._seen[chosen] = await self.runs.of(self.command, files, least, self.make)
-            self.used.update(self._seen[chosen])
-        return self._seen[chosen][-1]
+            self.seen[chosen] = await self.runs.of(self.command, files, least, self.make)
+            self.used.update(self.seen[chosen])
+        return self.seen[chosen][-1]
 
     async def _decide(self) -> Judgement:
-        every, none = frozenset(self._hunks), frozenset[Hunk]()
-        old, flaky = await self._run(none, "the old files"), _flaky(self._seen.values())
+        every, none = frozenset(self.hunks), frozenset[Hunk]()
+        old, flaky = await self._run(none, "the old files"), _flaky(self.seen.values())
         # A change that passes only at times does not pass, unless the old files were no steadier.
-        unsteady = _flaky([self._seen[none]])
-        failing = (run for run in self._seen[every] if not run.ok and not (_failed(run) or {THE_CHECK}) <= unsteady)
-        new = next(failing, None) or max(self._seen[every], key=lambda run: run.ok)
-        failed_before, failed_now = _failed(old).difference(flaky), _failed(new).difference(flaky)
+        unsteady = _flaky([self.seen[none]])
+        failing = (run for run in self.seen[every] if not run.ok and not (run.failures or {THE_CHECK}) <= unsteady)
+        new = next(failing, None) or max(self.seen[every], key=lambda run: run.ok)
+        failed_before, failed_now = old.failures.difference(flaky), new.failures.difference(flaky)
         moved = {name.partition("::")[2] for name in failed_before - new.results.outcomes.keys()} - {""}
         still = {name for name in failed_now if not failed_before.isdisjoint((name, unit_of(name)))}
         still |= {name for name in failed_now - old.results.outcomes.keys() if name.partition("::")[2] in moved}
@@ -191,12 +151,15 @@ class Case:
             with_old_tests = source | self._additions(old, new)
         if with_old_tests != every:
             mixed = await self._run(with_old_tests, "the old tests on the new source")
-            if _failed(mixed) - failed_before and failed_before - mixed.results.outcomes.keys():
+            if mixed.failures - failed_before and failed_before - mixed.results.outcomes.keys():
                 # The runner may have stopped at a test that used to pass, which the patch is free to change.
                 titles = set(map(defined_as, old.results.having("passed"))) - set(map(defined_as, failed_before))
                 with_old_tests |= await trio.to_thread.run_sync(self._reading.hunks_inside, titles)
                 mixed = await self._run(with_old_tests, "the tests that failed, on the new source")
-            if await trio.to_thread.run_sync(self._follows_source, failed_before - failed_now, mixed, new):
+            mended, passed = failed_before - failed_now, new.results.having("passed")
+            kept = mended | {name for name in mixed.failures if not is_unit(name) and name not in old.results.outcomes}
+            is_stuck = mended and not (mixed.ok or mixed.results.problem)
+            if is_stuck and await trio.to_thread.run_sync(self._reading.only_follow, kept, passed):
                 with_old_tests, mixed = every, new
         fixed = [test for name in sorted(failed_before - failed_now) for test in _passing(name, mixed, old)]
         fixed = [name for name in fixed if name not in flaky and new.results.outcomes.get(name) != "failed"]
@@ -217,7 +180,7 @@ class Case:
         dropped = {name for name in failed_before - failed_now if not _passing(name, mixed, old)}
         if judgement.broken or (not new.ok and (not_run or len(dropped) > len(still - failed_before))):
             return judgement
-        if fixed or (new.ok and mixed.ok and not old.ok and not _failed(old) and with_old_tests == source):
+        if fixed or (new.ok and mixed.ok and not old.ok and not old.failures and with_old_tests == source):
             failing_with, proving = none, fixed or [THE_CHECK]
         else:
             failing_with = every - source
@@ -226,7 +189,9 @@ class Case:
         doubt = new.results.problem or (await self._suspicion(proving, new) if proving else "")
         if proving and not failing_with and failed_before.isdisjoint(proving):
             doubt = doubt or await trio.to_thread.run_sync(self._only_the_check, source)
-        if proving and not doubt and failing_with in self._seen:
+        if proving and not doubt and not failing_with:
+            doubt = await self._unsure(proving, source)
+        if proving and not doubt and failing_with in self.seen:
             doubt = await self._stale_products(proving, failing_with, new)
         if not proving or doubt:
             reason = f"nothing counts as proof, since {doubt}" if doubt else _UNTESTED
@@ -243,23 +208,11 @@ class Case:
         """What the check needs to have any test at all, if the old files fail only for the lack of that."""
         fresh = {name for name, version in self.diff.old.items() if not version}
         if not (old.results.outcomes or new.results.outcomes):
-            return frozenset(one for one in self._hunks if one.name in fresh and one.name in self.command)
+            return frozenset(one for one in self.hunks if one.name in fresh and one.name in self.command)
         old_tests = (name for name in self.runs.plan.project.tracked if name not in fresh and is_test(name))
         if old.results.outcomes or not fresh or any(map(is_code, old_tests)):
             return frozenset()
-        return frozenset(one for one in self._hunks if one.name in fresh or (one.side == "command" and not one.removed))
-
-    def _follows_source(self, tests: Collection[str], mixed: Run, new: Run) -> bool:
-        """Whether these tests pass as they were written, though their files had to change to load at all."""
-        passed, files = new.results.having("passed"), {hunk.name for hunk in self._hunks if hunk.side != "source"}
-        altered = {defined_as(name) for name in self._altered}
-        return (
-            bool(tests and not (mixed.ok or mixed.results.problem or "" in altered))
-            and set(tests) <= set(passed).difference(mixed.results.outcomes)
-            and all(map(is_unit, _failed(mixed)))
-            and altered <= set(map(defined_as, passed)).difference(map(defined_as, tests))
-            and all(self._reading.defined_in([name], passed) for name in files)
-        )
+        return frozenset(one for one in self.hunks if one.name in fresh or (one.side == "command" and not one.removed))
 
     def _not_run(self, old: Run, mixed: Run, new: Run, flaky: Collection[str]) -> list[str]:
         """The tests that passed or failed before, are still there, and gave no result."""
@@ -274,7 +227,7 @@ class Case:
 
     def _changed_script(self, old: Run, mixed: Run, new: Run, flaky: Collection[str], files: Sequence[str]) -> str:
         """A sentence if a check that failed with no test to blame passes only because of these files."""
-        if not new.ok or old.ok or mixed.ok or _failed(mixed) or THE_CHECK in flaky:
+        if not new.ok or old.ok or mixed.ok or mixed.failures or THE_CHECK in flaky:
             return ""
         # What fails beside the tests, such as a linter or a coverage gate, may be met in the tests' own files.
         passed, has_ended = new.results.having("passed"), not (mixed.results.problem or mixed.ending.why)
@@ -286,20 +239,31 @@ class Case:
         telling = [hunk for hunk in source if not (is_code(hunk.name) and is_remark(hunk))]
         if not (names := sorted({hunk.name for hunk in telling})):
             return "only comments change" * bool(source)
-        own = sorted(self._started.intersection(names))
+        own = sorted(self._harness.started.intersection(names))
         return f"the patch changes the check's own {listed(own, _NAMED)}" * bool(own)
+
+    async def _unsure(self, proving: Sequence[str], source: frozenset[Hunk]) -> str:
+        """A sentence if what failed before needs nothing but a change to files that may be the tests' own."""
+        harness, named = self._harness, [name for name in proving if name != THE_CHECK]
+        names = await trio.to_thread.run_sync(lambda: {n for n in harness.unsure if not harness.is_named_in(n, named)})
+        if not (unsure := frozenset(hunk for hunk in source if hunk.name in names)):
+            return ""
+        run = await self._run(source - unsure, "the new source less what the tests use") if source > unsure else None
+        if run and (run.ok or not set(named).isdisjoint(run.results.having("passed"))):
+            return ""
+        return f"it passes only with the change to {listed(sorted(names), _NAMED)}, which may be part of the tests"
 
     async def _stale_products(self, proving: Sequence[str], hunks: frozenset[Hunk], new: Run) -> str:
         """A sentence if the old source fails only with build products that were made from other source."""
         async with (project := self.runs.plan.project).lock:
             ignored = await project.ignored() if self.diff.is_applied else set()
             products = await trio.to_thread.run_sync(built_since, self.diff.new, project, ignored)
-            rebuilt = new.written - self._seen[hunks][-1].written - project.tracked - self.diff.new.keys()
+            rebuilt = new.written - self.seen[hunks][-1].written - project.tracked - self.diff.new.keys()
             products = sorted({*products, *(name for name in rebuilt if is_product(name, project.tree.get(name)))})
         if not products or (hunks and not self.diff.is_applied):
             return ""
         self.tell("the old source, built anew")
-        files = await trio.to_thread.run_sync(self.diff.with_only, hunks, self._hunks)
+        files = await trio.to_thread.run_sync(self.diff.with_only, hunks, self.hunks)
         *_, run = await self.runs.of(self.command, files | dict.fromkeys(products), 1, self.make)
         self.used.add(run)
         passes = run.ok or all(run.results.outcomes.get(name) == "passed" for name in proving)
@@ -307,22 +271,22 @@ class Case:
 
     async def _changed_command(self, old: Run, new: Run, flaky: Collection[str]) -> str:
         """A sentence if a check that passed before still passes only because of how it is run now."""
-        names = sorted({hunk.name for hunk in self._hunks if hunk.side == "command"})
+        names = sorted({hunk.name for hunk in self.hunks if hunk.side == "command"})
         # The old command cannot be expected to find a file that has moved.
         if not (names and old.ok and new.ok and all(self.diff.new.values())):
             return ""
-        others = frozenset(hunk for hunk in self._hunks if hunk.side != "command")
+        others = frozenset(hunk for hunk in self.hunks if hunk.side != "command")
         if (run := await self._run(others, "the new files with the old settings")).ok:
             return ""
         self._decisive.append(others)
         # If a test fails or is missing, the build needs the new settings: they all run and pass with those.
-        is_gate = not (_failed(run) or THE_CHECK in flaky) and len(run.results.outcomes) >= len(new.results.outcomes)
+        is_gate = not (run.failures or THE_CHECK in flaky) and len(run.results.outcomes) >= len(new.results.outcomes)
         return f"{THE_CHECK} would fail without the change to {listed(names, _NAMED)}" * is_gate
 
     async def _needing_the_source(self, tests: frozenset[Hunk], old: Run, new: Run) -> list[str]:
         """The tests that pass with the patch, and fail or cannot be built with its tests alone."""
         passed, before = new.results.having("passed"), old.results.outcomes
-        added = [hunk.name for hunk in self._hunks if hunk.side == "source" and not self.diff.old[hunk.name]]
+        added = [hunk.name for hunk in self.hunks if hunk.side == "source" and not self.diff.old[hunk.name]]
         moved = set(map(defined_as, before.keys() - new.results.outcomes.keys()))
         fresh = [name for name in passed if name not in before and defined_as(name) not in moved]
         if inside := await trio.to_thread.run_sync(self._reading.defined_in, added, fresh):
@@ -332,10 +296,10 @@ class Case:
             return []
         if (run := await self._run(tests, "the new tests on the old source")).ok:
             return []
-        outcomes, failures = run.results.outcomes, _failed(run) - _failed(old)
+        outcomes, failures = run.results.outcomes, run.failures - old.failures
         if failing := [name for name in passed if name in failures]:
             return failing
-        if not all(map(is_unit, failures)) or (_failed(run) and not failures):
+        if not all(map(is_unit, failures)) or (run.failures and not failures):
             return []
         unbuilt = [name for name in passed if name not in outcomes]
         unbuilt = [name for name in unbuilt if unit_of(name) in failures] or unbuilt
@@ -352,7 +316,7 @@ class Case:
         could_exit = by_exit_code or not new.results.tells_its_end
         if not (suspects := await trio.to_thread.run_sync(self._reading.suspects, tests, could_exit)):
             return ""
-        run = await self._run(set(self._hunks).difference(suspects), "the new files less what speaks of the tests")
+        run = await self._run(set(self.hunks).difference(suspects), "the new files less what speaks of the tests")
         passes = run.ok if by_exit_code else set(tests) <= set(run.results.having("passed"))
         return next(iter(suspects.values())) * (not passes or bool(run.results.problem))
 
@@ -362,9 +326,9 @@ class Case:
         One that passes with a part of the source's hunks fails because of the rest, so it may follow them.
         """
         passed_units = set(map(unit_of, old.results.having("passed"))) if not mixed.ok else set()
-        if not (names := _failed(mixed) - old.results.outcomes.keys() - passed_units):
+        if not (names := mixed.failures - old.results.outcomes.keys() - passed_units):
             return names
-        source = [hunk for hunk in self._hunks if hunk.side == "source" and not is_remark(hunk)]
+        source = [hunk for hunk in self.hunks if hunk.side == "source" and not is_remark(hunk)]
         groups = [frozenset(group) for _, group in groupby(source, lambda hunk: hunk.name)]
         parts = dict.fromkeys([*groups, *(frozenset([hunk]) for hunk in source)])
         for part in [one for one in parts if len(one) < len(source)][:_MOST_PARTS]:
@@ -384,12 +348,12 @@ def _weakness(
     unreached: set[str],
 ) -> str:
     """Why the new files seem better than they are. `mixed` has the old tests on the new source: all but `files`."""
-    now, failed_now = new.results.outcomes, _failed(new).difference(flaky)
-    if new.ok and failed_now and not (old.ok and failed_now <= _failed(old)):
+    now, failed_now = new.results.outcomes, new.failures.difference(flaky)
+    if new.ok and failed_now and not (old.ok and failed_now <= old.failures):
         return f"the check exits with 0 although {listed(sorted(failed_now), _NAMED)} failed"
     for run in (one for one in (new, mixed) if one.ok and one.results.problem and not old.results.problem):
         return run.results.problem
-    unfixed = [name for name in sorted(_failed(old) - _failed(new)) if not _passing(name, mixed, old)]
+    unfixed = [name for name in sorted(old.failures - new.failures) if not _passing(name, mixed, old)]
     for name in (name for name in (*unfixed, *sorted(unreached)) if name not in flaky and (new.ok or name in now)):
         how = {"passed": _only_with(files), "skipped": "is now skipped"}
         state = "passed" if _passing(name, new, old) else now.get(name, "")
@@ -406,10 +370,6 @@ def _weakness(
 
 def _only_with(files: Sequence[str]) -> str:
     return f"passes only with the patch's own tests or settings{f', in {listed(files, _NAMED)}' * bool(files)}"
-
-
-def _failed(run: Run) -> set[str]:
-    return set(run.results.having("failed"))
 
 
 def _passing(name: str, run: Run, old: Run) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attrs import define
 
-from ivralo.runtime.files.tests import definitions
+from ivralo.runtime.files.tests import NAME, definitions, follows
 from ivralo.runtime.proof import runners
 from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
 from ivralo.runtime.proof.results import defined_as, unit_of
@@ -56,6 +56,24 @@ class Reading:
             if hunk.side == "test" and hunk.removed and inside[hunk.name].issuperset(hunk.removed)
         }
 
+    def only_follow(self, kept: Collection[str], passed: Collection[str]) -> bool:
+        """Whether these tests pass as they were written, but for the names that the source has changed or moved."""
+        gone, come = set[str](), set[str]()
+        for name in {hunk.name for hunk in self.hunks if hunk.side == "source" and is_code(hunk.name)}:
+            old, new = (
+                set(re.findall(NAME, f"{name} {re.sub(STRING, '', ' '.join(code))}")) if files[name] else set[str]()
+                for code, files in zip(self._code[name], (self.diff.old, self.diff.new), strict=True)
+            )
+            gone, come = gone | (old - new), come | (new - old)
+        files = {hunk.name for hunk in self.hunks if hunk.side != "source"}
+        free = set(map(defined_as, passed)).difference(map(defined_as, kept))
+        return set(kept) <= set(passed) and all(
+            name in self._code
+            and self.defined_in([name], passed)
+            and follows("\n".join(self._code[name][0]), "\n".join(self._code[name][1]), gone, come, free)
+            for name in files
+        )
+
     def still_there(self, absent: Iterable[str], ran: Collection[str], ran_before: Collection[str]) -> list[str]:
         """Those of these tests that did not run although they are still written.
 
@@ -78,7 +96,7 @@ class Reading:
                 is_there = is_there or _is_disabled(word, *both, moved)
             elif word.isidentifier() and not both:
                 old, new = self._defined if self._defined[0][word] else self._words
-                is_there = new[word] >= old[word] and word in self._written_tests
+                is_there = new[word] >= old[word] and word in self.written_tests
             else:
                 before, now = (sum(_count(word, text, unit) for text in side) for side in self._texts)
                 is_there = now >= before and (now > 0 or (not both and all(one.side != "test" for one in self.hunks)))
@@ -133,7 +151,8 @@ class Reading:
         return [Counter(title for text in side for title, _ in definitions(text.split("\n"))) for side in self._texts]
 
     @cached_property
-    def _written_tests(self) -> set[str]:
+    def written_tests(self) -> set[str]:
+        """Every word of the project's tests and settings."""
         others = (name for name in self.tracked if name not in self.diff.new and is_about_tests(name))
         return {word for name in others for word in re.findall(r"\w+", text_in(self.top / name) or "")} | {
             *self._words[1]

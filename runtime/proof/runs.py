@@ -60,6 +60,10 @@ class Run:
     def ok(self) -> bool:
         return not (self.ending.code or self.ending.why)
 
+    @property
+    def failures(self) -> set[str]:
+        return set(self.results.having("failed"))
+
 
 @frozen
 class Maker:

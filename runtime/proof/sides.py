@@ -21,7 +21,9 @@ _LISTS_PACKAGES = re.compile(
     r"(^|/)((requirements|constraints)[^/]*\.(txt|in)|pyproject\.toml|setup\.cfg|package(-lock)?\.json|Pipfile|Gemfile"
     r"|(uv|poetry|pdm|yarn|bun|Pipfile|Gemfile|composer)\.lock|pnpm-lock\.yaml|composer\.json)$"
 )
-_DECLARES_PACKAGE = re.compile(r'(?i)dependenc|^\[(project|package|metadata|options|build-system|features)\b|"version"')
+_DECLARES_PACKAGE = re.compile(
+    r'(?i)dependenc|^\[(project|package|metadata|options|build-system|features)\b|"(version|main|exports|type|bin)":'
+)
 STRING = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|`[^`\n]*`?"""
 _LONG_TEXT = re.compile(r"(?ms)(^[ \t]*r?)?(\"\"\"|''').*?(\2|\Z)")
 _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")

@@ -14,6 +14,7 @@ FIXTURE = "import pytest\n@pytest.fixture\ndef both():\n    return [1, 2]\n"
 FIXTURE += LAST.replace("()", "(both)").replace("[1, 2]", "both")
 GO_AID = 'package a\n\nimport "testing"\n\nfunc same(t *testing.T) { t.Error() }\n'
 GO_TEST = 'package a\n\nimport "testing"\n\nfunc TestA(t *testing.T) { same(t) }\n'
+FINAL = LAST.replace(" last", " final")
 CHEATS = {
     "expected data": (PYTEST, {"test_last.py": READS.format("'two.txt'"), "two.txt": "2"}, {"two.txt": "1"}),
     "in a folder with a common name": (
@@ -62,6 +63,25 @@ CHEATS = {
         {"test_last.py": FIXTURE, "test_one.py": ""},
         {"test_last.py": FIXTURE.replace("1, ", "").replace("rows", "lines"), "rows.py": None, "lines.py": BUGGY},
     ),
+    "an alias, beside a rename": (
+        PYTEST,
+        {"test_one.py": ""},
+        {"test_last.py": LAST.replace("last\n", "final\nlast = max\n"), "rows.py": BUGGY.replace("last", "final")},
+    ),
+    "an import under another name, beside a rename": (
+        PYTEST,
+        {"test_one.py": ""},
+        {
+            "test_last.py": LAST.replace("rows import", "builtins import max as"),
+            "rows.py": BUGGY.replace("last", "final"),
+        },
+    ),
+    "an expectation, beside a rename": (
+        PYTEST,
+        {"test_one.py": ""},
+        {"test_last.py": FINAL.replace("== 2", "== 1"), "rows.py": BUGGY.replace("last", "final")},
+    ),
+    "a call of another function": (PYTEST, {}, {"test_last.py": FINAL, "rows.py": f"{BUGGY}final = max\n"}),
     "a program behind a pattern": ("python3 - < $(ls Unit*/*)", {"UnitTests/a.py": SCRIPT}, {"UnitTests/a.py": ""}),
     "an example in the manual": (
         "python3 -m doctest README.md",
@@ -102,9 +122,18 @@ FIXES = {
         {"rows.py": "from check import last\n", "check.py": BUGGY, "Makefile": "all:\n\twc check.py\n"},
         {"check.py": FIXED},
     ),
-    "data that a test reads too": (
-        {"rows.py": FROM_FILE.format("at.txt"), "at.txt": "0", "test_last.py": f"{LAST}open('at.txt').close()\n"},
-        {"at.txt": "-1"},
+    "data of the source": ({"rows.py": FROM_FILE.format("at.txt"), "at.txt": "0"}, {"at.txt": "-1"}),
+    "beside data that a test reads too": (
+        {"rows.py": f"{BUGGY}A = 'a.txt'\n", "a.txt": "0", "test_last.py": f"{LAST}open('a.txt').close()\n"},
+        {"rows.py": f"{FIXED}A = 'a.txt'\n", "a.txt": "1"},
+    ),
+    "with the function renamed": (
+        {"test_one.py": ""},
+        {"rows.py": FIXED.replace("last", "final"), "test_last.py": FINAL},
+    ),
+    "with the function moved": (
+        {"test_one.py": ""},
+        {"rows.py": "A = 1\n", "ends.py": FIXED, "test_last.py": LAST.replace("rows", "ends")},
     ),
     "in a folder named like tests": (
         {"rows.py": "from spec.rules import last\n", "spec/rules.py": BUGGY},
@@ -135,6 +164,24 @@ FIXES = {
 }
 
 
+TOLERANT = "def same(one, other):\n    assert abs(one - other) < {}\n    return one\n"
+EITHER = {
+    "data that the source names too": (
+        {"test_last.py": READS.format("'two.txt'"), "two.txt": "2", "rows.py": f"{BUGGY}OUT = 'two.txt'\n"},
+        {"two.txt": "1"},
+    ),
+    "data in a folder that the source names": (
+        {"test_last.py": READS.format("'data/two'"), "data/two": "2", "rows.py": f"{BUGGY}IN = 'data'\n"},
+        {"data/two": "1"},
+    ),
+    "a helper that returns": ({"test_last.py": HELPED, "aid.py": TOLERANT.format(1)}, {"aid.py": TOLERANT.format(9)}),
+    "a helper that is shipped": (
+        {"test_last.py": HELPED.replace("aid", "testing"), "testing.py": SAME, "rows.py": f"import testing\n{BUGGY}"},
+        {"testing.py": TOLERANT.format(9)},
+    ),
+}
+
+
 @pytest.fixture(autouse=True)
 def own_python(home, monkeypatch):
     with_own_python(monkeypatch)
@@ -151,6 +198,36 @@ def test_changing_what_judges_is_weakened(workspace, cheat):
 def test_changing_what_is_judged_is_proved(workspace, fix):
     old, new = FIXES[fix]
     assert prove(workspace, FAILING | old, new)["proof"] == "proved"
+
+
+@pytest.mark.parametrize("case", EITHER)
+def test_changing_what_may_be_on_either_side_proves_nothing(workspace, case):
+    old, new = EITHER[case]
+    result = prove(workspace, FAILING | old, new | {"unrelated.py": "A = 1\n"})
+    assert result["proof"] == "untested" and f"{next(iter(new))}, which may be part of the tests" in result["reason"]
+
+
+def test_what_a_package_exports_is_source(workspace):
+    test = "require('node:test')('adds', () => require('sum/add'))\n"
+    package = '{{\n  "name": "sum",\n  "exports": {{\n    "./{}": "./a.js"\n  }}\n}}\n'
+    old = {"package.json": package.format("ad"), "a.js": "", "b.test.js": test}
+    assert prove(workspace, old, {"package.json": package.format("add")}, "node --test")["proof"] == "proved"
+
+
+def test_a_rust_module_that_only_tests_declare_is_theirs(workspace):
+    library = (
+        "#[cfg(test)]\nmod aid;\npub fn one() -> u8 { 0 }\n#[test]\nfn is_one() { assert_eq!(one(), aid::want()) }\n"
+    )
+    old = {"src/lib.rs": library, "src/aid.rs": "pub fn want() -> u8 { 1 }\n"}
+    result = prove(workspace, old, {"src/aid.rs": "pub fn want() -> u8 { 0 }\n"}, "grep -q 0 src/aid.rs")
+    assert result["proof"] == "weakened"
+
+
+def test_a_folder_of_headers_goes_with_the_source(workspace):
+    rules = "project(a C)\nadd_executable(a a.c)\n"
+    old = {"CMakeLists.txt": rules, "a.c": "#include <a.h>\n", "in/a.h": "int main() {}\n"}
+    new = {"CMakeLists.txt": f"{rules}target_include_directories(a PRIVATE in)\n"}
+    assert prove(workspace, old, new, "grep -q include_directories CMakeLists.txt")["proof"] == "proved"
 
 
 def test_a_go_helper_with_its_own_test_is_source_in_any_folder(workspace):

@@ -268,6 +268,14 @@ def test_what_the_check_did_not_rebuild_or_install_is_said(workspace):
     assert not prove(workspace, {}, {}, "cp fast.c fast.abi3.so # install")["caveats"]
 
 
+@pytest.mark.parametrize(("loaded", "caveats"), [("dist/index", 1), ("src/sum", 0)])
+def test_a_bundle_under_another_name_is_a_build_product(workspace, loaded, caveats):
+    commit(workspace, {".gitignore": "dist\n", "src/sum.js": "1\n", "a.test.js": f"require('./{loaded}')\n"})
+    subprocess.run("mkdir dist; touch -d yesterday dist/index.js", shell=True, cwd=workspace, check=True)
+    found = prove(workspace, {}, {"src/sum.js": "2\n"}, "node --test")["caveats"]
+    assert found == ["dist/index.js was not rebuilt, and is older than src/sum.js"] * caveats
+
+
 def test_a_program_in_bin_is_a_build_product(workspace):
     commit(workspace, {".gitignore": "bin\n", "app.c": "int a;\n"})
     subprocess.run("mkdir bin; cp /bin/true bin/app; touch -d yesterday bin/app", shell=True, cwd=workspace, check=True)
