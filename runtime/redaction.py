@@ -61,8 +61,9 @@ _FORMS = [
 ]
 _SURE_FORMS = re.compile(
     rf"(?<![\w-])({_TOKENS})|://[^/\s:@]{{0,200}}:([^/\s@]{{12,200}})@"
-    r"""|(?i:(?:password|secret|token|auth|(?:api|access|secret)[_-]?key)["']?(?: ?[=:] ?|>)["']?|bearer )"""
-    r"([\w+/-]{16,})"
+    r"|(?i:(?:password|secret|token|auth|(?:api|access|secret)[_-]?key)"
+    r"""["']?(?:[=>]|: ?| = (?=["']))["']?|bearer )"""
+    r"([\w+/-]{16,})(?![\w+/(-])"
 )
 _KINDS = bytes.maketrans(f"{digits}{ascii_lowercase}{ascii_uppercase}".encode(), b"0" * 10 + b"a" * 26 + b"A" * 26)
 _OPTION = re.compile(rf"(?:-[\w.-]{{0,40}}|\w{{1,40}}_|(?=passw)){_NAME}", re.IGNORECASE)

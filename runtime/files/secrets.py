@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.opening import open_file
 from ivralo.runtime.redaction import has_token, has_token_in_address, secrets_in
 
@@ -95,10 +94,16 @@ def holds_secret(place: Path, head: bytes) -> bool:
     return has_secret_name(place) or holds_key(place, head) or bool(is_settings and holds_password(head[:4096]))
 
 
-def holds_key(place: Path, head: bytes) -> bool:
-    """Whether it has a private key or a token near its start. A test's tokens are made up."""
-    is_text = b"\0" not in (head := head[:4096]) and not is_test(place.name)
-    return bool(_PRIVATE_KEY.search(head)) or (is_text and has_token(head))
+def holds_key(place: Path, head: bytes, is_script: bool = False) -> bool:
+    """Whether it starts with a private key, or is a script or a tool's settings and starts with a token.
+
+    Source, tests and what is built from them often hold tokens that are made up or public.
+    """
+    is_settings = place.name.startswith(".") or (
+        place.parent.name.startswith(".") and re.search(f"{_DATA}$", place.name)
+    )
+    is_text = (is_script or is_settings) and b"\0" not in head
+    return bool(_PRIVATE_KEY.search(head, 0, 4096) or (is_text and has_token(head[:4096])))
 
 
 def holds_password(settings: bytes) -> bool:

@@ -39,7 +39,7 @@ _SETTINGS = re.compile(rf"{PACKAGE_SETTINGS.pattern}|\.?(git)?config(\.toml)?|FE
 _ACTIVATION = re.compile(r".*/((pre|post)?(de)?activate(\.(fish|csh))?|activate\.d/env_vars\.\w+|conda-meta/state)")
 _VARIABLE = re.compile(r"""\b(\w+)(?:=|": |(?<=[A-Z]) )["']?([^\s"'$]\S*)""")
 _KEY_NAME = re.compile(r"id_\w+|[\w-]*(key|rsa|ed25519)", re.IGNORECASE)
-_LARGEST_KEY = 1 << 14
+_LARGEST_KEY = 1 << 17
 
 
 def is_environment(folder: Path) -> bool:
@@ -117,7 +117,7 @@ def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[
     repositories = [one for one in folders if (own or is_top) and one.endswith("/.git")]
     folders = [one for one in folders if one not in repositories]
     # Reading all of a cache would take too long, so there a key of any name is looked for only among programs.
-    among_programs = is_top or folder.endswith("/bin")
+    among_programs = is_top or "/bin/" in f"{folder}/"
     return folders, [*map(Path, repositories)] + [
         Path(one.path)
         for one in entries
@@ -164,7 +164,8 @@ def holds_credentials(path: Path) -> bool:
     if path.suffix == ".pem":
         return b"PRIVATE KEY" in head
     is_program = head.startswith((b"#!", b"\x7fELF")) and "." not in path.name
-    return holds_key(path, head) or (has_secret_name(path) and not is_program)
+    is_script = head.startswith(b"#!") or path.suffix == ".sh"
+    return holds_key(path, head, is_script) or (has_secret_name(path) and not is_program)
 
 
 def _sets_secret(line: str) -> bool:

@@ -176,7 +176,8 @@ class Lander:
                     source.chmod(state.mode & 0o777 | stat.S_IRUSR)
                     with suppress(OSError, AttributeError):
                         os.removexattr(source, "user.overlay.origin")
-                if self.root and present and _has_content(present) and name in layer.passed_in:
+                is_theirs = name in layer.passed_in and present != layer.landed.get(name)
+                if self.root and is_theirs and present and _has_content(present):
                     copy_to(place, self._free_place(name))
                     self._overwritten.add(os.path.relpath(place, self.root))
                 move_to(source, place)
@@ -191,7 +192,6 @@ class Lander:
         for name in sorted(folders.keys() & writes.keys(), reverse=True):
             with suppress(OSError):
                 os.chmod(top / name, folders[name].mode & 0o3777)
-        layer.passed_in.difference_update(writes)
         for name, state in writes.items():
             layer.landed[name] = state and state_of(top / name)
             if layer.worktree and not state:

@@ -18,6 +18,7 @@ from ivralo.runtime.copying import copy_to, is_being_written
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import allow, delete
 from ivralo.runtime.files.tree import State, Tree, parent_of, parents_of, state_of, within
+from ivralo.runtime.git.rewriting import is_reachable
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.sandbox.credentials import is_in_package
@@ -56,7 +57,7 @@ class Layer:
     contested: set[str] = Factory(set)
     """What changed outside while a program had it open for writing. The view keeps the program's version."""
     passed_in: set[str] = Factory(set)
-    """What changed outside since the latest command began. A program may have read it before the view had that."""
+    """What changed outside while programs ran. A program may have read it before the view had that."""
     ignored: set[str] = Factory(set)
     target: Tree = field(init=False)
     """Where writes land."""
@@ -335,7 +336,9 @@ class Layer:
 
     def _is_unchanged(self, name: str) -> bool:
         state = self._own_state(name)
-        return state == self._known.get(name) or bool(state and state.is_folder)
+        return state == self._known.get(name) or bool(
+            state and (state.is_folder or not is_reachable(self.written / name))
+        )
 
     def _to_mask(self) -> set[str]:
         names = {name for name in self.project.hidden if self.landed.get(name) != self.project.tree.get(name)}

@@ -5,6 +5,7 @@ its writes and passes on the edits that are made outside.
 """
 
 import os
+import stat
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
@@ -91,12 +92,15 @@ class Sandbox:
             except (CannotStart, OSError) as failure:
                 raise Refusal(explain_failure(failure)) from None
             self._users += 1
+            # What it writes over these, it has seen. Only an older program may not have.
+            earlier, self.layer.passed_in = self.layer.passed_in, set()
             self._started.set()
         try:
             yield worker
         finally:
             self._users -= 1
             await self.settle()
+            self.layer.passed_in |= earlier if self._worker else set()
 
     async def settle(self, closing: bool = False) -> None:
         """Land what has been written, and pass on what has changed outside."""
@@ -109,8 +113,16 @@ class Sandbox:
                         f"What was written has not landed yet: {explain(error)}. It is in {self.layer.written}"
                     )
                 if self._lander and not self._users:
-                    for note in [*self._lander.take_notes(), *await self._not_kept()]:
+                    for note in [*self._lander.take_notes(), *self._not_shown(), *await self._not_kept()]:
                         self.plan.tell(note)
+
+    def _not_shown(self) -> list[str]:
+        """A sentence on the secrets files that the main agent's programs have newly gone without."""
+        project, landed = self.plan.project, self.layer.landed
+        states = {name: project.tree.get(name) for name in project.hidden - self._named if self.plan.record}
+        new = [name for name, one in states.items() if one and stat.S_ISREG(one.mode) and landed.get(name) != one]
+        self._named.update(new := sorted(name for name in new if os.path.basename(name) != ".git"))
+        return [f"Hidden from the sandbox, as untracked secrets files: {listed(new, 10)}."] if new else []
 
     async def _not_kept(self) -> list[str]:
         """A sentence on what the main agent's programs have newly written where it does not last."""
@@ -153,8 +165,6 @@ class Sandbox:
                 if layer.outdated or starting:
                     remount = (lambda: None) if layer.is_copy else self._worker.remount
                     await trio.to_thread.run_sync(layer.update, self._worker.view, True, remount)
-                if starting:
-                    layer.passed_in.clear()
 
     async def _start(self) -> Worker:
         layer, machine, project = self.layer, self._machine, self.plan.project

@@ -175,7 +175,8 @@ async def test_a_save_that_a_running_command_overwrites_is_kept_and_named(worksp
     async with open_sandbox(plan_for(workspace, home, tell=told.append)) as sandbox, sandbox.running() as worker:
         job = worker.start(line if is_running else ["sleep", "300"], 60)
         write_files(workspace, {"README.md": "mine"})
-        await sandbox.settle()
+        async with sandbox.running():
+            await worker.start(["true"], 60).wait()
         write_files(workspace, {"go": ""})
         if is_running:
             await sandbox.settle()
@@ -202,20 +203,20 @@ async def test_after_a_kill_what_had_not_landed_is_saved_or_named(workspace, hom
     assert {one.name: one.read_text() for one in home.glob("saved/**/*") if one.is_file()} == {"moved": "a", "c": "c\n"}
 
 
-async def test_a_token_makes_a_secrets_file_of_any_name(workspace, home, monkeypatch):
+async def test_settings_and_scripts_with_a_token_are_hidden_and_named(workspace, home, monkeypatch):
     token = "q8Zr4TmW0bXk7Lc2Vn5HdJ9sYf3Gp6Ae1UoB"
     secrets = {
         ".yarnrc.yml": "npmAuthToken: hidden",
         "pip.conf": "index-url = https://me:hidden@m.test",
         ".claude/settings.local.json": f'{{"env": {{"SERVICE_API_KEY": "{token}"}}}} hidden',
-        "app/local.py": f'GITHUB = "ghp_{token}"  # hidden',
-        "notes": f"postgres://me:{token}@db.test hidden",
+        ".dbrc": f"postgres://me:{token}@db.test hidden",
     }
     plain = {
         "web/.yarnrc.yml": "nodeLinker: shown",
         "config.toml": 'api_key = "sk-your-key-goes-here"  # shown',
         "out/info": f'{{"signature": "{token}"}} shown',
-        "test_login.py": f'TOKEN = "ghp_{token}"  # shown',
+        "tests/login.json": f'{{"token": "ghp_{token}"}} shown',
+        ".eslintrc.js": "const auth = createOAuth2Client(); // shown",
     }
     write_files(workspace, secrets | plain)
     write_files(home.parent, {"bin/deploy": f"#!/bin/sh\ncurl -H 'Authorization: Bearer {token}' # hidden"})
@@ -224,6 +225,19 @@ async def test_a_token_makes_a_secrets_file_of_any_name(workspace, home, monkeyp
     reads = [call("read_file", path=name) for name in secrets]
     _, ended = await run(workspace, command(f"cat ~/bin/deploy {' '.join(secrets | plain)}"), *reads, attended=False)
     assert not any("hidden" in one.text for one in ended) and ended[0].text.count("shown") == len(plain)
+    assert f"as untracked secrets files: {', '.join(sorted(secrets))}." in ended[0].text
+
+
+async def test_a_link_that_the_user_replaces_with_a_folder_is_one_at_the_next_command(workspace):
+    def replace(seen):
+        subprocess.run("rm src; mv lib src", shell=True, cwd=workspace, check=True)
+        return command("cat src/a")
+
+    write_files(workspace, {"src/a": "there"})
+    _, ended = await run(
+        workspace, command("sleep 300", background=True), command("mv src lib; ln -s lib src"), replace
+    )
+    assert ended[-1].text.startswith("there")
 
 
 async def test_landing_one_hard_link_is_not_taken_for_an_edit_to_the_other(workspace, home):
