@@ -61,9 +61,7 @@ _FORMS = [
 ]
 _SURE_FORMS = re.compile(
     rf"(?<![\w-])({_TOKENS})|://[^/\s:@]{{0,200}}:([^/\s@]{{12,200}})@"
-    r"|(?i:(?:password|secret|token|auth|(?:api|access|secret)[_-]?key)"
-    r"""["']?(?:[=>]|: ?| = (?=["']))["']?|bearer )"""
-    r"([\w+/-]{16,})(?![\w+/(-])"
+    r"""|(?i:password|secret|token|auth|key|bearer)[\s"',:=>]{1,40}([\w+/-]{16,})(?![\w+/(-])"""
 )
 _KINDS = bytes.maketrans(f"{digits}{ascii_lowercase}{ascii_uppercase}".encode(), b"0" * 10 + b"a" * 26 + b"A" * 26)
 _OPTION = re.compile(rf"(?:-[\w.-]{{0,40}}|\w{{1,40}}_|(?=passw)){_NAME}", re.IGNORECASE)
@@ -78,8 +76,7 @@ def secrets_in(text: str) -> list[str]:
 
 def has_token(data: bytes) -> bool:
     """Whether it holds what can hardly be anything but a credential: a long, random value in a credential's place."""
-    lines = filter(_is_random, data.split(b"\n")) if _is_random(data) else ()  # Many times quicker than the pattern.
-    values = ("".join(groups) for line in lines for groups in _SURE_FORMS.findall(line.decode(errors="replace")))
+    values = map("".join, _SURE_FORMS.findall(data.decode(errors="replace")))
     return any(len(set(value)) >= 10 and _is_random(value.encode()) for value in values)
 
 

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from ivralo.runtime.errors import Problem
@@ -62,6 +63,8 @@ PACKAGE_SETTINGS = re.compile(
     r"\.?(npm|yarn|conda|gem|pnpm)rc(\.yml)?|(pip|uv|bunfig|nuget|settings|gradle)\.(conf|ini|toml|config|xml|properties)",
     re.IGNORECASE,
 )
+_TOOL_SETTINGS = re.compile(rf"/\.[^/]+(/[^/]+/[^/]+{_DATA}|/[^/]+{_DATA}|/config[^/]*)?$|\.local{_DATA}$")
+_LARGEST_SETTINGS = 1 << 20
 _PRIVATE_KEY = re.compile(
     rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\r?\n|\\r|\\n)|PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1\w{50}"
 )
@@ -89,21 +92,23 @@ def _originals(name: str) -> Iterator[str]:
 
 
 def holds_secret(place: Path, head: bytes) -> bool:
-    """Whether a file holds secrets, going by its name or by what is near its start."""
-    is_settings = PACKAGE_SETTINGS.fullmatch(place.name)
-    return has_secret_name(place) or holds_key(place, head) or bool(is_settings and holds_password(head[:4096]))
+    """Whether a file holds secrets, going by its name or by what is near its start.
 
-
-def holds_key(place: Path, head: bytes, is_script: bool = False) -> bool:
-    """Whether it starts with a private key, or is a script or a tool's settings and starts with a token.
-
-    Source, tests and what is built from them often hold tokens that are made up or public.
+    Tokens count only in tools' settings: source, tests and what is built from them hold made-up and public ones.
     """
-    is_settings = place.name.startswith(".") or (
-        place.parent.name.startswith(".") and re.search(f"{_DATA}$", place.name)
-    )
-    is_text = (is_script or is_settings) and b"\0" not in head
-    return bool(_PRIVATE_KEY.search(head, 0, 4096) or (is_text and has_token(head[:4096])))
+    is_settings = _TOOL_SETTINGS.search("/" + "/".join(place.parts[-3:])) and b"\0" not in head
+    is_packages, is_pem = PACKAGE_SETTINGS.fullmatch(place.name), place.suffix == ".pem"
+    if (is_settings or is_packages or is_pem) and len(head) >= 4096:
+        with suppress(OSError, Problem), open_file(place) as file:
+            head = max(head, file.read(_LARGEST_SETTINGS), key=len)
+    if is_pem and b"-----BEGIN CERTIFICATE" in head:
+        return b"PRIVATE KEY" in head or len(head) == _LARGEST_SETTINGS
+    is_known = has_secret_name(place) or holds_private_key(head)
+    return is_known or bool((is_settings and has_token(head)) or (is_packages and holds_password(head)))
+
+
+def holds_private_key(head: bytes) -> bool:
+    return bool(_PRIVATE_KEY.search(head, 0, 4096))
 
 
 def holds_password(settings: bytes) -> bool:

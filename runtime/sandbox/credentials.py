@@ -7,6 +7,7 @@ import stat
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path, PurePath
 
 from ivralo.runtime.environment import is_private_variable
@@ -15,18 +16,19 @@ from ivralo.runtime.files.folders import walk
 from ivralo.runtime.files.secrets import (
     PACKAGE_SETTINGS,
     has_secret_name,
-    holds_key,
     holds_password,
+    holds_private_key,
     holds_secret,
     looks_secret,
 )
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.opening import open_file
-from ivralo.runtime.redaction import secrets_in
+from ivralo.runtime.redaction import has_token, secrets_in
 
 MOST_FOLDERS = 1000
 """Searched below each place, nearest first."""
 MOST_OWN_FOLDERS = 20_000
+MOST_PROGRAM_FOLDERS = 50
 
 # What a package brought is public, and it may need its own test keys.
 _INSTALLED = re.compile(r"(site|dist)-packages|node_modules|__pycache__")
@@ -89,8 +91,26 @@ def own_credentials_below(top: Path) -> Iterator[PurePath]:
         if number == MOST_OWN_FOLDERS:
             yield PurePath(".")
             return
-        secret = (path for path in suspects if looks_secret(path) or holds_credentials(path))
-        yield from (path.relative_to(top) for path in secret)
+        yield from (path.relative_to(top) for path in suspects if _is_own_secret(path, state_of(path)))
+
+
+def tokens_below(top: Path) -> Iterator[PurePath]:
+    """The scripts and other texts that hold a token, in a folder on PATH. Nobody has chosen to share those."""
+    for suspects in islice(_listings(top, True), MOST_PROGRAM_FOLDERS):
+        yield from (path.relative_to(top) for path in suspects if _holds_token(path, state_of(path)))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _is_own_secret(path: Path, state: object) -> bool:
+    """`state` only keys the cache."""
+    return looks_secret(path) or holds_credentials(path)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _holds_token(path: Path, state: object) -> bool:
+    with suppress(OSError, Problem), open_file(path) as file:
+        return b"\0" not in (head := file.read(1 << 14)) and has_token(head)
+    return False
 
 
 def _listings(top: Path, own: bool) -> Iterator[list[Path]]:
@@ -117,7 +137,7 @@ def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[
     repositories = [one for one in folders if (own or is_top) and one.endswith("/.git")]
     folders = [one for one in folders if one not in repositories]
     # Reading all of a cache would take too long, so there a key of any name is looked for only among programs.
-    among_programs = is_top or "/bin/" in f"{folder}/"
+    among_programs = is_top or folder.endswith("/bin")
     return folders, [*map(Path, repositories)] + [
         Path(one.path)
         for one in entries
@@ -128,7 +148,7 @@ def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[
             or has_secret_name(Path(one.path))
             or ((among_programs or _KEY_NAME.fullmatch(one.name)) and _may_be_key(one))
             or (is_top and _is_a_diff(one))
-            or (own and _may_be_key(one) and holds_credentials(Path(one.path)))
+            or (own and _may_be_key(one))
         )
     ]
 
@@ -164,8 +184,7 @@ def holds_credentials(path: Path) -> bool:
     if path.suffix == ".pem":
         return b"PRIVATE KEY" in head
     is_program = head.startswith((b"#!", b"\x7fELF")) and "." not in path.name
-    is_script = head.startswith(b"#!") or path.suffix == ".sh"
-    return holds_key(path, head, is_script) or (has_secret_name(path) and not is_program)
+    return holds_private_key(head) or (has_secret_name(path) and not is_program)
 
 
 def _sets_secret(line: str) -> bool:

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.sandbox import places
-from ivralo.runtime.sandbox.credentials import credentials_below, own_credentials_below, private_settings
+from ivralo.runtime.sandbox.credentials import credentials_below, own_credentials_below, private_settings, tokens_below
 from ivralo.runtime.sandbox.places import real
 
 MOST_CREDENTIALS = 100
@@ -42,6 +42,9 @@ class Mounts:
         tools = (one for folder in programs for one in places.installed_with(folder))
         self.show([*places.toolchains(environment), *tools, *Path("/opt").glob("*" if self.shows("/opt") else "none")])
         self.caches = self.show(filter(os.path.isdir, places.caches(environment, top)))
+        for one in {*programs, *map(real, programs)}:
+            if self.shows(one) and not places.is_system(real(one)):
+                self._hide_below(one, tokens_below(real(one)))
         self.hide(one.parent / name for one in programs for name in credentials_below(one.parent, 1))
 
     def may_show(self, place: Path) -> bool:
@@ -68,9 +71,12 @@ class Mounts:
             if not self.shows(place):
                 self.put(place, SHOWN, real(place))
             if not places.is_system(real(place)):
-                found = list((own_credentials_below if is_own else credentials_below)(real(place)))
-                self.hide(place / name for name in (found if len(found) <= MOST_CREDENTIALS else ["."]))
+                self._hide_below(place, (own_credentials_below if is_own else credentials_below)(real(place)))
         return shown
+
+    def _hide_below(self, place: Path, names: Iterable[PurePath]) -> None:
+        found = list(names)
+        self.hide(place / name for name in (found if len(found) <= MOST_CREDENTIALS else ["."]))
 
     def show_added(self, folders: Iterable[Path]) -> None:
         """Show folders that the user has opened. Of one that holds the project, that is what lies beside it."""

@@ -209,6 +209,9 @@ async def test_settings_and_scripts_with_a_token_are_hidden_and_named(workspace,
         ".yarnrc.yml": "npmAuthToken: hidden",
         "pip.conf": "index-url = https://me:hidden@m.test",
         ".claude/settings.local.json": f'{{"env": {{"SERVICE_API_KEY": "{token}"}}}} hidden',
+        ".mcp.json": " " * 5000 + f'{{"args": [\n  "--access-token",\n  "sbp_{token}"]}} hidden',
+        ".dvc/config.local": f"secret_access_key = {token} hidden",
+        "both.pem": f"-----BEGIN CERTIFICATE-----\n{'A' * 5000}\n-----BEGIN PRIVATE KEY-----\nhidden",
         ".dbrc": f"postgres://me:{token}@db.test hidden",
     }
     plain = {
@@ -216,14 +219,17 @@ async def test_settings_and_scripts_with_a_token_are_hidden_and_named(workspace,
         "config.toml": 'api_key = "sk-your-key-goes-here"  # shown',
         "out/info": f'{{"signature": "{token}"}} shown',
         "tests/login.json": f'{{"token": "ghp_{token}"}} shown',
+        "out/ca.pem": "-----BEGIN CERTIFICATE-----\nshown",
         ".eslintrc.js": "const auth = createOAuth2Client(); // shown",
     }
     write_files(workspace, secrets | plain)
     write_files(home.parent, {"bin/deploy": f"#!/bin/sh\ncurl -H 'Authorization: Bearer {token}' # hidden"})
-    (home.parent / "bin/deploy").chmod(0o755)
+    write_files(home.parent, {"bin/lib/work.conf": f"ghp_{token} hidden"})
     monkeypatch.setenv("PATH", str(home.parent / "bin"), prepend=":")
     reads = [call("read_file", path=name) for name in secrets]
-    _, ended = await run(workspace, command(f"cat ~/bin/deploy {' '.join(secrets | plain)}"), *reads, attended=False)
+    _, ended = await run(
+        workspace, command(f"cat ~/bin/deploy ~/bin/lib/* {' '.join(secrets | plain)}"), *reads, attended=False
+    )
     assert not any("hidden" in one.text for one in ended) and ended[0].text.count("shown") == len(plain)
     assert f"as untracked secrets files: {', '.join(sorted(secrets))}." in ended[0].text
 
