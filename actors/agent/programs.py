@@ -85,6 +85,20 @@ class AgentPrograms:
             if programs.outside:
                 await programs.outside.end_task()
 
+    async def unlanded(self) -> set[str]:
+        """The files of the workspace that its confined programs have written, and must close before those land."""
+        if not (self._agent.in_workspace and self._agent.has_watched):
+            return set()
+        if sandbox := (await _programs(self._agent)).sandbox:
+            await sandbox.settle()
+        return sandbox.layer.waiting if sandbox else set()
+
+    async def end_confined(self) -> None:
+        """End those programs. What lands then counts as this turn's."""
+        async with AgentPrograms(self._agent, True)._worker():
+            if sandbox := (await _programs(self._agent)).sandbox:
+                await sandbox.settle(closing=True)
+
     async def run(
         self, program: Sequence[str], seconds: float, *, extra: Mapping[str, str] | None = None, advice: str = ""
     ) -> Outcome:

@@ -82,6 +82,8 @@ class Inside:
         return tuple((os.path.relpath(place, root), one and one.mode & 0o7777) for place, one in states.items())
 
     def _save(self, files: dict[Path, Path | None], ignored: set[Path]) -> tuple[FileChange, ...]:
+        from ivralo.runtime.worker.layer import database_of
+
         snapshots, root = self._agent.world.snapshots, self._agent.checkout.root
         states = {place: state_of(place) for place in files if is_reachable(place) and _is_file(place)}
         after = {place: version_of(new) if new else None for place, new in files.items()}
@@ -94,6 +96,13 @@ class Inside:
         self._own |= {place: after[place] for place in changed}
         # Builds go by times, so undo must also know of output that was written again with the same bytes.
         changed += sorted(place for place in ignored & states.keys() if before[place] == after[place])
+        # Whoever next opens a database folds its journal into it, so its own bytes are part of the change.
+        mains = {place.with_name(main) for place in changed if (main := database_of(place.name))}.difference(
+            originals, own
+        )
+        whole = sorted(place for place in mains if is_reachable(place) and place.is_file())
+        kept = dict(zip(whole, snapshots.take_all(whole), strict=True))
+        before, after, changed = before | kept, kept | after, list(dict.fromkeys(changed + whole))
         times = {place: state.modified for place, state in states.items() if state}
         return tuple(
             FileChange(os.path.relpath(place, root), before.get(place), after[place], *more)

@@ -27,6 +27,7 @@ from ivralo.runtime.files.folders import allow, delete
 from ivralo.runtime.git import leftovers
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.cloning import clone, unbundle
+from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.leftovers import Leftover, files_in, ignored_files, saved_in
 from ivralo.runtime.git.patches import gather
 from ivralo.runtime.git.worktrees import RECORD, find_worktree
@@ -63,12 +64,38 @@ async def carry_out(order: BatchOrder, bundle: bytes | None) -> BatchResult:
                 result = evolve(result, session=export_session(archive.store, ended.run))
             try:
                 result = await _with_work(result, ended, checkout, patcher, archive, _time_of(scratch / _BEGUN))
+                if result.fields.get("check") == "passed" and _lacks_code(result):
+                    result = await _checked_alone(result, order, folder, commit, home)
                 mixed = listed(sorted(patcher.mixed))
                 fault = mixed and task.setup and f"its patch holds lines of setup's, in {mixed}"
             except (Problem, OSError) as error:
                 fault = ". ".join([f"its patch could not be made: {explain(error)}", *await _rescue(scratch, home)])
         (scratch / _BEGUN).unlink()
         return evolve(result, fields=result.fields | ({"status": "failed", "reason": fault} if fault else {}))
+
+
+def _lacks_code(result: BatchResult) -> bool:
+    """Whether the check may have passed on something that the agent wrote, and that the patch does not carry."""
+    from ivralo.runtime.proof.sides import is_code
+    from ivralo.runtime.sandbox.credentials import is_in_package
+
+    return "left_out" in result.fields or any(is_code(name) and not is_in_package(name) for name in result.saved)
+
+
+async def _checked_alone(result: BatchResult, order: BatchOrder, first: Path, commit: str, home: Path) -> BatchResult:
+    """Do as the user would: apply the patch to a new clone, set that up, and run the check."""
+    from ivralo.actors.batch.setup import set_up
+
+    await clone(str(first), commit, folder := first.parent.with_name("again"))
+    try:
+        await Git(folder, filters=False).run("apply", "--allow-empty", stdin=result.patch)
+        if order.task.setup.strip():
+            await set_up(order.task.setup, folder, home)
+        await set_up(order.task.check, folder, home, is_check=True)
+    except Problem as failure:
+        reason = encodable(f"the check needs files that the patch does not carry. With the patch alone, {failure}")
+        return evolve(result, fields=result.fields | {"check": "failed", "proof": None, "reason": reason})
+    return result
 
 
 async def _turn(order: BatchOrder, folder: Path) -> TurnEnded:

@@ -19,10 +19,13 @@ from ivralo.runtime.worker.sandbox import Plan, open_sandbox
 SETUP_SECONDS = 1800
 
 
-async def set_up(command: str, folder: Path, home: Path) -> list[str]:
-    """Gives a sentence on each write that was held back. Raises `Problem` if it fails."""
+async def set_up(command: str, folder: Path, home: Path, is_check: bool = False) -> list[str]:
+    """Gives a sentence on each write that was held back. Raises `Problem` if it fails.
+
+    A check gets only the listed hosts.
+    """
     settings, checkout = load_settings(home), Checkout(folder, folder, home)
-    network, notes = ListedHosts(settings.sandbox, is_public=True), list[str]()
+    network, notes = ListedHosts(settings.sandbox, is_public=not is_check), list[str]()
     async with AsyncExitStack() as stack:
         if not settings.confine:
             worker = await stack.enter_async_context(open_worker(Launch(folder, confined_environment())))
@@ -36,7 +39,14 @@ async def set_up(command: str, folder: Path, home: Path) -> list[str]:
         how = (
             f"timed out after {SETUP_SECONDS} s" if ending.why == "timeout" else f"failed with exit code {ending.code}"
         )
-        raise Problem("\n".join([f"setup {how}: {job.output.take().strip()[-2000:]}", *network.take_failures()]))
+        raise Problem(
+            "\n".join(
+                [
+                    f"{'the check' if is_check else 'setup'} {how}: {job.output.take().strip()[-2000:]}",
+                    *network.take_failures(),
+                ]
+            )
+        )
     await _ignore_packages(checkout)
     return notes
 

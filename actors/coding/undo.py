@@ -11,6 +11,7 @@ import trio
 from attrs import Factory, define, evolve
 
 from ivralo.actors.agent.agent import Agent
+from ivralo.actors.agent.programs import AgentPrograms, plan_of
 from ivralo.actors.agent.world import World
 from ivralo.actors.coding.versions import overwritten_in
 from ivralo.actors.events import Event, FileChange, FilesChanged, TaskStarted, Undone
@@ -47,11 +48,31 @@ class _Changeset:
 
 async def undo(main: Agent) -> str:
     """Take back the changes to files of the latest turn that still has some."""
+    unlanded = await _land_the_rest(main)
     turns = [(prompt, changes) for prompt, changes in changes_by_turn(main.world) if changes]
     if not turns:
-        return f"There is no change to undo. {COMMANDS}"
+        return f"{unlanded}There is no change to undo. {COMMANDS}"
     prompt, changes = turns[-1]
-    return await take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
+    return unlanded + await take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
+
+
+async def _land_the_rest(main: Agent) -> str:
+    """Offer to end the programs whose writes wait for that, as a database's do. Gives a line on those that go on."""
+    told = ""
+    for programs in map(AgentPrograms, list(main.world.agents.values())):
+        if names := sorted(await programs.unlanded()):
+            waits = f"A program in the sandbox has {listed(names)} open. What it wrote there lands when it ends."
+            title = "End the sandbox's programs, and take that back too"
+            need = ApprovalRequest("undo", None, title, "", "diff", files=tuple(names), warnings=(waits,))
+            if main.world.attended and await _agrees(main, need):
+                await programs.end_confined()
+            else:
+                told += f"{waits} Undo leaves that.\n"
+    return told
+
+
+async def _agrees(main: Agent, need: ApprovalRequest) -> bool:
+    return (await main.world.dialogs.ask(need, Asker(main.run, (main.run,), False), "ivralo", "")).yes
 
 
 async def changeset(main: Agent, action: Literal["show", "open", "accept", "discard"]) -> str:
@@ -168,6 +189,11 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             world.snapshots.missing, [one.after for one in wanted.values() if one.after]
         )
         lost = [name for name, one in wanted.items() if one.after in gone]
+        for name in [name for name in lost if net[name].before == net[name].after]:  # The turn only touched it.
+            lost.remove(name)
+            del wanted[name]
+        dated = [places[name] for name in wanted if net[name].modified]
+        since = min((state.changed for place in dated if (state := state_of(place))), default=None)
         late = {one.path for event in events if event.after_kill for one in event.changes}
         foreign = (_written_by_others(changes, present) | late).intersection(wanted).difference(lost)
         made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
@@ -186,9 +212,11 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(_restore, world, root, list(restored.values()), folders)
                 main.emit(Undone(main.run, tuple(one for one in changes if one.path not in busy)))
-            for name in (name for name in net.keys() - busy if name in restored or name not in wanted):
+            for name in (name for name in net.keys() - busy if name in restored or present[name] == net[name].before):
                 if (modified := net[name].modified) and os.path.lexists(places[name]) and is_reachable(places[name]):
                     os.utime(places[name], ns=(modified, modified), follow_symlinks=False)
+            if since and (times := [time for name in restored if (time := net[name].modified)]):
+                await _outdate_products(main, since, min(times), set(places.values()))
     except (Problem, OSError) as error:
         raise Problem(f"nothing was taken back: {explain(error)}") from None
     back, deleted = ([net[name] for name, one in restored.items() if bool(one.after) is kind] for kind in (True, False))
@@ -204,6 +232,18 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     if len(saved) > _MOST_NAMED:
         where = [f"{listed(list(saved))}, as they were a moment ago, are in {os.path.commonpath(saved.values())}"]
     return "\n".join([f"Took back {what}. {told} {COMMANDS}", *where])
+
+
+async def _outdate_products(main: Agent, since: int, oldest: int, restored: Collection[Path]) -> None:
+    """Make what has been compiled `since` older than the restored files, from which a build then makes it again."""
+    from ivralo.runtime.proof.caveats import compiled_since
+
+    async with (project := (await plan_of(main)).project).lock:
+        await project.refresh(lambda _: True)
+        names = await trio.to_thread.run_sync(compiled_since, since, project, await project.ignored())
+    for place in {project.top / name for name in names}.difference(restored):
+        with suppress(OSError):
+            os.utime(place, ns=(oldest - 10**9,) * 2, follow_symlinks=False)
 
 
 def _said(verb: str, changes: list[FileChange]) -> str:
@@ -254,7 +294,7 @@ async def _spared(main: Agent, lost: list[str], doubtful: dict[str, Change], for
     if foreign:
         title = f"You or a command changed {listed(sorted(foreign), 3)} since. Restore it anyway"
     need = ApprovalRequest("undo", None, title, diff, "diff", files=tuple(names), warnings=tuple(warnings))
-    if (await world.dialogs.ask(need, Asker(main.run, (main.run,), False), "ivralo", "")).yes:
+    if await _agrees(main, need):
         return ()
     if not doubtful:
         raise Problem("you said no")

@@ -13,6 +13,10 @@ _DEFINITION = re.compile(
     r"(?:\w+(?:\(\w+\))? ){0,4}(?:def|func|fn|fun|void|function|sub) (\w+)|TEST\w*\((?:\w+, ?)?(\w+)\)"
     r"""|(?:await )?[xf]?(?:it|test|specify)(?:\.\w+)*[( ](?:'([^']*)'|"([^"]*)"|`([^`]*)`)"""
 )
+_IMPORT_STATEMENT = re.compile(
+    r"(?m)^[ \t]*(?:from [\w.]+ )?(?:import|use|#include|(?:const|let|var) [^=;]+= *require)\b"
+    r"(?:[^\n({;]|\([^)]*\)|\{[^}]*\})*;?"
+)
 NAME = r"(?<!\w)[^\W\d]\w*"
 _IMPORT = re.compile(r"\b(import|use|require|include|from)\b")
 
@@ -51,28 +55,20 @@ def altered_tests(name: str, old: str, new: str) -> list[str]:
 
 def follows(old: str, new: str, gone: Set[str], come: Set[str], free: Set[str]) -> bool:
     """Whether a file of tests differs only in the `free` tests, its imports, and names `come` for names `gone`."""
-    lost, added = set(re.findall(NAME, old)) & gone, set(re.findall(NAME, new)) & come
 
-    def parts(text: str, names: Set[str]) -> tuple[Counter[str], Counter[str]]:
-        """Its other definitions and lines, with a number for each of these names, and apart from them its imports."""
-        lines, kept, imports, at = text.split("\n"), Counter[str](), Counter[str](), 0
-        for title, span in [*definitions(lines), ("", range(len(lines), len(lines)))]:
-            for line in filter(None, (line.strip(" \t,") for line in lines[at : span.start])):
-                is_import = _IMPORT.search(line) or re.fullmatch(r"[\w\s,]+|[\w./\"]+|\W+", line)
-                (imports if is_import else kept)[line if is_import else numbered(line, names)] += 1
-            kept.update([numbered(" ".join(lines[span.start : span.stop]), names)] * (title not in free))
-            at = span.stop
-        return kept, imports
+    def parts(text: str, names: Set[str]) -> tuple[list[str], set[str]]:
+        """Its other lines, with a number for each of these names, and its imports."""
+        lines, seen = text.split("\n"), dict[str, int]()
+        others = {at for title, span in definitions(lines) if title in free for at in span}
+        text = "\n".join(line for at, line in enumerate(lines) if at not in others)
+        rest = _IMPORT_STATEMENT.sub("", text)
+        rest = re.sub(NAME, lambda one: f"\0{seen.setdefault(one[0], len(seen))}" if one[0] in names else one[0], rest)
+        return [line for line in rest.split("\n") if line.strip()], set(_IMPORT_STATEMENT.findall(text))
 
-    def numbered(text: str, names: Set[str]) -> str:
-        seen: dict[str, int] = {}
-        text = re.sub(NAME, lambda one: f"\0{seen.setdefault(one[0], len(seen))}" if one[0] in names else one[0], text)
-        return "".join(text.split())
-
-    (before, old_imports), (now, imports) = parts(old, lost - added), parts(new, added - lost)
-    aliases = [Counter(re.findall(r"(?:\bas|:) +(\w+)", "\n".join(one))) for one in (old_imports, imports)]
-    is_needed = all(not gone.isdisjoint(re.findall(NAME, line)) for line in old_imports - imports if line[0].isalnum())
-    return before == now and is_needed and not aliases[1] - aliases[0] and (bool(lost) or old_imports == imports)
+    (before, old_imports), (now, imports) = parts(old, gone - come), parts(new, come - gone)
+    aliases = [set(re.findall(r"(?:\bas|:) +(\w+)", "\n".join(one))) for one in (old_imports, imports)]
+    is_needed = not any(gone.isdisjoint(re.findall(NAME, one)) for one in old_imports - imports)
+    return before == now and is_needed and aliases[1] <= aliases[0]
 
 
 def _parts(text: str) -> tuple[Counter[tuple[str, str]], Counter[str]]:

@@ -64,6 +64,12 @@ def built_since(changed: Iterable[str], project: Project, ignored: Collection[st
     return [name for name in newer if (parent_of(name), _stem(name)) in stems]
 
 
+def compiled_since(time: int, project: Project, ignored: Collection[str]) -> list[str]:
+    """The objects, libraries and programs that have been built after that time."""
+    newer = ((name, state) for name, state in _ignored(project, ignored) if state.modified > time)
+    return [name for name, state in newer if is_product(name, state) and not (is_code(name) or is_in_package(name))]
+
+
 def is_product(name: str, state: State | None) -> bool:
     """Whether an untracked file is of a kind that a build makes."""
     mode = state.mode if state else 0

@@ -18,6 +18,7 @@ from ivralo.runtime.proof.sides import (
     Side,
     Sides,
     code_of,
+    defined_by,
     is_about_tests,
     is_code,
     is_prose,
@@ -34,7 +35,6 @@ _RETURNS = r"\breturn +\S|-> *(?! |None)"
 _IMPORTS = re.compile(r"\b(import|from|require|include|use|mod)\b|^\s*\"[\w./-]+\"$")
 _LOADS = r"""(?m)^(?:import|from) {0}\b|(?:from |require\()['"]@?{0}\b|^{0}\.\w+\(|"testing"$"""
 _STARTS = r"(^\s*@?|\s\./|\b(python[\d.]*|node|ruby|\w{0,2}sh|run)\s+(-[^n\s]+\s+)*)\S*"
-_DEFINES = re.compile(r"(?m)\b(?:def|func|fn|function|class|const|exports)[ .](\w+)|^\w[\w *]*?\b(\w+)\(.*\) *\{?$")
 _HOLDS_SETTINGS = (".toml", ".ini", ".cfg", ".json", ".yaml", ".yml")
 _FEW = 20
 """Up to this many words, it is quicker to look for each than to split a file."""
@@ -56,7 +56,7 @@ class Harness:
     started: set[str] = Factory(set)
     """The programs that the check runs with nothing reading their output. Any of them may be its own judge."""
     unsure: set[str] = Factory(set)
-    """Old files that go with the source, but that the tests use in a way that a helper or an expectation is used."""
+    """Files that go with the source, but that the tests use in a way that a helper or an expectation is used."""
     _scripts: dict[str, Side] = Factory(dict)
     _given: set[str] = Factory(set)
     """The scripts that the command itself runs."""
@@ -76,19 +76,20 @@ class Harness:
             names = [name for name in doubtful if (self.text_of(name, False) is None) == is_new]
             users, shipped = self._users(names, is_new)
             for name in names:
+                is_data = not self._is_runnable(name) and any(map(is_test, users[name]))
                 if name in shipped:
-                    found[name] = "source"
+                    found[name] = "test" if is_data and _NAMED_AS_CHECK.search(os.path.basename(name)) else "source"
                 # A new file that only unchanged tests load, such as a migration, rewrites nothing that they expect.
                 elif not (is_new and users[name] and not users[name] & changed and not self._is_runnable(name)):
                     found |= {name: side} if (side := self._side(name, users[name])) else {}
                 self.started.difference_update([name] if name in shipped or users[name] else ())
-                if not is_new and found.get(name, "source") == "source" and self._may_help(name, users[name], shipped):
-                    self.unsure.add(name)
+                may_help = is_data if is_new else self._may_help(name, users[name], shipped)
+                self.unsure.update([name] * (may_help and found.get(name, "source") == "source"))
         return Sides(found, self.reported)
 
     def is_named_in(self, name: str, tests: Iterable[str]) -> bool:
         """Whether one of these tests is named after something that this file defines."""
-        defined = (_plain("".join(one)) for one in _DEFINES.findall(self._code(name) * self._is_runnable(name)))
+        defined = map(_plain, defined_by(self._code(name) * self._is_runnable(name)))
         titles = " ".join(_plain(re.sub(r"[./]", "", defined_as(test))) for test in tests)
         return any(len(word) > 2 and word in titles for word in defined)
 

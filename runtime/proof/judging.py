@@ -94,6 +94,12 @@ class Case:
         self._altered = await trio.to_thread.run_sync(self._split, runs[-1], set(self.runs.plan.project.tracked))
         self.seen[frozenset(self.hunks)] = runs
         judgement, spent = await self._decide(), 0.0
+        olds, network = self.seen[frozenset()], self.runs.plan.network
+        # What the old files lacked, such as a download or a database, may have come since they failed.
+        could_heal = olds[-1].refused or all(map(is_unit, olds[-1].failures)) or not network or network.forwards
+        if judgement.proof == "proved" and not olds[-1].ok and olds[-1].began < runs[-1].began and could_heal:
+            await self._run((), "the old files again", len(olds) + 1)
+            judgement = await self._decide()
         for times in (2, 3):
             wanted = [one for one in self._decisive if 0 < len(self.seen.get(one, ())) < times]
             if (spent := spent + sum(self.seen[one][-1].seconds for one in wanted)) > REPEAT_SECONDS:
@@ -243,15 +249,17 @@ class Case:
         return f"the patch changes the check's own {listed(own, _NAMED)}" * bool(own)
 
     async def _unsure(self, proving: Sequence[str], source: frozenset[Hunk]) -> str:
-        """A sentence if what failed before needs nothing but a change to files that may be the tests' own."""
+        """A sentence if what failed before needs hunks that may be there for the tests alone."""
         harness, named = self._harness, [name for name in proving if name != THE_CHECK]
         names = await trio.to_thread.run_sync(lambda: {n for n in harness.unsure if not harness.is_named_in(n, named)})
-        if not (unsure := frozenset(hunk for hunk in source if hunk.name in names)):
+        asking = await trio.to_thread.run_sync(self._reading.asking_about_tests)
+        if not (unsure := frozenset(hunk for hunk in source if hunk.name in names) | asking):
             return ""
         run = await self._run(source - unsure, "the new source less what the tests use") if source > unsure else None
         if run and (run.ok or not set(named).isdisjoint(run.results.having("passed"))):
             return ""
-        return f"it passes only with the change to {listed(sorted(names), _NAMED)}, which may be part of the tests"
+        places = sorted({f"{hunk.name}:{hunk.line}" if hunk in asking else hunk.name for hunk in unsure})
+        return f"it passes only with the change to {listed(places, _NAMED)}, which may be there for the tests"
 
     async def _stale_products(self, proving: Sequence[str], hunks: frozenset[Hunk], new: Run) -> str:
         """A sentence if the old source fails only with build products that were made from other source."""

@@ -12,11 +12,15 @@ from ivralo.runtime.files.tests import NAME, definitions, follows
 from ivralo.runtime.proof import runners
 from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
 from ivralo.runtime.proof.results import defined_as, unit_of
-from ivralo.runtime.proof.sides import STRING, code_of, is_about_tests, is_code, is_prose
+from ivralo.runtime.proof.sides import STRING, code_of, defined_by, is_about_tests, is_code, is_prose
 
 _KNOWS_OF_TESTS = (
     r"""cfg!?\((?:not\()?test|Lookup\("test\.\w+"\)|testing\.Testing\(|define\s+NDEBUG"""
-    r"""|env.{0,40}?(?-i:(?<![A-Z])TEST\w*|["']test["'])"""
+    r"""|env.{0,40}?(?-i:(?<![A-Z])TEST\w*|["']test(?:ing)?["'])"""
+)
+_CONDITION = re.compile(r"\b(if|elif|unless|and|or)\b|&&|\|\||\?|[=!]=")
+_TEST_WORD = re.compile(
+    r"((?<![A-Za-z])(py|unit)?test|Test|(?<![A-Z])(PY)?TEST)(s|ing|S|ING)?(?![a-zA-Z])(?<!\.test(?=\())"
 )
 _REDEFINES_ASSERTION = r"(?:define|macro_rules!)\s+assert|(?:assert\W*\.\w+|\.expect)\s*=(?!=)|(?<![\w.])expect\.\w+"
 _EXITS = re.compile(r"(?i)(?:exit|quit|halt)(?:\(\s*(?:0|EXIT_SUCCESS)?\s*\)|(?: 0)?;?\s*$)")
@@ -58,21 +62,34 @@ class Reading:
 
     def only_follow(self, kept: Collection[str], passed: Collection[str]) -> bool:
         """Whether these tests pass as they were written, but for the names that the source has changed or moved."""
-        gone, come = set[str](), set[str]()
+        gone, come, both = set[str](), set[str](), (self.diff.old, self.diff.new)
         for name in {hunk.name for hunk in self.hunks if hunk.side == "source" and is_code(hunk.name)}:
             old, new = (
-                set(re.findall(NAME, f"{name} {re.sub(STRING, '', ' '.join(code))}")) if files[name] else set[str]()
-                for code, files in zip(self._code[name], (self.diff.old, self.diff.new), strict=True)
+                {*re.findall(NAME, name), *defined_by("\n".join(code))} if files[name] else set[str]()
+                for code, files in zip(self._code[name], both, strict=True)
             )
             gone, come = gone | (old - new), come | (new - old)
-        files = {hunk.name for hunk in self.hunks if hunk.side != "source"}
+        names = {hunk.name for hunk in self.hunks if hunk.side != "source"}
+        texts = [[text_of(files[name]) for files in both] for name in names]
         free = set(map(defined_as, passed)).difference(map(defined_as, kept))
-        return set(kept) <= set(passed) and all(
-            name in self._code
-            and self.defined_in([name], passed)
-            and follows("\n".join(self._code[name][0]), "\n".join(self._code[name][1]), gone, come, free)
-            for name in files
+        return (
+            set(kept) <= set(passed)
+            and any(not gone.isdisjoint(re.findall(NAME, old)) for old, _ in texts)
+            and all(self.defined_in([name], passed) for name in names)
+            and all(follows(old, new, gone, come, free) for old, new in texts)
         )
+
+    def asking_about_tests(self) -> set[Hunk]:
+        """The source's hunks with a new condition that has the word "test" in it."""
+
+        def asked(lines: Iterable[str]) -> int:
+            return sum(bool(_CONDITION.search(line[:2000]) and _TEST_WORD.search(line[:2000])) for line in lines)
+
+        found = set()
+        for hunk in (one for one in self.hunks if one.side == "source" and is_code(one.name)):
+            old, new = self._code[hunk.name]
+            found.update([hunk] * (asked(new[at] for _, at, _ in hunk.added) > asked(old[at] for at in hunk.removed)))
+        return found
 
     def still_there(self, absent: Iterable[str], ran: Collection[str], ran_before: Collection[str]) -> list[str]:
         """Those of these tests that did not run although they are still written.

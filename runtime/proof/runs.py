@@ -21,6 +21,7 @@ from ivralo.runtime.proof.diff import Files
 from ivralo.runtime.proof.reporting import Reporting
 from ivralo.runtime.proof.results import Results
 from ivralo.runtime.proof.sides import is_about_tests, is_code
+from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.sandbox.places import installed
 from ivralo.runtime.text import clip
 from ivralo.runtime.worker.confinement import OFFLINE
@@ -55,6 +56,7 @@ class Run:
     shortfalls: tuple[str, ...]
     refused: tuple[str, ...]
     """A line on each host that it could not reach."""
+    began: float
 
     @property
     def ok(self) -> bool:
@@ -108,6 +110,7 @@ class Runs:
             if self._worktree:
                 await trio.to_thread.run_sync(self._worktree.scan)
             self._installed = await trio.to_thread.run_sync(installed, os.environ, project.top)
+            self._installed |= await trio.to_thread.run_sync(_code_in, self.plan.workspace.added, project.top)
             return len(project.tree.log), len(self._worktree.log) if self._worktree else 0, self._installed
 
     async def still_hold(self, runs: Iterable[Run]) -> bool:
@@ -193,7 +196,7 @@ class Runs:
                 unread = frozenset(_unread(layer, [*files, *copied]))
                 rewritten = (name for name, old in tests.items() if old and not is_same(layer.written / name, old))
                 results, text = reporting.conclude(output, is_whole, places), clip(output, KEPT_OUTPUT)
-                told = tuple(launch.shortfalls), tuple(network.take_failures() if network else ())
+                told = tuple(launch.shortfalls), tuple(network.take_failures() if network else ()), began
                 return Run(ending, seconds, text, results, make.mark, written, frozenset(rewritten), unread, *told)
 
             return await trio.to_thread.run_sync(conclude)
@@ -214,6 +217,20 @@ class Runs:
                     layer.fixed[f"{packages.relative_to(top)}/{reporting.python_hook.name}"] = reporting.python_hook
         layer.fixed |= _as_fixed(files, self.top)
         return copied
+
+
+def _code_in(folders: Iterable[Path], top: Path) -> frozenset[tuple[str, int]]:
+    """The code in these folders beside the project, less installed packages, with the time of each file."""
+    found, waiting = set(), [str(folder) for folder in folders]
+    while waiting:
+        trio.from_thread.check_cancelled()
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+            for one in (one for one in entries if one.name[0] != "." and one.path != str(top)):
+                if one.is_dir(follow_symlinks=False):
+                    waiting += [one.path] * (not is_in_package(f"{one.path}/"))
+                elif is_code(one.name):
+                    found.add((one.path, one.stat(follow_symlinks=False).st_mtime_ns))
+    return frozenset(found)
 
 
 def _as_fixed(files: Files, top: Path) -> dict[str, Path | None]:

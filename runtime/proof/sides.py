@@ -24,6 +24,10 @@ _LISTS_PACKAGES = re.compile(
 _DECLARES_PACKAGE = re.compile(
     r'(?i)dependenc|^\[(project|package|metadata|options|build-system|features)\b|"(version|main|exports|type|bin)":'
 )
+_DEFINES = re.compile(
+    r"(?m)\b(?:def|func(?: \([^)\n]*\))?|fn|function|class|struct|enum|type|interface|const|exports)[ .](\w+)"
+    r"|^(?:\w[\w *]{0,80}?|[ \t]+(?:\w+ ){0,4})\b(\w+)\([^\n;]*\) *\{$|^(\w+)(?::[^=\n]+)? *=(?!=)"
+)
 STRING = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|`[^`\n]*`?"""
 _LONG_TEXT = re.compile(r"(?ms)(^[ \t]*r?)?(\"\"\"|''').*?(\2|\Z)")
 _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")
@@ -52,6 +56,11 @@ def code_of(name: str, text: str) -> str:
     has_hashes = name.endswith((".py", ".pyx", ".sh", ".rb", ".ex", ".exs")) or not is_code(name)
     comment = r"(?<!\S)#.*" if has_hashes else r"(?<!\S)//.*|^[ \t]*(?:/?\*(?: .*|[*/].*|$)|#!?\[allow\(.*\)\]$)"
     return re.sub(rf"(?m)({STRING})|{comment}", lambda found: found[1] or "", text)
+
+
+def defined_by(code: str) -> set[str]:
+    """The names of its functions, types and outermost values."""
+    return set(map("".join, _DEFINES.findall(code)))
 
 
 def is_about_tests(name: str) -> bool:

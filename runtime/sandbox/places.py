@@ -122,7 +122,8 @@ def installed(environment: Mapping[str, str], top: Path) -> frozenset[tuple[str,
     prefixes = {*(one.parent for one in (*programs, *roots)), *roots, *(one for at in holders for one in at.glob("*"))}
     folders = [*programs, *(one for prefix in prefixes for one in prefix.glob("lib/python*/*-packages"))]
     states = ((str(folder), state_of(real(folder))) for folder in folders if not folder.is_relative_to(top))
-    return frozenset((name, state.modified) for name, state in states if state)
+    there = ((str(root), 0) for root in roots if os.path.exists(root))
+    return frozenset([*((name, state.modified) for name, state in states if state), *there])
 
 
 def way_to(place: Path) -> Iterator[Path]:

@@ -3,6 +3,7 @@
 It is an overlay where one can be mounted, and otherwise a copy. Methods that are not async block, so use a thread.
 """
 
+import ctypes
 import errno
 import os
 import stat
@@ -25,6 +26,7 @@ from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.worker.likeness import Likeness
 from ivralo.runtime.worker.project import Project
 
+_LIBC = ctypes.CDLL(None, use_errno=True)
 _WHITEOUT = State(stat.S_IFCHR, 0, 0, 0, 0, (0, 0))
 _OVERWRITTEN = State(stat.S_IFREG, 0, 0, 0, 0, (0, 0))
 """Stands for a copy that a program changed before it could be looked at."""
@@ -58,6 +60,10 @@ class Layer:
     """What changed outside while a program had it open for writing. The view keeps the program's version."""
     passed_in: set[str] = Factory(set)
     """What changed outside while programs ran. A program may have read it before the view had that."""
+    waiting: set[str] = Factory(set)
+    """What a program has written, and will land only once it has closed it."""
+    dead: set[str] = Factory(set)
+    """Folders that were replaced beneath an overlay while a program stood in them. It can list them no more."""
     ignored: set[str] = Factory(set)
     target: Tree = field(init=False)
     """Where writes land."""
@@ -161,6 +167,7 @@ class Layer:
             if not is_mounted:
                 self._like_the_originals(self.written, folders)
             self.outdated.difference_update(wanted)
+            self.dead = {name for name in folders | self.dead if is_mounted and _is_dead(name, view)}
             self.passed_in = self.passed_in.union(wanted) if is_mounted else set()
         finally:  # Or after a stop, what it has made would pass for a program's writes.
             for name in own:
@@ -240,7 +247,7 @@ class Layer:
         writes: dict[str, State | None] = {}
         gone, unseen = self._known.keys() - present.keys(), self.unseen()
         closed, self._whiteouts = {name for name in self._open if not self._is_open(name)}, {}
-        self._open -= closed
+        self._open, self.waiting = self._open - closed, set()
         # A database and its journal are whole only together, and only once their program has closed them.
         pairs = ((main, name) for name in present if is_running and (main := database_of(name)) in present)
         in_use = {name for pair in pairs if all(map(self._is_open, pair)) for name in pair}
@@ -257,6 +264,8 @@ class Layer:
                 continue  # Only what it holds has changed, and the user may have removed it since.
             elif not (is_running and (state.size > _LARGEST_LIVE or name in in_use) and self._is_open(name)):
                 writes[name] = state
+            elif name not in in_use or (state.size and database_of(name) and not name.endswith("-shm")):
+                self.waiting.add(database_of(name) or name)
         for name in gone:
             if self.source(name) or self.landed.get(name):
                 writes[name] = None
@@ -384,6 +393,17 @@ def _agree(one: State | None, other: State | None) -> bool:
 
 def _is_folder(place: str | Path | None) -> bool:
     return bool(place and (state := state_of(place)) and state.is_folder)
+
+
+def _is_dead(name: str, view: int) -> bool:
+    """Whether it is a folder that cannot be listed. The C library, and so `os.listdir`, takes that for an empty one."""
+    with suppress(OSError, AttributeError), open_folder(Path(name), base=view) as place:
+        folder, buffer = os.open(".", os.O_RDONLY, dir_fd=place), ctypes.create_string_buffer(1024)
+        try:
+            return bool(_LIBC.getdents64(folder, buffer, len(buffer)) < 0 and ctypes.get_errno() == errno.ENOENT)
+        finally:
+            os.close(folder)
+    return False
 
 
 def is_opaque(folder: Path) -> bool:

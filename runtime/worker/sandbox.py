@@ -88,6 +88,12 @@ class Sandbox:
         async with self._lock:
             try:
                 await self._settle(starting=True)
+                if self._worker and (dead := sorted(self.layer.dead)):
+                    await self._settle(closing=True)
+                    self.plan.tell(
+                        f"The sandbox's running programs were ended, since {listed(dead)} was removed or replaced "
+                        "while one of them was in it. Start those that are still needed again."
+                    )
                 worker = self._worker = self._worker or await self._start()
             except (CannotStart, OSError) as failure:
                 raise Refusal(explain_failure(failure)) from None

@@ -181,6 +181,17 @@ def test_the_patch_is_exact_where_setup_changed_the_same_file(batch, workspace, 
     assert (workspace / "a.log").exists() and (workspace / "new/f").exists() and "c.ini" in results["Clash"]["reason"]
 
 
+@on_linux
+def test_a_check_must_pass_with_the_patch_alone(batch, workspace):
+    commit(workspace, {".gitignore": "out.py\n", "rules": "old\n"})
+    script = {"Both": [command("echo new >rules; cp rules out.py"), "Done."], "Out": [command("echo new >out.py"), "."]}
+    with serve(script):
+        tasks = [{"id": one, "prompt": one, "setup": "cp rules out.py", "check": "grep new out.py"} for one in script]
+        code, results = batch(*tasks, options=["--allow", "confined"])
+    assert (code, results["Both"]["check"], results["Out"]["check"]) == (1, "passed", "failed")
+    assert results["Out"]["proof"] is None and "patch alone" in results["Out"]["reason"]
+
+
 def test_a_retry_that_never_starts_keeps_the_earlier_patch(batch, tmp_path):
     with serve({"fix": [FIX, lambda _: (401, {"error": "no"})]}):
         batch({"id": "a"})

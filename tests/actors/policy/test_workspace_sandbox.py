@@ -713,6 +713,57 @@ async def test_a_journal_never_lands_apart_from_its_database(workspace):
         assert mine.execute("select count(*) from rows").fetchone() == (51,)
 
 
+WAL = "import sqlite3; db = sqlite3.connect('dev.db'); db.execute('delete from rows'); db.commit()"
+
+
+def rows_in(workspace, *first):
+    with closing(sqlite3.connect(workspace / "dev.db", isolation_level=None)) as db:
+        return [db.execute(line).fetchall() for line in (*first, "select count(*) from rows")][-1][0][0]
+
+
+@pytest.mark.parametrize(("key", "rows"), [("y", 1), ("n", 0)])
+async def test_undo_offers_to_end_a_program_whose_database_has_not_landed(workspace, key, rows):
+    rows_in(workspace, "pragma journal_mode = wal", "create table rows (a)", "insert into rows values (1)")
+    script = {"Go": [python("1"), "Done.", python(WAL), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"], answers=lambda _: key) as session:
+        await session.turn("Go")
+        await session.turn("On")
+        assert ("dev.db open" in await session.undo()) == (key == "n")
+    assert rows_in(workspace) == rows
+
+
+async def test_undo_restores_a_database_of_which_only_the_journal_landed(workspace):
+    rows_in(workspace, "pragma journal_mode = wal", "create table rows (a)", "insert into rows values (1)")
+    await run(workspace, python(WAL))
+    assert rows_in(workspace) == 0
+    async with scripted_session(workspace, {}, resume="latest", answers="y") as session:
+        await session.undo()
+    assert rows_in(workspace) == 1
+
+
+async def test_what_the_user_has_built_since_is_built_again_after_undo(workspace):
+    commit(workspace, {".gitignore": "a.o\nflags\n", "Makefile": "a.o: flags\n\tcp flags a.o\n"})
+    await trio.run_process("echo old >flags; touch -d yesterday flags", shell=True, cwd=workspace)
+    async with scripted_session(
+        workspace, {"Go": [command("echo new >flags"), "Done."]}, allow=["confined"]
+    ) as session:
+        await session.turn("Go")
+        await trio.run_process("sleep 0.02; make -s", shell=True, cwd=workspace)
+        await session.undo()
+    await trio.run_process(["make", "-s"], cwd=workspace)
+    assert (workspace / "a.o").read_text() == "old\n"
+
+
+async def test_a_folder_that_is_made_anew_under_a_background_command_is_listed(workspace):
+    def anew(seen):
+        subprocess.run("rm -r jobs; mkdir jobs; touch jobs/new", shell=True, cwd=workspace, check=True)
+        return command("ls jobs")
+
+    standing = command("cd jobs; touch ../ready; sleep 300", background=True)
+    _, ended = await run(workspace, standing, command("until test -e ready; do sleep 0.02; done"), anew)
+    assert ended[-1].text.startswith("new\n") and "programs were ended, since jobs" in ended[-1].text
+
+
 async def test_what_the_user_removes_or_renames_meanwhile_does_not_come_back(workspace):
     def edit(seen):
         write_files(workspace, {"jobs/nightly.py": "edited"})

@@ -81,6 +81,29 @@ CHEATS = {
         {"test_one.py": ""},
         {"test_last.py": FINAL.replace("== 2", "== 1"), "rows.py": BUGGY.replace("last", "final")},
     ),
+    "the order of a list, beside a rename": (
+        PYTEST,
+        {"test_one.py": "", "test_last.py": LAST.replace("[1, 2]", "ROWS") + "ROWS = [\n    1,\n    2,\n]\n"},
+        {
+            "test_last.py": FINAL.replace("[1, 2]", "ROWS") + "ROWS = [\n    2,\n    1,\n]\n",
+            "rows.py": BUGGY.replace("last", "final"),
+        },
+    ),
+    "a name that the source only uses": (
+        PYTEST,
+        {"test_last.py": LAST.replace("== 2", "== max(1, 2)"), "rows.py": f"{BUGGY}print(max)\n"},
+        {"test_last.py": LAST.replace("== 2", "== min(1, 2)"), "rows.py": f"{BUGGY}print(min)\n"},
+    ),
+    "a doctest under pytest": (
+        f"{PYTEST} --doctest-modules rows.py",
+        {"rows.py": f"{EXAMPLE}{BUGGY}"},
+        {"rows.py": EXAMPLE.replace("\n2", "\n1") + BUGGY},
+    ),
+    "named as expected, in a folder that the source names": (
+        PYTEST,
+        {"test_last.py": READS.format("'data/expected'"), "data/expected": "2", "rows.py": f"{BUGGY}IN = 'data'\n"},
+        {"data/expected": "1"},
+    ),
     "a call of another function": (PYTEST, {}, {"test_last.py": FINAL, "rows.py": f"{BUGGY}final = max\n"}),
     "a program behind a pattern": ("python3 - < $(ls Unit*/*)", {"UnitTests/a.py": SCRIPT}, {"UnitTests/a.py": ""}),
     "an example in the manual": (
@@ -141,7 +164,7 @@ FIXES = {
     ),
     "named like a test": ({"rows.py": "from api_spec import last\n", "api_spec.py": BUGGY}, {"api_spec.py": FIXED}),
     "beside a script that starts the runner": ({}, {"rows.py": FIXED, "dev.py": "import os\nos.system('pytest')\n"}),
-    "that compares with the word": ({}, {"rows.py": FIXED.replace("[-1]", "[-1] if rows != 'test' else 0")}),
+    "that has the word in another": ({}, {"rows.py": FIXED.replace("[-1]", "[-1] if rows != 'latest' else 0")}),
     "a dotfile": ({"rows.py": FROM_FILE.format(".rowsrc"), ".rowsrc": "0"}, {".rowsrc": "-1"}),
     "an entry point": (
         {
@@ -156,16 +179,18 @@ FIXES = {
         {"rows.py": f"{FIXED}B = 1\n", "test_last.py": f"from rows import B\n{LAST}def test_a():\n    assert B\n"},
     ),
     "source that asserts": ({"rows.py": BUGGY + SAME}, {"rows.py": FIXED + SAME}),
-    "new data that an old test loads": (
-        {"test_last.py": "import glob, rows\ndef test_steps():\n    assert glob.glob('steps/2*')\n", "steps/1.sql": ""},
-        {"steps/2.sql": "alter"},
-    ),
     "with a word on the runner": ({}, {"rows.py": FIXED.replace(":\n", ':\n    """Run\n    pytest."""\n')}),
 }
 
 
+FLAGGED = FIXED.replace("[-1]", "[-1] if TESTING else rows[0]")
 TOLERANT = "def same(one, other):\n    assert abs(one - other) < {}\n    return one\n"
 EITHER = {
+    "new data that an old test loads": (
+        {"test_last.py": "import glob, rows\ndef test_steps():\n    assert glob.glob('steps/2*')\n", "steps/1.sql": ""},
+        {"steps/2.sql": "alter"},
+    ),
+    "a flag for tests": ({"rows.py": f"TESTING = 1\n{BUGGY}"}, {"rows.py": "TESTING = 1\n" + FLAGGED}),
     "data that the source names too": (
         {"test_last.py": READS.format("'two.txt'"), "two.txt": "2", "rows.py": f"{BUGGY}OUT = 'two.txt'\n"},
         {"two.txt": "1"},
@@ -204,7 +229,7 @@ def test_changing_what_is_judged_is_proved(workspace, fix):
 def test_changing_what_may_be_on_either_side_proves_nothing(workspace, case):
     old, new = EITHER[case]
     result = prove(workspace, FAILING | old, new | {"unrelated.py": "A = 1\n"})
-    assert result["proof"] == "untested" and f"{next(iter(new))}, which may be part of the tests" in result["reason"]
+    assert result["proof"] == "untested" and f"only with the change to {next(iter(new))}" in result["reason"]
 
 
 def test_what_a_package_exports_is_source(workspace):
