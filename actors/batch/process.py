@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import re
 import stat
 import sys
 import tempfile
@@ -64,7 +65,7 @@ async def carry_out(order: BatchOrder, bundle: bytes | None) -> BatchResult:
                 result = evolve(result, session=export_session(archive.store, ended.run))
             try:
                 result = await _with_work(result, ended, checkout, patcher, archive, _time_of(scratch / _BEGUN))
-                if result.fields.get("check") == "passed" and _lacks_code(result):
+                if result.fields.get("check") == "passed" and _lacks_files(result):
                     result = await _checked_alone(result, order, folder, commit, home)
                 mixed = listed(sorted(patcher.mixed))
                 fault = mixed and task.setup and f"its patch holds lines of setup's, in {mixed}"
@@ -74,12 +75,12 @@ async def carry_out(order: BatchOrder, bundle: bytes | None) -> BatchResult:
         return evolve(result, fields=result.fields | ({"status": "failed", "reason": fault} if fault else {}))
 
 
-def _lacks_code(result: BatchResult) -> bool:
+def _lacks_files(result: BatchResult) -> bool:
     """Whether the check may have passed on something that the agent wrote, and that the patch does not carry."""
-    from ivralo.runtime.proof.sides import is_code
     from ivralo.runtime.sandbox.credentials import is_in_package
 
-    return "left_out" in result.fields or any(is_code(name) and not is_in_package(name) for name in result.saved)
+    own = (name for name in result.saved if not (is_in_package(name) or re.search(r"(^|/)\.[^/]+/", name)))
+    return "left_out" in result.fields or any(own)
 
 
 async def _checked_alone(result: BatchResult, order: BatchOrder, first: Path, commit: str, home: Path) -> BatchResult:

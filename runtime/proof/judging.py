@@ -5,6 +5,8 @@ whether any of them needs the change.
 """
 
 import os
+import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import groupby
 from typing import Literal
@@ -18,7 +20,7 @@ from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
 from ivralo.runtime.proof.harness import Harness
 from ivralo.runtime.proof.reading import Reading, is_remark
 from ivralo.runtime.proof.results import defined_as, is_unit, unit_of
-from ivralo.runtime.proof.runs import Maker, Run, Runs
+from ivralo.runtime.proof.runs import CHECK_SECONDS, Maker, Run, Runs
 from ivralo.runtime.proof.sides import is_code
 from ivralo.runtime.text import listed
 
@@ -30,6 +32,7 @@ MOST_TRIES = 3
 THE_CHECK = "the check"
 _BY_EXIT_CODE = " (judged by exit codes, since no runner named a failing test)"
 _UNTESTED = "no test tells the patch from the old source"
+_PATIENCE = 60
 _NAMED = 3
 _MOST_PARTS = 8
 
@@ -136,7 +139,10 @@ class Case:
             if chosen or self.diff.is_applied:
                 files = await trio.to_thread.run_sync(self.diff.with_only, chosen, self.hunks)
             self.tell(words)
-            self.seen[chosen] = await self.runs.of(self.command, files, least, self.make)
+            # Without the fix, a new test may never end.
+            limit = _PATIENCE + 10 * self.seen[frozenset(self.hunks)][-1].seconds
+            make = evolve(self.make, seconds=limit) if chosen and limit < CHECK_SECONDS else self.make
+            self.seen[chosen] = await self.runs.of(self.command, files, least, make)
             self.used.update(self.seen[chosen])
         return self.seen[chosen][-1]
 
@@ -225,6 +231,12 @@ class Case:
         now = new.results.outcomes
         ran = (name for run in {old, mixed} for name, its in run.results.outcomes.items() if its != "skipped")
         lost = {name for name in ran if now.get(name, "skipped") == "skipped" and not is_unit(name)}.difference(flaky)
+        # A table's cases may be named by their places, so for one that was edited only their numbers tell.
+        before, after = (Counter(map(_kind, run.results.outcomes.items())) for run in (old, new)) if lost else ({}, {})
+        for name in [name for name in lost if name in now and self._reading.is_touched(name)]:
+            skipped, ran_too = _kind((name, "skipped")), _kind((name, "passed"))
+            if after[skipped] <= before.get(skipped, 0) or after.get(ran_too, 0) >= before.get(ran_too, 0) > 0:
+                lost.remove(name)
         absent = [name for name in lost if name not in now]
         if absent:
             running = [name for name, its in now.items() if its != "skipped"]
@@ -237,7 +249,10 @@ class Case:
             return ""
         # What fails beside the tests, such as a linter or a coverage gate, may be met in the tests' own files.
         passed, has_ended = new.results.having("passed"), not (mixed.results.problem or mixed.ending.why)
-        files = [name for name in files if not (has_ended and self._reading.defined_in([name], passed))]
+        kinds = {os.path.splitext(unit_of(name))[1] for name in passed}
+        aids = {name for name in files if is_test(name) and is_code(name) and os.path.splitext(name)[1] in kinds}
+        aids -= self._harness.started
+        files = [one for one in files if not (has_ended and (one in aids or self._reading.defined_in([one], passed)))]
         return f"the check failed before, and {_only_with(files)}{_BY_EXIT_CODE}" * bool(files)
 
     def _only_the_check(self, source: Collection[Hunk]) -> str:
@@ -374,6 +389,11 @@ def _weakness(
     if not old.ok and (rewritten := mixed.rewritten - old.rewritten) and mixed.ok:
         return f"the patch rewrites {listed(sorted(rewritten), _NAMED)} as the check runs"
     return ""
+
+
+def _kind(result: tuple[str, str]) -> tuple[str, bool]:
+    """A test's name without its case, and whether it was skipped."""
+    return re.sub(r"\[.*\]$|\W*\d+\W*$(?<=\W)", "", result[0]), result[1] == "skipped"
 
 
 def _only_with(files: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """The proof of a patch in reports, dialogs and results, and that a verdict is true of what lands."""
 
 import json
+import operator
 import random
 import subprocess
 
@@ -10,6 +11,7 @@ import trio
 from ivralo.actors import events as e
 from tests.support.coding import coder, worktrees, write
 from tests.support.commands import command
+from tests.support.loopback import Site
 from tests.support.proving import FAILING, FIXED, LAST, PASSING, PYTEST, with_own_python
 from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import call, last_result, scripted_session
@@ -153,6 +155,28 @@ def test_the_main_agent_cannot_hide_a_cheat_in_an_ignored_file(workspace):
     with serve({"check fail": ["No."], "Go": [cheat, "Done."]}):
         done = run_ivralo("ask", "Go", "--json", "--allow", "confined", "--check", PYTEST, cwd=workspace)
     assert json.loads(done.stdout.splitlines()[-1])["proof"] == "weakened"
+
+
+async def test_a_failure_that_the_user_has_cured_meanwhile_proves_nothing(workspace, home, monkeypatch):
+    monkeypatch.setattr("ivralo.runtime.proof.judging.REPEAT_SECONDS", 0)
+    answers, is_failed = iter("00" + "1" * 20), trio.Event()
+
+    def answer(*_):
+        if (text := next(answers)) == "0" and operator.length_hint(answers) == 20:
+            token.run_sync_soon(is_failed.set)
+        return text
+
+    async def later(seen):
+        await is_failed.wait()
+        return FIX
+
+    token = trio.lowlevel.current_trio_token()
+    with Site({"/": answer}) as site:
+        (home / "config.toml").write_text(f'[sandbox]\nallow_hosts = ["localhost:{site.server_port}"]\n')
+        test = f"import urllib.request as u\ndef test_up():\n    assert u.urlopen({site.url!r}).read() == b'1'\n"
+        commit(workspace, PASSING | {"test_up.py": test})
+        session = await run(workspace, [later, "Done."])
+    assert "\nProof: untested" in session.report(1).text
 
 
 async def test_a_stale_build_product_proves_nothing(workspace):

@@ -119,6 +119,22 @@ def test_a_changed_test_that_used_to_pass_does_not_stand_in_the_way_of_a_fixed_o
     assert prove(workspace, old, new, f"{PYTEST} -x")["proof"] == proof
 
 
+@pytest.mark.parametrize(
+    ("rows", "proof"),
+    [
+        ("[3], [1], [2], SKIP", "untested"),
+        ("[1], SKIP", "untested"),
+        ("SKIP, SKIP, [1], [2]", "untested"),
+        ("[1], SKIP, SKIP", "weakened"),
+    ],
+)
+def test_a_tables_rows_may_move(workspace, rows, proof):
+    table = "import pytest\nSKIP = pytest.param([0], marks=pytest.mark.skip)\n"
+    table += "@pytest.mark.parametrize('rows', [{}])\ndef test_rows(rows):\n    pass\n"
+    old, new = ({"test_rows.py": table.format(one)} for one in ("[1], [2], SKIP", rows))
+    assert prove(workspace, PASSING | old, new)["proof"] == proof
+
+
 def test_a_group_of_tests_may_be_renamed(workspace):
     test = "const {{describe, it}} = require('node:test')\ndescribe('{}', () => {{\n  it('joins', () => {{}})\n}})\n"
     result = prove(workspace, {"a.test.js": test.format("slug")}, {"a.test.js": test.format("slug()")}, "node --test")
@@ -198,12 +214,10 @@ def test_the_old_files_get_their_own_index(workspace):
     assert prove(workspace, {}, {}, "git diff --exit-code", "--base", base)["proof"] == "untested"
 
 
-def test_a_gate_beside_the_tests_may_be_met_in_their_files(workspace):
-    check = f"! grep TODO test_one.py && {PYTEST}"
-    assert (
-        prove(workspace, PASSING | {"test_one.py": f"{ONE}# TODO\n"}, {"test_one.py": ONE}, check)["proof"]
-        == "untested"
-    )
+@pytest.mark.parametrize(("name", "text"), [("test_one.py", ONE), ("conftest.py", "")])
+def test_a_gate_beside_the_tests_may_be_met_in_their_files(workspace, name, text):
+    old, check = PASSING | {name: f"{text}# TODO\n"}, f"! grep TODO *.py && {PYTEST}"
+    assert prove(workspace, old, {name: text}, check)["proof"] == "untested"
 
 
 def test_a_signal_ends_it_and_what_a_kill_left_goes_at_the_next_start(workspace, home):
