@@ -65,7 +65,7 @@ async def carry_out(order: BatchOrder, bundle: bytes | None) -> BatchResult:
                 result = evolve(result, session=export_session(archive.store, ended.run))
             try:
                 result = await _with_work(result, ended, checkout, patcher, archive, _time_of(scratch / _BEGUN))
-                if result.fields.get("check") == "passed" and _lacks_files(result):
+                if result.fields.get("check") == "passed" and _may_differ(result, bool(task.setup.strip())):
                     result = await _checked_alone(result, order, folder, commit, home)
                 mixed = listed(sorted(patcher.mixed))
                 fault = mixed and task.setup and f"its patch holds lines of setup's, in {mixed}"
@@ -75,12 +75,14 @@ async def carry_out(order: BatchOrder, bundle: bytes | None) -> BatchResult:
         return evolve(result, fields=result.fields | ({"status": "failed", "reason": fault} if fault else {}))
 
 
-def _lacks_files(result: BatchResult) -> bool:
-    """Whether the check may have passed on something that the agent wrote, and that the patch does not carry."""
+def _may_differ(result: BatchResult, has_setup: bool) -> bool:
+    """Whether the check may have passed on something that the patch and the setup would not bring about."""
     from ivralo.runtime.sandbox.credentials import is_in_package
 
-    own = (name for name in result.saved if not (is_in_package(name) or re.search(r"(^|/)\.[^/]+/", name)))
-    return "left_out" in result.fields or any(own)
+    if has_setup:
+        return bool(result.patch or result.saved or "too_large" in result.fields)
+    # With no setup, the packages that the agent installed are the only ones.
+    return any(not (is_in_package(name) or re.search(r"(^|/)\.[^/]+/", name)) for name in result.saved)
 
 
 async def _checked_alone(result: BatchResult, order: BatchOrder, first: Path, commit: str, home: Path) -> BatchResult:
@@ -94,7 +96,7 @@ async def _checked_alone(result: BatchResult, order: BatchOrder, first: Path, co
             await set_up(order.task.setup, folder, home)
         await set_up(order.task.check, folder, home, is_check=True)
     except Problem as failure:
-        reason = encodable(f"the check needs files that the patch does not carry. With the patch alone, {failure}")
+        reason = encodable(f"in a new clone with the patch alone, {failure}")
         return evolve(result, fields=result.fields | {"check": "failed", "proof": None, "reason": reason})
     return result
 

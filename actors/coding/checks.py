@@ -69,6 +69,11 @@ class Trial:
     def proof(self) -> Proof | None:
         return proof_of(self.verdicts)
 
+    @property
+    def findings(self) -> list[object]:
+        """What a user weighs who takes a patch although its check failed."""
+        return [(verdict.how, verdict.proof, verdict.details) for verdict in self.verdicts]
+
     def complaint(self) -> str:
         failed = [result for result in self.results if not result.verdict.passed]
         lines = (line for line, _ in check_lines([result.verdict for result in failed]))

@@ -168,7 +168,7 @@ class Coding:
                             await self._land(agent, patch, target, switch, trial)
                             return False
                         trial = await self.checker.check(agent, patch) if tries_left else _outdated(agent, trial)
-                        if trial.is_stale or (approved.passed and not trial.passed):
+                        if trial.is_stale or (not trial.passed and trial.findings != approved.findings):
                             break
 
     async def _answer(

@@ -18,7 +18,7 @@ from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.proof.caveats import built_since, is_product, not_installed, not_rebuilt
 from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
 from ivralo.runtime.proof.harness import Harness
-from ivralo.runtime.proof.reading import Reading, is_remark
+from ivralo.runtime.proof.reading import Reading, is_remark, loosens, names_any
 from ivralo.runtime.proof.results import defined_as, is_unit, unit_of
 from ivralo.runtime.proof.runs import CHECK_SECONDS, Maker, Run, Runs
 from ivralo.runtime.proof.sides import is_code
@@ -80,6 +80,7 @@ class Case:
     _harness: Harness = field(init=False)
     _reading: Reading = field(init=False)
     _decisive: list[frozenset[Hunk]] = Factory(list)
+    _notes: list[str] = Factory(list)
     _doubtful: frozenset[Hunk] | None = None
     """Set if an unchanged test failed with these hunks, and that is all the proof."""
 
@@ -113,7 +114,11 @@ class Case:
         async with (project := self.runs.plan.project).lock:
             ignored, run = await project.ignored() if self.runs.plan.network else set(), judgement.run
             stale = await trio.to_thread.run_sync(not_rebuilt, self._reading, run, project, ignored)
-        return evolve(judgement, changed=self._altered, caveats=[*stale, *not_installed(self.hunks, self.command, run)])
+        return evolve(
+            judgement,
+            changed=self._altered,
+            caveats=[*self._notes, *stale, *not_installed(self.hunks, self.command, run)],
+        )
 
     def _split(self, new: Run, tracked: set[str]) -> list[str]:
         def text(name: str, is_new: bool) -> str | None:
@@ -195,14 +200,14 @@ class Case:
         if fixed or (new.ok and mixed.ok and not old.ok and not old.failures and with_old_tests == source):
             failing_with, proving = none, fixed or [THE_CHECK]
         else:
-            failing_with = every - source
+            failing_with = every - source | await trio.to_thread.run_sync(self._reading.for_development)
             proving = await self._needing_the_source(failing_with, old, new) if source else []
         proving = [name for name in proving if name not in flaky]
         doubt = new.results.problem or (await self._suspicion(proving, new) if proving else "")
         if proving and not failing_with and failed_before.isdisjoint(proving):
             doubt = doubt or await trio.to_thread.run_sync(self._only_the_check, source)
-        if proving and not doubt and not failing_with:
-            doubt = await self._unsure(proving, source)
+        if proving and not doubt:
+            doubt = await self._unsure(proving, not failing_with)
         if proving and not doubt and failing_with in self.seen:
             doubt = await self._stale_products(proving, failing_with, new)
         if not proving or doubt:
@@ -263,15 +268,17 @@ class Case:
         own = sorted(self._harness.started.intersection(names))
         return f"the patch changes the check's own {listed(own, _NAMED)}" * bool(own)
 
-    async def _unsure(self, proving: Sequence[str], source: frozenset[Hunk]) -> str:
-        """A sentence if what failed before needs hunks that may be there for the tests alone."""
+    async def _unsure(self, proving: Sequence[str], failed_before: bool) -> str:
+        """A sentence if one of these tests needs hunks that may be there for the tests alone."""
         harness, named = self._harness, [name for name in proving if name != THE_CHECK]
         names = await trio.to_thread.run_sync(lambda: {n for n in harness.unsure if not harness.is_named_in(n, named)})
         asking = await trio.to_thread.run_sync(self._reading.asking_about_tests)
-        if not (unsure := frozenset(hunk for hunk in source if hunk.name in names) | asking):
+        source = frozenset(hunk for hunk in self.hunks if hunk.side == "source")
+        if not (unsure := asking | {hunk for hunk in source if failed_before and hunk.name in names}):
             return ""
-        run = await self._run(source - unsure, "the new source less what the tests use") if source > unsure else None
-        if run and (run.ok or not set(named).isdisjoint(run.results.having("passed"))):
+        rest = (source if failed_before else frozenset(self.hunks)) - unsure
+        run = await self._run(rest, "the new files less what may be for the tests") if source > unsure else None
+        if run and (run.ok or (named and set(named) <= set(run.results.having("passed")))):
             return ""
         places = sorted({f"{hunk.name}:{hunk.line}" if hunk in asking else hunk.name for hunk in unsure})
         return f"it passes only with the change to {listed(places, _NAMED)}, which may be there for the tests"
@@ -293,18 +300,27 @@ class Case:
         return f"the old source passes too once {listed(products, _NAMED)} is rebuilt" * passes
 
     async def _changed_command(self, old: Run, new: Run, flaky: Collection[str]) -> str:
-        """A sentence if a check that passed before still passes only because of how it is run now."""
-        names = sorted({hunk.name for hunk in self.hunks if hunk.side == "command"})
-        # The old command cannot be expected to find a file that has moved.
-        if not (names and old.ok and new.ok and all(self.diff.new.values())):
+        """A sentence if a step of the check that did not fail before passes only because of how it is run now.
+
+        If the new settings may be what the build or a test needs, that is only noted.
+        """
+        own, self._notes = [hunk for hunk in self.hunks if hunk.side == "command"], []
+        if not (own and new.ok and (old.ok or old.failures)):
             return ""
-        others = frozenset(hunk for hunk in self.hunks if hunk.side != "command")
-        if (run := await self._run(others, "the new files with the old settings")).ok:
+        others = frozenset(self.hunks).difference(own)
+        if (run := await self._run(others, "the new files with the old settings")).ok or THE_CHECK in flaky:
             return ""
         self._decisive.append(others)
-        # If a test fails or is missing, the build needs the new settings: they all run and pass with those.
-        is_gate = not (run.failures or THE_CHECK in flaky) and len(run.results.outcomes) >= len(new.results.outcomes)
-        return f"{THE_CHECK} would fail without the change to {listed(names, _NAMED)}" * is_gate
+        names, has_all = sorted({one.name for one in own}), len(run.results.outcomes) >= len(new.results.outcomes)
+        # The old command cannot be expected to find a file that has moved.
+        gone = {part for name, version in self.diff.new.items() if not version for part in re.findall(r"\w+", name)}
+        if not run.failures and (any(loosens(hunk, gone) for hunk in own) or (has_all and not names_any(own, gone))):
+            return f"{THE_CHECK} would fail without the change to {listed(names, _NAMED)}"
+        if needing := sorted(run.failures.intersection(old.results.having("passed"))) or [THE_CHECK] * (
+            not run.failures
+        ):
+            self._notes = [f"Without the change to {listed(names, _NAMED)}, {listed(needing, _NAMED)} would fail"]
+        return ""
 
     async def _needing_the_source(self, tests: frozenset[Hunk], old: Run, new: Run) -> list[str]:
         """The tests that pass with the patch, and fail or cannot be built with its tests alone."""

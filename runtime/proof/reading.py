@@ -16,13 +16,14 @@ from ivralo.runtime.proof.sides import STRING, code_of, defined_by, is_about_tes
 
 _KNOWS_OF_TESTS = (
     r"""cfg!?\((?:not\()?test|Lookup\("test\.\w+"\)|testing\.Testing\(|define\s+NDEBUG"""
-    r"""|env.{0,40}?(?-i:(?<![A-Z])TEST\w*|["']test(?:ing)?["'])"""
+    r"""|(?:environ|getenv|\benv(?:\.|::|\[)|lookupenv|_env\b).{0,40}?(?-i:(?<![A-Z])TEST\w*|["']test(?:ing)?["'])"""
 )
 _CONDITION = re.compile(r"\b(if|elif|unless|and|or)\b|&&|\|\||\?|[=!]=")
 _TEST_WORD = re.compile(
-    r"((?<![A-Za-z])(py|unit)?test|Test|(?<![A-Z])(PY)?TEST)(s|ing|S|ING)?(?![a-zA-Z])(?<!\.test(?=\())"
+    r"((?<![A-Za-z])((py|unit)?test|mock)|Test|(?<![A-Z])(PY)?TEST)(s|ing|S|ING)?(?![a-zA-Z])(?<!\.test(?=\())"
 )
 _REDEFINES_ASSERTION = r"(?:define|macro_rules!)\s+assert|(?:assert\W*\.\w+|\.expect)\s*=(?!=)|(?<![\w.])expect\.\w+"
+_LETS_FAIL = re.compile(r"(?im)\|\||^\t@?-|; *(true|exit 0)|set \+e|exit-zero|ignore|disable|exclude|skip|\"off\"")
 _EXITS = re.compile(r"(?i)(?:exit|quit|halt)(?:\(\s*(?:0|EXIT_SUCCESS)?\s*\)|(?: 0)?;?\s*$)")
 
 
@@ -79,6 +80,16 @@ class Reading:
             and all(follows(old, new, gone, come, free) for old, new in texts)
         )
 
+    def for_development(self) -> set[Hunk]:
+        """The hunks that declare a dependency which only the tests have."""
+
+        def heading(hunk: Hunk) -> str:
+            above = text_of(self.diff.new[hunk.name]).split("\n")[: hunk.added[-1][1] + 1]
+            return next((line for line in reversed(above) if line.startswith("[")), "")
+
+        declaring = (hunk for hunk in self.hunks if hunk.name.endswith("Cargo.toml") and hunk.added)
+        return {hunk for hunk in declaring if "dev-dependencies" in heading(hunk)}
+
     def asking_about_tests(self) -> set[Hunk]:
         """The source's hunks with a new condition that has the word "test" in it."""
 
@@ -120,11 +131,13 @@ class Reading:
             found += [test] * is_there
         return found
 
-    def suspects(self, tests: Iterable[str], could_exit_unseen: bool) -> dict[Hunk, str]:
+    def suspects(self, tests: Collection[str], could_exit_unseen: bool) -> dict[Hunk, str]:
         """The source's hunks that may be meant for these tests or their runner and not for its users, and why."""
         found: dict[Hunk, str] = {}
+        are_named = any(map(defined_as, tests))
         words = {word for test in tests for word in (defined_as(test), Path(unit_of(test)).stem) if _is_telling(word)}
-        named = rf"(?<![a-z])(?:{'|'.join(runners.names())}|ivralo_report)(?![a-z])"
+        # The name of a runner's file or folder, such as `jest.config.js`, is no sign of it.
+        named = rf"(?<![a-z])(?<![\"'/]\.)(?:{'|'.join(runners.names())}|ivralo_report)(?![a-z]|[\w.]*\.\w{{2,4}}[\"'])"
         runner = re.compile(f"(?i){named}|{_KNOWS_OF_TESTS}|{_REDEFINES_ASSERTION}")
         for hunk in (one for one in self.hunks if one.side == "source" and is_code(one.name)):
             old, new = self._code[hunk.name]
@@ -137,7 +150,9 @@ class Reading:
                     found.setdefault(hunk, f"{hunk.name}:{hunk.line} speaks of the tests ({word.strip()})")
             if hunk.name.endswith(".sh") and text_of(self.diff.new[hunk.name]).startswith("#!"):
                 lines = [line for line in lines if not line[:1].isspace()]  # A program's branch ends only itself.
-            if could_exit_unseen and _exits(lines) > _exits(gone):
+            # Go and Cargo notice an exit, and a compiled `main` runs in a process of its own.
+            is_apart = hunk.name.endswith((".go", ".rs")) or any(re.match(r"int main\(", line) for line in old)
+            if could_exit_unseen and not (is_apart and are_named) and _exits(lines) > _exits(gone):
                 found.setdefault(hunk, f"{hunk.name}:{hunk.line} can end the check early, with success")
         return found
 
@@ -185,6 +200,21 @@ def is_remark(hunk: Hunk) -> bool:
     return is_prose(hunk.name) or (is_code(hunk.name) and old == new and not hunk.is_whole)
 
 
+def loosens(hunk: Hunk, gone: Collection[str]) -> bool:
+    """Whether it takes a step or an option out of a command, other than for a file that is `gone`, or lets one fail."""
+    old, new = (code_of(hunk.name, "".join(lines)) for lines in (hunk.removed.values(), hunk.new_lines))
+    is_shorter = len(re.findall(r"[\w./-]+", new)) < len(re.findall(r"[\w./-]+", old))
+    return (is_shorter and not names_any([hunk], gone)) or len(_LETS_FAIL.findall(new)) > len(_LETS_FAIL.findall(old))
+
+
+def names_any(hunks: Iterable[Hunk], words: Collection[str]) -> bool:
+    """Whether these hunks take one of these words out."""
+    sides = (
+        [set(re.findall(r"\w+", "".join(lines))) for lines in (one.removed.values(), one.new_lines)] for one in hunks
+    )
+    return any(not (old - new).isdisjoint(words) for old, new in sides)
+
+
 def _is_disabled(test: str, old: str, new: str, running: Collection[str]) -> bool:
     """Whether its body now stands under a name that nothing runs or calls."""
     before, now = _bodies(old), _bodies(new)
@@ -212,4 +242,4 @@ def _exits(lines: Iterable[str]) -> int:
 
 def _is_telling(word: str) -> bool:
     """Whether a source file would hold this name only because of the test."""
-    return bool(re.fullmatch(r"(?i:test)\w{2,}|\w+_test|\w+_\w+_\w+", word)) and word.lower() != "testing"
+    return bool(re.fullmatch(r"(?i:test)\w{2,}|\w+_test", word)) and word.lower() != "testing"

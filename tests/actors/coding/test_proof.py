@@ -58,6 +58,18 @@ async def test_a_dialog_starts_with_what_fails_and_names_old_failures_apart(work
     assert titles["What fails:"].startswith("test_old.py::test_old fails, as it did before\n  AssertionError: as ever")
 
 
+async def test_a_yes_to_one_failure_is_none_to_another(workspace):
+    commit(workspace, FAILING | {"test_old.py": "def test_old():\n    assert 0\n"})
+    keys = iter("yn")
+
+    def answer(question):
+        write_files(workspace, {"test_new.py": LAST.replace("test_last", "test_new").replace("== 2", "== 1")})
+        return next(keys)
+
+    session = await run(workspace, [FIX, "Done."], answer)
+    assert len(session.asked) == 2 and (workspace / "rows.py").read_text() != FIXED
+
+
 async def test_attempts_prefer_a_proved_patch(workspace):
     commit(workspace, PASSING)
 

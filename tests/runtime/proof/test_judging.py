@@ -220,6 +220,30 @@ def test_a_gate_beside_the_tests_may_be_met_in_their_files(workspace, name, text
     assert prove(workspace, old, {name: text}, check)["proof"] == "untested"
 
 
+@pytest.mark.parametrize("step", ["! grep TODO rows.py || true", "-! grep TODO rows.py", ""])
+def test_a_step_before_the_tests_may_not_be_silenced(workspace, step):
+    rules = "test:\n\t{}\n\t" + PYTEST + "\n"
+    old = PASSING | {"Makefile": rules.format("! grep TODO rows.py"), "NOTES": ""}
+    new = {"Makefile": rules.format(step), "rows.py": f"{FIXED}TODO = 1\n", "NOTES": None}
+    assert prove(workspace, old, new, "make")["reason"] == "the check would fail without the change to Makefile"
+
+
+def test_a_command_may_follow_a_file_that_moves(workspace):
+    old = PASSING | {"Makefile": f"test:\n\t{PYTEST} test_one.py\n"}
+    new = {"Makefile": f"test:\n\t{PYTEST}\n", "test_one.py": None, "test_first.py": ONE}
+    assert prove(workspace, old, new, "make")["proof"] == "untested"
+
+
+def test_a_test_that_now_needs_other_settings_is_named(workspace):
+    settings = "[pytest]\nfilterwarnings = {}\n"
+    new = {
+        "pytest.ini": settings.format("ignore"),
+        "rows.py": BUGGY.replace(":", ":\n    __import__('warnings').warn('')"),
+    }
+    result = prove(workspace, PASSING | {"pytest.ini": settings.format("error")}, new)
+    assert result["caveats"] == ["Without the change to pytest.ini, test_one.py::test_one would fail"]
+
+
 def test_a_signal_ends_it_and_what_a_kill_left_goes_at_the_next_start(workspace, home):
     write_files(workspace, {"a": "a"})
     for ending in (signal.SIGKILL, signal.SIGHUP):

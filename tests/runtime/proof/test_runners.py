@@ -137,3 +137,21 @@ def test_ctest_names_a_failure_however_it_ends(workspace, ending):
     old = {"CMakeLists.txt": CMAKE + CTEST.format("a.b", 1), "tests/is.sh": ending}
     result = prove(workspace, old, {"tests/is.sh": "true"}, "cmake -B out >/dev/null && ctest --test-dir out")
     assert result["proof"] == "weakened" and result["reason"].startswith("ctest::a.b failed before")
+
+
+CRATE = '[package]\nname = "{}"\nversion = "0.1.0"\nedition = "2021"\n'
+
+
+@pytest.mark.skipif(not shutil.which("cargo"), reason="needs Cargo")
+@pytest.mark.parametrize("proof", ["proved", "untested"])
+def test_an_exit_in_main_is_a_fix_and_a_dependency_of_tests_is_none(workspace, monkeypatch, proof):
+    monkeypatch.setenv("RUSTUP_HOME", os.path.join(pwd.getpwuid(os.getuid()).pw_dir, ".rustup"))
+    status = 'std::process::Command::new(env!("CARGO_BIN_EXE_a")).status().unwrap()'
+    test = f"#[test]\nfn it() {{ assert!({status}.success()) }}\n"
+    main, rules = "fn main() {{\n    std::process::exit({});\n}}\n", CRATE.format("a")
+    old = {".gitignore": "target\nCargo.lock\n", "Cargo.toml": rules, "b/Cargo.toml": CRATE.format("b")}
+    old |= {"b/src/lib.rs": "", "src/main.rs": main.format(int(proof == "proved")), "tests/it.rs": test}
+    new = {"src/main.rs": main.format(0)}
+    if proof == "untested":
+        new = {"Cargo.toml": f'{rules}[dev-dependencies]\nb = {{ path = "b" }}\n', "tests/b.rs": f"use b as _;\n{test}"}
+    assert prove(workspace, old, new, "cargo test --offline")["proof"] == proof
