@@ -17,6 +17,7 @@ from ivralo.runtime.errors import Problem
 from ivralo.runtime.opening import open_file, open_folder
 
 _FICLONE = 0x40049409
+_LARGEST_OVER = 16 << 20
 
 
 def copy_to(source: Path, place: Path, base: int | None = None, check: Callable[[], object] = lambda: None) -> int:
@@ -42,6 +43,34 @@ def copy_to(source: Path, place: Path, base: int | None = None, check: Callable[
             with suppress(OSError):
                 os.unlink(scratch, dir_fd=folder)
             raise
+
+
+def write_over(source: Path, name: str, base: int, check: Callable[[str], object]) -> bytes | None:
+    """Write a small file's bytes and time into an existing one below `base`, and give them. None if it cannot."""
+    old, new = (_lstat(name, base), _lstat(str(source), None))
+    if not (old and new and stat.S_ISREG(old.st_mode) and old.st_mode == new.st_mode and new.st_size <= _LARGEST_OVER):
+        return None
+    with open_file(source) as original:
+        data = original.read()
+    with open_folder(Path(name).parent, base=base) as folder:
+        check(name)
+        try:
+            descriptor = os.open(os.path.basename(name), os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        except OSError:
+            return None
+    with open(descriptor, "wb") as file:
+        if len(data) < os.fstat(descriptor).st_size:  # First, since a program may append as soon as it sees the text.
+            file.truncate(len(data))
+        file.write(data)
+        file.flush()
+        os.utime(descriptor, ns=(new.st_atime_ns, new.st_mtime_ns))
+    return data
+
+
+def has_bytes(place: Path, data: bytes) -> bool:
+    with suppress(OSError, Problem), open_file(place) as file:
+        return file.read(len(data) + 1) == data
+    return False
 
 
 def move_to(source: Path, place: Path) -> None:
@@ -79,6 +108,12 @@ def is_same(one: str | Path, other: Path) -> bool:
         filecmp.clear_cache()
         return filecmp.cmp(one, other, shallow=False)
     return False
+
+
+def _lstat(name: str, folder: int | None) -> os.stat_result | None:
+    with suppress(OSError):
+        return os.lstat(name, dir_fd=folder)
+    return None
 
 
 def _clone(source: Path, folder: int, name: str, mode: int) -> None:

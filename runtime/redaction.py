@@ -61,7 +61,7 @@ _FORMS = [
 ]
 _SURE_FORMS = re.compile(
     rf"(?<![\w-])({_TOKENS})|://[^/\s:@]{{0,200}}:([^/\s@]{{12,200}})@"
-    r"""|(?i:password|secret|token|auth|key|bearer)[\s"',:=>]{1,40}([\w+/-]{16,})(?![\w+/(-])"""
+    r"""|(?i:password|secret|token|auth|key|bearer)(?:" value)?[\s"',:=>]{1,40}([\w+/-]{16,})(?![\w+/(-])"""
 )
 _KINDS = bytes.maketrans(f"{digits}{ascii_lowercase}{ascii_uppercase}".encode(), b"0" * 10 + b"a" * 26 + b"A" * 26)
 _OPTION = re.compile(rf"(?:-[\w.-]{{0,40}}|\w{{1,40}}_|(?=passw)){_NAME}", re.IGNORECASE)

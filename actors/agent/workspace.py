@@ -16,6 +16,7 @@ from ivralo.actors.agent.world import World
 from ivralo.actors.events import Event, FileChange, FilesChanged, Notice, TaskStarted
 from ivralo.actors.tools.context import Watched
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.databases import database_of
 from ivralo.runtime.files.folders import delete
 from ivralo.runtime.files.scratch import KEEP, abandoned_scratches, open_scratch
 from ivralo.runtime.files.tree import state_of
@@ -82,8 +83,6 @@ class Inside:
         return tuple((os.path.relpath(place, root), one and one.mode & 0o7777) for place, one in states.items())
 
     def _save(self, files: dict[Path, Path | None], ignored: set[Path]) -> tuple[FileChange, ...]:
-        from ivralo.runtime.worker.layer import database_of
-
         snapshots, root = self._agent.world.snapshots, self._agent.checkout.root
         states = {place: state_of(place) for place in files if is_reachable(place) and _is_file(place)}
         after = {place: version_of(new) if new else None for place, new in files.items()}

@@ -19,6 +19,7 @@ from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker
 from ivralo.actors.policy.grants import CODING
 from ivralo.runtime.copying import is_being_written
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.databases import database_of, with_journals
 from ivralo.runtime.files.folders import allow
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
@@ -48,8 +49,9 @@ class _Changeset:
 
 async def undo(main: Agent) -> str:
     """Take back the changes to files of the latest turn that still has some."""
-    unlanded = await _land_the_rest(main)
-    turns = [(prompt, changes) for prompt, changes in changes_by_turn(main.world) if changes]
+    unlanded, every = await _land_the_rest(main), changes_by_turn(main.world)
+    # What has not landed may be all that the latest turn did.
+    turns = [(prompt, changes) for prompt, changes in (every[-1:] if unlanded else every) if changes]
     if not turns:
         return f"{unlanded}There is no change to undo. {COMMANDS}"
     prompt, changes = turns[-1]
@@ -171,11 +173,17 @@ def _written_by_others(changes: Sequence[FileChange], present: dict[str, str | N
 
 async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     world, root, net = main.world, main.checkout.root, {change.path: change for change in _net(changes)}
+    # Under another version of its database, a journal that has come since would corrupt it.
+    journals = await trio.to_thread.run_sync(
+        lambda: {name for name in with_journals(net) - net.keys() if database_of(name) and (root / name).is_file()}
+    )
+    net |= {name: FileChange(name, None, None) for name in journals}
     places = {name: Path(os.path.normpath(root / name)) for name in net}
     taken = set(changes)
     events = [one for one in world.archive.session_events(world.session, FilesChanged) if taken >= set(one.changes)]
     # The user or another program may have saved one of these while the command ran.
     unsure = {one for event in events if event.command == "outside" or event.shared for one in event.changes}
+    aged = list[str]()
     folders = {root / name: mode for event in reversed(events) for name, mode in event.folders}
     try:
         present = await trio.to_thread.run_sync(
@@ -184,6 +192,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         wanted = {name: Change(places[name], present[name], one.before) for name, one in net.items()}
         # What a program still has in its buffer or its journal would go to a file that is no longer there.
         busy = await trio.to_thread.run_sync(lambda: {name for name in net if is_being_written(places[name])})
+        busy = with_journals(busy).intersection(net)
         wanted = {name: one for name, one in wanted.items() if one.before != one.after and name not in busy}
         gone = await trio.to_thread.run_sync(
             world.snapshots.missing, [one.after for one in wanted.values() if one.after]
@@ -195,7 +204,9 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         dated = [places[name] for name in wanted if net[name].modified]
         since = min((state.changed for place in dated if (state := state_of(place))), default=None)
         late = {one.path for event in events if event.after_kill for one in event.changes}
-        foreign = (_written_by_others(changes, present) | late).intersection(wanted).difference(lost)
+        foreign = (
+            with_journals(_written_by_others(changes, present) | late | journals).intersection(wanted).difference(lost)
+        )
         made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
         left = {*lost, *await _spared(main, lost, {name: wanted[name] for name in sorted(foreign | made)}, foreign)}
         async with main.checkout.lock, rewriting(world.snapshots, world.home, root):
@@ -216,7 +227,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
                 if (modified := net[name].modified) and os.path.lexists(places[name]) and is_reachable(places[name]):
                     os.utime(places[name], ns=(modified, modified), follow_symlinks=False)
             if since and (times := [time for name in restored if (time := net[name].modified)]):
-                await _outdate_products(main, since, min(times), set(places.values()))
+                aged = await _outdate_products(main, since, min(times), set(places.values()))
     except (Problem, OSError) as error:
         raise Problem(f"nothing was taken back: {explain(error)}") from None
     back, deleted = ([net[name] for name, one in restored.items() if bool(one.after) is kind] for kind in (True, False))
@@ -225,6 +236,8 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         told += f" Not restored, because no copy was kept: {listed(lost)}."
     if kept := [name for name in wanted if name not in restored and name not in lost]:
         told += f" Left as they are, because they or their folders changed since: {listed(kept)}."
+    if aged:
+        told += f" Dated back, so that a build makes them again: {listed(aged)}."
     if busy:
         told += f" A program is still writing to {listed(sorted(busy))}. End it, and /undo takes that back too."
     main.post_note(f"The user took back {what}. {told}")
@@ -234,16 +247,17 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     return "\n".join([f"Took back {what}. {told} {COMMANDS}", *where])
 
 
-async def _outdate_products(main: Agent, since: int, oldest: int, restored: Collection[Path]) -> None:
+async def _outdate_products(main: Agent, since: int, oldest: int, restored: Collection[Path]) -> list[str]:
     """Make what has been compiled `since` older than the restored files, from which a build then makes it again."""
     from ivralo.runtime.proof.caveats import compiled_since
 
     async with (project := (await plan_of(main)).project).lock:
         await project.refresh(lambda _: True)
         names = await trio.to_thread.run_sync(compiled_since, since, project, await project.ignored())
-    for place in {project.top / name for name in names}.difference(restored):
+    for name in (names := sorted(name for name in names if project.top / name not in restored)):
         with suppress(OSError):
-            os.utime(place, ns=(oldest - 10**9,) * 2, follow_symlinks=False)
+            os.utime(project.top / name, ns=(oldest - 10**9,) * 2, follow_symlinks=False)
+    return names
 
 
 def _said(verb: str, changes: list[FileChange]) -> str:

@@ -63,7 +63,11 @@ PACKAGE_SETTINGS = re.compile(
     r"\.?(npm|yarn|conda|gem|pnpm)rc(\.yml)?|(pip|uv|bunfig|nuget|settings|gradle)\.(conf|ini|toml|config|xml|properties)",
     re.IGNORECASE,
 )
-_TOOL_SETTINGS = re.compile(rf"/\.[^/]+(/[^/]+/[^/]+{_DATA}|/[^/]+{_DATA}|/config[^/]*)?$|\.local{_DATA}$")
+# Builds fill hidden folders too, so there a file must be named as settings.
+_TOOL_SETTINGS = re.compile(
+    rf"^(/[^./][^/]*)*/\.[^/]+$|\.local{_DATA}$"
+    rf"|/\.[^/]+/(?=.*(?i:config|settings|mcp|workspace|launch))(.*{_DATA}|config[^/]*)$"
+)
 _LARGEST_SETTINGS = 1 << 20
 _PRIVATE_KEY = re.compile(
     rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\r?\n|\\r|\\n)|PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1\w{50}"
@@ -96,7 +100,7 @@ def holds_secret(place: Path, head: bytes) -> bool:
 
     Tokens count only in tools' settings: source, tests and what is built from them hold made-up and public ones.
     """
-    is_settings = _TOOL_SETTINGS.search("/" + "/".join(place.parts[-3:])) and b"\0" not in head
+    is_settings = _TOOL_SETTINGS.search("/" + "/".join(place.parts[-3:]).lstrip("/")) and b"\0" not in head
     is_packages, is_pem = PACKAGE_SETTINGS.fullmatch(place.name), place.suffix == ".pem"
     if (is_settings or is_packages or is_pem) and len(head) >= 4096:
         with suppress(OSError, Problem), open_file(place) as file:

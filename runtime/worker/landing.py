@@ -15,6 +15,7 @@ from attrs import Factory, define
 
 from ivralo.runtime.copying import copy_to, is_being_written, is_same, move_to
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.databases import database_of, with_journals
 from ivralo.runtime.files.folders import allow, delete, walk
 from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.files.tree import State, state_of
@@ -23,7 +24,7 @@ from ivralo.runtime.git.leftovers import saved_in
 from ivralo.runtime.git.rewriting import is_reachable
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.text import listed
-from ivralo.runtime.worker.layer import Layer, database_of, is_opaque
+from ivralo.runtime.worker.layer import Layer, is_opaque
 from ivralo.runtime.worker.protection import guard, protected_in
 
 LARGEST = 16 << 30
@@ -89,6 +90,8 @@ class Lander:
         """Hold back the writes that may not land, and give the rest."""
         layer, top, allowed = self.layer, self.layer.target.top, Writes()
         place_of, self._judged, refused = guard(top, protected, writes), {}, set(layer.contested)
+        journals = {name: state_of(f"{top}/{name}") for name in with_journals(writes) if database_of(name)}
+        theirs = with_journals(name for name, one in journals.items() if one and layer.is_overtaken(name, one, unseen))
         for name, state in sorted(writes.items()):
             present = state_of(top / name) if is_reachable(top / name) else None
             is_folder = bool(one.is_folder if (one := state or present) else False)
@@ -107,7 +110,7 @@ class Lander:
                 why = f"it is over {LARGEST >> 30} GiB"
             elif self.record and present and stat.S_ISREG(present.mode) and not os.access(top / name, os.R_OK):
                 why = "it cannot be read, so no copy can be kept for undo"
-            elif layer.is_overtaken(name, present, unseen):
+            elif layer.is_overtaken(name, present, unseen) or name in theirs:
                 why = _OVERTAKEN
                 layer.outdated.add(name)
             elif present and not present.is_folder and is_being_written(top / name):
@@ -239,7 +242,9 @@ def salvage(folder: Path, home: Path) -> list[str]:
                         names += [] if goes_back else [name]
         if names or deleted:
             told.append(f"A command in {target} was cut short.")
-            told[-1] += f" It had deleted or moved {listed(sorted(deleted), 10)}, which you still have." * bool(deleted)
+            told[-1] += f" It had deleted or moved {listed(sorted(deleted), 10)}, and that had not all landed." * bool(
+                deleted
+            )
             told[-1] += f" What it last wrote to {listed(names, 10)} is in {saved}" * bool(names)
     return told
 

@@ -15,8 +15,9 @@ from pathlib import Path
 import trio
 from attrs import Factory, define, field
 
-from ivralo.runtime.copying import copy_to, is_being_written
+from ivralo.runtime.copying import copy_to, has_bytes, is_being_written, write_over
 from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.databases import database_of
 from ivralo.runtime.files.folders import allow, delete
 from ivralo.runtime.files.tree import State, Tree, parent_of, parents_of, state_of, within
 from ivralo.runtime.git.rewriting import is_reachable
@@ -78,6 +79,9 @@ class Layer:
     _masked: set[str] | None = None
     _read: dict[Tree, int] = Factory(dict)
     _arrived: int = 0
+    _arrived_in_project: int = 0
+    _renewed: set[str] = Factory(set)
+    """What was replaced outside, and not written in place. A program that watches or follows a file can tell."""
 
     def __attrs_post_init__(self) -> None:
         self.target = Tree(self.worktree.path) if self.worktree else self.project.tree
@@ -135,6 +139,9 @@ class Layer:
                 began = time.time_ns()
                 await trio.to_thread.run_sync(self.target.scan)
             self.outdated |= self._changed_in(self.target)
+        theirs = self.project.tree.arrivals[self._arrived_in_project :] if self.worktree else []
+        self._renewed = self.outdated & {*self._renewed, *self.unseen(), *theirs} if is_mounted else set()
+        self._arrived_in_project = len(self.project.tree.arrivals)
         self.since, self._arrived = began, len(self.target.arrivals)
 
     async def reset(self) -> None:
@@ -185,7 +192,13 @@ class Layer:
                 raise Problem(f"a program has written {name}")
 
         def copy(name: str, source: Path) -> None:
+            if is_mounted and name not in self._renewed and (data := write_over(source, name, view, check)) is not None:
+                state = self._own_state(name)
+                is_mine = state and has_bytes(self.written / name, data) and state == self._own_state(name)
+                self._known[name] = state if state and is_mine else _OVERWRITTEN
+                return copied.add(name)
             modified = copy_to(source, Path(name), view, lambda: check(name))
+            self._renewed.discard(name)
             state = self._own_state(name)
             self._known[name] = state if state and state.modified == modified else _OVERWRITTEN
             copied.add(name)
@@ -376,12 +389,6 @@ class Layer:
                 os.utime(place, ns=(state.modified, state.modified))
 
 
-def database_of(name: str) -> str:
-    """The file that this one goes with, if it is named as SQLite names a journal: `dev.db` for `dev.db-wal`."""
-    start, _, ending = name.rpartition("-")
-    return start if ending in ("wal", "shm", "journal") else ""
-
-
 def _plain(state: State) -> State:
     # Whiteouts share one inode, whose times change with each new one.
     return _WHITEOUT if stat.S_ISCHR(state.mode) else state
@@ -397,13 +404,16 @@ def _is_folder(place: str | Path | None) -> bool:
 
 def _is_dead(name: str, view: int) -> bool:
     """Whether it is a folder that cannot be listed. The C library, and so `os.listdir`, takes that for an empty one."""
-    with suppress(OSError, AttributeError), open_folder(Path(name), base=view) as place:
-        folder, buffer = os.open(".", os.O_RDONLY, dir_fd=place), ctypes.create_string_buffer(1024)
-        try:
-            return bool(_LIBC.getdents64(folder, buffer, len(buffer)) < 0 and ctypes.get_errno() == errno.ENOENT)
-        finally:
-            os.close(folder)
-    return False
+    try:
+        with open_folder(Path(name), base=view) as place:
+            folder, buffer = os.open(".", os.O_RDONLY, dir_fd=place), ctypes.create_string_buffer(1024)
+    except OSError as error:
+        return error.errno == errno.ESTALE
+    try:
+        listing = getattr(_LIBC, "getdents64", None)
+        return bool(listing and listing(folder, buffer, len(buffer)) < 0 and ctypes.get_errno() == errno.ENOENT)
+    finally:
+        os.close(folder)
 
 
 def is_opaque(folder: Path) -> bool:

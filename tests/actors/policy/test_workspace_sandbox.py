@@ -199,7 +199,7 @@ async def test_after_a_kill_what_had_not_landed_is_saved_or_named(workspace, hom
     async with open_sandbox(plan) as sandbox, sandbox.running() as worker, plan.project.lock:  # So nothing lands.
         await worker.start(["sh", "-c", "sleep 0.02; mv a moved; rm -r out; mkdir out; echo c >out/c"], 60).wait()
         (told,) = salvage(sandbox.layer.folder, home)
-    assert "deleted or moved a, out/b, which" in told
+    assert "deleted or moved a, out/b, and" in told
     assert {one.name: one.read_text() for one in home.glob("saved/**/*") if one.is_file()} == {"moved": "a", "c": "c\n"}
 
 
@@ -220,6 +220,8 @@ async def test_settings_and_scripts_with_a_token_are_hidden_and_named(workspace,
         "out/info": f'{{"signature": "{token}"}} shown',
         "tests/login.json": f'{{"token": "ghp_{token}"}} shown',
         "out/ca.pem": "-----BEGIN CERTIFICATE-----\nshown",
+        ".next/server/manifest.json": f'{{"encryptionKey": "{token}"}} shown',
+        ".next/cache/.info": f'{{"encryption.key": "{token}"}} shown',
         ".eslintrc.js": "const auth = createOAuth2Client(); // shown",
     }
     write_files(workspace, secrets | plain)
@@ -588,6 +590,20 @@ async def test_a_program_that_watches_one_file_hears_of_an_edit(workspace):
     assert (workspace / "heard").exists()
 
 
+async def test_a_program_that_follows_a_file_sees_each_save_in_place(workspace):
+    def save(word):
+        def step(seen):
+            with open(workspace / "README.md", "a") as file:
+                print(word, file=file)
+            return command(f"timeout 20 sh -c 'until grep -q {word} /tmp/seen; do sleep 0.02; done'")
+
+        return step
+
+    follower = command("tail -s 0.02 -f README.md >/tmp/seen", background=True)
+    session, ended = await run(workspace, follower, *map(save, ["first", "second", "third"]))
+    assert {one.status for one in ended} == {"ok"} and not session.all(e.Notice)
+
+
 async def test_a_file_is_the_workspaces_again_once_its_program_has_closed_it(workspace):
     def edit(seen):
         write_files(workspace, {"log": "mine\n"})
@@ -739,6 +755,33 @@ async def test_undo_restores_a_database_of_which_only_the_journal_landed(workspa
     async with scripted_session(workspace, {}, resume="latest", answers="y") as session:
         await session.undo()
     assert rows_in(workspace) == 1
+
+
+def add_row_and_die(workspace):
+    code = WAL.replace("delete from rows", "insert into rows values (2)") + "; import os; os._exit(0)"
+    subprocess.run([PYTHON, "-c", code], cwd=workspace, check=True)
+
+
+@pytest.mark.parametrize(("key", "rows"), [("y", 1), ("n", 3)])
+async def test_undo_asks_about_a_database_with_a_later_journal(workspace, home, key, rows):
+    rows_in(workspace, "pragma journal_mode = wal", "create table rows (a)", "insert into rows values (1)")
+    script = {"Go": [python(WAL.replace("delete from rows", "insert into rows values (3)") + "; db.close()"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"], answers=key) as session:
+        await session.turn("Go")
+        add_row_and_die(workspace)
+        await session.undo()
+    assert len(session.asked) == 1 and rows_in(workspace) == rows
+    assert [rows_in(one.parent) for one in home.glob("overwritten/**/dev.db")] == [3] * (key == "y")
+
+
+async def test_a_database_never_lands_under_the_users_journal(workspace, home):
+    def meanwhile(seen):
+        add_row_and_die(workspace)
+        return python("db.close()")
+
+    rows_in(workspace, "pragma journal_mode = wal", "create table rows (a)", "insert into rows values (1)")
+    _, (_, ended) = await run(workspace, python(WAL), meanwhile)
+    assert re.search(r"someone else changed it .*: dev.db[,.]", ended.text) and rows_in(workspace) == 2
 
 
 async def test_what_the_user_has_built_since_is_built_again_after_undo(workspace):
