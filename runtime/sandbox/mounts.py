@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 
 from ivralo.runtime.files.secrets import looks_secret
+from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.sandbox import places
 from ivralo.runtime.sandbox.credentials import credentials_below, own_credentials_below, private_settings, tokens_below
 from ivralo.runtime.sandbox.places import real
@@ -42,10 +43,18 @@ class Mounts:
         tools = (one for folder in programs for one in places.installed_with(folder))
         self.show([*places.toolchains(environment), *tools, *Path("/opt").glob("*" if self.shows("/opt") else "none")])
         self.caches = self.show(filter(os.path.isdir, places.caches(environment, top)))
-        for one in {*programs, *map(real, programs)}:
-            if self.shows(one) and not places.is_system(real(one)):
-                self._hide_below(one, tokens_below(real(one)))
+        self._programs = {one for one in (*programs, *map(real, programs)) if not places.is_system(real(one))}
+        self.hide_tokens()
         self.hide(one.parent / name for one in programs for name in credentials_below(one.parent, 1))
+
+    def hide_tokens(self) -> None:
+        """Hide what holds one now, in the folders on PATH."""
+        for one in filter(self.shows, self._programs):
+            self._hide_below(one, tokens_below(real(one)))
+
+    def covered(self) -> set[tuple[Path, int]]:
+        """What is hidden, with its inode. A mount covers only the file that was there when it was made."""
+        return {(place, state.inode) for place in self.hidden if (state := state_of(place))}
 
     def may_show(self, place: Path) -> bool:
         """Nothing in the project chooses a mount, and none uncovers the project, a home or ivralo's own data."""

@@ -107,6 +107,8 @@ class Machine:
             self.mounts = await trio.to_thread.run_sync(Mounts, self.top, self.home, usual, writable)
             for scratch in writable.values():
                 scratch.mkdir(parents=True, exist_ok=True)
+        else:
+            await trio.to_thread.run_sync(self.mounts.hide_tokens)
         await trio.to_thread.run_sync(self.mounts.show_added, self.added)
         return self.mounts
 

@@ -8,7 +8,8 @@ from pathlib import Path, PurePath
 import trio
 from attrs import Factory, define, field
 
-from ivralo.runtime.files.secrets import has_secret_name
+from ivralo.runtime.files.scripts import text_of
+from ivralo.runtime.files.secrets import has_secret_name, holds_password
 from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.ignoring import ignored_in
@@ -61,7 +62,9 @@ class Project:
         if (indexes := {folder: state_of(git_dir / "index") for folder, (git_dir, _) in own.items()}) != self._indexes:
             tracked = set[str]()
             # What a clone inside the project has committed is no more shared than any untracked file.
-            for folder in (folder for folder in sorted(own) if not folder or folder in tracked):
+            for folder in (
+                folder for folder in sorted(own) if not folder or folder in tracked or self._is_pinned(folder)
+            ):
                 names = (await Git(self.top / folder).run("ls-files", "-z", check=False)).names
                 tracked.update((f"{folder}/{name}" for name in names) if folder else names)
             changed, self.tracked = changed | (tracked ^ self.tracked), tracked
@@ -80,11 +83,15 @@ class Project:
 
     async def has_private_history(self, folder: str) -> bool:
         """Whether this repository is no submodule, and has ever held a secrets file."""
-        if not folder or folder in self.tracked:
+        if not folder or folder in self.tracked or self._is_pinned(folder):
             return False
         listed = await Git(self.top / folder).run("rev-list", "--objects", "--all", check=False)
         names = {f"{folder}/{line.partition(' ')[2]}" for line in listed.line.split("\n")}
         return not names.isdisjoint(self.hidden) or any(has_secret_name(PurePath(name)) for name in names)
+
+    def _is_pinned(self, folder: str) -> bool:
+        """Whether this clone is on no branch, as a dependency is that a build has fetched. It is like a submodule."""
+        return not text_of(git_directories(self.top / folder)[0] / "HEAD").startswith("ref:")
 
     def _enters(self, name: str) -> bool:
         # The rest of a home is no part of the project, even if git ignores it.
@@ -111,3 +118,11 @@ class Project:
                 self._suspects.add(name)
                 if is_private_file(f"{self.top}/{name}", bool(within(name, self.environments))):
                     self.hidden.add(name)
+            elif (
+                stat.S_ISREG(state.mode)
+                and "/.env" in name
+                and name not in self.tracked
+                and has_secret_name(PurePath(name))
+            ):
+                # A package that was copied from a folder brings that folder's own.
+                self.hidden.update([name] * holds_password(text_of(self.top / name).encode(errors="replace")))

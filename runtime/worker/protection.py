@@ -27,6 +27,7 @@ async def protected_in(project: Project, root: Path) -> set[str]:
             origin, named = top / one.origin.removeprefix("file:"), Path(os.path.expanduser(one.value))
             # A lone word is looked for on PATH, and a plain alias is one of git's own commands.
             runs = one.value[:1] == "!" if one.key.startswith("alias.") else re.search(r"[/\s]", one.value)
+            runs = runs and not one.key.endswith("url")
             places += [origin, *(_files_in(one.value, top) if runs else ())]
             if one.key.startswith("include") and one.key.endswith(".path"):
                 places.append(origin.parent / named)

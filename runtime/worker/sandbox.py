@@ -81,6 +81,8 @@ class Sandbox:
     _stamps: dict[str, object] = Factory(dict)
     """Of each repository, when its private one was made."""
     _named: set[str] = Factory(set)
+    _covered: set[tuple[Path, int]] | None = None
+    """The secrets outside the project that the worker's mounts hide."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Worker]:
@@ -89,11 +91,7 @@ class Sandbox:
             try:
                 await self._settle(starting=True)
                 if self._worker and (dead := sorted(self.layer.dead)):
-                    await self._settle(closing=True)
-                    self.plan.tell(
-                        f"The sandbox's running programs were ended, since {listed(dead)} was removed or replaced "
-                        "while one of them was in it. Start those that are still needed again."
-                    )
+                    await self._end_programs(f"{listed(dead)} was removed or replaced while one of them was in it")
                 worker = self._worker = self._worker or await self._start()
             except (CannotStart, OSError) as failure:
                 raise Refusal(explain_failure(failure)) from None
@@ -171,6 +169,12 @@ class Sandbox:
                 if layer.outdated or starting:
                     remount = (lambda: None) if layer.is_copy else self._worker.remount
                     await trio.to_thread.run_sync(layer.update, self._worker.view, True, remount)
+            if self._covered is not None and (bare := (await self._machine.survey()).covered() - self._covered):
+                await self._end_programs(f"{listed(sorted(str(place) for place, _ in bare))} must be hidden anew")
+
+    async def _end_programs(self, why: str) -> None:
+        await self._settle(closing=True)
+        self.plan.tell(f"The sandbox's running programs were ended, since {why}. Start those that are needed again.")
 
     async def _start(self) -> Worker:
         layer, machine, project = self.layer, self._machine, self.plan.project
@@ -235,6 +239,7 @@ class Sandbox:
                 own |= {top / name: ("--tmpfs", top / name) for name in plan.project.hidden}
             opening = self._machine.open(launch, plan.network, own)
         async with opening as worker:
+            self._covered = self._machine.mounts.covered() if self._machine.mounts else None
             yield worker
 
     @property

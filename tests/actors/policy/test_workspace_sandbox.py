@@ -23,7 +23,7 @@ from tests.support.coding import coder, files_of, git_state, write
 from tests.support.commands import PYTHON, command, python
 from tests.support.layers import everything_in, without_overlays
 from tests.support.loopback import Site
-from tests.support.repository import commit, git, write_files
+from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import all_results, call, scripted_session
 from tests.support.server import IVRALO, serve
 
@@ -234,6 +234,27 @@ async def test_settings_and_scripts_with_a_token_are_hidden_and_named(workspace,
     )
     assert not any("hidden" in one.text for one in ended) and ended[0].text.count("shown") == len(plain)
     assert f"as untracked secrets files: {', '.join(sorted(secrets))}." in ended[0].text
+
+
+@pytest.mark.parametrize("name", ["deploy", "new"])
+async def test_a_secret_on_path_that_is_saved_while_programs_run_stays_hidden(workspace, home, monkeypatch, name):
+    def save(seen):
+        write_files(home.parent, {"draft": secret})
+        (home.parent / "draft").replace(home.parent / "bin" / name)
+        return command("cat ~/bin/*")
+
+    write_files(home.parent, {"bin/deploy": (secret := "ghp_q8Zr4TmW0bXk7Lc2Vn5HdJ9sY"), "bin/plain": "shown"})
+    monkeypatch.setenv("PATH", str(home.parent / "bin"), prepend=":")
+    _, (_, ended) = await run(workspace, command("sleep 300", background=True), save)
+    assert "shown" in ended.text and secret not in ended.text and "programs were ended" in ended.text
+
+
+async def test_a_fetched_dependency_has_git_and_a_copied_one_loses_its_password(workspace):
+    commit(workspace, {".gitignore": "out\nnode_modules\n"})
+    git(make_repository(workspace / "out/lib", {"test.key": "shown"}), "checkout", "-q", "--detach")
+    write_files(workspace, {"node_modules/a/.env": "API_KEY=hidden", "node_modules/b/.env": "HOST=shown"})
+    _, (ended,) = await run(workspace, command("git -C out/lib show HEAD:test.key; cat node_modules/*/.env"))
+    assert ended.text.count("shown") == 2 and "=hidden" not in ended.text
 
 
 async def test_a_link_that_the_user_replaces_with_a_folder_is_one_at_the_next_command(workspace):
