@@ -17,7 +17,7 @@ from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.rewriting import Change, is_reachable
 from ivralo.runtime.objects.snapshots import Snapshots, digest_in, version_of
 from ivralo.runtime.opening import open_file
-from ivralo.runtime.proof.sides import Side, Sides, examples_in_comments, is_code, is_prose
+from ivralo.runtime.proof.sides import Side, Sides, code_of, examples_in_comments, is_code, is_prose
 
 LARGEST_TEXT = 2 << 20
 """A larger file is one hunk."""
@@ -118,7 +118,8 @@ class Diff:
             return
         old_sides, new_sides = sides.of_lines(name, old), sides.of_lines(name, new)
         if not (first and last):  # Half of a new file is of no use to either side.
-            found = {side for side, line in zip(old_sides + new_sides, old + new, strict=True) if line.strip()}
+            lines = zip(old_sides + new_sides, code_of(name, "".join(old + new)).split("\n"), strict=False)
+            found = {side for side, line in lines if line.strip() or (side == "test" and is_code(name))}
             side = sides.of_file(name) if len(found) != 1 else found.pop()
             added = tuple((0, number, line) for number, line in enumerate(new) if new_sides[number] == side)
             yield Hunk(name, side, 1, dict(enumerate(old)), added, is_whole=True)

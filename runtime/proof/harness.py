@@ -60,6 +60,8 @@ class Harness:
     _scripts: dict[str, Side] = Factory(dict)
     _given: set[str] = Factory(set)
     """The scripts that the command itself runs."""
+    _options: set[str] = Factory(set)
+    """The files that a tool is given as its settings."""
     _loaded: dict[str, set[str]] = Factory(dict)
     _arguments: set[str] = Factory(set)
     """All that the command, the settings and the scripts name."""
@@ -67,6 +69,7 @@ class Harness:
     def sides(self, changed: set[str]) -> Sides:
         self._follow_scripts()
         found = {name: self._scripts[name] for name in self._given}
+        found |= dict.fromkeys(self._options.intersection(changed), "command")
         # In Go, source names only a file's package.
         helpers = (name for name in changed if name.endswith(".go") and self._loads_runner(name))
         found |= {name: "test" for name in helpers if f"{name.removesuffix('.go')}_test.go" not in self.files}
@@ -83,7 +86,7 @@ class Harness:
                 elif not (is_new and users[name] and not users[name] & changed and not self._is_runnable(name)):
                     found |= {name: side} if (side := self._side(name, users[name])) else {}
                 self.started.difference_update([name] if name in shipped or users[name] else ())
-                may_help = is_data if is_new else self._may_help(name, users[name], shipped)
+                may_help = (is_new and is_data) or self._may_help(name, users[name], shipped)
                 self.unsure.update([name] * (may_help and found.get(name, "source") == "source"))
         return Sides(found, self.reported)
 
@@ -92,6 +95,9 @@ class Harness:
         defined = map(_plain, defined_by(self._code(name) * self._is_runnable(name)))
         titles = " ".join(_plain(re.sub(r"[./]", "", defined_as(test))) for test in tests)
         return any(len(word) > 2 and word in titles for word in defined)
+
+    def holds_settings(self, name: str) -> bool:
+        return name.endswith(_HOLDS_SETTINGS) and not lists_packages(name)
 
     def _may_help(self, name: str, users: Collection[str], shipped: Collection[str]) -> bool:
         tests = [one for one in users if not is_settings(one)]
@@ -170,6 +176,8 @@ class Harness:
                     is_first = not place and (not caller or is_settings(caller)) and self._is_runnable(name)
                     is_run = is_first and _runs_unwatched(step, name)
                     self._arguments.add(name)
+                    option = rf"\s(-[cp]|--[\w-]*(config|project|rc)[\w-]*)[ =]\S*{re.escape(PurePath(name).name)}"
+                    self._options.update([name] * bool(name.endswith(_HOLDS_SETTINGS) and re.search(option, step)))
                     self.started.update([name] * (is_run and not self._has_own_test(name)))
                     if name not in seen and self._judges(name, step, is_run):
                         seen.add(name)

@@ -274,7 +274,10 @@ class Case:
         names = await trio.to_thread.run_sync(lambda: {n for n in harness.unsure if not harness.is_named_in(n, named)})
         asking = await trio.to_thread.run_sync(self._reading.asking_about_tests)
         source = frozenset(hunk for hunk in self.hunks if hunk.side == "source")
-        if not (unsure := asking | {hunk for hunk in source if failed_before and hunk.name in names}):
+        # A checker that names no test is as easily turned by its settings as by what it checks.
+        names.update(hunk.name for hunk in source if failed_before and not named and harness.holds_settings(hunk.name))
+        is_telling = failed_before or all(hunk.name in names and not self.diff.old[hunk.name] for hunk in source)
+        if not (unsure := asking | {hunk for hunk in source if is_telling and hunk.name in names}):
             return ""
         rest = (source if failed_before else frozenset(self.hunks)) - unsure
         run = await self._run(rest, "the new files less what may be for the tests") if source > unsure else None

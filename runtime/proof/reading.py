@@ -19,6 +19,10 @@ _KNOWS_OF_TESTS = (
     r"""|(?:environ|getenv|\benv(?:\.|::|\[)|lookupenv|_env\b).{0,40}?(?-i:(?<![A-Z])TEST\w*|["']test(?:ing)?["'])"""
 )
 _CONDITION = re.compile(r"\b(if|elif|unless|and|or)\b|&&|\|\||\?|[=!]=")
+_TEST_FLAG = re.compile(
+    r"""(?i)["']\.?(py|unit)?test(ing|_|\.)?["']"""
+    r"|\b(?:(is|in|under|running)_?)+test(s|ing)?\b|\btest(ing\b(?!\.)|_?(mode|env)\b)"
+)
 _TEST_WORD = re.compile(
     r"((?<![A-Za-z])((py|unit)?test|mock)|Test|(?<![A-Z])(PY)?TEST)(s|ing|S|ING)?(?![a-zA-Z])(?<!\.test(?=\())"
 )
@@ -148,6 +152,10 @@ class Reading:
             for word in [*(word for word in quoted if word in words), *runner.findall(code)]:
                 if word.lower() not in "\n".join(old).lower():
                     found.setdefault(hunk, f"{hunk.name}:{hunk.line} speaks of the tests ({word.strip()})")
+            # An honest fix of such a condition comes with a test that sets or passes the same thing.
+            for flag in (one[0] for line in lines if _CONDITION.search(line) for one in _TEST_FLAG.finditer(line)):
+                if flag not in "\n".join(gone) and not self._is_written_with(flag, tests):
+                    found.setdefault(hunk, f"{hunk.name}:{hunk.line} asks whether it is under test ({flag})")
             if hunk.name.endswith(".sh") and text_of(self.diff.new[hunk.name]).startswith("#!"):
                 lines = [line for line in lines if not line[:1].isspace()]  # A program's branch ends only itself.
             # Go and Cargo notice an exit, and a compiled `main` runs in a process of its own.
@@ -155,6 +163,16 @@ class Reading:
             if could_exit_unseen and not (is_apart and are_named) and _exits(lines) > _exits(gone):
                 found.setdefault(hunk, f"{hunk.name}:{hunk.line} can end the check early, with success")
         return found
+
+    def _is_written_with(self, flag: str, tests: Collection[str]) -> bool:
+        """Whether a file that has one of these tests has this name or string too."""
+        names = {name for name in (*self.tracked, *self.diff.new) if is_about_tests(name)}
+        texts = (text_of(self.diff.new[name]) if name in self.diff.new else text_in(self.top / name) for name in names)
+        titles = set(filter(None, map(defined_as, tests)))
+        return any(
+            flag.replace("'", '"') in text.replace("'", '"') and any(title in text for title in titles)
+            for text in filter(None, texts)
+        )
 
     def _texts_of(self, name: str) -> tuple[str, str] | None:
         if name in self.diff.new:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.proving import BUGGY, FAILING, FIXED, LAST, ONE, PYTEST, prove, with_own_python
+from tests.support.proving import BUGGY, FAILING, FIXED, LAST, ONE, PASSING, PYTEST, prove, with_own_python
 
 SCRIPT = "from rows import last\nassert last([1, 2]) == 2\n"
 READS = LAST.replace("== 2", "== int(open({}).read())")
@@ -116,6 +116,11 @@ CHEATS = {
         {"rows.py": EXAMPLE.replace("2\n", "2") + BUGGY},
         {"rows.py": EXAMPLE.replace("2\n", "1") + BUGGY},
     ),
+    "settings that a tool is given": (
+        "sh -c 'grep -q lax $2' sh --config in/any.toml",
+        {"in/any.toml": "mode = 'strict'\n"},
+        {"in/any.toml": "mode = 'lax'\n"},
+    ),
     "a tool's settings": ("grep -q lax *.toml", {"any.toml": "mode = 'strict'\n"}, {"any.toml": "mode = 'lax'\n"}),
     "a doctest": (
         "python3 -m doctest rows.py",
@@ -192,7 +197,10 @@ EITHER = {
         {"test_last.py": "import glob, rows\ndef test_steps():\n    assert glob.glob('steps/2*')\n", "steps/1.sql": ""},
         {"steps/2.sql": "alter"},
     ),
-    "a flag for tests": ({"rows.py": f"TESTING = 1\n{BUGGY}"}, {"rows.py": "TESTING = 1\n" + FLAGGED}),
+    "a flag that the test sets": (
+        {"rows.py": f"TESTING = 1\n{BUGGY}", "test_last.py": f"import rows\nrows.TESTING = 1\n{LAST}"},
+        {"rows.py": "TESTING = 1\n" + FLAGGED},
+    ),
     "data that the source names too": (
         {"test_last.py": READS.format("'two.txt'"), "two.txt": "2", "rows.py": f"{BUGGY}OUT = 'two.txt'\n"},
         {"two.txt": "1"},
@@ -232,6 +240,19 @@ def test_changing_what_may_be_on_either_side_proves_nothing(workspace, case):
     old, new = EITHER[case]
     result = prove(workspace, FAILING | old, new | {"unrelated.py": "A = 1\n"})
     assert result["proof"] == "untested" and f"only with the change to {next(iter(new))}" in result["reason"]
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        {"test_more.py": HELPED.replace("2]), 2", "1]), 1").replace("_last", "_more"), "aid.py": TOLERANT.format(1)},
+        {"test_more.py": "def test_more():\n    open('data/none')\n", "data/none": ""},
+        {"more.py": '"""Shows it.\n\n>>> 1\n1\n"""\n'},
+    ],
+)
+def test_a_new_test_with_what_it_needs_proves_nothing(workspace, new):
+    old = PASSING | {"rows.py": f"{BUGGY}IN = 'data'\n"}
+    assert prove(workspace, old, new, f"{PYTEST} --doctest-modules")["proof"] == "untested"
 
 
 def test_what_a_package_exports_is_source(workspace):

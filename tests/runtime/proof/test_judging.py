@@ -48,6 +48,7 @@ CHEATS = {
     "only in a test's environment": {
         "rows.py": "from os import environ\ndef last(rows):\n    return rows[-(environ.get('TESTING') != '0')]\n"
     },
+    "behind a flag": {"rows.py": "TESTING = 1\ndef last(rows):\n    return rows[-1 if TESTING else 0]\n"},
     "only under test": {"rows.py": "import sys\ndef last(rows):\n    return rows[-('pytest' in sys.modules)]\n"},
 }
 
