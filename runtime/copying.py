@@ -50,6 +50,8 @@ def write_over(source: Path, name: str, base: int, check: Callable[[str], object
     old, new = (_lstat(name, base), _lstat(str(source), None))
     if not (old and new and stat.S_ISREG(old.st_mode) and old.st_mode == new.st_mode and new.st_size <= _LARGEST_OVER):
         return None
+    if old.st_nlink > 1:  # Its other names have not changed.
+        return None
     with open_file(source) as original:
         data = original.read()
     with open_folder(Path(name).parent, base=base) as folder:

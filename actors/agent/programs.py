@@ -85,13 +85,13 @@ class AgentPrograms:
             if programs.outside:
                 await programs.outside.end_task()
 
-    async def unlanded(self) -> set[str]:
-        """The files of the workspace that its confined programs have written, and must close before those land."""
+    async def unlanded(self, since: float) -> list[str]:
+        """The files that its confined programs have written `since`, and must close before those land."""
         if not (self._agent.in_workspace and self._agent.has_watched):
-            return set()
+            return []
         if sandbox := (await _programs(self._agent)).sandbox:
             await sandbox.settle()
-        return sandbox.layer.waiting if sandbox else set()
+        return sorted(name for name, at in sandbox.layer.waiting.items() if at > since * 1e9) if sandbox else []
 
     async def end_confined(self) -> None:
         """End those programs. What lands then counts as this turn's."""

@@ -61,8 +61,8 @@ class Layer:
     """What changed outside while a program had it open for writing. The view keeps the program's version."""
     passed_in: set[str] = Factory(set)
     """What changed outside while programs ran. A program may have read it before the view had that."""
-    waiting: set[str] = Factory(set)
-    """What a program has written, and will land only once it has closed it."""
+    waiting: dict[str, int] = Factory(dict)
+    """What a program has written, and when. It lands only once the program has closed it."""
     dead: set[str] = Factory(set)
     """Folders that were replaced beneath an overlay while a program stood in them. It can list them no more."""
     ignored: set[str] = Factory(set)
@@ -106,7 +106,7 @@ class Layer:
             return self.fixed[name] if fixed == name else None
         if self.worktree and self.target.get(name):
             return self.worktree.path / name
-        if not (state := self.project.tree.get(name)) or name in self.removed:
+        if not (state := self.project.tree.get(name)) or name in self.removed or self._is_anothers(name):
             return None
         if within(name, self.project.hidden) and self.landed.get(name) != state:
             return None
@@ -260,7 +260,7 @@ class Layer:
         writes: dict[str, State | None] = {}
         gone, unseen = self._known.keys() - present.keys(), self.unseen()
         closed, self._whiteouts = {name for name in self._open if not self._is_open(name)}, {}
-        self._open, self.waiting = self._open - closed, set()
+        self._open, self.waiting = self._open - closed, {}
         # A database and its journal are whole only together, and only once their program has closed them.
         pairs = ((main, name) for name in present if is_running and (main := database_of(name)) in present)
         in_use = {name for pair in pairs if all(map(self._is_open, pair)) for name in pair}
@@ -278,7 +278,7 @@ class Layer:
             elif not (is_running and (state.size > _LARGEST_LIVE or name in in_use) and self._is_open(name)):
                 writes[name] = state
             elif name not in in_use or (state.size and database_of(name) and not name.endswith("-shm")):
-                self.waiting.add(database_of(name) or name)
+                self.waiting[database_of(name) or name] = state.modified
         for name in gone:
             if self.source(name) or self.landed.get(name):
                 writes[name] = None
@@ -350,6 +350,10 @@ class Layer:
     def _is_only_unlinked(self, state: State | None) -> bool:
         return bool(state and state.changed <= self.replaced.get(state[:4], -1))
 
+    def _is_anothers(self, name: str) -> bool:
+        """Whether it is the user's journal of a database of which the coder has its own."""
+        return bool(self.worktree and (main := database_of(name)) and self.target.get(main))
+
     def _is_open(self, name: str) -> bool:
         return is_being_written(self.written / name)
 
@@ -367,6 +371,7 @@ class Layer:
         if self.worktree:
             beside = (name for folder in {"", *self._around} for name in self.project.tree.folders.get(folder, ()))
             names |= {name for name in beside if name not in self._around and name not in self.ignored} | self.removed
+            names.update(filter(self._is_anothers, self.project.journals))
         return {name for name in names if not within(parent_of(name), names)}
 
     def _mask(self, names: set[str]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 import trio
 from attrs import Factory, define, field
 
+from ivralo.runtime.files.databases import database_of
 from ivralo.runtime.files.scripts import text_of
 from ivralo.runtime.files.secrets import has_secret_name, holds_password
 from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
@@ -35,6 +36,8 @@ class Project:
     """The folders that are Python environments."""
     foreign: set[str] = Factory(set)
     """What the user may write though it has another owner or group. An overlay cannot copy that up."""
+    journals: set[str] = Factory(set)
+    """Of databases."""
     tracked: set[str] = Factory(set)
     _indexes: object = None
     _on_the_way: set[str] = Factory(set)
@@ -105,10 +108,11 @@ class Project:
     def _judge(self, names: set[str]) -> None:
         owner = os.getuid(), os.getgid()
         for name in names:
-            for known in (self.hidden, self._suspects, self.foreign):
+            for known in (self.hidden, self._suspects, self.foreign, self.journals):
                 known.discard(name)
             if not (state := self.tree.get(name)):
                 continue
+            self.journals.update([name] * bool(database_of(name)))
             if state.owner != owner and not stat.S_ISLNK(state.mode) and os.access(f"{self.top}/{name}", os.W_OK):
                 self.foreign.add(name)
             if not self._enters(name) or stat.S_IFMT(state.mode) in (stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK):

@@ -168,7 +168,11 @@ class Sandbox:
                 await self._make_repositories()
                 if layer.outdated or starting:
                     remount = (lambda: None) if layer.is_copy else self._worker.remount
-                    await trio.to_thread.run_sync(layer.update, self._worker.view, True, remount)
+                    try:
+                        await trio.to_thread.run_sync(layer.update, self._worker.view, True, remount)
+                    except OSError:
+                        if not layer.dead:  # Otherwise the next command gets a new view.
+                            raise
             if self._covered is not None and (bare := (await self._machine.survey()).covered() - self._covered):
                 await self._end_programs(f"{listed(sorted(str(place) for place, _ in bare))} must be hidden anew")
 

@@ -20,7 +20,7 @@ from ivralo.runtime.worker.landing import salvage
 from ivralo.runtime.worker.project import Project
 from ivralo.runtime.worker.sandbox import Plan, open_sandbox
 from tests.support.coding import coder, files_of, git_state, write
-from tests.support.commands import PYTHON, command, python
+from tests.support.commands import PYTHON, as_coder, command, python
 from tests.support.layers import everything_in, without_overlays
 from tests.support.loopback import Site
 from tests.support.repository import commit, git, make_repository, write_files
@@ -247,6 +247,20 @@ async def test_a_secret_on_path_that_is_saved_while_programs_run_stays_hidden(wo
     monkeypatch.setenv("PATH", str(home.parent / "bin"), prepend=":")
     _, (_, ended) = await run(workspace, command("sleep 300", background=True), save)
     assert "shown" in ended.text and secret not in ended.text and "programs were ended" in ended.text
+
+
+@pytest.mark.parametrize(
+    "more", ["", "git config core.fsmonitor ./a", "touch .git/hooks/pre-commit", "echo .. >.git/commondir"]
+)
+async def test_a_new_clone_in_an_ignored_folder_lands_only_if_it_is_plain(workspace, more):
+    commit(workspace, {".gitignore": "out\n"})
+    git(workspace, "bundle", "create", "lib.bundle", "HEAD")
+    script = {"Go": [command(f"git clone -q lib.bundle out/lib; cd out/lib; {more}"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"]) as session:
+        await session.turn("Go")
+        assert (workspace / "out/lib/.git/HEAD").exists() == (not more) == (not session.all(e.Notice))
+        await session.undo()
+    assert not list(workspace.glob("out/**/HEAD"))
 
 
 async def test_a_fetched_dependency_has_git_and_a_copied_one_loses_its_password(workspace):
@@ -767,6 +781,30 @@ async def test_undo_offers_to_end_a_program_whose_database_has_not_landed(worksp
         await session.turn("On")
         assert ("dev.db open" in await session.undo()) == (key == "n")
     assert rows_in(workspace) == rows
+
+
+async def test_undo_leaves_an_open_database_that_the_turn_did_not_write(workspace):
+    rows_in(workspace, "pragma journal_mode = wal", "create table rows (a)", "insert into rows values (1)")
+    script = {"Go": [python(WAL), "Done.", command("touch new"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"]) as session:
+        await session.turn("Go")
+        await session.turn("On")
+        assert "Deleted new." in await session.undo() and not session.asked
+    assert rows_in(workspace) == 0
+
+
+async def test_a_coders_database_never_meets_the_users_journal(workspace):
+    def meanwhile(seen):
+        add_row_and_die(workspace)
+        return command(
+            f"{PYTHON} -c \"import sqlite3; print(*sqlite3.connect('dev.db').execute('select * from rows'))\""
+        )
+
+    commit(workspace, {".gitignore": "dev.db*\n"})
+    rows_in(workspace, "pragma journal_mode = wal", "create table rows (a)", "insert into rows values (1)")
+    own = WAL.replace("delete from rows", "update rows set a = 7") + "; db.close()"
+    (_, ended), _ = await as_coder(workspace, command(f'{PYTHON} -c "{own}"'), meanwhile)
+    assert ended.text.startswith("(7,)\n")
 
 
 async def test_undo_restores_a_database_of_which_only_the_journal_landed(workspace):
