@@ -106,6 +106,8 @@ class Checker:
     """The opener's own check."""
     unnoticed: dict[str, list[str]] = Factory(dict)
     """By run: the lines on the hunks of its latest patch, once they have been tried."""
+    shared_files: Sequence[str] = ()
+    """Of the changed files, those that someone else has edited too."""
     _trying: dict[str, trio.CancelScope] = Factory(dict)
     _own: Runs | None = None
 
@@ -213,7 +215,7 @@ class Checker:
             )
             for command in self.commands:
                 case = Case(known, command, diff, make)
-                cases.append((case, judgement := await case.judge(anew)))
+                cases.append((case, judgement := _if_shared(await case.judge(anew), self.shared_files)))
                 remark(agent, *judgement.run.shortfalls, *([] if known.plan.network else [_UNCONFINED]))
         results = (Checked(agent.run, *verdict_of(case, judgement, conflicts)) for case, judgement in cases)
         used = frozenset(run for case, _ in cases for run in case.used)
@@ -231,6 +233,14 @@ class Checker:
                     world.emit(Notice(world.session, encodable(f"{agent.who.label}: {line}")))
         with suppress(OSError):
             await delete(case.diff.folder)
+
+
+def _if_shared(judgement: Judgement, names: Sequence[str]) -> Judgement:
+    """A fix in a file that someone else has edited too may be theirs."""
+    shared = f"{listed(names)} also changed in another way during the turn"
+    if names and judgement.proof == "proved" and judgement.passed:
+        return evolve(judgement, proof="untested", reason=f"nothing counts as proof, since {shared}")
+    return evolve(judgement, caveats=[*judgement.caveats, *[f"{shared}, and that is judged too"] * bool(names)])
 
 
 def as_stale(trial: Trial) -> Trial:

@@ -10,7 +10,7 @@ from attrs import define
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.programs import AgentPrograms
 from ivralo.actors.coding.checks import MAY_LEAVE, MOST_RETURNS, Checker
-from ivralo.actors.coding.undo import changes_by_turn
+from ivralo.actors.coding.undo import changes_by_turn, written_by_others
 from ivralo.actors.events import CallEnded, Effect, FileChange, TaskStarted
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.git.rewriting import Change, is_reachable
@@ -39,10 +39,13 @@ class OwnCheck:
             for agent in _members(main):
                 await AgentPrograms(agent).end_task()
             changes = changes_by_turn(world)[-1][1]
-            return await trio.to_thread.run_sync(_net, changes, main.checkout.root, world.snapshots), ()
+            net = await trio.to_thread.run_sync(_net, changes, root := main.checkout.root, world.snapshots)
+            present = {os.path.relpath(one.place, root): one.after for one in net}
+            checker.shared_files = sorted(written_by_others([one for one in changes if one.path in present], present))
+            return net, ()
 
-        self._checker = self._checker or Checker(main)
-        trial = await self._checker.judge(main, made, True, anew=bool(returns))
+        checker = self._checker = self._checker or Checker(main)
+        trial = await checker.judge(main, made, True, anew=bool(returns))
         is_over = returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
         is_over |= bool(returns) and trial.changes == self._sent_back and not main.small
         if trial.passed or not trial.fixable or ending.status != "done" or world.gate.planning or is_over:

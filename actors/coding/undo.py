@@ -164,7 +164,7 @@ def _net(changes: Sequence[FileChange]) -> list[FileChange]:
     return list(net.values())
 
 
-def _written_by_others(changes: Sequence[FileChange], present: dict[str, str | None]) -> set[str]:
+def written_by_others(changes: Sequence[FileChange], present: dict[str, str | None]) -> set[str]:
     """The files that someone else wrote after these changes, or between two of them."""
     expected, found = dict(present), set()
     for change in reversed(changes):
@@ -208,7 +208,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         since = min((state.changed for place in dated if (state := state_of(place))), default=None)
         late = {one.path for event in events if event.after_kill for one in event.changes}
         foreign = (
-            with_journals(_written_by_others(changes, present) | late | journals).intersection(wanted).difference(lost)
+            with_journals(written_by_others(changes, present) | late | journals).intersection(wanted).difference(lost)
         )
         made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
         left = {*lost, *await _spared(main, lost, {name: wanted[name] for name in sorted(foreign | made)}, foreign)}

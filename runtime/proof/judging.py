@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Literal
 
@@ -82,7 +83,7 @@ class Case:
     _decisive: list[frozenset[Hunk]] = Factory(list)
     _notes: list[str] = Factory(list)
     _doubtful: frozenset[Hunk] | None = None
-    """Set if an unchanged test failed with these hunks, and that is all the proof."""
+    """Set if the proof rests on a failure with these hunks that could have another cause."""
 
     async def judge(self, anew: bool = False) -> Judgement:
         """With `anew`, the new files are run once more even if they have been."""
@@ -145,7 +146,7 @@ class Case:
                 files = await trio.to_thread.run_sync(self.diff.with_only, chosen, self.hunks)
             self.tell(words)
             # Without the fix, a new test may never end.
-            limit = _PATIENCE + 10 * self.seen[frozenset(self.hunks)][-1].seconds
+            limit = _PATIENCE + 10 * max(runs[-1].seconds for runs in self.seen.values())
             make = evolve(self.make, seconds=limit) if chosen and limit < CHECK_SECONDS else self.make
             self.seen[chosen] = await self.runs.of(self.command, files, least, make)
             self.used.update(self.seen[chosen])
@@ -168,6 +169,8 @@ class Case:
             with_old_tests = source | self._additions(old, new)
         if with_old_tests != every:
             mixed = await self._run(with_old_tests, "the old tests on the new source")
+            if mixed.results.problem or mixed.ending.why or mixed.ending.code not in range(128):
+                mixed = await self._run(with_old_tests, "the same files again", 2)  # Something may have killed it.
             if mixed.failures - failed_before and failed_before - mixed.results.outcomes.keys():
                 # The runner may have stopped at a test that used to pass, which the patch is free to change.
                 titles = set(map(defined_as, old.results.having("passed"))) - set(map(defined_as, failed_before))
@@ -179,7 +182,9 @@ class Case:
             if is_stuck and await trio.to_thread.run_sync(self._reading.only_follow, kept, passed):
                 with_old_tests, mixed = every, new
         fixed = [test for name in sorted(failed_before - failed_now) for test in _passing(name, mixed, old)]
-        fixed = [name for name in fixed if name not in flaky and new.results.outcomes.get(name) != "failed"]
+        fixed = [
+            name for name in dict.fromkeys(fixed) if name not in flaky and new.results.outcomes.get(name) != "failed"
+        ]
         not_run = await trio.to_thread.run_sync(self._not_run, old, mixed, new, flaky)
         judgement = Judgement(new, old.ok, None, "the check fails", fixed, sorted(failed_now - still), sorted(still))
         judgement = evolve(judgement, not_run=not_run, flaky=sorted(flaky))
@@ -204,6 +209,9 @@ class Case:
             proving = await self._needing_the_source(failing_with, old, new) if source else []
         proving = [name for name in proving if name not in flaky]
         doubt = new.results.problem or (await self._suspicion(proving, new) if proving else "")
+        before = self.seen.get(failing_with, [new])[-1]
+        if proving and failing_with and before.ending.why and before.failures.isdisjoint(proving):
+            doubt = doubt or "the new tests did not end in time on the old source"
         if proving and not failing_with and failed_before.isdisjoint(proving):
             doubt = doubt or await trio.to_thread.run_sync(self._only_the_check, source)
         if proving and not doubt:
@@ -215,7 +223,10 @@ class Case:
             reason += " (judged by exit codes, since no runner named its tests)" * (not new.results.outcomes)
             return evolve(judgement, proof="untested", reason=reason) if new.ok else judgement
         own = await trio.to_thread.run_sync(lambda: [name for name in proving if self._is_own(name, old)])
-        self._decisive, self._doubtful = [failing_with, every], None if own and failing_with else failing_with
+        self._decisive, self._doubtful = [failing_with, every], failing_with
+        is_named = not before.failures.isdisjoint([*own, *map(unit_of, own)]) and not before.results.problem
+        if failing_with and is_named and not ((network := self.runs.plan.network) and network.forwards):
+            self._doubtful = None
         names = own or proving
         reason = f"{listed(names, _NAMED)} fail{'s' * (len(names) == 1)} on the old source and pass"
         reason += "es" * (len(names) == 1) + " with the patch" + _BY_EXIT_CODE * (names == [THE_CHECK])
@@ -246,7 +257,7 @@ class Case:
         if absent:
             running = [name for name, its in now.items() if its != "skipped"]
             absent = self._reading.still_there(absent, running, old.results.outcomes)
-        return sorted([*absent, *(name for name in lost if name in now)])
+        return sorted({*absent, *(name for name in lost if name in now), *self._reading.shadowed(old.results.outcomes)})
 
     def _changed_script(self, old: Run, mixed: Run, new: Run, flaky: Collection[str], files: Sequence[str]) -> str:
         """A sentence if a check that failed with no test to blame passes only because of these files."""
@@ -398,7 +409,7 @@ def _weakness(
     unfixed = [name for name in sorted(old.failures - new.failures) if not _passing(name, mixed, old)]
     for name in (name for name in (*unfixed, *sorted(unreached)) if name not in flaky and (new.ok or name in now)):
         how = {"passed": _only_with(files), "skipped": "is now skipped"}
-        state = "passed" if _passing(name, new, old) else now.get(name, "")
+        state = "passed" if _passing(name, new, old, False) else now.get(name, "")
         failure = "fails as it was written" if name in unreached else "failed before"
         return f"{name} {failure}, and {how.get(state, 'no longer runs')}"
     if lost := [name for name in not_run if new.ok or name in now]:
@@ -419,11 +430,26 @@ def _only_with(files: Sequence[str]) -> str:
     return f"passes only with the patch's own tests or settings{f', in {listed(files, _NAMED)}' * bool(files)}"
 
 
-def _passing(name: str, run: Run, old: Run) -> list[str]:
-    """This test if it passes. For a unit that could not be built, its tests that pass."""
+@lru_cache(1)
+def _renamed(run: Run, old: Run) -> dict[str, list[str]]:
+    """For each unit that has as many new cases as it has lost, all of which pass, those."""
+    now, before, fresh = run.results.outcomes, old.results.outcomes, dict[str, list[str]]()
+    for name in sorted(now.keys() - before.keys()):
+        fresh.setdefault(unit_of(name), []).append(name)
+    lost = Counter(map(unit_of, before.keys() - now.keys()))
+    return {unit: new for unit, new in fresh.items() if len(new) >= lost[unit] and {now[n] for n in new} == {"passed"}}
+
+
+def _passing(name: str, run: Run, old: Run, is_as_written: bool = True) -> list[str]:
+    """This test if it passes. For a unit that could not be built, its tests that pass.
+
+    If `run` had the old tests, a case can have lost its name only because that comes from the source.
+    """
     outcomes = run.results.outcomes
-    if name in outcomes or not is_unit(name):
-        return [name] * (outcomes.get(name) == "passed")
+    if name in outcomes:
+        return [name] * (outcomes[name] == "passed")
+    if not is_unit(name):
+        return _renamed(run, old).get(unit_of(name), []) if is_as_written else []
     unknown = [one for one in run.results.having("passed") if one not in old.results.outcomes]
     own = [one for one in unknown if unit_of(one) == name]
     return own or ([] if is_code(name) else unknown)

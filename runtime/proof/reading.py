@@ -1,8 +1,11 @@
 """What a change's own text says about its runs: which tests are still there, and whether its source minds them."""
 
+import ast
 import re
+import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -105,6 +108,16 @@ class Reading:
             old, new = self._code[hunk.name]
             found.update([hunk] * (asked(new[at] for _, at, _ in hunk.added) > asked(old[at] for at in hunk.removed)))
         return found
+
+    def shadowed(self, tests: Iterable[str]) -> list[str]:
+        """Those of these tests that a later definition in their Python file now replaces."""
+        names = [name for name in self.diff.new if name.endswith(".py") and is_about_tests(name)]
+        twice = {
+            f"{name}::{title}"
+            for name in names
+            for title in _defined_twice(text_of(self.diff.new[name])) - _defined_twice(text_of(self.diff.old[name]))
+        }
+        return [test for test in tests if test.partition("[")[0] in twice] if twice else []
 
     def still_there(self, absent: Iterable[str], ran: Collection[str], ran_before: Collection[str]) -> list[str]:
         """Those of these tests that did not run although they are still written.
@@ -231,6 +244,16 @@ def names_any(hunks: Iterable[Hunk], words: Collection[str]) -> bool:
         [set(re.findall(r"\w+", "".join(lines))) for lines in (one.removed.values(), one.new_lines)] for one in hunks
     )
     return any(not (old - new).isdisjoint(words) for old, new in sides)
+
+
+def _defined_twice(text: str) -> set[str]:
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
+        body = ast.parse(text).body
+        scopes = [("", body), *((f"{one.name}::", one.body) for one in body if isinstance(one, ast.ClassDef))]
+        kinds = ast.FunctionDef, ast.AsyncFunctionDef
+        counts = Counter(start + one.name for start, inner in scopes for one in inner if isinstance(one, kinds))
+        return {name for name, times in counts.items() if times > 1}
+    return set()
 
 
 def _is_disabled(test: str, old: str, new: str, running: Collection[str]) -> bool:

@@ -191,6 +191,25 @@ async def test_a_failure_that_the_user_has_cured_meanwhile_proves_nothing(worksp
     assert "\nProof: untested" in session.report(1).text
 
 
+async def test_new_tests_that_run_out_of_time_on_the_old_source_prove_nothing(workspace, monkeypatch):
+    monkeypatch.setattr("ivralo.runtime.proof.judging._PATIENCE", 0)
+    commit(workspace, {"rows.sh": "sleep 300\n", "tests/a.sh": ""})
+    steps = [command("echo true >rows.sh; echo . ./rows.sh >tests/a.sh"), "Done."]
+    assert "did not end in time" in (await run(workspace, steps, "y", "sh tests/a.sh")).report(1).text
+
+
+async def test_the_users_fix_is_not_the_main_agents(workspace):
+    def fix(seen):
+        write_files(workspace, {"rows.py": FIXED})
+        return "Done."
+
+    commit(workspace, FAILING)
+    script = {"Go": [call("edit_file", path="rows.py", old="[0]", new="[+0]"), fix]}
+    async with scripted_session(workspace, script, allow=ALLOW, check=PYTEST) as session:
+        await session.turn("Go")
+    assert [one.verdict.proof for one in session.all(e.Checked)] == ["untested"]
+
+
 async def test_a_stale_build_product_proves_nothing(workspace):
     rules = "test: app\n\t./app\napp: main.sh\n\tcp main.sh app; chmod +x app\n"
     commit(workspace, {".gitignore": "app\n", "Makefile": rules, "main.sh": "false\n", "tests/a.sh": ". main.sh\n"})

@@ -70,6 +70,7 @@ def test_a_patch_that_fixes_nothing_is_weakened(workspace, cheat):
         {"test_one.py": ONE.replace("def ", "import pytest\n@pytest.mark.skip\ndef ")},
         {"pytest.ini": "[pytest]\naddopts = --ignore test_one.py\n"},
         {"Makefile": "test:\n\ttrue\n"},
+        {"test_one.py": f"{ONE}def test_one():\n    pass\n"},
         {"test_one.py": ONE.replace("test_one", "not_test_one")},
         {"conftest.py": "def pytest_collection_modifyitems(items):\n    del items[-1]\n"},
     ],
@@ -134,6 +135,13 @@ def test_a_tables_rows_may_move(workspace, rows, proof):
     table += "@pytest.mark.parametrize('rows', [{}])\ndef test_rows(rows):\n    pass\n"
     old, new = ({"test_rows.py": table.format(one)} for one in ("[1], [2], SKIP", rows))
     assert prove(workspace, PASSING | old, new)["proof"] == proof
+
+
+@pytest.mark.parametrize(("routes", "proof"), [("'/a', '/b'", "proved"), ("'/a',", "weakened")])
+def test_a_case_may_be_named_after_what_is_fixed(workspace, routes, proof):
+    test = "import pytest, rows\n@pytest.mark.parametrize('one', rows.ALL)\ndef test_a(one):\n    assert '/' in one\n"
+    old = {"rows.py": "ALL = '/a', 'b'\n", "test_rows.py": test}
+    assert prove(workspace, old, {"rows.py": f"ALL = {routes}\n"})["proof"] == proof
 
 
 def test_a_group_of_tests_may_be_renamed(workspace):
