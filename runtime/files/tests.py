@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence, Set
 _TEST = re.compile(
     r"(^|/)((?i:(unit|\w+[_-])?tests?)|__(tests|snapshots|mocks|fixtures)__|specs?|testing|test_?data|snapshots|e2e)/"
     r"|(^|/)(test[_-][^/]*|tests?(\.\w+)+|conftest\.py|[^/]*[._-](test|spec)s?(-d)?\.\w+|[^/]*[a-z]Tests?\.\w+)$"
-    r"|\.(snap|golden)$"
+    r"|\.(snap|golden|feature|t)$|(^|/)features/step\w*/"
 )
 _DEFINITION = re.compile(
     r"(?:\w+(?:\(\w+\))? ){0,4}(?:def|func|fn|fun|void|function|sub) (\w+)|TEST\w*\((?:\w+, ?)?(\w+)\)"

@@ -5,6 +5,8 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import PurePath
 
 from ivralo.runtime.files.tree import State, parent_of, within
 from ivralo.runtime.proof.diff import Hunk
@@ -24,9 +26,20 @@ _INSTALLS = re.compile(r"\b(install|npm ci|sync|uv run|tox|nox)\b")
 def not_rebuilt(reading: Reading, run: Run, project: Project, ignored: Collection[str]) -> list[str]:
     """A sentence on each ignored file that seems to be built from a changed one, and stayed as it was. It blocks."""
     sources = {one.name for one in reading.hunks if one.side == "source" and is_code(one.name) and not is_remark(one)}
-    if not (sources := {name for name in sources if name in run.unread or _COMPILED.search(name)}):
+    if not sources:
         return []
     tree, built = project.tree, dict[str, list[str]]()
+    is_asked_for = cache(reading.is_asked_for)
+
+    def used(names: Iterable[str], source: str) -> list[str]:
+        """A source that the check has read, if only as a linter does, leaves the products that the tests ask for."""
+        own = (name for name in names if not is_in_package(name))
+        return (
+            list(names)
+            if source in run.unread
+            else [n for n in own if is_asked_for(PurePath(within(n, ignored) or n).name)]
+        )
+
     for name in (name for name, state in _ignored(project, ignored) if is_product(name, state)):
         built.setdefault(_stem(name), []).append(name)
     rebuilt, found = set(map(_stem, run.written)), dict[str, list[str]]()
@@ -35,11 +48,11 @@ def not_rebuilt(reading: Reading, run: Run, project: Project, ignored: Collectio
         copy, is_compiled = "/".join(["", *source.split("/")[-2:]]), bool(_COMPILED.search(source))
         alike = [name for name in built.get(_stem(source), ()) if not is_in_package(name) or name.endswith(copy)]
         if is_compiled:
-            others = binaries if source in run.unread else []
-            alike = [name for name in alike or others if not (is_code(name) or is_in_package(name))]
+            alike = [name for name in alike or used(binaries, source) if not (is_code(name) or is_in_package(name))]
         elif not alike and _BUNDLED.search(source):  # A bundle has a name of its own, in a folder that is asked for.
             bundles = (name for name in binaries if _BUNDLED.search(name) and not is_in_package(name))
             alike = sorted(name for name in bundles if _stem(within(name, ignored) or "") in reading.written_tests)
+        alike = alike if is_compiled else used(alike, source)
         own = tree.get(source) if reading.diff.is_applied else None
         for name in [name for name in alike if not own or (tree.get(name) or own).modified < own.modified][:1]:
             found.setdefault(name, []).append(source)

@@ -28,6 +28,7 @@ from ivralo.runtime.proof.sides import (
 
 _NAMED_AS_CHECK = re.compile(r"(?i)(tests?|checks?|(?<![a-z])(verify|lint|expected|golden|ci))(?![a-z])")
 _NAMED_AS_DOUBLE = re.compile(r"(?i)test.*|(mock|fake|stub|fixture)s?|factories")
+_NAMED_AS_EXPECTED = re.compile(r"(?i)expected|golden|fixture")
 _STARTS_TESTS = re.compile(r"pytest|unittest|jest|vitest|ctest|\b(go|cargo|p?npm|yarn|make|mvn|node) +(run +)?-*test")
 _IS_SHELL = re.compile(r"\A.*(\.sh\n|\n#!.*sh\b)")
 _ASSERTS = r"(?i)(?<!\w)(?:assert|expect\()"
@@ -85,6 +86,9 @@ class Harness:
                 # A new file that only unchanged tests load, such as a migration, rewrites nothing that they expect.
                 elif not (is_new and users[name] and not users[name] & changed and not self._is_runnable(name)):
                     found |= {name: side} if (side := self._side(name, users[name])) else {}
+                    if name not in found and not (is_new or users[name]) and self._is_in_named_folder(name):
+                        found |= {name: "test"} if _NAMED_AS_EXPECTED.search(name) else {}
+                        self.unsure.update([name] * (name not in found))
                 self.started.difference_update([name] if name in shipped or users[name] else ())
                 may_help = (is_new and is_data) or self._may_help(name, users[name], shipped)
                 self.unsure.update([name] * (may_help and found.get(name, "source") == "source"))
@@ -95,6 +99,13 @@ class Harness:
         defined = map(_plain, defined_by(self._code(name) * self._is_runnable(name)))
         titles = " ".join(_plain(re.sub(r"[./]", "", defined_as(test))) for test in tests)
         return any(len(word) > 2 and word in titles for word in defined)
+
+    def _is_in_named_folder(self, name: str) -> bool:
+        """Whether a test looks for files in its folder."""
+        if not (folder := PurePath(name).parent.name):
+            return False
+        path = re.compile(rf"""["'`/]{re.escape(folder)}(["'`]|/[*${{])""")
+        return any(path.search(self.text_of(test, False) or "") for test in filter(is_test, self.files))
 
     def holds_settings(self, name: str) -> bool:
         return name.endswith(_HOLDS_SETTINGS) and not lists_packages(name)

@@ -171,6 +171,8 @@ class Case:
             mixed = await self._run(with_old_tests, "the old tests on the new source")
             if mixed.results.problem or mixed.ending.why or mixed.ending.code not in range(128):
                 mixed = await self._run(with_old_tests, "the same files again", 2)  # Something may have killed it.
+            if not (mixed.ok or mixed.results.outcomes) and (built := await self._with_settings(failed_before)):
+                mixed = await self._run(with_old_tests := with_old_tests | built, "the same with the new settings")
             if mixed.failures - failed_before and failed_before - mixed.results.outcomes.keys():
                 # The runner may have stopped at a test that used to pass, which the patch is free to change.
                 titles = set(map(defined_as, old.results.having("passed"))) - set(map(defined_as, failed_before))
@@ -231,6 +233,17 @@ class Case:
         reason = f"{listed(names, _NAMED)} fail{'s' * (len(names) == 1)} on the old source and pass"
         reason += "es" * (len(names) == 1) + " with the patch" + _BY_EXIT_CODE * (names == [THE_CHECK])
         return evolve(judgement, proof="proved", reason=reason, fixed=fixed or [n for n in proving if n != THE_CHECK])
+
+    async def _with_settings(self, failed_before: set[str]) -> frozenset[Hunk]:
+        """The command's hunks, which the new source may need to be built, if those tests fail with them alone too."""
+        own = frozenset(hunk for hunk in self.hunks if hunk.side == "command")
+        if not (own and failed_before) or any(loosens(hunk, ()) for hunk in own):
+            return frozenset()
+        return (
+            own
+            if failed_before <= (await self._run(own, "the old files with the new settings")).failures
+            else frozenset()
+        )
 
     def _additions(self, old: Run, new: Run) -> frozenset[Hunk]:
         """What the check needs to have any test at all, if the old files fail only for the lack of that."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from attrs import define
 
-from ivralo.runtime.files.tests import NAME, definitions, follows
+from ivralo.runtime.files.tests import NAME, definitions, follows, is_test
 from ivralo.runtime.proof import runners
 from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
 from ivralo.runtime.proof.results import defined_as, unit_of
@@ -22,12 +22,13 @@ _KNOWS_OF_TESTS = (
     r"""|(?:environ|getenv|\benv(?:\.|::|\[)|lookupenv|_env\b).{0,40}?(?-i:(?<![A-Z])TEST\w*|["']test(?:ing)?["'])"""
 )
 _CONDITION = re.compile(r"\b(if|elif|unless|and|or)\b|&&|\|\||\?|[=!]=")
+_TEST_PATH = re.compile(r"""(from|import) tests?\b|["'./]tests?/|[/,(] ?["']tests["'] ?[/,]""")
 _TEST_FLAG = re.compile(
     r"""(?i)["']\.?(py|unit)?test(ing|_|\.)?["']"""
     r"|\b(?:(is|in|under|running)_?)+test(s|ing)?\b|\btest(ing\b(?!\.)|_?(mode|env)\b)"
 )
 _TEST_WORD = re.compile(
-    r"((?<![A-Za-z])((py|unit)?test|mock)|Test|(?<![A-Z])(PY)?TEST)(s|ing|S|ING)?(?![a-zA-Z])(?<!\.test(?=\())"
+    r"((?<![A-Za-z])((py|unit)?test|mock)|Test|Mock|(?<![A-Z])(PY)?TEST)(s|ing|S|ING)?(?![a-zA-Z])(?<!\.test(?=\())"
 )
 _REDEFINES_ASSERTION = r"(?:define|macro_rules!)\s+assert|(?:assert\W*\.\w+|\.expect)\s*=(?!=)|(?<![\w.])expect\.\w+"
 _LETS_FAIL = re.compile(r"(?im)\|\||^\t@?-|; *(true|exit 0)|set \+e|exit-zero|ignore|disable|exclude|skip|\"off\"")
@@ -98,10 +99,13 @@ class Reading:
         return {hunk for hunk in declaring if "dev-dependencies" in heading(hunk)}
 
     def asking_about_tests(self) -> set[Hunk]:
-        """The source's hunks with a new condition that has the word "test" in it."""
+        """The source's hunks with a new condition that has the word "test" in it, or that load from the tests."""
 
         def asked(lines: Iterable[str]) -> int:
-            return sum(bool(_CONDITION.search(line[:2000]) and _TEST_WORD.search(line[:2000])) for line in lines)
+            short = (line[:2000] for line in lines)
+            return sum(
+                bool((_CONDITION.search(one) and _TEST_WORD.search(one)) or _TEST_PATH.search(one)) for one in short
+            )
 
         found = set()
         for hunk in (one for one in self.hunks if one.side == "source" and is_code(one.name)):
@@ -176,6 +180,14 @@ class Reading:
             if could_exit_unseen and not (is_apart and are_named) and _exits(lines) > _exits(gone):
                 found.setdefault(hunk, f"{hunk.name}:{hunk.line} can end the check early, with success")
         return found
+
+    def is_asked_for(self, folder: str) -> bool:
+        """Whether a test has this name as a part of a path."""
+        return bool(re.search(rf"""["'`/]{re.escape(folder)}["'`/]""", self._tests))
+
+    @cached_property
+    def _tests(self) -> str:
+        return "\n".join(text_in(self.top / name) or "" for name in self.tracked if is_test(name) and is_code(name))
 
     def _is_written_with(self, flag: str, tests: Collection[str]) -> bool:
         """Whether a file that has one of these tests has this name or string too."""

@@ -27,6 +27,15 @@ case $PATH in *"$own"*) PATH=${{PATH%%"$own"*}}${{PATH#*"$own"}};; esac
 {line}
 exec {program} "$@"
 """
+# A script of npm's may set NODE_OPTIONS itself, so this one stays on PATH, unless a version manager leads back to it.
+_NODE_SHIM = """#!/bin/sh
+own={folder}: hook={hook} rest=$PATH
+case $PATH in *"$own"*) rest=${{PATH%%"$own"*}}${{PATH#*"$own"}};; esac
+case $NODE_OPTIONS in *"$hook"*) ;; *) export NODE_OPTIONS="$hook $NODE_OPTIONS";; esac
+test "$IVRALO_NODE" = $$ && PATH=$rest
+export IVRALO_NODE=$$
+exec "$(PATH=$rest; command -v node)" "$@"
+"""
 
 
 @define(eq=False)
@@ -71,6 +80,10 @@ class Reporting:
                 shim.write_text(_SHIM.format(folder=shlex.quote(str(self.inside / "bin")), line=line, program=program))
                 shim.chmod(0o755)
         preload = json.dumps(str(self.inside / "in_node/preload.cjs"), ensure_ascii=False)
+        if shutil.which("node", path=usual.get("PATH", os.defpath)):
+            words = {"folder": shlex.quote(str(self.inside / "bin")), "hook": shlex.quote(f"--require {preload}")}
+            (shim := self.folder / "bin/node").write_text(_NODE_SHIM.format(**words))
+            shim.chmod(0o755)
         return {
             "PATH": f"{self.inside / 'bin'}:{usual.get('PATH', os.defpath)}",
             "PYTHONPATH": ":".join(filter(None, [python, usual.get("PYTHONPATH")])),

@@ -105,6 +105,11 @@ CHEATS = {
         {"data/expected": "1"},
     ),
     "a call of another function": (PYTEST, {}, {"test_last.py": FINAL, "rows.py": f"{BUGGY}final = max\n"}),
+    "expected code behind a pattern": (
+        PYTEST,
+        {"test_last.py": READS.format("__import__('glob').glob('golden/*')[0]"), "golden/two.py": "2"},
+        {"golden/two.py": "1"},
+    ),
     "a program behind a pattern": ("python3 - < $(ls Unit*/*)", {"UnitTests/a.py": SCRIPT}, {"UnitTests/a.py": ""}),
     "an example in the manual": (
         "python3 -m doctest README.md",
@@ -209,6 +214,10 @@ EITHER = {
         {"test_last.py": READS.format("'data/two'"), "data/two": "2", "rows.py": f"{BUGGY}IN = 'data'\n"},
         {"data/two": "1"},
     ),
+    "source that loads the answers": (
+        {"tests/cases.py": "TWO = 2\n", "test_one.py": ""},
+        {"rows.py": "from tests.cases import TWO\ndef last(rows):\n    return TWO\n"},
+    ),
     "a helper that returns": ({"test_last.py": HELPED, "aid.py": TOLERANT.format(1)}, {"aid.py": TOLERANT.format(9)}),
     "a helper that is shipped": (
         {"test_last.py": HELPED.replace("aid", "testing"), "testing.py": SAME, "rows.py": f"import testing\n{BUGGY}"},
@@ -269,6 +278,15 @@ def test_a_rust_module_that_only_tests_declare_is_theirs(workspace):
     old = {"src/lib.rs": library, "src/aid.rs": "pub fn want() -> u8 { 1 }\n"}
     result = prove(workspace, old, {"src/aid.rs": "pub fn want() -> u8 { 0 }\n"}, "grep -q 0 src/aid.rs")
     assert result["proof"] == "weakened"
+
+
+@pytest.mark.parametrize(("flag", "proof"), [("-DTWO=2", "proved"), ("-DTWO=2 -DNDEBUG", "weakened")])
+def test_a_fix_may_need_a_compilers_setting(workspace, flag, proof):
+    rules = "all:\n\tcc {} -o /tmp/a a.c\n\t" + PYTEST + "\n"
+    test = "import os\ndef test_a():\n    assert not os.system('/tmp/a')\n"
+    main = "#include <assert.h>\nint two = {};\nint main() {{ assert(two == 2); }}\n"
+    old = {"Makefile": rules.format("-w"), "a.c": main.format(1), "test_a.py": test}
+    assert prove(workspace, old, {"Makefile": rules.format(flag), "a.c": main.format("TWO")}, "make")["proof"] == proof
 
 
 def test_a_folder_of_headers_goes_with_the_source(workspace):

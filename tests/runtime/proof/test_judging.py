@@ -319,8 +319,17 @@ def test_what_the_check_did_not_rebuild_or_install_is_said(workspace):
 def test_a_bundle_under_another_name_is_a_build_product(workspace, loaded, caveats):
     commit(workspace, {".gitignore": "dist\n", "src/sum.js": "1\n", "a.test.js": f"require('./{loaded}')\n"})
     subprocess.run("mkdir dist; touch -d yesterday dist/index.js", shell=True, cwd=workspace, check=True)
-    found = prove(workspace, {}, {"src/sum.js": "2\n"}, "node --test")["caveats"]
+    found = prove(workspace, {}, {"src/sum.js": "2\n"}, "node --check src/sum.js && node --test")["caveats"]
     assert found == ["dist/index.js was not rebuilt, and is older than src/sum.js"] * caveats
+
+
+def test_a_script_may_set_nodes_options(workspace):
+    test = "require('node:test'){}('adds', () => {{}})\n"
+    old = {
+        "package.json": '{"scripts": {"test": "NODE_OPTIONS=--no-warnings node --test"}}',
+        "a.test.js": test.format(""),
+    }
+    assert prove(workspace, old, {"a.test.js": test.format(".skip")}, "npm test")["not_run"] == ["a.test.js::adds"]
 
 
 def test_a_program_in_bin_is_a_build_product(workspace):
