@@ -178,7 +178,8 @@ def holds_credentials(path: Path) -> bool:
         return False
     if _SETTINGS.fullmatch(path.name):
         return holds_password(head)
-    if _ACTIVATION.fullmatch(str(path)):
+    # A toolchain may keep its defaults so, as in `go.env`.
+    if _ACTIVATION.fullmatch(str(path)) or (path.suffix == ".env" and re.search(rb"(?m)^\w+=", head)):
         lines = (line for line in head.decode(errors="replace").splitlines() if not line.lstrip().startswith("#"))
         return any(map(_sets_secret, lines))
     if path.suffix == ".pem":

@@ -21,11 +21,12 @@ from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.files.tree import State, parent_of, state_of, within
 from ivralo.runtime.git.ignoring import matching_rules
 from ivralo.runtime.git.leftovers import saved_in
+from ivralo.runtime.git.plain import is_plain
 from ivralo.runtime.git.rewriting import is_reachable
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.text import listed
 from ivralo.runtime.worker.layer import Layer, is_opaque
-from ivralo.runtime.worker.protection import guard, is_plain_clone, protected_in
+from ivralo.runtime.worker.protection import guard, protected_in
 
 LARGEST = 16 << 30
 _OVERTAKEN = "someone else changed it while the command ran"
@@ -60,7 +61,7 @@ class Lander:
         async with layer.project.lock:
             writes = await trio.to_thread.run_sync(layer.writes, is_running)
             protected = await protected_in(layer.project, self.root) if writes and self.root else set()
-        clones = await self._new_clones(writes)
+        clones = await self._clones(writes)
         if is_running:  # A clone can be judged only when it is whole, and nothing can change it.
             writes = {name: state for name, state in writes.items() if not within(name, clones)}
         if writes:
@@ -89,17 +90,18 @@ class Lander:
         self._overwritten = set()
         return notes
 
-    async def _new_clones(self, writes: Writes) -> set[str]:
-        """The git directories that have been made in ignored folders, as by a build that fetches a dependency."""
+    async def _clones(self, writes: Writes) -> set[str]:
+        """The git directories of fetched dependencies: those in sight, and new ones in ignored folders."""
         top = self.layer.target.top
         made = (name for name, state in writes.items() if state and name.endswith("/.git") and self.root)
         folders = {f"{parent_of(name)}/" for name in made if not os.path.lexists(top / name)}
-        return {f"{folder}.git" for folder in await matching_rules(top, top, folders)} if folders else set()
+        new = {f"{folder}.git" for folder in await matching_rules(top, top, folders)} if folders else set[str]()
+        return new | self.layer.project.fetched if self.root else set()
 
     def _sort_out(self, writes: Writes, stage: Path, protected: set[str], clones: set[str]) -> Writes:
         """Hold back the writes that may not land, and give the rest."""
         layer, top, allowed, unseen = self.layer, self.layer.target.top, Writes(), self.layer.unseen()
-        clones = {name for name in clones if is_plain_clone(stage / name)}
+        clones = {name for name in clones if is_plain(stage / name)}
         place_of, self._judged, refused = guard(top, protected, writes), {}, set(layer.contested)
         journals = {name: state_of(f"{top}/{name}") for name in with_journals(writes) if database_of(name)}
         theirs = with_journals(name for name, one in journals.items() if one and layer.is_overtaken(name, one, unseen))

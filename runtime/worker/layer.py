@@ -135,7 +135,7 @@ class Layer:
                 await likeness.ignore_alike(
                     filter(lambda name: _is_folder(self.source(name)), self.ignored), self.folder
                 )
-                await likeness.give_times(changed, is_first, self.written, self._known if is_mounted else ())
+                await likeness.give_times(changed, is_first, self._touch if is_mounted else lambda _: False)
                 began = time.time_ns()
                 await trio.to_thread.run_sync(self.target.scan)
             self.outdated |= self._changed_in(self.target)
@@ -349,6 +349,14 @@ class Layer:
 
     def _is_only_unlinked(self, state: State | None) -> bool:
         return bool(state and state.changed <= self.replaced.get(state[:4], -1))
+
+    def _touch(self, name: str) -> bool:
+        """Give the view's own copy the present time, which is no program's write. False if there is none."""
+        if name in self._known and self._is_unchanged(name) and not self._is_open(name):
+            os.utime(self.written / name, ns=(now := time.time_ns(), now), follow_symlinks=False)
+            if (state := self._own_state(name)) and state.modified == now:
+                self._known[name] = state
+        return name in self._known
 
     def _is_anothers(self, name: str) -> bool:
         """Whether it is the user's journal of a database of which the coder has its own."""

@@ -1,14 +1,14 @@
 """Making a coder's worktree fit the user's ignored files, which its layer shows with it."""
 
 import os
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import trio
 from attrs import evolve, frozen
 
-from ivralo.runtime.copying import copy_to, is_same
+from ivralo.runtime.copying import copy_to, is_being_written, is_same
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.tree import Tree, parent_of, within
 from ivralo.runtime.git.ignoring import matching_rules
@@ -50,20 +50,23 @@ class Likeness:
             for name in wanted:
                 write(f"{name}.gitignore", everything)
 
-    async def give_times(self, changed: set[str], is_first: bool, view: Path, copied: Container[str]) -> None:
+    async def give_times(self, changed: set[str], is_first: bool, touch: Callable[[str], bool]) -> None:
         """Keep builds warm and right: a file that equals the user's gets its time, and any other is the newest.
 
-        `changed` is what has changed in the project. Of the names in `copied`, running programs see a copy in `view`.
+        `changed` is what has changed in the project. `touch` renews the view's own copy of a file, if it has one.
         """
-        await trio.to_thread.run_sync(self._give_times, changed, is_first, view, copied)
+        await trio.to_thread.run_sync(self._give_times, changed, is_first, touch)
         if is_first and self.ignored:
             git = evolve(self.worktree.git, reading=True)
             await git.run("update-index", "-q", "--ignore-submodules", "--refresh", check=False)
 
-    def _give_times(self, changed: set[str], is_first: bool, view: Path, copied: Container[str]) -> None:
+    def _give_times(self, changed: set[str], is_first: bool, touch: Callable[[str], bool]) -> None:
         theirs, cut = self.project.tree, self.worktree.record.stat().st_mtime_ns
-        built = (state for name in changed if within(name, self.ignored) and (state := theirs.get(name)))
-        if not (newest := max((state.modified for state in built), default=0)):
+        built = [
+            (state.modified, name) for name in changed if within(name, self.ignored) and (state := theirs.get(name))
+        ]
+        # A log that is still open is no product, and would renew the files at every look.
+        if not (newest := next((at for at, name in sorted(built)[::-1] if not is_being_written(theirs.top / name)), 0)):
             return
         differing = set[str]()
         for name in reversed(list(self.tree.below(""))):  # Folders follow their files.
@@ -81,6 +84,6 @@ class Likeness:
                     os.utime(place, ns=(other.modified, other.modified), follow_symlinks=False)
                     continue
                 differing.add(parent_of(name))
-                if own.modified <= newest and not own.is_folder:
-                    # Beneath the view's own copy, a new time would pass for someone else's edit.
-                    os.utime(view / name if name in copied else place, follow_symlinks=False)
+                # Beneath the view's own copy, a new time would pass for someone else's edit.
+                if own.modified <= newest and not own.is_folder and not touch(name):
+                    os.utime(place, follow_symlinks=False)

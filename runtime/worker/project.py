@@ -11,9 +11,11 @@ from attrs import Factory, define, field
 from ivralo.runtime.files.databases import database_of
 from ivralo.runtime.files.scripts import text_of
 from ivralo.runtime.files.secrets import has_secret_name, holds_password
-from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
+from ivralo.runtime.files.tests import is_test
+from ivralo.runtime.files.tree import Tree, parent_of, parents_of, state_of, within
 from ivralo.runtime.git.git import Git
-from ivralo.runtime.git.ignoring import ignored_in
+from ivralo.runtime.git.ignoring import ignored_in, matching_rules
+from ivralo.runtime.git.plain import is_plain
 from ivralo.runtime.git.repository import foreign_place, git_directories
 from ivralo.runtime.home import holds_user_folder
 from ivralo.runtime.sandbox.credentials import is_environment, is_in_package, is_private_file
@@ -32,6 +34,8 @@ class Project:
     """Untracked secrets, sockets, git's directories and ivralo's home."""
     repositories: dict[str, bool] = Factory(dict)
     """Each folder with a `.git`, and whether that is really its own."""
+    fetched: set[str] = Factory(set)
+    """The git directories of plain clones in ignored folders, which builds fetch into. They count as ordinary files."""
     environments: set[str] = Factory(set)
     """The folders that are Python environments."""
     foreign: set[str] = Factory(set)
@@ -65,17 +69,17 @@ class Project:
         if (indexes := {folder: state_of(git_dir / "index") for folder, (git_dir, _) in own.items()}) != self._indexes:
             tracked = set[str]()
             # What a clone inside the project has committed is no more shared than any untracked file.
-            for folder in (
-                folder for folder in sorted(own) if not folder or folder in tracked or self._is_pinned(folder)
-            ):
+            for folder in (folder for folder in sorted(own) if not folder or folder in tracked):
                 names = (await Git(self.top / folder).run("ls-files", "-z", check=False)).names
                 tracked.update((f"{folder}/{name}" for name in names) if folder else names)
             changed, self.tracked = changed | (tracked ^ self.tracked), tracked
         await trio.to_thread.run_sync(self._judge, changed)
         self.hidden |= {
             os.path.relpath(one, self.top) for both in own.values() for one in both if self.top in one.parents
-        }
+        } - self.fetched
         self._indexes, self._read = indexes, len(self.tree.log)
+        if await self._find_fetched(changed):
+            await self.refresh()
 
     async def ignored(self) -> set[str]:
         """The files and whole folders that git ignores."""
@@ -85,22 +89,36 @@ class Project:
         return self._ignored[1]
 
     async def has_private_history(self, folder: str) -> bool:
-        """Whether this repository is no submodule, and has ever held a secrets file."""
-        if not folder or folder in self.tracked or self._is_pinned(folder):
+        """Whether this repository is no submodule, and has ever held a secrets file other than a test's."""
+        if not folder or folder in self.tracked:
             return False
         listed = await Git(self.top / folder).run("rev-list", "--objects", "--all", check=False)
-        names = {f"{folder}/{line.partition(' ')[2]}" for line in listed.line.split("\n")}
+        paths = (line.partition(" ")[2] for line in listed.line.split("\n"))
+        names = {f"{folder}/{path}" for path in paths if not is_test(f"{parent_of(path)}/")}
         return not names.isdisjoint(self.hidden) or any(has_secret_name(PurePath(name)) for name in names)
 
-    def _is_pinned(self, folder: str) -> bool:
-        """Whether this clone is on no branch, as a dependency is that a build has fetched. It is like a submodule."""
-        return not text_of(git_directories(self.top / folder)[0] / "HEAD").startswith("ref:")
+    async def _find_fetched(self, changed: set[str]) -> bool:
+        """Judge each git directory that has changed. True if one has come into sight or gone out of it."""
+        before = set(self.fetched)
+        for folder in {name.partition("/.git/")[0] for name in (f"{one}/" for one in changed) if "/.git/" in name}:
+            git, name = Git(self.top / folder), f"{folder}/.git"
+            self.fetched.discard(name)
+            if not self.tree.get(name) or not await trio.to_thread.run_sync(is_plain, self.top / name):
+                continue
+            if await matching_rules(self.top, self.top, [f"{folder}/"]):
+                # What was once staged there is out of the refs' reach.
+                loose = await git.run("fsck", "--connectivity-only", "--unreachable", "--no-reflogs", check=False)
+                if not (loose.code or loose.data or await self.has_private_history(folder)):
+                    self.fetched.add(name)
+        self.tree.log += before ^ self.fetched
+        return before != self.fetched
 
     def _enters(self, name: str) -> bool:
         # The rest of a home is no part of the project, even if git ignores it.
         if self._on_the_way and name not in self._on_the_way and not self._is_in_workspace(name):
             return False
-        return not name.endswith("/.git") and name != ".git" and f"{self.top}/{name}" != str(self.home)
+        is_git = (name.endswith("/.git") and name not in self.fetched) or name == ".git"
+        return not is_git and f"{self.top}/{name}" != str(self.home)
 
     def _is_in_workspace(self, name: str) -> bool:
         return f"{self.top}/{name}".startswith(f"{self.workspace}/") and not holds_user_folder(self.workspace)
@@ -117,6 +135,8 @@ class Project:
                 self.foreign.add(name)
             if not self._enters(name) or stat.S_IFMT(state.mode) in (stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK):
                 self.hidden.add(name)
+            elif "/.git/" in name:
+                continue
             elif stat.S_ISREG(state.mode) and name not in self.tracked and not is_in_package(name):
                 trio.from_thread.check_cancelled()
                 self._suspects.add(name)

@@ -4,10 +4,8 @@ import functools
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from ivralo.runtime.files.folders import walk
 from ivralo.runtime.files.tree import parents_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.repository import git_directories
@@ -16,15 +14,6 @@ from ivralo.runtime.sandbox.places import way_to
 from ivralo.runtime.worker.project import Project
 
 _OWN_SETTINGS = (".claude", ".ivralo", ".mcp.json")
-_PLAIN = re.compile(
-    r"(FETCH_|ORIG_)?HEAD|config|description|index|packed-refs|shallow|info/exclude|hooks/[\w-]+\.sample"
-    r"|(refs|logs|objects/(pack|[0-9a-f]{2}))/.+"
-)
-_PLAIN_SETTING = re.compile(
-    rb'|\[(core|advice|(remote|branch) "[\w./-]+")\]|\t(url = (https?://|/)[\w.:@/~+-]+|bare = false'
-    rb"|(?i:repositoryformatversion|filemode|logallrefupdates|ignorecase|precomposeunicode|detachedHead) = \w+"
-    rb"|remote = origin|(fetch|merge) = \+?refs/[\w./*:-]+)"
-)
 
 
 async def protected_in(project: Project, root: Path) -> set[str]:
@@ -60,19 +49,6 @@ def _files_in(command: str, top: Path) -> Iterator[Path]:
         for place in {top / os.path.expanduser(word), top / word.lstrip("/" if re.search("[$`]", command) else "")}:
             if os.path.isfile(place) or (re.search(r"/|\w\.\w", word) and not os.path.exists(place)):
                 yield place
-
-
-def is_plain_clone(git_dir: Path) -> bool:
-    """Whether a git directory holds nothing but a history and where it came from, so that git runs nothing of it."""
-    for entry in walk(git_dir):
-        name = os.path.relpath(entry, git_dir)
-        if not (
-            entry.is_dir(follow_symlinks=False) or (entry.is_file(follow_symlinks=False) and _PLAIN.fullmatch(name))
-        ):
-            return False
-    with suppress(OSError), open(git_dir / "config", "rb") as file:
-        return not git_dir.is_symlink() and all(map(_PLAIN_SETTING.fullmatch, file.read().split(b"\n")))
-    return False
 
 
 def guard(top: Path, protected: set[str], written: Collection[str]) -> Callable[[str, bool], str | None]:

@@ -258,7 +258,8 @@ class Sandbox:
     async def _make_repositories(self) -> None:
         """Put a link to a private repository in place of each `.git`. A coder's own is made once."""
         plan, layer, project = self.plan, self.layer, self.plan.project
-        for folder in sorted(name for name, is_own in project.repositories.items() if is_own):
+        private = {name for name, own in project.repositories.items() if own and f"{name}/.git" not in project.fetched}
+        for folder in sorted(private):
             is_coders = plan.worktree is not None and not folder
             is_shown = within(folder, layer.ignored) or (folder in project.tracked and layer.target.get(folder))
             if plan.worktree and folder and (not is_shown or folder in layer.removed):
@@ -288,7 +289,8 @@ class Sandbox:
                     link.symlink_to(self.inside("git") / key)
                 layer.fixed[name] = link
             self._stamps[folder] = stamp
-        for folder in self._stamps.keys() - project.repositories.keys():
+        for folder in self._stamps.keys() - private:
+            self._stamps[folder] = None
             layer.fixed.pop(os.path.join(folder, ".git"), None)
 
 

@@ -30,6 +30,7 @@ async def test_credentials_among_programs_and_caches_are_hidden(workspace, home,
         ".m2/repository/settings.xml": "<url>https://me:hidden@packages.test</url>",
     }
     needed = {
+        "work/env/tool.env": "MIRROR=https://shown.test",
         "work/tool/include/tool.h": "shown",
         "work/tool/bin/secret": "#!/bin/sh shown",
         "work/compiler/bin/compile": "shown",

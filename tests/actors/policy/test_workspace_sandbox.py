@@ -263,11 +263,32 @@ async def test_a_new_clone_in_an_ignored_folder_lands_only_if_it_is_plain(worksp
     assert not list(workspace.glob("out/**/HEAD"))
 
 
+async def test_a_build_can_fetch_into_its_clone_and_remove_it(workspace):
+    commit(workspace, {".gitignore": "out\n"})
+    git(workspace, "bundle", "create", "lib.bundle", "HEAD")
+    commit(workspace, {})
+    for name in ("lib", "own"):
+        git(workspace, "clone", "-q", str(workspace / "lib.bundle"), f"out/{name}")
+    write_files(workspace, {"out/own/.env": "hunter2"})
+    subprocess.run("git add .env; git reset -q", shell=True, cwd=workspace / "out/own", check=True)
+    back = command("cd out/lib && git fetch -q ../../lib.bundle && git checkout -q HEAD~")
+    dig = command("git -C out/own cat-file --batch-all-objects --batch | grep -ac hunter2")
+    (moved, dug), _ = await as_coder(workspace, back, dig)
+    assert moved.text == "[Exit code 0.]" and dug.text.startswith("0")
+    await run(workspace, back, command("git -C out/lib config core.fsmonitor ./a"))
+    assert git(workspace / "out/lib", "rev-parse", "HEAD") == git(workspace, "rev-parse", "HEAD~2")
+    assert "fsmonitor" not in (workspace / "out/lib/.git/config").read_text()
+    await run(workspace, command("rm -rf out/lib"))
+    assert not (workspace / "out/lib").exists()
+
+
 async def test_a_fetched_dependency_has_git_and_a_copied_one_loses_its_password(workspace):
     commit(workspace, {".gitignore": "out\nnode_modules\n"})
-    git(make_repository(workspace / "out/lib", {"test.key": "shown"}), "checkout", "-q", "--detach")
+    make_repository(workspace / "out/lib", {"test/a.key": "shown"})
+    git(make_repository(workspace / "out/own", {".env": "A=hidden"}), "checkout", "-q", "--detach")
     write_files(workspace, {"node_modules/a/.env": "API_KEY=hidden", "node_modules/b/.env": "HOST=shown"})
-    _, (ended,) = await run(workspace, command("git -C out/lib show HEAD:test.key; cat node_modules/*/.env"))
+    line = "git -C out/lib show HEAD:test/a.key; git -C out/own show HEAD:.env; cat out/own/.env node_modules/*/.env"
+    _, (ended,) = await run(workspace, command(line))
     assert ended.text.count("shown") == 2 and "=hidden" not in ended.text
 
 
@@ -791,6 +812,22 @@ async def test_undo_leaves_an_open_database_that_the_turn_did_not_write(workspac
         await session.turn("On")
         assert "Deleted new." in await session.undo() and not session.asked
     assert rows_in(workspace) == 0
+
+
+async def test_a_coder_sees_its_edits_while_the_user_writes_ignored_files(workspace):
+    def look(seen):
+        write_files(workspace, {"a.log": "more"})
+        return command("cat a")
+
+    commit(workspace, {".gitignore": "*.log\n"})
+    steps = [
+        step
+        for word in "123"
+        for step in (command(f"echo {word} >a"), look, call("edit_file", path="a", old=word, new=f"{word}!"), look)
+    ]
+    ended, _ = await as_coder(workspace, command("sleep 300", background=True), *steps)
+    texts = [one.text for one in ended]
+    assert [text[:2] for text in texts[4::4]] == ["1!", "2!", "3!"] and not any("Not written" in one for one in texts)
 
 
 async def test_a_coders_database_never_meets_the_users_journal(workspace):
