@@ -265,7 +265,7 @@ async def test_a_new_clone_in_an_ignored_folder_lands_only_if_it_is_plain(worksp
 
 async def test_a_build_can_fetch_into_its_clone_and_remove_it(workspace):
     commit(workspace, {".gitignore": "out\n"})
-    git(workspace, "bundle", "create", "lib.bundle", "HEAD")
+    git(workspace, "bundle", "create", "lib.bundle", "--all")
     commit(workspace, {})
     for name in ("lib", "own"):
         git(workspace, "clone", "-q", str(workspace / "lib.bundle"), f"out/{name}")
