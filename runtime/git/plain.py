@@ -1,4 +1,4 @@
-"""A plain clone holds only a history and where it came from. Git runs nothing of it, and it has no login or stash."""
+"""A plain clone holds only a history and where it came from, so git runs nothing of it."""
 
 import os
 import re
@@ -8,18 +8,35 @@ from pathlib import Path
 
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import walk
+from ivralo.runtime.files.scripts import text_of
 from ivralo.runtime.files.tree import state_of
+from ivralo.runtime.git.git import Git
 from ivralo.runtime.opening import open_file
+from ivralo.runtime.redaction import without_login
 
 _FILE = re.compile(
-    r"(FETCH_|ORIG_)?HEAD|config|description|index|packed-refs|shallow|info/(exclude|refs)|hooks/[\w-]+\.sample"
-    r"|logs/HEAD|objects/info/(packs|commit-graph.*)|((logs/)?refs/(heads|tags|remotes)|objects/(pack|[0-9a-f]{2}))/.+"
+    r"(\w+_)?HEAD|\w+MSG|AUTO_MERGE|MERGE_MODE|config|description|index|packed-refs|shallow|info/(exclude|refs)|hooks/[\w-]+\.sample"
+    r"|objects/info/(packs|commit-graph.*)|(logs|refs|objects/(pack|[0-9a-f]{2}))/.+"
 )
 _SETTING = re.compile(
     rb'|\[(core|advice|(remote|branch) "[\w./-]+")\]|\t(url = (https?://|file://|/)[\w.:/~+-]+|bare = false'
     rb"|(?i:repositoryformatversion|filemode|logallrefupdates|ignorecase|precomposeunicode|detachedHead) = \w+"
     rb"|remote = origin|(fetch|merge) = \+?refs/[\w./*:-]+)"
 )
+
+
+async def is_public(folder: Path) -> bool:
+    """Whether a plain clone holds nothing but what its branches and tags reach: no stash, login or staged file."""
+    git, texts = Git(folder), (text_of(folder / ".git" / name) for name in ("logs/HEAD", "FETCH_HEAD"))
+    if (
+        any(text != without_login(text) for text in texts)
+        or (await git.run("for-each-ref", "refs/stash", check=False)).data
+    ):
+        return False
+    if (await git.run("diff-index", "--cached", "--quiet", "HEAD", check=False)).code:
+        return False
+    loose = await git.run("fsck", "--connectivity-only", "--unreachable", "--no-reflogs", check=False)
+    return not (loose.code or loose.data)
 
 
 def is_plain(git_dir: Path) -> bool:

@@ -61,8 +61,11 @@ def is_in_package(name: str) -> bool:
 
 def is_private_file(path: str, is_installed: bool) -> bool:
     """Whether an untracked file is a secret: as `read_file` judges it or, among installed programs, a credential."""
-    if is_installed or _INSTALLED.fullmatch(os.path.basename(os.path.dirname(path))):
+    is_hidden = any(part.startswith(".") for part in path.split("/")[-2:])  # An environment may hold a project.
+    if (is_installed and not is_hidden) or _INSTALLED.fullmatch(os.path.basename(os.path.dirname(path))):
         return holds_credentials(Path(path))
+    if is_installed and holds_credentials(Path(path)):
+        return True
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
             return holds_secret(Path(path), file.read(4096) or b"")
@@ -189,4 +192,7 @@ def holds_credentials(path: Path) -> bool:
 
 
 def _sets_secret(line: str) -> bool:
-    return any(is_private_variable(name) or secrets_in(value) for name, value in _VARIABLE.findall(line))
+    return any(
+        is_private_variable(name) or secrets_in(value) or (value.isalnum() and has_token(f"key={value}".encode()))
+        for name, value in _VARIABLE.findall(line)
+    )

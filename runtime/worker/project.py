@@ -15,7 +15,7 @@ from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.files.tree import Tree, parent_of, parents_of, state_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.ignoring import ignored_in, matching_rules
-from ivralo.runtime.git.plain import is_plain
+from ivralo.runtime.git.plain import is_plain, is_public
 from ivralo.runtime.git.repository import foreign_place, git_directories
 from ivralo.runtime.home import holds_user_folder
 from ivralo.runtime.sandbox.credentials import is_environment, is_in_package, is_private_file
@@ -101,15 +101,13 @@ class Project:
         """Judge each git directory that has changed. True if one has come into sight or gone out of it."""
         before = set(self.fetched)
         for folder in {name.partition("/.git/")[0] for name in (f"{one}/" for one in changed) if "/.git/" in name}:
-            git, name = Git(self.top / folder), f"{folder}/.git"
+            name = f"{folder}/.git"
             self.fetched.discard(name)
             if not self.tree.get(name) or not await trio.to_thread.run_sync(is_plain, self.top / name):
                 continue
-            if await matching_rules(self.top, self.top, [f"{folder}/"]):
-                # What was once staged there is out of the refs' reach.
-                loose = await git.run("fsck", "--connectivity-only", "--unreachable", "--no-reflogs", check=False)
-                if not (loose.code or loose.data or await self.has_private_history(folder)):
-                    self.fetched.add(name)
+            is_ignored = await matching_rules(self.top, self.top, [f"{folder}/"])
+            if is_ignored and await is_public(self.top / folder) and not await self.has_private_history(folder):
+                self.fetched.add(name)
         self.tree.log += before ^ self.fetched
         return before != self.fetched
 

@@ -263,14 +263,15 @@ async def test_a_new_clone_in_an_ignored_folder_lands_only_if_it_is_plain(worksp
     assert not list(workspace.glob("out/**/HEAD"))
 
 
-async def test_a_build_can_fetch_into_its_clone_and_remove_it(workspace):
+@pytest.mark.parametrize("staging", ["git add .env", "git add .env; git reset -q", "git stash -uq"])
+async def test_a_build_can_fetch_into_its_clone_and_remove_it(workspace, staging):
     commit(workspace, {".gitignore": "out\n"})
     git(workspace, "bundle", "create", "lib.bundle", "--all")
     commit(workspace, {})
     for name in ("lib", "own"):
         git(workspace, "clone", "-q", str(workspace / "lib.bundle"), f"out/{name}")
     write_files(workspace, {"out/own/.env": "hunter2"})
-    subprocess.run("git add .env; git reset -q", shell=True, cwd=workspace / "out/own", check=True)
+    subprocess.run(staging, shell=True, cwd=workspace / "out/own", check=True)
     back = command("cd out/lib && git fetch -q ../../lib.bundle && git checkout -q HEAD~")
     dig = command("git -C out/own cat-file --batch-all-objects --batch | grep -ac hunter2")
     (moved, dug), _ = await as_coder(workspace, back, dig)
@@ -280,6 +281,15 @@ async def test_a_build_can_fetch_into_its_clone_and_remove_it(workspace):
     assert "fsmonitor" not in (workspace / "out/lib/.git/config").read_text()
     await run(workspace, command("rm -rf out/lib"))
     assert not (workspace / "out/lib").exists()
+
+
+async def test_a_stash_in_such_a_clone_lands_with_what_it_takes(workspace):
+    commit(workspace, {".gitignore": "out\n"})
+    git(workspace, "clone", "-q", str(workspace), "out/lib")
+    write_files(workspace, {"out/lib/README.md": "mine"})
+    await run(workspace, command("git -C out/lib stash"))
+    git(workspace / "out/lib", "stash", "pop")
+    assert (workspace / "out/lib/README.md").read_text() == "mine"
 
 
 async def test_a_fetched_dependency_has_git_and_a_copied_one_loses_its_password(workspace):
