@@ -18,7 +18,7 @@ from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.databases import database_of, with_journals
 from ivralo.runtime.files.folders import allow, delete, walk
 from ivralo.runtime.files.secrets import looks_secret
-from ivralo.runtime.files.tree import State, parent_of, state_of, within
+from ivralo.runtime.files.tree import State, parent_of, parents_of, state_of, within
 from ivralo.runtime.git.ignoring import matching_rules
 from ivralo.runtime.git.leftovers import saved_in
 from ivralo.runtime.git.plain import is_plain
@@ -43,6 +43,8 @@ class Lander:
     record: Recorder | None = None
     _held: defaultdict[str, dict[str, bool]] = Factory(lambda: defaultdict(dict))
     """The places that were held back, by the reason, and whether a file of each is saved."""
+    _put_off: set[str] = Factory(set)
+    """Deletions that wait with their clone. The layer tells of each only once."""
     _overwritten: set[str] = Factory(set)
     _unlike: set[str] = Factory(set)
     """What stays in the view for as long as programs run, although it was held back."""
@@ -61,9 +63,9 @@ class Lander:
         async with layer.project.lock:
             writes = await trio.to_thread.run_sync(layer.writes, is_running)
             protected = await protected_in(layer.project, self.root) if writes and self.root else set()
+        writes = dict.fromkeys(filter(layer.lacks, self._put_off)) | writes
         clones = await self._clones(writes)
-        if is_running:  # A clone can be judged only when it is whole, and nothing can change it.
-            writes = {name: state for name, state in writes.items() if not within(name, clones)}
+        writes = self._without(clones, writes) if is_running else writes
         if writes:
             await delete(layer.folder / "stage")
             stage = await trio.to_thread.run_sync(layer.freeze, writes, is_running)
@@ -74,7 +76,7 @@ class Lander:
         layer.agree_on_deletions()
         if not is_running:
             layer.outdated |= self._unlike
-            self._unlike, self._copies = set(), {}
+            self._unlike, self._copies, self._put_off = set(), {}, set()
 
     def take_notes(self) -> list[str]:
         """A sentence on each kind of write that was held back, or replaced another's, since the last call."""
@@ -89,6 +91,16 @@ class Lander:
             notes.append(f"Overwritten after {_OVERTAKEN}: {names}. Their version is in {saved}")
         self._overwritten = set()
         return notes
+
+    def _without(self, clones: set[str], writes: Writes) -> Writes:
+        """The writes that need not wait. A clone can be judged only when it is whole, and nothing can change it."""
+        waiting = {name: clone for name in writes if (clone := within(name, clones))}
+        around = {folder for clone in set(waiting.values()) for folder in parents_of(clone)}
+        self._put_off = {name for name, state in writes.items() if not state and (name in waiting or name in around)}
+        for name, clone in waiting.items():
+            changed = state.changed if (state := writes[name]) else time.time_ns()
+            self.layer.waiting[clone] = max(changed, self.layer.waiting.get(clone, 0))
+        return {name: state for name, state in writes.items() if name not in waiting and name not in self._put_off}
 
     async def _clones(self, writes: Writes) -> set[str]:
         """The git directories of fetched dependencies: those in sight, and new ones in ignored folders."""

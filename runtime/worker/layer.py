@@ -78,6 +78,8 @@ class Layer:
     _whiteouts: dict[str, State | None] = Factory(dict)
     _masked: set[str] | None = None
     _read: dict[Tree, int] = Factory(dict)
+    _touched: set[str] = Factory(set)
+    """What has a new time in the view alone. The worktree's file gets one when that view has gone."""
     _arrived: int = 0
     _arrived_in_project: int = 0
     _renewed: set[str] = Factory(set)
@@ -127,6 +129,10 @@ class Layer:
         await self.project.refresh(deep)
         self.outdated |= (changed := self._changed_in(self.project.tree))
         if self.worktree:
+            while self._touched and not is_mounted:
+                with suppress(OSError):
+                    if is_reachable(place := self.worktree.path / self._touched.pop()):
+                        os.utime(place, follow_symlinks=False)
             await trio.to_thread.run_sync(self.target.scan)
             if changed:
                 self.ignored = await self.project.ignored()
@@ -315,6 +321,10 @@ class Layer:
         """Only once they have landed, so that after a failure `writes` finds them again."""
         self.agree(self._whiteouts)
 
+    def lacks(self, name: str) -> bool:
+        """Whether the view has no copy of its own under this name."""
+        return self._own_state(name) in (None, _WHITEOUT)
+
     def unseen(self) -> set[str]:
         """What has come since this layer's look, and is in the shared tree only through another's."""
         return set(self.target.arrivals[self._arrived :])
@@ -352,6 +362,7 @@ class Layer:
 
     def _touch(self, name: str) -> bool:
         """Give the view's own copy the present time, which is no program's write. False if there is none."""
+        self._touched.update([name] * (name in self._known))
         if name in self._known and self._is_unchanged(name) and not self._is_open(name):
             os.utime(self.written / name, ns=(now := time.time_ns(), now), follow_symlinks=False)
             if (state := self._own_state(name)) and state.modified == now:

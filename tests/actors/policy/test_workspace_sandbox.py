@@ -283,6 +283,29 @@ async def test_a_build_can_fetch_into_its_clone_and_remove_it(workspace, staging
     assert not (workspace / "out/lib").exists()
 
 
+@pytest.mark.parametrize("line", ["rm -rf out", "git -C out/lib branch -D old", "rm -rf out; git clone -q all out/lib"])
+async def test_what_is_deleted_in_such_a_clone_while_programs_run_lands_at_their_end(workspace, line):
+    commit(workspace, {".gitignore": "out\n"})
+    git(workspace, "bundle", "create", "all", "--all")
+    git(workspace, "clone", "-q", str(workspace), "out/lib")
+    git(workspace / "out/lib", "branch", "old")
+    session, _ = await run(workspace, command("sleep 300", background=True), command(line), command("true"))
+    assert not (workspace / "out/lib/.git/refs/heads/old").exists() and not session.all(e.Notice)
+    assert (workspace / "out/lib/.git/HEAD").exists() == (workspace / "out").exists() == (line != "rm -rf out")
+
+
+async def test_a_coders_edit_is_newer_than_what_the_user_built_while_its_program_ran(workspace):
+    def build(seen):
+        write_files(workspace, {"a.o": "the user's"})
+        return command("touch stop; until test -e stopped; do sleep 0.02; done")
+
+    commit(workspace, {".gitignore": "*.o\n"})
+    waits = command("until test -e stop; do sleep 0.02; done; touch stopped", background=True)
+    steps = waits, command("echo its >a.c; sleep 0.02"), build, call("command_output", id=1), command("sleep 0.1")
+    ended, _ = await as_coder(workspace, *steps, command("test a.c -nt a.o"))
+    assert ended[-1].status == "ok"
+
+
 async def test_a_stash_in_such_a_clone_lands_with_what_it_takes(workspace):
     commit(workspace, {".gitignore": "out\n"})
     git(workspace, "clone", "-q", str(workspace), "out/lib")
