@@ -93,6 +93,12 @@ class AgentPrograms:
             await sandbox.settle()
         return sorted(name for name, at in sandbox.layer.waiting.items() if at > since * 1e9) if sandbox else []
 
+    async def still_writing(self) -> list[Path]:
+        sandbox = (
+            (await _programs(self._agent)).sandbox if self._agent.in_workspace and self._agent.has_watched else None
+        )
+        return sandbox.layer.still_open() if sandbox else []
+
     async def end_confined(self) -> None:
         """End those programs. What lands then counts as this turn's."""
         async with AgentPrograms(self._agent, True)._worker():

@@ -195,7 +195,8 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         wanted = {name: Change(places[name], present[name], one.before) for name, one in net.items()}
         # What a program still has in its buffer or its journal would go to a file that is no longer there.
         busy = await trio.to_thread.run_sync(lambda: {name for name in net if is_being_written(places[name])})
-        busy = with_journals(busy).intersection(net)
+        inside = {at for agent in list(world.agents.values()) for at in await AgentPrograms(agent).still_writing()}
+        busy = with_journals(busy | {name for name in net if places[name] in inside}).intersection(net)
         wanted = {name: one for name, one in wanted.items() if one.before != one.after and name not in busy}
         gone = await trio.to_thread.run_sync(
             world.snapshots.missing, [one.after for one in wanted.values() if one.after]

@@ -321,6 +321,10 @@ class Layer:
         """Only once they have landed, so that after a failure `writes` finds them again."""
         self.agree(self._whiteouts)
 
+    def still_open(self) -> list[Path]:
+        """The files that have landed while a program goes on writing them."""
+        return [self.target.top / name for name in list(self._open) if self._is_open(name)]
+
     def lacks(self, name: str) -> bool:
         """Whether the view has no copy of its own under this name."""
         return self._own_state(name) in (None, _WHITEOUT)

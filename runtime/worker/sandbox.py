@@ -81,6 +81,7 @@ class Sandbox:
     _stamps: dict[str, object] = Factory(dict)
     """Of each repository, when its private one was made."""
     _named: set[str] = Factory(set)
+    _older: set[str] = Factory(set)
     _covered: set[tuple[Path, int]] | None = None
     """The secrets outside the project that the worker's mounts hide."""
 
@@ -95,6 +96,12 @@ class Sandbox:
                 worker = self._worker = self._worker or await self._start()
             except (CannotStart, OSError) as failure:
                 raise Refusal(explain_failure(failure)) from None
+            if older := sorted(self.layer.contested - self._older):
+                self.plan.tell(
+                    f"Commands see an older copy of {listed(older, 10)}, which changed outside while a program in the "
+                    "sandbox had it open for writing. They get the present one once that program has closed it."
+                )
+            self._older = set(self.layer.contested)
             self._users += 1
             # What it writes over these, it has seen. Only an older program may not have.
             earlier, self.layer.passed_in = self.layer.passed_in, set()

@@ -903,6 +903,23 @@ async def test_undo_asks_about_a_database_with_a_later_journal(workspace, home, 
     assert [rows_in(one.parent) for one in home.glob("overwritten/**/dev.db")] == [3] * (key == "y")
 
 
+async def test_a_command_is_told_that_it_sees_an_older_database(workspace):
+    def meanwhile(seen):
+        rows_in(workspace, "insert into rows values (1)")
+        return command("true")
+
+    rows_in(workspace, "create table rows (a)")
+    _, (_, ended) = await run(workspace, python(WAL.replace("delete", "select *")), meanwhile)
+    assert "Commands see an older copy of dev.db" in ended.text
+
+
+async def test_undo_leaves_a_log_that_a_confined_program_is_writing(workspace):
+    script = {"Go": [python("log = open('log', 'w', 1); print(1, file=log)"), command("touch new"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"]) as session:
+        await session.turn("Go")
+        assert "Deleted new. A program is still writing to log." in await session.undo()
+
+
 async def test_a_database_never_lands_under_the_users_journal(workspace, home):
     def meanwhile(seen):
         add_row_and_die(workspace)
