@@ -211,6 +211,9 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         foreign = (
             with_journals(written_by_others(changes, present) | late | journals).intersection(wanted).difference(lost)
         )
+        # A git directory goes back whole or not at all.
+        clones = {name.partition("/.git/")[0] for name in foreign if "/.git/" in name}
+        foreign.update(name for name in wanted if "/.git/" in name and name.partition("/.git/")[0] in clones)
         made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
         left = {*lost, *await _spared(main, lost, {name: wanted[name] for name in sorted(foreign | made)}, foreign)}
         async with main.checkout.lock, rewriting(world.snapshots, world.home, root):

@@ -32,7 +32,7 @@ from ivralo.runtime.worker.sandbox import Plan, open_sandbox
 
 CHECK_SECONDS = 600
 KEPT_OUTPUT = 12_000
-_MOST_REMEMBERED = 16
+_MOST_REMEMBERED, _MOST_DROPPED = 16, 3
 _STAGE = 'git -C "$1" update-index --add --remove -z --stdin <"$2"'
 _MOST_RESTLESS, _LARGEST_RESTLESS = 200, 64 << 20
 
@@ -144,9 +144,9 @@ class Runs:
 
     async def run(self, command: str, files: Files, make: Maker) -> Run:
         """One new run. If it fails after it was refused a host, it is tried offline: a cache may do."""
-        run = await self._run(command, files, make, is_offline := command in self._offline)
+        run = await self._without_secrets(command, files, make, is_offline := command in self._offline)
         if not run.ok and run.refused and not is_offline and not make.network().is_closed:
-            offline = await self._run(command, files, make, True)
+            offline = await self._without_secrets(command, files, make, True)
             if offline.ok or len(offline.results.outcomes) > len(run.results.outcomes):
                 self._offline.add(command)
                 return offline
@@ -161,6 +161,18 @@ class Runs:
         is_plain = bool(state and stat.S_ISREG(state.mode) and 0 < state.size <= _LARGEST_RESTLESS)
         is_own = self._worktree and self._worktree.get(name)
         return is_plain and not (is_own or is_code(name) or name in self.plan.project.tracked)
+
+    async def _without_secrets(self, command: str, files: Files, make: Maker, offline: bool) -> Run:
+        """A run during which no secrets file has appeared. An overlay would show that."""
+        project = self.plan.project
+        for _ in range(_MOST_DROPPED):
+            hidden, run = set(project.hidden), await self._run(command, files, make, offline)
+            async with project.lock:
+                await project.refresh()
+                new = sorted(name for name in project.hidden - hidden if os.path.isfile(project.top / name))
+            if not new:
+                return run
+        raise Problem(f"secrets files such as {new[0]} kept appearing while it ran")
 
     async def _run(self, command: str, files: Files, make: Maker, offline: bool) -> Run:
         project, network = self.plan.project, self.plan.network and make.network()

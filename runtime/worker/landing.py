@@ -45,6 +45,7 @@ class Lander:
     """The places that were held back, by the reason, and whether a file of each is saved."""
     _put_off: set[str] = Factory(set)
     """Deletions that wait with their clone. The layer tells of each only once."""
+    _announced: set[str] = Factory(set)
     _overwritten: set[str] = Factory(set)
     _unlike: set[str] = Factory(set)
     """What stays in the view for as long as programs run, although it was held back."""
@@ -89,7 +90,10 @@ class Lander:
         ]
         if names := listed(sorted(self._overwritten), 10) if self._overwritten else "":
             notes.append(f"Overwritten after {_OVERTAKEN}: {names}. Their version is in {saved}")
-        self._overwritten = set()
+        waiting = {name for name in self.layer.waiting if name.endswith("/.git")}
+        if new := sorted(waiting - self._announced):
+            notes.append(f"What was written or deleted in {listed(new, 10)} lands once no program runs in the sandbox.")
+        self._overwritten, self._announced = set(), waiting
         return notes
 
     def _without(self, clones: set[str], writes: Writes) -> Writes:
@@ -117,6 +121,10 @@ class Lander:
         place_of, self._judged, refused = guard(top, protected, writes), {}, set(layer.contested)
         journals = {name: state_of(f"{top}/{name}") for name in with_journals(writes) if database_of(name)}
         theirs = with_journals(name for name, one in journals.items() if one and layer.is_overtaken(name, one, unseen))
+        inner = (name for name in writes if within(name, clones))
+        overtaken = (name for name in inner if layer.is_overtaken(name, state_of(top / name), unseen))
+        shared = {within(name, clones) for name in (*overtaken, *layer.passed_in, *layer.outdated)} - {None}
+        theirs.update(name for name in writes if within(name, clones) in shared)  # A clone lands whole or not at all.
         for name, state in sorted(writes.items()):
             present = state_of(top / name) if is_reachable(top / name) else None
             is_folder = bool(one.is_folder if (one := state or present) else False)
@@ -136,7 +144,7 @@ class Lander:
             elif self.record and present and stat.S_ISREG(present.mode) and not os.access(top / name, os.R_OK):
                 why = "it cannot be read, so no copy can be kept for undo"
             elif layer.is_overtaken(name, present, unseen) or name in theirs:
-                why = _OVERTAKEN
+                why, place = _OVERTAKEN, within(name, clones) or name
                 layer.outdated.add(name)
             elif present and not present.is_folder and is_being_written(top / name):
                 why = "another program has it open for writing"

@@ -81,6 +81,8 @@ class Sandbox:
     _stamps: dict[str, object] = Factory(dict)
     """Of each repository, when its private one was made."""
     _named: set[str] = Factory(set)
+    _fetched: set[str] = Factory(set)
+    """The real git directories that the worker sees."""
     _older: set[str] = Factory(set)
     _covered: set[tuple[Path, int]] | None = None
     """The secrets outside the project that the worker's mounts hide."""
@@ -172,15 +174,20 @@ class Sandbox:
         if self._worker and self._lander:
             async with layer.project.lock:
                 await layer.look(is_mounted=True)
-                await self._make_repositories()
-                if layer.outdated or starting:
+                self._fetched |= layer.project.fetched - layer.fixed.keys()
+                closed = sorted(name for name in self._fetched - layer.project.fetched if layer.project.tree.get(name))
+                if not closed:
+                    await self._make_repositories()
+                if not closed and (layer.outdated or starting):
                     remount = (lambda: None) if layer.is_copy else self._worker.remount
                     try:
                         await trio.to_thread.run_sync(layer.update, self._worker.view, True, remount)
                     except OSError:
                         if not layer.dead:  # Otherwise the next command gets a new view.
                             raise
-            if self._covered is not None and (bare := (await self._machine.survey()).covered() - self._covered):
+            if closed:
+                await self._end_programs(f"{listed(closed)} now holds work of the user's, and becomes read-only")
+            elif self._covered is not None and (bare := (await self._machine.survey()).covered() - self._covered):
                 await self._end_programs(f"{listed(sorted(str(place) for place, _ in bare))} must be hidden anew")
 
     async def _end_programs(self, why: str) -> None:
@@ -195,6 +202,7 @@ class Sandbox:
                 if project.foreign and not layer.is_copy:
                     self._fall_back(f"{min(project.foreign)} has another owner or group")
                 await self._make_repositories()
+                self._fetched = set(project.fetched)
                 await layer.reset()
             if self._lander:
                 (layer.folder / KEEP).touch()
@@ -265,7 +273,8 @@ class Sandbox:
     async def _make_repositories(self) -> None:
         """Put a link to a private repository in place of each `.git`. A coder's own is made once."""
         plan, layer, project = self.plan, self.layer, self.plan.project
-        private = {name for name, own in project.repositories.items() if own and f"{name}/.git" not in project.fetched}
+        real = project.fetched - layer.fixed.keys() if self._worker else project.fetched
+        private = {name for name, own in project.repositories.items() if own and f"{name}/.git" not in real}
         for folder in sorted(private):
             is_coders = plan.worktree is not None and not folder
             is_shown = within(folder, layer.ignored) or (folder in project.tracked and layer.target.get(folder))

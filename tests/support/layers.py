@@ -7,6 +7,11 @@ import shutil
 import stat
 from pathlib import Path
 
+from ivralo.actors.policy.network import ListedHosts
+from ivralo.actors.settings import load_settings
+from ivralo.runtime.git.checkout import Checkout
+from ivralo.runtime.worker.project import Project
+from ivralo.runtime.worker.sandbox import Plan
 from tests.support.commands import PYTHON
 from tests.support.repository import commit, git, make_repository, write_files
 
@@ -18,6 +23,11 @@ LISTING = (
     "find . -mindepth 1 -name .git -prune -o -printf '%p %y %m %l\\n' | sort; "
     "find . -name .git -prune -o -type f -exec cksum {} + | sort -k3"
 )
+
+
+def plan_for(workspace, home, **more):
+    hosts = ListedHosts(load_settings(home).sandbox)
+    return Plan(Project(workspace, home, workspace), Checkout(workspace, workspace, home), hosts, **more)
 
 
 def with_bwrap(tmp_path, monkeypatch, script):

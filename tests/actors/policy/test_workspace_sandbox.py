@@ -13,15 +13,11 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
-from ivralo.actors.policy.network import ListedHosts
-from ivralo.actors.settings import load_settings
-from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.worker.landing import salvage
-from ivralo.runtime.worker.project import Project
-from ivralo.runtime.worker.sandbox import Plan, open_sandbox
+from ivralo.runtime.worker.sandbox import open_sandbox
 from tests.support.coding import coder, files_of, git_state, write
 from tests.support.commands import PYTHON, as_coder, command, python
-from tests.support.layers import everything_in, without_overlays
+from tests.support.layers import everything_in, plan_for, without_overlays
 from tests.support.loopback import Site
 from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import all_results, call, scripted_session
@@ -34,11 +30,6 @@ async def run(workspace, *steps, allow=("confined",), **options):
     async with scripted_session(workspace, {"Go": [*steps, "Done."]}, allow=allow, **options) as session:
         session.ended = await session.turn("Go")
     return session, session.all(e.CallEnded)
-
-
-def plan_for(workspace, home, **more):
-    hosts = ListedHosts(load_settings(home).sandbox)
-    return Plan(Project(workspace, home, workspace), Checkout(workspace, workspace, home), hosts, **more)
 
 
 async def test_it_changes_the_workspace_and_nothing_else(workspace, home):
@@ -290,7 +281,8 @@ async def test_what_is_deleted_in_such_a_clone_while_programs_run_lands_at_their
     git(workspace, "clone", "-q", str(workspace), "out/lib")
     git(workspace / "out/lib", "branch", "old")
     session, _ = await run(workspace, command("sleep 300", background=True), command(line), command("true"))
-    assert not (workspace / "out/lib/.git/refs/heads/old").exists() and not session.all(e.Notice)
+    assert not (workspace / "out/lib/.git/refs/heads/old").exists()
+    assert ["lands once no program runs" in one.text for one in session.all(e.Notice)] == [True]
     assert (workspace / "out/lib/.git/HEAD").exists() == (workspace / "out").exists() == (line != "rm -rf out")
 
 
@@ -304,6 +296,34 @@ async def test_a_coders_edit_is_newer_than_what_the_user_built_while_its_program
     steps = waits, command("echo its >a.c; sleep 0.02"), build, call("command_output", id=1), command("sleep 0.1")
     ended, _ = await as_coder(workspace, *steps, command("test a.c -nt a.o"))
     assert ended[-1].status == "ok"
+
+
+async def test_git_is_true_after_the_user_stages_in_such_a_clone(workspace):
+    def stage(seen):
+        subprocess.run("echo more >>README.md; git add README.md", shell=True, cwd=workspace / "out/lib", check=True)
+        return command("git -C out/lib status -s")
+
+    commit(workspace, {".gitignore": "out\n"})
+    git(workspace, "clone", "-q", str(workspace), "out/lib")
+    _, (_, ended) = await run(workspace, command("sleep 300", background=True), stage)
+    assert ended.text.startswith("M  README.md\n[")
+
+
+async def test_such_a_clone_lands_and_goes_back_whole_or_not_at_all(workspace):
+    def meanwhile(seen):
+        git(clone, "tag", "mine")
+        return command("true")
+
+    commit(workspace, {".gitignore": "out\n"})
+    git(workspace, "clone", "-q", str(workspace), clone := workspace / "out/lib")
+    await run(workspace, command("sleep 300", background=True), command("rm -rf out/lib/.git"), meanwhile)
+    assert git(clone, "tag").strip() == "mine"
+    script = {"Go": [command("git -C out/lib commit -q --allow-empty -m its"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"], answers="n") as session:
+        await session.turn("Go")
+        git(clone, "commit", "-q", "--allow-empty", "-m", "mine")
+        await session.undo()
+    assert git(clone, "log", "-2", "--format=%s").split() == ["mine", "its"]
 
 
 async def test_a_stash_in_such_a_clone_lands_with_what_it_takes(workspace):

@@ -5,8 +5,11 @@ import subprocess
 import venv
 
 import pytest
+import trio
 
+from ivralo.runtime.proof.runs import Maker, Runs
 from tests.support.coding import files_of, git_state
+from tests.support.layers import plan_for
 from tests.support.loopback import Site
 from tests.support.proving import BUGGY, FAILING, FIXED, LAST, ONE, PASSING, PYTEST, change, prove, with_own_python
 from tests.support.repository import commit, git, make_repository, write_files
@@ -263,6 +266,22 @@ def test_a_signal_ends_it_and_what_a_kill_left_goes_at_the_next_start(workspace,
             proving.send_signal(ending)
         assert any(home.glob("layers/*")) == (ending == signal.SIGKILL)
     assert proving.returncode == 130
+
+
+def test_a_secret_that_is_saved_during_a_run_is_not_shown(workspace, home):
+    def save(*_):
+        write_files(workspace, {".env": "A=hunter2"})
+        return "saved"
+
+    with Site({"/": save}) as site:
+        (home / "config.toml").write_text(f'[sandbox]\nallow_hosts = ["localhost:{site.server_port}"]\n')
+        check = f"python3 -c \"import urllib.request as u; u.urlopen('{site.url}')\"; cat .env; false"
+        runs = Runs(plan_for(workspace, home))
+
+        async def run():
+            return await runs.run(check, {}, Maker(lambda: runs.plan.network, await runs.look()))
+
+        assert "No such file" in trio.run(run).output and (workspace / ".env").exists()
 
 
 def test_a_flaky_test_proves_nothing(workspace, home):
