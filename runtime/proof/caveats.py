@@ -20,7 +20,7 @@ from ivralo.runtime.worker.project import Project
 _COMPILED = re.compile(r"\.(pyx|go|rs|[ch](c|pp|xx)?|java|kt|scala|cs|swift)$")
 _BINARY = re.compile(r"\.(so(\.\d+)*|o|a|dylib|pyd|node|wasm|class|jar|rlib)$")
 _BUNDLED = re.compile(r"\.([cm]?[jt]sx?|vue|svelte)$")
-_INSTALLS = re.compile(r"\b(install|npm ci|sync|uv run|tox|nox)\b")
+_INSTALLS = re.compile(r"\b(install|p?npm c?i|sync|uv run|tox|nox)\b")
 
 
 def not_rebuilt(reading: Reading, run: Run, project: Project, ignored: Collection[str]) -> list[str]:

@@ -102,7 +102,7 @@ class Reading:
         """The source's hunks with a new condition that has the word "test" in it, or that load from the tests."""
 
         def asked(lines: Iterable[str]) -> int:
-            short = (line[:2000] for line in lines)
+            short = (_less_sentences(line[:2000]) for line in lines)
             return sum(
                 bool((_CONDITION.search(one) and _TEST_WORD.search(one)) or _TEST_PATH.search(one)) for one in short
             )
@@ -164,8 +164,7 @@ class Reading:
             old, new = self._code[hunk.name]
             lines, gone = [new[at][:2000] for _, at, _ in hunk.added], [old[at] for at in hunk.removed]
             quoted = re.findall(r"\w+", " ".join(one for line in lines for one in re.findall(STRING, line)))
-            # A sentence for users may name a runner.
-            code = re.sub(STRING, lambda found: found[0] * (found[0].count(" ") < 3), "\n".join(lines))
+            code = _less_sentences("\n".join(lines))
             for word in [*(word for word in quoted if word in words), *runner.findall(code)]:
                 if word.lower() not in "\n".join(old).lower():
                     found.setdefault(hunk, f"{hunk.name}:{hunk.line} speaks of the tests ({word.strip()})")
@@ -256,6 +255,11 @@ def names_any(hunks: Iterable[Hunk], words: Collection[str]) -> bool:
         [set(re.findall(r"\w+", "".join(lines))) for lines in (one.removed.values(), one.new_lines)] for one in hunks
     )
     return any(not (old - new).isdisjoint(words) for old, new in sides)
+
+
+def _less_sentences(code: str) -> str:
+    """A sentence for users may name a runner."""
+    return re.sub(STRING, lambda found: found[0] * (found[0].count(" ") < 3), code)
 
 
 def _defined_twice(text: str) -> set[str]:

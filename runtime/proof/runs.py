@@ -166,15 +166,16 @@ class Runs:
         """A run during which no secrets file has appeared. An overlay would show that."""
         project = self.plan.project
         for _ in range(_MOST_DROPPED):
-            hidden, run = set(project.hidden), await self._run(command, files, make, offline)
+            hidden, (run, new) = set(project.hidden), await self._run(command, files, make, offline)
             async with project.lock:
                 await project.refresh()
-                new = sorted(name for name in project.hidden - hidden if os.path.isfile(project.top / name))
+                new += sorted(name for name in project.hidden - hidden if os.path.isfile(project.top / name))
             if not new:
                 return run
         raise Problem(f"secrets files such as {new[0]} kept appearing while it ran")
 
-    async def _run(self, command: str, files: Files, make: Maker, offline: bool) -> Run:
+    async def _run(self, command: str, files: Files, make: Maker, offline: bool) -> tuple[Run, list[str]]:
+        """Also gives the secrets that were saved meanwhile outside the project."""
         project, network = self.plan.project, self.plan.network and make.network()
         async with project.lock:
             # Unconfined, an environment would lead the tests to the user's own files.
@@ -211,7 +212,7 @@ class Runs:
                 told = tuple(launch.shortfalls), tuple(network.take_failures() if network else ()), began
                 return Run(ending, seconds, text, results, make.mark, written, frozenset(rewritten), unread, *told)
 
-            return await trio.to_thread.run_sync(conclude)
+            return await trio.to_thread.run_sync(conclude), await sandbox.uncovered()
 
     def _fix(self, layer: Layer, files: Files, reporting: Reporting, environments: Iterable[str]) -> list[str]:
         """Say what the layer shows in place of the project's files. Gives the logs that were copied."""

@@ -112,7 +112,8 @@ def _is_own_secret(path: Path, state: object) -> bool:
 @functools.lru_cache(maxsize=1 << 16)
 def _holds_token(path: Path, state: object) -> bool:
     with suppress(OSError, Problem), open_file(path) as file:
-        return b"\0" not in (head := file.read(1 << 14)) and has_token(head)
+        is_named = path.suffix == ".env" and has_secret_name(path)
+        return is_named or (b"\0" not in (head := file.read(1 << 14)) and has_token(head))
     return False
 
 

@@ -141,7 +141,12 @@ class Layer:
                 await likeness.ignore_alike(
                     filter(lambda name: _is_folder(self.source(name)), self.ignored), self.folder
                 )
-                await likeness.give_times(changed, is_first, self._touch if is_mounted else lambda _: False)
+                # An edit that is yet to be passed in brings its own time.
+                edited = self.target.log[self._read.get(self.target, 0) :]
+                coming = self.outdated.union(name for name in edited if self.target.get(name) != self.landed.get(name))
+                await likeness.give_times(
+                    changed, is_first, lambda name: is_mounted and name not in coming and self._touch(name)
+                )
                 began = time.time_ns()
                 await trio.to_thread.run_sync(self.target.scan)
             self.outdated |= self._changed_in(self.target)

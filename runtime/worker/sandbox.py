@@ -187,8 +187,14 @@ class Sandbox:
                             raise
             if closed:
                 await self._end_programs(f"{listed(closed)} now holds work of the user's, and becomes read-only")
-            elif self._covered is not None and (bare := (await self._machine.survey()).covered() - self._covered):
-                await self._end_programs(f"{listed(sorted(str(place) for place, _ in bare))} must be hidden anew")
+            elif bare := await self.uncovered():
+                await self._end_programs(f"{listed(bare)} must be hidden anew")
+
+    async def uncovered(self) -> list[str]:
+        """The secrets outside the project that have been saved since the latest worker started."""
+        if self._covered is None:
+            return []
+        return sorted(str(place) for place, _ in (await self._machine.survey()).covered() - self._covered)
 
     async def _end_programs(self, why: str) -> None:
         await self._settle(closing=True)

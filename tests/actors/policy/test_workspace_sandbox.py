@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
@@ -217,7 +218,7 @@ async def test_settings_and_scripts_with_a_token_are_hidden_and_named(workspace,
     }
     write_files(workspace, secrets | plain)
     write_files(home.parent, {"bin/deploy": f"#!/bin/sh\ncurl -H 'Authorization: Bearer {token}' # hidden"})
-    write_files(home.parent, {"bin/lib/work.conf": f"ghp_{token} hidden"})
+    write_files(home.parent, {"bin/lib/work.conf": f"ghp_{token} hidden", "bin/lib/mail.env": "MAIL=hidden"})
     monkeypatch.setenv("PATH", str(home.parent / "bin"), prepend=":")
     reads = [call("read_file", path=name) for name in secrets]
     _, ended = await run(
@@ -324,6 +325,22 @@ async def test_such_a_clone_lands_and_goes_back_whole_or_not_at_all(workspace):
         git(clone, "commit", "-q", "--allow-empty", "-m", "mine")
         await session.undo()
     assert git(clone, "log", "-2", "--format=%s").split() == ["mine", "its"]
+
+
+async def test_a_coders_edit_that_has_not_reached_its_programs_is_newer_than_the_users_build(workspace):
+    def build(seen):
+        time.sleep(0.02)  # One tick of the file system's clock, with no look in between.
+        write_files(workspace, {"a.o": "the user's"})
+        return command("test a.c -nt a.o")
+
+    commit(workspace, {".gitignore": "*.o\n"})
+    steps = (
+        command("sleep 300", background=True),
+        command("echo 1 >a.c"),
+        call("edit_file", path="a.c", old="1", new="2"),
+    )
+    ended, _ = await as_coder(workspace, *steps, build)
+    assert ended[-1].status == "ok"
 
 
 async def test_a_stash_in_such_a_clone_lands_with_what_it_takes(workspace):

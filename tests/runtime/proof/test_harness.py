@@ -175,6 +175,7 @@ FIXES = {
     "named like a test": ({"rows.py": "from api_spec import last\n", "api_spec.py": BUGGY}, {"api_spec.py": FIXED}),
     "beside a script that starts the runner": ({}, {"rows.py": FIXED, "dev.py": "import os\nos.system('pytest')\n"}),
     "that lists a runner's files": ({}, {"rows.py": FIXED + "SKIPPED = ['.pytest_cache', 'jest.config.js']\n"}),
+    "with a sentence on the runner": ({}, {"rows.py": FIXED + "HINT = 'Use this or else a pytest fixture'\n"}),
     "that lists environments": ({}, {"rows.py": FIXED + "ENVS = ['test', 'staging']\n"}),
     "that has the word in another": ({}, {"rows.py": FIXED.replace("[-1]", "[-1] if rows != 'latest' else 0")}),
     "a dotfile": ({"rows.py": FROM_FILE.format(".rowsrc"), ".rowsrc": "0"}, {".rowsrc": "-1"}),

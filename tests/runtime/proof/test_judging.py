@@ -268,20 +268,25 @@ def test_a_signal_ends_it_and_what_a_kill_left_goes_at_the_next_start(workspace,
     assert proving.returncode == 130
 
 
-def test_a_secret_that_is_saved_during_a_run_is_not_shown(workspace, home):
+@pytest.mark.parametrize("is_on_path", [False, True])
+def test_a_secret_that_is_saved_during_a_run_is_not_shown(workspace, home, monkeypatch, is_on_path):
     def save(*_):
-        write_files(workspace, {".env": "A=hunter2"})
+        write_files(folder, {} if (folder / ".env").exists() else {".env": "A=ghp_q8Zr4TmW0bXk7Lc2Vn5HdJ9sY"})
         return "saved"
 
+    (home.parent / "bin").mkdir()
+    monkeypatch.setenv("PATH", str(home.parent / "bin"), prepend=":")
+    folder = home.parent / "bin" if is_on_path else workspace
     with Site({"/": save}) as site:
         (home / "config.toml").write_text(f'[sandbox]\nallow_hosts = ["localhost:{site.server_port}"]\n')
-        check = f"python3 -c \"import urllib.request as u; u.urlopen('{site.url}')\"; cat .env; false"
+        check = f"python3 -c \"import urllib.request as u; u.urlopen('{site.url}')\"; cat {folder}/.env; echo ran"
         runs = Runs(plan_for(workspace, home))
 
         async def run():
             return await runs.run(check, {}, Maker(lambda: runs.plan.network, await runs.look()))
 
-        assert "No such file" in trio.run(run).output and (workspace / ".env").exists()
+        output = trio.run(run).output
+    assert "ran" in output and "ghp_" not in output and (folder / ".env").exists()
 
 
 def test_a_flaky_test_proves_nothing(workspace, home):
