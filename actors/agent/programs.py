@@ -87,17 +87,16 @@ class AgentPrograms:
 
     async def unlanded(self, since: float) -> list[str]:
         """The files that its confined programs have written `since`, and must close before those land."""
-        if not (self._agent.in_workspace and self._agent.has_watched):
-            return []
-        if sandbox := (await _programs(self._agent)).sandbox:
+        if sandbox := await self._workspaces_sandbox():
             await sandbox.settle()
         return sorted(name for name, at in sandbox.layer.waiting.items() if at > since * 1e9) if sandbox else []
 
     async def still_writing(self) -> list[Path]:
-        sandbox = (
-            (await _programs(self._agent)).sandbox if self._agent.in_workspace and self._agent.has_watched else None
-        )
-        return sandbox.layer.still_open() if sandbox else []
+        return sandbox.layer.still_open() if (sandbox := await self._workspaces_sandbox()) else []
+
+    async def _workspaces_sandbox(self) -> Sandbox | None:
+        agent = self._agent
+        return (await _programs(agent)).sandbox if agent.in_workspace and agent.has_watched else None
 
     async def end_confined(self) -> None:
         """End those programs. What lands then counts as this turn's."""

@@ -199,7 +199,7 @@ def _as_recorded(changes: Iterable[Change], root: Path) -> tuple[FileChange, ...
 
 async def recover_commands(world: World[Agent]) -> None:
     """Rescue what the commands of killed processes had written, and put on record what they had changed."""
-    from ivralo.runtime.worker.landing import salvage
+    from ivralo.runtime.worker.salvage import salvage
 
     for folder in abandoned_scratches(world.home):
         try:

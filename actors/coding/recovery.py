@@ -20,7 +20,7 @@ from ivralo.runtime.git.worktrees import Worktree, find_worktree, folders_in, li
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.text import encodable
 from ivralo.runtime.tracebacks import explain
-from ivralo.runtime.worker.landing import salvage
+from ivralo.runtime.worker.salvage import salvage
 
 RECOVERY_SECONDS = 6.0
 """What each of recovery's steps may add to a start."""

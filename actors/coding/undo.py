@@ -19,7 +19,7 @@ from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker
 from ivralo.actors.policy.grants import CODING
 from ivralo.runtime.copying import is_being_written
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.databases import database_of, with_journals
+from ivralo.runtime.files.databases import database_of, together_with, with_journals
 from ivralo.runtime.files.folders import allow
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
@@ -196,7 +196,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         # What a program still has in its buffer or its journal would go to a file that is no longer there.
         busy = await trio.to_thread.run_sync(lambda: {name for name in net if is_being_written(places[name])})
         inside = {at for agent in list(world.agents.values()) for at in await AgentPrograms(agent).still_writing()}
-        busy = with_journals(busy | {name for name in net if places[name] in inside}).intersection(net)
+        busy = together_with(busy | {name for name in net if places[name] in inside}, net)
         wanted = {name: one for name, one in wanted.items() if one.before != one.after and name not in busy}
         gone = await trio.to_thread.run_sync(
             world.snapshots.missing, [one.after for one in wanted.values() if one.after]
@@ -208,12 +208,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         dated = [places[name] for name in wanted if net[name].modified]
         since = min((state.changed for place in dated if (state := state_of(place))), default=None)
         late = {one.path for event in events if event.after_kill for one in event.changes}
-        foreign = (
-            with_journals(written_by_others(changes, present) | late | journals).intersection(wanted).difference(lost)
-        )
-        # A git directory goes back whole or not at all.
-        clones = {name.partition("/.git/")[0] for name in foreign if "/.git/" in name}
-        foreign.update(name for name in wanted if "/.git/" in name and name.partition("/.git/")[0] in clones)
+        foreign = together_with(written_by_others(changes, present) | late | journals, wanted).difference(lost)
         made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
         left = {*lost, *await _spared(main, lost, {name: wanted[name] for name in sorted(foreign | made)}, foreign)}
         async with main.checkout.lock, rewriting(world.snapshots, world.home, root):

@@ -1,4 +1,4 @@
-"""A SQLite database and its journals are whole only together."""
+"""Files that are whole only together: a SQLite database and its journals, and those of a git directory."""
 
 from collections.abc import Iterable
 
@@ -15,3 +15,14 @@ def with_journals(names: Iterable[str]) -> set[str]:
     """These names, and all that would go with them if they were of databases."""
     mains = {database_of(name) or name for name in names}
     return mains | {f"{main}-{ending}" for main in mains for ending in _ENDINGS}
+
+
+def unit_of(name: str) -> str:
+    """The same for all files that must be written together or not at all."""
+    folder, git, _ = f"{name}/".partition("/.git/")
+    return f"{folder}/.git" if git else database_of(name) or name
+
+
+def together_with(names: Iterable[str], among: Iterable[str]) -> set[str]:
+    units = set(map(unit_of, names))
+    return {name for name in among if unit_of(name) in units}

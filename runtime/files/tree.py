@@ -26,6 +26,10 @@ class State(NamedTuple):
     owner: tuple[int, int]
 
     @property
+    def has_content(self) -> bool:
+        return stat.S_ISREG(self.mode) or stat.S_ISLNK(self.mode)
+
+    @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
 

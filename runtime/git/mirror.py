@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 from contextlib import suppress
 from pathlib import Path, PurePath
 
@@ -28,6 +29,7 @@ from ivralo.runtime.redaction import has_token_in_address, secrets_in, without_l
 
 _REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/replace", "refs/notes")
 _MOST_PACKS = 16
+_LARGEST_INDEX = 1 << 28
 # The rest may hold a token, or name a program or folder that is not there.
 _SHOWN = re.compile(
     r"user\.(name|email)|init\.defaultbranch|safe\.directory|blame\..*|(filter|index)\..*|extensions\.objectformat"
@@ -120,6 +122,19 @@ async def make_private(git: Git, home: Path, folder: Path, inside: Path, scratch
     if git.origin:
         await _know_both_forms(git, settings, folder, inside)
     (folder / "config").write_bytes(_as_file(settings) + _OWN.encode())
+
+
+async def staged_only(git: Git, index: Path, copy: Path) -> list[str]:
+    """The files that a sandbox's `index` untracks or gives another mode, while the files themselves do not show it."""
+    with open_file(index) as file:
+        copy.write_bytes(file.read(_LARGEST_INDEX))
+    asked = "diff-index", "--cached", "-z", "--raw", "--no-renames", "--diff-filter=DM", "HEAD"
+    fields, found = (await evolve(git, index=copy, filters=False, reading=True).run(*asked)).names, []
+    for about, name in zip(fields[::2], fields[1::2], strict=True):
+        old, new = (int(mode, 8) for mode in about[1:].split()[:2])
+        if old != new and (state := state_of(git.folder / name)) and not state.is_folder:
+            found += [name] if not new or (state.mode ^ new) & stat.S_IXUSR else []
+    return found
 
 
 async def _staged(git: Git, has_head: bool) -> list[str]:

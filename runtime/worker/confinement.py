@@ -19,6 +19,7 @@ from ivralo.runtime.environment import confined_environment
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.folders import delete, walk
 from ivralo.runtime.files.scratch import open_scratch
+from ivralo.runtime.files.tree import State, state_of
 from ivralo.runtime.programs import find_program, trusted_environment
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.sandbox import places
@@ -93,6 +94,8 @@ class Machine:
     copied: list[Path] | None = None
     """The caches that it has copies of. None while they are overlays."""
     mounts: Mounts | None = None
+    _planted: dict[Path, State | None] = Factory(dict)
+    """What it was given in its home."""
     _settled: bool = False
 
     def stand_in(self, place: Path) -> Path:
@@ -113,13 +116,26 @@ class Machine:
         return self.mounts
 
     def strays(self) -> set[str]:
-        """The writes outside the project that a user would miss: plain files at home or next door, and packages."""
-        own, root = {*self.files, *self.rules, *(self.mounts.caches if self.mounts else ())}, self.folder / "root"
+        """What programs have written at home or next door, and the packages that they have installed in its caches."""
+        root, caches = self.folder / "root", set(map(self.stand_in, self.mounts.caches if self.mounts else ()))
+
+        def inside(place: Path) -> list[Path]:
+            is_folder = (state := state_of(place)) and state.is_folder
+            return [one for one in place.glob("*") if one not in caches] if is_folder else []
+
+        def holds_writes(place: Path) -> bool:
+            waiting = [place]
+            while waiting:
+                state = state_of(one := waiting.pop())
+                if state and state.has_content and state.size and state != self._planted.get(one):
+                    return True  # A mount point is empty.
+                waiting += inside(one)
+            return False
+
         folders = map(self.stand_in, {places.real("~"), self.top.parent} - {places.real("/tmp")})
-        tops = [top for folder in folders for top in folder.glob("[!.]*") if places.real(top) == top]
-        files = (Path(one) for top in tops if top.name != "Library" for one in chain([top], walk(top)))
-        written = ("/" / one.relative_to(root) for one in files if not one.is_dir() and one.lstat().st_size)
-        found = {str(one) for one in written if "/." not in str(one) and not own.intersection([one, *one.parents])}
+        # Two levels tell one tool's folder from another's, and a log for each run is named only once.
+        parts = (inside(top) or [top] for folder in folders if places.real(folder) == folder for top in inside(folder))
+        found = {f"/{one.relative_to(root)}" for one in chain.from_iterable(parts) if holds_writes(one)}
         packages = (f"caches/*/{'*/' * depth}lib/python*/site-packages/*.dist-info" for depth in range(3))
         return found | {f"the package {one.stem}" for pattern in packages for one in self.folder.glob(pattern)}
 
@@ -202,10 +218,12 @@ class Machine:
         local = "<nonProxyHosts>localhost|127.0.0.1</nonProxyHosts>"
         proxies = "".join(_MAVEN_PROXY.format(scheme, port, local) for scheme in ("http", "https"))
         files[maven] = self.files[maven].replace(b"</settings>", f"<proxies>{proxies}</proxies></settings>".encode())
-        for place, data in files.items():
+        # Later on only the proxy's port can be another, so a program's own settings last.
+        for place, data in ({maven: files[maven]} if self._settled else files).items():
             (draft := self.folder / "draft").write_bytes(data)
             with suppress(OSError):
                 copy_to(draft, self.stand_in(place))
+                self._planted[self.stand_in(place)] = state_of(self.stand_in(place))
                 if not mounts.is_writable(place):
                     mounts.put(place, SHOWN, self.stand_in(place))
         for place in [] if can_mount() or self._settled else sorted(filter(mounts.shows, mounts.table)):
@@ -213,6 +231,7 @@ class Machine:
                 if place.is_relative_to(places.real("~")) and places.real(link := self.stand_in(place)) == link:
                     link.parent.mkdir(parents=True, exist_ok=True)
                     link.symlink_to(place)
+                    self._planted[link] = state_of(link)
         self._settled = True
 
     def _bubblewrap(self, mounts: Mounts, own: Mapping[Path, tuple[str, Path] | Overlay]) -> list[str]:

@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from itertools import count, filterfalse
 from pathlib import Path
@@ -15,9 +15,8 @@ from attrs import Factory, define
 
 from ivralo.runtime.copying import copy_to, is_being_written, is_same, move_to
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.databases import database_of, with_journals
-from ivralo.runtime.files.folders import allow, delete, walk
-from ivralo.runtime.files.secrets import looks_secret
+from ivralo.runtime.files.databases import database_of, together_with, unit_of, with_journals
+from ivralo.runtime.files.folders import allow, delete
 from ivralo.runtime.files.tree import State, parent_of, parents_of, state_of, within
 from ivralo.runtime.git.ignoring import matching_rules
 from ivralo.runtime.git.leftovers import saved_in
@@ -25,7 +24,7 @@ from ivralo.runtime.git.plain import is_plain
 from ivralo.runtime.git.rewriting import is_reachable
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.text import listed
-from ivralo.runtime.worker.layer import Layer, is_opaque
+from ivralo.runtime.worker.layer import Layer
 from ivralo.runtime.worker.protection import guard, protected_in
 
 LARGEST = 16 << 30
@@ -89,7 +88,7 @@ class Lander:
             for why, places in held.items()
         ]
         if names := listed(sorted(self._overwritten), 10) if self._overwritten else "":
-            notes.append(f"Overwritten after {_OVERTAKEN}: {names}. Their version is in {saved}")
+            notes.append(f"Overwritten or deleted after {_OVERTAKEN}: {names}. Their version is in {saved}")
         waiting = {name for name in self.layer.waiting if name.endswith("/.git")}
         if new := sorted(waiting - self._announced):
             notes.append(f"What was written or deleted in {listed(new, 10)} lands once no program runs in the sandbox.")
@@ -119,12 +118,12 @@ class Lander:
         layer, top, allowed, unseen = self.layer, self.layer.target.top, Writes(), self.layer.unseen()
         clones = {name for name in clones if is_plain(stage / name)}
         place_of, self._judged, refused = guard(top, protected, writes), {}, set(layer.contested)
-        journals = {name: state_of(f"{top}/{name}") for name in with_journals(writes) if database_of(name)}
-        theirs = with_journals(name for name, one in journals.items() if one and layer.is_overtaken(name, one, unseen))
-        inner = (name for name in writes if within(name, clones))
-        overtaken = (name for name in inner if layer.is_overtaken(name, state_of(top / name), unseen))
-        shared = {within(name, clones) for name in (*overtaken, *layer.passed_in, *layer.outdated)} - {None}
-        theirs.update(name for name in writes if within(name, clones) in shared)  # A clone lands whole or not at all.
+        # Someone else may have written another file of the same database or clone.
+        parts = (name for name in with_journals(writes) if unit_of(name) != name)
+        present_parts = ((name, one) for name in parts if (one := state_of(f"{top}/{name}")) or name in writes)
+        overtaken = [name for name, one in present_parts if layer.is_overtaken(name, one, unseen)]
+        overtaken += (name for name in layer.passed_in | layer.outdated if within(name, clones))
+        theirs = together_with(overtaken, writes)
         for name, state in sorted(writes.items()):
             present = state_of(top / name) if is_reachable(top / name) else None
             is_folder = bool(one.is_folder if (one := state or present) else False)
@@ -161,7 +160,7 @@ class Lander:
         if not (self.record and writes):
             return nullcontext()
         top = self.layer.target.top
-        files = {name: stage / name if state and _has_content(state) else None for name, state in writes.items()}
+        files = {name: stage / name if state and state.has_content else None for name, state in writes.items()}
         ignored = await matching_rules(top, top, files)
         rules = [new for name, new in files.items() if os.path.basename(name) == ".gitignore" and writes[name]]
         if rules and all(rules):  # Git would wait for ever on a pipe of that name.
@@ -190,9 +189,16 @@ class Lander:
             self._hold(name, stage, why, name)
             del writes[name]
 
+        def keep_theirs(place: Path, present: State | None) -> None:
+            is_theirs = (name := str(place.relative_to(top))) in layer.passed_in and present != layer.landed.get(name)
+            if self.root and is_theirs and present and present.has_content:
+                copy_to(place, self._free_place(name))
+                self._overwritten.add(os.path.relpath(place, self.root))
+
         def clear(place: Path, state: State | None) -> None:
             present = state_of(place) if is_reachable(place) else None
             if present and not (state and state.is_folder == present.is_folder):
+                keep_theirs(place, present)
                 allow(place.parent, stat.S_IRWXU)
                 with open_folder(place.parent) as folder:
                     (os.rmdir if present.is_folder else os.unlink)(place.name, dir_fd=folder)
@@ -202,7 +208,7 @@ class Lander:
                 with open_folder(place, create=True):
                     allow(place, stat.S_IRWXU)
             elif state:
-                source, present = stage / (name := str(place.relative_to(top))), state_of(place)
+                source, present = stage / place.relative_to(top), state_of(place)
                 if present and present.mode == state.mode and is_reachable(place) and is_same(source, place):
                     # Opening a file to write copies it up. It stays the same file for those who have it open.
                     if present.modified != state.modified:
@@ -212,10 +218,7 @@ class Lander:
                     source.chmod(state.mode & 0o777 | stat.S_IRUSR)
                     with suppress(OSError, AttributeError):
                         os.removexattr(source, "user.overlay.origin")
-                is_theirs = name in layer.passed_in and present != layer.landed.get(name)
-                if self.root and is_theirs and present and _has_content(present):
-                    copy_to(place, self._free_place(name))
-                    self._overwritten.add(os.path.relpath(place, self.root))
+                keep_theirs(place, present)
                 move_to(source, place)
                 if present and present.owner != state.owner:
                     with suppress(OSError):
@@ -236,7 +239,7 @@ class Lander:
     def _hold(self, name: str, stage: Path, why: str, place: str) -> None:
         """Save a write. One that a running program goes on with is named only the first time."""
         shown = os.path.relpath(self.layer.target.top / place, self.root or self.layer.target.top)
-        is_saved = bool((state := state_of(stage / name)) and _has_content(state) and is_reachable(stage / name))
+        is_saved = bool((state := state_of(stage / name)) and state.has_content and is_reachable(stage / name))
         if is_saved:
             # The view starts again from the target's file whenever that changes, unless a program has it open.
             line = name, why, is_being_written(self.layer.written / name) or state_of(self.layer.target.top / name)
@@ -253,49 +256,3 @@ class Lander:
 
 def new_saved(home: Path) -> Path:
     return saved_in(home) / f"command-{os.urandom(4).hex()}"
-
-
-def salvage(folder: Path, home: Path) -> list[str]:
-    """Rescue what had not landed from the layer of a process that died, and say where it is. It blocks."""
-    told, since = [], state_of(folder / "since")
-    for kind in (kind for kind in ("workspace", "worktree") if since and (folder / kind).is_symlink()):
-        target, names, deleted = (folder / kind).readlink(), [], list[str]()
-        saved = new_saved(home)
-        for files in folder.glob("files/*"):
-            deleted += _deletions(files, target, since.changed if since else 0, not (folder / "mask").exists())
-            for entry in walk(files):
-                name, state = os.path.relpath(entry, files), state_of(entry.path)
-                if not (since and state and _has_content(state) and state.changed > since.changed) or name == ".git":
-                    continue
-                if not is_same(files / name, target / name):
-                    is_newer = not (present := state_of(target / name)) or present.changed < state.changed
-                    goes_back = kind == "worktree" and target.exists() and is_newer
-                    with suppress(IsADirectoryError, NotADirectoryError):
-                        move_to(files / name, (target if goes_back else saved) / name)
-                        names += [] if goes_back else [name]
-        if names or deleted:
-            told.append(f"A command in {target} was cut short.")
-            told[-1] += f" It had deleted or moved {listed(sorted(deleted), 10)}, and that had not all landed." * bool(
-                deleted
-            )
-            told[-1] += f" What it last wrote to {listed(names, 10)} is in {saved}" * bool(names)
-    return told
-
-
-def _deletions(view: Path, target: Path, since: int, is_whole: bool) -> Iterator[str]:
-    """What the target has, and a program has taken out of the view. A whole view, unlike an overlay, has every name."""
-    waiting = [("", is_whole)]
-    while waiting:
-        folder, is_whole = waiting.pop()
-        changed, is_whole = getattr(state_of(view / folder), "changed", 0), is_whole or is_opaque(view / folder)
-        with suppress(OSError):
-            for name in (os.path.join(folder, last) for last in os.listdir(target / folder) if last != ".git"):
-                own, theirs = state_of(view / name), state_of(target / name)
-                if own and theirs and own.is_folder and theirs.is_folder:
-                    waiting.append((name, is_whole))
-                elif (stat.S_ISCHR(own.mode) if own else is_whole and not looks_secret(target / name)) and theirs:
-                    yield from [name] * (changed > max(since, 0 if theirs.is_folder else theirs.changed))
-
-
-def _has_content(state: State) -> bool:
-    return stat.S_ISREG(state.mode) or stat.S_ISLNK(state.mode)

@@ -3,8 +3,6 @@
 It is an overlay where one can be mounted, and otherwise a copy. Methods that are not async block, so use a thread.
 """
 
-import ctypes
-import errno
 import os
 import stat
 import time
@@ -25,10 +23,9 @@ from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.worker.likeness import Likeness
+from ivralo.runtime.worker.overlays import WHITEOUT, is_dead, is_opaque, part_from_original, white_out
 from ivralo.runtime.worker.project import Project
 
-_LIBC = ctypes.CDLL(None, use_errno=True)
-_WHITEOUT = State(stat.S_IFCHR, 0, 0, 0, 0, (0, 0))
 _OVERWRITTEN = State(stat.S_IFREG, 0, 0, 0, 0, (0, 0))
 """Stands for a copy that a program changed before it could be looked at."""
 _UNSTEADY = (FileNotFoundError, NotADirectoryError, PermissionError, IsADirectoryError, Problem)
@@ -185,12 +182,12 @@ class Layer:
             if not is_mounted:
                 self._like_the_originals(self.written, folders)
             self.outdated.difference_update(wanted)
-            self.dead = {name for name in folders | self.dead if is_mounted and _is_dead(name, view)}
             self.passed_in = self.passed_in.union(wanted) if is_mounted else set()
-        finally:  # Or after a stop, what it has made would pass for a program's writes.
-            for name in own:
+        finally:
+            self.dead = {name for name in folders | self.dead if is_mounted and is_dead(name, view)}
+            for name in own:  # Or after a stop, what it has made would pass for a program's writes.
                 state = self._own_state(name)
-                if not is_mounted or (state.is_folder if state else self._known.get(name) == _WHITEOUT):
+                if not is_mounted or (state.is_folder if state else self._known.get(name) == WHITEOUT):
                     self.agree({name: state})
 
     def _write(self, wanted: dict[str, Path | None], view: int, is_mounted: bool, remount: Callable[[], None]) -> None:
@@ -222,7 +219,7 @@ class Layer:
                     if present and not (source and present.is_folder == _is_folder(source)):
                         check(name)
                         (os.rmdir if present.is_folder else os.unlink)(last, dir_fd=folder)
-                        self.agree({name: _WHITEOUT if self._own_state(name) == _WHITEOUT else None})
+                        self.agree({name: WHITEOUT if self._own_state(name) == WHITEOUT else None})
 
         clear()
         # A program that watches a single file hears only of a change that is made before the remount.
@@ -236,26 +233,15 @@ class Layer:
             trio.from_thread.check_cancelled()
             if not (source or self.is_copy or is_mounted):
                 with suppress(NotADirectoryError):
-                    _white_out(self.written, name)
+                    white_out(self.written, name)
             elif source and (state := state_of(source)):
                 with suppress(*_UNSTEADY):
                     if state.is_folder:
-                        self._part_from_original(name, view)
+                        part_from_original(self.written, name, view)
                         with open_folder(Path(name), create=True, base=view) as folder:
                             os.chmod(".", state.mode & 0o7777 | stat.S_IRWXU, dir_fd=folder)
-                    elif state.size <= _LARGEST_LIVE or (state_of(name, view) or _WHITEOUT)[2:4] != state[2:4]:
+                    elif state.size <= _LARGEST_LIVE or (state_of(name, view) or WHITEOUT)[2:4] != state[2:4]:
                         copy(name, source)
-
-    def _part_from_original(self, name: str, view: int) -> None:
-        """Start a folder afresh if an overlay cannot show it, since a program stands in it under its old name."""
-        try:
-            os.lstat(name, dir_fd=view)
-        except OSError as error:
-            if error.errno == errno.ESTALE:
-                with open_folder(Path(parent_of(name)), base=view) as parent:
-                    os.utime(".", dir_fd=parent)  # This copies it up.
-                with open_folder(self.written / name, create=True):
-                    os.setxattr(self.written / name, "user.overlay.opaque", b"y", follow_symlinks=False)
 
     def writes(self, is_running: bool) -> dict[str, State | None]:
         """What programs have written since the view last agreed with the target. None stands for a deletion."""
@@ -281,8 +267,8 @@ class Layer:
             if not self.is_copy and (not state.is_folder or is_opaque(self.written / name)):
                 below = {name, *self.target.below(name), *(self.project.tree.below(name) if self.worktree else ())}
                 shown = (one for one in below if one == name or one not in unseen)
-                gone.update(one for one in shown if present.get(one, _WHITEOUT) == _WHITEOUT)
-            if state == _WHITEOUT:
+                gone.update(one for one in shown if present.get(one, WHITEOUT) == WHITEOUT)
+            if state == WHITEOUT:
                 self._whiteouts[name] = state
             elif state.is_folder and (known := self._known.get(name)) and known[:2] == state[:2]:
                 continue  # Only what it holds has changed, and the user may have removed it since.
@@ -319,7 +305,7 @@ class Layer:
         for name, state in states.items():
             if state and name:
                 self._known[name] = state
-            elif self._known.get(name) != _WHITEOUT or not self._own_state(name):
+            elif self._known.get(name) != WHITEOUT or not self._own_state(name):
                 self._known.pop(name, None)
 
     def agree_on_deletions(self) -> None:
@@ -332,7 +318,7 @@ class Layer:
 
     def lacks(self, name: str) -> bool:
         """Whether the view has no copy of its own under this name."""
-        return self._own_state(name) in (None, _WHITEOUT)
+        return self._own_state(name) in (None, WHITEOUT)
 
     def unseen(self) -> set[str]:
         """What has come since this layer's look, and is in the shared tree only through another's."""
@@ -344,7 +330,7 @@ class Layer:
             return True
         if not present:
             was = None if self.worktree or self.landed.get(name, True) is None else self.target.get(name)
-            return bool(was and not was.is_folder and self._own_state(name) not in (None, _WHITEOUT))
+            return bool(was and not was.is_folder and self._own_state(name) not in (None, WHITEOUT))
         if present.is_folder or present == self.landed.get(name):
             return False
         # A file that came with its folder has kept its times.
@@ -409,7 +395,7 @@ class Layer:
             try:
                 os.link(f"{mask}/{first}", f"{mask}/{name}")  # Many times quicker than a new inode.
             except OSError:
-                _white_out(mask, first := name)
+                white_out(mask, first := name)
         self._like_the_originals(mask, {folder for name in names for folder in parents_of(name)})
         self._masked = names
 
@@ -424,7 +410,7 @@ class Layer:
 
 def _plain(state: State) -> State:
     # Whiteouts share one inode, whose times change with each new one.
-    return _WHITEOUT if stat.S_ISCHR(state.mode) else state
+    return WHITEOUT if stat.S_ISCHR(state.mode) else state
 
 
 def _agree(one: State | None, other: State | None) -> bool:
@@ -433,29 +419,3 @@ def _agree(one: State | None, other: State | None) -> bool:
 
 def _is_folder(place: str | Path | None) -> bool:
     return bool(place and (state := state_of(place)) and state.is_folder)
-
-
-def _is_dead(name: str, view: int) -> bool:
-    """Whether it is a folder that cannot be listed. The C library, and so `os.listdir`, takes that for an empty one."""
-    try:
-        with open_folder(Path(name), base=view) as place:
-            folder, buffer = os.open(".", os.O_RDONLY, dir_fd=place), ctypes.create_string_buffer(1024)
-    except OSError as error:
-        return error.errno == errno.ESTALE
-    try:
-        listing = getattr(_LIBC, "getdents64", None)
-        return bool(listing and listing(folder, buffer, len(buffer)) < 0 and ctypes.get_errno() == errno.ENOENT)
-    finally:
-        os.close(folder)
-
-
-def is_opaque(folder: Path) -> bool:
-    """Whether it was removed and made anew, so that nothing of the lower folders shows through."""
-    with suppress(OSError):
-        return os.getxattr(folder, "user.overlay.opaque", follow_symlinks=False) == b"y"
-    return False
-
-
-def _white_out(top: Path, name: str) -> None:
-    with open_folder((top / name).parent, create=True) as folder, suppress(FileExistsError):
-        os.mknod(os.path.basename(name), stat.S_IFCHR, 0, dir_fd=folder)

@@ -17,11 +17,11 @@ from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.folders import delete
 from ivralo.runtime.files.scratch import KEEP, open_scratch
-from ivralo.runtime.files.tree import within
+from ivralo.runtime.files.tree import State, state_of, within
 from ivralo.runtime.git.checkout import Checkout
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.ignoring import matching_rules
-from ivralo.runtime.git.mirror import make_private, stamp_of, users_settings
+from ivralo.runtime.git.mirror import make_private, staged_only, stamp_of, users_settings
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.home import user_folder
 from ivralo.runtime.resources import Resources, open_nursery
@@ -84,6 +84,7 @@ class Sandbox:
     _fetched: set[str] = Factory(set)
     """The real git directories that the worker sees."""
     _older: set[str] = Factory(set)
+    _index: State | None = None
     _covered: set[tuple[Path, int]] | None = None
     """The secrets outside the project that the worker's mounts hide."""
 
@@ -138,13 +139,24 @@ class Sandbox:
         return [f"Hidden from the sandbox, as untracked secrets files: {listed(new, 10)}."] if new else []
 
     async def _not_kept(self) -> list[str]:
-        """A sentence on what the main agent's programs have newly written where it does not last."""
-        with suppress(OSError):
-            if self.plan.record and (new := await trio.to_thread.run_sync(self._machine.strays) - self._named):
-                self._named |= new
-                advice = "Nothing outside the workspace lasts, unless a command runs outside the sandbox."
-                return [f"Not kept: {listed(sorted(new), 10)}. {advice}"]
-        return []
+        """A sentence on each kind of change that programs have newly made where it does not last."""
+        layer, found = self.layer, dict[str, set[str]]()
+        with suppress(OSError, Problem):
+            if self.plan.record:
+                why = "Nothing outside the workspace lasts, unless a command runs outside the sandbox"
+                found[why] = await trio.to_thread.run_sync(self._machine.strays)
+            elif self.plan.worktree:
+                gone = (name for name in layer.removed & layer.ignored if not os.path.lexists(layer.target.top / name))
+                found["A patch holds no ignored files"] = {f"the deletion of {name}" for name in gone}
+                if (state := state_of(index := layer.folder / "staging/0/index")) != self._index:
+                    self._index, staged = (
+                        state,
+                        await staged_only(self.plan.worktree.git, index, layer.folder / "index"),
+                    )
+                    found["A patch holds files, and not the index"] = {f"what is staged for {name}" for name in staged}
+        new = {why: sorted(names - self._named) for why, names in found.items()}
+        self._named.update(*found.values())
+        return [f"Not kept: {listed(names, 10)}. {why}." for why, names in new.items() if names]
 
     async def follow(self) -> None:
         """Settle now and then, for as long as programs run."""
@@ -309,6 +321,7 @@ class Sandbox:
                 new.rename(new.with_name(key))
                 if not (link := layer.folder / f"link-{key}").is_symlink():
                     link.symlink_to(self.inside("git") / key)
+                self._index = state_of(staging[0] / "index") if is_coders else self._index
                 layer.fixed[name] = link
             self._stamps[folder] = stamp
         for folder in self._stamps.keys() - private:

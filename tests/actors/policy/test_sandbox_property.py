@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import sys
 
@@ -59,7 +60,8 @@ async def test_a_coder_finds_what_a_fresh_checkout_with_the_ignored_files_would(
     before = everything_in(workspace)
     ended, report = await as_coder(workspace, *(command(f"({line}) 2>/dev/null; {LISTING}") for line in lines))
     for line, one in zip(lines, ended, strict=True):
-        assert one.text == plainly(twin, f"{line}; {LISTING}") + "[Exit code 0.]", line
+        printed = re.sub(r"\[Not kept: the deletion of .*\n", "", one.text)
+        assert printed == plainly(twin, f"{line}; {LISTING}") + "[Exit code 0.]", line
     changed = {name for name, one in everything_in(workspace, False).items() if before.get(name) != one}
     assert changed <= set(report.changed)
 

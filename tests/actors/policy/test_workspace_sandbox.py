@@ -14,7 +14,7 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
-from ivralo.runtime.worker.landing import salvage
+from ivralo.runtime.worker.salvage import salvage
 from ivralo.runtime.worker.sandbox import open_sandbox
 from tests.support.coding import coder, files_of, git_state, write
 from tests.support.commands import PYTHON, as_coder, command, python
@@ -179,6 +179,17 @@ async def test_a_save_that_a_running_command_overwrites_is_kept_and_named(worksp
     assert (workspace / "README.md").read_text() == "its\n"
     assert [one.read_text() for one in home.glob("saved/*/README.md")] == ["mine"] * is_running
     assert ["Overwritten" in note and "README.md" in note for note in told] == [True] * is_running
+
+
+async def test_a_save_that_a_running_command_deletes_is_kept_and_named(workspace, home):
+    told = []
+    async with open_sandbox(plan_for(workspace, home, tell=told.append)) as sandbox, sandbox.running() as worker:
+        job = worker.start(["sh", "-c", "until test -e notes; do sleep 0.02; done; rm notes"], 60)
+        write_files(workspace, {"notes": "mine"})
+        await sandbox.settle()
+        await job.wait()
+    assert not (workspace / "notes").exists() and [one.read_text() for one in home.glob("saved/*/notes")] == ["mine"]
+    assert ["deleted" in note and "notes" in note for note in told] == [True]
 
 
 @pytest.mark.parametrize("has_overlays", [True, False])
@@ -626,11 +637,24 @@ async def test_what_it_leaves_at_home_is_named_and_a_checkout_fails_whole(worksp
     git(workspace, "config", "--global", "init.defaultBranch", "main")
     commit(workspace, {"README.md": "later"})
     write_files(workspace, {"main": "old"})
-    lines = "echo new >main; echo x >~/.history", "mkdir ~/backup; cp README.md ~/backup", "git checkout HEAD~"
-    _, (built, copied, switched) = await run(workspace, *map(command, lines))
+    hidden = "git config --global a.b c; echo x >>~/.bashrc; mkdir -p ~/.local/bin; echo x >~/.local/bin/x"
+    lines = "echo new >main", "mkdir ~/backup; cp README.md ~/backup", "git checkout HEAD~", hidden, "git config a.b"
+    _, (built, copied, switched, dotted, later) = await run(workspace, *map(command, lines))
+    assert re.match(r"\[Not kept: \S+/.bashrc, \S+/.gitconfig, \S+/.local/bin\. ", dotted.text)
+    assert later.text.startswith("c\n") and "Not kept" not in later.text
     assert "Not " not in built.text and (workspace / "main").read_text() == "new\n"
     assert re.match(r"\[Not kept: \S+/backup/README.md\. ", copied.text)
     assert switched.status == "error" and (workspace / "README.md").read_text() == "later"
+
+
+async def test_what_a_coder_changes_where_no_patch_reaches_is_named(workspace):
+    commit(workspace, {".gitignore": "dist/\nbuild/\n", "local.ini": "", "run.sh": "", "old": "", "tool.sh": ""})
+    write_files(workspace, {"dist/a": "", "build/a": "", "build/b": ""})
+    carried = "git rm -q old; chmod +x tool.sh; echo x >>README.md; git add -u; echo y >>README.md; rm build/a"
+    lines = carried, "git rm -q --cached local.ini; git update-index --chmod=+x run.sh; rm -r dist"
+    (quiet, told), _ = await as_coder(workspace, *map(command, lines))
+    assert "Not kept" not in quiet.text and "Not kept: the deletion of dist. " in told.text
+    assert "Not kept: what is staged for local.ini, what is staged for run.sh. " in told.text
 
 
 async def test_a_script_that_gits_settings_name_is_held_back_however_it_is_spelled(workspace):
@@ -978,6 +1002,17 @@ async def test_what_the_user_has_built_since_is_built_again_after_undo(workspace
         await session.undo()
     await trio.run_process(["make", "-s"], cwd=workspace)
     assert (workspace / "a.o").read_text() == "old\n"
+
+
+async def test_a_folder_that_is_moved_over_another_under_a_background_command_is_listed(workspace):
+    def move(seen):
+        subprocess.run("rm -r c; mv a c", shell=True, cwd=workspace, check=True)
+        return command("cat c/x; ls c")
+
+    commit(workspace, {"a/x": "a\n", "c/x": "c\n", "c/y": ""})
+    standing = command("cd a; touch ../ready; sleep 300", background=True)
+    _, ended = await run(workspace, standing, command("until test -e ready; do sleep 0.02; done; ls -R"), move)
+    assert ended[-1].text.startswith("a\nx\n[")
 
 
 async def test_a_folder_that_is_made_anew_under_a_background_command_is_listed(workspace):
