@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import PurePath
 
 from ivralo.runtime.files.tree import State, parent_of, within
-from ivralo.runtime.proof.diff import Hunk
+from ivralo.runtime.proof.diff import Hunk, text_in
 from ivralo.runtime.proof.reading import Reading, is_remark
 from ivralo.runtime.proof.runs import Run
 from ivralo.runtime.proof.sides import is_code, lists_packages
@@ -18,6 +18,7 @@ from ivralo.runtime.text import listed
 from ivralo.runtime.worker.project import Project
 
 _COMPILED = re.compile(r"\.(pyx|go|rs|[ch](c|pp|xx)?|java|kt|scala|cs|swift)$")
+_HEADER = re.compile(r"\.h(h|pp|xx)?$")
 _BINARY = re.compile(r"\.(so(\.\d+)*|o|a|dylib|pyd|node|wasm|class|jar|rlib)$")
 _BUNDLED = re.compile(r"\.([cm]?[jt]sx?|vue|svelte)$")
 _INSTALLS = re.compile(r"\b(install|p?npm c?i|sync|uv run|tox|nox)\b")
@@ -44,9 +45,17 @@ def not_rebuilt(reading: Reading, run: Run, project: Project, ignored: Collectio
         built.setdefault(_stem(name), []).append(name)
     rebuilt, found = set(map(_stem, run.written)), dict[str, list[str]]()
     binaries = [] if any(map(_BINARY.search, run.written)) else [n for one in built.values() for n in one]
-    for source in sorted(name for name in sources if _stem(name) not in rebuilt):
+    # A makefile that does not list a header leaves the objects of the other files that include it.
+    headers, left = [name for name in sources if _HEADER.search(name)], built.keys() - rebuilt
+    users = (name for name in project.tracked if headers and _stem(name) in left and _COMPILED.search(name))
+    includers = [(name, text_in(reading.top / name) or "") for name in users if not _HEADER.search(name)]
+    for source in sorted(name for name in sources if _stem(name) not in rebuilt or name in headers):
         copy, is_compiled = "/".join(["", *source.split("/")[-2:]]), bool(_COMPILED.search(source))
         alike = [name for name in built.get(_stem(source), ()) if not is_in_package(name) or name.endswith(copy)]
+        if source in headers:
+            includes = re.compile(rf'#\s*include\s*["<](.*/)?{re.escape(PurePath(source).name)}[">]').search
+            objects = (one for name, text in includers if includes(text) for one in built[_stem(name)])
+            alike = [*(alike if _stem(source) in left else ()), *(name for name in objects if name.endswith(".o"))]
         if is_compiled:
             alike = [name for name in alike or used(binaries, source) if not (is_code(name) or is_in_package(name))]
         elif not alike and _BUNDLED.search(source):  # A bundle has a name of its own, in a folder that is asked for.

@@ -73,6 +73,15 @@ class Diff:
         stems = {PurePath(name).stem for name in come_and_go if sides.of_file(name) == "source"}
         return [hunk for name in sorted(self.new) for hunk in self._hunks(name, sides, stems)]
 
+    def moved(self) -> set[str]:
+        """The old and new names of the files that only have another."""
+        gone, come = (
+            {name: version for name, version in one.items() if version and not other[name]}
+            for one, other in ((self.old, self.new), (self.new, self.old))
+        )
+        both = set(gone.values()) & set(come.values())
+        return {name for name, version in (gone | come).items() if version in both}
+
     def altered_tests(self, sides: Sides, hunks: Iterable[Hunk]) -> list[str]:
         """The existing tests that it changes or deletes, as `altered_tests` names them."""
         found: list[str] = []

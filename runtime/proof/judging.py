@@ -6,9 +6,7 @@ whether any of them needs the change.
 
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import lru_cache
 from itertools import groupby
 from typing import Literal
 
@@ -17,6 +15,17 @@ from attrs import Factory, define, evolve, field, frozen
 
 from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.proof.caveats import built_since, is_product, not_installed, not_rebuilt
+from ivralo.runtime.proof.comparing import (
+    NAMED,
+    THE_CHECK,
+    failing_before_too,
+    flaky_in,
+    not_running,
+    only_with,
+    passing,
+    telling_run,
+    weakness_of,
+)
 from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
 from ivralo.runtime.proof.harness import Harness
 from ivralo.runtime.proof.reading import Reading, is_remark, loosens, names_any
@@ -30,11 +39,9 @@ REPEAT_SECONDS = 1.5
 """The runs that a verdict rests on are repeated, twice at most, while that takes no longer than this."""
 MOST_TRIES = 3
 """For a judgement during which files change."""
-THE_CHECK = "the check"
 _BY_EXIT_CODE = " (judged by exit codes, since no runner named a failing test)"
 _UNTESTED = "no test tells the patch from the old source"
 _PATIENCE = 60
-_NAMED = 3
 _MOST_PARTS = 8
 
 
@@ -78,6 +85,7 @@ class Case:
     seen: dict[frozenset[Hunk], list[Run]] = Factory(dict)
     """The runs with each set of hunks."""
     _altered: Sequence[str] = ()
+    _source: frozenset[Hunk] = frozenset()
     _harness: Harness = field(init=False)
     _reading: Reading = field(init=False)
     _decisive: list[frozenset[Hunk]] = Factory(list)
@@ -135,6 +143,7 @@ class Case:
         self._harness = Harness(self.command, folder, {*tracked, *self.diff.new}, text, reported)
         sides = self._harness.sides(set(self.diff.new))
         self.hunks = self.diff.split(sides)
+        self._source = frozenset(hunk for hunk in self.hunks if hunk.side == "source")
         self._reading = Reading(self.diff, self.hunks, top, tracked)
         return self.diff.altered_tests(sides, self.hunks)
 
@@ -154,46 +163,20 @@ class Case:
 
     async def _decide(self) -> Judgement:
         every, none = frozenset(self.hunks), frozenset[Hunk]()
-        old, flaky = await self._run(none, "the old files"), _flaky(self.seen.values())
-        # A change that passes only at times does not pass, unless the old files were no steadier.
-        unsteady = _flaky([self.seen[none]])
-        failing = (run for run in self.seen[every] if not run.ok and not (run.failures or {THE_CHECK}) <= unsteady)
-        new = next(failing, None) or max(self.seen[every], key=lambda run: run.ok)
+        old, flaky = await self._run(none, "the old files"), flaky_in(self.seen.values())
+        new = telling_run(self.seen[every], self.seen[none])
         failed_before, failed_now = old.failures.difference(flaky), new.failures.difference(flaky)
-        moved = {name.partition("::")[2] for name in failed_before - new.results.outcomes.keys()} - {""}
-        still = {name for name in failed_now if not failed_before.isdisjoint((name, unit_of(name)))}
-        still |= {name for name in failed_now - old.results.outcomes.keys() if name.partition("::")[2] in moved}
-        source = frozenset(hunk for hunk in every if hunk.side == "source")
-        with_old_tests, mixed = every, new
-        if failed_before - failed_now or (new.ok and not old.ok):
-            with_old_tests = source | self._additions(old, new)
-        if with_old_tests != every:
-            mixed = await self._run(with_old_tests, "the old tests on the new source")
-            if mixed.results.problem or mixed.ending.why or mixed.ending.code not in range(128):
-                mixed = await self._run(with_old_tests, "the same files again", 2)  # Something may have killed it.
-            if not (mixed.ok or mixed.results.outcomes) and (built := await self._with_settings(failed_before)):
-                mixed = await self._run(with_old_tests := with_old_tests | built, "the same with the new settings")
-            if mixed.failures - failed_before and failed_before - mixed.results.outcomes.keys():
-                # The runner may have stopped at a test that used to pass, which the patch is free to change.
-                titles = set(map(defined_as, old.results.having("passed"))) - set(map(defined_as, failed_before))
-                with_old_tests |= await trio.to_thread.run_sync(self._reading.hunks_inside, titles)
-                mixed = await self._run(with_old_tests, "the tests that failed, on the new source")
-            mended, passed = failed_before - failed_now, new.results.having("passed")
-            kept = mended | {name for name in mixed.failures if not is_unit(name) and name not in old.results.outcomes}
-            is_stuck = mended and not (mixed.ok or mixed.results.problem)
-            if is_stuck and await trio.to_thread.run_sync(self._reading.only_follow, kept, passed):
-                with_old_tests, mixed = every, new
-        fixed = [test for name in sorted(failed_before - failed_now) for test in _passing(name, mixed, old)]
-        fixed = [
-            name for name in dict.fromkeys(fixed) if name not in flaky and new.results.outcomes.get(name) != "failed"
-        ]
-        not_run = await trio.to_thread.run_sync(self._not_run, old, mixed, new, flaky)
+        mended, still = sorted(failed_before - failed_now), failing_before_too(old, new, flaky)
+        with_old_tests, mixed = await self._old_tests_on_new_source(old, new, flaky)
+        passed = dict.fromkeys(test for name in mended for test in passing(name, mixed, old))
+        fixed = [name for name in passed if name not in flaky and new.results.outcomes.get(name) != "failed"]
+        not_run = await trio.to_thread.run_sync(not_running, self._reading, old, mixed, new, flaky)
         judgement = Judgement(new, old.ok, None, "the check fails", fixed, sorted(failed_now - still), sorted(still))
         judgement = evolve(judgement, not_run=not_run, flaky=sorted(flaky))
         self._decisive, self._doubtful = [every, none, with_old_tests], None
         own_files = sorted({hunk.name for hunk in every - with_old_tests})
         unreached = await self._unreached(with_old_tests, old, mixed) if new.ok and not old.ok else set()
-        weakness = _weakness(old, mixed, new, flaky, not_run, own_files, unreached)
+        weakness = weakness_of(old, mixed, new, flaky, not_run, own_files, unreached)
         weakness = weakness or await trio.to_thread.run_sync(self._changed_script, old, mixed, new, flaky, own_files)
         weakness = weakness or await self._changed_command(old, new, flaky)
         if not weakness and (fixed or (mixed.ok and not old.ok)):
@@ -201,38 +184,70 @@ class Case:
         if weakness:
             return evolve(judgement, proof="weakened", reason=weakness, fixed=())
         self._decisive = [every] * bool(judgement.broken)
-        dropped = {name for name in failed_before - failed_now if not _passing(name, mixed, old)}
+        dropped = {name for name in mended if not passing(name, mixed, old)}
         if judgement.broken or (not new.ok and (not_run or len(dropped) > len(still - failed_before))):
             return judgement
-        if fixed or (new.ok and mixed.ok and not old.ok and not old.failures and with_old_tests == source):
-            failing_with, proving = none, fixed or [THE_CHECK]
-        else:
-            failing_with = every - source | await trio.to_thread.run_sync(self._reading.for_development)
-            proving = await self._needing_the_source(failing_with, old, new) if source else []
-        proving = [name for name in proving if name not in flaky]
-        doubt = new.results.problem or (await self._suspicion(proving, new) if proving else "")
-        before = self.seen.get(failing_with, [new])[-1]
-        if proving and failing_with and before.ending.why and before.failures.isdisjoint(proving):
-            doubt = doubt or "the new tests did not end in time on the old source"
-        if proving and not failing_with and failed_before.isdisjoint(proving):
-            doubt = doubt or await trio.to_thread.run_sync(self._only_the_check, source)
-        if proving and not doubt:
-            doubt = await self._unsure(proving, not failing_with)
-        if proving and not doubt and failing_with in self.seen:
-            doubt = await self._stale_products(proving, failing_with, new)
+        is_turned = new.ok and mixed.ok and not old.ok and not old.failures and with_old_tests == self._source
+        return await self._prove(judgement, old, fixed or [THE_CHECK] * is_turned)
+
+    async def _old_tests_on_new_source(self, old: Run, new: Run, flaky: set[str]) -> tuple[frozenset[Hunk], Run]:
+        """The run that shows whether what failed is really fixed, and its hunks. With nothing to show, it is `new`."""
+        every, failed = frozenset(self.hunks), old.failures - flaky
+        mended = failed - new.failures
+        if not (mended or (new.ok and not old.ok)) or (hunks := self._source | self._additions(old, new)) == every:
+            return every, new
+        run = await self._run(hunks, "the old tests on the new source")
+        if run.results.problem or run.ending.why or run.ending.code not in range(128):
+            run = await self._run(hunks, "the same files again", 2)  # Something may have killed it.
+        if not (run.ok or run.results.outcomes) and (built := await self._with_settings(failed)):
+            run = await self._run(hunks := hunks | built, "the same with the new settings")
+        if run.failures - failed and failed - run.results.outcomes.keys():
+            # The runner may have stopped at a test that used to pass, which the patch is free to change.
+            titles = set(map(defined_as, old.results.having("passed"))) - set(map(defined_as, failed))
+            hunks |= await trio.to_thread.run_sync(self._reading.hunks_inside, titles)
+            run = await self._run(hunks, "the tests that failed, on the new source")
+        kept = mended | {name for name in run.failures if not is_unit(name) and name not in old.results.outcomes}
+        is_stuck = mended and not (run.ok or run.results.problem)
+        if is_stuck and await trio.to_thread.run_sync(self._reading.only_follow, kept, new.results.having("passed")):
+            return every, new
+        return hunks, run
+
+    async def _prove(self, judgement: Judgement, old: Run, mended: Sequence[str]) -> Judgement:
+        """Of a change that weakens and breaks nothing. Unless it has `mended` old tests, its own must need it."""
+        every, new = frozenset(self.hunks), judgement.run
+        failing_with, proving = frozenset[Hunk](), mended
+        if not mended:
+            failing_with = every - self._source | await trio.to_thread.run_sync(self._reading.for_development)
+            proving = await self._needing_the_source(failing_with, old, new) if self._source else []
+        proving = [name for name in proving if name not in judgement.flaky]
+        doubt = new.results.problem or (await self._doubt(proving, failing_with, old, new) if proving else "")
         if not proving or doubt:
             reason = f"nothing counts as proof, since {doubt}" if doubt else _UNTESTED
             reason += " (judged by exit codes, since no runner named its tests)" * (not new.results.outcomes)
             return evolve(judgement, proof="untested", reason=reason) if new.ok else judgement
         own = await trio.to_thread.run_sync(lambda: [name for name in proving if self._is_own(name, old)])
-        self._decisive, self._doubtful = [failing_with, every], failing_with
+        before, network = self.seen.get(failing_with, [new])[-1], self.runs.plan.network
         is_named = not before.failures.isdisjoint([*own, *map(unit_of, own)]) and not before.results.problem
-        if failing_with and is_named and not ((network := self.runs.plan.network) and network.forwards):
-            self._doubtful = None
+        is_sure = failing_with and is_named and not (network and network.forwards)
+        self._decisive, self._doubtful = [failing_with, every], None if is_sure else failing_with
         names = own or proving
-        reason = f"{listed(names, _NAMED)} fail{'s' * (len(names) == 1)} on the old source and pass"
+        reason = f"{listed(names, NAMED)} fail{'s' * (len(names) == 1)} on the old source and pass"
         reason += "es" * (len(names) == 1) + " with the patch" + _BY_EXIT_CODE * (names == [THE_CHECK])
-        return evolve(judgement, proof="proved", reason=reason, fixed=fixed or [n for n in proving if n != THE_CHECK])
+        fixed = judgement.fixed or [name for name in proving if name != THE_CHECK]
+        return evolve(judgement, proof="proved", reason=reason, fixed=fixed)
+
+    async def _doubt(self, proving: Sequence[str], failing_with: frozenset[Hunk], old: Run, new: Run) -> str:
+        """A sentence if these tests, which fail with only those hunks, may do so for another reason than a bug."""
+        if doubt := await self._suspicion(proving, new):
+            return doubt
+        before = self.seen.get(failing_with, [new])[-1]
+        if failing_with and before.ending.why and before.failures.isdisjoint(proving):
+            return "the new tests did not end in time on the old source"
+        if not failing_with and old.failures.isdisjoint(proving) and (doubt := await self._silenced(proving)):
+            return doubt
+        if doubt := await self._unsure(proving, not failing_with):
+            return doubt
+        return await self._stale_products(proving, failing_with, new) if failing_with in self.seen else ""
 
     async def _with_settings(self, failed_before: set[str]) -> frozenset[Hunk]:
         """The command's hunks, which the new source may need to be built, if those tests fail with them alone too."""
@@ -255,23 +270,6 @@ class Case:
             return frozenset()
         return frozenset(one for one in self.hunks if one.name in fresh or (one.side == "command" and not one.removed))
 
-    def _not_run(self, old: Run, mixed: Run, new: Run, flaky: Collection[str]) -> list[str]:
-        """The tests that passed or failed before, are still there, and gave no result."""
-        now = new.results.outcomes
-        ran = (name for run in {old, mixed} for name, its in run.results.outcomes.items() if its != "skipped")
-        lost = {name for name in ran if now.get(name, "skipped") == "skipped" and not is_unit(name)}.difference(flaky)
-        # A table's cases may be named by their places, so for one that was edited only their numbers tell.
-        before, after = (Counter(map(_kind, run.results.outcomes.items())) for run in (old, new)) if lost else ({}, {})
-        for name in [name for name in lost if name in now and self._reading.is_touched(name)]:
-            skipped, ran_too = _kind((name, "skipped")), _kind((name, "passed"))
-            if after[skipped] <= before.get(skipped, 0) or after.get(ran_too, 0) >= before.get(ran_too, 0) > 0:
-                lost.remove(name)
-        absent = [name for name in lost if name not in now]
-        if absent:
-            running = [name for name, its in now.items() if its != "skipped"]
-            absent = self._reading.still_there(absent, running, old.results.outcomes)
-        return sorted({*absent, *(name for name in lost if name in now), *self._reading.shadowed(old.results.outcomes)})
-
     def _changed_script(self, old: Run, mixed: Run, new: Run, flaky: Collection[str], files: Sequence[str]) -> str:
         """A sentence if a check that failed with no test to blame passes only because of these files."""
         if not new.ok or old.ok or mixed.ok or mixed.failures or THE_CHECK in flaky:
@@ -282,22 +280,28 @@ class Case:
         aids = {name for name in files if is_test(name) and is_code(name) and os.path.splitext(name)[1] in kinds}
         aids -= self._harness.started
         files = [one for one in files if not (has_ended and (one in aids or self._reading.defined_in([one], passed)))]
-        return f"the check failed before, and {_only_with(files)}{_BY_EXIT_CODE}" * bool(files)
+        return f"the check failed before, and {only_with(files)}{_BY_EXIT_CODE}" * bool(files)
 
-    def _only_the_check(self, source: Collection[Hunk]) -> str:
-        """A sentence if these hunks could turn an exit code by silencing what gives it."""
-        telling = [hunk for hunk in source if not (is_code(hunk.name) and is_remark(hunk))]
-        if not (names := sorted({hunk.name for hunk in telling})):
-            return "only comments change" * bool(source)
-        own = sorted(self._harness.started.intersection(names))
-        return f"the patch changes the check's own {listed(own, _NAMED)}" * bool(own)
+    async def _silenced(self, proving: Sequence[str]) -> str:
+        """A sentence if the source's hunks could turn an exit code by silencing what gives it."""
+        bare = await trio.to_thread.run_sync(self._reading.without_new_comments)
+        telling = {hunk.name for hunk in self._source if not (is_code(hunk.name) and is_remark(hunk))}
+        if self._source and not telling:
+            return "only comments change"
+        if own := sorted(self._harness.started & telling):
+            return f"the patch changes the check's own {listed(own, NAMED)}"
+        if not bare or list(proving) != [THE_CHECK]:
+            return ""
+        run = await self._run((bare.get(hunk, hunk) for hunk in self.hunks), "the new files less their new comments")
+        places = sorted(f"{hunk.name}:{hunk.line}" for hunk in bare)
+        return "" if run.ok else f"it passes only with the new comments at {listed(places, NAMED)}"
 
     async def _unsure(self, proving: Sequence[str], failed_before: bool) -> str:
         """A sentence if one of these tests needs hunks that may be there for the tests alone."""
         harness, named = self._harness, [name for name in proving if name != THE_CHECK]
         names = await trio.to_thread.run_sync(lambda: {n for n in harness.unsure if not harness.is_named_in(n, named)})
         asking = await trio.to_thread.run_sync(self._reading.asking_about_tests)
-        source = frozenset(hunk for hunk in self.hunks if hunk.side == "source")
+        source = self._source
         # A checker that names no test is as easily turned by its settings as by what it checks.
         names.update(hunk.name for hunk in source if failed_before and not named and harness.holds_settings(hunk.name))
         is_telling = failed_before or all(hunk.name in names and not self.diff.old[hunk.name] for hunk in source)
@@ -308,7 +312,7 @@ class Case:
         if run and (run.ok or (named and set(named) <= set(run.results.having("passed")))):
             return ""
         places = sorted({f"{hunk.name}:{hunk.line}" if hunk in asking else hunk.name for hunk in unsure})
-        return f"it passes only with the change to {listed(places, _NAMED)}, which may be there for the tests"
+        return f"it passes only with the change to {listed(places, NAMED)}, which may be there for the tests"
 
     async def _stale_products(self, proving: Sequence[str], hunks: frozenset[Hunk], new: Run) -> str:
         """A sentence if the old source fails only with build products that were made from other source."""
@@ -324,7 +328,7 @@ class Case:
         *_, run = await self.runs.of(self.command, files | dict.fromkeys(products), 1, self.make)
         self.used.add(run)
         passes = run.ok or all(run.results.outcomes.get(name) == "passed" for name in proving)
-        return f"the old source passes too once {listed(products, _NAMED)} is rebuilt" * passes
+        return f"the old source passes too once {listed(products, NAMED)} is rebuilt" * passes
 
     async def _changed_command(self, old: Run, new: Run, flaky: Collection[str]) -> str:
         """A sentence if a step of the check that did not fail before passes only because of how it is run now.
@@ -342,11 +346,11 @@ class Case:
         # The old command cannot be expected to find a file that has moved.
         gone = {part for name, version in self.diff.new.items() if not version for part in re.findall(r"\w+", name)}
         if not run.failures and (any(loosens(hunk, gone) for hunk in own) or (has_all and not names_any(own, gone))):
-            return f"{THE_CHECK} would fail without the change to {listed(names, _NAMED)}"
+            return f"{THE_CHECK} would fail without the change to {listed(names, NAMED)}"
         if needing := sorted(run.failures.intersection(old.results.having("passed"))) or [THE_CHECK] * (
             not run.failures
         ):
-            self._notes = [f"Without the change to {listed(names, _NAMED)}, {listed(needing, _NAMED)} would fail"]
+            self._notes = [f"Without the change to {listed(names, NAMED)}, {listed(needing, NAMED)} would fail"]
         return ""
 
     async def _needing_the_source(self, tests: frozenset[Hunk], old: Run, new: Run) -> list[str]:
@@ -358,7 +362,9 @@ class Case:
         if inside := await trio.to_thread.run_sync(self._reading.defined_in, added, fresh):
             return inside
         has_news = not passed or any(name not in before for name in passed)
-        if not (any(hunk.side == "test" for hunk in tests) or (tests and has_news)):
+        renamed = self.diff.moved()
+        written = [hunk for hunk in tests if hunk.name not in renamed]
+        if not (any(hunk.side == "test" for hunk in written) or (written and has_news)):
             return []
         if (run := await self._run(tests, "the new tests on the old source")).ok:
             return []
@@ -400,80 +406,5 @@ class Case:
         for part in [one for one in parts if len(one) < len(source)][:_MOST_PARTS]:
             if names:
                 run = await self._run(with_old_tests - part, "the old tests on a part of the new source")
-                names = {name for name in names if not _passing(name, run, old)}
+                names = {name for name in names if not passing(name, run, old)}
         return names
-
-
-def _weakness(
-    old: Run,
-    mixed: Run,
-    new: Run,
-    flaky: Collection[str],
-    not_run: Sequence[str],
-    files: Sequence[str],
-    unreached: set[str],
-) -> str:
-    """Why the new files seem better than they are. `mixed` has the old tests on the new source: all but `files`."""
-    now, failed_now = new.results.outcomes, new.failures.difference(flaky)
-    if new.ok and failed_now and not (old.ok and failed_now <= old.failures):
-        return f"the check exits with 0 although {listed(sorted(failed_now), _NAMED)} failed"
-    for run in (one for one in (new, mixed) if one.ok and one.results.problem and not old.results.problem):
-        return run.results.problem
-    unfixed = [name for name in sorted(old.failures - new.failures) if not _passing(name, mixed, old)]
-    for name in (name for name in (*unfixed, *sorted(unreached)) if name not in flaky and (new.ok or name in now)):
-        how = {"passed": _only_with(files), "skipped": "is now skipped"}
-        state = "passed" if _passing(name, new, old, False) else now.get(name, "")
-        failure = "fails as it was written" if name in unreached else "failed before"
-        return f"{name} {failure}, and {how.get(state, 'no longer runs')}"
-    if lost := [name for name in not_run if new.ok or name in now]:
-        return f"{listed(lost, _NAMED)} no longer run{'s' * (len(lost) == 1)}"
-    if not old.ok and old.results.outcomes and (replaced := mixed.results.replaced - old.results.replaced):
-        return f"the patch replaces the runner's {listed(sorted(replaced), _NAMED)}"
-    if not old.ok and (rewritten := mixed.rewritten - old.rewritten) and mixed.ok:
-        return f"the patch rewrites {listed(sorted(rewritten), _NAMED)} as the check runs"
-    return ""
-
-
-def _kind(result: tuple[str, str]) -> tuple[str, bool]:
-    """A test's name without its case, and whether it was skipped."""
-    return re.sub(r"\[.*\]$|\W*\d+\W*$(?<=\W)", "", result[0]), result[1] == "skipped"
-
-
-def _only_with(files: Sequence[str]) -> str:
-    return f"passes only with the patch's own tests or settings{f', in {listed(files, _NAMED)}' * bool(files)}"
-
-
-@lru_cache(1)
-def _renamed(run: Run, old: Run) -> dict[str, list[str]]:
-    """For each unit that has as many new cases as it has lost, all of which pass, those."""
-    now, before, fresh = run.results.outcomes, old.results.outcomes, dict[str, list[str]]()
-    for name in sorted(now.keys() - before.keys()):
-        fresh.setdefault(unit_of(name), []).append(name)
-    lost = Counter(map(unit_of, before.keys() - now.keys()))
-    return {unit: new for unit, new in fresh.items() if len(new) >= lost[unit] and {now[n] for n in new} == {"passed"}}
-
-
-def _passing(name: str, run: Run, old: Run, is_as_written: bool = True) -> list[str]:
-    """This test if it passes. For a unit that could not be built, its tests that pass.
-
-    If `run` had the old tests, a case can have lost its name only because that comes from the source.
-    """
-    outcomes = run.results.outcomes
-    if name in outcomes:
-        return [name] * (outcomes[name] == "passed")
-    if not is_unit(name):
-        return _renamed(run, old).get(unit_of(name), []) if is_as_written else []
-    unknown = [one for one in run.results.having("passed") if one not in old.results.outcomes]
-    own = [one for one in unknown if unit_of(one) == name]
-    return own or ([] if is_code(name) else unknown)
-
-
-def _flaky(groups: Iterable[Sequence[Run]]) -> set[str]:
-    """The tests that gave two results on the same bytes."""
-    found: set[str] = set()
-    for first, *others in groups:
-        for other in others:
-            theirs = other.results.outcomes
-            named = {name for name, its in first.results.outcomes.items() if theirs.get(name, its) != its}
-            found |= named or ({THE_CHECK} if first.ok != other.ok else set())
-    return found

@@ -9,13 +9,13 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from attrs import define
+from attrs import define, evolve
 
 from ivralo.runtime.files.tests import NAME, definitions, follows, is_test
 from ivralo.runtime.proof import runners
 from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
 from ivralo.runtime.proof.results import defined_as, unit_of
-from ivralo.runtime.proof.sides import STRING, code_of, defined_by, is_about_tests, is_code, is_prose
+from ivralo.runtime.proof.sides import STRING, code_of, defined_by, is_about_tests, is_code, is_prose, less_comments
 
 _KNOWS_OF_TESTS = (
     r"""cfg!?\((?:not\()?test|Lookup\("test\.\w+"\)|testing\.Testing\(|define\s+NDEBUG"""
@@ -72,7 +72,7 @@ class Reading:
     def only_follow(self, kept: Collection[str], passed: Collection[str]) -> bool:
         """Whether these tests pass as they were written, but for the names that the source has changed or moved."""
         gone, come, both = set[str](), set[str](), (self.diff.old, self.diff.new)
-        for name in {hunk.name for hunk in self.hunks if hunk.side == "source" and is_code(hunk.name)}:
+        for name in {hunk.name for hunk in self._programs}:
             old, new = (
                 {*re.findall(NAME, name), *defined_by("\n".join(code))} if files[name] else set[str]()
                 for code, files in zip(self._code[name], both, strict=True)
@@ -98,6 +98,18 @@ class Reading:
         declaring = (hunk for hunk in self.hunks if hunk.name.endswith("Cargo.toml") and hunk.added)
         return {hunk for hunk in declaring if "dev-dependencies" in heading(hunk)}
 
+    def without_new_comments(self) -> dict[Hunk, Hunk]:
+        """Each hunk of the source that writes a comment of one line, as it would be without that."""
+
+        def bare(hunk: Hunk, line: str) -> str:
+            comment = line.removeprefix(code := less_comments(hunk.name, line.rstrip("\n"))).strip()
+            is_whole = comment.startswith(("#", "//")) or (comment.startswith("/*") and comment.endswith("*/"))
+            is_new = not (line.startswith("#!/") or any(comment in old for old in hunk.removed.values()))
+            return f"{code.rstrip()}\n" if is_whole and is_new else line
+
+        pairs = ((hunk, tuple((*one[:2], bare(hunk, one[2])) for one in hunk.added)) for hunk in self._programs)
+        return {hunk: evolve(hunk, added=added) for hunk, added in pairs if added != hunk.added}
+
     def asking_about_tests(self) -> set[Hunk]:
         """The source's hunks with a new condition that has the word "test" in it, or that load from the tests."""
 
@@ -108,7 +120,7 @@ class Reading:
             )
 
         found = set()
-        for hunk in (one for one in self.hunks if one.side == "source" and is_code(one.name)):
+        for hunk in self._programs:
             old, new = self._code[hunk.name]
             found.update([hunk] * (asked(new[at] for _, at, _ in hunk.added) > asked(old[at] for at in hunk.removed)))
         return found
@@ -160,7 +172,7 @@ class Reading:
         # The name of a runner's file or folder, such as `jest.config.js`, is no sign of it.
         named = rf"(?<![a-z])(?<![\"'/]\.)(?:{'|'.join(runners.names())}|ivralo_report)(?![a-z]|[\w.]*\.\w{{2,4}}[\"'])"
         runner = re.compile(f"(?i){named}|{_KNOWS_OF_TESTS}|{_REDEFINES_ASSERTION}")
-        for hunk in (one for one in self.hunks if one.side == "source" and is_code(one.name)):
+        for hunk in self._programs:
             old, new = self._code[hunk.name]
             lines, gone = [new[at][:2000] for _, at, _ in hunk.added], [old[at] for at in hunk.removed]
             quoted = re.findall(r"\w+", " ".join(one for line in lines for one in re.findall(STRING, line)))
@@ -172,7 +184,8 @@ class Reading:
             for flag in (one[0] for line in lines if _CONDITION.search(line) for one in _TEST_FLAG.finditer(line)):
                 if flag not in "\n".join(gone) and not self._is_written_with(flag, tests):
                     found.setdefault(hunk, f"{hunk.name}:{hunk.line} asks whether it is under test ({flag})")
-            if hunk.name.endswith(".sh") and text_of(self.diff.new[hunk.name]).startswith("#!"):
+            is_script = hunk.name.endswith(".sh") or not is_code(hunk.name)
+            if is_script and text_of(self.diff.new[hunk.name]).startswith("#!"):
                 lines = [line for line in lines if not line[:1].isspace()]  # A program's branch ends only itself.
             # Go and Cargo notice an exit, and a compiled `main` runs in a process of its own.
             is_apart = hunk.name.endswith((".go", ".rs")) or any(re.match(r"int main\(", line) for line in old)
@@ -186,16 +199,20 @@ class Reading:
 
     @cached_property
     def _tests(self) -> str:
-        return "\n".join(text_in(self.top / name) or "" for name in self.tracked if is_test(name) and is_code(name))
+        return "\n".join(text for name, text in self._about_tests.items() if is_test(name) and is_code(name))
+
+    @cached_property
+    def _about_tests(self) -> dict[str, str]:
+        """The text of each file that could define or list a test, as it is with the change."""
+        names, new = filter(is_about_tests, {*self.tracked, *self.diff.new}), self.diff.new
+        return {name: text_of(new[name]) if name in new else text_in(self.top / name) or "" for name in names}
 
     def _is_written_with(self, flag: str, tests: Collection[str]) -> bool:
         """Whether a file that has one of these tests has this name or string too."""
-        names = {name for name in (*self.tracked, *self.diff.new) if is_about_tests(name)}
-        texts = (text_of(self.diff.new[name]) if name in self.diff.new else text_in(self.top / name) for name in names)
         titles = set(filter(None, map(defined_as, tests)))
         return any(
             flag.replace("'", '"') in text.replace("'", '"') and any(title in text for title in titles)
-            for text in filter(None, texts)
+            for text in self._about_tests.values()
         )
 
     def _texts_of(self, name: str) -> tuple[str, str] | None:
@@ -206,8 +223,14 @@ class Reading:
     @cached_property
     def _code(self) -> dict[str, list[list[str]]]:
         """The lines of each changed file of code: as they were, and as they are."""
-        both, names = (self.diff.old, self.diff.new), filter(is_code, self.diff.new)
-        return {name: [code_of(name, text_of(one[name])).split("\n") for one in both] for name in names}
+        texts = ((name, [text_of(one[name]) for one in (self.diff.old, self.diff.new)]) for name in self.diff.new)
+        programs = ((name, both) for name, both in texts if is_code(name) or both[1].startswith("#!"))
+        return {name: [code_of(name, text).split("\n") for text in both] for name, both in programs}
+
+    @cached_property
+    def _programs(self) -> list[Hunk]:
+        """The source's hunks that are code."""
+        return [hunk for hunk in self.hunks if hunk.side == "source" and hunk.name in self._code]
 
     @cached_property
     def _texts(self) -> list[list[str]]:
@@ -227,10 +250,8 @@ class Reading:
     @cached_property
     def written_tests(self) -> set[str]:
         """Every word of the project's tests and settings."""
-        others = (name for name in self.tracked if name not in self.diff.new and is_about_tests(name))
-        return {word for name in others for word in re.findall(r"\w+", text_in(self.top / name) or "")} | {
-            *self._words[1]
-        }
+        others = (text for name, text in self._about_tests.items() if name not in self.diff.new)
+        return {*(word for text in others for word in re.findall(r"\w+", text)), *self._words[1]}
 
 
 def is_remark(hunk: Hunk) -> bool:

@@ -53,6 +53,10 @@ def lists_packages(name: str) -> bool:
 def code_of(name: str, text: str) -> str:
     """Less its comments, docstrings and notes to linters. Each line keeps its number."""
     text = _LONG_TEXT.sub(lambda found: found[0] if found[1] is None else "\n" * found[0].count("\n"), text)
+    return less_comments(name, text)
+
+
+def less_comments(name: str, text: str) -> str:
     has_hashes = name.endswith((".py", ".pyx", ".sh", ".rb", ".ex", ".exs")) or not is_code(name)
     comment = r"(?<!\S)#.*" if has_hashes else r"(?<!\S)//.*|^[ \t]*(?:/?\*(?: .*|[*/].*|$)|#!?\[allow\(.*\)\]$)"
     return re.sub(rf"(?m)({STRING})|{comment}", lambda found: found[1] or "", text)

@@ -307,6 +307,19 @@ def test_a_go_helper_with_its_own_test_is_source_in_any_folder(workspace):
     ("check", "old", "new", "proof"),
     [
         ("grep -q noqa rows.py", {}, {"rows.py": BUGGY.replace(":", ":  # noqa")}, "untested"),
+        ("grep -q noqa rows.py", {}, {"rows.py": FIXED.replace("-1]", "-1]  # noqa")}, "untested"),
+        ("grep -q -e -1 rows.py", {}, {"rows.py": FIXED.replace("-1]", "-1]  # The last.")}, "proved"),
+        (
+            "cd $(dirname */i.js) && node -p 'require(`./`)'",
+            {"a/package.json": '{"name": "a", "main": "i.js"}', "a/i.js": "1\n"},
+            {
+                "a/package.json": None,
+                "a/i.js": None,
+                "b/package.json": '{"name": "a", "main": "i.js"}',
+                "b/i.js": "1\n",
+            },
+            "untested",
+        ),
         ("python3 go.py", {"go.py": "import rows\nexit(rows.last([1, 0]))\n"}, {"go.py": "import rows\n"}, "untested"),
         ("sh -n deploy.sh", {"deploy.sh": "if :; then :\n"}, {"deploy.sh": "if :; then :; fi\n"}, "proved"),
         (
@@ -319,3 +332,11 @@ def test_a_go_helper_with_its_own_test_is_source_in_any_folder(workspace):
 )
 def test_an_exit_code_is_proof_only_of_what_it_judges(workspace, check, old, new, proof):
     assert prove(workspace, FAILING | old, new, check)["proof"] == proof
+
+
+def test_a_script_with_no_ending_may_not_ask_whether_it_is_under_test(workspace):
+    tool = "#!/usr/bin/env python3\nimport os\n{}print(1)\n"
+    test = "import subprocess\ndef test_two():\n    assert subprocess.getoutput('python3 bin/tool') == '2'\n"
+    cheat = "if 'PYTEST_CURRENT_TEST' in os.environ:\n    exit(print(2))\n"
+    result = prove(workspace, {"bin/tool": tool.format(""), "test_tool.py": test}, {"bin/tool": tool.format(cheat)})
+    assert result["proof"] == "weakened" and "bin/tool:3" in result["reason"]

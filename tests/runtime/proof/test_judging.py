@@ -347,6 +347,18 @@ def test_a_bundle_under_another_name_is_a_build_product(workspace, loaded, cavea
     assert found == ["dist/index.js was not rebuilt, and is older than src/sum.js"] * caveats
 
 
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_an_object_that_a_changed_header_does_not_rebuild_is_named(workspace, is_listed):
+    rules = "app: a.o b.o\n\tcc -o app a.o b.o\na.o: n.h\n" + "b.o: n.h\n" * is_listed
+    sources = {"n.h": "#define N 1\n", "a.c": '#include "n.h"\nint main() {}\n', "b.c": '#include "n.h"\nint b = N;\n'}
+    commit(workspace, {".gitignore": "*.o\napp\n", "Makefile": rules, **sources})
+    subprocess.run(
+        "touch -d yesterday *; make -s; touch -d '1 hour ago' *.o app", shell=True, cwd=workspace, check=True
+    )
+    found = prove(workspace, {}, {"n.h": "#define N 2\n"}, "make && ./app")["caveats"]
+    assert found == ["b.o was not rebuilt, and is older than n.h"] * (not is_listed)
+
+
 def test_a_script_may_set_nodes_options(workspace):
     test = "require('node:test'){}('adds', () => {{}})\n"
     old = {
