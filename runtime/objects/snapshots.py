@@ -28,6 +28,8 @@ from ivralo.runtime.opening import open_folder
 DIGEST = re.compile("[0-9a-f]{64}")
 MOST_UNPACKED = 8 << 20
 """Bytes on disk at which the recent copies are packed."""
+_LARGEST_PACKED = 64 << 20
+"""To pack a larger file would hold up its writer for many seconds."""
 _MANY = 256
 """So many small files are packed at once, with no copy of each."""
 _BLOCK = 4096
@@ -222,10 +224,10 @@ class Snapshots:
         return {}
 
     def _take(self, path: Path, mode: int, leaving: bool) -> str:
-        stays_whole = leaving and stat.S_ISREG(mode)
+        stays_whole = stat.S_ISREG(mode) and (leaving or path.lstat().st_size > _LARGEST_PACKED)
         with _open(path, mode) as source:
             # A second name for the file costs nothing, but one that has another already could still change under it.
-            if stays_whole and path.lstat().st_nlink == 1:
+            if leaving and stays_whole and path.lstat().st_nlink == 1:
                 self._protect(digest := digest_of(_pieces(source)))
                 with suppress(OSError):
                     os.link(path, self._originals / digest)
