@@ -61,7 +61,7 @@ class HostGuard:
         return (
             f"Your commands run in a sandbox with no direct network. Through the proxy in HTTPS_PROXY, {free} {then}. "
             "localhost is the sandbox's own, but for such listed ports. Only what you write in the project lasts, "
-            "so declare new dependencies in the project's files."
+            "so declare new dependencies in the project's files. Package caches are warm, so --offline often does."
         )
 
     async def admit(self, host: Host) -> Leave:
