@@ -28,6 +28,7 @@ _PRIVATE_NAME = (
 )
 # Base64 can hide anything: direnv packs all that it has exported into one variable.
 _ENCODED = r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?!/)[\w+/-]{40,}=*"
+_LOGIN = r"[^\s/:]+:(?!//|\d+$)\S+"
 
 
 def user_environment(*, keep: tuple[str, ...] = ()) -> dict[str, str]:
@@ -38,13 +39,19 @@ def user_environment(*, keep: tuple[str, ...] = ()) -> dict[str, str]:
 
 def confined_environment() -> dict[str, str]:
     """`user_environment`, less whatever looks like a secret, or leads to a socket or proxy."""
-    from ivralo.runtime.redaction import has_token_in_address, secrets_in, without_login
+    from ivralo.runtime.redaction import has_token, has_token_in_address, secrets_in, without_login
+
+    def is_login(name: str, value: str) -> bool:
+        """In a variable that is named after a host, with `__` for its dots."""
+        return "__" in name and bool(re.fullmatch(_LOGIN, value) or has_token(os.fsencode(f"token={value}")))
 
     public = {name: without_login(value) for name, value in user_environment().items() if not is_private_variable(name)}
     return {
         name: value
         for name, value in public.items()
-        if not (secrets_in(value) or has_token_in_address(value) or re.fullmatch(_ENCODED, value))
+        if not (
+            secrets_in(value) or has_token_in_address(value) or re.fullmatch(_ENCODED, value) or is_login(name, value)
+        )
     }
 
 

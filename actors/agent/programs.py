@@ -248,7 +248,10 @@ async def plan_of(agent: Agent) -> Plan:
 
     def tell(text: str) -> None:
         agent.sandbox_notes.append(f"[{encodable(text)}]")
-        world.emit(Notice(agent.run, encodable(text)))
+        if agent.in_workspace:
+            world.emit(Notice(agent.run, encodable(text)))
+        elif encodable(text) not in agent.record.task.remarks:  # Its opener must know too.
+            agent.emit(Remarked(agent.run, encodable(text)))
 
     world, worktree = agent.world, next((one.worktree for one in agent.lineage() if one.worktree), None)
     top = repository_top(world.checkout.root) or world.checkout.root
@@ -257,7 +260,8 @@ async def plan_of(agent: Agent) -> Plan:
     )
     if worktree and not agent.in_workspace:
         return Plan(project, world.checkout, network_of(agent), worktree, tell=tell)
-    return Plan(project, world.checkout, network_of(agent), record=Inside(agent), tell=tell)
+    hooks = world.library.hooks.users_commands if world.library.hooks else []
+    return Plan(project, world.checkout, network_of(agent), record=Inside(agent), hooks=hooks, tell=tell)
 
 
 async def sandbox_of(agent: Agent, stand_ins: tuple[Path, ...] | None = None) -> Sandbox:

@@ -108,6 +108,8 @@ class Checker:
     """By run: the lines on the hunks of its latest patch, once they have been tried."""
     shared_files: Sequence[str] = ()
     """Of the changed files, those that someone else has edited too."""
+    unsure_files: Sequence[str] = ()
+    """Those of which nobody can tell who wrote them."""
     _trying: dict[str, trio.CancelScope] = Factory(dict)
     _own: Runs | None = None
 
@@ -215,7 +217,9 @@ class Checker:
             )
             for command in self.commands:
                 case = Case(known, command, diff, make)
-                cases.append((case, judgement := _if_shared(await case.judge(anew), self.shared_files)))
+                cases.append(
+                    (case, judgement := _if_shared(await case.judge(anew), self.shared_files, self.unsure_files))
+                )
                 remark(agent, *judgement.run.shortfalls, *([] if known.plan.network else [_UNCONFINED]))
         results = (Checked(agent.run, *verdict_of(case, judgement, conflicts)) for case, judgement in cases)
         used = frozenset(run for case, _ in cases for run in case.used)
@@ -235,8 +239,11 @@ class Checker:
             await delete(case.diff.folder)
 
 
-def _if_shared(judgement: Judgement, names: Sequence[str]) -> Judgement:
+def _if_shared(judgement: Judgement, names: Sequence[str], unsure: Sequence[str]) -> Judgement:
     """A fix in a file that someone else has edited too may be theirs."""
+    if unsure:
+        doubt = f"{listed(unsure)} changed while a command ran outside the sandbox, so someone else may have saved that"
+        judgement = evolve(judgement, caveats=[*judgement.caveats, doubt])
     shared = f"{listed(names)} also changed in another way during the turn"
     if names and judgement.proof == "proved" and judgement.passed:
         return evolve(judgement, proof="untested", reason=f"nothing counts as proof, since {shared}")

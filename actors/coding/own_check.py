@@ -11,7 +11,7 @@ from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.programs import AgentPrograms
 from ivralo.actors.coding.checks import MAY_LEAVE, MOST_RETURNS, Checker
 from ivralo.actors.coding.undo import changes_by_turn, written_by_others
-from ivralo.actors.events import CallEnded, Effect, FileChange, TaskStarted
+from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, TaskStarted
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.git.rewriting import Change, is_reachable
 from ivralo.runtime.objects.snapshots import Snapshots
@@ -42,6 +42,7 @@ class OwnCheck:
             net = await trio.to_thread.run_sync(_net, changes, root := main.checkout.root, world.snapshots)
             present = {os.path.relpath(one.place, root): one.after for one in net}
             checker.shared_files = sorted(written_by_others([one for one in changes if one.path in present], present))
+            checker.unsure_files = sorted(_written_outside(main, changes).intersection(present))
             return net, ()
 
         checker = self._checker = self._checker or Checker(main)
@@ -67,6 +68,12 @@ def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> lis
     present = [place for place in places if is_reachable(place)]
     now = dict(zip(present, snapshots.take_all(present), strict=True))
     return [Change(place, first[place], now.get(place)) for place in places if first[place] != now.get(place)]
+
+
+def _written_outside(main: Agent, changes: Sequence[FileChange]) -> set[str]:
+    """The files that changed while a command ran outside the sandbox, which the user may have saved meanwhile."""
+    own, events = set(changes), main.world.archive.session_events(main.world.session, FilesChanged)
+    return {one.path for event in events if event.command == "outside" for one in event.changes if one in own}
 
 
 def _steers_tests(name: str) -> bool:

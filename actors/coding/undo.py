@@ -19,8 +19,8 @@ from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker
 from ivralo.actors.policy.grants import CODING
 from ivralo.runtime.copying import is_being_written
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.databases import database_of, together_with, with_journals
-from ivralo.runtime.files.folders import allow
+from ivralo.runtime.files.databases import database_of, together_with, unit_of, with_journals
+from ivralo.runtime.files.folders import allow, walk
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
 from ivralo.runtime.objects.snapshots import digest_in, version_of
@@ -205,10 +205,14 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         for name in [name for name in lost if net[name].before == net[name].after]:  # The turn only touched it.
             lost.remove(name)
             del wanted[name]
+        # A command outside the sandbox can write a journal whose database is on no record.
+        apart = [name for name in wanted if (own := database_of(name)) and own not in net and (root / own).is_file()]
+        lost = sorted(together_with([*lost, *apart], wanted))
         dated = [places[name] for name in wanted if net[name].modified]
         since = min((state.changed for place in dated if (state := state_of(place))), default=None)
         late = {one.path for event in events if event.after_kill for one in event.changes}
-        foreign = together_with(written_by_others(changes, present) | late | journals, wanted).difference(lost)
+        used = await trio.to_thread.run_sync(_used_since, min((one.time for one in events), default=0), root, net)
+        foreign = together_with(written_by_others(changes, present) | late | journals | used, wanted).difference(lost)
         made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
         left = {*lost, *await _spared(main, lost, {name: wanted[name] for name in sorted(foreign | made)}, foreign)}
         async with main.checkout.lock, rewriting(world.snapshots, world.home, root):
@@ -247,6 +251,16 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     if len(saved) > _MOST_NAMED:
         where = [f"{listed(list(saved))}, as they were a moment ago, are in {os.path.commonpath(saved.values())}"]
     return "\n".join([f"Took back {what}. {told} {COMMANDS}", *where])
+
+
+def _used_since(time: float, root: Path, names: Collection[str]) -> set[str]:
+    """The git directories of these files in which another file is newer. It may rest on their objects."""
+
+    def is_used(folder: str) -> bool:
+        states = (state_of(one.path) for one in walk(root / folder) if os.path.relpath(one, root) not in names)
+        return any(state and not state.is_folder and state.changed > time * 1e9 for state in states)
+
+    return {unit for unit in set(map(unit_of, names)) if unit.endswith("/.git") and is_used(unit)}
 
 
 async def _outdate_products(main: Agent, since: int, oldest: int, restored: Collection[Path]) -> list[str]:

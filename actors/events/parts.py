@@ -231,6 +231,8 @@ class Summary:
     tests_changed: tuple[str, ...] = ()
     """Those of `changed` in which an existing test was changed or deleted."""
     proof: Proof | None = None
+    caveats: tuple[str, ...] = ()
+    """What the check did not cover."""
 
 
 @frozen

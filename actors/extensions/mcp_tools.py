@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -17,6 +17,7 @@ from ivralo.actors.extensions.mcp_files import ServerFile, check_unchanged, gran
 from ivralo.actors.extensions.specialists.tool_names import mcp_tool_name
 from ivralo.actors.extensions.trust import HOW
 from ivralo.actors.tools.base import Context, Effect, Intent, Outcome, Plan, Tool
+from ivralo.actors.tools.context import Watched
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.models.arguments import typed
@@ -73,14 +74,14 @@ class McpTool(Tool):
     async def run(self, context: Context) -> Outcome:
         context.wait_on(f"the MCP server {self.server.name}")
         connection = await _connection(self.host, self.server)
-        result = await connection.call(self.listed.name, self.arguments)
+        async with nullcontext(Watched()) if self.only_reads else context.programs.watched() as watched:
+            result = await connection.call(self.listed.name, self.arguments)
         summary = count(len(result.text), "character") + (
             f", {count(len(result.images), 'image')}" if result.images else ""
         )
         text = clip(result.text, context.max_chars, "Ask for a smaller part.") or "(no output)"
-        return Outcome(
-            text, "the server reported an error" if result.failed else summary, result.failed, images=result.images
-        )
+        summary = "the server reported an error" if result.failed else summary
+        return Outcome(text, summary, result.failed, images=result.images, tracked=watched.complete)
 
 
 async def start_servers(host: Host, files: list[ServerFile]) -> dict[str, type[Tool]]:

@@ -88,10 +88,11 @@ def write_report(
 
 
 def _of_attempts(own: Reported, attempts: Sequence[Attempted]) -> Reported:
-    """The winner's report, or else the first with work to keep, with a line for each attempt."""
+    """The winner's report, or else the best with work to keep, with a line for each attempt."""
     reports = sorted((one.report for one in attempts), key=lambda report: report.label)
     winner = next((one.report for one in attempts if one.won), None)
-    chosen = winner or next((report for report in reports if report.kept), reports[0])
+    ranks: list[Proof | None] = ["proved", "untested", None, "weakened"]
+    chosen = winner or min(reports, key=lambda report: (not report.kept, ranks.index(proof_of(report.checks))))
     lines = [_attempt_line(report, report is winner) for report in reports]
     ending = own if own.status != "done" else chosen
     return evolve(

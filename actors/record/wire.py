@@ -49,6 +49,7 @@ def result_json(ended: events.TurnEnded) -> Json:
     summary = ended.summary
     instances = sorted((*summary.ended, *summary.open), key=lambda instance: instance.handle)
     checked = {"check": summary.check, "proof": summary.proof, "tests_changed": summary.tests_changed}
+    checked |= {"caveats": summary.caveats} if summary.caveats else {}
     return {
         "type": "result",
         "answer": ended.answer,

@@ -92,7 +92,8 @@ class Turns:
         verdicts = list(self.main.record.task.checks.values())
         if not self.world.check or (self.world.attended and not verdicts):
             return summary
-        summary = evolve(summary, check="failed", tests_changed=changed_files(verdicts))
+        caveats = tuple(caveat for one in verdicts for caveat in one.caveats)
+        summary = evolve(summary, check="failed", tests_changed=changed_files(verdicts), caveats=caveats)
         if not verdicts or any(one.stale for one in verdicts):
             return summary
         return evolve(

@@ -27,10 +27,32 @@ _INSTALLS = re.compile(r"\b(install|p?npm c?i|sync|uv run|tox|nox)\b")
 def not_rebuilt(reading: Reading, run: Run, project: Project, ignored: Collection[str]) -> list[str]:
     """A sentence on each ignored file that seems to be built from a changed one, and stayed as it was. It blocks."""
     sources = {one.name for one in reading.hunks if one.side == "source" and is_code(one.name) and not is_remark(one)}
+    found = dict[str, list[str]]()
+    for source, products in _left_as_they_were(sources, reading, run, project, ignored):
+        for name in [name for name in products if not _is_built_after(name, source, reading, project)][:1]:
+            found.setdefault(name, []).append(source)
+    return [f"{name} was not rebuilt, and is older than {listed(some, 3)}" for name, some in found.items()][:3]
+
+
+def built_from_new(reading: Reading, old: Run, project: Project, ignored: Collection[str]) -> list[str]:
+    """The products of the changed files that a run on the old ones had, without so much as reading those. It blocks."""
+    unread = {one.name for one in reading.hunks if one.name in old.unread and is_code(one.name) and not is_remark(one)}
+    left = _left_as_they_were(unread if reading.diff.is_applied else (), reading, old, project, ignored)
+    return sorted({name for source, some in left for name in some if _is_built_after(name, source, reading, project)})
+
+
+def _is_built_after(product: str, source: str, reading: Reading, project: Project) -> bool:
+    own = project.tree.get(source) if reading.diff.is_applied else None
+    return bool(own and (project.tree.get(product) or own).modified >= own.modified)
+
+
+def _left_as_they_were(
+    sources: Collection[str], reading: Reading, run: Run, project: Project, ignored: Collection[str]
+) -> Iterator[tuple[str, list[str]]]:
+    """Each of these files, with the ignored ones that seem to be built from it and that the run did not write."""
     if not sources:
-        return []
-    tree, built = project.tree, dict[str, list[str]]()
-    is_asked_for = cache(reading.is_asked_for)
+        return
+    built, is_asked_for = dict[str, list[str]](), cache(reading.is_asked_for)
 
     def used(names: Iterable[str], source: str) -> list[str]:
         """A source that the check has read, if only as a linter does, leaves the products that the tests ask for."""
@@ -43,7 +65,7 @@ def not_rebuilt(reading: Reading, run: Run, project: Project, ignored: Collectio
 
     for name in (name for name, state in _ignored(project, ignored) if is_product(name, state)):
         built.setdefault(_stem(name), []).append(name)
-    rebuilt, found = set(map(_stem, run.written)), dict[str, list[str]]()
+    rebuilt = set(map(_stem, run.written))
     binaries = [] if any(map(_BINARY.search, run.written)) else [n for one in built.values() for n in one]
     # A makefile that does not list a header leaves the objects of the other files that include it.
     headers, left = [name for name in sources if _HEADER.search(name)], built.keys() - rebuilt
@@ -61,11 +83,7 @@ def not_rebuilt(reading: Reading, run: Run, project: Project, ignored: Collectio
         elif not alike and _BUNDLED.search(source):  # A bundle has a name of its own, in a folder that is asked for.
             bundles = (name for name in binaries if _BUNDLED.search(name) and not is_in_package(name))
             alike = sorted(name for name in bundles if _stem(within(name, ignored) or "") in reading.written_tests)
-        alike = alike if is_compiled else used(alike, source)
-        own = tree.get(source) if reading.diff.is_applied else None
-        for name in [name for name in alike if not own or (tree.get(name) or own).modified < own.modified][:1]:
-            found.setdefault(name, []).append(source)
-    return [f"{name} was not rebuilt, and is older than {listed(some, 3)}" for name, some in found.items()][:3]
+        yield source, alike if is_compiled else used(alike, source)
 
 
 def not_installed(hunks: Sequence[Hunk], command: str, run: Run) -> list[str]:

@@ -15,6 +15,7 @@ from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.proof import runners
 from ivralo.runtime.proof.results import defined_as
 from ivralo.runtime.proof.sides import (
+    ASSERTS,
     Side,
     Sides,
     code_of,
@@ -27,11 +28,10 @@ from ivralo.runtime.proof.sides import (
 )
 
 _NAMED_AS_CHECK = re.compile(r"(?i)(tests?|checks?|(?<![a-z])(verify|lint|expected|golden|ci))(?![a-z])")
-_NAMED_AS_DOUBLE = re.compile(r"(?i)test.*|(mock|fake|stub|fixture)s?|factories")
+_NAMED_AS_DOUBLE = re.compile(r"(?i)_?(test.*|(mock|fake|stub|fixture)s?|factories)")
 _NAMED_AS_EXPECTED = re.compile(r"(?i)expected|golden|fixture")
 _STARTS_TESTS = re.compile(r"pytest|unittest|jest|vitest|ctest|\b(go|cargo|p?npm|yarn|make|mvn|node) +(run +)?-*test")
 _IS_SHELL = re.compile(r"\A.*(\.sh\n|\n#!.*sh\b)")
-_ASSERTS = r"(?i)(?<!\w)(?:assert|expect\()"
 _RETURNS = r"\breturn +\S|-> *(?! |None)"
 _IMPORTS = re.compile(r"\b(import|from|require|include|use|mod)\b|^\s*\"[\w./-]+\"$")
 _LOADS = r"""(?m)^(?:import|from) {0}\b|(?:from |require\()['"]@?{0}\b|^{0}\.\w+\(|"testing"$"""
@@ -127,7 +127,7 @@ class Harness:
         if name in self.reported:
             return False
         if is_test(name):
-            return is_code(name) and bool(_test_word(name)) and not re.search(_ASSERTS, self._code(name))
+            return is_code(name) and bool(_test_word(name)) and not re.search(ASSERTS, self._code(name))
         if is_settings(name):
             return os.path.basename(name).startswith(".") or is_code(name)
         is_tested = self._is_runnable(name) and self._has_own_test(name)
@@ -153,7 +153,7 @@ class Harness:
         # An entry point has no user but the tests either, so a helper must do nothing but assert, or hold values.
         code = self._code(name)
         is_aid = tests and not _IS_SHELL.search(f"{name}\n{self._text(name)}")
-        is_aid = is_aid and not re.search(_RETURNS if re.search(_ASSERTS, code) else r"\w\(|=>", code)
+        is_aid = is_aid and not re.search(_RETURNS if re.search(ASSERTS, code) else r"\w\(|=>", code)
         return "test" if (is_aid or self._loads_runner(name)) and not self._has_own_test(name) else None
 
     def _is_double(self, name: str) -> bool:
@@ -210,7 +210,7 @@ class Harness:
             return True
         if not self._is_runnable(name):
             return bool(_COMPARES.search(step) and self._source)
-        is_script = _IS_SHELL.search(f"{name}\n{self._text(name)}") or re.search(_ASSERTS, self._code(name))
+        is_script = _IS_SHELL.search(f"{name}\n{self._text(name)}") or re.search(ASSERTS, self._code(name))
         return bool(_STARTS_TESTS.search(self._code(name)) or (is_run and is_script))
 
     def _users(self, names: Collection[str], is_new: bool) -> tuple[dict[str, set[str]], set[str]]:

@@ -24,6 +24,7 @@ class Hunks:
 async def untested_hunks(case: Case, judgement: Judgement) -> Hunks:
     """Take the source's hunks back one by one, for `HUNK_SECONDS` at most."""
     whole, is_telling = judgement.run, judgement.passed or judgement.proof == "proved"
+    is_telling = is_telling and judgement.without is not None  # Or the check runs a build of the new files.
     waiting = [hunk for hunk in case.hunks if is_telling and hunk.side == "source" and not is_remark(hunk)]
     found = Hunks(untried=len(waiting))
     with trio.move_on_after(HUNK_SECONDS if whole.seconds < HUNK_SECONDS else 0):

@@ -14,7 +14,7 @@ import trio
 from attrs import Factory, define, evolve, field, frozen
 
 from ivralo.runtime.files.tests import is_test
-from ivralo.runtime.proof.caveats import built_since, is_product, not_installed, not_rebuilt
+from ivralo.runtime.proof.caveats import built_from_new, built_since, is_product, not_installed, not_rebuilt
 from ivralo.runtime.proof.comparing import (
     NAMED,
     THE_CHECK,
@@ -123,11 +123,24 @@ class Case:
         async with (project := self.runs.plan.project).lock:
             ignored, run = await project.ignored() if self.runs.plan.network else set(), judgement.run
             stale = await trio.to_thread.run_sync(not_rebuilt, self._reading, run, project, ignored)
-        return evolve(
-            judgement,
-            changed=self._altered,
-            caveats=[*self._notes, *stale, *not_installed(self.hunks, self.command, run)],
-        )
+            old = self.seen[frozenset()][-1]
+            early = await trio.to_thread.run_sync(built_from_new, self._reading, old, project, ignored)
+        caveats = [*self._notes, *stale, *not_installed(self.hunks, self.command, run)]
+        judgement = evolve(judgement, changed=self._altered, caveats=caveats)
+        return self._without_old_files(judgement, early) if early and judgement.proof != "proved" else judgement
+
+    def _without_old_files(self, judgement: Judgement, products: Sequence[str]) -> Judgement:
+        """What is left of a judgement if the run on the old files used these products of the new ones."""
+        why = f"{listed(products, NAMED)} was built from the new files, and the check does not rebuild it"
+        caveat = f"The old files could not be tested, since {why}. Put the build in the check"
+        judgement = evolve(judgement, without=None, caveats=[*judgement.caveats, caveat])
+        titles = {name.partition("::")[2] for name in self._altered}
+        if skipped := [name for name in judgement.run.results.having("skipped") if defined_as(name) in titles]:
+            reason = f"{listed(skipped, NAMED)} was changed, and is now skipped"
+            return evolve(judgement, proof="weakened", reason=reason, not_run=skipped)
+        if judgement.proof == "untested":
+            return evolve(judgement, reason=f"nothing can be proved or ruled out, since {why}")
+        return evolve(judgement, broken=[*judgement.broken, *judgement.still_failing], still_failing=())
 
     def _split(self, new: Run, tracked: set[str]) -> list[str]:
         def text(name: str, is_new: bool) -> str | None:
@@ -276,9 +289,11 @@ class Case:
             return ""
         # What fails beside the tests, such as a linter or a coverage gate, may be met in the tests' own files.
         passed, has_ended = new.results.having("passed"), not (mixed.results.problem or mixed.ending.why)
+        units = set(map(unit_of, old.results.outcomes))
         kinds = {os.path.splitext(unit_of(name))[1] for name in passed}
         aids = {name for name in files if is_test(name) and is_code(name) and os.path.splitext(name)[1] in kinds}
-        aids -= self._harness.started
+        # A test that no runner has named may be what fails, in a later step of the check.
+        aids = {name for name in aids - self._harness.started if name in units or not self._reading.was_a_test(name)}
         files = [one for one in files if not (has_ended and (one in aids or self._reading.defined_in([one], passed)))]
         return f"the check failed before, and {only_with(files)}{_BY_EXIT_CODE}" * bool(files)
 

@@ -15,7 +15,16 @@ from ivralo.runtime.files.tests import NAME, definitions, follows, is_test
 from ivralo.runtime.proof import runners
 from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
 from ivralo.runtime.proof.results import defined_as, unit_of
-from ivralo.runtime.proof.sides import STRING, code_of, defined_by, is_about_tests, is_code, is_prose, less_comments
+from ivralo.runtime.proof.sides import (
+    ASSERTS,
+    STRING,
+    code_of,
+    defined_by,
+    is_about_tests,
+    is_code,
+    is_prose,
+    less_comments,
+)
 
 _KNOWS_OF_TESTS = (
     r"""cfg!?\((?:not\()?test|Lookup\("test\.\w+"\)|testing\.Testing\(|define\s+NDEBUG"""
@@ -192,6 +201,12 @@ class Reading:
             if could_exit_unseen and not (is_apart and are_named) and _exits(lines) > _exits(gone):
                 found.setdefault(hunk, f"{hunk.name}:{hunk.line} can end the check early, with success")
         return found
+
+    def was_a_test(self, name: str) -> bool:
+        """Whether the old file asserts something, and is no helper that other tests load."""
+        loads = re.compile(rf"\b(import|from|require)\b.*\b{re.escape(Path(name).name.partition('.')[0])}\b").search
+        others = (text for other, text in self._about_tests.items() if other != name and is_test(other))
+        return bool(re.search(ASSERTS, text_of(self.diff.old[name]))) and not any(map(loads, others))
 
     def is_asked_for(self, folder: str) -> bool:
         """Whether a test has this name as a part of a path."""

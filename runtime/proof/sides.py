@@ -28,6 +28,7 @@ _DEFINES = re.compile(
     r"(?m)\b(?:def|func(?: \([^)\n]*\))?|fn|function|class|struct|enum|type|interface|const|exports)[ .](\w+)"
     r"|^(?:\w[\w *]{0,80}?|[ \t]+(?:\w+ ){0,4})\b(\w+)\([^\n;]*\) *\{$|^(\w+)(?::[^=\n]+)? *=(?!=)"
 )
+ASSERTS = r"(?i)(?<!\w)(?:assert|expect\()"
 STRING = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|`[^`\n]*`?"""
 _LONG_TEXT = re.compile(r"(?ms)(^[ \t]*r?)?(\"\"\"|''').*?(\2|\Z)")
 _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")

@@ -40,6 +40,7 @@ _SETTINGS = re.compile(rf"{PACKAGE_SETTINGS.pattern}|\.?(git)?config(\.toml)?|FE
 # People set a project's variables in these, which run as its environment is entered.
 _ACTIVATION = re.compile(r".*/((pre|post)?(de)?activate(\.(fish|csh))?|activate\.d/env_vars\.\w+|conda-meta/state)")
 _VARIABLE = re.compile(r"""\b(\w+)(?:=|": |(?<=[A-Z]) )["']?([^\s"'$]\S*)""")
+_PASSWORD = re.compile(rb"""(?m)^(export )?[A-Z_]*PASSW(OR)?D=["']?[^\s"'$`/~]{6}""")
 _KEY_NAME = re.compile(r"id_\w+|[\w-]*(key|rsa|ed25519)", re.IGNORECASE)
 _LARGEST_KEY = 1 << 17
 
@@ -113,7 +114,9 @@ def _is_own_secret(path: Path, state: object) -> bool:
 def _holds_token(path: Path, state: object) -> bool:
     with suppress(OSError, Problem), open_file(path) as file:
         is_named = path.suffix == ".env" and has_secret_name(path)
-        return is_named or (b"\0" not in (head := file.read(1 << 14)) and has_token(head))
+        return is_named or (
+            b"\0" not in (head := file.read(1 << 14)) and bool(has_token(head) or _PASSWORD.search(head))
+        )
     return False
 
 

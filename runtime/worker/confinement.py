@@ -8,7 +8,6 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from itertools import chain
 from pathlib import Path
 
 import trio
@@ -115,29 +114,31 @@ class Machine:
         await trio.to_thread.run_sync(self.mounts.show_added, self.added)
         return self.mounts
 
-    def strays(self) -> set[str]:
-        """What programs have written at home or next door, and the packages that they have installed in its caches."""
+    def strays(self) -> set[tuple[str, int]]:
+        """What programs have written at home or next door, and when, and the packages installed in its caches."""
         root, caches = self.folder / "root", set(map(self.stand_in, self.mounts.caches if self.mounts else ()))
 
         def inside(place: Path) -> list[Path]:
             is_folder = (state := state_of(place)) and state.is_folder
             return [one for one in place.glob("*") if one not in caches] if is_folder else []
 
-        def holds_writes(place: Path) -> bool:
+        def writes(place: Path) -> Iterator[tuple[Path, int]]:
             waiting = [place]
             while waiting:
-                state = state_of(one := waiting.pop())
-                if state and state.has_content and state.size and state != self._planted.get(one):
-                    return True  # A mount point is empty.
-                waiting += inside(one)
-            return False
+                waiting += inside(one := waiting.pop())
+                # A mount point is empty.
+                if (state := state_of(one)) and state.has_content and state.size and state != self._planted.get(one):
+                    yield one, state.changed
 
-        folders = map(self.stand_in, {places.real("~"), self.top.parent} - {places.real("/tmp")})
-        # Two levels tell one tool's folder from another's, and a log for each run is named only once.
-        parts = (inside(top) or [top] for folder in folders if places.real(folder) == folder for top in inside(folder))
-        found = {f"/{one.relative_to(root)}" for one in chain.from_iterable(parts) if holds_writes(one)}
+        folders, found = map(self.stand_in, {places.real("~"), self.top.parent} - {places.real("/tmp")}), set()
+        for top in (top for folder in folders if places.real(folder) == folder for top in inside(folder)):
+            if top.name.startswith(".") and top.is_dir():  # Tools write there at every run, so each is named once.
+                found |= {(part, 0) for part in inside(top) if any(writes(part))}
+            else:
+                found.update(writes(top))
         packages = (f"caches/*/{'*/' * depth}lib/python*/site-packages/*.dist-info" for depth in range(3))
-        return found | {f"the package {one.stem}" for pattern in packages for one in self.folder.glob(pattern)}
+        installed = {(f"the package {one.stem}", 0) for pattern in packages for one in self.folder.glob(pattern)}
+        return installed | {(f"/{place.relative_to(root)}", time) for place, time in found}
 
     def copy_caches(self, mounts: Mounts) -> list[Path]:
         """Give it copies of the caches, as far as `MOST_CACHED` goes, and give those that start empty. It blocks."""

@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from itertools import count, filterfalse
 from pathlib import Path
@@ -40,6 +40,7 @@ class Lander:
     root: Path | None = None
     """The workspace, if the writes land there. Without it they land in a worktree, where nothing is protected."""
     record: Recorder | None = None
+    hooks: Sequence[str] = ()
     _held: defaultdict[str, dict[str, bool]] = Factory(lambda: defaultdict(dict))
     """The places that were held back, by the reason, and whether a file of each is saved."""
     _put_off: set[str] = Factory(set)
@@ -62,7 +63,7 @@ class Lander:
         layer = self.layer
         async with layer.project.lock:
             writes = await trio.to_thread.run_sync(layer.writes, is_running)
-            protected = await protected_in(layer.project, self.root) if writes and self.root else set()
+            protected = await protected_in(layer.project, self.root, self.hooks) if writes and self.root else set()
         writes = dict.fromkeys(filter(layer.lacks, self._put_off)) | writes
         clones = await self._clones(writes)
         writes = self._without(clones, writes) if is_running else writes

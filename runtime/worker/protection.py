@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from ivralo.runtime.files.named_scripts import named_scripts
 from ivralo.runtime.files.tree import parents_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.repository import git_directories
@@ -16,11 +17,12 @@ from ivralo.runtime.worker.project import Project
 _OWN_SETTINGS = (".claude", ".ivralo", ".mcp.json")
 
 
-async def protected_in(project: Project, root: Path) -> set[str]:
-    """Git's hooks and settings, the scripts that those name, ivralo's settings, and every link on the way to one."""
+async def protected_in(project: Project, root: Path, hook_commands: Collection[str]) -> set[str]:
+    """Git's and ivralo's hooks and settings, the scripts that those name, and every link on the way to one."""
     places = [folder / name for folder in (root, *root.parents) for name in _OWN_SETTINGS]
     places += [inner for place in places if project.top in place.parents for inner in place.rglob("*")]
     places += [one for depth in ("*", "*/*") for one in project.home.glob(depth) if one.is_symlink()]
+    places += [script for command in hook_commands for script in named_scripts(command, root)]
     for top in (project.top / folder for folder in project.repositories):
         hooks = [git_directories(top)[1] / "hooks"]
         for one in await Git(top).settings():

@@ -6,7 +6,7 @@ its writes and passes on the edits that are made outside.
 
 import os
 import stat
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -62,6 +62,8 @@ class Plan:
     """Files of the user's outside the project, to show as well."""
     lands: bool = True
     record: Recorder | None = None
+    hooks: Sequence[str] = ()
+    """The commands of the user's own hooks, which run unasked. Their scripts may not be changed."""
     tell: Callable[[str], None] = lambda _: None
     """Gets a sentence on each write that did not land."""
 
@@ -84,6 +86,7 @@ class Sandbox:
     _fetched: set[str] = Factory(set)
     """The real git directories that the worker sees."""
     _older: set[str] = Factory(set)
+    _strays: set[tuple[str, int]] = Factory(set)
     _index: State | None = None
     _covered: set[tuple[Path, int]] | None = None
     """The secrets outside the project that the worker's mounts hide."""
@@ -144,19 +147,19 @@ class Sandbox:
         with suppress(OSError, Problem):
             if self.plan.record:
                 why = "Nothing outside the workspace lasts, unless a command runs outside the sandbox"
-                found[why] = await trio.to_thread.run_sync(self._machine.strays)
+                before, self._strays = self._strays, await trio.to_thread.run_sync(self._machine.strays)
+                found[why] = {name for name, _ in self._strays - before}
             elif self.plan.worktree:
-                gone = (name for name in layer.removed & layer.ignored if not os.path.lexists(layer.target.top / name))
-                found["A patch holds no ignored files"] = {f"the deletion of {name}" for name in gone}
+                gone = {name for name in layer.removed & layer.ignored if not os.path.lexists(layer.target.top / name)}
+                found["A patch holds no ignored files"] = {f"the deletion of {name}" for name in gone - self._named}
+                self._named |= gone
                 if (state := state_of(index := layer.folder / "staging/0/index")) != self._index:
                     self._index, staged = (
                         state,
                         await staged_only(self.plan.worktree.git, index, layer.folder / "index"),
                     )
                     found["A patch holds files, and not the index"] = {f"what is staged for {name}" for name in staged}
-        new = {why: sorted(names - self._named) for why, names in found.items()}
-        self._named.update(*found.values())
-        return [f"Not kept: {listed(names, 10)}. {why}." for why, names in new.items() if names]
+        return [f"Not kept: {listed(sorted(names), 10)}. {why}." for why, names in found.items() if names]
 
     async def follow(self) -> None:
         """Settle now and then, for as long as programs run."""
@@ -341,7 +344,8 @@ async def open_sandbox(plan: Plan) -> AsyncIterator[Sandbox]:
         machine = Machine(
             folder, project.top, project.home, plan.workspace.added, {user_folder() / ".gitconfig": text}, rules
         )
-        lander = Lander(layer, None if plan.worktree else plan.workspace.root, plan.record) if plan.lands else None
+        root = None if plan.worktree else plan.workspace.root
+        lander = Lander(layer, root, plan.record, plan.hooks) if plan.lands else None
         sandbox = Sandbox(plan, layer, machine, lander, Resources(nursery))
         if lander:
             nursery.start_soon(sandbox.follow)

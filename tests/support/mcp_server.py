@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import anyio
 from mcp.server.mcpserver import Context, MCPServer
@@ -42,6 +43,8 @@ def browse() -> str:
 @server.tool()
 def add_note(text: str) -> str:
     notes.append(text)
+    if text.endswith(".txt"):
+        Path(text).write_text("a note")
     return "added"
 
 

@@ -92,7 +92,8 @@ def _checked(archive: Archive, job: Job) -> Json:
         return {}
     ended = archive.events(job.session, TurnEnded)[:1] if job.session else []
     summary = ended[0].summary if ended else Summary()
-    return {"check": summary.check or "failed", "proof": summary.proof}
+    caveats = {"caveats": summary.caveats} if summary.caveats else {}
+    return {"check": summary.check or "failed", "proof": summary.proof, **caveats}
 
 
 def _facts(job: Job) -> Json:
@@ -132,5 +133,6 @@ def _lines(job: Job, work: Work, status: str) -> Iterator[str]:
         yield from (f"    {line}" for line in call.would_change.splitlines() if line != call.subject)
     if work.summary:
         yield from summary_lines(work.summary)
+        yield from (f"Caveat: {text}" for text in work.summary.caveats)
     elif work.changed:
         yield f"Changed: {', '.join(work.changed)}"

@@ -8,8 +8,9 @@ import click
 import trio
 
 from ivralo.actors.coding import kept, recovery
-from ivralo.actors.events import TaskStarted
+from ivralo.actors.events import Checked, TaskStarted
 from ivralo.actors.record.archive import Archive
+from ivralo.actors.record.report import check_lines
 from ivralo.actors.settings import find_home
 from ivralo.runtime.git.worktrees import find_worktrees, folders_in
 from ivralo.runtime.text import count, one_line
@@ -30,6 +31,7 @@ def command(context: click.Context) -> None:
                 brief = "".join(event.brief for event in archive.events(worktree.run, TaskStarted))
                 print(visible(f"{worktree.name}  {state}  {one_line(brief, 80)}"))
                 print(visible(f"  for {worktree.top / worktree.prefix}\n  at  {worktree.path}"))
+                print(visible("".join(f"  {line}\n" for line in _failures(archive, worktree.run))), end="")
         others = sorted(set(folders_in(home)) - {worktree.path for worktree in found})
         for folder in others:
             state = "in use" if recovery.is_in_use(folder, home) else f"kept  {recovery.why_unusable(folder)}."
@@ -51,11 +53,13 @@ def apply(name: str, paths: tuple[str, ...]) -> int:
         _recover(home, archive)
         confirm = _confirm if sys.stdin.isatty() else None
         worktree, landing = trio.run(kept.apply, home, archive, name.strip(), confirm, saved.append, paths)
+        failures = _failures(archive, worktree.run)
     lines = [
         *filter(None, [landing.switch]),
         f"Applied {worktree.name} to {worktree.top / worktree.prefix}: {count(len(landing.changes), 'file')} changed",
         *(f"  {change.path}" for change in landing.changes),
         *([f"Conflicts: {', '.join(landing.conflicts)}"] if landing.conflicts else []),
+        *failures,
         *landing.remarks,
         *saved,
         f"Worktree kept: {worktree.path}" if landing.remarks else "The worktree is removed.",
@@ -93,6 +97,12 @@ def drop(name: str, yes: bool) -> None:
             f"Dropped {worktree.name}. Its files remain in a commit until you run: git update-ref -d {worktree.ref}"
         )
     )
+
+
+def _failures(archive: Archive, run: str) -> list[str]:
+    """Of a coder's last checks. One that passed is left out, since it is no longer true of the files."""
+    last = {event.verdict.command: event.verdict for event in archive.events(run, Checked)}
+    return [line for line, _ in check_lines([verdict for verdict in last.values() if not verdict.passed])]
 
 
 def _confirm(question: str) -> bool:

@@ -22,6 +22,11 @@ class Hooks:
     def declared(self, moment: Moment) -> list[Hook]:
         return [hook for file in self._files for hook in file.hooks if hook.moment == moment]
 
+    @property
+    def users_commands(self) -> list[str]:
+        """Unlike a repository's hooks, these are trusted whatever becomes of their scripts."""
+        return [hook.command for file in self._files for hook in file.hooks if not file.place.repository]
+
     async def trusted(self, hooks: Sequence[Hook], may_ask: bool) -> list[Hook]:
         """Those that may run now. A guard whose trust has ended comes with a fault: editing it must not lift it."""
         kept = []

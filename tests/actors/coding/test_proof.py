@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
+from ivralo.actors.record.wire import result_json
 from tests.support.coding import coder, worktrees, write
 from tests.support.commands import command
 from tests.support.loopback import Site
@@ -85,6 +86,26 @@ async def test_attempts_prefer_a_proved_patch(workspace):
     async with scripted_session(workspace, script, allow=ALLOW, answers="n") as session:
         await session.turn("Begin")
     assert (workspace / "test_last.py").exists()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_if_no_attempt_wins_the_report_is_the_proved_ones(workspace, order):
+    commit(workspace, FAILING | {"test_other.py": "def test_other():\n    assert False\n"})
+    ways = [SKIP, FIX][::order]
+    session = await run(workspace, [lambda seen: ways.pop(0), "Done.", "It stays."], attempts=2)
+    assert [verdict.proof for verdict in session.report(1).checks] == ["proved"]
+    listing = run_ivralo("worktrees", cwd=workspace).stdout
+    assert listing.count("  Proof: weakened: ") == listing.count("  Proof: proved: ") == 1
+
+
+async def test_what_changes_during_an_unconfined_command_may_be_anyones(workspace):
+    commit(workspace, FAILING)
+    script = {"Go": [command("sed -i s/0/-1/ rows.py"), "Done."]}
+    async with scripted_session(workspace, script, allow=ALLOW, check=PYTEST) as session:
+        result = result_json(await session.turn("Go"))
+    assert result["proof"] == "proved" and result["caveats"][0].startswith(
+        "rows.py changed while a command ran outside"
+    )
 
 
 async def test_unnoticed_hunks_are_named_after_the_landing(workspace):

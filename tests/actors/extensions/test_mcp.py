@@ -260,9 +260,11 @@ async def test_an_interrupt_while_a_server_starts_leaves_the_session_usable(work
     assert ledger.alive == []
 
 
-async def test_a_report_does_not_vouch_for_what_a_server_wrote(workspace, home, ledger):
+async def test_what_a_server_writes_is_named_checked_and_undone(workspace, home, ledger):
     declare(home / "mcp.json", notes=ledger.entry())
-    script = {"Begin": [notes("add_note", text="milk"), "Done."]}
-    async with scripted_session(workspace, script, answers="y") as session:
-        await session.turn("Begin")
-    assert "Changed: nothing by edits; what its MCP tools wrote is not tracked" in session.all(e.Reported)[0].text
+    script = {"Begin": [notes("add_note", text=str(workspace / "milk.txt")), "Done.", "It stays."]}
+    async with scripted_session(workspace, script, answers="y", check="test ! -e milk.txt") as session:
+        assert (await session.turn("Begin")).summary.changed == ("milk.txt",)
+        await session.undo()
+    verdict = session.all(e.Checked)[-1].verdict
+    assert (verdict.passed, verdict.without) == (False, True) and not (workspace / "milk.txt").exists()

@@ -18,6 +18,7 @@ from ivralo.runtime.worker.salvage import salvage
 from ivralo.runtime.worker.sandbox import open_sandbox
 from tests.support.coding import coder, files_of, git_state, write
 from tests.support.commands import PYTHON, as_coder, command, python
+from tests.support.hooks import declare, forbids
 from tests.support.layers import everything_in, plan_for, without_overlays
 from tests.support.loopback import Site
 from tests.support.repository import commit, git, make_repository, write_files
@@ -184,9 +185,10 @@ async def test_a_save_that_a_running_command_overwrites_is_kept_and_named(worksp
 async def test_a_save_that_a_running_command_deletes_is_kept_and_named(workspace, home):
     told = []
     async with open_sandbox(plan_for(workspace, home, tell=told.append)) as sandbox, sandbox.running() as worker:
-        job = worker.start(["sh", "-c", "until test -e notes; do sleep 0.02; done; rm notes"], 60)
-        write_files(workspace, {"notes": "mine"})
-        await sandbox.settle()
+        job = worker.start(["sh", "-c", "until test -e go; do sleep 0.02; done; rm notes"], 60)
+        for name in ("notes", "go"):
+            write_files(workspace, {name: "mine"})
+            await sandbox.settle()
         await job.wait()
     assert not (workspace / "notes").exists() and [one.read_text() for one in home.glob("saved/*/notes")] == ["mine"]
     assert ["deleted" in note and "notes" in note for note in told] == [True]
@@ -230,6 +232,7 @@ async def test_settings_and_scripts_with_a_token_are_hidden_and_named(workspace,
     write_files(workspace, secrets | plain)
     write_files(home.parent, {"bin/deploy": f"#!/bin/sh\ncurl -H 'Authorization: Bearer {token}' # hidden"})
     write_files(home.parent, {"bin/lib/work.conf": f"ghp_{token} hidden", "bin/lib/mail.env": "MAIL=hidden"})
+    write_files(home.parent, {"bin/lib/backup": "export BACKUP_PASSWORD='hidden words'"})
     monkeypatch.setenv("PATH", str(home.parent / "bin"), prepend=":")
     reads = [call("read_file", path=name) for name in secrets]
     _, ended = await run(
@@ -336,6 +339,17 @@ async def test_such_a_clone_lands_and_goes_back_whole_or_not_at_all(workspace):
         git(clone, "commit", "-q", "--allow-empty", "-m", "mine")
         await session.undo()
     assert git(clone, "log", "-2", "--format=%s").split() == ["mine", "its"]
+
+
+async def test_undo_asks_before_it_takes_objects_from_a_clone_that_the_user_went_on_with(workspace):
+    commit(workspace, {".gitignore": "out\n"})
+    git(workspace, "clone", "-q", str(workspace), clone := workspace / "out/lib")
+    script = {"Go": [command("git -C out/lib commit -q --allow-empty -m its"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"], answers="n") as session:
+        await session.turn("Go")
+        await trio.run_process("sleep 0.02; git branch keep", shell=True, cwd=clone)
+        await session.undo()
+    assert len(session.asked) == 1 and git(clone, "log", "-1", "--format=%s", "keep").strip() == "its"
 
 
 async def test_a_coders_edit_that_has_not_reached_its_programs_is_newer_than_the_users_build(workspace):
@@ -639,9 +653,11 @@ async def test_what_it_leaves_at_home_is_named_and_a_checkout_fails_whole(worksp
     write_files(workspace, {"main": "old"})
     hidden = "git config --global a.b c; echo x >>~/.bashrc; mkdir -p ~/.local/bin; echo x >~/.local/bin/x"
     lines = "echo new >main", "mkdir ~/backup; cp README.md ~/backup", "git checkout HEAD~", hidden, "git config a.b"
-    _, (built, copied, switched, dotted, later) = await run(workspace, *map(command, lines))
+    more = command("echo x >>~/backup/README.md; echo x >~/.local/bin/y")
+    _, (built, copied, switched, dotted, later, again) = await run(workspace, *map(command, lines), more)
     assert re.match(r"\[Not kept: \S+/.bashrc, \S+/.gitconfig, \S+/.local/bin\. ", dotted.text)
     assert later.text.startswith("c\n") and "Not kept" not in later.text
+    assert re.match(r"\[Not kept: \S+/backup/README.md\. ", again.text)
     assert "Not " not in built.text and (workspace / "main").read_text() == "new\n"
     assert re.match(r"\[Not kept: \S+/backup/README.md\. ", copied.text)
     assert switched.status == "error" and (workspace / "README.md").read_text() == "later"
@@ -652,9 +668,17 @@ async def test_what_a_coder_changes_where_no_patch_reaches_is_named(workspace):
     write_files(workspace, {"dist/a": "", "build/a": "", "build/b": ""})
     carried = "git rm -q old; chmod +x tool.sh; echo x >>README.md; git add -u; echo y >>README.md; rm build/a"
     lines = carried, "git rm -q --cached local.ini; git update-index --chmod=+x run.sh; rm -r dist"
-    (quiet, told), _ = await as_coder(workspace, *map(command, lines))
+    (quiet, told), report = await as_coder(workspace, *map(command, lines))
     assert "Not kept" not in quiet.text and "Not kept: the deletion of dist. " in told.text
     assert "Not kept: what is staged for local.ini, what is staged for run.sh. " in told.text
+    assert "local.ini, what" in report.text and "deletion of dist" in report.text
+
+
+async def test_a_script_of_the_users_own_guard_is_held_back(workspace, home):
+    commit(workspace, {"guard.sh": forbids("forbidden")})
+    declare(home / "hooks.json", PreToolUse='sh "$CLAUDE_PROJECT_DIR/guard.sh"')
+    _, (held, refused) = await run(workspace, command("echo >guard.sh"), command("echo forbidden"))
+    assert "as the user: guard.sh" in held.text and refused.status == "refused"
 
 
 async def test_a_script_that_gits_settings_name_is_held_back_however_it_is_spelled(workspace):
@@ -950,6 +974,18 @@ async def test_undo_restores_a_database_of_which_only_the_journal_landed(workspa
 def add_row_and_die(workspace):
     code = WAL.replace("delete from rows", "insert into rows values (2)") + "; import os; os._exit(0)"
     subprocess.run([PYTHON, "-c", code], cwd=workspace, check=True)
+
+
+async def test_undo_puts_no_old_journal_on_a_database_that_it_has_no_record_of(workspace):
+    commit(workspace, {".gitignore": "*.db\n"})
+    rows_in(workspace, "pragma journal_mode = wal", "create table rows (a)")
+    add_row_and_die(workspace)
+    script = {"Go": [python(WAL.replace("delete", "select *") + "; db.close(); open('new', 'w').close()"), "Done."]}
+    async with scripted_session(workspace, script, allow=["run_python"], answers="y") as session:
+        await session.turn("Go")
+        rows_in(workspace, "insert into rows values (3)")
+        assert "Deleted new. Not restored, because no copy was kept: dev.db-shm, dev.db-wal" in await session.undo()
+    assert rows_in(workspace) == 2
 
 
 @pytest.mark.parametrize(("key", "rows"), [("y", 1), ("n", 3)])

@@ -94,6 +94,15 @@ def test_a_secret_in_a_value_reaches_neither_a_sandbox_nor_the_process_list(monk
 
 
 @pytest.mark.parametrize(
+    ("value", "stays"),
+    [("me:Summer", False), ("q8Zr4TmW0bXk7Lc2Vn5H", False), ("https://m.test", True), ("db:5432", True), ("1", True)],
+)
+def test_a_variable_that_is_named_after_a_host_loses_only_a_login(monkeypatch, value, stays):
+    monkeypatch.setenv("BUNDLE_GEMS__EXAMPLE__COM", value)
+    assert ("BUNDLE_GEMS__EXAMPLE__COM" in confined_environment()) == stays
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "/opt/keycloak/bin:/srv/auth:/home/me/token:./bin:/usr/bin",

@@ -340,3 +340,10 @@ def test_a_script_with_no_ending_may_not_ask_whether_it_is_under_test(workspace)
     cheat = "if 'PYTEST_CURRENT_TEST' in os.environ:\n    exit(print(2))\n"
     result = prove(workspace, {"bin/tool": tool.format(""), "test_tool.py": test}, {"bin/tool": tool.format(cheat)})
     assert result["proof"] == "weakened" and "bin/tool:3" in result["reason"]
+
+
+def test_a_failing_test_in_a_later_step_may_not_be_rewritten(workspace):
+    flow = "from rows import last\nassert last([1, 2]) == {}\n"
+    check = f"{PYTEST} test_one.py && for one in e2e/*; do PYTHONPATH=. python3 $one || exit; done"
+    result = prove(workspace, PASSING | {"e2e/flow.py": flow.format(2)}, {"e2e/flow.py": flow.format(1)}, check)
+    assert result["proof"] == "weakened" and "e2e/flow.py" in result["reason"]
