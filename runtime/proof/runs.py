@@ -186,7 +186,7 @@ class Runs:
             layer, reporting = sandbox.layer, Reporting(sandbox.layer.folder / "proof", sandbox.inside("proof"))
             copied = await trio.to_thread.run_sync(self._fix, layer, files, reporting, set(project.environments))
             async with reporting.listening(), sandbox.running() as worker:
-                await trio.to_thread.run_sync(_renew, layer, files, copied)
+                await trio.to_thread.run_sync(_renew, layer, files, copied, now := time.time_ns())
                 launch, program = worker.launch, shell_program(command, plan.workspace.root)
                 extra = reporting.variables(launch.environment, launch.view or project.top)
                 extra |= OFFLINE if offline else {}
@@ -196,6 +196,7 @@ class Runs:
                     staging = shell_program(_STAGE, plan.workspace.root)
                     staging += ["sh", str(launch.view or project.top), str(reporting.inside / "others")]
                     await worker.start(staging, CHECK_SECONDS).wait()
+                    await trio.to_thread.run_sync(_renew, layer, files, copied, now)  # Git has read them.
                 job = worker.start(["nice"] * make.is_humble + program, make.seconds or CHECK_SECONDS, extra=extra)
                 ending = await job.wait()
             await sandbox.settle(closing=True)
@@ -258,9 +259,8 @@ def _as_fixed(files: Files, top: Path) -> dict[str, Path | None]:
     return {name: place for name, place in fixed.items() if name not in needed}
 
 
-def _renew(layer: Layer, files: Files, copied: Collection[str]) -> None:
+def _renew(layer: Layer, files: Files, copied: Collection[str], now: int) -> None:
     """Make these files the newest, in their order, so that builds redo them. None of them has been read yet."""
-    now = time.time_ns()
     for number, name in enumerate([*copied, *files]):
         if (own := state_of(layer.written / name)) and stat.S_ISREG(own.mode) and layer.fixed.get(name):
             modified, other = now + 1000 * number, layer.project.tree.get(name)
