@@ -131,15 +131,20 @@ class Case:
 
     def _without_old_files(self, judgement: Judgement, products: Sequence[str]) -> Judgement:
         """What is left of a judgement if the run on the old files used these products of the new ones."""
-        why = f"{listed(products, NAMED)} was built from the new files, and the check does not rebuild it"
+        why = f"the check does not rebuild what was built from the new files ({listed(products, NAMED)})"
         caveat = f"The old files could not be tested, since {why}. Put the build in the check"
         judgement = evolve(judgement, without=None, caveats=[*judgement.caveats, caveat])
-        titles = {name.partition("::")[2] for name in self._altered}
-        if skipped := [name for name in judgement.run.results.having("skipped") if defined_as(name) in titles]:
+        edited = (line for hunk in self.hunks if hunk.side == "test" for line in hunk.removed.values())
+        changed = "\n".join([*self._altered, *edited])
+        if skipped := [
+            name for name in judgement.run.results.having("skipped") if (defined_as(name) or name) in changed
+        ]:
             reason = f"{listed(skipped, NAMED)} was changed, and is now skipped"
             return evolve(judgement, proof="weakened", reason=reason, not_run=skipped)
         if judgement.proof == "untested":
-            return evolve(judgement, reason=f"nothing can be proved or ruled out, since {why}")
+            return evolve(
+                judgement, reason="nothing can be proved or ruled out, since the old files could not be tested"
+            )
         return evolve(judgement, broken=[*judgement.broken, *judgement.still_failing], still_failing=())
 
     def _split(self, new: Run, tracked: set[str]) -> list[str]:

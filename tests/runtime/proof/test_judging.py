@@ -389,9 +389,9 @@ def test_bad_input_gets_a_message(workspace, arguments, error):
 
 @pytest.mark.parametrize(("edited", "proof"), [("a.test.js", "weakened"), ("a.js", "untested")])
 def test_a_build_of_the_new_files_does_not_pass_for_the_old_ones(workspace, edited, proof):
-    test = "const test = require('node:test')\ntest('is one', () => {\n  if (!require('./a')) throw 1\n})\n"
+    test = "const t = require('node:test')\nt('is one', () => {\n  if (!require('./a')) throw 1\n})\n"
     commit(workspace, {".gitignore": "dist\n", "src/a.js": "module.exports = 0\n", "src/a.test.js": test})
-    edit = f"sed -i 's/^test(/test.skip(/; s/= 0/= 1/' src/{edited}; cp -r src dist"
+    edit = f"sed -i 's/^t(/t.skip(/; s/= 0/= 1/' src/{edited}; cp -r src dist"
     subprocess.run(edit, shell=True, cwd=workspace, check=True)
     result = prove(workspace, {}, {}, "node --test dist/a.test.js")
     assert result["proof"] == proof and "was built from the new files" in result["caveats"][0]
