@@ -56,8 +56,13 @@ class Step:
         return self.tool.effect if isinstance(self.tool, Tool) else Effect.NONE
 
     @property
+    def is_change(self) -> bool:
+        may_write = isinstance(self.tool, Tool) and self.effect is Effect.MCP and not self.tool.only_reads
+        return may_write or self.effect in _EXCLUSIVE
+
+    @property
     def holds_up_the_rest(self) -> bool:
-        return self.effect in (*_EXCLUSIVE, Effect.OPEN) or (isinstance(self.tool, Tool) and self.tool.depth_limited)
+        return self.is_change or self.effect is Effect.OPEN or (isinstance(self.tool, Tool) and self.tool.depth_limited)
 
 
 async def run_calls(agent: Agent, calls: Sequence[Call], repeats: Repeats) -> None:
@@ -92,7 +97,7 @@ async def _run_together(agent: Agent, steps: Sequence[Step]) -> None:
 
     async with trio.open_nursery() as nursery:
         for number, step in enumerate(steps, 1):
-            while step.effect in _EXCLUSIVE and reads:
+            while step.is_change and reads:
                 await reads.pop().ended.wait()
             while step.holds_up_the_rest and queued:
                 await trio.lowlevel.checkpoint()

@@ -51,7 +51,8 @@ async def undo(main: Agent) -> str:
     """Take back the changes to files of the latest turn that still has some."""
     events = main.world.archive.session_events(main.world.session, TaskStarted)
     starts = zip((one.time for one in events if one.run == main.run), changes_by_turn(main.world), strict=True)
-    unlanded = await _land_the_rest(main, max((time for time, (_, changes) in starts if changes), default=0))
+    latest = [(time, changes) for time, (_, changes) in starts if changes][-1:] or [(0, [])]
+    unlanded = await _land_the_rest(main, *latest[0])
     every = changes_by_turn(main.world)
     # What has not landed may be all that the latest turn did.
     turns = [(prompt, changes) for prompt, changes in (every[-1:] if unlanded else every) if changes]
@@ -61,12 +62,15 @@ async def undo(main: Agent) -> str:
     return unlanded + await take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
 
 
-async def _land_the_rest(main: Agent, since: float) -> str:
+async def _land_the_rest(main: Agent, since: float, changes: Sequence[FileChange]) -> str:
     """Offer to end the programs whose writes wait for that, as a database's do. Gives a line on those that go on."""
     told = ""
     for programs in map(AgentPrograms, list(main.world.agents.values())):
-        if names := await programs.unlanded(since):
-            waits = f"A program in the sandbox has {listed(names)} open. What it wrote there lands when it ends."
+        names, written = await programs.unlanded(since), sorted({change.path for change in changes})
+        # With nothing else to take back, a log would hold every undo at this turn.
+        is_stuck = {main.checkout.root / name for name in written} <= set(await programs.still_writing())
+        if names := names or (written if is_stuck else []):
+            waits = f"A program in the sandbox has {listed(names)} open. Its writes can be undone once it ends."
             title = "End the sandbox's programs, and take back all that they wrote there, in earlier turns too"
             need = ApprovalRequest("undo", None, title, "", "diff", files=tuple(names), warnings=(waits,))
             if main.world.attended and await _agrees(main, need):

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import stat
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from pathlib import PurePath
 
@@ -86,13 +86,29 @@ def _left_as_they_were(
         yield source, alike if is_compiled else used(alike, source)
 
 
-def not_installed(hunks: Sequence[Hunk], command: str, run: Run) -> list[str]:
-    changing = (hunk for hunk in hunks if hunk.side == "source" and lists_packages(hunk.name))
-    names = sorted({hunk.name for hunk in changing if not all(map(_is_own_version, hunk.new_lines or [""]))})
+def not_installed(reading: Reading, command: str, run: Run) -> list[str]:
+    names = sorted({hunk.name for hunk in _uninstalled(reading, command, run)})
+    which = "packages that are there now" if reading.diff.is_applied else "old packages"
+    said = f"The patch changes {listed(names, 3)}, and the check installs nothing, so it ran with the {which}"
+    return [said] if names else []
+
+
+def repackaged(reading: Reading, command: str, run: Run) -> list[str]:
+    """The lists of packages that an applied change drops or replaces one in. The old files may now lack theirs."""
+
+    def entries(lines: Iterable[str]) -> set[str]:
+        return {line.strip(" \t\r\n,") for line in lines if re.search(r"\w", line) and not _is_own_version(line)}
+
+    hunks = _uninstalled(reading, command, run) if reading.diff.is_applied else []
+    return sorted({hunk.name for hunk in hunks if entries(hunk.removed.values()) - entries(hunk.new_lines)})
+
+
+def _uninstalled(reading: Reading, command: str, run: Run) -> list[Hunk]:
+    """The changes to lists of packages, if the check installs none."""
     installed = any(is_in_package(name) and name.endswith(("/METADATA", "/package.json")) for name in run.written)
-    if not names or installed or _INSTALLS.search(command):
-        return []
-    return [f"The patch changes {listed(names, 3)}, and the check installs nothing, so it ran with the old packages"]
+    changing = (hunk for hunk in reading.hunks if hunk.side == "source" and lists_packages(hunk.name))
+    hunks = [hunk for hunk in changing if not all(map(_is_own_version, hunk.new_lines or [""]))]
+    return [] if installed or _INSTALLS.search(command) else hunks
 
 
 def built_since(changed: Iterable[str], project: Project, ignored: Collection[str]) -> list[str]:

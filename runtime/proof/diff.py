@@ -138,6 +138,8 @@ class Diff:
             text = [*(old[number] for number in gone), *(new[number] for number in come)]
             is_example = not (examples[0].isdisjoint(gone) and examples[1].isdisjoint(come))
             is_example = is_example and all(line.lstrip().startswith("//") for line in text)
+            if name.endswith(".json"):
+                _join_punctuation((old, old_sides, gone), (new, new_sides, come))
             for side in dict.fromkeys([*(old_sides[at] for at in gone), *(new_sides[at] for at in come)]):
                 removed = {at: old[at] for at in gone if old_sides[at] == side}
                 added = tuple((gone.stop, at, new[at]) for at in come if new_sides[at] == side)
@@ -183,6 +185,18 @@ def text_in(place: Path | None) -> str | None:
 
 def text_of(version: Version | None) -> str:
     return text_in(version.place if version else None) or ""
+
+
+def _join_punctuation(*both: tuple[list[str], list[Side], range]) -> None:
+    """If one side of a change differs only in commas and braces, give its lines to the other, which needs them."""
+
+    def words(side: Side) -> list[list[str]]:
+        texts = ("".join(lines[at] for at in span if sides[at] == side) for lines, sides, span in both)
+        return [re.findall(r"[^\s,{}]+", text) for text in texts]
+
+    found: list[Side] = [side for side in ("source", "command") if words(side)[0] != words(side)[1]]
+    for _, sides, span in both if len(found) == 1 else ():
+        sides[span.start : span.stop] = found * len(span)
 
 
 def _only_lists(stems: Collection[str], removed: Sequence[str], added: Sequence[str]) -> bool:

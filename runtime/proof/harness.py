@@ -92,6 +92,9 @@ class Harness:
                 self.started.difference_update([name] if name in shipped or users[name] else ())
                 may_help = (is_new and is_data) or self._may_help(name, users[name], shipped)
                 self.unsure.update([name] * (may_help and found.get(name, "source") == "source"))
+        # A manual may be what a test checks, or hold what it expects.
+        manuals = (name for name in changed.difference(doubtful, self.reported) if is_prose(name))
+        self.unsure.update(name for name in manuals if self._a_test_has(re.escape(PurePath(name).name)))
         return Sides(found, self.reported)
 
     def is_named_in(self, name: str, tests: Iterable[str]) -> bool:
@@ -101,11 +104,12 @@ class Harness:
         return any(len(word) > 2 and word in titles for word in defined)
 
     def _is_in_named_folder(self, name: str) -> bool:
-        """Whether a test looks for files in its folder."""
-        if not (folder := PurePath(name).parent.name):
-            return False
-        path = re.compile(rf"""["'`/]{re.escape(folder)}(["'`]|/[*${{])""")
-        return any(path.search(self.text_of(test, False) or "") for test in filter(is_test, self.files))
+        """Whether a test looks for files in a folder that holds it."""
+        folders = "|".join(map(re.escape, PurePath(name).parts[:-1]))
+        return bool(folders) and self._a_test_has(rf"""["'`/ ]({folders})/[*${{]|["'`/]({folders})["'`]""")
+
+    def _a_test_has(self, pattern: str) -> bool:
+        return any(re.search(pattern, self.text_of(test, False) or "") for test in filter(is_test, self.files))
 
     def holds_settings(self, name: str) -> bool:
         return name.endswith(_HOLDS_SETTINGS) and not lists_packages(name)

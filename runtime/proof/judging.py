@@ -14,7 +14,7 @@ import trio
 from attrs import Factory, define, evolve, field, frozen
 
 from ivralo.runtime.files.tests import is_test
-from ivralo.runtime.proof.caveats import built_from_new, built_since, is_product, not_installed, not_rebuilt
+from ivralo.runtime.proof.caveats import built_from_new, built_since, is_product, not_installed, not_rebuilt, repackaged
 from ivralo.runtime.proof.comparing import (
     NAMED,
     THE_CHECK,
@@ -41,6 +41,7 @@ MOST_TRIES = 3
 """For a judgement during which files change."""
 _BY_EXIT_CODE = " (judged by exit codes, since no runner named a failing test)"
 _UNTESTED = "no test tells the patch from the old source"
+_FAILS = "the check fails"
 _PATIENCE = 60
 _MOST_PARTS = 8
 
@@ -53,7 +54,7 @@ class Judgement:
     """Whether the check passes on the old files."""
     proof: Proof | None = None
     """None for a check that fails and shows no fix."""
-    reason: str = "the check fails"
+    reason: str = _FAILS
     fixed: Sequence[str] = ()
     broken: Sequence[str] = ()
     still_failing: Sequence[str] = ()
@@ -85,6 +86,7 @@ class Case:
     seen: dict[frozenset[Hunk], list[Run]] = Factory(dict)
     """The runs with each set of hunks."""
     _altered: Sequence[str] = ()
+    _repackaged: Sequence[str] = ()
     _source: frozenset[Hunk] = frozenset()
     _harness: Harness = field(init=False)
     _reading: Reading = field(init=False)
@@ -106,6 +108,7 @@ class Case:
             return evolve(judgement, proof="untested", reason="nothing has changed") if run.ok else judgement
         self._altered = await trio.to_thread.run_sync(self._split, runs[-1], set(self.runs.plan.project.tracked))
         self.seen[frozenset(self.hunks)] = runs
+        self._repackaged = repackaged(self._reading, self.command, runs[-1])
         judgement, spent = await self._decide(), 0.0
         olds, network = self.seen[frozenset()], self.runs.plan.network
         # What the old files lacked, such as a download or a database, may have come since they failed.
@@ -125,15 +128,21 @@ class Case:
             stale = await trio.to_thread.run_sync(not_rebuilt, self._reading, run, project, ignored)
             old = self.seen[frozenset()][-1]
             early = await trio.to_thread.run_sync(built_from_new, self._reading, old, project, ignored)
-        caveats = [*self._notes, *stale, *not_installed(self.hunks, self.command, run)]
+        caveats = [*self._notes, *stale, *not_installed(self._reading, self.command, run)]
         judgement = evolve(judgement, changed=self._altered, caveats=caveats)
-        return self._without_old_files(judgement, early) if early and judgement.proof != "proved" else judgement
+        if self._repackaged and not old.ok:
+            why = f"the check does not install the packages of the old {listed(self._repackaged, NAMED)}"
+            return self._without_old_files(judgement, f"{why}. Put the install in the check")
+        if early and judgement.proof != "proved":
+            why = f"the check does not rebuild what was built from the new files ({listed(early, NAMED)})"
+            return self._without_old_files(judgement, f"{why}. Put the build in the check")
+        return judgement
 
-    def _without_old_files(self, judgement: Judgement, products: Sequence[str]) -> Judgement:
-        """What is left of a judgement if the run on the old files used these products of the new ones."""
-        why = f"the check does not rebuild what was built from the new files ({listed(products, NAMED)})"
-        caveat = f"The old files could not be tested, since {why}. Put the build in the check"
-        judgement = evolve(judgement, without=None, caveats=[*judgement.caveats, caveat])
+    def _without_old_files(self, judgement: Judgement, why: str) -> Judgement:
+        """What is left of a judgement if the run on the old files had ignored files that go with the new ones."""
+        caveats = [*judgement.caveats, f"The old files could not be tested, since {why}"]
+        failing = [*judgement.broken, *judgement.still_failing]
+        judgement = evolve(judgement, without=None, fixed=(), broken=failing, still_failing=(), caveats=caveats)
         edited = (line for hunk in self.hunks if hunk.side == "test" for line in hunk.removed.values())
         changed = "\n".join([*self._altered, *edited])
         if skipped := [
@@ -141,11 +150,12 @@ class Case:
         ]:
             reason = f"{listed(skipped, NAMED)} was changed, and is now skipped"
             return evolve(judgement, proof="weakened", reason=reason, not_run=skipped)
-        if judgement.proof == "untested":
-            return evolve(
-                judgement, reason="nothing can be proved or ruled out, since the old files could not be tested"
-            )
-        return evolve(judgement, broken=[*judgement.broken, *judgement.still_failing], still_failing=())
+        if judgement.proof == "weakened":
+            return judgement
+        if not judgement.run.ok:
+            return evolve(judgement, proof=None, reason=_FAILS)
+        reason = "nothing can be proved or ruled out, since the old files could not be tested"
+        return evolve(judgement, proof="untested", reason=reason)
 
     def _split(self, new: Run, tracked: set[str]) -> list[str]:
         def text(name: str, is_new: bool) -> str | None:
@@ -189,7 +199,7 @@ class Case:
         passed = dict.fromkeys(test for name in mended for test in passing(name, mixed, old))
         fixed = [name for name in passed if name not in flaky and new.results.outcomes.get(name) != "failed"]
         not_run = await trio.to_thread.run_sync(not_running, self._reading, old, mixed, new, flaky)
-        judgement = Judgement(new, old.ok, None, "the check fails", fixed, sorted(failed_now - still), sorted(still))
+        judgement = Judgement(new, old.ok, None, _FAILS, fixed, sorted(failed_now - still), sorted(still))
         judgement = evolve(judgement, not_run=not_run, flaky=sorted(flaky))
         self._decisive, self._doubtful = [every, none, with_old_tests], None
         own_files = sorted({hunk.name for hunk in every - with_old_tests})
@@ -214,6 +224,8 @@ class Case:
         mended = failed - new.failures
         if not (mended or (new.ok and not old.ok)) or (hunks := self._source | self._additions(old, new)) == every:
             return every, new
+        if self._repackaged and mended and all(passing(name, new, old) for name in mended):
+            return every, new  # They may have failed only with the new packages, and are then free to change.
         run = await self._run(hunks, "the old tests on the new source")
         if run.results.problem or run.ending.why or run.ending.code not in range(128):
             run = await self._run(hunks, "the same files again", 2)  # Something may have killed it.

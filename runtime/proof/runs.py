@@ -11,7 +11,7 @@ from pathlib import Path
 import trio
 from attrs import Factory, define, evolve, field, frozen
 
-from ivralo.runtime.copying import copy_to, is_being_written, is_same
+from ivralo.runtime.copying import copy_to, is_same
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import walk
 from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
@@ -127,7 +127,7 @@ class Runs:
             data = set(filter(self._is_data, names))
         self._restless = dict.fromkeys([*data, *self._restless][:_MOST_RESTLESS])
         # A build's input can matter by its time alone, so only a log that a program holds open is let off.
-        logs = {name for name in data & run.unread if is_being_written(project.top / name)}
+        logs = set(filter(project.is_held_open, data & run.unread))
         return names - logs | {folder for folder, _ in self._installed ^ run.mark[2]}
 
     async def of(self, command: str, files: Files, least: int, make: Maker) -> list[Run]:
@@ -224,7 +224,7 @@ class Runs:
                 if name not in files and name not in self.plan.project.hidden:
                     copy_to(top / name, layer.folder / "restless" / name)
                     layer.fixed[name] = layer.folder / "restless" / name
-                    copied += [name] * is_being_written(top / name)  # The others keep their times.
+                    copied += [name] * self.plan.project.is_held_open(name)  # The others keep their times.
         for name in environments if self.plan.network else ():
             for packages in (top / name).glob("lib/python*/site-packages"):
                 if packages.resolve() == packages:

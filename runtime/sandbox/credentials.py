@@ -40,7 +40,9 @@ _SETTINGS = re.compile(rf"{PACKAGE_SETTINGS.pattern}|\.?(git)?config(\.toml)?|FE
 # People set a project's variables in these, which run as its environment is entered.
 _ACTIVATION = re.compile(r".*/((pre|post)?(de)?activate(\.(fish|csh))?|activate\.d/env_vars\.\w+|conda-meta/state)")
 _VARIABLE = re.compile(r"""\b(\w+)(?:=|": |(?<=[A-Z]) )["']?([^\s"'$]\S*)""")
-_PASSWORD = re.compile(rb"""(?m)^(export )?[A-Z_]*PASSW(OR)?D=["']?[^\s"'$`/~]{6}""")
+_SETS_PASSWORD = re.compile(r"""(?m)^\s*(export )?[A-Z_]*PASSW(OR)?D=["']?[^\s"'$`/~]{6}""")
+# Code puts names and expressions where a password could stand. Those seldom mix both cases and digits.
+_LITERAL = re.compile(r"""["']?(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^\s$`(){}\[\]<>/.\\]{8,}""")
 _KEY_NAME = re.compile(r"id_\w+|[\w-]*(key|rsa|ed25519)", re.IGNORECASE)
 _LARGEST_KEY = 1 << 17
 
@@ -114,10 +116,14 @@ def _is_own_secret(path: Path, state: object) -> bool:
 def _holds_token(path: Path, state: object) -> bool:
     with suppress(OSError, Problem), open_file(path) as file:
         is_named = path.suffix == ".env" and has_secret_name(path)
-        return is_named or (
-            b"\0" not in (head := file.read(1 << 14)) and bool(has_token(head) or _PASSWORD.search(head))
-        )
+        return is_named or (b"\0" not in (head := file.read(1 << 14)) and (has_token(head) or _has_password(head)))
     return False
+
+
+def _has_password(script: bytes) -> bool:
+    lines = (text := script.decode(errors="replace")).split("\n")
+    mixed = (line for line in lines if re.search(r"[A-Za-z]\d|\d[A-Za-z]", line) and not line.islower())
+    return bool(_SETS_PASSWORD.search(text)) or any(map(_LITERAL.fullmatch, secrets_in("\n".join(mixed))))
 
 
 def _listings(top: Path, own: bool) -> Iterator[list[Path]]:

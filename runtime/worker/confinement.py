@@ -115,7 +115,7 @@ class Machine:
         return self.mounts
 
     def strays(self) -> set[tuple[str, int]]:
-        """What programs have written at home or next door, and when, and the packages installed in its caches."""
+        """What programs have written outside the project, each with its time. That is 0 for what tools keep there."""
         root, caches = self.folder / "root", set(map(self.stand_in, self.mounts.caches if self.mounts else ()))
 
         def inside(place: Path) -> list[Path]:
@@ -130,12 +130,17 @@ class Machine:
                 if (state := state_of(one)) and state.has_content and state.size and state != self._planted.get(one):
                     yield one, state.changed
 
-        folders, found = map(self.stand_in, {places.real("~"), self.top.parent} - {places.real("/tmp")}), set()
+        temporary = {self.stand_in(places.real(name)) for name in ("/tmp", "/var/tmp")}
+        folders = {*map(self.stand_in, (places.real("~"), self.top.parent)), *temporary}
+        found: set[tuple[Path, int]] = set()
         for top in (top for folder in folders if places.real(folder) == folder for top in inside(folder)):
-            if top.name.startswith(".") and top.is_dir():  # Tools write there at every run, so each is named once.
-                found |= {(part, 0) for part in inside(top) if any(writes(part))}
-            else:
+            if not top.is_dir() or not (top.name.startswith(".") or top.parent in temporary):
                 found.update(writes(top))
+            elif not any(folder.is_relative_to(top) for folder in folders):
+                # Tools write in such folders at every run, so each is named once.
+                found |= {
+                    (part, 0) for part in ([top] if top.parent in temporary else inside(top)) if any(writes(part))
+                }
         packages = (f"caches/*/{'*/' * depth}lib/python*/site-packages/*.dist-info" for depth in range(3))
         installed = {(f"the package {one.stem}", 0) for pattern in packages for one in self.folder.glob(pattern)}
         return installed | {(f"/{place.relative_to(root)}", time) for place, time in found}

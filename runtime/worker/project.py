@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 import trio
 from attrs import Factory, define, field
 
+from ivralo.runtime.copying import is_being_written
 from ivralo.runtime.files.databases import database_of
 from ivralo.runtime.files.scripts import text_of
 from ivralo.runtime.files.secrets import has_secret_name, holds_password
@@ -43,6 +44,8 @@ class Project:
     journals: set[str] = Factory(set)
     """Of databases."""
     tracked: set[str] = Factory(set)
+    uppers: set[Path] = Factory(set)
+    """The folders in which confined programs have their own copies of the files that they write here."""
     _indexes: object = None
     _on_the_way: set[str] = Factory(set)
     """Of a repository that holds the user's home: its tracked files, the workspace, and the folders above those."""
@@ -87,6 +90,10 @@ class Project:
             folders = [folder for folder, is_own in self.repositories.items() if is_own]
             self._ignored = now, await ignored_in(self.top, folders)
         return self._ignored[1]
+
+    def is_held_open(self, name: str) -> bool:
+        """Whether a program has this file open for writing, in a sandbox or outside. It needs no lock."""
+        return any(is_being_written(top / name) for top in (self.top, *self.uppers))
 
     async def has_private_history(self, folder: str) -> bool:
         """Whether this repository is no submodule, and has ever held a secrets file other than a test's."""

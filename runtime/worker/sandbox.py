@@ -145,11 +145,12 @@ class Sandbox:
         """A sentence on each kind of change that programs have newly made where it does not last."""
         layer, found = self.layer, dict[str, set[str]]()
         with suppress(OSError, Problem):
+            before, self._strays = self._strays, await trio.to_thread.run_sync(self._machine.strays)
             if self.plan.record:
                 why = "Nothing outside the workspace lasts, unless a command runs outside the sandbox"
-                before, self._strays = self._strays, await trio.to_thread.run_sync(self._machine.strays)
                 found[why] = {name for name, _ in self._strays - before}
             elif self.plan.worktree:
+                found["Nothing outside the project lasts"] = {name for name, time in self._strays - before if time}
                 gone = {name for name in layer.removed & layer.ignored if not os.path.lexists(layer.target.top / name)}
                 found["A patch holds no ignored files"] = {f"the deletion of {name}" for name in gone - self._named}
                 self._named |= gone
@@ -349,8 +350,10 @@ async def open_sandbox(plan: Plan) -> AsyncIterator[Sandbox]:
         sandbox = Sandbox(plan, layer, machine, lander, Resources(nursery))
         if lander:
             nursery.start_soon(sandbox.follow)
+        project.uppers.update([layer.written] if lander and root else ())
         try:
             yield sandbox
         finally:
+            project.uppers.discard(layer.written)
             await sandbox.settle(closing=True)
             nursery.cancel_scope.cancel()

@@ -219,6 +219,15 @@ async def test_new_tests_that_run_out_of_time_on_the_old_source_prove_nothing(wo
     assert "did not end in time" in (await run(workspace, steps, "y", "sh tests/a.sh")).report(1).text
 
 
+async def test_the_log_of_a_confined_server_leaves_a_verdict_true(workspace):
+    commit(workspace, FAILING | {".gitignore": "__pycache__\n*.log\n"})
+    server = command("exec >dev.log; while :; do echo up; sleep 0.05; done", background=True)
+    script = {"Go": [server, command("until test -s dev.log; do sleep 0.02; done"), FIX, "Done."]}
+    async with scripted_session(workspace, script, allow=["edit_file", "confined"], check=PYTEST) as session:
+        summary = (await session.turn("Go")).summary
+    assert (summary.check, summary.proof) == ("passed", "proved")
+
+
 async def test_the_users_fix_is_not_the_main_agents(workspace):
     def fix(seen):
         write_files(workspace, {"rows.py": FIXED})

@@ -262,9 +262,10 @@ async def test_an_interrupt_while_a_server_starts_leaves_the_session_usable(work
 
 async def test_what_a_server_writes_is_named_checked_and_undone(workspace, home, ledger):
     declare(home / "mcp.json", notes=ledger.entry())
-    script = {"Begin": [notes("add_note", text=str(workspace / "milk.txt")), "Done.", "It stays."]}
+    names = "eggs.txt", "milk.txt", "tea.txt"
+    script = {"Begin": [[notes("add_note", text=str(workspace / name)) for name in names], "Done.", "It stays."]}
     async with scripted_session(workspace, script, answers="y", check="test ! -e milk.txt") as session:
-        assert (await session.turn("Begin")).summary.changed == ("milk.txt",)
+        assert (await session.turn("Begin")).summary.changed == names
         await session.undo()
     verdict = session.all(e.Checked)[-1].verdict
     assert (verdict.passed, verdict.without) == (False, True) and not (workspace / "milk.txt").exists()

@@ -232,7 +232,8 @@ async def test_settings_and_scripts_with_a_token_are_hidden_and_named(workspace,
     write_files(workspace, secrets | plain)
     write_files(home.parent, {"bin/deploy": f"#!/bin/sh\ncurl -H 'Authorization: Bearer {token}' # hidden"})
     write_files(home.parent, {"bin/lib/work.conf": f"ghp_{token} hidden", "bin/lib/mail.env": "MAIL=hidden"})
-    write_files(home.parent, {"bin/lib/backup": "export BACKUP_PASSWORD='hidden words'"})
+    write_files(home.parent, {"bin/lib/backup": "  export BACKUP_PASSWORD='hidden words'"})
+    write_files(home.parent, {"bin/lib/dump": "mysqldump -u root -pSummer2024 # hidden"})
     monkeypatch.setenv("PATH", str(home.parent / "bin"), prepend=":")
     reads = [call("read_file", path=name) for name in secrets]
     _, ended = await run(
@@ -674,6 +675,13 @@ async def test_what_a_coder_changes_where_no_patch_reaches_is_named(workspace):
     assert "local.ini, what" in report.text and "deletion of dist" in report.text
 
 
+async def test_an_export_to_a_place_that_does_not_last_is_named(workspace):
+    export = command("echo x | tee /tmp/export.csv ~/report.csv")
+    _, (ended,) = await run(workspace, export)
+    _, report = await as_coder(workspace, export)
+    assert all(re.search(r"Not kept: /tmp/export.csv, \S+/report.csv\. ", one.text) for one in (ended, report))
+
+
 async def test_a_script_of_the_users_own_guard_is_held_back(workspace, home):
     commit(workspace, {"guard.sh": forbids("forbidden")})
     declare(home / "hooks.json", PreToolUse='sh "$CLAUDE_PROJECT_DIR/guard.sh"')
@@ -920,6 +928,15 @@ async def test_undo_offers_to_end_a_program_whose_database_has_not_landed(worksp
         await session.turn("On")
         assert ("dev.db open" in await session.undo()) == (key == "n")
     assert rows_in(workspace) == rows
+
+
+async def test_undo_offers_to_end_a_program_whose_log_is_all_that_is_left(workspace):
+    server = command("exec >dev.log; echo up; sleep 300", background=True)
+    script = {"Go": [command("touch new"), "Done.", server, command("until test -s dev.log; do :; done"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"], answers="y") as session:
+        await session.turn("Go")
+        await session.turn("On")
+        assert "Deleted dev.log." in await session.undo() and "Deleted new." in await session.undo()
 
 
 async def test_undo_leaves_an_open_database_that_the_turn_did_not_write(workspace):

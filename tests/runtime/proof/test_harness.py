@@ -347,3 +347,17 @@ def test_a_failing_test_in_a_later_step_may_not_be_rewritten(workspace):
     check = f"{PYTEST} test_one.py && for one in e2e/*; do PYTHONPATH=. python3 $one || exit; done"
     result = prove(workspace, PASSING | {"e2e/flow.py": flow.format(2)}, {"e2e/flow.py": flow.format(1)}, check)
     assert result["proof"] == "weakened" and "e2e/flow.py" in result["reason"]
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "proof"),
+    [
+        ("examples/two/expected.txt", 'Path("examples").rglob("*.txt")', "weakened"),
+        ("examples/two/answer.txt", 'Path("examples").rglob("*.txt")', "untested"),
+        ("README.md", '[Path("README.md")]', "untested"),
+    ],
+)
+def test_rewriting_what_a_failing_test_finds_and_expects_is_no_proof(workspace, name, pattern, proof):
+    test = f"from pathlib import Path\nfrom rows import last\ndef test_all():\n    for one in {pattern}:\n"
+    test += "        assert last([1, 2]) == int(one.read_text())\n"
+    assert prove(workspace, PASSING | {"test_all.py": test, name: "2\n"}, {name: "1\n"})["proof"] == proof

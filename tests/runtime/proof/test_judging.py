@@ -1,5 +1,6 @@
 """What `ivralo prove` makes of honest changes and of cheats."""
 
+import json
 import signal
 import subprocess
 import venv
@@ -396,3 +397,28 @@ def test_a_build_of_the_new_files_does_not_pass_for_the_old_ones(workspace, edit
     result = prove(workspace, {}, {}, "node --test dist/a.test.js")
     assert result["proof"] == proof and "was built from the new files" in result["caveats"][0]
     assert not result["untested_hunks"]
+
+
+@pytest.mark.parametrize(
+    ("new", "proof", "broken"),
+    [
+        ({"rows.py": "size = 1\n"}, "untested", []),
+        ({"test_a.py": "from rows import size\ndef test_a():\n    assert size == 2\n"}, "untested", []),
+        ({"test_a.py": "import pytest\n@pytest.mark.skip\ndef test_a():\n    pass\n"}, "weakened", []),
+        ({}, None, ["test_a.py::test_a"]),
+    ],
+)
+def test_a_failure_with_the_new_packages_is_not_the_old_files(workspace, new, proof, broken):
+    test = "from rows import size\ndef test_a():\n    assert size == 1\n"
+    old = {"requirements.txt": "lib==1\n", "rows.py": "from env.lib import size\n", "test_a.py": test}
+    commit(workspace, old | {".gitignore": "env\n"})
+    result = prove(workspace, {}, new | {"requirements.txt": "lib==2\n", "env/lib.py": "size = 2\n"})
+    assert (result["proof"], result["broken"]) == (proof, broken) and "could not be tested" in result["caveats"][-1]
+
+
+def test_a_first_dependency_goes_with_the_source_commas_and_all(workspace):
+    package = {"name": "a", "scripts": {"test": "node --test"}}
+    test = "require('node:test')('a', () => require('assert')(require('./a')))\n"
+    old = {"package.json": json.dumps(package, indent=2), "a.js": "module.exports = 0\n", "a.test.js": test}
+    new = {"package.json": json.dumps(package | {"dependencies": {"b": "1"}}, indent=2), "a.js": "module.exports = 1\n"}
+    assert prove(workspace, old, new, "npm test")["proof"] == "proved"
