@@ -110,6 +110,8 @@ class Checker:
     """Of the changed files, those that someone else has edited too."""
     unsure_files: Sequence[str] = ()
     """Those of which nobody can tell who wrote them."""
+    since: float = math.inf
+    """When the turn began whose changes it judges."""
     _trying: dict[str, trio.CancelScope] = Factory(dict)
     _own: Runs | None = None
 
@@ -215,6 +217,7 @@ class Checker:
             diff: Diff = await trio.to_thread.run_sync(
                 diff_of_versions, changes, known.top, folder, world.snapshots, is_applied
             )
+            diff.since = self.since
             for command in self.commands:
                 case = Case(known, command, diff, make)
                 cases.append(

@@ -46,6 +46,7 @@ class OwnCheck:
             return net, ()
 
         checker = self._checker = self._checker or Checker(main)
+        checker.since = world.archive.events(main.run, TaskStarted)[-1].time
         trial = await checker.judge(main, made, True, anew=bool(returns))
         is_over = returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
         is_over |= bool(returns) and trial.changes == self._sent_back and not main.small

@@ -1,5 +1,6 @@
 """The judgement of the workspace's files against a commit, with no session and no model."""
 
+import math
 import os
 from collections.abc import Callable
 from functools import partial
@@ -68,6 +69,8 @@ async def prove(
             if not diff.new:
                 advice = caveat if left_out else "To judge commits, name the one before them with --base"
                 raise UsageProblem(f"there is nothing to prove: the files are as in {one_line(base)}. {advice}")
+            dated = "rev-list", "-1", "--timestamp", "--end-of-options", base
+            diff.since = float(next(iter((await repository.git.run(*dated, check=False)).line.split()), math.inf))
             case = Case(runs, command, diff, make, True, lambda words: tell(f"Running the check on {words}"))
             judgement = await case.judge()
             judgement = evolve(judgement, caveats=[*judgement.caveats, *[caveat] * bool(left_out)])

@@ -49,10 +49,8 @@ class _Changeset:
 
 async def undo(main: Agent) -> str:
     """Take back the changes to files of the latest turn that still has some."""
-    events = main.world.archive.session_events(main.world.session, TaskStarted)
-    starts = zip((one.time for one in events if one.run == main.run), changes_by_turn(main.world), strict=True)
-    latest = [(time, changes) for time, (_, changes) in starts if changes][-1:] or [(0, [])]
-    unlanded = await _land_the_rest(main, *latest[0])
+    latest = max((turn for turn, (_, changes) in enumerate(changes_by_turn(main.world), 1) if changes), default=1)
+    unlanded = await land_the_rest(main, latest, can_repeat=True)
     every = changes_by_turn(main.world)
     # What has not landed may be all that the latest turn did.
     turns = [(prompt, changes) for prompt, changes in (every[-1:] if unlanded else every) if changes]
@@ -62,14 +60,16 @@ async def undo(main: Agent) -> str:
     return unlanded + await take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
 
 
-async def _land_the_rest(main: Agent, since: float, changes: Sequence[FileChange]) -> str:
-    """Offer to end the programs whose writes wait for that, as a database's do. Gives a line on those that go on."""
-    told = ""
-    for programs in map(AgentPrograms, list(main.world.agents.values())):
-        names, written = await programs.unlanded(since), sorted({change.path for change in changes})
-        # With nothing else to take back, a log would hold every undo at this turn.
-        is_stuck = {main.checkout.root / name for name in written} <= set(await programs.still_writing())
-        if names := names or (written if is_stuck else []):
+async def land_the_rest(main: Agent, turn: int, can_repeat: bool = False) -> str:
+    """Offer to end the programs that keep writes from this turn on out of reach. Gives a line on those that go on."""
+    world, told = main.world, ""
+    starts = [one.time for one in world.archive.session_events(world.session, TaskStarted) if one.run == main.run]
+    for programs in map(AgentPrograms, list(world.agents.values()) if turn <= len(starts) else ()):
+        names, still_open = await programs.unlanded(starts[turn - 1]), set(await programs.still_writing())
+        written = {one.path for _, changes in changes_by_turn(world)[turn - 1 :] for one in changes}
+        busy = {name for name in written if main.checkout.root / name in still_open}
+        # A server's log can wait for the next undo, unless nothing else is left to take back.
+        if names := sorted({*names, *(() if can_repeat and busy != written else busy)}):
             waits = f"A program in the sandbox has {listed(names)} open. Its writes can be undone once it ends."
             title = "End the sandbox's programs, and take back all that they wrote there, in earlier turns too"
             need = ApprovalRequest("undo", None, title, "", "diff", files=tuple(names), warnings=(waits,))
@@ -100,7 +100,8 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
     if action == "show":
         return await diff_of(world, net) + gone.strip() or "The changeset is open, and holds no change yet."
     if action == "discard":
-        told = await take_back(main, list(gathered.changes), "the changeset")
+        told = await land_the_rest(main, gathered.after_turn + 1)
+        told += await take_back(main, list(gathered.changes), "the changeset")
     else:
         told = f"Accepted the changeset, with its changes to {count(len(net), 'file')}. {gone}".strip()
     world.followers = [other for other in world.followers if other is not gathered]

@@ -7,7 +7,7 @@ from attrs import evolve
 from ivralo.actors import events as e
 from ivralo.actors.agent.agent import NOTE, Agent
 from ivralo.actors.agent.world import World
-from ivralo.actors.coding.undo import changes_by_turn, take_back
+from ivralo.actors.coding.undo import changes_by_turn, land_the_rest, take_back
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.text import listed, one_line
 
@@ -21,9 +21,10 @@ async def rewind(main: Agent, turn: int, restore: bool) -> tuple[str, str]:
     world, turns = main.world, changes_by_turn(main.world)
     if not 1 <= turn <= len(turns):
         raise Problem(f"there is no turn {turn}: this session has {len(turns)}")
-    changes, told = [change for _, made in turns[turn - 1 :] for change in made], ""
+    told = await land_the_rest(main, turn) if restore else ""
+    changes = [change for _, made in changes_by_turn(world)[turn - 1 :] for change in made]
     if restore and changes:
-        told = await take_back(main, changes, f'every turn from "{one_line(turns[turn - 1][0], 60)}" on')
+        told += await take_back(main, changes, f'every turn from "{one_line(turns[turn - 1][0], 60)}" on')
     archive, copy = world.archive, world.archive.new_run()
     end = archive.numbered(world.session, e.TaskStarted)[turn - 1][0]
     for event in (earlier := list(_before(world, end))):

@@ -26,7 +26,7 @@ async def ignored_in(top: Path, repositories: Iterable[str]) -> set[str]:
     """The ignored files, and the folders that a rule ignores whole, also in these repositories below `top`."""
     found = set[str]()
     for folder in sorted({"", *repositories}):
-        if not within(folder, found):
+        if not within(folder, found) and (not folder or os.path.lexists(top / folder / ".git")):
             with _git_at(top / folder, top / folder) as git:
                 entries = (await git.run("status", *_IGNORED, check=not folder)).names
             found.update(os.path.join(folder, one[3:].rstrip("/")) for one in entries if one.startswith("!!"))

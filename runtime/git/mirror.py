@@ -22,6 +22,7 @@ from ivralo.runtime.files.tree import State, state_of
 from ivralo.runtime.git.claims import locked
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.repository import git_directories
+from ivralo.runtime.git.rewriting import is_reachable
 from ivralo.runtime.git.settings import Setting
 from ivralo.runtime.git.trees import attribute_values, joined
 from ivralo.runtime.opening import open_file
@@ -132,7 +133,7 @@ async def staged_only(git: Git, index: Path, copy: Path) -> list[str]:
     fields, found = (await evolve(git, index=copy, filters=False, reading=True).run(*asked)).names, []
     for about, name in zip(fields[::2], fields[1::2], strict=True):
         old, new = (int(mode, 8) for mode in about[1:].split()[:2])
-        if old != new and (state := state_of(git.folder / name)) and not state.is_folder:
+        if old != new and is_reachable(place := git.folder / name) and (state := state_of(place)) and state.has_content:
             found += [name] if not new or (state.mode ^ new) & stat.S_IXUSR else []
     return found
 

@@ -21,6 +21,8 @@ _COMPILED = re.compile(r"\.(pyx|go|rs|[ch](c|pp|xx)?|java|kt|scala|cs|swift)$")
 _HEADER = re.compile(r"\.h(h|pp|xx)?$")
 _BINARY = re.compile(r"\.(so(\.\d+)*|o|a|dylib|pyd|node|wasm|class|jar|rlib)$")
 _BUNDLED = re.compile(r"\.([cm]?[jt]sx?|vue|svelte)$")
+_HOLDS_PACKAGES = re.compile(r"(^|/)(node_modules(/@[^/]+)?|(site|dist)-packages)$")
+_NAMES_PACKAGE = re.compile(r"""["']?[@\w][\w./-]*["']?($|[ "'=<>~!^:@]+(v?\d|\w+:))""")
 _INSTALLS = re.compile(r"\b(install|p?npm c?i|sync|uv run|tox|nox)\b")
 
 
@@ -93,14 +95,18 @@ def not_installed(reading: Reading, command: str, run: Run) -> list[str]:
     return [said] if names else []
 
 
-def repackaged(reading: Reading, command: str, run: Run) -> list[str]:
-    """The lists of packages that an applied change drops or replaces one in. The old files may now lack theirs."""
+def repackaged(reading: Reading, command: str, run: Run, project: Project) -> list[str]:
+    """The lists in which an applied change drops or replaces a package, if packages have come or gone with it."""
 
     def entries(lines: Iterable[str]) -> set[str]:
-        return {line.strip(" \t\r\n,") for line in lines if re.search(r"\w", line) and not _is_own_version(line)}
+        parts = (part.strip() for line in lines if not _is_own_version(line) for part in re.split(r"[][{},]", line))
+        return set(filter(_NAMES_PACKAGE.match, parts))
 
-    hunks = _uninstalled(reading, command, run) if reading.diff.is_applied else []
-    return sorted({hunk.name for hunk in hunks if entries(hunk.removed.values()) - entries(hunk.new_lines)})
+    hunks, since = _uninstalled(reading, command, run) if reading.diff.is_applied else [], reading.diff.since * 1e9
+    names = sorted({hunk.name for hunk in hunks if entries(hunk.removed.values()) - entries(hunk.new_lines)})
+    own = (project.tree.get(name) for name in project.tree.folders if names and _HOLDS_PACKAGES.search(name))
+    times = [*(one.modified for one in own if one), *(at for name, at in run.mark[2] if _HOLDS_PACKAGES.search(name))]
+    return names if any(time > since for time in times) else []
 
 
 def _uninstalled(reading: Reading, command: str, run: Run) -> list[Hunk]:

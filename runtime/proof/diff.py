@@ -1,6 +1,7 @@
 """A change as hunks, any of which can be applied without the others."""
 
 import hashlib
+import math
 import os
 import re
 import stat
@@ -67,6 +68,8 @@ class Diff:
     """For the files that hold only some of their hunks."""
     is_applied: bool = False
     """Whether the project has the new files already."""
+    since: float = math.inf
+    """If so, when it still had the old ones."""
 
     def split(self, sides: Sides) -> list[Hunk]:
         come_and_go = [name for name in self.new if not (self.old[name] and self.new[name]) and is_code(name)]

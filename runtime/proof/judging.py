@@ -108,7 +108,8 @@ class Case:
             return evolve(judgement, proof="untested", reason="nothing has changed") if run.ok else judgement
         self._altered = await trio.to_thread.run_sync(self._split, runs[-1], set(self.runs.plan.project.tracked))
         self.seen[frozenset(self.hunks)] = runs
-        self._repackaged = repackaged(self._reading, self.command, runs[-1])
+        async with (project := self.runs.plan.project).lock:
+            self._repackaged = repackaged(self._reading, self.command, runs[-1], project)
         judgement, spent = await self._decide(), 0.0
         olds, network = self.seen[frozenset()], self.runs.plan.network
         # What the old files lacked, such as a download or a database, may have come since they failed.
@@ -123,7 +124,7 @@ class Case:
             for hunks in wanted:
                 await self._run(hunks, "the same files again", times)
             judgement = await self._decide() if wanted else judgement
-        async with (project := self.runs.plan.project).lock:
+        async with project.lock:
             ignored, run = await project.ignored() if self.runs.plan.network else set(), judgement.run
             stale = await trio.to_thread.run_sync(not_rebuilt, self._reading, run, project, ignored)
             old = self.seen[frozenset()][-1]
@@ -225,7 +226,10 @@ class Case:
         if not (mended or (new.ok and not old.ok)) or (hunks := self._source | self._additions(old, new)) == every:
             return every, new
         if self._repackaged and mended and all(passing(name, new, old) for name in mended):
-            return every, new  # They may have failed only with the new packages, and are then free to change.
+            # They may have failed only with the new packages, and are then free to change.
+            passed, names = new.results.having("passed"), {hunk.name for hunk in every - hunks}
+            if await trio.to_thread.run_sync(lambda: all(self._reading.defined_in([one], passed) for one in names)):
+                return every, new
         run = await self._run(hunks, "the old tests on the new source")
         if run.results.problem or run.ending.why or run.ending.code not in range(128):
             run = await self._run(hunks, "the same files again", 2)  # Something may have killed it.

@@ -930,6 +930,29 @@ async def test_undo_offers_to_end_a_program_whose_database_has_not_landed(worksp
     assert rows_in(workspace) == rows
 
 
+@pytest.mark.parametrize("mode", ["wal", "delete"])
+@pytest.mark.parametrize("way", ["rewind", "discard"])
+async def test_a_rewind_and_a_discard_reach_a_database_that_is_still_open(workspace, way, mode):
+    rows_in(workspace, f"pragma journal_mode = {mode}", "create table rows (a)", "insert into rows values (1)")
+    async with scripted_session(workspace, {"Go": [python(WAL), "Done."]}, allow=["confined"], answers="y") as session:
+        await session.changeset("open")
+        await session.turn("Go")
+        await (session.rewind(1, True) if way == "rewind" else session.changeset(way))
+    assert rows_in(workspace) == 1
+
+
+async def test_undo_covers_outside_commands_after_a_clone_has_come_and_gone(workspace):
+    script = {
+        "Go": [command("git clone -q . up"), command("rm -rf up"), "Done.", command("echo x >README.md"), "Done."]
+    }
+    before = (workspace / "README.md").read_text()
+    async with scripted_session(workspace, script, allow=["run_command"]) as session:
+        await session.turn("Go")
+        await session.turn("On")
+        await session.undo()
+    assert (workspace / "README.md").read_text() == before and not session.all(e.Notice)
+
+
 async def test_undo_offers_to_end_a_program_whose_log_is_all_that_is_left(workspace):
     server = command("exec >dev.log; echo up; sleep 300", background=True)
     script = {"Go": [command("touch new"), "Done.", server, command("until test -s dev.log; do :; done"), "Done."]}

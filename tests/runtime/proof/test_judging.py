@@ -410,10 +410,24 @@ def test_a_build_of_the_new_files_does_not_pass_for_the_old_ones(workspace, edit
 )
 def test_a_failure_with_the_new_packages_is_not_the_old_files(workspace, new, proof, broken):
     test = "from rows import size\ndef test_a():\n    assert size == 1\n"
-    old = {"requirements.txt": "lib==1\n", "rows.py": "from env.lib import size\n", "test_a.py": test}
-    commit(workspace, old | {".gitignore": "env\n"})
-    result = prove(workspace, {}, new | {"requirements.txt": "lib==2\n", "env/lib.py": "size = 2\n"})
+    old = {"requirements.txt": "lib==1\n", "rows.py": "from node_modules.lib import size\n", "test_a.py": test}
+    commit(workspace, old | {".gitignore": "node_modules\n"})
+    result = prove(workspace, {}, new | {"requirements.txt": "lib==2\n", "node_modules/lib.py": "size = 2\n"})
     assert (result["proof"], result["broken"]) == (proof, broken) and "could not be tested" in result["caveats"][-1]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_installed", "more"),
+    [
+        ('dependencies = ["lib==2"]', False, {}),
+        ('dependencies = ["lib==1", "other"]', True, {}),
+        ('dependencies = ["lib==2"]', True, {"conftest.py": "import rows\nrows.last = max\n", "test_last.py": LAST}),
+    ],
+)
+def test_a_list_of_packages_excuses_no_more_than_a_real_upgrade(workspace, line, is_installed, more):
+    old = FAILING | {".gitignore": "node_modules\n", "pyproject.toml": '[project]\ndependencies = ["lib==1"]\n'}
+    new = {"pyproject.toml": f"[project]\n{line}\n", "test_last.py": LAST.replace("== 2", "== 1"), **more}
+    assert prove(workspace, old, new | ({"node_modules/lib.py": ""} if is_installed else {}))["proof"] == "weakened"
 
 
 def test_a_first_dependency_goes_with_the_source_commas_and_all(workspace):
