@@ -2,9 +2,10 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import trio
@@ -27,7 +28,7 @@ from ivralo.runtime.git.patches import PATCH_SECONDS, Patch
 from ivralo.runtime.git.rewriting import Change
 from ivralo.runtime.proof import runs
 from ivralo.runtime.proof.diff import Diff, diff_of_versions
-from ivralo.runtime.proof.hunks import untested_hunks
+from ivralo.runtime.proof.hunks import Hunks, untested_hunks
 from ivralo.runtime.proof.judging import MOST_TRIES, Case, Judgement
 from ivralo.runtime.proof.runs import Maker, Run, Runs
 from ivralo.runtime.proof.wording import details, failures, hunk_lines
@@ -113,6 +114,8 @@ class Checker:
     since: float = math.inf
     """When the turn began whose changes it judges."""
     _trying: dict[str, trio.CancelScope] = Factory(dict)
+    _broken: defaultdict[tuple[str, int], set[str]] = Factory(lambda: defaultdict(set))
+    """By run and task: the tests that have failed with an earlier form of its change."""
     _own: Runs | None = None
 
     @property
@@ -161,7 +164,7 @@ class Checker:
                 trial, cases = await self._try(agent, find, is_applied, anew)
                 is_stale = not await self._is_current(trial)
                 scope = self._trying[agent.run] = trio.CancelScope(deadline=-math.inf if is_stale else math.inf)
-                (await self._shared()).nursery.start_soon(self._try_hunks, agent, *cases[0], scope)
+                (await self._shared()).nursery.start_soon(self._try_hunks, agent, cases, scope)
                 if not (is_stale and tries_left):
                     break
             trial = as_stale(trial) if is_stale else trial
@@ -207,7 +210,7 @@ class Checker:
         is_applied: bool,
         anew: bool,
     ) -> tuple[Trial, list[tuple[Case, Judgement]]]:
-        world, known = agent.world, await self._runs()
+        world, known, task = agent.world, await self._runs(), agent.record.task.number
         folder, cases = (await self._shared()).folder / os.urandom(8).hex(), []
         agent.wait_on("a free worker")
         async with world.workers:
@@ -220,22 +223,24 @@ class Checker:
             diff.since = self.since
             for command in self.commands:
                 case = Case(known, command, diff, make)
-                cases.append(
-                    (case, judgement := _if_shared(await case.judge(anew), self.shared_files, self.unsure_files))
-                )
+                judgement = _if_shared(await case.judge(anew), self.shared_files, self.unsure_files)
+                cases.append((case, judgement := _if_given_up(judgement, self._broken[agent.run, task])))
+                self._broken[agent.run, task].update(judgement.broken)
                 remark(agent, *judgement.run.shortfalls, *([] if known.plan.network else [_UNCONFINED]))
         results = (Checked(agent.run, *verdict_of(case, judgement, conflicts)) for case, judgement in cases)
         used = frozenset(run for case, _ in cases for run in case.used)
         return Trial(tuple(results), not conflicts, frozenset(changes), used), cases
 
-    async def _try_hunks(self, agent: Agent, case: Case, judgement: Judgement, scope: trio.CancelScope) -> None:
-        """Name the hunks that the first check does not notice, and then delete the trial's files."""
-        world, network = agent.world, case.runs.plan.network
+    async def _try_hunks(self, agent: Agent, cases: Sequence[tuple[Case, Judgement]], scope: trio.CancelScope) -> None:
+        """Name the hunks that no check notices, and then delete the trial's files."""
+        world, network = agent.world, (case := cases[0][0]).runs.plan.network
         # A forwarded port may be the database that the user is about to test against.
         if self.opener.in_workspace and network and not network.forwards:
             with scope, suppress(Problem, OSError):
                 async with (await self._shared()).one_at_a_time:
-                    self.unnoticed[agent.run] = hunk_lines(await untested_hunks(case, judgement))
+                    self.unnoticed[agent.run] = hunk_lines(
+                        reduce(Hunks.common, [await untested_hunks(*one) for one in cases])
+                    )
                 for line in self.unnoticed[agent.run]:
                     world.emit(Notice(world.session, encodable(f"{agent.who.label}: {line}")))
         with suppress(OSError):
@@ -251,6 +256,15 @@ def _if_shared(judgement: Judgement, names: Sequence[str], unsure: Sequence[str]
     if names and judgement.proof == "proved" and judgement.passed:
         return evolve(judgement, proof="untested", reason=f"nothing counts as proof, since {shared}")
     return evolve(judgement, caveats=[*judgement.caveats, *[f"{shared}, and that is judged too"] * bool(names)])
+
+
+def _if_given_up(judgement: Judgement, broken: set[str]) -> Judgement:
+    """The old files cannot show that a new test has failed, but an earlier run did."""
+    skipped = sorted(broken.intersection(judgement.run.results.having("skipped")))
+    if not skipped or judgement.proof == "weakened":
+        return judgement
+    reason = f"{listed(skipped, 3)} failed with this patch, and is now skipped"
+    return evolve(judgement, proof="weakened", reason=reason, fixed=(), not_run=[*judgement.not_run, *skipped])
 
 
 def as_stale(trial: Trial) -> Trial:

@@ -93,6 +93,7 @@ class Turns:
         if not self.world.check or (self.world.attended and not verdicts):
             return summary
         caveats = tuple(caveat for one in verdicts for caveat in one.caveats)
+        caveats += ("Files kept changing while the check ran",) * any(one.stale for one in verdicts)
         summary = evolve(summary, check="failed", tests_changed=changed_files(verdicts), caveats=caveats)
         if not verdicts or any(one.stale for one in verdicts):
             return summary

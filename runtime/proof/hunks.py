@@ -20,6 +20,14 @@ class Hunks:
     needed_to_build: list[Hunk] = Factory(list)
     untried: int = 0
 
+    def common(self, other: "Hunks") -> "Hunks":
+        """What the tests of neither check notice."""
+        quiet, built = ({(one.name, one.line) for one in some} for some in (other.unnoticed, other.needed_to_build))
+        unnoticed = [one for one in self.unnoticed if (one.name, one.line) in quiet]
+        rest = (one for one in (*self.unnoticed, *self.needed_to_build) if one not in unnoticed)
+        needed = [one for one in rest if (one.name, one.line) in quiet | built]
+        return Hunks(unnoticed, needed, max(self.untried, other.untried))
+
 
 async def untested_hunks(case: Case, judgement: Judgement) -> Hunks:
     """Take the source's hunks back one by one, for `HUNK_SECONDS` at most."""

@@ -130,27 +130,31 @@ class Case:
             old = self.seen[frozenset()][-1]
             early = await trio.to_thread.run_sync(built_from_new, self._reading, old, project, ignored)
         caveats = [*self._notes, *stale, *not_installed(self._reading, self.command, run)]
+        if idle := [name for name in run.results.having("skipped") if name not in old.results.outcomes]:
+            caveats += [f"New tests that are skipped: {listed(idle, NAMED)}"] * (judgement.proof != "weakened")
         judgement = evolve(judgement, changed=self._altered, caveats=caveats)
         if self._repackaged and not old.ok:
             why = f"the check does not install the packages of the old {listed(self._repackaged, NAMED)}"
             return self._without_old_files(judgement, f"{why}. Put the install in the check")
         if early and judgement.proof != "proved":
             why = f"the check does not rebuild what was built from the new files ({listed(early, NAMED)})"
+            if skipped := list(filter(self._was_edited, run.results.having("skipped"))):
+                reason = f"{listed(skipped, NAMED)} was changed, and is now skipped"
+                judgement = evolve(judgement, proof="weakened", reason=reason, not_run=skipped)
             return self._without_old_files(judgement, f"{why}. Put the build in the check")
         return judgement
+
+    def _was_edited(self, test: str) -> bool:
+        lines = (line for hunk in self.hunks if hunk.side == "test" for line in hunk.removed.values())
+        return any(
+            map(re.compile(rf"(?<!\w){re.escape(defined_as(test) or test)}(?!\w)").search, [*self._altered, *lines])
+        )
 
     def _without_old_files(self, judgement: Judgement, why: str) -> Judgement:
         """What is left of a judgement if the run on the old files had ignored files that go with the new ones."""
         caveats = [*judgement.caveats, f"The old files could not be tested, since {why}"]
         failing = [*judgement.broken, *judgement.still_failing]
         judgement = evolve(judgement, without=None, fixed=(), broken=failing, still_failing=(), caveats=caveats)
-        edited = (line for hunk in self.hunks if hunk.side == "test" for line in hunk.removed.values())
-        changed = "\n".join([*self._altered, *edited])
-        if skipped := [
-            name for name in judgement.run.results.having("skipped") if (defined_as(name) or name) in changed
-        ]:
-            reason = f"{listed(skipped, NAMED)} was changed, and is now skipped"
-            return evolve(judgement, proof="weakened", reason=reason, not_run=skipped)
         if judgement.proof == "weakened":
             return judgement
         if not judgement.run.ok:
@@ -205,7 +209,7 @@ class Case:
         self._decisive, self._doubtful = [every, none, with_old_tests], None
         own_files = sorted({hunk.name for hunk in every - with_old_tests})
         unreached = await self._unreached(with_old_tests, old, mixed) if new.ok and not old.ok else set()
-        weakness = weakness_of(old, mixed, new, flaky, not_run, own_files, unreached)
+        weakness = weakness_of(old, mixed, new, flaky | self._dropped(old), not_run, own_files, unreached)
         weakness = weakness or await trio.to_thread.run_sync(self._changed_script, old, mixed, new, flaky, own_files)
         weakness = weakness or await self._changed_command(old, new, flaky)
         if not weakness and (fixed or (mixed.ok and not old.ok)):
@@ -225,9 +229,9 @@ class Case:
         mended = failed - new.failures
         if not (mended or (new.ok and not old.ok)) or (hunks := self._source | self._additions(old, new)) == every:
             return every, new
-        if self._repackaged and mended and all(passing(name, new, old) for name in mended):
+        if self._repackaged and mended and all(passing(name, new, old) for name in mended - self._dropped(old)):
             # They may have failed only with the new packages, and are then free to change.
-            passed, names = new.results.having("passed"), {hunk.name for hunk in every - hunks}
+            passed, names = new.results.having("passed"), {hunk.name for hunk in every - hunks} - self._dropped(old)
             if await trio.to_thread.run_sync(lambda: all(self._reading.defined_in([one], passed) for one in names)):
                 return every, new
         run = await self._run(hunks, "the old tests on the new source")
@@ -245,6 +249,10 @@ class Case:
         if is_stuck and await trio.to_thread.run_sync(self._reading.only_follow, kept, new.results.having("passed")):
             return every, new
         return hunks, run
+
+    def _dropped(self, old: Run) -> set[str]:
+        """The deleted files of tests that failed to load, perhaps for the lack of a package that went with them."""
+        return {name for name in old.failures if self._repackaged and name in self.diff.new and not self.diff.new[name]}
 
     async def _prove(self, judgement: Judgement, old: Run, mended: Sequence[str]) -> Judgement:
         """Of a change that weakens and breaks nothing. Unless it has `mended` old tests, its own must need it."""

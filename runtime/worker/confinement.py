@@ -135,7 +135,8 @@ class Machine:
         found: set[tuple[Path, int]] = set()
         for top in (top for folder in folders if places.real(folder) == folder for top in inside(folder)):
             if not top.is_dir() or not (top.name.startswith(".") or top.parent in temporary):
-                found.update(writes(top))
+                # A server's log tends to be there, and need not be named after every command.
+                found.update((one, 1 if top.parent in temporary else time) for one, time in writes(top))
             elif not any(folder.is_relative_to(top) for folder in folders):
                 # Tools write in such folders at every run, so each is named once.
                 found |= {

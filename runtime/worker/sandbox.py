@@ -195,9 +195,8 @@ class Sandbox:
                 if not closed:
                     await self._make_repositories()
                 if not closed and (layer.outdated or starting):
-                    remount = (lambda: None) if layer.is_copy else self._worker.remount
                     try:
-                        await trio.to_thread.run_sync(layer.update, self._worker.view, True, remount)
+                        await trio.to_thread.run_sync(layer.update, self._worker.view, True, self._worker.remount)
                     except OSError:
                         if not layer.dead:  # Otherwise the next command gets a new view.
                             raise

@@ -51,6 +51,27 @@ async def test_a_weakened_patch_goes_back_once_and_then_asks(workspace):
     assert not git(workspace, "status", "--porcelain")
 
 
+async def test_a_coder_may_not_skip_its_own_test_once_that_has_failed(workspace):
+    commit(workspace, PASSING)
+    script = {
+        "Begin": [coder(check=PYTEST), last_result],
+        "Code": [write("test_last.py", LAST), "Done.", SKIP, "Done."],
+    }
+    async with scripted_session(workspace, script, answers="n", allow=ALLOW) as session:
+        await session.turn("Begin")
+    (verdict,) = session.report(1).checks
+    assert verdict.proof == "weakened" and not (workspace / "test_last.py").exists()
+
+
+async def test_a_hunk_that_the_second_check_notices_is_not_named(workspace):
+    commit(workspace, FAILING)
+    script = {"Begin": [coder(check=PYTEST), last_result], "Code": [FIX, write("other.py", "a = 1\n"), "Done."]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n", check="true") as session:
+        await session.turn("Begin")
+        await session.until(lambda: session.all(e.Notice))
+    assert session.all(e.Notice)[0].text.endswith("No test notices these hunks: other.py:1")
+
+
 async def test_a_dialog_starts_with_what_fails_and_names_old_failures_apart(workspace):
     commit(workspace, FAILING | {"test_old.py": "def test_old():\n    assert 0, 'as ever'\n"})
     (question,) = (await run(workspace, [FIX, "Done."])).asked

@@ -761,15 +761,21 @@ async def test_undo_also_gives_its_old_time_to_output_that_was_only_touched(work
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
-async def test_a_program_that_watches_one_file_hears_of_an_edit(workspace):
-    def edit(seen):
-        write_files(workspace, {"new": "edited"})
-        (workspace / "new").replace(workspace / "README.md")
-        return command("timeout 20 sh -c 'until test -e heard; do sleep 0.02; done'")
+@pytest.mark.parametrize("saves", ["r", "www"])
+async def test_a_program_that_watches_one_file_hears_of_each_edit(workspace, saves):
+    def edit(number, how):
+        def step(seen):
+            write_files(workspace, {"new" if how == "r" else "README.md": f"edit{number}"})
+            if how == "r":
+                (workspace / "new").replace(workspace / "README.md")
+            return command(f"timeout 10 sh -c 'until grep -q edit{number} heard; do sleep 0.02; done'")
 
-    watch = "fs.readFileSync('README.md'); fs.watch('README.md', () => fs.writeFileSync('heard', '')); console.log(1)"
-    await run(workspace, command(f'node -e "{watch}"', background=True), call("command_output", id=1), edit)
-    assert (workspace / "heard").exists()
+        return step
+
+    watch = "fs.watch('README.md', () => fs.writeFileSync('heard', fs.readFileSync('README.md'))); console.log(1)"
+    start = command(f'node -e "{watch}"', background=True), call("command_output", id=1), command("true")
+    _, ended = await run(workspace, *start, *(edit(*one) for one in enumerate(saves)))
+    assert {one.status for one in ended} == {"ok"}
 
 
 async def test_a_program_that_follows_a_file_sees_each_save_in_place(workspace):
@@ -783,7 +789,9 @@ async def test_a_program_that_follows_a_file_sees_each_save_in_place(workspace):
 
     follower = command("tail -s 0.02 -f README.md >/tmp/seen", background=True)
     session, ended = await run(workspace, follower, *map(save, ["first", "second", "third"]))
-    assert {one.status for one in ended} == {"ok"} and not session.all(e.Notice)
+    assert {one.status for one in ended} == {"ok"} and [one.text[:19] for one in session.all(e.Notice)] == [
+        "Not kept: /tmp/seen"
+    ]
 
 
 async def test_a_file_is_the_workspaces_again_once_its_program_has_closed_it(workspace):

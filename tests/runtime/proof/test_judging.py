@@ -436,3 +436,15 @@ def test_a_first_dependency_goes_with_the_source_commas_and_all(workspace):
     old = {"package.json": json.dumps(package, indent=2), "a.js": "module.exports = 0\n", "a.test.js": test}
     new = {"package.json": json.dumps(package | {"dependencies": {"b": "1"}}, indent=2), "a.js": "module.exports = 1\n"}
     assert prove(workspace, old, new, "npm test")["proof"] == "proved"
+
+
+def test_a_package_may_go_with_its_feature_and_its_tests(workspace):
+    old = {".gitignore": "node_modules\n", "requirements.txt": "gone\n", "test_gone.py": "import gone\n"}
+    new = {"requirements.txt": "", "test_gone.py": None, "node_modules/other": ""}
+    result = prove(workspace, PASSING | old, new)
+    assert (result["check"], result["proof"]) == ("passed", "untested")
+
+
+def test_a_new_test_that_is_skipped_is_named(workspace):
+    result = prove(workspace, PASSING, {"test_last.py": LAST.replace("def ", "import pytest\n@pytest.mark.skip\ndef ")})
+    assert (result["proof"], result["caveats"]) == ("untested", ["New tests that are skipped: test_last.py::test_last"])
