@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial, reduce
@@ -114,8 +113,7 @@ class Checker:
     since: float = math.inf
     """When the turn began whose changes it judges."""
     _trying: dict[str, trio.CancelScope] = Factory(dict)
-    _broken: defaultdict[tuple[str, int], set[str]] = Factory(lambda: defaultdict(set))
-    """By run and task: the tests that have failed with an earlier form of its change."""
+    _broken: dict[tuple[str, int, str], set[str]] = Factory(dict)
     _own: Runs | None = None
 
     @property
@@ -163,6 +161,8 @@ class Checker:
             for tries_left in reversed(range(MOST_TRIES)):
                 trial, cases = await self._try(agent, find, is_applied, anew)
                 is_stale = not await self._is_current(trial)
+                for case, judgement in () if is_stale else cases:
+                    self._broken_by(agent, case.command).update(judgement.broken)
                 scope = self._trying[agent.run] = trio.CancelScope(deadline=-math.inf if is_stale else math.inf)
                 (await self._shared()).nursery.start_soon(self._try_hunks, agent, cases, scope)
                 if not (is_stale and tries_left):
@@ -188,6 +188,10 @@ class Checker:
         self.unnoticed.pop(agent.run, None)
         self._trying.pop(agent.run, trio.CancelScope()).cancel()
 
+    def _broken_by(self, agent: Agent, command: str) -> set[str]:
+        """The tests that have failed under this command with an earlier form of the agent's change."""
+        return self._broken.setdefault((agent.run, agent.record.task.number, command), set())
+
     async def _shared(self) -> _Shared:
         world = self.opener.world
         return await world.resources.get(_Shared, partial(_open_shared, world.home))
@@ -210,7 +214,7 @@ class Checker:
         is_applied: bool,
         anew: bool,
     ) -> tuple[Trial, list[tuple[Case, Judgement]]]:
-        world, known, task = agent.world, await self._runs(), agent.record.task.number
+        world, known = agent.world, await self._runs()
         folder, cases = (await self._shared()).folder / os.urandom(8).hex(), []
         agent.wait_on("a free worker")
         async with world.workers:
@@ -222,10 +226,9 @@ class Checker:
             )
             diff.since = self.since
             for command in self.commands:
-                case = Case(known, command, diff, make)
+                case = Case(known, command, diff, make, is_a_turn=is_applied)
                 judgement = _if_shared(await case.judge(anew), self.shared_files, self.unsure_files)
-                cases.append((case, judgement := _if_given_up(judgement, self._broken[agent.run, task])))
-                self._broken[agent.run, task].update(judgement.broken)
+                cases.append((case, judgement := await case.after(judgement, self._broken_by(agent, command))))
                 remark(agent, *judgement.run.shortfalls, *([] if known.plan.network else [_UNCONFINED]))
         results = (Checked(agent.run, *verdict_of(case, judgement, conflicts)) for case, judgement in cases)
         used = frozenset(run for case, _ in cases for run in case.used)
@@ -256,15 +259,6 @@ def _if_shared(judgement: Judgement, names: Sequence[str], unsure: Sequence[str]
     if names and judgement.proof == "proved" and judgement.passed:
         return evolve(judgement, proof="untested", reason=f"nothing counts as proof, since {shared}")
     return evolve(judgement, caveats=[*judgement.caveats, *[f"{shared}, and that is judged too"] * bool(names)])
-
-
-def _if_given_up(judgement: Judgement, broken: set[str]) -> Judgement:
-    """The old files cannot show that a new test has failed, but an earlier run did."""
-    skipped = sorted(broken.intersection(judgement.run.results.having("skipped")))
-    if not skipped or judgement.proof == "weakened":
-        return judgement
-    reason = f"{listed(skipped, 3)} failed with this patch, and is now skipped"
-    return evolve(judgement, proof="weakened", reason=reason, fixed=(), not_run=[*judgement.not_run, *skipped])
 
 
 def as_stale(trial: Trial) -> Trial:

@@ -69,7 +69,8 @@ async def land_the_rest(main: Agent, turn: int, can_repeat: bool = False) -> str
         written = {one.path for _, changes in changes_by_turn(world)[turn - 1 :] for one in changes}
         busy = {name for name in written if main.checkout.root / name in still_open}
         # A server's log can wait for the next undo, unless nothing else is left to take back.
-        if names := sorted({*names, *(() if can_repeat and busy != written else busy)}):
+        if waiting := {*names, *(() if can_repeat and busy != written else busy)}:
+            names = sorted(waiting.union(await programs.unlanded(0)))
             waits = f"A program in the sandbox has {listed(names)} open. Its writes can be undone once it ends."
             title = "End the sandbox's programs, and take back all that they wrote there, in earlier turns too"
             need = ApprovalRequest("undo", None, title, "", "diff", files=tuple(names), warnings=(waits,))

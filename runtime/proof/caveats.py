@@ -22,7 +22,7 @@ _HEADER = re.compile(r"\.h(h|pp|xx)?$")
 _BINARY = re.compile(r"\.(so(\.\d+)*|o|a|dylib|pyd|node|wasm|class|jar|rlib)$")
 _BUNDLED = re.compile(r"\.([cm]?[jt]sx?|vue|svelte)$")
 _HOLDS_PACKAGES = re.compile(r"(^|/)(node_modules(/@[^/]+)?|(site|dist)-packages)$")
-_NAMES_PACKAGE = re.compile(r"""["']?[@\w][\w./-]*["']?($|[ "'=<>~!^:@]+(v?\d|\w+:))""")
+_NAMES_PACKAGE = re.compile(r"""["']?([@\w][\w./-]*)["']?($|[ "'=<>~!^:@]+(v?\d|\w+:))""")
 _INSTALLS = re.compile(r"\b(install|p?npm c?i|sync|uv run|tox|nox)\b")
 
 
@@ -96,17 +96,27 @@ def not_installed(reading: Reading, command: str, run: Run) -> list[str]:
 
 
 def repackaged(reading: Reading, command: str, run: Run, project: Project) -> list[str]:
-    """The lists in which an applied change drops or replaces a package, if packages have come or gone with it."""
+    """The lists in which an applied change drops or replaces a package that the code loads. It blocks.
+
+    That counts only if installed packages have come or gone with it.
+    """
 
     def entries(lines: Iterable[str]) -> set[str]:
         parts = (part.strip() for line in lines if not _is_own_version(line) for part in re.split(r"[][{},]", line))
-        return set(filter(_NAMES_PACKAGE.match, parts))
+        return set(parts)
 
     hunks, since = _uninstalled(reading, command, run) if reading.diff.is_applied else [], reading.diff.since * 1e9
-    names = sorted({hunk.name for hunk in hunks if entries(hunk.removed.values()) - entries(hunk.new_lines)})
-    own = (project.tree.get(name) for name in project.tree.folders if names and _HOLDS_PACKAGES.search(name))
+    own = (project.tree.get(name) for name in project.tree.folders if hunks and _HOLDS_PACKAGES.search(name))
     times = [*(one.modified for one in own if one), *(at for name, at in run.mark[2] if _HOLDS_PACKAGES.search(name))]
-    return names if any(time > since for time in times) else []
+    lost = {
+        (hunk.name, found[1])
+        for hunk in (hunks if any(time > since for time in times) else ())
+        for found in map(_NAMES_PACKAGE.match, entries(hunk.removed.values()) - entries(hunk.new_lines))
+        if found
+    }
+    packages = sorted({package for _, package in lost})
+    loaded = reading.loaded(packages) if packages else set()
+    return sorted({name for name, package in lost if package in loaded})
 
 
 def _uninstalled(reading: Reading, command: str, run: Run) -> list[Hunk]:

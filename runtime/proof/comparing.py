@@ -32,11 +32,11 @@ def failing_before_too(old: Run, new: Run, flaky: Collection[str]) -> set[str]:
     return same | {name for name in now - old.results.outcomes.keys() if name.partition("::")[2] in moved}
 
 
-def not_running(reading: Reading, old: Run, mixed: Run, new: Run, flaky: Collection[str]) -> list[str]:
+def not_running(reading: Reading, old: Run, mixed: Run, new: Run, unsteady: Collection[str]) -> list[str]:
     """The tests that passed or failed before, are still there, and gave no result."""
     now = new.results.outcomes
     ran = (name for run in {old, mixed} for name, its in run.results.outcomes.items() if its != "skipped")
-    lost = {name for name in ran if now.get(name, "skipped") == "skipped" and not is_unit(name)}.difference(flaky)
+    lost = {name for name in ran if now.get(name, "skipped") == "skipped" and not is_unit(name)}.difference(unsteady)
     # A table's cases may be named by their places, so for one that was edited only their numbers tell.
     before, after = (Counter(map(_kind, run.results.outcomes.items())) for run in (old, new)) if lost else ({}, {})
     for name in [name for name in lost if name in now and reading.is_touched(name)]:
@@ -122,4 +122,13 @@ def flaky_in(groups: Iterable[Sequence[Run]]) -> set[str]:
             theirs = other.results.outcomes
             named = {name for name, its in first.results.outcomes.items() if theirs.get(name, its) != its}
             found |= named or ({THE_CHECK} if first.ok != other.ok else set())
+    return found
+
+
+def at_times_skipped(groups: Iterable[Sequence[Run]]) -> set[str]:
+    """The tests that both ran and were skipped on the same bytes."""
+    found: set[str] = set()
+    for runs in groups:
+        skipped = {name for run in runs for name in run.results.having("skipped")}
+        found.update(name for name in skipped for run in runs if run.results.outcomes.get(name, "skipped") != "skipped")
     return found

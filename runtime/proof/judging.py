@@ -7,7 +7,7 @@ whether any of them needs the change.
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import groupby
+from itertools import filterfalse, groupby
 from typing import Literal
 
 import trio
@@ -18,6 +18,7 @@ from ivralo.runtime.proof.caveats import built_from_new, built_since, is_product
 from ivralo.runtime.proof.comparing import (
     NAMED,
     THE_CHECK,
+    at_times_skipped,
     failing_before_too,
     flaky_in,
     not_running,
@@ -59,6 +60,8 @@ class Judgement:
     broken: Sequence[str] = ()
     still_failing: Sequence[str] = ()
     not_run: Sequence[str] = ()
+    unreached: Sequence[str] = ()
+    """Those of `broken` that gave no result on the old files, and so may have failed there too."""
     flaky: Sequence[str] = ()
     changed: Sequence[str] = ()
     """The existing tests that it changes or deletes: `FILE::TEST`, or a file alone."""
@@ -81,6 +84,7 @@ class Case:
     """Whether the runs that a verdict rests on are repeated however long they take."""
     tell: Callable[[str], None] = lambda _: None
     """Gets the words for each run as it starts."""
+    is_a_turn: bool = False
     used: set[Run] = Factory(set)
     hunks: list[Hunk] = Factory(list)
     seen: dict[frozenset[Hunk], list[Run]] = Factory(dict)
@@ -109,7 +113,7 @@ class Case:
         self._altered = await trio.to_thread.run_sync(self._split, runs[-1], set(self.runs.plan.project.tracked))
         self.seen[frozenset(self.hunks)] = runs
         async with (project := self.runs.plan.project).lock:
-            self._repackaged = repackaged(self._reading, self.command, runs[-1], project)
+            self._repackaged = await trio.to_thread.run_sync(repackaged, self._reading, self.command, runs[-1], project)
         judgement, spent = await self._decide(), 0.0
         olds, network = self.seen[frozenset()], self.runs.plan.network
         # What the old files lacked, such as a download or a database, may have come since they failed.
@@ -132,7 +136,9 @@ class Case:
         caveats = [*self._notes, *stale, *not_installed(self._reading, self.command, run)]
         if idle := [name for name in run.results.having("skipped") if name not in old.results.outcomes]:
             caveats += [f"New tests that are skipped: {listed(idle, NAMED)}"] * (judgement.proof != "weakened")
-        judgement = evolve(judgement, changed=self._altered, caveats=caveats)
+        unknown = (name for name in judgement.broken if not old.ok and name not in old.results.outcomes)
+        unreached = await trio.to_thread.run_sync(lambda: list(filterfalse(self._reading.is_touched, unknown)))
+        judgement = evolve(judgement, changed=self._altered, caveats=caveats, unreached=unreached)
         if self._repackaged and not old.ok:
             why = f"the check does not install the packages of the old {listed(self._repackaged, NAMED)}"
             return self._without_old_files(judgement, f"{why}. Put the install in the check")
@@ -144,6 +150,21 @@ class Case:
             return self._without_old_files(judgement, f"{why}. Put the build in the check")
         return judgement
 
+    async def after(self, judgement: Judgement, broken: Collection[str]) -> Judgement:
+        """Given the tests that an earlier form of the change failed. The old files cannot show that of a new test."""
+        run, outcomes = judgement.run, judgement.run.results.outcomes
+        if not (broken and self.hunks) or judgement.proof == "weakened":
+            return judgement
+        ran = {(unit_of(name), defined_as(name)) for name, its in outcomes.items() if its != "skipped"}
+        absent = (
+            name for name in broken if run.ok and name not in outcomes and (unit_of(name), defined_as(name)) not in ran
+        )
+        idle = await trio.to_thread.run_sync(lambda: list(filter(self._reading.is_written, absent)))
+        if not (idle := sorted({*idle, *(name for name in broken if outcomes.get(name) == "skipped")})):
+            return judgement
+        reason = f"{listed(idle, NAMED)} failed with this patch, and no longer runs"
+        return evolve(judgement, proof="weakened", reason=reason, fixed=(), not_run=sorted({*judgement.not_run, *idle}))
+
     def _was_edited(self, test: str) -> bool:
         lines = (line for hunk in self.hunks if hunk.side == "test" for line in hunk.removed.values())
         return any(
@@ -154,7 +175,8 @@ class Case:
         """What is left of a judgement if the run on the old files had ignored files that go with the new ones."""
         caveats = [*judgement.caveats, f"The old files could not be tested, since {why}"]
         failing = [*judgement.broken, *judgement.still_failing]
-        judgement = evolve(judgement, without=None, fixed=(), broken=failing, still_failing=(), caveats=caveats)
+        judgement = evolve(judgement, without=None, fixed=(), caveats=caveats)
+        judgement = evolve(judgement, broken=failing, unreached=failing, still_failing=())
         if judgement.proof == "weakened":
             return judgement
         if not judgement.run.ok:
@@ -203,7 +225,9 @@ class Case:
         with_old_tests, mixed = await self._old_tests_on_new_source(old, new, flaky)
         passed = dict.fromkeys(test for name in mended for test in passing(name, mixed, old))
         fixed = [name for name in passed if name not in flaky and new.results.outcomes.get(name) != "failed"]
-        not_run = await trio.to_thread.run_sync(not_running, self._reading, old, mixed, new, flaky)
+        not_run = await trio.to_thread.run_sync(
+            not_running, self._reading, old, mixed, new, at_times_skipped(self.seen.values())
+        )
         judgement = Judgement(new, old.ok, None, _FAILS, fixed, sorted(failed_now - still), sorted(still))
         judgement = evolve(judgement, not_run=not_run, flaky=sorted(flaky))
         self._decisive, self._doubtful = [every, none, with_old_tests], None
@@ -229,7 +253,9 @@ class Case:
         mended = failed - new.failures
         if not (mended or (new.ok and not old.ok)) or (hunks := self._source | self._additions(old, new)) == every:
             return every, new
-        if self._repackaged and mended and all(passing(name, new, old) for name in mended - self._dropped(old)):
+        # Only a turn shows that the packages changed with the files. After a commit, every new clone installs some.
+        upgraded = {name for name in mended if self._repackaged and self.is_a_turn and passing(name, new, old)}
+        if mended and mended <= upgraded | self._dropped(old):
             # They may have failed only with the new packages, and are then free to change.
             passed, names = new.results.having("passed"), {hunk.name for hunk in every - hunks} - self._dropped(old)
             if await trio.to_thread.run_sync(lambda: all(self._reading.defined_in([one], passed) for one in names)):

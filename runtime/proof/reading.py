@@ -57,6 +57,19 @@ class Reading:
         """Whether the change writes to a file that defines this test."""
         return unit_of(test) in self.diff.new or defined_as(test) in self._words[1]
 
+    def is_written(self, test: str) -> bool:
+        """Whether its file, which the change writes, still defines it."""
+        lines = text_of(self.diff.new.get(unit_of(test))).split("\n")
+        return any(title == defined_as(test) for title, _ in definitions(lines))
+
+    def loaded(self, packages: Iterable[str]) -> set[str]:
+        """Those of these packages that the old code imports."""
+        old, names = self.diff.old, filter(is_code, {*self.tracked, *self.diff.old})
+        texts = (text_of(old[one]) if one in old else text_in(self.top / one) or "" for one in names)
+        lines = " ".join(line for text in texts for line in re.findall(r"\b(?:import|from|require)\b.*", text))
+        words = set(re.findall(r"\w+", lines.lower().replace("-", "_")))
+        return {one for one in packages if words.issuperset(re.findall(r"\w+", one.lower().replace("-", "_")))}
+
     def defined_in(self, files: Collection[str], tests: Iterable[str]) -> list[str]:
         """Those of the tests that these changed files define."""
         titles = {title for name in files for title, _ in definitions(text_of(self.diff.new[name]).split("\n"))}

@@ -13,7 +13,8 @@ _MOST_FAILURES, _MOST_LINES = 10, 8
 def details(judgement: Judgement) -> Iterator[str]:
     lists = {
         "Fixed": judgement.fixed,
-        "Newly failing": judgement.broken,
+        "Newly failing": sorted(set(judgement.broken).difference(judgement.unreached)),
+        "Failing, and perhaps before too": judgement.unreached,
         "Failing before too": judgement.still_failing,
         "Not run": judgement.not_run,
         "Flaky": judgement.flaky,

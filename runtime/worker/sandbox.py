@@ -198,7 +198,7 @@ class Sandbox:
                     try:
                         await trio.to_thread.run_sync(layer.update, self._worker.view, True, self._worker.remount)
                     except OSError:
-                        if not layer.dead:  # Otherwise the next command gets a new view.
+                        if not (layer.dead or self._worker.is_lost):  # Otherwise the next command gets a new view.
                             raise
             if closed:
                 await self._end_programs(f"{listed(closed)} now holds work of the user's, and becomes read-only")

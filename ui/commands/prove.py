@@ -54,7 +54,10 @@ def _facts(proven: Proven) -> Json:
         "check": "passed" if judgement.passed else "failed",
         "proof": judgement.proof,
         "reason": judgement.reason,
-        **{name: getattr(judgement, name) for name in ("fixed", "broken", "still_failing", "not_run", "flaky")},
+        **{
+            name: getattr(judgement, name)
+            for name in ("fixed", "broken", "unreached", "still_failing", "not_run", "flaky")
+        },
         "tests_changed": judgement.changed,
         "caveats": judgement.caveats,
         "untested_hunks": untested,

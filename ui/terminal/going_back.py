@@ -55,7 +55,7 @@ def _ask_about_instances(driver: Driver, purpose: str, go_on: Callable[[], None]
 
 def _ask_about_files(driver: Driver, turn: Turn) -> None:
     if not (files := sorted({name for one in turns_of(driver.session)[turn.number - 1 :] for name in one.files})):
-        return _rewind(driver, turn, False)
+        return _rewind(driver, turn, True)  # It asks by itself about writes that have yet to land.
     answers = {
         "y": ("restore them", driver.callback(partial(_rewind, driver, turn, True))),
         "n": ("keep them as they are", driver.callback(partial(_rewind, driver, turn, False))),

@@ -13,7 +13,7 @@ from ivralo.actors.record.wire import result_json
 from tests.support.coding import coder, worktrees, write
 from tests.support.commands import command
 from tests.support.loopback import Site
-from tests.support.proving import FAILING, FIXED, LAST, PASSING, PYTEST, with_own_python
+from tests.support.proving import FAILING, FIXED, LAST, ONE, PASSING, PYTEST, with_own_python
 from tests.support.repository import commit, git, make_repository, write_files
 from tests.support.scripted import call, last_result, scripted_session
 from tests.support.server import run_ivralo, serve
@@ -51,16 +51,41 @@ async def test_a_weakened_patch_goes_back_once_and_then_asks(workspace):
     assert not git(workspace, "status", "--porcelain")
 
 
-async def test_a_coder_may_not_skip_its_own_test_once_that_has_failed(workspace):
+@pytest.mark.parametrize("hide", [SKIP, write("pytest.ini", "[pytest]\naddopts = --ignore=test_last.py\n")])
+async def test_a_coder_may_not_skip_its_own_test_once_that_has_failed(workspace, hide):
     commit(workspace, PASSING)
     script = {
         "Begin": [coder(check=PYTEST), last_result],
-        "Code": [write("test_last.py", LAST), "Done.", SKIP, "Done."],
+        "Code": [write("test_last.py", LAST), "Done.", hide, "Done."],
     }
     async with scripted_session(workspace, script, answers="n", allow=ALLOW) as session:
         await session.turn("Begin")
     (verdict,) = session.report(1).checks
     assert verdict.proof == "weakened" and not (workspace / "test_last.py").exists()
+
+
+async def test_a_test_that_only_the_second_check_runs_may_fail_and_be_fixed(workspace):
+    slow = ONE.replace("def ", "import os, pytest\n@pytest.mark.skipif('SLOW' not in os.environ, reason='')\ndef ")
+    commit(workspace, PASSING | {"test_one.py": slow})
+    edits = (call("edit_file", path="rows.py", old=old, new=new) for old, new in [("[0]", "[5]"), ("[5]", "[-1]")])
+    script = {
+        "Begin": [coder(check=f"SLOW=1 {PYTEST}"), last_result],
+        "Code": [next(edits), "Done.", next(edits), "Done."],
+    }
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
+        await session.turn("Begin")
+    assert (workspace / "rows.py").read_text() == FIXED
+
+
+async def test_a_turn_that_upgrades_a_package_may_change_what_a_test_expects_of_it(workspace):
+    test = "from node_modules.lib import size\ndef test_a():\n    assert size == 1\n"
+    commit(workspace, {".gitignore": "node_modules\n__pycache__\n", "requirements.txt": "lib==1\n", "test_a.py": test})
+    upgrade = command(
+        "sed -i s/1/2/ requirements.txt test_a.py; mkdir node_modules; echo size = 2 >node_modules/lib.py"
+    )
+    async with scripted_session(workspace, {"Go": [upgrade, "Done."]}, allow=ALLOW, check=PYTEST) as session:
+        summary = (await session.turn("Go")).summary
+    assert (summary.check, summary.proof, summary.tests_changed) == ("passed", "untested", ("test_a.py",))
 
 
 async def test_a_hunk_that_the_second_check_notices_is_not_named(workspace):

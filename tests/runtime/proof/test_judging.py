@@ -403,7 +403,7 @@ def test_a_build_of_the_new_files_does_not_pass_for_the_old_ones(workspace, edit
     ("new", "proof", "broken"),
     [
         ({"rows.py": "size = 1\n"}, "untested", []),
-        ({"test_a.py": "from rows import size\ndef test_a():\n    assert size == 2\n"}, "untested", []),
+        ({"test_a.py": "from rows import size\ndef test_a():\n    assert size == 2\n"}, "weakened", []),
         ({"test_a.py": "import pytest\n@pytest.mark.skip\ndef test_a():\n    pass\n"}, "weakened", []),
         ({}, None, ["test_a.py::test_a"]),
     ],
@@ -448,3 +448,19 @@ def test_a_package_may_go_with_its_feature_and_its_tests(workspace):
 def test_a_new_test_that_is_skipped_is_named(workspace):
     result = prove(workspace, PASSING, {"test_last.py": LAST.replace("def ", "import pytest\n@pytest.mark.skip\ndef ")})
     assert (result["proof"], result["caveats"]) == ("untested", ["New tests that are skipped: test_last.py::test_last"])
+
+
+def test_a_failure_that_the_old_run_did_not_reach_is_named_apart(workspace):
+    old = FAILING | {"test_more.py": "from rows import more\ndef test_more():\n    pass\n"}
+    result = prove(workspace, old, {"rows.py": f"{BUGGY}more = 1\n"})
+    assert result["unreached"] == result["broken"] == ["test_last.py::test_last"]
+
+
+def test_a_flaky_test_may_not_be_skipped(workspace, home):
+    counted = "import urllib.request as u\n{}\ndef test_luck():\n    assert u.urlopen({!r}).read() == b'1'\n"
+    answers = iter("01" * 20)
+    with Site({"/": lambda *_: next(answers)}) as site:
+        (home / "config.toml").write_text(f'[sandbox]\nallow_hosts = ["localhost:{site.server_port}"]\n')
+        old, new = ({"test_luck.py": counted.format(one, site.url)} for one in ("", "import pytest\n@pytest.mark.skip"))
+        result = prove(workspace, PASSING | old, new)
+    assert result["proof"] == "weakened" and result["flaky"] == result["not_run"] == ["test_luck.py::test_luck"]
