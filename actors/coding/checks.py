@@ -28,7 +28,8 @@ from ivralo.runtime.git.rewriting import Change
 from ivralo.runtime.proof import runs
 from ivralo.runtime.proof.diff import Diff, diff_of_versions
 from ivralo.runtime.proof.hunks import Hunks, untested_hunks
-from ivralo.runtime.proof.judging import MOST_TRIES, Case, Judgement
+from ivralo.runtime.proof.judgement import Judgement
+from ivralo.runtime.proof.judging import MOST_TRIES, Case
 from ivralo.runtime.proof.runs import Maker, Run, Runs
 from ivralo.runtime.proof.wording import details, failures, hunk_lines
 from ivralo.runtime.resources import open_nursery
@@ -241,9 +242,8 @@ class Checker:
         if self.opener.in_workspace and network and not network.forwards:
             with scope, suppress(Problem, OSError):
                 async with (await self._shared()).one_at_a_time:
-                    self.unnoticed[agent.run] = hunk_lines(
-                        reduce(Hunks.common, [await untested_hunks(*one) for one in cases])
-                    )
+                    found = [await untested_hunks(*one) for one in cases]
+                    self.unnoticed[agent.run] = hunk_lines(reduce(Hunks.common, found))
                 for line in self.unnoticed[agent.run]:
                     world.emit(Notice(world.session, encodable(f"{agent.who.label}: {line}")))
         with suppress(OSError):

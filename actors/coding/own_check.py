@@ -11,7 +11,7 @@ from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.programs import AgentPrograms
 from ivralo.actors.coding.checks import MAY_LEAVE, MOST_RETURNS, Checker
 from ivralo.actors.coding.undo import changes_by_turn, written_by_others
-from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, TaskStarted
+from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, TaskStarted, TurnEnded
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.git.rewriting import Change, is_reachable
 from ivralo.runtime.objects.snapshots import Snapshots
@@ -32,13 +32,17 @@ class OwnCheck:
     async def __call__(self, main: Agent, ending: Ending, returns: int) -> Ending | None:
         """None if the agent is sent back to mend a failure."""
         world = main.world
-        if not world.check or (world.attended and not _may_have_changed(main)):
+        if not world.check:
+            return ending
+        turns, since = _unjudged_turns(main)
+        is_carried = any(changes for _, changes in changes_by_turn(world)[-turns:-1])
+        if world.attended and not (is_carried or _may_have_changed(main)):
             return ending
 
         async def made() -> tuple[Sequence[Change], Sequence[str]]:
             for agent in _members(main):
                 await AgentPrograms(agent).end_task()
-            changes = changes_by_turn(world)[-1][1]
+            changes = [change for _, some in changes_by_turn(world)[-turns:] for change in some]
             net = await trio.to_thread.run_sync(_net, changes, root := main.checkout.root, world.snapshots)
             present = {os.path.relpath(one.place, root): one.after for one in net}
             checker.shared_files = sorted(written_by_others([one for one in changes if one.path in present], present))
@@ -46,7 +50,7 @@ class OwnCheck:
             return net, ()
 
         checker = self._checker = self._checker or Checker(main)
-        checker.since = world.archive.events(main.run, TaskStarted)[-1].time
+        checker.since = since
         trial = await checker.judge(main, made, True, anew=bool(returns))
         is_over = returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
         is_over |= bool(returns) and trial.changes == self._sent_back and not main.small
@@ -55,6 +59,17 @@ class OwnCheck:
         self._sent_back = trial.changes
         main.note(f"The user's check fails on the workspace as it is now. {MAY_LEAVE}\n{trial.complaint()}")
         return None
+
+
+def _unjudged_turns(main: Agent) -> tuple[int, float]:
+    """This turn and those just before it that were cut short: how many they are, and when the first began."""
+    starts: list[float] = []
+    for event in main.world.archive.events(main.run, TaskStarted, TurnEnded):
+        if isinstance(event, TaskStarted):
+            starts.append(event.time)
+        elif isinstance(event, TurnEnded) and event.status == "done":
+            starts.clear()
+    return len(starts), starts[0]
 
 
 def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> list[Change]:

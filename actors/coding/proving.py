@@ -22,7 +22,8 @@ from ivralo.runtime.git.comparing import files_at
 from ivralo.runtime.git.repository import find_repository
 from ivralo.runtime.proof.diff import diff_of_folders
 from ivralo.runtime.proof.hunks import Hunks, untested_hunks
-from ivralo.runtime.proof.judging import MOST_TRIES, Case, Judgement
+from ivralo.runtime.proof.judgement import Judgement
+from ivralo.runtime.proof.judging import MOST_TRIES, Case
 from ivralo.runtime.proof.runs import Maker, Runs
 from ivralo.runtime.text import listed, one_line
 from ivralo.runtime.worker.confinement import check_confinement

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from ivralo.runtime.proof.reading import Reading
-from ivralo.runtime.proof.results import is_unit, unit_of
+from ivralo.runtime.proof.results import defined_as, is_unit, unit_of
 from ivralo.runtime.proof.runs import Run
 from ivralo.runtime.proof.sides import is_code
 from ivralo.runtime.text import listed
@@ -48,6 +48,14 @@ def not_running(reading: Reading, old: Run, mixed: Run, new: Run, unsteady: Coll
         running = [name for name, its in now.items() if its != "skipped"]
         absent = reading.still_there(absent, running, old.results.outcomes)
     return sorted({*absent, *(name for name in lost if name in now), *reading.shadowed(old.results.outcomes)})
+
+
+def given_up(reading: Reading, run: Run, tests: Collection[str]) -> list[str]:
+    """Those of these tests that a run skipped, or left out although the change still has them."""
+    outcomes = run.results.outcomes
+    ran = {(unit_of(name), defined_as(name)) for name, its in outcomes.items() if its != "skipped"}
+    absent = (name for name in tests if run.ok and (unit_of(name), defined_as(name)) not in ran)
+    return sorted({*filter(reading.is_written, absent), *(name for name in tests if outcomes.get(name) == "skipped")})
 
 
 def weakness_of(

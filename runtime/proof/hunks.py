@@ -4,7 +4,8 @@ import trio
 from attrs import Factory, define, evolve
 
 from ivralo.runtime.proof.diff import Hunk
-from ivralo.runtime.proof.judging import Case, Judgement
+from ivralo.runtime.proof.judgement import Judgement
+from ivralo.runtime.proof.judging import Case
 from ivralo.runtime.proof.reading import is_remark
 from ivralo.runtime.proof.results import is_unit
 from ivralo.runtime.proof.runs import Run

@@ -7,20 +7,20 @@ whether any of them needs the change.
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import filterfalse, groupby
-from typing import Literal
+from itertools import groupby
 
 import trio
-from attrs import Factory, define, evolve, field, frozen
+from attrs import Factory, define, evolve, field
 
 from ivralo.runtime.files.tests import is_test
-from ivralo.runtime.proof.caveats import built_from_new, built_since, is_product, not_installed, not_rebuilt, repackaged
+from ivralo.runtime.proof.caveats import built_since, is_product, repackaged
 from ivralo.runtime.proof.comparing import (
     NAMED,
     THE_CHECK,
     at_times_skipped,
     failing_before_too,
     flaky_in,
+    given_up,
     not_running,
     only_with,
     passing,
@@ -29,47 +29,21 @@ from ivralo.runtime.proof.comparing import (
 )
 from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
 from ivralo.runtime.proof.harness import Harness
+from ivralo.runtime.proof.judgement import FAILS, Judgement, Limits
 from ivralo.runtime.proof.reading import Reading, is_remark, loosens, names_any
 from ivralo.runtime.proof.results import defined_as, is_unit, unit_of
 from ivralo.runtime.proof.runs import CHECK_SECONDS, Maker, Run, Runs
 from ivralo.runtime.proof.sides import is_code
 from ivralo.runtime.text import listed
 
-Proof = Literal["proved", "untested", "weakened"]
 REPEAT_SECONDS = 1.5
 """The runs that a verdict rests on are repeated, twice at most, while that takes no longer than this."""
 MOST_TRIES = 3
 """For a judgement during which files change."""
 _BY_EXIT_CODE = " (judged by exit codes, since no runner named a failing test)"
 _UNTESTED = "no test tells the patch from the old source"
-_FAILS = "the check fails"
 _PATIENCE = 60
 _MOST_PARTS = 8
-
-
-@frozen
-class Judgement:
-    run: Run
-    """On the new files."""
-    without: bool | None = None
-    """Whether the check passes on the old files."""
-    proof: Proof | None = None
-    """None for a check that fails and shows no fix."""
-    reason: str = _FAILS
-    fixed: Sequence[str] = ()
-    broken: Sequence[str] = ()
-    still_failing: Sequence[str] = ()
-    not_run: Sequence[str] = ()
-    unreached: Sequence[str] = ()
-    """Those of `broken` that gave no result on the old files, and so may have failed there too."""
-    flaky: Sequence[str] = ()
-    changed: Sequence[str] = ()
-    """The existing tests that it changes or deletes: `FILE::TEST`, or a file alone."""
-    caveats: Sequence[str] = ()
-
-    @property
-    def passed(self) -> bool:
-        return self.run.ok and self.proof != "weakened"
 
 
 @define(eq=False)
@@ -128,61 +102,20 @@ class Case:
             for hunks in wanted:
                 await self._run(hunks, "the same files again", times)
             judgement = await self._decide() if wanted else judgement
+        judgement = evolve(judgement, changed=self._altered, caveats=self._notes)
         async with project.lock:
-            ignored, run = await project.ignored() if self.runs.plan.network else set(), judgement.run
-            stale = await trio.to_thread.run_sync(not_rebuilt, self._reading, run, project, ignored)
-            old = self.seen[frozenset()][-1]
-            early = await trio.to_thread.run_sync(built_from_new, self._reading, old, project, ignored)
-        caveats = [*self._notes, *stale, *not_installed(self._reading, self.command, run)]
-        if idle := [name for name in run.results.having("skipped") if name not in old.results.outcomes]:
-            caveats += [f"New tests that are skipped: {listed(idle, NAMED)}"] * (judgement.proof != "weakened")
-        unknown = (name for name in judgement.broken if not old.ok and name not in old.results.outcomes)
-        unreached = await trio.to_thread.run_sync(lambda: list(filterfalse(self._reading.is_touched, unknown)))
-        judgement = evolve(judgement, changed=self._altered, caveats=caveats, unreached=unreached)
-        if self._repackaged and not old.ok:
-            why = f"the check does not install the packages of the old {listed(self._repackaged, NAMED)}"
-            return self._without_old_files(judgement, f"{why}. Put the install in the check")
-        if early and judgement.proof != "proved":
-            why = f"the check does not rebuild what was built from the new files ({listed(early, NAMED)})"
-            if skipped := list(filter(self._was_edited, run.results.having("skipped"))):
-                reason = f"{listed(skipped, NAMED)} was changed, and is now skipped"
-                judgement = evolve(judgement, proof="weakened", reason=reason, not_run=skipped)
-            return self._without_old_files(judgement, f"{why}. Put the build in the check")
-        return judgement
+            ignored = await project.ignored() if self.runs.plan.network else set()
+            limits = Limits(self._reading, self.command, project, ignored, self._repackaged)
+            return await trio.to_thread.run_sync(limits.applied, judgement, self.seen[frozenset()][-1])
 
     async def after(self, judgement: Judgement, broken: Collection[str]) -> Judgement:
         """Given the tests that an earlier form of the change failed. The old files cannot show that of a new test."""
-        run, outcomes = judgement.run, judgement.run.results.outcomes
         if not (broken and self.hunks) or judgement.proof == "weakened":
             return judgement
-        ran = {(unit_of(name), defined_as(name)) for name, its in outcomes.items() if its != "skipped"}
-        absent = (
-            name for name in broken if run.ok and name not in outcomes and (unit_of(name), defined_as(name)) not in ran
-        )
-        idle = await trio.to_thread.run_sync(lambda: list(filter(self._reading.is_written, absent)))
-        if not (idle := sorted({*idle, *(name for name in broken if outcomes.get(name) == "skipped")})):
+        if not (idle := await trio.to_thread.run_sync(given_up, self._reading, judgement.run, broken)):
             return judgement
         reason = f"{listed(idle, NAMED)} failed with this patch, and no longer runs"
         return evolve(judgement, proof="weakened", reason=reason, fixed=(), not_run=sorted({*judgement.not_run, *idle}))
-
-    def _was_edited(self, test: str) -> bool:
-        lines = (line for hunk in self.hunks if hunk.side == "test" for line in hunk.removed.values())
-        return any(
-            map(re.compile(rf"(?<!\w){re.escape(defined_as(test) or test)}(?!\w)").search, [*self._altered, *lines])
-        )
-
-    def _without_old_files(self, judgement: Judgement, why: str) -> Judgement:
-        """What is left of a judgement if the run on the old files had ignored files that go with the new ones."""
-        caveats = [*judgement.caveats, f"The old files could not be tested, since {why}"]
-        failing = [*judgement.broken, *judgement.still_failing]
-        judgement = evolve(judgement, without=None, fixed=(), caveats=caveats)
-        judgement = evolve(judgement, broken=failing, unreached=failing, still_failing=())
-        if judgement.proof == "weakened":
-            return judgement
-        if not judgement.run.ok:
-            return evolve(judgement, proof=None, reason=_FAILS)
-        reason = "nothing can be proved or ruled out, since the old files could not be tested"
-        return evolve(judgement, proof="untested", reason=reason)
 
     def _split(self, new: Run, tracked: set[str]) -> list[str]:
         def text(name: str, is_new: bool) -> str | None:
@@ -228,7 +161,7 @@ class Case:
         not_run = await trio.to_thread.run_sync(
             not_running, self._reading, old, mixed, new, at_times_skipped(self.seen.values())
         )
-        judgement = Judgement(new, old.ok, None, _FAILS, fixed, sorted(failed_now - still), sorted(still))
+        judgement = Judgement(new, old.ok, None, FAILS, fixed, sorted(failed_now - still), sorted(still))
         judgement = evolve(judgement, not_run=not_run, flaky=sorted(flaky))
         self._decisive, self._doubtful = [every, none, with_old_tests], None
         own_files = sorted({hunk.name for hunk in every - with_old_tests})
@@ -265,6 +198,11 @@ class Case:
             run = await self._run(hunks, "the same files again", 2)  # Something may have killed it.
         if not (run.ok or run.results.outcomes) and (built := await self._with_settings(failed)):
             run = await self._run(hunks := hunks | built, "the same with the new settings")
+        if not (run.ok or run.results.outcomes or old.results.outcomes) and new.results.outcomes:
+            # A linter may stop both runs at the tests' files. Its complaints seldom lie inside a test.
+            tidied = hunks | await trio.to_thread.run_sync(self._reading.hunks_beside_tests)
+            if tidied != every and (further := await self._run(tidied, "the old tests, tidied")).results.outcomes:
+                hunks, run = tidied, further
         if run.failures - failed and failed - run.results.outcomes.keys():
             # The runner may have stopped at a test that used to pass, which the patch is free to change.
             titles = set(map(defined_as, old.results.having("passed"))) - set(map(defined_as, failed))
@@ -439,6 +377,8 @@ class Case:
         if (run := await self._run(tests, "the new tests on the old source")).ok:
             return []
         outcomes, failures = run.results.outcomes, run.failures - old.failures
+        if not (outcomes or before or old.ok):  # Whatever stopped the old files stopped these too.
+            return [THE_CHECK] * new.ok
         if failing := [name for name in passed if name in failures]:
             return failing
         if not all(map(is_unit, failures)) or (run.failures and not failures):
@@ -473,7 +413,7 @@ class Case:
         source = [hunk for hunk in self.hunks if hunk.side == "source" and not is_remark(hunk)]
         groups = [frozenset(group) for _, group in groupby(source, lambda hunk: hunk.name)]
         parts = dict.fromkeys([*groups, *(frozenset([hunk]) for hunk in source)])
-        for part in [one for one in parts if len(one) < len(source)][:_MOST_PARTS]:
+        for part in [one for one in parts if len(one) < len(source) or with_old_tests > self._source][:_MOST_PARTS]:
             if names:
                 run = await self._run(with_old_tests - part, "the old tests on a part of the new source")
                 names = {name for name in names if not passing(name, run, old)}

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from itertools import groupby
 from pathlib import Path
 
 from attrs import define, evolve
@@ -90,6 +91,17 @@ class Reading:
             for hunk in self.hunks
             if hunk.side == "test" and hunk.removed and inside[hunk.name].issuperset(hunk.removed)
         }
+
+    def hunks_beside_tests(self) -> set[Hunk]:
+        """Those of the tests' side that leave every old definition as it was."""
+        found = set[Hunk]()
+        for name, own in groupby((hunk for hunk in self.hunks if hunk.side == "test"), lambda hunk: hunk.name):
+            spans = [span for _, span in definitions(text_of(self.diff.old[name]).split("\n"))]
+            inside, starts = {at for span in spans for at in span}, {span.start for span in spans}
+            found.update(
+                hunk for hunk in own if inside.isdisjoint([*hunk.removed, *({at for at, _, _ in hunk.added} - starts)])
+            )
+        return found
 
     def only_follow(self, kept: Collection[str], passed: Collection[str]) -> bool:
         """Whether these tests pass as they were written, but for the names that the source has changed or moved."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ivralo.runtime.proof.hunks import HUNK_SECONDS, Hunks
-from ivralo.runtime.proof.judging import Judgement
+from ivralo.runtime.proof.judgement import Judgement
 from ivralo.runtime.text import count, listed
 
 _MOST_NAMED = 10

@@ -274,6 +274,20 @@ async def test_the_log_of_a_confined_server_leaves_a_verdict_true(workspace):
     assert (summary.check, summary.proof) == ("passed", "proved")
 
 
+async def test_the_changes_of_a_turn_that_was_cut_short_are_judged_with_the_next(workspace):
+    async def stop(seen):
+        if not session.all(e.TurnEnded):
+            session.interrupt()
+            await trio.sleep_forever()
+        return "Done."
+
+    commit(workspace, FAILING)
+    script = {"Go": [SKIP, stop, "It stays.", "Nothing more."]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
+        checks = [(await session.turn(prompt)).summary for prompt in ("Go", "On", "More")]
+    assert [one.proof for one in checks] == [None, "weakened", None]
+
+
 async def test_the_users_fix_is_not_the_main_agents(workspace):
     def fix(seen):
         write_files(workspace, {"rows.py": FIXED})

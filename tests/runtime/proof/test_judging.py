@@ -456,6 +456,11 @@ def test_a_failure_that_the_old_run_did_not_reach_is_named_apart(workspace):
     assert result["unreached"] == result["broken"] == ["test_last.py::test_last"]
 
 
+def test_a_file_that_no_longer_loads_was_reached(workspace):
+    result = prove(workspace, PASSING | {"test_old.py": "def test_old():\n    assert False\n"}, {"rows.py": "\n"})
+    assert (result["broken"], result["unreached"]) == (["test_one.py"], [])
+
+
 def test_a_flaky_test_may_not_be_skipped(workspace, home):
     counted = "import urllib.request as u\n{}\ndef test_luck():\n    assert u.urlopen({!r}).read() == b'1'\n"
     answers = iter("01" * 20)
@@ -464,3 +469,17 @@ def test_a_flaky_test_may_not_be_skipped(workspace, home):
         old, new = ({"test_luck.py": counted.format(one, site.url)} for one in ("", "import pytest\n@pytest.mark.skip"))
         result = prove(workspace, PASSING | old, new)
     assert result["proof"] == "weakened" and result["flaky"] == result["not_run"] == ["test_luck.py::test_luck"]
+
+
+@pytest.mark.parametrize(
+    ("source", "test", "proof", "fixed"),
+    [
+        (BUGGY, LAST.replace("== 2", "== 1"), "weakened", []),
+        (BUGGY, LAST.replace("def ", "import pytest\n@pytest.mark.skip\ndef "), "weakened", []),
+        (FIXED, LAST, "proved", []),
+    ],
+)
+def test_a_linter_that_stops_the_old_run_hides_nothing_of_the_tests(workspace, source, test, proof, fixed):
+    old = PASSING | {"rows.py": f"import os\n{BUGGY}", "test_last.py": f"import os\n{LAST}"}
+    result = prove(workspace, old, {"rows.py": source, "test_last.py": test}, f"! grep -q 'import os' *.py && {PYTEST}")
+    assert (result["proof"], result["fixed"]) == (proof, fixed)
