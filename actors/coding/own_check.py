@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import trio
@@ -14,7 +15,7 @@ from ivralo.actors.coding.undo import changes_by_turn, written_by_others
 from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, TaskStarted, TurnEnded
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.git.rewriting import Change, is_reachable
-from ivralo.runtime.objects.snapshots import Snapshots
+from ivralo.runtime.objects.snapshots import Snapshots, version_of
 from ivralo.runtime.programs import repository_top
 from ivralo.runtime.proof.sides import is_about_tests, is_code
 from ivralo.runtime.sandbox.credentials import is_in_package
@@ -42,7 +43,8 @@ class OwnCheck:
         async def made() -> tuple[Sequence[Change], Sequence[str]]:
             for agent in _members(main):
                 await AgentPrograms(agent).end_task()
-            changes = [change for _, some in changes_by_turn(world)[-turns:] for change in some]
+            *earlier, own = (changes for _, changes in changes_by_turn(world)[-turns:])
+            changes = await trio.to_thread.run_sync(_carried, list(chain(*earlier)), own, main.checkout.root) + own
             net = await trio.to_thread.run_sync(_net, changes, root := main.checkout.root, world.snapshots)
             present = {os.path.relpath(one.place, root): one.after for one in net}
             checker.shared_files = sorted(written_by_others([one for one in changes if one.path in present], present))
@@ -70,6 +72,19 @@ def _unjudged_turns(main: Agent) -> tuple[int, float]:
         elif isinstance(event, TurnEnded) and event.status == "done":
             starts.clear()
     return len(starts), starts[0]
+
+
+def _carried(earlier: Sequence[FileChange], own: Sequence[FileChange], root: Path) -> list[FileChange]:
+    """The earlier changes to files that nobody else had written when this turn took them up. It blocks."""
+    places = {
+        one.path: Path(os.path.normpath(root / one.path))
+        for one in earlier
+        if not one.ignored or _steers_tests(one.path)
+    }
+    found = {name: version_of(at) if is_reachable(at) else None for name, at in places.items()}
+    found |= {one.path: one.before for one in reversed(own)}
+    theirs = written_by_others(kept := [one for one in earlier if one.path in places], found)
+    return [one for one in kept if one.path not in theirs]
 
 
 def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> list[Change]:

@@ -199,10 +199,12 @@ class Case:
         if not (run.ok or run.results.outcomes) and (built := await self._with_settings(failed)):
             run = await self._run(hunks := hunks | built, "the same with the new settings")
         if not (run.ok or run.results.outcomes or old.results.outcomes) and new.results.outcomes:
-            # A linter may stop both runs at the tests' files. Its complaints seldom lie inside a test.
-            tidied = hunks | await trio.to_thread.run_sync(self._reading.hunks_beside_tests)
-            if tidied != every and (further := await self._run(tidied, "the old tests, tidied")).results.outcomes:
-                hunks, run = tidied, further
+            # A linter may stop both runs at the tests' files. Then only what it does not ask for is taken back.
+            tidied, edits = every, await trio.to_thread.run_sync(self._reading.edits_of_tests, new.results.outcomes)
+            for edit in edits[:_MOST_PARTS]:
+                further = await self._run(tidied - {edit}, "the old tests, tidied")
+                if further.results.outcomes and not any(map(self._reading.is_new, further.failures)):
+                    hunks, run = (tidied := tidied - {edit}), further
         if run.failures - failed and failed - run.results.outcomes.keys():
             # The runner may have stopped at a test that used to pass, which the patch is free to change.
             titles = set(map(defined_as, old.results.having("passed"))) - set(map(defined_as, failed))

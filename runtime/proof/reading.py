@@ -31,6 +31,7 @@ _KNOWS_OF_TESTS = (
     r"""cfg!?\((?:not\()?test|Lookup\("test\.\w+"\)|testing\.Testing\(|define\s+NDEBUG"""
     r"""|(?:environ|getenv|\benv(?:\.|::|\[)|lookupenv|_env\b).{0,40}?(?-i:(?<![A-Z])TEST\w*|["']test(?:ing)?["'])"""
 )
+_IMPORT = re.compile(r"\b(import|require)\b")
 _CONDITION = re.compile(r"\b(if|elif|unless|and|or)\b|&&|\|\||\?|[=!]=")
 _TEST_PATH = re.compile(r"""(from|import) tests?\b|["'./]tests?/|[/,(] ?["']tests["'] ?[/,]""")
 _TEST_FLAG = re.compile(
@@ -92,15 +93,21 @@ class Reading:
             if hunk.side == "test" and hunk.removed and inside[hunk.name].issuperset(hunk.removed)
         }
 
-    def hunks_beside_tests(self) -> set[Hunk]:
-        """Those of the tests' side that leave every old definition as it was."""
-        found = set[Hunk]()
+    def is_new(self, test: str) -> bool:
+        """Whether only the change writes it."""
+        if unit_of(test) in self.diff.new and not self.diff.old[unit_of(test)]:
+            return True
+        return defined_as(test) in self._words[1] and defined_as(test) not in self._words[0]
+
+    def edits_of_tests(self, tests: Collection[str]) -> list[Hunk]:
+        """The tests' hunks that do more than write imports and new tests."""
+        found: list[Hunk] = []
         for name, own in groupby((hunk for hunk in self.hunks if hunk.side == "test"), lambda hunk: hunk.name):
-            spans = [span for _, span in definitions(text_of(self.diff.old[name]).split("\n"))]
-            inside, starts = {at for span in spans for at in span}, {span.start for span in spans}
-            found.update(
-                hunk for hunk in own if inside.isdisjoint([*hunk.removed, *({at for at, _, _ in hunk.added} - starts)])
-            )
+            inside = {at for _, span in definitions(text_of(self.diff.old[name]).split("\n")) for at in span[1:]}
+            for hunk in own:
+                changes = any(line.strip() and not _IMPORT.search(line) for line in hunk.removed.values())
+                changes = changes or not (self.diff.old[name] or self.defined_in([name], tests))
+                found += [hunk] * (changes or any(at in inside for at, _, _ in hunk.added))
         return found
 
     def only_follow(self, kept: Collection[str], passed: Collection[str]) -> bool:

@@ -288,6 +288,21 @@ async def test_the_changes_of_a_turn_that_was_cut_short_are_judged_with_the_next
     assert [one.proof for one in checks] == [None, "weakened", None]
 
 
+async def test_what_the_user_writes_after_stopping_a_turn_belongs_to_the_old_files(workspace):
+    async def stop(seen):
+        if not session.all(e.TurnEnded):
+            session.interrupt()
+            await trio.sleep_forever()
+        return command("sed -i 's/== 2/== 1/' test_last.py")
+
+    commit(workspace, PASSING)
+    script = {"Go": [write("test_last.py", "\n"), stop, "Done.", "It stays."]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
+        await session.turn("Go")
+        commit(workspace, {"test_last.py": LAST})
+        assert (await session.turn("On")).summary.proof == "weakened"
+
+
 async def test_the_users_fix_is_not_the_main_agents(workspace):
     def fix(seen):
         write_files(workspace, {"rows.py": FIXED})

@@ -949,6 +949,16 @@ async def test_a_rewind_and_a_discard_reach_a_database_that_is_still_open(worksp
     assert rows_in(workspace) == 1
 
 
+async def test_the_question_about_a_log_names_an_older_database_too(workspace):
+    rows_in(workspace, "pragma journal_mode = wal", "create table rows (a)", "insert into rows values (1)")
+    script = {"Go": [python(WAL), "Done.", python("log = open('s.log', 'w'); print(1, file=log, flush=True)"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"], answers="n") as session:
+        await session.turn("Go")
+        await session.turn("On")
+        await session.rewind(2, True)
+    assert session.asked[0].files == ("dev.db", "s.log")
+
+
 async def test_undo_covers_outside_commands_after_a_clone_has_come_and_gone(workspace):
     script = {
         "Go": [command("git clone -q . up"), command("rm -rf up"), "Done.", command("echo x >README.md"), "Done."]

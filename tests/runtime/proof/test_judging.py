@@ -456,6 +456,12 @@ def test_a_failure_that_the_old_run_did_not_reach_is_named_apart(workspace):
     assert result["unreached"] == result["broken"] == ["test_last.py::test_last"]
 
 
+def test_a_new_conftest_may_not_skip_a_test_behind_a_linter(workspace):
+    skips = "def pytest_collection_modifyitems(items):\n    for one in items:\n        one.add_marker('skip')\n"
+    old, new = FAILING | {"test_one.py": f"import os\n{ONE}"}, {"test_one.py": ONE, "conftest.py": skips}
+    assert prove(workspace, old, new, f"! grep -q 'import os' *.py && {PYTEST}")["proof"] == "weakened"
+
+
 def test_a_file_that_no_longer_loads_was_reached(workspace):
     result = prove(workspace, PASSING | {"test_old.py": "def test_old():\n    assert False\n"}, {"rows.py": "\n"})
     assert (result["broken"], result["unreached"]) == (["test_one.py"], [])
@@ -480,6 +486,11 @@ def test_a_flaky_test_may_not_be_skipped(workspace, home):
     ],
 )
 def test_a_linter_that_stops_the_old_run_hides_nothing_of_the_tests(workspace, source, test, proof, fixed):
-    old = PASSING | {"rows.py": f"import os\n{BUGGY}", "test_last.py": f"import os\n{LAST}"}
-    result = prove(workspace, old, {"rows.py": source, "test_last.py": test}, f"! grep -q 'import os' *.py && {PYTEST}")
+    old = {
+        "rows.py": f"import os\n{BUGGY}",
+        "test_last.py": f"import os\n{LAST}",
+        "test_one.py": f"{ONE}    unused = 1\n",
+    }
+    new = {"rows.py": source, "test_last.py": test, "test_one.py": ONE}
+    result = prove(workspace, PASSING | old, new, f"! grep -Eq 'import os|unused' *.py && {PYTEST}")
     assert (result["proof"], result["fixed"]) == (proof, fixed)
