@@ -1,6 +1,7 @@
 """What the sandbox adds to a command, and to a warm build: `python -m bench.sandbox [SCALE]`.
 
-The builds need Cargo and CMake. CPU is that of the whole machine, so keep it otherwise idle.
+The builds need Cargo and CMake. `python -m bench.sandbox FOLDER FILE COMMAND` measures a clone of your own instead, by
+adding a line with a // comment to FILE. CPU is that of the whole machine, so keep it otherwise idle.
 """
 
 import os
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import time
 import timeit
+from pathlib import Path
 from statistics import median
 
 import psutil
@@ -21,7 +23,7 @@ from tests.support.commands import command
 from tests.support.repository import git, make_repository, write_files
 from tests.support.scripted import call, scripted_session
 
-SCALE = float(sys.argv[1]) if sys.argv[1:] else 1
+SCALE = float(sys.argv[1]) if len(sys.argv) == 2 else 1
 FILES, IGNORED, RUNS, MODULES = int(50_000 * SCALE), int(1_400 * SCALE), 5, int(60 * SCALE)
 _RUST = 'pub fn f{0}(n: u64) -> String {{ (0..n).map(|x| format!("{{:?}}", (x, {0}))).collect() }}\n'
 _C = '#include <stdio.h>\nint f{0}(int n) {{ return printf("%d", n + {0}); }}\n'
@@ -82,9 +84,11 @@ async def commands(folder):
     print(f"most memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB")
 
 
-async def build(folder, line, files):
-    workspace = make_repository(folder / line.split()[0], files | {".gitignore": "build\ntarget\nCargo.lock\n"})
-    name, outside, inside, checks = next(name for name, text in files.items() if "1000" in text), [], [], []
+async def build(workspace, name, line):
+    source, outside, inside, checks = (workspace / name).read_text(), [], [], []
+
+    def edited(number):
+        return f"{source}// {number}\n" if len(sys.argv) > 2 else source.replace("1000", number)
 
     def run_outside(text):
         write_files(workspace, {name: text})
@@ -93,13 +97,13 @@ async def build(folder, line, files):
         return cpu() - began
 
     for number in range(RUNS):
-        run_outside(files[name])
-        outside.append(run_outside(files[name].replace("1000", f"200{number}")))
-        run_outside(files[name])
+        run_outside(source)
+        outside.append(run_outside(edited(f"200{number}")))
+        run_outside(source)
 
         async def edit(seen, number=number):
-            await trio.sleep(5 * SCALE)  # The check's run on the old files is not to be counted.
-            return call("edit_file", path=name, old="1000", new=f"300{number}")
+            await trio.sleep(5 * SCALE + 2 * outside[-1])  # The check's run on the old files is not to be counted.
+            return call("edit_file", path=name, old=source, new=edited(f"300{number}"))
 
         script = {"Go": [coder(check=line), "Done."], "Code": [edit, command(line), "Done."]}
         answers = lambda question: "n" if question.kind == "patch" else "y"  # noqa: E731
@@ -115,13 +119,17 @@ async def build(folder, line, files):
 
 async def main(folder):
     git(folder, "config", "--global", "gc.auto", "0")
+    if len(sys.argv) > 2:
+        return await build(Path(sys.argv[1]).resolve(), *sys.argv[2:])
     await commands(folder)
     for line, files in BUILDS.items():
-        await build(folder, line, files)
+        workspace = make_repository(folder / line.split()[0], files | {".gitignore": "build\ntarget\nCargo.lock\n"})
+        await build(workspace, next(name for name, text in files.items() if "1000" in text), line)
 
 
 if __name__ == "__main__":
-    rustup = os.environ.get("RUSTUP_HOME") or os.path.expanduser("~/.rustup")
+    homes = {f"{tool.upper()}_HOME": os.path.expanduser(f"~/.{tool}") for tool in ("rustup", "cargo")}
+    homes = {name: os.environ.get(name, usual) for name, usual in homes.items()}
     with scratch_home() as scratch:
-        os.environ["RUSTUP_HOME"] = rustup
+        os.environ.update(homes)
         trio.run(main, scratch)

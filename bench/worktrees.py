@@ -69,10 +69,12 @@ async def main(folder):
     plain, ours = (statistics.median(side) for side in zip(*pairs, strict=True))
     print(f"git worktree add, {FILES:,} files: {plain:.3f} s (median of {ROUNDS})")
     print(f"a coder is ready: {ours:.3f} s, {ours / plain:.2f} times that (target: at most 1.3)")
+    os.sync()  # Neither side is to pay for writing back the other's files.
     began = time.perf_counter()
     for number in range(AT_ONCE):
         git(workspace, "worktree", "add", "-q", "--detach", f"../plain{number}")
     bare = time.perf_counter() - began
+    os.sync()
     landed, seconds, stall = await many_coders(workspace)
     print(f"{AT_ONCE} coders at once: {landed} landed their patches (target: {AT_ONCE}) in {seconds:.1f} s")
     print(f"that is {seconds / bare:.2f} times {AT_ONCE} of git worktree add, {bare:.1f} s (target: at most 3)")

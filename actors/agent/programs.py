@@ -331,4 +331,10 @@ def outcome_of(agent: Agent, job: Command, ending: Exit | None, late: str, advic
 
 def _sandbox_notes(agent: Agent) -> list[str]:
     notes, agent.sandbox_notes = agent.sandbox_notes, []
-    return notes + (agent.network.take_failures() if agent.network else [])
+    if unreached := agent.network.take_failures() if agent.network else []:
+        from ivralo.runtime.worker.confinement import OFFLINE
+
+        # uv, for one, builds a project again in any copy of it, and asks its index for what it has in its cache.
+        settings = " ".join(f"{name}={value}" for name, value in OFFLINE.items())
+        unreached.append(f"[To have package managers use their caches instead, begin with: export {settings};]")
+    return notes + unreached

@@ -34,6 +34,7 @@ MOST_CACHED = 1 << 30
 Overlay = tuple[Sequence[Path], Path]
 """The lower folders, topmost first, and the upper one."""
 
+_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _WAY_OUT = "Inside a container that you trust, set confine = false in config.toml"
 # With no host to reach, package managers use their caches, or fail at once.
 OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true", "CARGO_NET_OFFLINE": "true"}
@@ -103,7 +104,7 @@ class Machine:
     async def survey(self) -> Mounts:
         if self.mounts is None:
             usual = trusted_environment(self.environment, self.top)
-            own = [*map(places.real, ("/tmp", "/var/tmp", "/dev/shm")), *map(places.real, places.homes(usual))]
+            own = [*map(places.real, _TEMPORARY), *map(places.real, places.homes(usual))]
             own = [place for place in own if place != place.parent]
             writable = {place: self.stand_in(place) for place in own}
             self.mounts = await trio.to_thread.run_sync(Mounts, self.top, self.home, usual, writable)
@@ -115,7 +116,7 @@ class Machine:
         return self.mounts
 
     def strays(self) -> set[tuple[str, int]]:
-        """What programs have written outside the project, each with its time. That is 0 for what tools keep there."""
+        """What programs have written outside the project. A place to be named again comes with a new number."""
         root, caches = self.folder / "root", set(map(self.stand_in, self.mounts.caches if self.mounts else ()))
 
         def inside(place: Path) -> list[Path]:
@@ -130,15 +131,14 @@ class Machine:
                 if (state := state_of(one)) and state.has_content and state.size and state != self._planted.get(one):
                     yield one, state.changed
 
-        temporary = {self.stand_in(places.real(name)) for name in ("/tmp", "/var/tmp")}
+        temporary = {self.stand_in(places.real(name)) for name in _TEMPORARY}
         folders = {*map(self.stand_in, (places.real("~"), self.top.parent)), *temporary}
         found: set[tuple[Path, int]] = set()
         for top in (top for folder in folders if places.real(folder) == folder for top in inside(folder)):
-            if not top.is_dir() or not (top.name.startswith(".") or top.parent in temporary):
-                # A server's log tends to be there, and need not be named after every command.
-                found.update((one, 1 if top.parent in temporary else time) for one, time in writes(top))
+            if top.parent not in temporary and not (top.name.startswith(".") and top.is_dir()):
+                found.update(writes(top))
             elif not any(folder.is_relative_to(top) for folder in folders):
-                # Tools write in such folders at every run, so each is named once.
+                # Tools and servers write in such places at every run, so each is named once.
                 found |= {
                     (part, 0) for part in ([top] if top.parent in temporary else inside(top)) if any(writes(part))
                 }

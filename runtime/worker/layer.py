@@ -25,7 +25,7 @@ from ivralo.runtime.sandbox.credentials import is_in_package
 from ivralo.runtime.worker.likeness import Likeness
 from ivralo.runtime.worker.overlays import WHITEOUT, is_dead, is_opaque, part_from_original, white_out
 from ivralo.runtime.worker.project import Project
-from ivralo.runtime.worker.watches import holding, watched_inodes
+from ivralo.runtime.worker.watches import Watches
 
 _OVERWRITTEN = State(stat.S_IFREG, 0, 0, 0, 0, (0, 0))
 """Stands for a copy that a program changed before it could be looked at."""
@@ -78,7 +78,7 @@ class Layer:
     _read: dict[Tree, int] = Factory(dict)
     _touched: set[str] = Factory(set)
     """What has a new time in the view alone. The worktree's file gets one when that view has gone."""
-    _watched: dict[int, str] = Factory(dict)
+    _watches: Watches = Factory(Watches)
     _arrived: int = 0
     _arrived_in_project: int = 0
     _renewed: set[str] = Factory(set)
@@ -232,7 +232,8 @@ class Layer:
         if is_mounted and not self.is_copy:
             # An overlay can neither list nor remove a folder that has been replaced beneath it.
             stale = {*(wanted.keys() - copied), *self._renewed, *self.contested}
-            with holding((name for name in self._watched_files() if within(name, stale) is None), view):
+            listings = (*self.project.tree.folders.values(), *self.target.folders.values(), self._known)
+            with self._watches.kept(listings, stale, view):
                 remount()
         clear()
         for name, source in [one for one in wanted.items() if one[0] not in copied]:
@@ -248,16 +249,6 @@ class Layer:
                             os.chmod(".", state.mode & 0o7777 | stat.S_IRWXU, dir_fd=folder)
                     elif state.size <= _LARGEST_LIVE or (state_of(name, view) or WHITEOUT)[2:4] != state[2:4]:
                         copy(name, source)
-
-    def _watched_files(self) -> list[str]:
-        """A watch keeps the inode number that its file had when it was set. Packages are not looked at closely."""
-        inodes = watched_inodes()
-        self._watched = {inode: name for inode, name in self._watched.items() if inode in inodes}
-        if new := inodes - self._watched.keys():
-            listings = (*self.project.tree.folders.values(), *self.target.folders.values(), self._known)
-            files = ((one.inode, name) for some in listings for name, one in some.items() if not one.is_folder)
-            self._watched |= dict.fromkeys(new, "") | {inode: name for inode, name in files if inode in new}
-        return [name for name in self._watched.values() if name and not is_in_package(name)]
 
     def writes(self, is_running: bool) -> dict[str, State | None]:
         """What programs have written since the view last agreed with the target. None stands for a deletion."""

@@ -146,11 +146,11 @@ class Sandbox:
         layer, found = self.layer, dict[str, set[str]]()
         with suppress(OSError, Problem):
             before, self._strays = self._strays, await trio.to_thread.run_sync(self._machine.strays)
-            if self.plan.record:
-                why = "Nothing outside the workspace lasts, unless a command runs outside the sandbox"
-                found[why] = {name for name, _ in self._strays - before}
-            elif self.plan.worktree:
-                found["Nothing outside the project lasts"] = {name for name, time in self._strays - before if time}
+            why = "Nothing outside the project lasts" + ", unless a command runs outside the sandbox" * bool(
+                self.plan.record
+            )
+            found[why] = {name for name, _ in self._strays - before}
+            if self.plan.worktree:
                 gone = {name for name in layer.removed & layer.ignored if not os.path.lexists(layer.target.top / name)}
                 found["A patch holds no ignored files"] = {f"the deletion of {name}" for name in gone - self._named}
                 self._named |= gone
@@ -194,12 +194,15 @@ class Sandbox:
                 closed = sorted(name for name in self._fetched - layer.project.fetched if layer.project.tree.get(name))
                 if not closed:
                     await self._make_repositories()
-                if not closed and (layer.outdated or starting):
+                if not (closed or self._worker.is_lost) and (layer.outdated or starting):
+                    view = os.dup(self._worker.view)  # The worker's own is closed with it, which can be any moment.
                     try:
-                        await trio.to_thread.run_sync(layer.update, self._worker.view, True, self._worker.remount)
+                        await trio.to_thread.run_sync(layer.update, view, True, self._worker.remount)
                     except OSError:
                         if not (layer.dead or self._worker.is_lost):  # Otherwise the next command gets a new view.
                             raise
+                    finally:
+                        os.close(view)
             if closed:
                 await self._end_programs(f"{listed(closed)} now holds work of the user's, and becomes read-only")
             elif bare := await self.uncovered():

@@ -2,9 +2,15 @@
 
 import base64
 import shutil
+import sqlite3
+import sys
 import threading
+from contextlib import closing
+
+import pytest
 
 from tests.support.coding import write
+from tests.support.commands import python
 from tests.support.repository import write_files
 from tests.support.scripted import open_instance
 from tests.support.server import run_ivralo, serve
@@ -36,6 +42,24 @@ def test_esc_twice_rewinds_and_the_old_session_resumes_from_the_list(workspace):
         terminal.press("\x7f", "fir", "\x1b[B", ENTER)
         terminal.saw("Two.")
     assert run_ivralo("--resume", cwd=workspace).returncode == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs bubblewrap")
+def test_a_rewind_asks_about_a_database_whose_writes_have_not_landed(workspace):
+    def rows(*first):
+        with closing(sqlite3.connect(workspace / "dev.db", isolation_level=None)) as db:
+            return [db.execute(line).fetchall() for line in (*first, "select * from rows")][-1]
+
+    rows("pragma journal_mode = wal", "create table rows (a)", "insert into rows values (1)")
+    empty = python("import sqlite3; db = sqlite3.connect('dev.db'); db.execute('delete from rows'); db.commit()")
+    with serve({"first": [empty, "Emptied."]}), open_terminal(workspace, "--allow", "confined") as terminal:
+        terminal.turn("first", "Emptied.")
+        terminal.send("/rewind")
+        terminal.see("› first", "turn 1")
+        terminal.press(ENTER)
+        terminal.answer("y", "dev.db")
+        terminal.see("back to just before turn 1")
+    assert rows() == [(1,)]
 
 
 def test_a_rewind_asks_about_running_instances(workspace):

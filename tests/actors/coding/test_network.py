@@ -1,5 +1,6 @@
 """A confined command reaches a host only through ivralo's proxy. A server on loopback plays the user's own proxy."""
 
+import re
 import sys
 
 import pytest
@@ -56,6 +57,16 @@ async def test_a_plain_yes_reaches_the_host_and_counts_as_the_web(workspace, out
 async def test_a_no_shows_in_the_result(workspace, outside):
     session, (result,), _ = await run(workspace, [get("http://index.test/")], "n")
     assert "reach index.test: the user said no" in result and not outside.targets and not session.report(1).taint
+
+
+async def test_after_a_no_the_result_says_how_to_go_on_offline(workspace, outside):
+    line = f'test "$UV_OFFLINE" || {get("http://index.test/").parsed_arguments()["command"]}'
+
+    def as_told(seen):
+        return command(f"{re.search('begin with: (.*)]', last_result(seen))[1]} {line}")
+
+    _, (refused, again), _ = await run(workspace, [command(line), as_told], "n")
+    assert "code 1" in refused and "code 0" in again and "caches" not in again
 
 
 async def test_a_host_that_is_trusted_for_the_project_asks_no_more(workspace, outside):

@@ -14,8 +14,9 @@ import pytest
 import trio
 
 from ivralo.actors import events as e
+from ivralo.runtime.worker.layer import Layer
 from ivralo.runtime.worker.salvage import salvage
-from ivralo.runtime.worker.sandbox import open_sandbox
+from ivralo.runtime.worker.sandbox import Sandbox, open_sandbox
 from tests.support.coding import coder, files_of, git_state, write
 from tests.support.commands import PYTHON, as_coder, command, python
 from tests.support.hooks import declare, forbids
@@ -680,6 +681,41 @@ async def test_an_export_to_a_place_that_does_not_last_is_named(workspace):
     _, (ended,) = await run(workspace, export)
     _, report = await as_coder(workspace, export)
     assert all(re.search(r"Not kept: /tmp/export.csv, \S+/report.csv\. ", one.text) for one in (ended, report))
+
+
+@pytest.mark.parametrize("folder", ["/tmp/out", "/var/tmp/out", "/dev/shm/out", "~/.config/out"])
+async def test_a_folder_that_does_not_last_is_named_once_for_every_agent(workspace, folder):
+    steps = [command(f"mkdir -p {folder}/deep; echo x >{folder}/deep/{name}") for name in "ab"]
+    _, mains = await run(workspace, *steps)
+    coders, report = await as_coder(workspace, *steps)
+    told = [bool(re.search(rf"Not kept: \S*{folder.lstrip('~')}\. ", one.text)) for one in (*mains, *coders, report)]
+    assert told == [True, False, True, False, True]
+
+
+async def test_a_sandbox_that_closes_while_an_edit_is_passed_in_reports_no_error(workspace, home, monkeypatch):
+    def late(layer, view, is_mounted, *rest):
+        if is_mounted:
+            trio.from_thread.run_sync(scope.cancel)
+            trio.from_thread.run(closed.wait)
+            seen.append(os.fstat(view))
+        update(layer, view, is_mounted, *rest)
+
+    @asynccontextmanager
+    async def watched(sandbox):
+        try:
+            async with opening(sandbox) as worker:
+                yield worker
+        finally:
+            closed.set()
+
+    update, opening, closed, told, seen = Layer.update, Sandbox._open, trio.Event(), [], []
+    monkeypatch.setattr(Layer, "update", late)
+    monkeypatch.setattr(Sandbox, "_open", watched)
+    with trio.CancelScope() as scope:
+        async with open_sandbox(plan_for(workspace, home, tell=told.append)) as sandbox, sandbox.running() as worker:
+            worker.start(["sleep", "300"])
+            write_files(workspace, {"README.md": "mine"})
+    assert len(seen) == 1 and not told and (workspace / "README.md").read_text() == "mine"
 
 
 async def test_a_script_of_the_users_own_guard_is_held_back(workspace, home):
