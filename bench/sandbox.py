@@ -1,7 +1,7 @@
 """What the sandbox adds to a command, and to a warm build: `python -m bench.sandbox [SCALE]`.
 
 The builds need Cargo and CMake. `python -m bench.sandbox FOLDER FILE COMMAND` measures a clone of your own instead, by
-adding a line with a // comment to FILE. CPU is that of the whole machine, so keep it otherwise idle.
+adding a /* comment */ to FILE. CPU is that of the whole machine, so keep it otherwise idle.
 """
 
 import os
@@ -88,7 +88,7 @@ async def build(workspace, name, line):
     source, outside, inside, checks = (workspace / name).read_text(), [], [], []
 
     def edited(number):
-        return f"{source}// {number}\n" if len(sys.argv) > 2 else source.replace("1000", number)
+        return f"{source}/* {number} */\n" if len(sys.argv) > 2 else source.replace("1000", number)
 
     def run_outside(text):
         write_files(workspace, {name: text})
