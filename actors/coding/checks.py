@@ -114,7 +114,7 @@ class Checker:
     since: float = math.inf
     """When the turn began whose changes it judges."""
     _trying: dict[str, trio.CancelScope] = Factory(dict)
-    _broken: dict[tuple[str, int, str], set[str]] = Factory(dict)
+    _broken: dict[tuple[str, float, str], set[str]] = Factory(dict)
     _own: Runs | None = None
 
     @property
@@ -191,7 +191,8 @@ class Checker:
 
     def _broken_by(self, agent: Agent, command: str) -> set[str]:
         """The tests that have failed under this command with an earlier form of the agent's change."""
-        return self._broken.setdefault((agent.run, agent.record.task.number, command), set())
+        task = self.since if agent is self.opener else agent.record.task.number
+        return self._broken.setdefault((agent.run, task, command), set())
 
     async def _shared(self) -> _Shared:
         world = self.opener.world

@@ -1,6 +1,7 @@
 """`--check` for what the main agent and its members have changed in a turn."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -15,7 +16,7 @@ from ivralo.actors.coding.undo import changes_by_turn, written_by_others
 from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, TaskStarted, TurnEnded
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.git.rewriting import Change, is_reachable
-from ivralo.runtime.objects.snapshots import Snapshots, version_of
+from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.programs import repository_top
 from ivralo.runtime.proof.sides import is_about_tests, is_code
 from ivralo.runtime.sandbox.credentials import is_in_package
@@ -44,8 +45,9 @@ class OwnCheck:
             for agent in _members(main):
                 await AgentPrograms(agent).end_task()
             *earlier, own = (changes for _, changes in changes_by_turn(world)[-turns:])
-            changes = await trio.to_thread.run_sync(_carried, list(chain(*earlier)), own, main.checkout.root) + own
-            net = await trio.to_thread.run_sync(_net, changes, root := main.checkout.root, world.snapshots)
+            root, saved = main.checkout.root, world.snapshots
+            changes = await trio.to_thread.run_sync(_carried, list(chain(*earlier)), own, root, saved) + own
+            net = await trio.to_thread.run_sync(_net, changes, root, saved)
             present = {os.path.relpath(one.place, root): one.after for one in net}
             checker.shared_files = sorted(written_by_others([one for one in changes if one.path in present], present))
             checker.unsure_files = sorted(_written_outside(main, changes).intersection(present))
@@ -74,24 +76,34 @@ def _unjudged_turns(main: Agent) -> tuple[int, float]:
     return len(starts), starts[0]
 
 
-def _carried(earlier: Sequence[FileChange], own: Sequence[FileChange], root: Path) -> list[FileChange]:
-    """The earlier changes to files that nobody else had written when this turn took them up. It blocks."""
-    places = {
-        one.path: Path(os.path.normpath(root / one.path))
-        for one in earlier
-        if not one.ignored or _steers_tests(one.path)
-    }
-    found = {name: version_of(at) if is_reachable(at) else None for name, at in places.items()}
+def _carried(
+    earlier: Sequence[FileChange], own: Sequence[FileChange], root: Path, saved: Snapshots
+) -> list[FileChange]:
+    """The earlier changes to each file that still had a line of them when this turn took it up. It blocks."""
+    earlier = list(filter(_matters, earlier))
+    places = {one.path: at for one in earlier if is_reachable(at := Path(os.path.normpath(root / one.path)))}
+    found = dict(zip(places, saved.take_all(places.values()), strict=True))
     found |= {one.path: one.before for one in reversed(own)}
-    theirs = written_by_others(kept := [one for one in earlier if one.path in places], found)
-    return [one for one in kept if one.path not in theirs]
+    theirs = written_by_others(earlier, {one.path: found.get(one.path) for one in earlier})
+
+    def is_left(change: FileChange) -> bool:
+        versions = change.before, change.after, found.get(change.path)
+        if saved.missing(filter(None, versions)):
+            return True
+        before, after, now = (
+            Counter(map(bytes.strip, saved.start(one).splitlines() if one else ())) for one in versions
+        )
+        del after[b""], now[b""], before[b""]
+        return bool((after - before) & (now - before) if after - before else (before - after) & (before - now))
+
+    theirs -= {one.path for one in earlier if one.path in theirs and is_left(one)}
+    return [one for one in earlier if one.path not in theirs]
 
 
 def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> list[Change]:
     """From each file's first version to its present one, in the order of their writing. It blocks."""
     top, first = repository_top(root) or root, dict[Path, str | None]()
-    # An ignored file is build output, unless it has a say in the tests.
-    for change in (one for one in changes if not one.ignored or _steers_tests(one.path)):
+    for change in filter(_matters, changes):
         place = Path(os.path.normpath(root / change.path))
         first[place] = first.pop(place, change.before)
     lost = snapshots.missing(filter(None, first.values()))
@@ -107,8 +119,10 @@ def _written_outside(main: Agent, changes: Sequence[FileChange]) -> set[str]:
     return {one.path for event in events if event.command == "outside" for one in event.changes if one in own}
 
 
-def _steers_tests(name: str) -> bool:
-    return is_code(name) and is_about_tests(os.path.basename(name)) and not is_in_package(name)
+def _matters(change: FileChange) -> bool:
+    """An ignored file is build output, unless it has a say in the tests."""
+    name = change.path
+    return not change.ignored or (is_code(name) and is_about_tests(os.path.basename(name)) and not is_in_package(name))
 
 
 def _members(main: Agent) -> list[Agent]:

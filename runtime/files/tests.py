@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 _TEST = re.compile(
     r"(^|/)((?i:(unit|\w+[_-])?tests?)|__(tests|snapshots|mocks|fixtures)__|specs?|testing|test_?data|snapshots|e2e)/"
@@ -53,22 +53,37 @@ def altered_tests(name: str, old: str, new: str) -> list[str]:
     return list(dict.fromkeys(altered)) or [name] * any(not _IMPORT.search(line) for line in rest - new_rest)
 
 
-def follows(old: str, new: str, gone: Set[str], come: Set[str], free: Set[str]) -> bool:
-    """Whether a file of tests differs only in the `free` tests, its imports, and names `come` for names `gone`."""
+def follows(old: str, new: str, gone: Set[str], come: Set[str], free: Set[str], passed: Set[str]) -> bool:
+    """Whether a file of tests differs only in its imports, and in names `come` for names `gone`.
 
-    def parts(text: str, names: Set[str]) -> tuple[list[str], set[str]]:
-        """Its other lines, with a number for each of these names, and its imports."""
-        lines, seen = text.split("\n"), dict[str, int]()
-        others = {at for title, span in definitions(lines) if title in free for at in span}
-        text = "\n".join(line for at, line in enumerate(lines) if at not in others)
-        rest = _IMPORT_STATEMENT.sub("", text)
-        rest = re.sub(NAME, lambda one: f"\0{seen.setdefault(one[0], len(seen))}" if one[0] in names else one[0], rest)
-        return [line for line in rest.split("\n") if line.strip()], set(_IMPORT_STATEMENT.findall(text))
+    The old tests that are `free` may change or go. Those that have `passed` may be new, or old ones with another title.
+    """
 
-    (before, old_imports), (now, imports) = parts(old, gone - come), parts(new, come - gone)
+    def parts(text: str, names: Set[str]) -> tuple[list[tuple[str, str]], str, set[str]]:
+        """Its definitions, its other lines and its imports. Each of these names is a number."""
+
+        def plain(some: Iterable[str]) -> str:
+            rest, seen = _IMPORT_STATEMENT.sub("", "\n".join(some)), dict[str, int]()
+            rest = re.sub(
+                NAME, lambda one: f"\0{seen.setdefault(one[0], len(seen))}" if one[0] in names else one[0], rest
+            )
+            return "\n".join(filter(str.strip, rest.split("\n")))
+
+        found = list(definitions(lines := text.split("\n")))
+        bodies = [(title, "\n".join(lines[at] for at in span)) for title, span in found]
+        inside, kept = {at for _, span in found for at in span}, (body for title, body in bodies if title not in free)
+        others = [line for at, line in enumerate(lines) if at not in inside]
+        imports = set(_IMPORT_STATEMENT.findall("\n".join([*others, *kept])))
+        return [(title, plain([body.replace(title, "", 1)])) for title, body in bodies], plain(others), imports
+
+    (before, old_rest, old_imports), (now, rest, imports) = parts(old, gone - come), parts(new, come - gone)
+    lost, written = (Counter(one) - Counter(other) for one, other in ((before, now), (now, before)))
+    retitled = Counter(body for title, body in written.elements() if title in passed)
+    is_kept = Counter(body for title, body in lost.elements() if title not in free) <= retitled
     aliases = [set(re.findall(r"(?:\bas|:) +(\w+)", "\n".join(one))) for one in (old_imports, imports)]
     is_needed = not any(gone.isdisjoint(re.findall(NAME, one)) for one in old_imports - imports)
-    return before == now and is_needed and aliases[1] <= aliases[0]
+    is_plain = all(title in passed or title in free for title, _ in written)
+    return is_kept and is_plain and old_rest == rest and is_needed and aliases[1] <= aliases[0]
 
 
 def _parts(text: str) -> tuple[Counter[tuple[str, str]], Counter[str]]:

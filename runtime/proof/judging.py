@@ -183,7 +183,7 @@ class Case:
     async def _old_tests_on_new_source(self, old: Run, new: Run, flaky: set[str]) -> tuple[frozenset[Hunk], Run]:
         """The run that shows whether what failed is really fixed, and its hunks. With nothing to show, it is `new`."""
         every, failed = frozenset(self.hunks), old.failures - flaky
-        mended = failed - new.failures
+        mended, now = failed - new.failures, new.results.outcomes
         if not (mended or (new.ok and not old.ok)) or (hunks := self._source | self._additions(old, new)) == every:
             return every, new
         # Only a turn shows that the packages changed with the files. After a commit, every new clone installs some.
@@ -211,9 +211,13 @@ class Case:
             hunks |= await trio.to_thread.run_sync(self._reading.hunks_inside, titles)
             run = await self._run(hunks, "the tests that failed, on the new source")
         kept = mended | {name for name in run.failures if not is_unit(name) and name not in old.results.outcomes}
-        is_stuck = mended and not (run.ok or run.results.problem)
-        if is_stuck and await trio.to_thread.run_sync(self._reading.only_follow, kept, new.results.having("passed")):
-            return every, new
+        # An old file of tests cannot be loaded at all if it imports a name that has gone.
+        is_stuck = (mended or run.failures) and not (run.ok or run.results.problem)
+        if is_stuck and not any(is_unit(name) or now.get(name, "passed") != "passed" for name in kept):
+            free = {defined_as(name) for one in (old, run) for name in one.results.having("passed")}
+            free.difference_update(map(defined_as, kept))
+            if await trio.to_thread.run_sync(self._reading.only_follow, free, new.results.having("passed")):
+                return every, new
         return hunks, run
 
     def _dropped(self, old: Run) -> set[str]:

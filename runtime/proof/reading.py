@@ -4,7 +4,7 @@ import ast
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import groupby
@@ -110,8 +110,8 @@ class Reading:
                 found += [hunk] * (changes or any(at in inside for at, _, _ in hunk.added))
         return found
 
-    def only_follow(self, kept: Collection[str], passed: Collection[str]) -> bool:
-        """Whether these tests pass as they were written, but for the names that the source has changed or moved."""
+    def only_follow(self, free: Set[str], passed: Collection[str]) -> bool:
+        """Whether the old tests, less those with `free` titles, only follow the names that the source has changed."""
         gone, come, both = set[str](), set[str](), (self.diff.old, self.diff.new)
         for name in {hunk.name for hunk in self._programs}:
             old, new = (
@@ -121,12 +121,11 @@ class Reading:
             gone, come = gone | (old - new), come | (new - old)
         names = {hunk.name for hunk in self.hunks if hunk.side != "source"}
         texts = [[text_of(files[name]) for files in both] for name in names]
-        free = set(map(defined_as, passed)).difference(map(defined_as, kept))
+        titles = set(map(defined_as, passed))
         return (
-            set(kept) <= set(passed)
-            and any(not gone.isdisjoint(re.findall(NAME, old)) for old, _ in texts)
+            any(not gone.isdisjoint(re.findall(NAME, old)) for old, _ in texts)
             and all(self.defined_in([name], passed) for name in names)
-            and all(follows(old, new, gone, come, free) for old, new in texts)
+            and all(follows(old, new, gone, come, free, titles) for old, new in texts)
         )
 
     def for_development(self) -> set[Hunk]:

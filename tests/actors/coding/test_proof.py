@@ -274,9 +274,11 @@ async def test_the_log_of_a_confined_server_leaves_a_verdict_true(workspace):
     assert (summary.check, summary.proof) == ("passed", "proved")
 
 
-async def test_the_changes_of_a_turn_that_was_cut_short_are_judged_with_the_next(workspace):
+@pytest.mark.parametrize("users", ["", "# A note of the user's.\n"])
+async def test_the_changes_of_a_turn_that_was_cut_short_are_judged_with_the_next(workspace, users):
     async def stop(seen):
         if not session.all(e.TurnEnded):
+            write_files(workspace, {"test_last.py": (workspace / "test_last.py").read_text() + users})
             session.interrupt()
             await trio.sleep_forever()
         return "Done."
@@ -286,6 +288,20 @@ async def test_the_changes_of_a_turn_that_was_cut_short_are_judged_with_the_next
     async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
         checks = [(await session.turn(prompt)).summary for prompt in ("Go", "On", "More")]
     assert [one.proof for one in checks] == [None, "weakened", None]
+
+
+async def test_a_new_test_that_failed_before_an_interruption_may_not_be_skipped_after_it(workspace):
+    async def stop(seen):
+        if not session.all(e.TurnEnded):
+            session.interrupt()
+            await trio.sleep_forever()
+        return SKIP
+
+    commit(workspace, PASSING)
+    script = {"Go": [write("test_last.py", LAST), "Done.", stop, "Done.", "It stays."]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
+        await session.turn("Go")
+        assert (await session.turn("On")).summary.proof == "weakened"
 
 
 async def test_what_the_user_writes_after_stopping_a_turn_belongs_to_the_old_files(workspace):

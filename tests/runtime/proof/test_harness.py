@@ -191,6 +191,18 @@ FIXES = {
         {"rows.py": f"{BUGGY}A = 1\n", "test_last.py": f"from rows import A\n{LAST}def test_a():\n    assert A\n"},
         {"rows.py": f"{FIXED}B = 1\n", "test_last.py": f"from rows import B\n{LAST}def test_a():\n    assert B\n"},
     ),
+    "with a function dropped beside its test": (
+        {"rows.py": f"{BUGGY}A = 1\n", "test_last.py": f"from rows import A\n{LAST}def test_a():\n    assert A\n"},
+        {"rows.py": FIXED, "test_last.py": LAST},
+    ),
+    "with another test renamed after its function": (
+        {"rows.py": f"{BUGGY}A = 1\n", "test_last.py": f"from rows import A\n{LAST}def test_a():\n    assert A\n"},
+        {"rows.py": f"{FIXED}B = 1\n", "test_last.py": f"from rows import B\n{LAST}def test_b():\n    assert B\n"},
+    ),
+    "with the test renamed after its function": (
+        {"test_one.py": ""},
+        {"rows.py": FIXED.replace("last", "final"), "test_last.py": LAST.replace("last", "final")},
+    ),
     "source that asserts": ({"rows.py": BUGGY + SAME}, {"rows.py": FIXED + SAME}),
     "with a word on the runner": ({}, {"rows.py": FIXED.replace(":\n", ':\n    """Run\n    pytest."""\n')}),
 }

@@ -494,3 +494,12 @@ def test_a_linter_that_stops_the_old_run_hides_nothing_of_the_tests(workspace, s
     new = {"rows.py": source, "test_last.py": test, "test_one.py": ONE}
     result = prove(workspace, PASSING | old, new, f"! grep -Eq 'import os|unused' *.py && {PYTEST}")
     assert (result["proof"], result["fixed"]) == (proof, fixed)
+
+
+@pytest.mark.parametrize("title", ["test_last", "test_final"])
+@pytest.mark.parametrize(("source", "expected", "check"), [(FIXED, "2", "passed"), (BUGGY, "1", "failed")])
+def test_tests_behind_a_linter_may_follow_a_rename_and_no_more(workspace, title, source, expected, check):
+    old = PASSING | {"rows.py": f"import os\n{source}", "test_last.py": LAST, "test_one.py": ""}
+    test = LAST.replace(" last", " final").replace("test_last", title).replace("== 2", f"== {expected}")
+    new = {"rows.py": source.replace("last", "final"), "test_last.py": test}
+    assert prove(workspace, old, new, f"! grep -q 'import os' *.py && {PYTEST}")["check"] == check
