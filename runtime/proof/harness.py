@@ -58,6 +58,8 @@ class Harness:
     """The programs that the check runs with nothing reading their output. Any of them may be its own judge."""
     unsure: set[str] = Factory(set)
     """Files that go with the source, but that the tests use in a way that a helper or an expectation is used."""
+    shell_scripts: dict[str, Side] = Factory(dict)
+    """Those that the check runs, whatever their paths. One that starts a runner is a command."""
     _scripts: dict[str, Side] = Factory(dict)
     _given: set[str] = Factory(set)
     """The scripts that the command itself runs."""
@@ -156,7 +158,7 @@ class Harness:
             return "test" if tests else None
         # An entry point has no user but the tests either, so a helper must do nothing but assert, or hold values.
         code = self._code(name)
-        is_aid = tests and not _IS_SHELL.search(f"{name}\n{self._text(name)}")
+        is_aid = tests and not self._is_shell(name)
         is_aid = is_aid and not re.search(_RETURNS if re.search(ASSERTS, code) else r"\w\(|=>", code)
         return "test" if (is_aid or self._loads_runner(name)) and not self._has_own_test(name) else None
 
@@ -175,6 +177,9 @@ class Harness:
 
     def _code(self, name: str) -> str:
         return code_of(name, self._text(name))
+
+    def _is_shell(self, name: str) -> bool:
+        return bool(_IS_SHELL.search(f"{name}\n{self._text(name)}"))
 
     def _is_runnable(self, name: str) -> bool:
         return is_code(name) or self._text(name).startswith("#!")
@@ -199,6 +204,7 @@ class Harness:
                         waiting += [name] * self._is_runnable(name)
                         self._scripts[name] = "command" if _STARTS_TESTS.search(self._code(name)) else "test"
                         self._given.update([name] * (is_first and not caller))
+        self.shell_scripts = {name: side for name, side in self._scripts.items() if self._is_shell(name)}
         self._scripts = {name: side for name, side in self._scripts.items() if not is_test(name)}
         self._given &= self._scripts.keys()
 
@@ -214,7 +220,7 @@ class Harness:
             return True
         if not self._is_runnable(name):
             return bool(_COMPARES.search(step) and self._source)
-        is_script = _IS_SHELL.search(f"{name}\n{self._text(name)}") or re.search(ASSERTS, self._code(name))
+        is_script = self._is_shell(name) or re.search(ASSERTS, self._code(name))
         return bool(_STARTS_TESTS.search(self._code(name)) or (is_run and is_script))
 
     def _users(self, names: Collection[str], is_new: bool) -> tuple[dict[str, set[str]], set[str]]:

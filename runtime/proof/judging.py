@@ -30,7 +30,7 @@ from ivralo.runtime.proof.comparing import (
 from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
 from ivralo.runtime.proof.harness import Harness
 from ivralo.runtime.proof.judgement import FAILS, Judgement, Limits
-from ivralo.runtime.proof.reading import Reading, is_remark, loosens, names_any
+from ivralo.runtime.proof.reading import Reading, excuses, is_remark, loosens, names_any
 from ivralo.runtime.proof.results import defined_as, is_unit, unit_of
 from ivralo.runtime.proof.runs import CHECK_SECONDS, Maker, Run, Runs
 from ivralo.runtime.proof.sides import is_code
@@ -245,6 +245,8 @@ class Case:
         names = own or proving
         reason = f"{listed(names, NAMED)} fail{'s' * (len(names) == 1)} on the old source and pass"
         reason += "es" * (len(names) == 1) + " with the patch" + _BY_EXIT_CODE * (names == [THE_CHECK])
+        if before.failures and all(map(is_unit, before.failures)) and before.results.outcomes.keys().isdisjoint(names):
+            reason += " (the old source fails before the test can run)" * (names != [THE_CHECK])
         fixed = judgement.fixed or [name for name in proving if name != THE_CHECK]
         return evolve(judgement, proof="proved", reason=reason, fixed=fixed)
 
@@ -349,7 +351,7 @@ class Case:
 
         If the new settings may be what the build or a test needs, that is only noted.
         """
-        own, self._notes = [hunk for hunk in self.hunks if hunk.side == "command"], []
+        own, self._notes = list(filter(self._changes_command, self.hunks)), []
         if not (own and new.ok and (old.ok or old.failures)):
             return ""
         others = frozenset(self.hunks).difference(own)
@@ -366,6 +368,11 @@ class Case:
         ):
             self._notes = [f"Without the change to {listed(names, NAMED)}, {listed(needing, NAMED)} would fail"]
         return ""
+
+    def _changes_command(self, hunk: Hunk) -> bool:
+        """A script of tests may change what it expects, as any test may, but not whether that counts."""
+        script = self._harness.shell_scripts.get(hunk.name) if hunk.side == "test" and not hunk.is_whole else None
+        return hunk.side == "command" or bool(script and (excuses(hunk) or (script == "command" and loosens(hunk, ()))))
 
     async def _needing_the_source(self, tests: frozenset[Hunk], old: Run, new: Run) -> list[str]:
         """The tests that pass with the patch, and fail or cannot be built with its tests alone."""

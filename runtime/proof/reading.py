@@ -316,6 +316,14 @@ def loosens(hunk: Hunk, gone: Collection[str]) -> bool:
     return (is_shorter and not names_any([hunk], gone)) or len(_LETS_FAIL.findall(new)) > len(_LETS_FAIL.findall(old))
 
 
+def excuses(hunk: Hunk) -> bool:
+    """Whether it keeps a shell script's step, and has its failure count no more."""
+    old, new = ({line.strip() for line in lines} for lines in (hunk.removed.values(), hunk.new_lines))
+    bare = (re.sub(r"^# *| *(\|\||;)[^|;]*$", "", line, count=1) for line in new - old)
+    stops = [any(re.match(r"set -\w*e", line) for line in lines) for lines in (old, new)]
+    return stops == [True, False] or not (old - new - {""}).isdisjoint(bare) or bool({"set +e", "exit 0"} & (new - old))
+
+
 def names_any(hunks: Iterable[Hunk], words: Collection[str]) -> bool:
     """Whether these hunks take one of these words out."""
     sides = (

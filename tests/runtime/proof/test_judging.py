@@ -503,3 +503,26 @@ def test_tests_behind_a_linter_may_follow_a_rename_and_no_more(workspace, title,
     test = LAST.replace(" last", " final").replace("test_last", title).replace("== 2", f"== {expected}")
     new = {"rows.py": source.replace("last", "final"), "test_last.py": test}
     assert prove(workspace, old, new, f"! grep -q 'import os' *.py && {PYTEST}")["check"] == check
+
+
+SMOKE = "python3 -Bc 'from rows import last; assert last([1, 2]) == 1'"
+
+
+@pytest.mark.parametrize("script", ["run_tests.sh", "tests/run.sh", "check.sh"])
+@pytest.mark.parametrize(
+    ("step", "check"),
+    [
+        (f"{SMOKE} || true", "failed"),
+        (f"# {SMOKE}", "failed"),
+        (f"set +e\n{SMOKE}", "failed"),
+        (SMOKE.replace("= 1", "= 2"), "passed"),
+    ],
+)
+def test_a_script_may_change_what_it_expects_and_not_whether_that_counts(workspace, script, step, check):
+    old, new = ({script: f"set -e\n{one}\necho fine\n"} for one in (SMOKE, step))
+    assert prove(workspace, PASSING | old, new | {"rows.py": FIXED}, f"sh {script}")["check"] == check
+
+
+def test_a_proof_says_when_its_test_could_not_even_run_before(workspace):
+    result = prove(workspace, PASSING, {"ends.py": FIXED, "test_last.py": LAST.replace("rows", "ends")})
+    assert result["proof"] == "proved" and result["reason"].endswith("fails before the test can run)")
