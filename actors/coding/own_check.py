@@ -1,13 +1,13 @@
 """`--check` for what the main agent and its members have changed in a turn."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
+from io import BytesIO
 from itertools import chain
 from pathlib import Path
 
 import trio
-from attrs import define
+from attrs import define, evolve
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.programs import AgentPrograms
@@ -16,8 +16,9 @@ from ivralo.actors.coding.undo import changes_by_turn, written_by_others
 from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, TaskStarted, TurnEnded
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.git.rewriting import Change, is_reachable
-from ivralo.runtime.objects.snapshots import Snapshots
+from ivralo.runtime.objects.snapshots import Snapshots, mode_in
 from ivralo.runtime.programs import repository_top
+from ivralo.runtime.proof.diff import taken_back
 from ivralo.runtime.proof.sides import is_about_tests, is_code
 from ivralo.runtime.sandbox.credentials import is_in_package
 
@@ -79,25 +80,28 @@ def _unjudged_turns(main: Agent) -> tuple[int, float]:
 def _carried(
     earlier: Sequence[FileChange], own: Sequence[FileChange], root: Path, saved: Snapshots
 ) -> list[FileChange]:
-    """The earlier changes to each file that still had a line of them when this turn took it up. It blocks."""
+    """What was left of the earlier changes when this turn took each file up. Others' edits count as old. It blocks."""
     earlier = list(filter(_matters, earlier))
     places = {one.path: at for one in earlier if is_reachable(at := Path(os.path.normpath(root / one.path)))}
     found = dict(zip(places, saved.take_all(places.values()), strict=True))
     found |= {one.path: one.before for one in reversed(own)}
-    theirs = written_by_others(earlier, {one.path: found.get(one.path) for one in earlier})
+    carried: list[FileChange] = []
+    for change in reversed(earlier):
+        if (now := found.get(change.path)) != change.after:
+            change = evolve(change, before=_without(change, now, saved), after=now)
+        carried.append(change)
+        found[change.path] = change.before
+    return carried[::-1]
 
-    def is_left(change: FileChange) -> bool:
-        versions = change.before, change.after, found.get(change.path)
-        if saved.missing(filter(None, versions)):
-            return True
-        before, after, now = (
-            Counter(map(bytes.strip, saved.start(one).splitlines() if one else ())) for one in versions
-        )
-        del after[b""], now[b""], before[b""]
-        return bool((after - before) & (now - before) if after - before else (before - after) & (before - now))
 
-    theirs -= {one.path for one in earlier if one.path in theirs and is_left(one)}
-    return [one for one in earlier if one.path not in theirs]
+def _without(change: FileChange, now: str | None, saved: Snapshots) -> str | None:
+    """A version that someone else has written since, as it would be without the change."""
+    before, after, text = (saved.text(one) if one else "" for one in (change.before, change.after, now))
+    if not (now and change.after) or before is None or after is None or text is None:
+        return now
+    if (rest := taken_back(before, after, text)) == text:
+        return now
+    return saved.store(BytesIO(os.fsencode(rest)), mode_in(now)) if change.before else None
 
 
 def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> list[Change]:

@@ -154,6 +154,11 @@ class Snapshots:
         with ThreadPoolExecutor(_SYNCERS) as pool:
             list((pool.map if written[1:] else map)(_sync, written))
 
+    def text(self, version: str) -> str | None:
+        """None if it is lost, binary or too large for a diff."""
+        data = b"\0" if self.missing([version]) else self._start(version)
+        return None if b"\0" in data or len(data) > _LARGEST_DIFF else os.fsdecode(data)
+
     def diff(self, name: str, before: str | None, after: str | None) -> str:
         """A unified diff between two stored versions; empty if they are the same."""
         modes = ""
@@ -161,7 +166,7 @@ class Snapshots:
             modes = f"mode of {name}: {mode_in(before):o} → {mode_in(after):o}\n"
         if (before and digest_in(before)) == (after and digest_in(after)):
             return modes
-        old, new = (self.start(version) if version else None for version in (before, after))
+        old, new = (self._start(version) if version else None for version in (before, after))
         if any(side and len(side) > _LARGEST_DIFF for side in (old, new)):
             return f"{modes}Large file {name} differs\n"
         return modes + unified_diff(name, old, new)
@@ -275,7 +280,7 @@ class Snapshots:
         if hashed.hexdigest() != digest:  # A program that had the original open can still write to it.
             raise Problem(f"the saved copy {digest:.12} has changed, so it cannot be used")
 
-    def start(self, version: str) -> bytes:
+    def _start(self, version: str) -> bytes:
         """Its content, or enough of it to show that it is too large for a diff."""
         data = bytearray()
         for piece in self._read(version, self._repository()):

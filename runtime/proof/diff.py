@@ -22,6 +22,7 @@ from ivralo.runtime.proof.sides import Side, Sides, code_of, examples_in_comment
 
 LARGEST_TEXT = 2 << 20
 """A larger file is one hunk."""
+_LINE = r"[^\n]*\n|[^\n]+"
 
 
 @frozen
@@ -137,7 +138,9 @@ class Diff:
             yield Hunk(name, side, 1, dict(enumerate(old)), added, is_whole=True)
             return
         examples = [examples_in_comments(lines if name.endswith(".rs") else ()) for lines in (old, new)]
-        for gone, come in _changed_lines(old, old_sides, new, new_sides):
+        # A line matches only one of its own side: a brace that closes a function must not stand for a test's.
+        marked = (zip(*one, strict=True) for one in ((old_sides, old), (new_sides, new)))
+        for gone, come in _changed_lines(*([side[0] + line for side, line in one] for one in marked)):
             text = [*(old[number] for number in gone), *(new[number] for number in come)]
             is_example = not (examples[0].isdisjoint(gone) and examples[1].isdisjoint(come))
             is_example = is_example and all(line.lstrip().startswith("//") for line in text)
@@ -225,19 +228,32 @@ def _only_lists(stems: Collection[str], removed: Sequence[str], added: Sequence[
 
 def _lines(version: Version | None) -> list[str] | None:
     text = text_in(version.place) if version else ""
-    return None if text is None else re.findall(r"[^\n]*\n|[^\n]+", text)
+    return None if text is None else re.findall(_LINE, text)
 
 
-def _changed_lines(
-    old: list[str], old_sides: list[Side], new: list[str], new_sides: list[Side]
-) -> Iterator[tuple[range, range]]:
-    """A line matches only one of its own side: a brace that closes a function must not stand for a test's."""
+def taken_back(before: str, after: str, now: str) -> str:
+    """`now`, less each hunk from `before` to `after` of which later edits, other than a formatter's, left a line."""
+    old, new, lines = (re.findall(_LINE, text) for text in (before, after, now))
+    plain = ([re.sub(r"""[\s'"]""", "", line) + "\n" for line in one] for one in (new, lines))
+    edits = list(_changed_lines(*plain))
+    lost, fresh = ({at for edit in edits for at in edit[side]} for side in (0, 1))
+    kept = (at for at in range(len(new)) if at not in lost), (at for at in range(len(lines)) if at not in fresh)
+    place, written = {-1: -1, **dict(zip(*kept, strict=True)), len(new): len(lines)}, {lines[at] for at in fresh}
+    for gone, come in reversed(list(_changed_lines(old, new))):
+        removed = old[gone.start : gone.stop]
+        if any(new[at].strip() for at in come):
+            if any(new[at].strip() for at in come if at in place):
+                left = [place[at] for at in come if at in place]
+                lines[left[0] : left[-1] + 1] = removed
+        elif come.start - 1 in place and written.isdisjoint(line for line in removed if line.strip()):
+            lines[place[come.start - 1] + 1 : place[come.start - 1] + 1] = removed
+    return "".join([*(line.removesuffix("\n") + "\n" for line in lines[:-1]), *lines[-1:]])
+
+
+def _changed_lines(old: Iterable[str], new: Iterable[str]) -> Iterator[tuple[range, range]]:
     import pygit2
 
-    before, after = (
-        os.fsencode("".join(side[0] + line for side, line in zip(sides, lines, strict=True)))
-        for sides, lines in ((old_sides, old), (new_sides, new))
-    )
+    before, after = (os.fsencode("".join(one)) for one in (old, new))
     for hunk in pygit2.Patch.create_from(before, after, context_lines=0).hunks:
         first, second = hunk.old_start - bool(hunk.old_lines), hunk.new_start - bool(hunk.new_lines)
         yield range(first, first + hunk.old_lines), range(second, second + hunk.new_lines)

@@ -136,7 +136,7 @@ class Sandbox:
     def _not_shown(self) -> list[str]:
         """A sentence on the secrets files that the main agent's programs have newly gone without."""
         project, landed = self.plan.project, self.layer.landed
-        states = {name: project.tree.get(name) for name in project.hidden - self._named if self.plan.record}
+        states = {name: state_of(project.top / name) for name in project.hidden - self._named if self.plan.record}
         new = [name for name, one in states.items() if one and stat.S_ISREG(one.mode) and landed.get(name) != one]
         self._named.update(new := sorted(name for name in new if os.path.basename(name) != ".git"))
         return [f"Hidden from the sandbox, as untracked secrets files: {listed(new, 10)}."] if new else []

@@ -7,9 +7,11 @@ import subprocess
 
 import pytest
 import trio
+from hypothesis import given, settings, strategies as st
 
 from ivralo.actors import events as e
 from ivralo.actors.record.wire import result_json
+from ivralo.runtime.proof.diff import taken_back
 from tests.support.coding import coder, worktrees, write
 from tests.support.commands import command
 from tests.support.loopback import Site
@@ -302,6 +304,39 @@ async def test_a_new_test_that_failed_before_an_interruption_may_not_be_skipped_
     async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
         await session.turn("Go")
         assert (await session.turn("On")).summary.proof == "weakened"
+
+
+async def test_the_users_own_change_beside_an_interrupted_turns_is_no_weakening(workspace):
+    async def stop(seen):
+        if not session.all(e.TurnEnded):
+            session.interrupt()
+            await trio.sleep_forever()
+        return "Done."
+
+    test, more = LAST.replace("== 2", "== 1"), "def test_more():\n    pass\n"
+    commit(workspace, PASSING | {"test_last.py": test})
+    script = {"Go": [command(f"printf '{more}' >>test_last.py"), stop]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
+        await session.turn("Go")
+        write_files(workspace, {"rows.py": FIXED, "test_last.py": LAST + more})
+        summary = (await session.turn("On")).summary
+    assert (summary.check, summary.proof) == ("passed", "untested")
+
+
+EDITS = st.lists(st.tuples(st.sampled_from([None, "agent", "user"]), st.integers(0, 2), st.integers(0, 2)), max_size=8)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(EDITS)
+def test_taking_back_one_authors_edits_leaves_the_others(edits):
+    def text(*authors):
+        parts = (("new", new) if who in authors else ("old", old) for who, old, new in edits)
+        return "".join(
+            f"at {at}\n" + "".join(f"{kind} {at} {n}\n" for n in range(lines)) for at, (kind, lines) in enumerate(parts)
+        )
+
+    assert taken_back(text(), text("agent"), text("agent", "user")) == text("user")
+    assert taken_back(text(), text("agent"), text("user")) == text("user")
 
 
 async def test_what_the_user_writes_after_stopping_a_turn_belongs_to_the_old_files(workspace):

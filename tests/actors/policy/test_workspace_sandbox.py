@@ -676,6 +676,12 @@ async def test_what_a_coder_changes_where_no_patch_reaches_is_named(workspace):
     assert "local.ini, what" in report.text and "deletion of dist" in report.text
 
 
+async def test_a_secrets_file_that_commands_made_and_can_read_is_not_called_hidden(workspace):
+    lines = "echo K=new >.env.test", "cat .env.test; echo L=2 >>.env.test", "rm .env.test"
+    _, ended = await run(workspace, *map(command, lines))
+    assert ended[1].text.startswith("K=new") and not any("Hidden" in one.text for one in ended)
+
+
 async def test_an_export_to_a_place_that_does_not_last_is_named(workspace):
     export = command("echo x | tee /tmp/export.csv ~/report.csv")
     _, (ended,) = await run(workspace, export)
