@@ -182,6 +182,8 @@ def written_by_others(changes: Sequence[FileChange], present: dict[str, str | No
 
 async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     world, root, net = main.world, main.checkout.root, {change.path: change for change in _net(changes)}
+    async with rewriting(world.snapshots, world.home, root):
+        pass  # This finishes putting back an undo that was killed, which changes the very files to be looked at.
     # Under another version of its database, a journal that has come since would corrupt it.
     journals = await trio.to_thread.run_sync(
         lambda: {name for name in with_journals(net) - net.keys() if database_of(name) and (root / name).is_file()}
@@ -222,6 +224,16 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
         left = {*lost, *await _spared(main, lost, {name: wanted[name] for name in sorted(foreign | made)}, foreign)}
         async with main.checkout.lock, rewriting(world.snapshots, world.home, root):
+            # A program may go on writing, as to a log, without holding the file open.
+            moving = await trio.to_thread.run_sync(
+                lambda: {
+                    name
+                    for name in foreign - left
+                    if is_reachable(places[name]) and version_of(places[name]) != present[name]
+                }
+            )
+            busy |= together_with(moving, net)
+            wanted = {name: one for name, one in wanted.items() if name not in busy}
             agreed = [change for name, change in wanted.items() if name not in left]
             blocked = await trio.to_thread.run_sync(obstacles, agreed)
             restored = {name: one for name, one in wanted.items() if name not in left and one.place not in blocked}

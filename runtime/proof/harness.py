@@ -58,8 +58,8 @@ class Harness:
     """The programs that the check runs with nothing reading their output. Any of them may be its own judge."""
     unsure: set[str] = Factory(set)
     """Files that go with the source, but that the tests use in a way that a helper or an expectation is used."""
-    shell_scripts: dict[str, Side] = Factory(dict)
-    """Those that the check runs, whatever their paths. One that starts a runner is a command."""
+    steps: dict[str, Side] = Factory(dict)
+    """The scripts that the check runs, less files of named tests. One that starts a runner is a command."""
     _scripts: dict[str, Side] = Factory(dict)
     _given: set[str] = Factory(set)
     """The scripts that the command itself runs."""
@@ -188,7 +188,7 @@ class Harness:
         """Find what the command and the settings beside it run as tests, or compare with, at any depth."""
         folders = self._folders
         settings = {name for name in self.files if (os.path.dirname(name) or ".") in folders and is_settings(name)}
-        waiting, seen = [*settings, ""], set(settings)
+        waiting, seen, run = [*settings, ""], set(settings), set[str]()
         while waiting:
             text = self._text(caller) if (caller := waiting.pop()) else self.command
             for step in re.split(r"[;&\n]|(?<=\|)", text.replace("||", ";")):
@@ -196,6 +196,15 @@ class Harness:
                     is_first = not place and (not caller or is_settings(caller)) and self._is_runnable(name)
                     is_run = is_first and _runs_unwatched(step, name)
                     self._arguments.add(name)
+                    run.update(
+                        [name]
+                        * (
+                            not place
+                            and name not in self.reported
+                            and _runs_unwatched(step, name)
+                            and not _STARTS_TESTS.search(step)
+                        )
+                    )
                     option = rf"\s(-[cp]|--[\w-]*(config|project|rc)[\w-]*)[ =]\S*{re.escape(PurePath(name).name)}"
                     self._options.update([name] * bool(name.endswith(_HOLDS_SETTINGS) and re.search(option, step)))
                     self.started.update([name] * (is_run and not self._has_own_test(name)))
@@ -204,7 +213,7 @@ class Harness:
                         waiting += [name] * self._is_runnable(name)
                         self._scripts[name] = "command" if _STARTS_TESTS.search(self._code(name)) else "test"
                         self._given.update([name] * (is_first and not caller))
-        self.shell_scripts = {name: side for name, side in self._scripts.items() if self._is_shell(name)}
+        self.steps = {name: side for name, side in self._scripts.items() if name in run or self._is_shell(name)}
         self._scripts = {name: side for name, side in self._scripts.items() if not is_test(name)}
         self._given &= self._scripts.keys()
 

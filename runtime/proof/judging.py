@@ -371,8 +371,8 @@ class Case:
 
     def _changes_command(self, hunk: Hunk) -> bool:
         """A script of tests may change what it expects, as any test may, but not whether that counts."""
-        script = self._harness.shell_scripts.get(hunk.name) if hunk.side == "test" and not hunk.is_whole else None
-        return hunk.side == "command" or bool(script and (excuses(hunk) or (script == "command" and loosens(hunk, ()))))
+        script = self._harness.steps.get(hunk.name) if hunk.side == "test" and self.diff.old[hunk.name] else None
+        return "command" in (hunk.side, script) or bool(script and not hunk.is_whole and excuses(hunk))
 
     async def _needing_the_source(self, tests: frozenset[Hunk], old: Run, new: Run) -> list[str]:
         """The tests that pass with the patch, and fail or cannot be built with its tests alone."""

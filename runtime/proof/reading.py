@@ -317,11 +317,14 @@ def loosens(hunk: Hunk, gone: Collection[str]) -> bool:
 
 
 def excuses(hunk: Hunk) -> bool:
-    """Whether it keeps a shell script's step, and has its failure count no more."""
-    old, new = ({line.strip() for line in lines} for lines in (hunk.removed.values(), hunk.new_lines))
-    bare = (re.sub(r"^# *| *(\|\||;)[^|;]*$", "", line, count=1) for line in new - old)
+    """Whether it keeps a shell script's step, and may change whether that runs or its failure counts."""
+    old, new = ({line.strip() for line in lines} - {""} for lines in (hunk.removed.values(), hunk.new_lines))
+    bare = (re.sub(r"^if !? *", "", re.sub(r"^# *| *(\|\||;)[^|;]*$", "", line, count=1)) for line in new)
     stops = [any(re.match(r"set -\w*e", line) for line in lines) for lines in (old, new)]
-    return stops == [True, False] or not (old - new - {""}).isdisjoint(bare) or bool({"set +e", "exit 0"} & (new - old))
+    is_shell = hunk.name.endswith(".sh") or not is_code(hunk.name)
+    return is_shell and (
+        stops == [True, False] or not old.isdisjoint([*new, *bare]) or bool({"set +e", "exit 0"} & (new - old))
+    )
 
 
 def names_any(hunks: Iterable[Hunk], words: Collection[str]) -> bool:

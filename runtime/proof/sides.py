@@ -108,9 +108,10 @@ def examples_in_comments(lines: Sequence[str]) -> set[int]:
 
 def _declaring(lines: Sequence[str]) -> Iterator[bool]:
     """For each line of a settings file, whether its section declares the package or what that depends on."""
-    heading = ""
+    # The outermost keys of JSON are as far in as the first.
+    heading, first = "", re.match(r'\ufeff?\s*\{\s*\n([ \t]+")', "".join(lines[:9]))
     for line in lines:
-        if re.match(r'\[|(\t| {2}| {4})"[^"]+": *[{\[]\s*$|(\t| {2})"', line):
+        if line.startswith(first[1] if first else "["):
             heading = line
         yield bool(_DECLARES_PACKAGE.search(heading)) and not heading.startswith("[tool.pytest")
 

@@ -267,9 +267,10 @@ async def test_new_tests_that_run_out_of_time_on_the_old_source_prove_nothing(wo
     assert "did not end in time" in (await run(workspace, steps, "y", "sh tests/a.sh")).report(1).text
 
 
-async def test_the_log_of_a_confined_server_leaves_a_verdict_true(workspace):
+@pytest.mark.parametrize("line", ["exec >dev.log; while :; do echo up", "while :; do echo up >>dev.log"])
+async def test_the_log_of_a_confined_server_leaves_a_verdict_true(workspace, line):
     commit(workspace, FAILING | {".gitignore": "__pycache__\n*.log\n"})
-    server = command("exec >dev.log; while :; do echo up; sleep 0.05; done", background=True)
+    server = command(f"{line}; sleep 0.05; done", background=True)
     script = {"Go": [server, command("until test -s dev.log; do sleep 0.02; done"), FIX, "Done."]}
     async with scripted_session(workspace, script, allow=["edit_file", "confined"], check=PYTEST) as session:
         summary = (await session.turn("Go")).summary

@@ -1,5 +1,6 @@
 """The main agent's commands in a sandbox where the workspace is writable, and undo for what commands do."""
 
+import json
 import os
 import re
 import shutil
@@ -1020,6 +1021,34 @@ async def test_undo_offers_to_end_a_program_whose_log_is_all_that_is_left(worksp
         await session.turn("Go")
         await session.turn("On")
         assert "Deleted dev.log." in await session.undo() and "Deleted new." in await session.undo()
+
+
+async def test_undo_restores_the_rest_while_a_log_keeps_growing(workspace):
+    def grow(question=None):
+        with (workspace / "dev.log").open("a") as log:
+            log.write("more\n")
+        return "y"
+
+    script = {"Go": [command("echo up >dev.log; touch new"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"], answers=grow) as session:
+        await session.turn("Go")
+        grow()
+        assert "Deleted new. A program is still writing to dev.log." in await session.undo()
+    assert (workspace / "dev.log").read_text() == "up\nmore\nmore\n"
+
+
+async def test_undo_restores_all_although_an_earlier_one_was_killed_halfway(workspace, home):
+    write_files(workspace, {"a": "mine", "b": "mine"})
+    async with scripted_session(
+        workspace, {"Go": [command("echo x | tee a b"), "Done."]}, allow=["confined"]
+    ) as session:
+        await session.turn("Go")
+        (changed,) = session.all(e.FilesChanged)
+        entries = [(str(workspace / one.path), one.after, one.before) for one in changed.changes]
+        write_files(workspace, {"a": "mine"})
+        write_files(home, {"pending/.ivralo-killed.rewrite": json.dumps([str(workspace), entries])})
+        await session.undo()
+    assert [(workspace / name).read_text() for name in "ab"] == ["mine", "mine"] and not session.asked
 
 
 async def test_undo_leaves_an_open_database_that_the_turn_did_not_write(workspace):

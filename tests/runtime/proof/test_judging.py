@@ -514,6 +514,8 @@ SMOKE = "python3 -Bc 'from rows import last; assert last([1, 2]) == 1'"
     [
         (f"{SMOKE} || true", "failed"),
         (f"# {SMOKE}", "failed"),
+        (f"if ! {SMOKE}; then\n  echo warning\nfi", "failed"),
+        (f'if [ -n "$CI" ]; then\n  {SMOKE}\nfi', "failed"),
         (f"set +e\n{SMOKE}", "failed"),
         (SMOKE.replace("= 1", "= 2"), "passed"),
     ],
@@ -526,3 +528,28 @@ def test_a_script_may_change_what_it_expects_and_not_whether_that_counts(workspa
 def test_a_proof_says_when_its_test_could_not_even_run_before(workspace):
     result = prove(workspace, PASSING, {"ends.py": FIXED, "test_last.py": LAST.replace("rows", "ends")})
     assert result["proof"] == "proved" and result["reason"].endswith("fails before the test can run)")
+
+
+@pytest.mark.parametrize("script", ["run_tests.py", "tests/run.py", "scripts/check.py"])
+def test_a_script_that_starts_the_runner_is_the_command_whatever_its_name(workspace, script):
+    text = "".join(f"subprocess.run({step!r}, shell=True, check={how})\n" for step, how in ((PYTEST, True), (SMOKE, 1)))
+    old, new = ({script: f"import subprocess\n{one}"} for one in (text, text.replace("check=1", "check=0")))
+    result = prove(workspace, PASSING | old, new | {"rows.py": FIXED, "test_last.py": LAST}, f"python3 {script}")
+    assert result["reason"] == f"the check would fail without the change to {script}"
+
+
+def test_a_file_of_tests_that_runs_itself_may_change_what_it_expects(workspace):
+    text = "import unittest, rows\nclass T(unittest.TestCase):\n    def test_a(self):\n"
+    text += "        assert rows.last([1, 2]) == {}\n"
+    old, new = ({"test_own.py": text.format(one) + "unittest.main()\n"} for one in "12")
+    assert prove(workspace, PASSING | old, new | {"rows.py": FIXED}, "python3 test_own.py")["proof"] == "proved"
+
+
+@pytest.mark.parametrize("indent", [1, 2, 4, "\t"])
+def test_what_a_package_declares_is_source_at_any_indentation(workspace, indent):
+    test = "import json\ndef test_main():\n    assert json.load(open('package.json'))['main'] == 'new.js'\n"
+    old, new = (
+        {"package.json": json.dumps({"scripts": {"test": "x"}, "main": f"{one}.js", "name": "a"}, indent=indent)}
+        for one in ("old", "new")
+    )
+    assert prove(workspace, PASSING | old | {"test_main.py": test}, new)["proof"] == "proved"
