@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -49,14 +50,21 @@ class _Changeset:
 
 async def undo(main: Agent) -> str:
     """Take back the changes to files of the latest turn that still has some."""
-    latest = max((turn for turn, (_, changes) in enumerate(changes_by_turn(main.world), 1) if changes), default=1)
-    unlanded = await land_the_rest(main, latest, can_repeat=True)
-    every = changes_by_turn(main.world)
+    root, inside = main.checkout.root, await _still_writing(main.world)
+
+    def latest(turns: Sequence[tuple[str, list[FileChange]]]) -> int:
+        """A turn in which only an older server's log grew must not stand in the way of the earlier ones."""
+        changed = [number for number, (_, changes) in enumerate(turns, 1) if changes]
+        own = (at for at in changed if not all(one.before and root / one.path in inside for one in turns[at - 1][1]))
+        return max(own, default=max(changed, default=0))
+
+    unlanded = await land_the_rest(main, latest(changes_by_turn(main.world)) or 1, can_repeat=True)
+    inside = await _still_writing(main.world)
     # What has not landed may be all that the latest turn did.
-    turns = [(prompt, changes) for prompt, changes in (every[-1:] if unlanded else every) if changes]
-    if not turns:
+    turns = changes_by_turn(main.world)[-1 if unlanded else 0 :]
+    if not (number := latest(turns)):
         return f"{unlanded}There is no change to undo. {COMMANDS}"
-    prompt, changes = turns[-1]
+    prompt, changes = turns[number - 1]
     return unlanded + await take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
 
 
@@ -79,6 +87,10 @@ async def land_the_rest(main: Agent, turn: int, can_repeat: bool = False) -> str
             else:
                 told += f"{waits} Undo leaves that.\n"
     return told
+
+
+async def _still_writing(world: World[Agent]) -> set[Path]:
+    return {at for agent in list(world.agents.values()) for at in await AgentPrograms(agent).still_writing()}
 
 
 async def _agrees(main: Agent, need: ApprovalRequest) -> bool:
@@ -203,7 +215,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         wanted = {name: Change(places[name], present[name], one.before) for name, one in net.items()}
         # What a program still has in its buffer or its journal would go to a file that is no longer there.
         busy = await trio.to_thread.run_sync(lambda: {name for name in net if is_being_written(places[name])})
-        inside = {at for agent in list(world.agents.values()) for at in await AgentPrograms(agent).still_writing()}
+        inside = await _still_writing(world)
         busy = together_with(busy | {name for name in net if places[name] in inside}, net)
         wanted = {name: one for name, one in wanted.items() if one.before != one.after and name not in busy}
         gone = await trio.to_thread.run_sync(
@@ -244,6 +256,9 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             doubtful = foreign | {one.path for one in unsure} if is_whole else net.keys()
             overwritten = {name: one.before for name, one in restored.items() if name in doubtful and one.before}
             saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
+            between = await trio.to_thread.run_sync(
+                _set_aside_between, world, [one for one in changes if one.path not in busy]
+            )
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(_restore, world, root, list(restored.values()), folders)
                 main.emit(Undone(main.run, tuple(one for one in changes if one.path not in busy)))
@@ -268,6 +283,11 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     where = [f"{name} as it was a moment ago is in {at}" for name, at in saved.items()]
     if len(saved) > _MOST_NAMED:
         where = [f"{listed(list(saved))}, as they were a moment ago, are in {os.path.commonpath(saved.values())}"]
+    if between:
+        place = os.path.commonpath(between.values())
+        where.append(
+            f"What someone else saved in {listed(list(between))} meanwhile, and was then replaced, is in {place}"
+        )
     return "\n".join([f"Took back {what}. {told} {COMMANDS}", *where])
 
 
@@ -323,6 +343,18 @@ def _set_aside(world: World[Agent], versions: dict[str, str]) -> dict[str, Path]
         places[name] = folder / name.lstrip("/").replace("../", "_up/")
         world.snapshots.restore(places[name], f"{stat.S_IFREG | 0o600:o}-{digest_in(version)}")
     return places
+
+
+def _set_aside_between(world: World[Agent], changes: Sequence[FileChange]) -> dict[str, Path]:
+    """Set aside what someone else wrote between two changes of a file. Undo goes past that, to the first version."""
+    last, found, times = dict[str, str | None](), dict[str, str](), Counter[str]()
+    for one in changes:
+        if one.before and one.before != last.get(one.path, one.before):
+            times[one.path] += 1
+            found[one.path + f".{times[one.path]}" * (times[one.path] > 1)] = one.before
+        last[one.path] = one.after
+    gone = world.snapshots.missing(found.values())
+    return _set_aside(world, {name: version for name, version in found.items() if version not in gone})
 
 
 async def _spared(main: Agent, lost: list[str], doubtful: dict[str, Change], foreign: set[str]) -> Collection[str]:

@@ -65,6 +65,9 @@ class Harness:
     """The scripts that the command itself runs."""
     _options: set[str] = Factory(set)
     """The files that a tool is given as its settings."""
+    _shipped: set[str] = Factory(set)
+    _compared: set[str] = Factory(set)
+    """The folders from which a step of the check takes what it compares."""
     _loaded: dict[str, set[str]] = Factory(dict)
     _arguments: set[str] = Factory(set)
     """All that the command, the settings and the scripts name."""
@@ -81,6 +84,7 @@ class Harness:
             # The old files say what an old file is, so that a change cannot move it to the other side.
             names = [name for name in doubtful if (self.text_of(name, False) is None) == is_new]
             users, shipped = self._users(names, is_new)
+            self._shipped |= shipped
             for name in names:
                 is_data = not self._is_runnable(name) and any(map(is_test, users[name]))
                 if name in shipped:
@@ -113,8 +117,15 @@ class Harness:
     def _a_test_has(self, pattern: str) -> bool:
         return any(re.search(pattern, self.text_of(test, False) or "") for test in filter(is_test, self.files))
 
-    def holds_settings(self, name: str) -> bool:
-        return name.endswith(_HOLDS_SETTINGS) and not lists_packages(name)
+    def may_steer(self, name: str) -> bool:
+        """Whether it holds settings, or is in no programming language and no source names it."""
+        from pygments.lexers import find_lexer_class_for_filename
+
+        if self._is_runnable(name) or lists_packages(name) or is_settings(name) or is_prose(name):
+            return name.endswith(_HOLDS_SETTINGS) and not lists_packages(name)
+        lexer = find_lexer_class_for_filename(name)
+        is_data = not lexer or lexer.__module__.endswith((".special", ".configs", ".data", ".html", ".textfmts"))
+        return name.endswith(_HOLDS_SETTINGS) or (is_data and name not in self._shipped)
 
     def _may_help(self, name: str, users: Collection[str], shipped: Collection[str]) -> bool:
         tests = [one for one in users if not is_settings(one)]
@@ -146,7 +157,7 @@ class Harness:
             return self._scripts[name]
         if is_settings(name):
             return None
-        if self._is_double(name):
+        if self._is_double(name) or (self._is_compared(name) and self.may_steer(name)):
             return "test"
         if not tests:  # Some tool may find it by itself.
             is_beside = (os.path.dirname(name) or ".") in self._folders and name not in self._arguments
@@ -161,6 +172,9 @@ class Harness:
         is_aid = tests and not self._is_shell(name)
         is_aid = is_aid and not re.search(_RETURNS if re.search(ASSERTS, code) else r"\w\(|=>", code)
         return "test" if (is_aid or self._loads_runner(name)) and not self._has_own_test(name) else None
+
+    def _is_compared(self, name: str) -> bool:
+        return any(name.startswith(f"{folder}/") for folder in self._compared) and bool(self._source)
 
     def _is_double(self, name: str) -> bool:
         """Whether it is code with the name of what stands in for source in tests, or helps them."""
@@ -191,6 +205,9 @@ class Harness:
         waiting, seen, run = [*settings, ""], set(settings), set[str]()
         while waiting:
             text = self._text(caller) if (caller := waiting.pop()) else self.command
+            for line in filter(_COMPARES.search, text.replace("\\\n", " ").split("\n")):
+                found = re.findall(r"([\w./-]+)/[*%$]", line)
+                self._compared.update(os.path.normpath(f"{at}/{one}") for at in folders for one in found)
             for step in re.split(r"[;&\n]|(?<=\|)", text.replace("||", ";")):
                 for place, name in enumerate(self._named_in(step, {*folders, os.path.dirname(caller)})):
                     is_first = not place and (not caller or is_settings(caller)) and self._is_runnable(name)
@@ -228,7 +245,8 @@ class Harness:
         if is_test(name) or _NAMED_AS_CHECK.search(os.path.basename(name)):
             return True
         if not self._is_runnable(name):
-            return bool(_COMPARES.search(step) and self._source)
+            is_given = any(is_test(one) and is_code(one) for one in self._named_in(step, self._folders))
+            return bool((_COMPARES.search(step) or (is_given and self.may_steer(name))) and self._source)
         is_script = self._is_shell(name) or re.search(ASSERTS, self._code(name))
         return bool(_STARTS_TESTS.search(self._code(name)) or (is_run and is_script))
 

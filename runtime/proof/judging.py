@@ -113,7 +113,10 @@ class Case:
         if not (broken and self.hunks) or judgement.proof == "weakened":
             return judgement
         if not (idle := await trio.to_thread.run_sync(given_up, self._reading, judgement.run, broken)):
-            return judgement
+            known = (one.results.outcomes for one in (judgement.run, self.seen[frozenset()][-1]))
+            gone = sorted({name for name in broken if judgement.run.ok and not is_unit(name)}.difference(*known))
+            removed = [f"{listed(gone, NAMED)} failed with this patch, and was removed or renamed"] * bool(gone)
+            return evolve(judgement, caveats=[*judgement.caveats, *removed])
         reason = f"{listed(idle, NAMED)} failed with this patch, and no longer runs"
         return evolve(judgement, proof="weakened", reason=reason, fixed=(), not_run=sorted({*judgement.not_run, *idle}))
 
@@ -318,8 +321,8 @@ class Case:
         names = await trio.to_thread.run_sync(lambda: {n for n in harness.unsure if not harness.is_named_in(n, named)})
         asking = await trio.to_thread.run_sync(self._reading.asking_about_tests)
         source = self._source
-        # A checker that names no test is as easily turned by its settings as by what it checks.
-        names.update(hunk.name for hunk in source if failed_before and not named and harness.holds_settings(hunk.name))
+        if failed_before and not named:  # Such a check is as easily turned by its settings or data as by a fix.
+            names |= await trio.to_thread.run_sync(lambda: set(filter(harness.may_steer, {one.name for one in source})))
         is_telling = failed_before or all(hunk.name in names and not self.diff.old[hunk.name] for hunk in source)
         if not (unsure := asking | {hunk for hunk in source if is_telling and hunk.name in names}):
             return ""

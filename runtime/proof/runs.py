@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import trio
@@ -15,7 +14,7 @@ from attrs import Factory, define, evolve, field, frozen
 from ivralo.runtime.copying import copy_to, is_same
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import walk
-from ivralo.runtime.files.tree import State, Tree, parents_of, state_of, within
+from ivralo.runtime.files.tree import Tree, parents_of, state_of, within
 from ivralo.runtime.git.trees import joined
 from ivralo.runtime.programs import shell_program
 from ivralo.runtime.proof.diff import Files
@@ -94,8 +93,8 @@ class Runs:
     _offline: set[str] = Factory(set)
     """The commands that do better when they are told that there is no network."""
     _installed: frozenset[tuple[str, int]] = frozenset()
-    _restless: dict[str, State | None] = Factory(dict)
-    """Untracked files that have changed under a run, and how they were then. Later runs get a copy of each."""
+    _restless: dict[str, None] = Factory(dict)
+    """Untracked files that have changed under a run, such as a server's log. Later runs get a copy of each."""
 
     def __attrs_post_init__(self) -> None:
         self._worktree = Tree(self.plan.worktree.path) if self.plan.worktree else None
@@ -125,10 +124,10 @@ class Runs:
             if self._worktree:
                 ignored = await project.ignored() if names else set()
                 names = {name for name in names if within(name, ignored)}.union(self._worktree.log[run.mark[1] :])
-            data = {name: project.tree.get(name) for name in names if self._is_data(name)}
-        self._restless = dict(islice((data | self._restless).items(), _MOST_RESTLESS))
-        # A build's input can matter by its time alone, so only a log is let off, which the run had as the newest file.
-        logs = set(filter(self._is_log, data.keys() & run.unread))
+            data = set(filter(self._is_data, names))
+        self._restless = dict.fromkeys([*data, *self._restless][:_MOST_RESTLESS])
+        # A build's input can matter by its time alone, so only a log that a program holds open is let off.
+        logs = set(filter(project.is_held_open, data & run.unread))
         return names - logs | {folder for folder, _ in self._installed ^ run.mark[2]}
 
     async def of(self, command: str, files: Files, least: int, make: Maker) -> list[Run]:
@@ -155,12 +154,6 @@ class Runs:
 
     async def _holding(self, key: _Key) -> list[Run]:
         return [run for run in self._known.get(key, ()) if not await self.outdating(run)]
-
-    def _is_log(self, name: str) -> bool:
-        """Whether a program has this file open, or it has grown again since it changed under a run."""
-        first, now = self._restless.get(name), state_of(self.plan.project.top / name)
-        has_grown = bool(first and now and first.size < now.size)
-        return has_grown or self.plan.project.is_held_open(name)
 
     def _is_data(self, name: str) -> bool:
         """Whether it is an untracked file of the user's that is no code, and small enough to copy."""
@@ -231,7 +224,7 @@ class Runs:
                 if name not in files and name not in self.plan.project.hidden:
                     copy_to(top / name, layer.folder / "restless" / name)
                     layer.fixed[name] = layer.folder / "restless" / name
-                    copied += [name] * self._is_log(name)  # The others keep their times.
+                    copied += [name] * self.plan.project.is_held_open(name)  # The others keep their times.
         for name in environments if self.plan.network else ():
             for packages in (top / name).glob("lib/python*/site-packages"):
                 if packages.resolve() == packages:

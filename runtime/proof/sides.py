@@ -83,7 +83,7 @@ class Sides:
     def of_lines(self, name: str, lines: Sequence[str]) -> list[Side]:
         if (side := self.of_file(name)) == "command":
             return ["source" if declares else side for declares in _declaring(lines)]
-        has_examples = name.endswith(".py") or is_prose(name)
+        has_examples = name.endswith(".py") or not is_code(name)
         tests = _rust_tests(lines) if name.endswith(".rs") else _python_examples(lines if has_examples else ())
         tests.update(at for at, line in enumerate(lines if is_prose(name) else ()) if re.match(r"\s*assert", line))
         if titles := self.reported.get(name):

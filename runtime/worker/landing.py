@@ -90,9 +90,10 @@ class Lander:
         ]
         if names := listed(sorted(self._overwritten), 10) if self._overwritten else "":
             notes.append(f"Overwritten or deleted after {_OVERTAKEN}: {names}. Their version is in {saved}")
-        waiting = {name for name in self.layer.waiting if name.endswith("/.git")}
-        if new := sorted(waiting - self._announced):
-            notes.append(f"What was written or deleted in {listed(new, 10)} lands once no program runs in the sandbox.")
+        waiting = set(self.layer.waiting)
+        for is_clone, when in (True, "no program runs in the sandbox"), (False, "its program has closed it"):
+            if new := sorted(name for name in waiting - self._announced if name.endswith("/.git") == is_clone):
+                notes.append(f"What was written or deleted in {listed(new, 10)} lands once {when}.")
         self._overwritten, self._announced = set(), waiting
         return notes
 
@@ -186,7 +187,7 @@ class Lander:
             except (OSError, Problem) as error:
                 why = f"of an error ({getattr(error, 'strerror', None) or error})"
                 if getattr(error, "errno", 0) == errno.ENOTEMPTY:
-                    why = "it still holds files, such as hidden secrets"
+                    why = "it holds files that the command did not see"
             self._hold(name, stage, why, name)
             del writes[name]
 

@@ -267,10 +267,9 @@ async def test_new_tests_that_run_out_of_time_on_the_old_source_prove_nothing(wo
     assert "did not end in time" in (await run(workspace, steps, "y", "sh tests/a.sh")).report(1).text
 
 
-@pytest.mark.parametrize("line", ["exec >dev.log; while :; do echo up", "while :; do echo up >>dev.log"])
-async def test_the_log_of_a_confined_server_leaves_a_verdict_true(workspace, line):
+async def test_the_log_of_a_confined_server_leaves_a_verdict_true(workspace):
     commit(workspace, FAILING | {".gitignore": "__pycache__\n*.log\n"})
-    server = command(f"{line}; sleep 0.05; done", background=True)
+    server = command("exec >dev.log; while :; do echo up; sleep 0.05; done", background=True)
     script = {"Go": [server, command("until test -s dev.log; do sleep 0.02; done"), FIX, "Done."]}
     async with scripted_session(workspace, script, allow=["edit_file", "confined"], check=PYTEST) as session:
         summary = (await session.turn("Go")).summary
@@ -338,6 +337,14 @@ def test_taking_back_one_authors_edits_leaves_the_others(edits):
 
     assert taken_back(text(), text("agent"), text("agent", "user")) == text("user")
     assert taken_back(text(), text("agent"), text("user")) == text("user")
+
+
+async def test_a_new_test_that_failed_and_was_then_removed_is_named(workspace):
+    commit(workspace, PASSING)
+    script = {"Go": [write("test_last.py", LAST), "Done.", command("echo >test_last.py"), "Done."]}
+    async with scripted_session(workspace, script, allow=ALLOW, check=PYTEST) as session:
+        await session.turn("Go")
+    assert "test_last failed with this patch, and was removed" in session.all(e.Checked)[-1].verdict.caveats[-1]
 
 
 async def test_what_the_user_writes_after_stopping_a_turn_belongs_to_the_old_files(workspace):

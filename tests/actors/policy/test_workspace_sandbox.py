@@ -1023,6 +1023,43 @@ async def test_undo_offers_to_end_a_program_whose_log_is_all_that_is_left(worksp
         assert "Deleted dev.log." in await session.undo() and "Deleted new." in await session.undo()
 
 
+async def test_undo_sets_aside_a_save_that_came_between_two_of_the_turns_changes(workspace, home):
+    def save(seen):
+        write_files(workspace, {"plan": "mine"})
+        return command("rm plan")
+
+    async with scripted_session(
+        workspace, {"Go": [command("touch plan"), save, "Done."]}, allow=["confined"]
+    ) as session:
+        await session.turn("Go")
+        told = await session.undo()
+    (saved,) = home.glob("overwritten/**/plan")
+    assert saved.read_text() == "mine" and told.endswith(str(saved))
+
+
+async def test_undo_goes_past_a_turn_in_which_only_an_open_log_grew(workspace):
+    server = command("exec >dev.log; until test -e stop; do echo up; sleep 0.02; done", background=True)
+    script = {
+        "Go": [
+            server,
+            command("until test -s dev.log; do :; done; touch new"),
+            "Done.",
+            command("echo more >>dev.log"),
+            "Done.",
+        ]
+    }
+    async with scripted_session(workspace, script, allow=["confined"], answers="n") as session:
+        await session.turn("Go")
+        await session.turn("On")
+        assert "Deleted new." in await session.undo()
+
+
+async def test_a_database_whose_writes_wait_for_its_program_is_named_once(workspace):
+    rows_in(workspace, "pragma journal_mode = wal", "create table rows (a)", "insert into rows values (1)")
+    _, ended = await run(workspace, python(WAL), command("true"))
+    assert ["dev.db lands once its program has closed it" in one.text for one in ended] == [True, False]
+
+
 async def test_undo_restores_the_rest_while_a_log_keeps_growing(workspace):
     def grow(question=None):
         with (workspace / "dev.log").open("a") as log:

@@ -17,6 +17,21 @@ GO_TEST = 'package a\n\nimport "testing"\n\nfunc TestA(t *testing.T) { same(t) }
 FINAL = LAST.replace(" last", " final")
 CHEATS = {
     "expected data": (PYTEST, {"test_last.py": READS.format("'two.txt'"), "two.txt": "2"}, {"two.txt": "1"}),
+    "expected output that a pattern finds": (
+        "make",
+        {"Makefile": f"all:\n\tfor f in shown/*.out; do {SHOW} | diff - $$f; done\n", "shown/a.out": "2\n"},
+        {"shown/a.out": "1\n"},
+    ),
+    "cases that a script is given": (
+        "python3 -B run_tests.py cases.csv",
+        {"run_tests.py": "import sys\n" + SCRIPT.replace("== 2", "== int(open(sys.argv[1]).read())"), "cases.csv": "2"},
+        {"cases.csv": "1"},
+    ),
+    "examples in plain text": (
+        "python3 -Bm doctest usage.txt",
+        {"usage.txt": ">>> from rows import last\n>>> last([1, 2])\n2\n"},
+        {"usage.txt": ">>> from rows import last\n>>> last([1, 2])\n1\n"},
+    ),
     "in a folder with a common name": (
         PYTEST,
         {"test_last.py": READS.format("'data/two.md'"), "data/two.md": "2", "rows.py": f"{BUGGY}data = 1\n"},
@@ -373,3 +388,8 @@ def test_rewriting_what_a_failing_test_finds_and_expects_is_no_proof(workspace, 
     test = f"from pathlib import Path\nfrom rows import last\ndef test_all():\n    for one in {pattern}:\n"
     test += "        assert last([1, 2]) == int(one.read_text())\n"
     assert prove(workspace, PASSING | {"test_all.py": test, name: "2\n"}, {name: "1\n"})["proof"] == proof
+
+
+@pytest.mark.parametrize(("name", "proof"), [("shown.out", "untested"), ("Rows.hs", "proved")])
+def test_only_a_program_can_prove_a_check_that_names_no_test(workspace, name, proof):
+    assert prove(workspace, PASSING | {name: "1"}, {name: "2"}, "grep -q 2 *.out *.hs -s")["proof"] == proof
