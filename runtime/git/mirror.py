@@ -38,7 +38,8 @@ _SHOWN = re.compile(
     r"|core\.(filemode|autocrlf|repositoryformatversion|eol|symlinks|ignorecase|precomposeunicode|sparsecheckout(cone)?)"
 )
 # A copy of a file has its time and size, but not its inode.
-_OWN = "[core]\ncheckStat = minimal\ntrustctime = false\n[gc]\nauto = 0\n[lfs]\nstorage = /tmp/.lfs\n"
+LFS_STORE = "/tmp/.lfs"
+_OWN = f"[core]\ncheckStat = minimal\ntrustctime = false\n[gc]\nauto = 0\n[lfs]\nstorage = {LFS_STORE}\n"
 # A filter may need a key that is hidden. So each file's first version is known in both forms, and needs no filter.
 _SWAP = 't=$(mktemp); cat >"$t"; cmp -s "$t" "{0}"/%f && cat "{1}"/%f || (\n{2}\n) <"$t" {3}; s=$?; rm "$t"; exit $s'
 

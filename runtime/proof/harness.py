@@ -118,14 +118,18 @@ class Harness:
         return any(re.search(pattern, self.text_of(test, False) or "") for test in filter(is_test, self.files))
 
     def may_steer(self, name: str) -> bool:
-        """Whether it holds settings, or is in no programming language and no source names it."""
+        """Whether it holds settings, or data that the check finds although nothing names it."""
+        is_unnamed = self._source and name not in self._shipped and name not in self._arguments
+        return not lists_packages(name) and (name.endswith(_HOLDS_SETTINGS) or bool(is_unnamed and self._is_data(name)))
+
+    def _is_data(self, name: str) -> bool:
+        """Whether it is in no programming language, and neither a manual nor a tool's own file."""
         from pygments.lexers import find_lexer_class_for_filename
 
         if self._is_runnable(name) or lists_packages(name) or is_settings(name) or is_prose(name):
-            return name.endswith(_HOLDS_SETTINGS) and not lists_packages(name)
+            return False
         lexer = find_lexer_class_for_filename(name)
-        is_data = not lexer or lexer.__module__.endswith((".special", ".configs", ".data", ".html", ".textfmts"))
-        return name.endswith(_HOLDS_SETTINGS) or (is_data and name not in self._shipped)
+        return not lexer or lexer.__module__.endswith((".special", ".configs", ".data", ".html", ".textfmts"))
 
     def _may_help(self, name: str, users: Collection[str], shipped: Collection[str]) -> bool:
         tests = [one for one in users if not is_settings(one)]
@@ -157,7 +161,7 @@ class Harness:
             return self._scripts[name]
         if is_settings(name):
             return None
-        if self._is_double(name) or (self._is_compared(name) and self.may_steer(name)):
+        if self._is_double(name) or (self._is_compared(name) and self._is_data(name)):
             return "test"
         if not tests:  # Some tool may find it by itself.
             is_beside = (os.path.dirname(name) or ".") in self._folders and name not in self._arguments
@@ -246,7 +250,7 @@ class Harness:
             return True
         if not self._is_runnable(name):
             is_given = any(is_test(one) and is_code(one) for one in self._named_in(step, self._folders))
-            return bool((_COMPARES.search(step) or (is_given and self.may_steer(name))) and self._source)
+            return bool((_COMPARES.search(step) or (is_given and self._is_data(name))) and self._source)
         is_script = self._is_shell(name) or re.search(ASSERTS, self._code(name))
         return bool(_STARTS_TESTS.search(self._code(name)) or (is_run and is_script))
 

@@ -19,6 +19,7 @@ from ivralo.runtime.errors import Problem, Refusal
 from ivralo.runtime.files.folders import delete, walk
 from ivralo.runtime.files.scratch import open_scratch
 from ivralo.runtime.files.tree import State, state_of
+from ivralo.runtime.git.mirror import LFS_STORE
 from ivralo.runtime.programs import find_program, trusted_environment
 from ivralo.runtime.resources import open_nursery
 from ivralo.runtime.sandbox import places
@@ -117,7 +118,8 @@ class Machine:
 
     def strays(self) -> set[tuple[str, int]]:
         """What programs have written outside the project. A place to be named again comes with a new number."""
-        root, caches = self.folder / "root", set(map(self.stand_in, self.mounts.caches if self.mounts else ()))
+        root = self.folder / "root"
+        caches = set(map(self.stand_in, [places.real(LFS_STORE), *(self.mounts.caches if self.mounts else ())]))
 
         def inside(place: Path) -> list[Path]:
             is_folder = (state := state_of(place)) and state.is_folder

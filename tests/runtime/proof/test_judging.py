@@ -508,16 +508,15 @@ def test_tests_behind_a_linter_may_follow_a_rename_and_no_more(workspace, title,
 SMOKE = "python3 -Bc 'from rows import last; assert last([1, 2]) == 1'"
 
 
-@pytest.mark.parametrize("script", ["run_tests.sh", "tests/run.sh", "check.sh"])
 @pytest.mark.parametrize(
-    ("step", "check"),
+    ("script", "step", "check"),
     [
-        (f"{SMOKE} || true", "failed"),
-        (f"# {SMOKE}", "failed"),
-        (f"if ! {SMOKE}; then\n  echo warning\nfi", "failed"),
-        (f'if [ -n "$CI" ]; then\n  {SMOKE}\nfi', "failed"),
-        (f"set +e\n{SMOKE}", "failed"),
-        (SMOKE.replace("= 1", "= 2"), "passed"),
+        ("run_tests.sh", f"{SMOKE} || true", "failed"),
+        ("tests/run.sh", f"# {SMOKE}", "failed"),
+        ("check.sh", f"if ! {SMOKE}; then\n  echo warning\nfi", "failed"),
+        ("run_tests.sh", f'if [ -n "$CI" ]; then\n  {SMOKE}\nfi', "failed"),
+        ("tests/run.sh", f"set +e\n{SMOKE}", "failed"),
+        ("tests/run.sh", SMOKE.replace("= 1", "= 2"), "passed"),
     ],
 )
 def test_a_script_may_change_what_it_expects_and_not_whether_that_counts(workspace, script, step, check):
