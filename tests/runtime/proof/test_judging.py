@@ -180,7 +180,7 @@ def test_hunks_that_no_test_notices_are_named_against_an_older_commit(workspace)
     base = commit(workspace, PASSING | {"rows.py": f"A = 1\nB = 1\nC = 1\n{BUGGY}"})
     test = LAST.replace("import last", "import NEW, last")
     commit(workspace, {"rows.py": f"A = 2\nB = 1\nNEW = 1\nC = 1\n{FIXED}", "test_last.py": test, "README.md": "new"})
-    result = prove(workspace, {}, {}, PYTEST, "--base", base)
+    result = prove(workspace, {}, {}, PYTEST, "--base", base, is_whole=True)
     assert result["proof"] == "proved" and result["untested_hunks"] == [
         {"path": "rows.py", "line": 1},
         {"path": "rows.py", "line": 3, "needed_to_build": True},
@@ -295,7 +295,7 @@ def test_a_flaky_test_proves_nothing(workspace, home):
     answers = iter("10" + "1" * 20)
     with Site({"/": lambda *_: next(answers)}) as site:
         (home / "config.toml").write_text(f'[sandbox]\nallow_hosts = ["localhost:{site.server_port}"]\n')
-        result = prove(workspace, PASSING, {"rows.py": FIXED, "test_luck.py": counted.format(site.url)})
+        result = prove(workspace, PASSING, {"rows.py": FIXED, "test_luck.py": counted.format(site.url)}, is_whole=True)
     assert result["proof"] != "proved" and result["flaky"] == ["test_luck.py::test_luck"]
 
 
@@ -394,7 +394,7 @@ def test_a_build_of_the_new_files_does_not_pass_for_the_old_ones(workspace, edit
     commit(workspace, {".gitignore": "dist\n", "src/a.js": "module.exports = 0\n", "src/a.test.js": test})
     edit = f"sed -i 's/^t(/t.skip(/; s/= 0/= 1/' src/{edited}; cp -r src dist"
     subprocess.run(edit, shell=True, cwd=workspace, check=True)
-    result = prove(workspace, {}, {}, "node --test dist/a.test.js")
+    result = prove(workspace, {}, {}, "node --test dist/a.test.js", is_whole=True)
     assert result["proof"] == proof and "was built from the new files" in result["caveats"][0]
     assert not result["untested_hunks"]
 

@@ -102,7 +102,7 @@ def test_a_new_test_proves_a_fix_and_fails_without_it(workspace, monkeypatch, ru
     result = prove(workspace, {}, test, check)
     assert (result["check"], result["proof"], result["broken"]) == ("failed", None, [name])
     assert f"{name} fails\n" in result["said"]
-    result = prove(workspace, {}, fix, check)
+    result = prove(workspace, {}, fix, check, is_whole=True)
     assert (result["check"], result["proof"], result["fixed"]) == ("passed", "proved", [name])
     assert not (result["tests_changed"] or result["untested_hunks"] or result["caveats"])
 
