@@ -50,21 +50,14 @@ class _Changeset:
 
 async def undo(main: Agent) -> str:
     """Take back the changes to files of the latest turn that still has some."""
-    root, inside = main.checkout.root, await _still_writing(main.world)
-
-    def latest(turns: Sequence[tuple[str, list[FileChange]]]) -> int:
-        """A turn in which only an older server's log grew must not stand in the way of the earlier ones."""
-        changed = [number for number, (_, changes) in enumerate(turns, 1) if changes]
-        own = (at for at in changed if not all(one.before and root / one.path in inside for one in turns[at - 1][1]))
-        return max(own, default=max(changed, default=0))
-
-    unlanded = await land_the_rest(main, latest(changes_by_turn(main.world)) or 1, can_repeat=True)
-    inside = await _still_writing(main.world)
+    latest = max((turn for turn, (_, changes) in enumerate(changes_by_turn(main.world), 1) if changes), default=1)
+    unlanded = await land_the_rest(main, latest, can_repeat=True)
+    every = changes_by_turn(main.world)
     # What has not landed may be all that the latest turn did.
-    turns = changes_by_turn(main.world)[-1 if unlanded else 0 :]
-    if not (number := latest(turns)):
+    turns = [(prompt, changes) for prompt, changes in (every[-1:] if unlanded else every) if changes]
+    if not turns:
         return f"{unlanded}There is no change to undo. {COMMANDS}"
-    prompt, changes = turns[number - 1]
+    prompt, changes = turns[-1]
     return unlanded + await take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
 
 
@@ -87,10 +80,6 @@ async def land_the_rest(main: Agent, turn: int, can_repeat: bool = False) -> str
             else:
                 told += f"{waits} Undo leaves that.\n"
     return told
-
-
-async def _still_writing(world: World[Agent]) -> set[Path]:
-    return {at for agent in list(world.agents.values()) for at in await AgentPrograms(agent).still_writing()}
 
 
 async def _agrees(main: Agent, need: ApprovalRequest) -> bool:
@@ -215,7 +204,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         wanted = {name: Change(places[name], present[name], one.before) for name, one in net.items()}
         # What a program still has in its buffer or its journal would go to a file that is no longer there.
         busy = await trio.to_thread.run_sync(lambda: {name for name in net if is_being_written(places[name])})
-        inside = await _still_writing(world)
+        inside = {at for agent in list(world.agents.values()) for at in await AgentPrograms(agent).still_writing()}
         busy = together_with(busy | {name for name in net if places[name] in inside}, net)
         wanted = {name: one for name, one in wanted.items() if one.before != one.after and name not in busy}
         gone = await trio.to_thread.run_sync(

@@ -1037,21 +1037,14 @@ async def test_undo_sets_aside_a_save_that_came_between_two_of_the_turns_changes
     assert saved.read_text() == "mine" and told.endswith(str(saved))
 
 
-async def test_undo_goes_past_a_turn_in_which_only_an_open_log_grew(workspace):
-    server = command("exec >dev.log; until test -e stop; do echo up; sleep 0.02; done", background=True)
-    script = {
-        "Go": [
-            server,
-            command("until test -s dev.log; do :; done; touch new"),
-            "Done.",
-            command("echo more >>dev.log"),
-            "Done.",
-        ]
-    }
+async def test_undo_never_goes_past_a_turn_whose_file_is_still_open(workspace):
+    server = command("exec >dev.log; echo up; sleep 300", background=True)
+    first, second = command("until test -s dev.log; do :; done; touch new"), command("echo more >>dev.log")
+    script = {"Go": [server, first, "Done.", second, "Done."]}
     async with scripted_session(workspace, script, allow=["confined"], answers="n") as session:
         await session.turn("Go")
         await session.turn("On")
-        assert "Deleted new." in await session.undo()
+        assert "dev.log open" in await session.undo() and (workspace / "new").exists()
 
 
 async def test_a_database_whose_writes_wait_for_its_program_is_named_once(workspace):
