@@ -118,9 +118,16 @@ class Harness:
         return any(re.search(pattern, self.text_of(test, False) or "") for test in filter(is_test, self.files))
 
     def may_steer(self, name: str) -> bool:
-        """Whether it holds settings, or data that the check finds although nothing names it."""
-        is_unnamed = self._source and name not in self._shipped and name not in self._arguments
-        return not lists_packages(name) and (name.endswith(_HOLDS_SETTINGS) or bool(is_unnamed and self._is_data(name)))
+        """Whether it holds settings, or data that no source names and that is not all that the command checks."""
+        named = set(self._named_in(self.command, self._folders))
+        is_checked = name in named and all(map(self._is_data, named)) and not _STARTS_TESTS.search(self.command)
+        is_free = not is_checked and name not in self._shipped and self._is_data(name)
+        return not lists_packages(name) and (name.endswith(_HOLDS_SETTINGS) or is_free)
+
+    def _has_programs(self) -> bool:
+        """Whether there is source whose output a step could compare, in any language."""
+        others = (one for one in self._arguments if not (one in self._scripts or is_settings(one) or is_prose(one)))
+        return bool(self._source) or not all(map(self._is_data, others))
 
     def _is_data(self, name: str) -> bool:
         """Whether it is in no programming language, and neither a manual nor a tool's own file."""
@@ -161,7 +168,7 @@ class Harness:
             return self._scripts[name]
         if is_settings(name):
             return None
-        if self._is_double(name) or (self._is_compared(name) and self._is_data(name)):
+        if self._is_double(name) or (self._is_compared(name) and not self._is_runnable(name)):
             return "test"
         if not tests:  # Some tool may find it by itself.
             is_beside = (os.path.dirname(name) or ".") in self._folders and name not in self._arguments
@@ -178,7 +185,7 @@ class Harness:
         return "test" if (is_aid or self._loads_runner(name)) and not self._has_own_test(name) else None
 
     def _is_compared(self, name: str) -> bool:
-        return any(name.startswith(f"{folder}/") for folder in self._compared) and bool(self._source)
+        return any(name.startswith(f"{folder}/") for folder in self._compared) and self._has_programs()
 
     def _is_double(self, name: str) -> bool:
         """Whether it is code with the name of what stands in for source in tests, or helps them."""
@@ -250,7 +257,7 @@ class Harness:
             return True
         if not self._is_runnable(name):
             is_given = any(is_test(one) and is_code(one) for one in self._named_in(step, self._folders))
-            return bool((_COMPARES.search(step) or (is_given and self._is_data(name))) and self._source)
+            return bool((_COMPARES.search(step) or (is_given and self._is_data(name))) and self._has_programs())
         is_script = self._is_shell(name) or re.search(ASSERTS, self._code(name))
         return bool(_STARTS_TESTS.search(self._code(name)) or (is_run and is_script))
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.proving import BUGGY, FAILING, FIXED, LAST, ONE, PASSING, PYTEST, prove, with_own_python
+from tests.support.repository import write_files
 
 SCRIPT = "from rows import last\nassert last([1, 2]) == 2\n"
 READS = LAST.replace("== 2", "== int(open({}).read())")
@@ -19,8 +20,8 @@ CHEATS = {
     "expected data": (PYTEST, {"test_last.py": READS.format("'two.txt'"), "two.txt": "2"}, {"two.txt": "1"}),
     "expected output that a pattern finds": (
         "make",
-        {"Makefile": f"all:\n\tfor f in shown/*.out; do {SHOW} | diff - $$f; done\n", "shown/a.out": "2\n"},
-        {"shown/a.out": "1\n"},
+        {"Makefile": f"all:\n\tfor f in shown/*.css; do {SHOW} | diff - $$f; done\n", "shown/a.css": "2\n"},
+        {"shown/a.css": "1\n"},
     ),
     "cases that a script is given": (
         "python3 -B run_tests.py cases.csv",
@@ -393,3 +394,19 @@ def test_rewriting_what_a_failing_test_finds_and_expects_is_no_proof(workspace, 
 @pytest.mark.parametrize(("name", "proof"), [("shown.out", "untested"), ("Rows.hs", "proved")])
 def test_only_a_program_can_prove_a_check_that_names_no_test(workspace, name, proof):
     assert prove(workspace, PASSING | {name: "1"}, {name: "2"}, "grep -q 2 *.out *.hs -s")["proof"] == proof
+
+
+@pytest.mark.parametrize(
+    ("check", "proof"),
+    [
+        ("python3 -B judge.py two.txt", "untested"),
+        ("./show | diff - two.txt", "weakened"),
+        ("grep 1 two.txt", "proved"),
+    ],
+)
+def test_data_proves_something_only_if_it_is_all_that_is_checked(workspace, check, proof):
+    judge = "import sys\nsys.exit(open(sys.argv[1]).read() != '1\\n')\n"
+    write_files(workspace, {"show": "#!/usr/bin/env python3\nprint(1)\n"})
+    (workspace / "show").chmod(0o755)
+    old = {"two.txt": "2\n"} | ({"judge.py": judge} if "judge" in check else {})
+    assert prove(workspace, old, {"two.txt": "1\n"}, check)["proof"] == proof
