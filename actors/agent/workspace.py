@@ -48,6 +48,8 @@ class Inside:
     _worker: object = None
     _since: int = 0
     """The turn from which `_worker` has had programs running."""
+    _latest: int = 0
+    """The latest turn that left one running. It cannot be told which of them wrote a file."""
 
     @asynccontextmanager
     async def command(self, running: AbstractAsyncContextManager[Worker]) -> AsyncIterator[Worker]:
@@ -55,18 +57,24 @@ class Inside:
         async with AsyncExitStack() as ending, running as worker:
             if worker is not self._worker:
                 self._worker, self._since = worker, self._present_turn()
+                self._latest = self._since
             self._commands += 1
             ending.callback(lambda: setattr(self, "_commands", self._commands - 1))
-            yield worker
+            others = worker.programs() if (turn := self._present_turn()) > self._latest else None
+            try:
+                yield worker
+            finally:
+                self._latest = max(self._latest, turn * (others is not None and not worker.programs() <= others))
 
     def _present_turn(self) -> int:
         return list(self._agent.lineage())[-1].record.task.number
 
     @asynccontextmanager
     async def __call__(self, files: dict[Path, Path | None], ignored: set[Path]) -> AsyncIterator[None]:
-        agent, world, is_old = self._agent, self._agent.world, 0 < self._since < self._present_turn()
-        earlier = self._since if is_old and not self._commands else None
-        turn, shared = earlier or self._present_turn(), is_old and not earlier
+        agent, world, present = self._agent, self._agent.world, self._present_turn()
+        earlier = self._latest if 0 < self._latest < present and not self._commands else None
+        turn = earlier or present
+        shared = 0 < self._since < turn
         if turn != self._turn:
             self._own, self._turn = {}, turn
         async with rewriting(world.snapshots, world.home, agent.checkout.root):

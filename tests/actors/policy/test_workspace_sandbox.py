@@ -925,6 +925,18 @@ async def test_commands_go_on_after_the_user_moves_a_folder_that_one_stands_in(w
     assert (workspace / "jobs/log").read_text() == "work\njobs\n" * 2 and not (workspace / "work").exists()
 
 
+@pytest.mark.parametrize("line", ["{}", "({}) >/dev/null 2>&1 &"])
+async def test_what_a_later_turns_program_writes_beside_an_older_server_is_that_turns(workspace, line):
+    job = command(line.format("until test -e go; do sleep 0.02; done; echo x >made"), background=line == "{}")
+    script = {"Go": [command("sleep 300", background=True), write("good", ""), "Done.", job, "Done."]}
+    async with scripted_session(workspace, script, allow=["confined", "edit_file"], answers="y") as session:
+        await session.turn("Go")
+        await session.turn("On")
+        write_files(workspace, {"go": ""})
+        await session.until(lambda: any("made" in one.paths for one in session.all(e.FilesChanged)))
+        assert 'turn "On". Deleted made. ' in await session.undo() and (workspace / "good").exists()
+
+
 async def test_undo_of_a_later_turn_leaves_what_an_earlier_turns_program_wrote(workspace):
     job = (
         "until test -e go; do sleep 0.02; done; echo 1 >first; until test -e more; do sleep 0.02; done; echo 2 >second"
