@@ -49,7 +49,7 @@ class Inside:
     _since: int = 0
     """The turn from which `_worker` has had programs running."""
     _latest: int = 0
-    """The latest turn that left one running. It cannot be told which of them wrote a file."""
+    """The latest turn that ran a command. What lands later may be its work, which no earlier turn must be given."""
 
     @asynccontextmanager
     async def command(self, running: AbstractAsyncContextManager[Worker]) -> AsyncIterator[Worker]:
@@ -57,14 +57,9 @@ class Inside:
         async with AsyncExitStack() as ending, running as worker:
             if worker is not self._worker:
                 self._worker, self._since = worker, self._present_turn()
-                self._latest = self._since
-            self._commands += 1
+            self._commands, self._latest = self._commands + 1, self._present_turn()
             ending.callback(lambda: setattr(self, "_commands", self._commands - 1))
-            others = worker.programs() if (turn := self._present_turn()) > self._latest else None
-            try:
-                yield worker
-            finally:
-                self._latest = max(self._latest, turn * (others is not None and not worker.programs() <= others))
+            yield worker
 
     def _present_turn(self) -> int:
         return list(self._agent.lineage())[-1].record.task.number

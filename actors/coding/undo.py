@@ -229,7 +229,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             moving = await trio.to_thread.run_sync(
                 lambda: {
                     name
-                    for name in foreign - left
+                    for name in wanted.keys() - left
                     if is_reachable(places[name]) and version_of(places[name]) != present[name]
                 }
             )

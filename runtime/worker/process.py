@@ -148,12 +148,6 @@ class Worker:
         self._post(wire.START, job.number, math.ceil(seconds * 1000), request)
         return job
 
-    def programs(self) -> set[object]:
-        """Its unfinished jobs, and every process below ivralo, since a job may leave some behind."""
-        import psutil
-
-        return {*(job for job in self.jobs.values() if not job.exit), *psutil.Process().children(recursive=True)}
-
     def remount(self) -> None:
         """Have its overlay forget what it has seen of the folders beneath it. It blocks."""
         assert self.channel

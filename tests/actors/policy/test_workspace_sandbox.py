@@ -937,6 +937,20 @@ async def test_what_a_later_turns_program_writes_beside_an_older_server_is_that_
         assert 'turn "On". Deleted made. ' in await session.undo() and (workspace / "good").exists()
 
 
+async def test_a_write_that_lands_when_a_server_stops_is_not_the_servers_turns(workspace):
+    rows_in(workspace, "pragma journal_mode = wal", "create table rows (a)", "insert into rows values (1)")
+    holds = "import sqlite3, time; db = sqlite3.connect('dev.db'); db.execute('select * from rows'); open('up', 'w')"
+    first = command(f'{PYTHON} -c "{holds}; time.sleep(300)"', background=True), command("until test -e up; do :; done")
+    script = {
+        "Go": [*first, "Done.", command(f'{PYTHON} -c "{WAL}"'), call("command_output", id=1, stop=True), "Done."]
+    }
+    async with scripted_session(workspace, script, allow=["confined"], answers="y") as session:
+        await session.turn("Go")
+        await session.turn("On")
+        assert 'turn "On"' in await session.undo() and (workspace / "up").exists()
+    assert rows_in(workspace) == 1
+
+
 async def test_undo_of_a_later_turn_leaves_what_an_earlier_turns_program_wrote(workspace):
     job = (
         "until test -e go; do sleep 0.02; done; echo 1 >first; until test -e more; do sleep 0.02; done; echo 2 >second"
