@@ -390,7 +390,7 @@ class Case:
         written = [hunk for hunk in tests if hunk.name not in renamed]
         if not (any(hunk.side == "test" for hunk in written) or (written and has_news)):
             return []
-        if (run := await self._run(tests, "the new tests on the old source")).ok:
+        if (run := await self._run(tests, "the new tests on the old source")).ok and not run.failures:
             return []
         outcomes, failures = run.results.outcomes, run.failures - old.failures
         if not (outcomes or before or old.ok):  # Whatever stopped the old files stopped these too.

@@ -323,6 +323,13 @@ async def test_the_users_own_change_beside_an_interrupted_turns_is_no_weakening(
     assert (summary.check, summary.proof) == ("passed", "untested")
 
 
+@pytest.mark.parametrize("skip", ['@skip(\n    "a", "b",\n)\n', "@skip('a', 'b')  # Why?\n"])
+def test_a_line_is_taken_back_although_it_has_been_wrapped_or_added_to(skip):
+    test = "def test_a():\n    pass\n"
+    assert taken_back(f"A = 1\n{test}", f"A = 1\n@skip('a', 'b')\n{test}", f"A = 2\n{skip}{test}") == f"A = 2\n{test}"
+    assert taken_back(f"A = 1\n{test}", "A = 1\n", "A = 2\n") == f"A = 2\n{test}"
+
+
 EDITS = st.lists(st.tuples(st.sampled_from([None, "agent", "user"]), st.integers(0, 2), st.integers(0, 2)), max_size=8)
 
 

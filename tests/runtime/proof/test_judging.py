@@ -552,3 +552,8 @@ def test_what_a_package_declares_is_source_at_any_indentation(workspace, indent)
         for one in ("old", "new")
     )
     assert prove(workspace, PASSING | old | {"test_main.py": test}, new)["proof"] == "proved"
+
+
+def test_a_pipe_that_hides_the_exit_code_hides_no_proof(workspace):
+    result = prove(workspace, PASSING, {"rows.py": FIXED, "test_last.py": LAST}, f"{PYTEST} | tail -5")
+    assert (result["proof"], result["fixed"]) == ("proved", ["test_last.py::test_last"])
