@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_DATA = re.compile(r"\.(log|txt|jsonl?|md|csv|toml|ya?ml|lock|pyc|pid|db)$|^\.", re.IGNORECASE)
+_DATA = re.compile(r"\.(log|txt|jsonl?|md|csv|toml|ya?ml|lock|pyc|pid|db)$|^\.[^.]*$", re.IGNORECASE)
 _PROJECT = re.compile(r"\$\{?CLAUDE_PROJECT_DIR(:-[^}]*)?\}?")
 _MOST_BESIDE = 500
 
@@ -41,5 +41,9 @@ def helpers_of(script: Path) -> Iterator[Path]:
         yield from filter(_is_script, script.parent.glob("*.*"))
 
 
+def is_data(place: Path) -> bool:
+    return bool(_DATA.search(place.name))
+
+
 def _is_script(place: Path) -> bool:
-    return not _DATA.search(place.name) and os.path.isfile(place)
+    return not is_data(place) and os.path.isfile(place)

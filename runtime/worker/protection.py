@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from ivralo.runtime.files.named_scripts import named_scripts
+from ivralo.runtime.files.named_scripts import is_data, named_scripts
 from ivralo.runtime.files.tree import parents_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.repository import git_directories
@@ -15,6 +15,7 @@ from ivralo.runtime.sandbox.places import way_to
 from ivralo.runtime.worker.project import Project
 
 _OWN_SETTINGS = (".claude", ".ivralo", ".mcp.json")
+_QUOTED = re.compile(r"""(?=["']([^"']+)["'])""")
 
 
 async def protected_in(project: Project, root: Path, hook_commands: Collection[str]) -> set[str]:
@@ -22,7 +23,7 @@ async def protected_in(project: Project, root: Path, hook_commands: Collection[s
     places = [folder / name for folder in (root, *root.parents) for name in _OWN_SETTINGS]
     places += [inner for place in places if project.top in place.parents for inner in place.rglob("*")]
     places += [one for depth in ("*", "*/*") for one in project.home.glob(depth) if one.is_symlink()]
-    places += [script for command in hook_commands for script in named_scripts(command, root)]
+    places += [script for command in hook_commands for script in _scripts_in(command, root)]
     for top in (project.top / folder for folder in project.repositories):
         hooks = [git_directories(top)[1] / "hooks"]
         for one in await Git(top).settings():
@@ -44,9 +45,18 @@ async def protected_in(project: Project, root: Path, hook_commands: Collection[s
     return {"/".join(step.relative_to(project.top).parts).casefold() for step in passed}
 
 
+def _scripts_in(hook: str, root: Path) -> Iterator[Path]:
+    """A hook also names what it guards or looks at, so data and folders that are yet to be made stay writable."""
+    for command in (hook, *_QUOTED.findall(hook)):
+        yield from named_scripts(command, root)
+    for place in _files_in(hook, root):
+        if os.access(place, os.X_OK) or ((place.suffix or os.path.exists(place)) and not is_data(place)):
+            yield place
+
+
 def _files_in(command: str, top: Path) -> Iterator[Path]:
     """Each word that is a file's name, or is spelled as a path and so could become one."""
-    for word in {*re.findall(r"[\w./~+@-]+", command), *re.findall(r"""(?=["']([^"']+)["'])""", command)}:
+    for word in {*re.findall(r"[\w./~+@-]+", command), *_QUOTED.findall(command)}:
         # `$(pwd)/a.sh` leaves `/a.sh`.
         for place in {top / os.path.expanduser(word), top / word.lstrip("/" if re.search("[$`]", command) else "")}:
             if os.path.isfile(place) or (re.search(r"/|\w\.\w", word) and not os.path.exists(place)):
