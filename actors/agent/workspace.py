@@ -67,7 +67,7 @@ class Inside:
     @asynccontextmanager
     async def __call__(self, files: dict[Path, Path | None], ignored: set[Path]) -> AsyncIterator[None]:
         agent, world, present = self._agent, self._agent.world, self._present_turn()
-        earlier = self._latest if 0 < self._latest < present and not self._commands else None
+        earlier = self._latest if self._latest and not self._commands else None
         turn = earlier or present
         shared = 0 < self._since < turn
         if turn != self._turn:

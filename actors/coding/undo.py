@@ -56,7 +56,7 @@ async def undo(main: Agent) -> str:
     # What has not landed may be all that the latest turn did.
     turns = [(prompt, changes) for prompt, changes in (every[-1:] if unlanded else every) if changes]
     if not turns:
-        return f"{unlanded}There is no change to undo. {COMMANDS}"
+        return f"{unlanded}Earlier changes wait for it." if unlanded else f"There is no change to undo. {COMMANDS}"
     prompt, changes = turns[-1]
     return unlanded + await take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
 

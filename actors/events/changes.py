@@ -25,7 +25,7 @@ class FilesChanged(Event):
     folders: tuple[tuple[str, int | None], ...] = ()
     """The folders that changed with them, each with its earlier permissions, or None if it is new."""
     turn: int | None = None
-    """Set if no command was under way, and this earlier turn was the last to run one. Counted from 1."""
+    """Set if no command was under way, and this turn was the last to run one. Counted from 1."""
     shared: bool = False
     """A program from an earlier turn was running too, and may have made some of them."""
 

@@ -732,6 +732,26 @@ async def test_a_script_of_the_users_own_guard_is_held_back(workspace, home):
     assert "as the user: guard.sh" in held.text and refused.status == "refused"
 
 
+@pytest.mark.parametrize(
+    ("line", "script"),
+    [
+        ('sh "$(git rev-parse --show-toplevel)/s/a.sh"', "s/a.sh"),
+        ("sh -c 'sh s/a.sh --quick'", "s/a.sh"),
+        ("sh -c 'cd s && sh a.sh'", "s/a.sh"),
+        ("""sh -c 'sh "$CLAUDE_PROJECT_DIR"/s/a.sh'""", "s/a.sh"),
+        ("sh .lint.sh", ".lint.sh"),
+        ("[ ! -f s/new.sh ] || sh s/new.sh", "s/new.sh"),
+    ],
+)
+async def test_a_hooks_script_is_held_back_however_it_is_spelled_and_its_data_is_not(workspace, home, line, script):
+    commit(workspace, {"s/a.sh": "", ".lint.sh": "", "lock.json": ""})
+    declare(home / "hooks.json", Stop=f"{line}; echo 'lock.json' .gitignore tests/unit >/dev/null")
+    written = "lock.json .gitignore tests/unit/a"
+    _, (ended,) = await run(workspace, command(f"mkdir -p tests/unit; echo touch ran | tee {script} {written}"))
+    assert f"as the user: {script}." in ended.text and not (workspace / "ran").exists()
+    assert all((workspace / name).read_text() == "touch ran\n" for name in written.split())
+
+
 async def test_a_script_that_gits_settings_name_is_held_back_however_it_is_spelled(workspace):
     git(workspace, "config", "filter.a.clean", """sh -c 'sh .clean "$(pwd)/jobs/top.sh"' """)
     git(workspace, "config", "alias.b", "!./new")
@@ -1016,6 +1036,18 @@ async def test_a_rewind_and_a_discard_reach_a_database_that_is_still_open(worksp
         await session.turn("Go")
         await (session.rewind(1, True) if way == "rewind" else session.changeset(way))
     assert rows_in(workspace) == 1
+
+
+async def test_a_discard_leaves_what_a_program_of_an_earlier_turn_wrote_meanwhile(workspace):
+    job = command("until test -e go; do sleep .02; done; touch result", background=True)
+    async with scripted_session(workspace, {"Go": [job, "Done."]}, allow=["confined"]) as session:
+        await session.turn("Go")
+        await session.changeset("open")
+        (workspace / "go").touch()
+        while not (workspace / "result").exists():
+            await trio.sleep(0.02)
+        await session.changeset("discard")
+    assert (workspace / "result").exists()
 
 
 async def test_the_question_about_a_log_names_an_older_database_too(workspace):
