@@ -143,16 +143,19 @@ class Checker:
             changes = sorted(found.changes, key=lambda one: order.get(os.path.relpath(one.place, target.folder), 0))
             return changes, list(map(patch.worktree.shown, found.conflicts))
 
-        return await self.judge(agent, merged, False, anew)
+        return await self.judge(agent, merged, patch.worktree.path, anew)
 
     async def judge(
         self,
         agent: Agent,
         find: Callable[[], Awaitable[tuple[Sequence[Change], Sequence[str]]]],
-        is_applied: bool,
+        origin: Path | None,
         anew: bool,
     ) -> Trial:
-        """`find` gives the changes and their conflicts. It starts again if the files change meanwhile."""
+        """`find` gives the changes and their conflicts. They have been applied, unless they wait in `origin`.
+
+        It starts again if the files change meanwhile.
+        """
         if not self.commands:
             return Trial()
         self.stop_trying_hunks(agent)
@@ -160,7 +163,7 @@ class Checker:
             for command in self.commands:
                 await _approve_unconfined(agent, command)
             for tries_left in reversed(range(MOST_TRIES)):
-                trial, cases = await self._try(agent, find, is_applied, anew)
+                trial, cases = await self._try(agent, find, origin, anew)
                 is_stale = not await self._is_current(trial)
                 for case, judgement in () if is_stale else cases:
                     self._broken_by(agent, case.command).update(judgement.broken)
@@ -213,7 +216,7 @@ class Checker:
         self,
         agent: Agent,
         find: Callable[[], Awaitable[tuple[Sequence[Change], Sequence[str]]]],
-        is_applied: bool,
+        origin: Path | None,
         anew: bool,
     ) -> tuple[Trial, list[tuple[Case, Judgement]]]:
         world, known = agent.world, await self._runs()
@@ -224,11 +227,11 @@ class Checker:
             make = Maker(partial(_network, agent), await known.look())
             changes, conflicts = await find()
             diff: Diff = await trio.to_thread.run_sync(
-                diff_of_versions, changes, known.top, folder, world.snapshots, is_applied
+                diff_of_versions, changes, known.top, folder, world.snapshots, not origin
             )
-            diff.since = self.since
+            diff.since, diff.origin = self.since, origin
             for command in self.commands:
-                case = Case(known, command, diff, make, is_a_turn=is_applied)
+                case = Case(known, command, diff, make, is_a_turn=not origin)
                 judgement = _if_shared(await case.judge(anew), self.shared_files, self.unsure_files)
                 cases.append((case, judgement := await case.after(judgement, self._broken_by(agent, command))))
                 remark(agent, *judgement.run.shortfalls, *([] if known.plan.network else [_UNCONFINED]))

@@ -56,7 +56,7 @@ class OwnCheck:
 
         checker = self._checker = self._checker or Checker(main)
         checker.since = since
-        trial = await checker.judge(main, made, True, anew=bool(returns))
+        trial = await checker.judge(main, made, None, anew=bool(returns))
         is_over = returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
         is_over |= bool(returns) and trial.changes == self._sent_back and not main.small
         if trial.passed or not trial.fixable or ending.status != "done" or world.gate.planning or is_over:

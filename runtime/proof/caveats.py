@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from pathlib import PurePath
 
-from ivralo.runtime.files.tree import State, parent_of, within
+from ivralo.runtime.files.tree import State, parent_of, state_of, within
 from ivralo.runtime.proof.diff import Hunk, text_in
 from ivralo.runtime.proof.reading import Reading, is_remark
 from ivralo.runtime.proof.runs import Run
@@ -33,6 +33,8 @@ def not_rebuilt(reading: Reading, run: Run, project: Project, ignored: Collectio
     for source, products in _left_as_they_were(sources, reading, run, project, ignored):
         for name in [name for name in products if not _is_built_after(name, source, reading, project)][:1]:
             found.setdefault(name, []).append(source)
+    if not (found or reading.diff.is_applied):
+        found = dict.fromkeys(generated(reading, run, project, ignored)[:1], _unread(reading, run))
     return [f"{name} was not rebuilt, and is older than {listed(some, 3)}" for name, some in found.items()][:3]
 
 
@@ -41,6 +43,32 @@ def built_from_new(reading: Reading, old: Run, project: Project, ignored: Collec
     unread = {one.name for one in reading.hunks if one.name in old.unread and is_code(one.name) and not is_remark(one)}
     left = _left_as_they_were(unread if reading.diff.is_applied else (), reading, old, project, ignored)
     return sorted({name for source, some in left for name in some if _is_built_after(name, source, reading, project)})
+
+
+def generated(reading: Reading, run: Run, project: Project, ignored: Collection[str]) -> list[str]:
+    """The ignored code that the source imports, and that was made anew after a change which the run never read.
+
+    What the run builds itself is left out. It blocks.
+    """
+
+    def written(name: str) -> float:
+        state = state_of((reading.diff.origin or project.top) / name)
+        return state.modified if state else -math.inf
+
+    if not (times := [time for time in map(written, _unread(reading, run)) if time > -math.inf]):
+        return []
+    first, built = min(times), {within(name, ignored) for name in run.written if is_code(name) or _BINARY.search(name)}
+    code = (name for name, _ in _ignored(project, ignored) if is_code(name) and not is_in_package(name))
+    tops = {name: top for name in code if (top := within(name, ignored)) and top not in built}
+    stems = {name: PurePath(top).stem for name, top in tops.items() if written(name) >= first}
+    loaded = reading.loaded(set(stems.values())) if stems else set()
+    return sorted(name for name, stem in stems.items() if stem in loaded)
+
+
+def _unread(reading: Reading, run: Run) -> list[str]:
+    """The changed sources that can matter to the run only through what was built from them."""
+    hunks = (one for one in reading.hunks if one.side == "source" and one.name in run.unread and not is_remark(one))
+    return sorted({one.name for one in hunks if not lists_packages(one.name)})
 
 
 def _is_built_after(product: str, source: str, reading: Reading, project: Project) -> bool:

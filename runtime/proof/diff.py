@@ -74,6 +74,8 @@ class Diff:
     """Whether the project has the new files already."""
     since: float = math.inf
     """If so, when it still had the old ones."""
+    origin: Path | None = None
+    """If not, the worktree in which the new files were written."""
 
     def split(self, sides: Sides) -> list[Hunk]:
         come_and_go = [name for name in self.new if not (self.old[name] and self.new[name]) and is_code(name)]

@@ -53,6 +53,8 @@ class Limits:
     project: Project
     ignored: Collection[str]
     repackaged: Sequence[str]
+    regenerated: Sequence[str]
+    """Code that was generated from the new files, and that the old ones ran with."""
 
     def applied(self, judgement: Judgement, old: Run) -> Judgement:
         """With its caveats, and less what it took from a run on the old files that was not really on those."""
@@ -69,6 +71,7 @@ class Limits:
             why = f"the check does not install the packages of the old {listed(self.repackaged, NAMED)}"
             return _without_old_files(judgement, f"{why}. Put the install in the check")
         early = [] if judgement.proof == "proved" else built_from_new(reading, old, self.project, self.ignored)
+        early = early or list(self.regenerated)
         if early or not (old.ok or old.results.outcomes):  # Then only the text shows that a test used to run.
             lines = (line for hunk in reading.hunks if hunk.side == "test" for line in hunk.removed.values())
             edited = "\n".join([*judgement.changed, *lines])

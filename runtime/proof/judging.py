@@ -13,7 +13,7 @@ import trio
 from attrs import Factory, define, evolve, field
 
 from ivralo.runtime.files.tests import is_test
-from ivralo.runtime.proof.caveats import built_since, is_product, repackaged
+from ivralo.runtime.proof.caveats import built_since, generated, is_product, repackaged
 from ivralo.runtime.proof.comparing import (
     NAMED,
     THE_CHECK,
@@ -65,6 +65,7 @@ class Case:
     """The runs with each set of hunks."""
     _altered: Sequence[str] = ()
     _repackaged: Sequence[str] = ()
+    _regenerated: Sequence[str] = ()
     _source: frozenset[Hunk] = frozenset()
     _harness: Harness = field(init=False)
     _reading: Reading = field(init=False)
@@ -88,6 +89,7 @@ class Case:
         self.seen[frozenset(self.hunks)] = runs
         async with (project := self.runs.plan.project).lock:
             self._repackaged = await trio.to_thread.run_sync(repackaged, self._reading, self.command, runs[-1], project)
+        self._regenerated = await self._generated_anew(await self._run((), "the old files"), runs[-1])
         judgement, spent = await self._decide(), 0.0
         olds, network = self.seen[frozenset()], self.runs.plan.network
         # What the old files lacked, such as a download or a database, may have come since they failed.
@@ -105,7 +107,7 @@ class Case:
         judgement = evolve(judgement, changed=self._altered, caveats=self._notes)
         async with project.lock:
             ignored = await project.ignored() if self.runs.plan.network else set()
-            limits = Limits(self._reading, self.command, project, ignored, self._repackaged)
+            limits = Limits(self._reading, self.command, project, ignored, self._repackaged, self._regenerated)
             return await trio.to_thread.run_sync(limits.applied, judgement, self.seen[frozenset()][-1])
 
     async def after(self, judgement: Judgement, broken: Collection[str]) -> Judgement:
@@ -189,10 +191,11 @@ class Case:
         mended, now = failed - new.failures, new.results.outcomes
         if not (mended or (new.ok and not old.ok)) or (hunks := self._source | self._additions(old, new)) == every:
             return every, new
-        # Only a turn shows that the packages changed with the files. After a commit, every new clone installs some.
-        upgraded = {name for name in mended if self._repackaged and self.is_a_turn and passing(name, new, old)}
+        # Only a turn shows that packages or generated code changed with the files. Every new clone makes its own.
+        is_unknown = self.is_a_turn and (self._repackaged or self._regenerated)
+        upgraded = {name for name in mended if is_unknown and passing(name, new, old)}
         if mended and mended <= upgraded | self._dropped(old):
-            # They may have failed only with the new packages, and are then free to change.
+            # They may have failed only with those, and are then free to change.
             passed, names = new.results.having("passed"), {hunk.name for hunk in every - hunks} - self._dropped(old)
             if await trio.to_thread.run_sync(lambda: all(self._reading.defined_in([one], passed) for one in names)):
                 return every, new
@@ -342,12 +345,25 @@ class Case:
             products = sorted({*products, *(name for name in rebuilt if is_product(name, project.tree.get(name)))})
         if not products or (hunks and not self.diff.is_applied):
             return ""
+        run = await self._without(products, hunks)
+        passes = run.ok or all(run.results.outcomes.get(name) == "passed" for name in proving)
+        return f"the old source passes too once {listed(products, NAMED)} is rebuilt" * passes
+
+    async def _generated_anew(self, old: Run, new: Run) -> list[str]:
+        """The code that was generated from the new files, if it has a part in how the old ones fail."""
+        if old.ok or not (self.diff.is_applied and self.runs.plan.network):
+            return []
+        async with (project := self.runs.plan.project).lock:
+            products = await trio.to_thread.run_sync(generated, self._reading, new, project, await project.ignored())
+        run = await self._without(products, frozenset()) if products else old
+        return products if run.ok or run.results.outcomes != old.results.outcomes else []
+
+    async def _without(self, products: Iterable[str], hunks: frozenset[Hunk]) -> Run:
         self.tell("the old source, built anew")
         files = await trio.to_thread.run_sync(self.diff.with_only, hunks, self.hunks)
         *_, run = await self.runs.of(self.command, files | dict.fromkeys(products), 1, self.make)
         self.used.add(run)
-        passes = run.ok or all(run.results.outcomes.get(name) == "passed" for name in proving)
-        return f"the old source passes too once {listed(products, NAMED)} is rebuilt" * passes
+        return run
 
     async def _changed_command(self, old: Run, new: Run, flaky: Collection[str]) -> str:
         """A sentence if a step of the check that did not fail before passes only because of how it is run now.

@@ -90,6 +90,47 @@ async def test_a_turn_that_upgrades_a_package_may_change_what_a_test_expects_of_
     assert (summary.check, summary.proof, summary.tests_changed) == ("passed", "untested", ("test_a.py",))
 
 
+GENERATING = {
+    ".gitignore": "models.py\n__pycache__\n",
+    "schema.txt": "size = 1\n",
+    "test_a.py": "import models\ndef test_a():\n    assert models.size == 1\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("edit", "check", "proof"),
+    [
+        ("sed -i s/1/2/ schema.txt", "failed", None),
+        ("sed -i s/1/2/ schema.txt test_a.py", "passed", "untested"),
+        ("sed -i s/size/length/ schema.txt test_a.py", "passed", "untested"),
+        ("sed -i s/1/2/ schema.txt; sed -i '2i import pytest\\n@pytest.mark.skip' test_a.py", "failed", "weakened"),
+    ],
+)
+async def test_code_that_a_turn_has_generated_does_not_pass_for_the_old_files(workspace, edit, check, proof):
+    commit(workspace, GENERATING | {"models.py": GENERATING["schema.txt"]})
+    script = {"The user's check": ["It stays."], "Go": [command(f"{edit}; cp schema.txt models.py"), "Done."]}
+    async with scripted_session(workspace, script, allow=ALLOW, check=PYTEST) as session:
+        summary = (await session.turn("Go")).summary
+    verdict = session.all(e.Checked)[-1].verdict
+    assert (summary.check, summary.proof, verdict.without) == (check, proof, None)
+    assert "built from the new files (models.py)" in verdict.caveats[0]
+
+
+async def test_generated_code_that_the_failure_does_not_need_leaves_a_proof(workspace):
+    commit(workspace, FAILING | {".gitignore": GENERATING[".gitignore"], "app.py": "import models\n"})
+    script = {"Go": [FIX, command("echo size = 2 >schema.txt; cp schema.txt models.py"), "Done."]}
+    async with scripted_session(workspace, script, allow=ALLOW, check=PYTEST) as session:
+        assert (await session.turn("Go")).summary.proof == "proved"
+
+
+@pytest.mark.parametrize(("check", "caveats"), [(PYTEST, 1), (f"cp schema.txt models.py; {PYTEST}", 0)])
+async def test_code_that_a_coder_has_generated_and_the_check_has_not_is_named(workspace, check, caveats):
+    commit(workspace, GENERATING | {"models.py": GENERATING["schema.txt"]})
+    steps = [command("echo more = 2 >>schema.txt; cp schema.txt models.py"), "Done."]
+    (verdict,) = (await run(workspace, steps, check=check)).report(1).checks
+    assert verdict.caveats == ("models.py was not rebuilt, and is older than schema.txt",) * caveats
+
+
 async def test_a_hunk_that_the_second_check_notices_is_not_named(workspace):
     commit(workspace, FAILING)
     script = {"Begin": [coder(check=PYTEST), last_result], "Code": [FIX, write("other.py", "a = 1\n"), "Done."]}
