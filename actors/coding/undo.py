@@ -191,10 +191,12 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     )
     net |= {name: FileChange(name, None, None) for name in journals}
     places = {name: Path(os.path.normpath(root / name)) for name in net}
-    taken = set(changes)
-    events = [one for one in world.archive.session_events(world.session, FilesChanged) if taken >= set(one.changes)]
-    # The user or another program may have saved one of these while the command ran.
-    unsure = {one for event in events if event.command == "outside" or event.shared for one in event.changes}
+    taken, every = set(changes), world.archive.session_events(world.session, FilesChanged)
+    events = [one for one in every if taken >= set(one.changes)]
+    # The user or another program may have saved one of these while the command ran. The doubt follows a file's moves.
+    unsure = taken & {one for event in every if event.command == "outside" or event.shared for one in event.changes}
+    arrived = {digest_in(one.after) for one in unsure if one.after and not one.before}
+    unsure |= {one for one in changes if one.after and digest_in(one.after) in arrived}
     aged = list[str]()
     folders = {root / name: mode for event in reversed(events) for name, mode in event.folders}
     try:
@@ -219,7 +221,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         lost = sorted(together_with([*lost, *apart], wanted))
         dated = [places[name] for name in wanted if net[name].modified]
         since = min((state.changed for place in dated if (state := state_of(place))), default=None)
-        late = {one.path for event in events if event.after_kill for one in event.changes}
+        late = {one.path for event in every if event.after_kill for one in event.changes if one in taken}
         used = await trio.to_thread.run_sync(_used_since, min((one.time for one in events), default=0), root, net)
         foreign = together_with(written_by_others(changes, present) | late | journals | used, wanted).difference(lost)
         made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
@@ -246,7 +248,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             overwritten = {name: one.before for name, one in restored.items() if name in doubtful and one.before}
             saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
             between = await trio.to_thread.run_sync(
-                _set_aside_between, world, [one for one in changes if one.path not in busy]
+                _set_aside_between, world, [one for one in changes if one.path not in busy], arrived
             )
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(_restore, world, root, list(restored.values()), folders)
@@ -274,9 +276,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         where = [f"{listed(list(saved))}, as they were a moment ago, are in {os.path.commonpath(saved.values())}"]
     if between:
         place = os.path.commonpath(between.values())
-        where.append(
-            f"What someone else saved in {listed(list(between))} meanwhile, and was then replaced, is in {place}"
-        )
+        where.append(f"What may be someone else's in {listed(list(between))}, and was gone by the end, is in {place}")
     return "\n".join([f"Took back {what}. {told} {COMMANDS}", *where])
 
 
@@ -334,11 +334,15 @@ def _set_aside(world: World[Agent], versions: dict[str, str]) -> dict[str, Path]
     return places
 
 
-def _set_aside_between(world: World[Agent], changes: Sequence[FileChange]) -> dict[str, Path]:
-    """Set aside what someone else wrote between two changes of a file. Undo goes past that, to the first version."""
+def _set_aside_between(world: World[Agent], changes: Sequence[FileChange], arrived: set[str]) -> dict[str, Path]:
+    """Set aside what someone else wrote between two changes of a file. Undo goes past that, to the first version.
+
+    So it does past a new file with one of the digests that have `arrived`, if that was removed again.
+    """
     last, found, times = dict[str, str | None](), dict[str, str](), Counter[str]()
     for one in changes:
-        if one.before and one.before != last.get(one.path, one.before):
+        is_removed = one.before and not one.after and one.path in last and digest_in(one.before) in arrived
+        if one.before and (is_removed or one.before != last.get(one.path, one.before)):
             times[one.path] += 1
             found[one.path + f".{times[one.path]}" * (times[one.path] > 1)] = one.before
         last[one.path] = one.after
