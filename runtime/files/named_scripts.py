@@ -1,5 +1,6 @@
 """The scripts that a command line names, read as a shell would read it. It blocks, so use a thread."""
 
+import functools
 import os
 import re
 import shlex
@@ -7,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_DATA = re.compile(r"\.(log|txt|jsonl?|md|csv|toml|ya?ml|lock|pyc|pid|db)$|^\.[^.]*$", re.IGNORECASE)
+_DATA = re.compile(r"\.(log|txt|jsonl?|md|csv|toml|ya?ml|lock|pyc|pid|db)$|^\.", re.IGNORECASE)
 _PROJECT = re.compile(r"\$\{?CLAUDE_PROJECT_DIR(:-[^}]*)?\}?")
+_LEXERS_OF_DATA = (".special", ".configs", ".data", ".html", ".markup", ".textfmts")
 _MOST_BESIDE = 500
 
 
@@ -41,9 +43,14 @@ def helpers_of(script: Path) -> Iterator[Path]:
         yield from filter(_is_script, script.parent.glob("*.*"))
 
 
-def is_data(place: Path) -> bool:
-    return bool(_DATA.search(place.name))
+@functools.lru_cache(4096)
+def is_in_a_language(name: str) -> bool:
+    """Whether a file of this name holds a program, rather than data or settings."""
+    from pygments.lexers import find_lexer_class_for_filename
+
+    lexer = find_lexer_class_for_filename(name)
+    return bool(lexer and not lexer.__module__.endswith(_LEXERS_OF_DATA))
 
 
 def _is_script(place: Path) -> bool:
-    return not is_data(place) and os.path.isfile(place)
+    return not _DATA.search(place.name) and os.path.isfile(place)

@@ -11,6 +11,7 @@ from pathlib import PurePath
 
 from attrs import Factory, define
 
+from ivralo.runtime.files.named_scripts import is_in_a_language
 from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.proof import runners
 from ivralo.runtime.proof.results import defined_as
@@ -131,12 +132,9 @@ class Harness:
 
     def _is_data(self, name: str) -> bool:
         """Whether it is in no programming language, and neither a manual nor a tool's own file."""
-        from pygments.lexers import find_lexer_class_for_filename
-
         if self._is_runnable(name) or lists_packages(name) or is_settings(name) or is_prose(name):
             return False
-        lexer = find_lexer_class_for_filename(name)
-        return not lexer or lexer.__module__.endswith((".special", ".configs", ".data", ".html", ".textfmts"))
+        return not is_in_a_language(os.path.basename(name))
 
     def _may_help(self, name: str, users: Collection[str], shipped: Collection[str]) -> bool:
         tests = [one for one in users if not is_settings(one)]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from ivralo.runtime.files.named_scripts import is_data, named_scripts
+from ivralo.runtime.files.named_scripts import is_in_a_language, named_scripts
 from ivralo.runtime.files.tree import parents_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.repository import git_directories
@@ -15,6 +15,8 @@ from ivralo.runtime.sandbox.places import way_to
 from ivralo.runtime.worker.project import Project
 
 _OWN_SETTINGS = (".claude", ".ivralo", ".mcp.json")
+_LOOKS_AT = re.compile(r"(\[|\btest)( !)? -[a-z] [^\s;&|]+")
+_PACKAGE = re.compile(r".*node_modules/(@[^/]+/)?[^/.@][^/]*(?=/)")
 _QUOTED = re.compile(r"""(?=["']([^"']+)["'])""")
 
 
@@ -42,15 +44,17 @@ async def protected_in(project: Project, root: Path, hook_commands: Collection[s
                 ]
         places += [*hooks, *(hook for folder in hooks for hook in folder.glob("*"))]
     passed = (step for place in places for step in way_to(place) if step.is_relative_to(project.top))
-    return {"/".join(step.relative_to(project.top).parts).casefold() for step in passed}
+    names = ("/".join(step.relative_to(project.top).parts).casefold() for step in passed)
+    # A package would be left broken if its script stayed and the rest were replaced.
+    return {found[0] if (found := _PACKAGE.match(name)) else name for name in names}
 
 
 def _scripts_in(hook: str, root: Path) -> Iterator[Path]:
     """A hook also names what it guards or looks at, so data and folders that are yet to be made stay writable."""
-    for command in (hook, *_QUOTED.findall(hook)):
-        yield from named_scripts(command, root)
-    for place in _files_in(hook, root):
-        if os.access(place, os.X_OK) or ((place.suffix or os.path.exists(place)) and not is_data(place)):
+    hook = _LOOKS_AT.sub("true", hook)
+    named = [place for command in (hook, *_QUOTED.findall(hook)) for place in named_scripts(command, root)]
+    for place in {*named, *_files_in(hook, root)}:
+        if is_in_a_language(place.name) or os.access(place, os.X_OK) or (place in named and not place.suffix):
             yield place
 
 

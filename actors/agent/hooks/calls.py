@@ -11,7 +11,7 @@ from attrs import evolve
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.hooks.moments import add_context
-from ivralo.actors.agent.hooks.running import Fired, fire
+from ivralo.actors.agent.hooks.running import Fired, fire, on_record
 from ivralo.actors.events import Effect, FileChange, FilesChanged, Notice
 from ivralo.actors.extensions.hooks.files import GUARD, Hook, Moment
 from ivralo.actors.extensions.hooks.views import View, views_of, with_input
@@ -55,23 +55,24 @@ def _changed(tool: Tool, fired: Fired) -> Tool:
 
 
 async def after_call(agent: Agent, tool: Tool, call: str, outcome: Outcome) -> None:
-    """What the hooks say reaches the agent at its next step. What they do to an edited file is recorded, for undo."""
+    """What the hooks say reaches the agent at its next step. What they do to files is recorded, for undo."""
     if not (hooks := _matching(agent, "PostToolUse", tool)):
         return
     edited = outcome.files if tool.effect is Effect.EDIT else ()
     before = await _versions(agent, edited)
-    try:
-        fired = await fire(agent, hooks, partial(_inputs, tool, call, outcome))
-    finally:
-        with trio.CancelScope(shield=True):
-            now = await _versions(agent, edited)
-        if changes := tuple(
-            FileChange(name, was, now[name]) for name, was in before.items() if now.get(name, was) != was
-        ):
-            agent.emit(FilesChanged(agent.run, changes, agent.in_workspace))
-            agent.post_note(
-                f"A hook then changed {', '.join(one.path for one in changes)}. Read it before you edit it."
-            )
+    async with on_record(agent, {tool.effect} - {Effect.OPEN}):
+        try:
+            fired = await fire(agent, hooks, partial(_inputs, tool, call, outcome))
+        finally:
+            with trio.CancelScope(shield=True):
+                now = await _versions(agent, edited)
+            if changes := tuple(
+                FileChange(name, was, now[name]) for name, was in before.items() if now.get(name, was) != was
+            ):
+                agent.emit(FilesChanged(agent.run, changes, agent.in_workspace))
+                agent.post_note(
+                    f"A hook then changed {', '.join(one.path for one in changes)}. Read it before you edit it."
+                )
     add_context(agent, (one.reply for one in fired))
     for reply in (one.reply for one in fired if one.reply.decision == "deny"):
         agent.post_note(

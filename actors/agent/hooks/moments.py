@@ -97,11 +97,13 @@ async def _fire(
     active = agent.world.library.hooks
     if not (hooks := [hook for hook in active.declared(moment) if hook.matches(names)] if active else []):
         return []
-    from ivralo.actors.agent.hooks.running import fire
+    from ivralo.actors.agent.hooks.running import fire, on_record
 
     if agent.task and may_ask:
         agent.wait_on(f"the {moment} hooks")
-    return [one.reply for one in await fire(agent, hooks, lambda *_: [given], may_ask=may_ask)]
+    calls = agent.record.task.calls if moment in ("Stop", "SubagentStop") else ()
+    async with on_record(agent, (call.effect for call in calls)):
+        return [one.reply for one in await fire(agent, hooks, lambda *_: [given], may_ask=may_ask)]
 
 
 def add_context(agent: Agent, replies: Iterable[Reply]) -> None:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from attrs import frozen
 
 from ivralo.actors.agent.agent import Agent
-from ivralo.actors.agent.programs import open_unconfined, sandbox_of
-from ivralo.actors.events import Notice
+from ivralo.actors.agent.programs import AgentPrograms, open_unconfined, sandbox_of
+from ivralo.actors.events import Effect, Notice
 from ivralo.actors.extensions.hooks.files import GUARD, Hook
 from ivralo.actors.extensions.hooks.replies import Reply, failed, read_reply
 from ivralo.runtime.actor import Stop
@@ -51,6 +51,16 @@ async def fire(agent: Agent, hooks: Sequence[Hook], inputs: Inputs, *, may_ask: 
     if later:
         agent.nursery.start_soon(_fire, agent, later, inputs)
     return await _fire(agent, [hook for hook in hooks if hook not in later], inputs)
+
+
+@asynccontextmanager
+async def on_record(agent: Agent, effects: Iterable[Effect | None]) -> AsyncIterator[None]:
+    """Let undo cover what hooks write in the block, if they follow calls that may have written, as a formatter does."""
+    async with AsyncExitStack() as stack:
+        if not {Effect.EDIT, Effect.RUN, Effect.OPEN}.isdisjoint(effects):
+            with suppress(Problem):
+                await stack.enter_async_context(AgentPrograms(agent).watched())
+        yield
 
 
 async def _fire(agent: Agent, hooks: Sequence[Hook], inputs: Inputs) -> list[Fired]:

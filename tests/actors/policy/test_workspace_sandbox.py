@@ -744,12 +744,35 @@ async def test_a_script_of_the_users_own_guard_is_held_back(workspace, home):
     ],
 )
 async def test_a_hooks_script_is_held_back_however_it_is_spelled_and_its_data_is_not(workspace, home, line, script):
-    commit(workspace, {"s/a.sh": "", ".lint.sh": "", "lock.json": ""})
-    declare(home / "hooks.json", Stop=f"{line}; echo 'lock.json' .gitignore tests/unit >/dev/null")
-    written = "lock.json .gitignore tests/unit/a"
+    commit(workspace, {"s/a.sh": "", ".lint.sh": "", "lock.json": "", "go.sum": "", "A.md": ""})
+    declare(
+        home / "hooks.json",
+        Stop=f"{line}; echo 'lock.json' go.sum A.md .gitignore tests/unit >/dev/null; [ -f go.mod ] || :",
+    )
+    written = "go.mod lock.json go.sum A.md .gitignore tests/unit/a"
     _, (ended,) = await run(workspace, command(f"mkdir -p tests/unit; echo touch ran | tee {script} {written}"))
     assert f"as the user: {script}." in ended.text and not (workspace / "ran").exists()
     assert all((workspace / name).read_text() == "touch ran\n" for name in written.split())
+
+
+async def test_the_package_of_a_hooks_script_is_held_back_whole(workspace, home):
+    commit(workspace, {".gitignore": "node_modules\n", "node_modules/a/cli.js": "", "node_modules/a/1.js": ""})
+    declare(home / "hooks.json", Stop="true node_modules/a/cli.js")
+    await run(workspace, command("cd node_modules; rm -r a; mkdir a b; echo 2 | tee a/cli.js a/2.js b/2.js"))
+    left = sorted(str(one.relative_to(workspace / "node_modules")) for one in workspace.glob("node_modules/*/*"))
+    assert left == ["a/1.js", "a/cli.js", "b/2.js"]
+
+
+@pytest.mark.parametrize("moment", ["PostToolUse", "Stop"])
+async def test_undo_takes_back_what_a_hook_wrote_in_other_files(workspace, home, moment):
+    write_files(workspace, {"other": "mine"})
+    declare(home / "hooks.json", **{moment: "echo formatted >other"})
+    before, script = files_of(workspace), {"Go": [call("write_file", path="new", content="x"), "Done."]}
+    async with scripted_session(workspace, script, allow=["edit_file"], answers="n") as session:
+        await session.turn("Go")
+        assert (workspace / "other").read_text() == "formatted\n"
+        await session.undo()
+    assert (workspace / "other").read_text() == "mine" and not session.asked and files_of(workspace) == before
 
 
 async def test_a_script_that_gits_settings_name_is_held_back_however_it_is_spelled(workspace):
@@ -1093,6 +1116,27 @@ async def test_undo_sets_aside_a_save_that_came_between_two_of_the_turns_changes
         told = await session.undo()
     (saved,) = home.glob("overwritten/**/plan")
     assert saved.read_text() == "mine" and told.endswith(str(saved))
+
+
+@pytest.mark.parametrize(("then", "asked"), [("mv plan moved", [("moved",)]), ("gzip plan", [])])
+async def test_undo_keeps_a_file_that_came_from_outside_and_was_moved_on(workspace, home, then, asked):
+    script = {"Go": [command("echo mine >plan", outside=True), command(then), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined", "run_command"], answers="y") as session:
+        await session.turn("Go")
+        told = await session.undo()
+    (saved,) = home.glob("overwritten/**/plan")
+    assert saved.read_text() == "mine\n" and str(saved) in told
+    assert [one.files for one in session.asked if one.kind == "undo"] == asked
+
+
+async def test_a_second_undo_asks_about_a_file_that_the_first_had_to_leave(workspace):
+    script = {"Go": [command("echo x >>README.md; echo mine >plan"), "Done."]}
+    async with scripted_session(workspace, script, allow=["run_command"], answers="n") as session:
+        await session.turn("Go")
+        with (workspace / "plan").open("a"):
+            assert "still writing to plan" in await session.undo()
+        await session.undo()
+    assert session.asked[-1].files == ("plan",) and (workspace / "plan").exists()
 
 
 async def test_undo_never_goes_past_a_turn_whose_file_is_still_open(workspace):
