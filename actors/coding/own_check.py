@@ -1,6 +1,8 @@
 """`--check` for what the main agent and its members have changed in a turn."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Sequence
 from io import BytesIO
 from itertools import chain
@@ -99,9 +101,11 @@ def _without(change: FileChange, now: str | None, saved: Snapshots) -> str | Non
     before, after, text = (saved.text(one) if one else "" for one in (change.before, change.after, now))
     if not (now and change.after) or before is None or after is None or text is None:
         return now
-    if (rest := taken_back(before, after, text)) == text:
-        return now
-    return saved.store(BytesIO(os.fsencode(rest)), mode_in(now)) if change.before else None
+    if not change.before:
+        # What they added to a new file cannot stand alone, so it is all theirs, unless they only laid it out anew.
+        return now if Counter(re.findall(r"\w+", text)) - Counter(re.findall(r"\w+", after)) else None
+    rest = taken_back(before, after, text)
+    return now if rest == text else saved.store(BytesIO(os.fsencode(rest)), mode_in(now))
 
 
 def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> list[Change]:

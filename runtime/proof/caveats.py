@@ -170,6 +170,11 @@ def compiled_since(time: int, project: Project, ignored: Collection[str]) -> lis
     return [name for name, state in newer if is_product(name, state) and not (is_code(name) or is_in_package(name))]
 
 
+def built_less(run: Run, other: Run) -> bool:
+    """Whether it ended without an object, a program or code that the other run built."""
+    return any(_BINARY.search(one) or is_code(one) or not PurePath(one).suffix for one in other.written - run.written)
+
+
 def is_product(name: str, state: State | None) -> bool:
     """Whether an untracked file is of a kind that a build makes."""
     mode = state.mode if state else 0

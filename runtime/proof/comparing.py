@@ -46,7 +46,9 @@ def not_running(reading: Reading, old: Run, mixed: Run, new: Run, unsteady: Coll
     absent = [name for name in lost if name not in now]
     if absent:
         running = [name for name, its in now.items() if its != "skipped"]
-        absent = reading.still_there(absent, running, old.results.outcomes)
+        left_over = new.written - old.written  # The old run found these as a build of the new files had left them.
+        known = {name: its for name, its in old.results.outcomes.items() if unit_of(name) not in left_over}
+        absent = reading.still_there(absent, running, known)
     return sorted({*absent, *(name for name in lost if name in now), *reading.shadowed(old.results.outcomes)})
 
 

@@ -13,7 +13,7 @@ import trio
 from attrs import Factory, define, evolve, field
 
 from ivralo.runtime.files.tests import is_test
-from ivralo.runtime.proof.caveats import built_since, generated, is_product, repackaged
+from ivralo.runtime.proof.caveats import built_less, built_since, generated, is_product, repackaged
 from ivralo.runtime.proof.comparing import (
     NAMED,
     THE_CHECK,
@@ -67,6 +67,8 @@ class Case:
     _repackaged: Sequence[str] = ()
     _regenerated: Sequence[str] = ()
     _source: frozenset[Hunk] = frozenset()
+    _settings: frozenset[Hunk] = frozenset()
+    """The command's hunks, if the new source cannot be built without them and they cure nothing alone."""
     _harness: Harness = field(init=False)
     _reading: Reading = field(init=False)
     _decisive: list[frozenset[Hunk]] = Factory(list)
@@ -104,7 +106,8 @@ class Case:
             for hunks in wanted:
                 await self._run(hunks, "the same files again", times)
             judgement = await self._decide() if wanted else judgement
-        judgement = evolve(judgement, changed=self._altered, caveats=self._notes)
+        notes = [*self._notes, *await self._changed_setup(judgement, self.seen[frozenset()][-1])]
+        judgement = evolve(judgement, changed=self._altered, caveats=notes)
         async with project.lock:
             ignored = await project.ignored() if self.runs.plan.network else set()
             limits = Limits(self._reading, self.command, project, ignored, self._repackaged, self._regenerated)
@@ -182,7 +185,8 @@ class Case:
         dropped = {name for name in mended if not passing(name, mixed, old)}
         if judgement.broken or (not new.ok and (not_run or len(dropped) > len(still - failed_before))):
             return judgement
-        is_turned = new.ok and mixed.ok and not old.ok and not old.failures and with_old_tests == self._source
+        is_turned = new.ok and mixed.ok and not old.ok and not old.failures
+        is_turned &= with_old_tests - self._settings == self._source
         return await self._prove(judgement, old, fixed or [THE_CHECK] * is_turned)
 
     async def _old_tests_on_new_source(self, old: Run, new: Run, flaky: set[str]) -> tuple[frozenset[Hunk], Run]:
@@ -202,8 +206,9 @@ class Case:
         run = await self._run(hunks, "the old tests on the new source")
         if run.results.problem or run.ending.why or run.ending.code not in range(128):
             run = await self._run(hunks, "the same files again", 2)  # Something may have killed it.
-        if not (run.ok or run.results.outcomes) and (built := await self._with_settings(failed)):
-            run = await self._run(hunks := hunks | built, "the same with the new settings")
+        if not run.ok and (not run.results.outcomes or (built_less(run, new) and all(map(is_unit, run.failures)))):
+            self._settings = await self._with_settings(old, failed) if failed or built_less(run, new) else frozenset()
+            run = await self._run(hunks := hunks | self._settings, "the same with the new settings")
         if not (run.ok or run.results.outcomes or old.results.outcomes) and new.results.outcomes:
             # A linter may stop both runs at the tests' files. Then only what it does not ask for is taken back.
             tidied, edits = every, await trio.to_thread.run_sync(self._reading.edits_of_tests, new.results.outcomes)
@@ -269,16 +274,14 @@ class Case:
             return doubt
         return await self._stale_products(proving, failing_with, new) if failing_with in self.seen else ""
 
-    async def _with_settings(self, failed_before: set[str]) -> frozenset[Hunk]:
-        """The command's hunks, which the new source may need to be built, if those tests fail with them alone too."""
+    async def _with_settings(self, old: Run, failed_before: set[str]) -> frozenset[Hunk]:
+        """The command's hunks, which the new source may need to be built, if the old files fail alike with them."""
         own = frozenset(hunk for hunk in self.hunks if hunk.side == "command")
-        if not (own and failed_before) or any(loosens(hunk, ()) for hunk in own):
+        if not own or any(loosens(hunk, ()) for hunk in own):
             return frozenset()
-        return (
-            own
-            if failed_before <= (await self._run(own, "the old files with the new settings")).failures
-            else frozenset()
-        )
+        run = await self._run(own, "the old files with the new settings")
+        is_alike = failed_before <= run.failures if failed_before else not (run.ok or built_less(run, old))
+        return own if is_alike else frozenset()
 
     def _additions(self, old: Run, new: Run) -> frozenset[Hunk]:
         """What the check needs to have any test at all, if the old files fail only for the lack of that."""
@@ -324,6 +327,7 @@ class Case:
         names = await trio.to_thread.run_sync(lambda: {n for n in harness.unsure if not harness.is_named_in(n, named)})
         asking = await trio.to_thread.run_sync(self._reading.asking_about_tests)
         source = self._source
+        names |= await trio.to_thread.run_sync(self._reading.stand_ins)
         if failed_before and not named:  # Such a check is as easily turned by its settings or data as by a fix.
             names |= await trio.to_thread.run_sync(lambda: set(filter(harness.may_steer, {one.name for one in source})))
         is_telling = failed_before or all(hunk.name in names and not self.diff.old[hunk.name] for hunk in source)
@@ -378,6 +382,7 @@ class Case:
             return ""
         self._decisive.append(others)
         names, has_all = sorted({one.name for one in own}), len(run.results.outcomes) >= len(new.results.outcomes)
+        has_all &= bool(new.results.outcomes) or not built_less(run, new)
         # The old command cannot be expected to find a file that has moved.
         gone = {part for name, version in self.diff.new.items() if not version for part in re.findall(r"\w+", name)}
         if not run.failures and (any(loosens(hunk, gone) for hunk in own) or (has_all and not names_any(own, gone))):
@@ -385,8 +390,26 @@ class Case:
         if needing := sorted(run.failures.intersection(old.results.having("passed"))) or [THE_CHECK] * (
             not run.failures
         ):
-            self._notes = [f"Without the change to {listed(names, NAMED)}, {listed(needing, NAMED)} would fail"]
+            self._notes = [_would_fail(own, needing)]
         return ""
+
+    async def _changed_setup(self, judgement: Judgement, old: Run) -> list[str]:
+        """A sentence if what passed before now needs a change to shared test code, or to a script of the check."""
+
+        def setup() -> frozenset[Hunk]:
+            aids = {hunk.name for hunk in self.hunks if hunk.side == "test" and is_code(hunk.name)}
+            aids = {name for name in aids if self.diff.new[name] and not self._reading.defined_in([name], outcomes)}
+            aids |= {name for name in self._harness.started if self.diff.old.get(name)}
+            return frozenset(hunk for hunk in self.hunks if hunk.name in aids and not is_remark(hunk))
+
+        if not (judgement.passed and (outcomes := judgement.run.results.outcomes)):
+            return []
+        if not (own := await trio.to_thread.run_sync(setup)) or self._source <= own:
+            return []
+        run = await self._run(set(self.hunks) - own, "the new files with the old setup")
+        needing = sorted(run.failures.intersection(old.results.having("passed")).difference(judgement.flaky))
+        needing = needing or [THE_CHECK] * (old.ok and not run.ok and not run.failures and bool(run.results.outcomes))
+        return [_would_fail(own, needing)] if needing else []
 
     def _changes_command(self, hunk: Hunk) -> bool:
         """A script of tests may change what it expects, as any test may, but not whether that counts."""
@@ -450,3 +473,9 @@ class Case:
                 run = await self._run(with_old_tests - part, "the old tests on a part of the new source")
                 names = {name for name in names if not passing(name, run, old)}
         return names
+
+
+def _would_fail(hunks: Iterable[Hunk], tests: Sequence[str]) -> str:
+    return (
+        f"Without the change to {listed(sorted({one.name for one in hunks}), NAMED)}, {listed(tests, NAMED)} would fail"
+    )

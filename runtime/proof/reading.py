@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence, Set
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import filterfalse, groupby
 from pathlib import Path
 
 from attrs import define, evolve
@@ -66,11 +66,23 @@ class Reading:
 
     def loaded(self, packages: Iterable[str]) -> set[str]:
         """Those of these packages that the old code imports."""
-        old, names = self.diff.old, filter(is_code, {*self.tracked, *self.diff.old})
-        texts = (text_of(old[one]) if one in old else text_in(self.top / one) or "" for one in names)
+        texts = map(self._old_text, filter(is_code, {*self.tracked, *self.diff.old}))
         lines = " ".join(line for text in texts for line in re.findall(r"\b(?:import|from|require)\b.*", text))
         words = set(re.findall(r"\w+", lines.lower().replace("-", "_")))
         return {one for one in packages if words.issuperset(re.findall(r"\w+", one.lower().replace("-", "_")))}
+
+    def stand_ins(self) -> set[str]:
+        """The new files of a Python package that the old source imported although the project did not have it."""
+        old = {name for name in {*self.tracked, *self.diff.old} if self.diff.old.get(name, True)}
+        added = [name for name in self.diff.new if name not in old and name.endswith(".py")]
+        known = {part for name in old for part in name.removesuffix(".py").split("/")} if added else set()
+        tops = {name: next(filterfalse(known.__contains__, name[:-3].split("/")), "") for name in added}
+        users = (name for name in old if any(tops.values()) and name.endswith(".py") and not is_test(name))
+        imported = {one for name in users for one in re.findall(r"(?m)^ *(?:import|from) (\w+)", self._old_text(name))}
+        return {name for name, top in tops.items() if top in imported}
+
+    def _old_text(self, name: str) -> str:
+        return text_of(self.diff.old[name]) if name in self.diff.old else text_in(self.top / name) or ""
 
     def defined_in(self, files: Collection[str], tests: Iterable[str]) -> list[str]:
         """Those of the tests that these changed files define."""

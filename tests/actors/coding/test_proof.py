@@ -410,6 +410,22 @@ async def test_what_the_user_writes_after_stopping_a_turn_belongs_to_the_old_fil
         assert (await session.turn("On")).summary.proof == "weakened"
 
 
+@pytest.mark.parametrize(("step", "proof"), [(FIX, "proved"), (command("sed -i '6,$d' test_new.py"), "weakened")])
+async def test_a_test_that_the_user_adds_to_an_interrupted_turns_new_file_is_an_old_one(workspace, step, proof):
+    async def stop(seen):
+        if not session.all(e.TurnEnded):
+            session.interrupt()
+            await trio.sleep_forever()
+        return step
+
+    commit(workspace, PASSING)
+    script = {"Go": [write("test_new.py", ONE), stop, "Done.", "It stays."]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
+        await session.turn("Go")
+        write_files(workspace, {"test_new.py": ONE + LAST.partition("\n")[2]})
+        assert (await session.turn("On")).summary.proof == proof
+
+
 async def test_the_users_fix_is_not_the_main_agents(workspace):
     def fix(seen):
         write_files(workspace, {"rows.py": FIXED})

@@ -360,6 +360,58 @@ def test_an_object_that_a_changed_header_does_not_rebuild_is_named(workspace, is
     assert found == ["b.o was not rebuilt, and is older than n.h"] * (not is_listed)
 
 
+@pytest.mark.parametrize(
+    ("module", "stub", "proof"),
+    [
+        ("cloud", "cloud/__init__.py", "untested"),
+        ("cloud", "cloud.py", "untested"),
+        ("app.cloud", "app/cloud.py", "proved"),
+    ],
+)
+def test_a_stand_in_for_a_missing_package_proves_nothing(workspace, module, stub, proof):
+    old = {
+        "app/up.py": f"from {module} import put\n",
+        "test_up.py": "import app.up\ndef test_up():\n    app.up.put()\n",
+    }
+    assert prove(workspace, old, {stub: "def put():\n    return 1\n"})["proof"] == proof
+
+
+def test_a_regression_that_new_setup_hides_is_named(workspace):
+    hiding = "import rows\nrows.last = lambda rows: rows[-1]\n"
+    result = prove(workspace, PASSING, {"rows.py": "def last(rows):\n    return None\n", "conftest.py": hiding})
+    assert result["caveats"] == ["Without the change to conftest.py, test_one.py::test_one would fail"]
+
+
+def test_a_regression_that_a_script_of_the_check_lets_pass_is_named(workspace):
+    smoke = "import sys, rows\nif rows.last([1, 2]) != 1:\n    sys.exit(1)\n"
+    old = PASSING | {"smoke.py": smoke, "Makefile": f"test:\n\t{PYTEST}\n\tpython3 smoke.py\n"}
+    new = {"rows.py": FIXED, "test_last.py": LAST, "smoke.py": smoke.replace("(1)", "(0)")}
+    assert prove(workspace, old, new, "make")["caveats"] == ["Without the change to smoke.py, the check would fail"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "flag", "proof"),
+    [
+        ("2", "TWO", "-DTWO=2", "untested"),
+        ("1", "TWO", "-DTWO=2", "proved"),
+        ("1", "TWO", "-DTWO=1 -DNDEBUG", "weakened"),
+        ("2", "1", "-DNDEBUG", "weakened"),
+    ],
+)
+def test_a_check_that_names_no_tests_may_get_an_option_that_the_build_needs(workspace, old, new, flag, proof):
+    rules, code = "test:\n\tcc -w {} -o app a.c tests/t.c\n\t./app\n", "int a() {{ return {}; }}\n"
+    files = {".gitignore": "app\n", "tests/t.c": "#include <assert.h>\nint a();\nint main() { assert(a() == 2); }\n"}
+    files |= {"Makefile": rules.format(""), "a.c": code.format(old)}
+    assert prove(workspace, files, {"Makefile": rules.format(flag), "a.c": code.format(new)}, "make")["proof"] == proof
+
+
+def test_a_file_of_tests_that_is_built_may_be_renamed(workspace):
+    commit(workspace, {".gitignore": "dist\n", "src/a.test.js": "require('node:test')('adds', () => {})\n"})
+    check = "mkdir -p dist; cp src/* dist; node --test dist/*"
+    subprocess.run(f"mv src/a.test.js src/b.test.js; {check}", shell=True, cwd=workspace, check=True)
+    assert prove(workspace, {}, {}, check)["proof"] == "untested"
+
+
 def test_a_script_may_set_nodes_options(workspace):
     test = "require('node:test'){}('adds', () => {{}})\n"
     old = {
