@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from io import BytesIO
 from itertools import chain
@@ -102,8 +101,8 @@ def _without(change: FileChange, now: str | None, saved: Snapshots) -> str | Non
     if not (now and change.after) or before is None or after is None or text is None:
         return now
     if not change.before:
-        # What they added to a new file cannot stand alone, so it is all theirs, unless they only laid it out anew.
-        return now if Counter(re.findall(r"\w+", text)) - Counter(re.findall(r"\w+", after)) else None
+        # Their edit of a new file cannot stand alone, so it is all theirs, unless they only laid it out anew.
+        return now if sorted(re.findall(r"\w+", text)) != sorted(re.findall(r"\w+", after)) else None
     rest = taken_back(before, after, text)
     return now if rest == text else saved.store(BytesIO(os.fsencode(rest)), mode_in(now))
 

@@ -279,7 +279,9 @@ class Case:
         own = frozenset(hunk for hunk in self.hunks if hunk.side == "command")
         if not own or any(loosens(hunk, ()) for hunk in own):
             return frozenset()
-        run = await self._run(own, "the old files with the new settings")
+        text = "".join(line for hunk in own for line in hunk.new_lines)
+        inputs = {hunk for hunk in self._source if not self.diff.old[hunk.name] and hunk.name in text}
+        run = await self._run(own | inputs, "the old files with the new settings")
         is_alike = failed_before <= run.failures if failed_before else not (run.ok or built_less(run, old))
         return own if is_alike else frozenset()
 

@@ -405,6 +405,13 @@ def test_a_check_that_names_no_tests_may_get_an_option_that_the_build_needs(work
     assert prove(workspace, files, {"Makefile": rules.format(flag), "a.c": code.format(new)}, "make")["proof"] == proof
 
 
+def test_a_fix_may_need_a_new_rule_that_generates_code(workspace):
+    old = FAILING | MAKE | {".gitignore": "gen.py\n__pycache__\n"}
+    rules = f"test: gen.py\n\t{PYTEST}\ngen.py: gen.in\n\tcp gen.in gen.py\n"
+    new = {"Makefile": rules, "gen.in": FIXED, "rows.py": "from gen import last\n"}
+    assert prove(workspace, old, new, "make")["proof"] == "proved"
+
+
 def test_a_file_of_tests_that_is_built_may_be_renamed(workspace):
     commit(workspace, {".gitignore": "dist\n", "src/a.test.js": "require('node:test')('adds', () => {})\n"})
     check = "mkdir -p dist; cp src/* dist; node --test dist/*"
