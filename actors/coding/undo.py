@@ -224,7 +224,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         late = {one.path for event in every if event.after_kill for one in event.changes if one in taken}
         used = await trio.to_thread.run_sync(_used_since, min((one.time for one in events), default=0), root, net)
         foreign = together_with(written_by_others(changes, present) | late | journals | used, wanted).difference(lost)
-        made = {one.path for one in unsure if one.path in wanted and wanted[one.path].after is None} - foreign
+        made = {one.path for one in unsure if not one.before and one.path in wanted and not wanted[one.path].after}
         left = {*lost, *await _spared(main, lost, {name: wanted[name] for name in sorted(foreign | made)}, foreign)}
         async with main.checkout.lock, rewriting(world.snapshots, world.home, root):
             # A program may go on writing, as to a log, without holding the file open.
@@ -248,7 +248,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             overwritten = {name: one.before for name, one in restored.items() if name in doubtful and one.before}
             saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
             between = await trio.to_thread.run_sync(
-                _set_aside_between, world, [one for one in changes if one.path not in busy], arrived
+                _set_aside_between, world, [one for one in changes if one.path not in busy], unsure
             )
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(_restore, world, root, list(restored.values()), folders)
@@ -334,18 +334,14 @@ def _set_aside(world: World[Agent], versions: dict[str, str]) -> dict[str, Path]
     return places
 
 
-def _set_aside_between(world: World[Agent], changes: Sequence[FileChange], arrived: set[str]) -> dict[str, Path]:
-    """Set aside what someone else wrote between two changes of a file. Undo goes past that, to the first version.
-
-    So it does past a new file with one of the digests that have `arrived`, if that was removed again.
-    """
-    last, found, times = dict[str, str | None](), dict[str, str](), Counter[str]()
+def _set_aside_between(world: World[Agent], changes: Sequence[FileChange], unsure: set[FileChange]) -> dict[str, Path]:
+    """Set aside each version between two changes of a file that may be someone else's. Undo goes past those."""
+    last, found, times = dict[str, FileChange](), dict[str, str](), Counter[str]()
     for one in changes:
-        is_removed = one.before and not one.after and one.path in last and digest_in(one.before) in arrived
-        if one.before and (is_removed or one.before != last.get(one.path, one.before)):
+        earlier, last[one.path] = last.get(one.path), one
+        if earlier and one.before and (one.before != earlier.after or (earlier in unsure and not earlier.ignored)):
             times[one.path] += 1
             found[one.path + f".{times[one.path]}" * (times[one.path] > 1)] = one.before
-        last[one.path] = one.after
     gone = world.snapshots.missing(found.values())
     return _set_aside(world, {name: version for name, version in found.items() if version not in gone})
 

@@ -27,7 +27,7 @@ class FilesChanged(Event):
     turn: int | None = None
     """Set if no command was under way, and this turn was the last to run one. Counted from 1."""
     shared: bool = False
-    """A program from an earlier turn was running too, and may have made some of them."""
+    """Someone else may have made some of them: a program from an earlier turn, or the user while a hook ran."""
 
     @property
     def paths(self) -> list[str]:

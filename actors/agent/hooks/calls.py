@@ -69,7 +69,7 @@ async def after_call(agent: Agent, tool: Tool, call: str, outcome: Outcome) -> N
             if changes := tuple(
                 FileChange(name, was, now[name]) for name, was in before.items() if now.get(name, was) != was
             ):
-                agent.emit(FilesChanged(agent.run, changes, agent.in_workspace))
+                agent.emit(FilesChanged(agent.run, changes, agent.in_workspace, shared=True))
                 agent.post_note(
                     f"A hook then changed {', '.join(one.path for one in changes)}. Read it before you edit it."
                 )

@@ -766,12 +766,13 @@ async def test_the_package_of_a_hooks_script_is_held_back_whole(workspace, home)
 @pytest.mark.parametrize("moment", ["PostToolUse", "Stop"])
 async def test_undo_takes_back_what_a_hook_wrote_in_other_files(workspace, home, moment):
     write_files(workspace, {"other": "mine"})
-    declare(home / "hooks.json", **{moment: "echo formatted >other"})
+    declare(home / "hooks.json", **{moment: "echo formatted | tee other new >/dev/null"})
     before, script = files_of(workspace), {"Go": [call("write_file", path="new", content="x"), "Done."]}
     async with scripted_session(workspace, script, allow=["edit_file"], answers="n") as session:
         await session.turn("Go")
         assert (workspace / "other").read_text() == "formatted\n"
         await session.undo()
+    assert [one.read_text() for one in home.glob("overwritten/**/new")].count("formatted\n") == 1
     assert (workspace / "other").read_text() == "mine" and not session.asked and files_of(workspace) == before
 
 
@@ -1127,6 +1128,15 @@ async def test_undo_keeps_a_file_that_came_from_outside_and_was_moved_on(workspa
     (saved,) = home.glob("overwritten/**/plan")
     assert saved.read_text() == "mine\n" and str(saved) in told
     assert [one.files for one in session.asked if one.kind == "undo"] == asked
+
+
+async def test_undo_keeps_what_appeared_during_one_outside_command_and_the_next_wrote_over(workspace, home):
+    script = {"Go": [command("echo mine >README.md"), command("git checkout README.md; touch new"), "Done."]}
+    async with scripted_session(workspace, script, allow=["run_command"], answers="y") as session:
+        await session.turn("Go")
+        told = await session.undo()
+    (saved,) = home.glob("overwritten/**/README.md")
+    assert saved.read_text() == "mine\n" and str(saved) in told
 
 
 async def test_a_second_undo_asks_about_a_file_that_the_first_had_to_leave(workspace):
