@@ -14,19 +14,24 @@ _LEXERS_OF_DATA = (".special", ".configs", ".data", ".html", ".markup", ".textfm
 _MOST_BESIDE = 500
 
 
-def named_scripts(command: str, folder: Path) -> list[Path]:
-    """The files that the command names, links unresolved. Files of data, and those that it writes, are left out."""
+def named_scripts(command: str, folder: Path, only_leading: bool = False) -> list[Path]:
+    """The files that the command names, links unresolved. Files of data, and those that it writes, are left out.
+
+    A leading one is the first or second word of its command, as a program or an interpreter's script is.
+    """
     reader = shlex.shlex(_PROJECT.sub("\0", command), posix=True, punctuation_chars=True)
     reader.whitespace_split, start, before, found = True, folder, "", []
     with suppress(ValueError):
+        number = 0
         for word in reader:
+            number = 0 if not word.strip(";&|()") else number + (not re.match(r"\w+=", word))
             place = Path(
                 os.path.normpath(folder / os.path.expanduser(os.path.expandvars(word).replace("\0", str(start))))
             )
             if before == "cd":
                 folder = place
             elif ">" not in before and before not in ("tee", "-a", "touch") and _is_script(place):
-                found.append(place)
+                found += [place] * (number <= 2 or not only_leading)
             before = word
     return found
 

@@ -142,7 +142,7 @@ class Worker:
             check_argument(argument)
         self.started += 1
         launch, job = self.launch, Command(self.started, self._post)
-        environment = {**launch.environment, "PWD": os.path.abspath(launch.folder), **(extra or {})}
+        environment = {**launch.environment, **(extra or {}), "PWD": os.path.abspath(launch.folder)}
         request = marshal.dumps(([*launch.around_programs, *program], environment["PWD"], environment, fed))
         self.jobs[job.number] = job
         self._post(wire.START, job.number, math.ceil(seconds * 1000), request)

@@ -21,6 +21,7 @@ from ivralo.runtime.environment import user_environment
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.named_scripts import helpers_of, named_scripts
 from ivralo.runtime.files.scripts import Scripts
+from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.files.text import in_thread
 from ivralo.runtime.git.worktrees import Worktree
 from ivralo.runtime.models.messages import Json
@@ -149,7 +150,15 @@ def worktree_of(agent: Agent) -> Worktree | None:
 def _scripts(agent: Agent, hook: Hook) -> list[Path]:
     """Those that it names, and those of their helpers that are no part of the project's own code."""
     project = _project(agent, hook)
-    named = [one for one in named_scripts(hook.command, project) if not is_system(one)]
+    leading = named_scripts(hook.command, project, only_leading=True)
+
+    def is_input(place: Path) -> bool:
+        """Whether it is source that the hook checks or formats. That must be the coder's."""
+        name = os.path.relpath(place, agent.world.checkout.root)
+        is_run = os.access(place, os.X_OK) or name.endswith(".sh") or (place in leading and not is_test(name))
+        return not (is_run or name.startswith(".")) and (agent.checkout.root / name).exists()
+
+    named = [one for one in named_scripts(hook.command, project) if not (is_system(one) or is_input(one))]
     beside = (one for one in Scripts(project).reached(named) if any(one.is_relative_to(it.parent) for it in named))
     helpers = [
         *(one for one in beside if not one.is_relative_to(project)),

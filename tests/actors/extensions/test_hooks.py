@@ -191,6 +191,22 @@ async def test_a_coders_hook_runs_the_users_script_inside_the_sandbox(workspace,
     assert not (home.parent / "escaped").exists()
 
 
+@on_linux
+async def test_a_coders_hook_is_given_the_coders_source(workspace, own):
+    commit(workspace, {"a.py": "old\n"})
+    own(PostToolUse=hook("sed -i s/new/tidy/ a.py", "Edit"))
+    steps = [call("edit_file", path="a.py", old="old", new="new"), "Done."]
+    await run(workspace, coder(), script={"Code": steps}, answers="y")
+    assert (workspace / "a.py").read_text() == "tidy\n"
+
+
+async def test_a_hook_runs_in_the_workspace_wherever_ivralo_was_started(workspace, own, tmp_path, monkeypatch):
+    monkeypatch.setenv("PWD", str(tmp_path))
+    own(Stop=f"pwd -P >{tmp_path}/log")
+    await run(workspace)
+    assert (tmp_path / "log").read_text() == f"{workspace}\n"
+
+
 async def test_a_formatters_change_is_told_and_undone(workspace, own):
     own(PostToolUse=hook("echo tidy >a; echo line too long >&2; exit 2", "Write"))
     async with scripted_session(workspace, {"Go": [write("a", "x"), "Done."]}, allow=["edit_file"]) as session:
