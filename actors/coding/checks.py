@@ -30,6 +30,7 @@ from ivralo.runtime.proof.diff import Diff, diff_of_versions
 from ivralo.runtime.proof.hunks import Hunks, untested_hunks
 from ivralo.runtime.proof.judgement import Judgement
 from ivralo.runtime.proof.judging import MOST_TRIES, Case
+from ivralo.runtime.proof.results import unit_of
 from ivralo.runtime.proof.runs import Maker, Run, Runs
 from ivralo.runtime.proof.wording import details, failures, hunk_lines
 from ivralo.runtime.resources import open_nursery
@@ -111,6 +112,8 @@ class Checker:
     """Of the changed files, those that someone else has edited too."""
     unsure_files: Sequence[str] = ()
     """Those of which nobody can tell who wrote them."""
+    unjudged_files: Sequence[str] = ()
+    """Those that an interrupted turn changed, and that count as old."""
     since: float = math.inf
     """When the turn began whose changes it judges."""
     _trying: dict[str, trio.CancelScope] = Factory(dict)
@@ -232,12 +235,32 @@ class Checker:
             diff.since, diff.origin = self.since, origin
             for command in self.commands:
                 case = Case(known, command, diff, make, is_a_turn=not origin)
-                judgement = _if_shared(await case.judge(anew), self.shared_files, self.unsure_files)
+                judgement = self._if_shared(await case.judge(anew))
                 cases.append((case, judgement := await case.after(judgement, self._broken_by(agent, command))))
                 remark(agent, *judgement.run.shortfalls, *([] if known.plan.network else [_UNCONFINED]))
         results = (Checked(agent.run, *verdict_of(case, judgement, conflicts)) for case, judgement in cases)
         used = frozenset(run for case, _ in cases for run in case.used)
         return Trial(tuple(results), not conflicts, frozenset(changes), used), cases
+
+    def _if_shared(self, judgement: Judgement) -> Judgement:
+        """A fix in a file that someone else has edited too may be theirs."""
+        caveats = [*judgement.caveats]
+        if names := listed(self.unjudged_files):
+            caveats.append(f"What an interrupted turn changed in {names} is not judged, since its work has been edited")
+            if idle := [one for one in judgement.run.results.having("skipped") if unit_of(one) in self.unjudged_files]:
+                caveats.append(f"Skipped there: {listed(idle, 10)}")
+        if names := listed(self.unsure_files):
+            caveats.append(
+                f"{names} changed while a command ran outside the sandbox, so someone else may have saved that"
+            )
+        if names := listed(self.shared_files):
+            shared = f"{names} also changed in another way during the turn"
+            if judgement.proof == "proved" and judgement.passed:
+                return evolve(
+                    judgement, proof="untested", reason=f"nothing counts as proof, since {shared}", caveats=caveats
+                )
+            caveats.append(f"{shared}, and that is judged too")
+        return evolve(judgement, caveats=caveats)
 
     async def _try_hunks(self, agent: Agent, cases: Sequence[tuple[Case, Judgement]], scope: trio.CancelScope) -> None:
         """Name the hunks that no check notices, and then delete the trial's files."""
@@ -252,17 +275,6 @@ class Checker:
                     world.emit(Notice(world.session, encodable(f"{agent.who.label}: {line}")))
         with suppress(OSError):
             await delete(case.diff.folder)
-
-
-def _if_shared(judgement: Judgement, names: Sequence[str], unsure: Sequence[str]) -> Judgement:
-    """A fix in a file that someone else has edited too may be theirs."""
-    if unsure:
-        doubt = f"{listed(unsure)} changed while a command ran outside the sandbox, so someone else may have saved that"
-        judgement = evolve(judgement, caveats=[*judgement.caveats, doubt])
-    shared = f"{listed(names)} also changed in another way during the turn"
-    if names and judgement.proof == "proved" and judgement.passed:
-        return evolve(judgement, proof="untested", reason=f"nothing counts as proof, since {shared}")
-    return evolve(judgement, caveats=[*judgement.caveats, *[f"{shared}, and that is judged too"] * bool(names)])
 
 
 def as_stale(trial: Trial) -> Trial:

@@ -1,14 +1,12 @@
 """`--check` for what the main agent and its members have changed in a turn."""
 
 import os
-import re
 from collections.abc import Sequence
-from io import BytesIO
 from itertools import chain
 from pathlib import Path
 
 import trio
-from attrs import define, evolve
+from attrs import define
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.programs import AgentPrograms
@@ -17,9 +15,8 @@ from ivralo.actors.coding.undo import changes_by_turn, written_by_others
 from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, TaskStarted, TurnEnded
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.git.rewriting import Change, is_reachable
-from ivralo.runtime.objects.snapshots import Snapshots, mode_in
+from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.programs import repository_top
-from ivralo.runtime.proof.diff import taken_back
 from ivralo.runtime.proof.sides import is_about_tests, is_code
 from ivralo.runtime.sandbox.credentials import is_in_package
 
@@ -48,7 +45,7 @@ class OwnCheck:
                 await AgentPrograms(agent).end_task()
             *earlier, own = (changes for _, changes in changes_by_turn(world)[-turns:])
             root, saved = main.checkout.root, world.snapshots
-            changes = await trio.to_thread.run_sync(_carried, list(chain(*earlier)), own, root, saved) + own
+            changes, checker.unjudged_files = await trio.to_thread.run_sync(_carried, earlier, own, root, saved)
             net = await trio.to_thread.run_sync(_net, changes, root, saved)
             present = {os.path.relpath(one.place, root): one.after for one in net}
             checker.shared_files = sorted(written_by_others([one for one in changes if one.path in present], present))
@@ -79,32 +76,22 @@ def _unjudged_turns(main: Agent) -> tuple[int, float]:
 
 
 def _carried(
-    earlier: Sequence[FileChange], own: Sequence[FileChange], root: Path, saved: Snapshots
-) -> list[FileChange]:
-    """What was left of the earlier changes when this turn took each file up. Others' edits count as old. It blocks."""
-    earlier = list(filter(_matters, earlier))
-    places = {one.path: at for one in earlier if is_reachable(at := Path(os.path.normpath(root / one.path)))}
+    earlier: Sequence[Sequence[FileChange]], own: list[FileChange], root: Path, saved: Snapshots
+) -> tuple[list[FileChange], list[str]]:
+    """The changes to judge, and the files of those earlier turns that count as old instead. It blocks.
+
+    Once someone else has edited a turn's files, no files ever existed that lack the one change and have the other.
+    """
+    turns = [list(filter(_matters, turn)) for turn in earlier]
+    places = {one.path: at for one in chain(*turns) if is_reachable(at := Path(os.path.normpath(root / one.path)))}
     found = dict(zip(places, saved.take_all(places.values()), strict=True))
-    found |= {one.path: one.before for one in reversed(own)}
-    carried: list[FileChange] = []
-    for change in reversed(earlier):
-        if (now := found.get(change.path)) != change.after:
-            change = evolve(change, before=_without(change, now, saved), after=now)
-        carried.append(change)
-        found[change.path] = change.before
-    return carried[::-1]
-
-
-def _without(change: FileChange, now: str | None, saved: Snapshots) -> str | None:
-    """A version that someone else has written since, as it would be without the change."""
-    before, after, text = (saved.text(one) if one else "" for one in (change.before, change.after, now))
-    if not (now and change.after) or before is None or after is None or text is None:
-        return now
-    if not change.before:
-        # Their edit of a new file cannot stand alone, so it is all theirs, unless they only laid it out anew.
-        return now if sorted(re.findall(r"\w+", text)) != sorted(re.findall(r"\w+", after)) else None
-    rest = taken_back(before, after, text)
-    return now if rest == text else saved.store(BytesIO(os.fsencode(rest)), mode_in(now))
+    while turns:
+        found |= {one.path: one.before for one in reversed(own)}
+        if any(found.get(name) != after for name, after in {one.path: one.after for one in turns[-1]}.items()):
+            break
+        own = turns.pop() + own
+    first = {one.path: one.before for one in reversed(list(chain(*turns)))}
+    return own, sorted(name for name, before in first.items() if found.get(name) != before)
 
 
 def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> list[Change]:

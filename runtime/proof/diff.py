@@ -5,10 +5,8 @@ import math
 import os
 import re
 import stat
-from bisect import bisect
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path, PurePath
 
 from attrs import Factory, define, field, frozen
@@ -24,7 +22,6 @@ from ivralo.runtime.proof.sides import Side, Sides, code_of, examples_in_comment
 
 LARGEST_TEXT = 2 << 20
 """A larger file is one hunk."""
-_LAYOUT, _MOST_FOLLOWED = re.compile(r"""[\s'",;()]"""), 5000
 _LINE = r"[^\n]*\n|[^\n]+"
 
 
@@ -234,41 +231,6 @@ def _only_lists(stems: Collection[str], removed: Sequence[str], added: Sequence[
 def _lines(version: Version | None) -> list[str] | None:
     text = text_in(version.place) if version else ""
     return None if text is None else re.findall(_LINE, text)
-
-
-def taken_back(before: str, after: str, now: str) -> str:
-    """`now`, less each hunk from `before` to `after` of which later edits have left a line."""
-    old, new, lines = (re.findall(_LINE, text) for text in (before, after, now))
-    spans, written = _followed(new, lines)
-    spans |= {-1: range(0), len(new): range(len(lines), len(lines))}
-    for gone, come in reversed(list(_changed_lines(old, new))):
-        removed, left = old[gone.start : gone.stop], [at for at in come if at in spans]
-        if any(new[at].strip() for at in left):
-            lines[spans[left[0]].start : spans[left[-1]].stop] = removed
-        elif not any(new[at].strip() for at in come) and written.isdisjoint(one for one in removed if one.strip()):
-            above, below = spans.get(come.start - 1), spans.get(come.stop)
-            if (place := above.stop if above is not None else below.start if below is not None else None) is not None:
-                lines[place:place] = removed
-    return "".join([*(line.removesuffix("\n") + "\n" for line in lines[:-1]), *lines[-1:]])
-
-
-def _followed(old: Sequence[str], new: Sequence[str]) -> tuple[dict[int, range], set[str]]:
-    """Where each old line is among the new ones, also if it was wrapped or added to, and the lines that are new."""
-    edits = list(_changed_lines(old, new))
-    lost, fresh = ({at for edit in edits for at in edit[side]} for side in (0, 1))
-    kept = (at for at in range(len(old)) if at not in lost), (at for at in range(len(new)) if at not in fresh)
-    spans = {first: range(second, second + 1) for first, second in zip(*kept, strict=True)}
-    for gone, come in edits:
-        plain = [_LAYOUT.sub("", new[at]) for at in come]
-        text, ends, start = "".join(plain), list(accumulate(map(len, plain))), 0
-        for at in gone if len(gone) <= _MOST_FOLLOWED else ():
-            if (words := _LAYOUT.sub("", old[at])) and (found := text.find(words, start)) >= 0:
-                start = found + len(words)
-                first, last = bisect(ends, found), bisect(ends, start - 1)
-                while last < len(plain) - 1 and not plain[last + 1] and new[come[last + 1]].strip():
-                    last += 1  # A closing bracket has a line of its own.
-                spans[at] = range(come[first], come[last] + 1)
-    return spans, {new[at] for at in fresh}
 
 
 def _changed_lines(old: Iterable[str], new: Iterable[str]) -> Iterator[tuple[range, range]]:

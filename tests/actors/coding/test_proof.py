@@ -7,11 +7,9 @@ import subprocess
 
 import pytest
 import trio
-from hypothesis import given, settings, strategies as st
 
 from ivralo.actors import events as e
 from ivralo.actors.record.wire import result_json
-from ivralo.runtime.proof.diff import taken_back
 from tests.support.coding import coder, worktrees, write
 from tests.support.commands import command
 from tests.support.loopback import Site
@@ -317,11 +315,9 @@ async def test_the_log_of_a_confined_server_leaves_a_verdict_true(workspace):
     assert (summary.check, summary.proof) == ("passed", "proved")
 
 
-@pytest.mark.parametrize("users", ["", "# A note of the user's.\n"])
-async def test_the_changes_of_a_turn_that_was_cut_short_are_judged_with_the_next(workspace, users):
+async def test_the_changes_of_a_turn_that_was_cut_short_are_judged_with_the_next(workspace):
     async def stop(seen):
         if not session.all(e.TurnEnded):
-            write_files(workspace, {"test_last.py": (workspace / "test_last.py").read_text() + users})
             session.interrupt()
             await trio.sleep_forever()
         return "Done."
@@ -364,27 +360,23 @@ async def test_the_users_own_change_beside_an_interrupted_turns_is_no_weakening(
     assert (summary.check, summary.proof) == ("passed", "untested")
 
 
-@pytest.mark.parametrize("skip", ['@skip(\n    "a", "b",\n)\n', "@skip('a', 'b')  # Why?\n"])
-def test_a_line_is_taken_back_although_it_has_been_wrapped_or_added_to(skip):
-    test = "def test_a():\n    pass\n"
-    assert taken_back(f"A = 1\n{test}", f"A = 1\n@skip('a', 'b')\n{test}", f"A = 2\n{skip}{test}") == f"A = 2\n{test}"
-    assert taken_back(f"A = 1\n{test}", "A = 1\n", "A = 2\n") == f"A = 2\n{test}"
+@pytest.mark.parametrize(("saved", "proof"), [("README.md", "weakened"), ("test_last.py", "untested")])
+async def test_an_interrupted_turn_whose_work_the_user_has_edited_is_named_and_not_judged(workspace, saved, proof):
+    async def stop(seen):
+        if not session.all(e.TurnEnded):
+            session.interrupt()
+            await trio.sleep_forever()
+        return "Done."
 
-
-EDITS = st.lists(st.tuples(st.sampled_from([None, "agent", "user"]), st.integers(0, 2), st.integers(0, 2)), max_size=8)
-
-
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(EDITS)
-def test_taking_back_one_authors_edits_leaves_the_others(edits):
-    def text(*authors):
-        parts = (("new", new) if who in authors else ("old", old) for who, old, new in edits)
-        return "".join(
-            f"at {at}\n" + "".join(f"{kind} {at} {n}\n" for n in range(lines)) for at, (kind, lines) in enumerate(parts)
-        )
-
-    assert taken_back(text(), text("agent"), text("agent", "user")) == text("user")
-    assert taken_back(text(), text("agent"), text("user")) == text("user")
+    commit(workspace, FAILING)
+    script = {"Go": [SKIP, stop, "It stays."]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
+        await session.turn("Go")
+        write_files(workspace, {saved: (workspace / saved).read_text() + "# Mine\n"})
+        assert (await session.turn("On")).summary.proof == proof
+    caveats = " ".join(session.all(e.Checked)[-1].verdict.caveats)
+    for words in ("changed in test_last.py is not judged", "Skipped there: test_last.py::test_last"):
+        assert (words in caveats) == (proof == "untested")
 
 
 async def test_a_new_test_that_failed_and_was_then_removed_is_named(workspace):
