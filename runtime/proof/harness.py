@@ -29,7 +29,7 @@ from ivralo.runtime.proof.sides import (
 )
 
 _NAMED_AS_CHECK = re.compile(r"(?i)(tests?|checks?|(?<![a-z])(verify|lint|expected|golden|ci))(?![a-z])")
-_NAMED_AS_DOUBLE = re.compile(r"(?i)_?(test.*|(mock|fake|stub|fixture)s?|factories)")
+_NAMED_AS_DOUBLE = re.compile(r"(?i)_?(test.*|factories)|(.*[._-])?(mock|fake|stub|fixture)s?([._-].*|(?-i:[A-Z]).*)?")
 _NAMED_AS_EXPECTED = re.compile(r"(?i)expected|golden|fixture")
 _STARTS_TESTS = re.compile(r"pytest|unittest|jest|vitest|ctest|\b(go|cargo|p?npm|yarn|make|mvn|node) +(run +)?-*test")
 _IS_SHELL = re.compile(r"\A.*(\.sh\n|\n#!.*sh\b)")
@@ -306,14 +306,18 @@ class Harness:
         if is_test(name):
             return {_test_word(name)}
         if not self._is_runnable(name):
-            return {path.name, *({path.parent.name} - self._modules - {""})}
+            stem = [path.stem] * (path.suffix == ".json")  # Node finds it without its ending.
+            return {path.name, *({*stem, path.parent.name} - self._modules - {""})}
         if path.suffix == ".go" or path.stem in ("__init__", "index", "mod"):
             return {path.parent.name or path.stem}
         return {path.stem if is_code(name) and path.suffix != ".sh" else path.name}
 
     def _has_own_test(self, name: str) -> bool:
         is_beside = name.endswith(".go") and os.path.dirname(name) in self._folders_with_tests
-        return is_beside or not self._subjects.isdisjoint(map(_plain, self._words_for(name)))
+        words = (
+            _plain(word.replace(".", "") if word == PurePath(name).stem else word) for word in self._words_for(name)
+        )
+        return is_beside or not self._subjects.isdisjoint(words)
 
     def _loads_runner(self, name: str) -> bool:
         return bool(re.search(_LOADS.format(f"(?:{'|'.join(runners.names())})"), self._code(name)))
@@ -326,7 +330,8 @@ class Harness:
 
     @cached_property
     def _subjects(self) -> set[str]:
-        return set(map(_subject, filter(is_test, self.files)))
+        tests = [PurePath(name).stem for name in self.files if is_test(name)]
+        return {*map(_subject, tests), *(_subject(name.replace(".", "")) for name in tests)}
 
     @cached_property
     def _folders_with_tests(self) -> set[str]:
@@ -370,4 +375,4 @@ def _subject(test: str) -> str:
 def _words(text: str) -> set[str]:
     """With their dots, and split at those."""
     words = set(re.findall(r"[\w.-]+", text))
-    return words.union(*(word.split(".") for word in words))
+    return words.union(*([*word.split("."), word.rpartition(".")[0]] for word in words if "." in word))

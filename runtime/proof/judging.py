@@ -30,7 +30,7 @@ from ivralo.runtime.proof.comparing import (
 from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
 from ivralo.runtime.proof.harness import Harness
 from ivralo.runtime.proof.judgement import FAILS, Judgement, Limits
-from ivralo.runtime.proof.reading import Reading, excuses, is_remark, loosens, names_any
+from ivralo.runtime.proof.reading import Reading, excuses, is_remark, keeps_every_step, loosens, names_any
 from ivralo.runtime.proof.results import defined_as, is_unit, unit_of
 from ivralo.runtime.proof.runs import CHECK_SECONDS, Maker, Run, Runs
 from ivralo.runtime.proof.sides import is_code
@@ -265,6 +265,8 @@ class Case:
         """A sentence if these tests, which fail with only those hunks, may do so for another reason than a bug."""
         if doubt := await self._suspicion(proving, new):
             return doubt
+        if list(proving) != [THE_CHECK] and self._source and all(map(is_remark, self._source)):
+            return "only comments and prose change"
         before = self.seen.get(failing_with, [new])[-1]
         if failing_with and before.ending.why and before.failures.isdisjoint(proving):
             return "the new tests did not end in time on the old source"
@@ -293,7 +295,9 @@ class Case:
         old_tests = (name for name in self.runs.plan.project.tracked if name not in fresh and is_test(name))
         if old.results.outcomes or not fresh or any(map(is_code, old_tests)):
             return frozenset()
-        return frozenset(one for one in self.hunks if one.name in fresh or (one.side == "command" and not one.removed))
+        return frozenset(
+            one for one in self.hunks if one.name in fresh or (one.side == "command" and keeps_every_step(one))
+        )
 
     def _changed_script(self, old: Run, mixed: Run, new: Run, flaky: Collection[str], files: Sequence[str]) -> str:
         """A sentence if a check that failed with no test to blame passes only because of these files."""

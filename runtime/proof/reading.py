@@ -13,6 +13,7 @@ from pathlib import Path
 from attrs import define, evolve
 
 from ivralo.runtime.files.tests import NAME, definitions, follows, is_test
+from ivralo.runtime.files.tree import parents_of
 from ivralo.runtime.proof import runners
 from ivralo.runtime.proof.diff import Diff, Hunk, text_in, text_of
 from ivralo.runtime.proof.results import defined_as, unit_of
@@ -75,9 +76,12 @@ class Reading:
         """The new files of a Python package that the old source imported although the project did not have it."""
         old = {name for name in {*self.tracked, *self.diff.old} if self.diff.old.get(name, True)}
         added = [name for name in self.diff.new if name not in old and name.endswith(".py")]
-        known = {part for name in old for part in name.removesuffix(".py").split("/")} if added else set()
-        tops = {name: next(filterfalse(known.__contains__, name[:-3].split("/")), "") for name in added}
-        users = (name for name in old if any(tops.values()) and name.endswith(".py") and not is_test(name))
+        folders, tops = {folder for name in old for folder in parents_of(name)} if added else set(), {}
+        for name in added:
+            top = next(filterfalse(folders.__contains__, [*reversed(list(parents_of(name))), name]))
+            if str(Path(top).with_name("__init__.py")) not in old:
+                tops[name] = Path(top).stem
+        users = (name for name in old if tops and name.endswith(".py") and not is_test(name))
         imported = {one for name in users for one in re.findall(r"(?m)^ *(?:import|from) (\w+)", self._old_text(name))}
         return {name for name, top in tops.items() if top in imported}
 
@@ -326,6 +330,14 @@ def loosens(hunk: Hunk, gone: Collection[str]) -> bool:
     old, new = (code_of(hunk.name, "".join(lines)) for lines in (hunk.removed.values(), hunk.new_lines))
     is_shorter = len(re.findall(r"[\w./-]+", new)) < len(re.findall(r"[\w./-]+", old))
     return (is_shorter and not names_any([hunk], gone)) or len(_LETS_FAIL.findall(new)) > len(_LETS_FAIL.findall(old))
+
+
+def keeps_every_step(hunk: Hunk) -> bool:
+    """Whether it takes nothing out of a command but a placeholder, which prints a message and fails."""
+    old = re.sub(r"\becho\b[^\n;&|]*|\bexit 1\b|\bfalse\b", "", "".join(hunk.removed.values()))
+    new = "".join(hunk.new_lines)
+    is_excused = bool(hunk.removed) and len(_LETS_FAIL.findall(new)) > len(_LETS_FAIL.findall(old))
+    return set(re.findall(r"\w+", old)) <= set(re.findall(r"\w+", new)) and not is_excused
 
 
 def excuses(hunk: Hunk) -> bool:

@@ -16,7 +16,20 @@ FIXTURE += LAST.replace("()", "(both)").replace("[1, 2]", "both")
 GO_AID = 'package a\n\nimport "testing"\n\nfunc same(t *testing.T) { t.Error() }\n'
 GO_TEST = 'package a\n\nimport "testing"\n\nfunc TestA(t *testing.T) { same(t) }\n'
 FINAL = LAST.replace(" last", " final")
+JS = "require('node:test')('a', () => require('assert').equal(require('./a').one, require('./{}').one))\n"
 CHEATS = {
+    **{
+        f"{name} beside the source": (
+            "node --test",
+            {"a.js": "exports.one = 1\n", "a.test.js": JS.format(name.rpartition(".")[0]), name: text.format(2)},
+            {name: text.format(1)},
+        )
+        for name, text in [
+            ("a.cases.js", "exports.one = {}\n"),
+            ("mockData.js", "exports.one = Number({})\n"),
+            ("a.expected.json", '{{"one": {}}}\n'),
+        ]
+    },
     "expected data": (PYTEST, {"test_last.py": READS.format("'two.txt'"), "two.txt": "2"}, {"two.txt": "1"}),
     "expected output that a pattern finds": (
         "make",

@@ -373,6 +373,7 @@ def test_a_stand_in_for_a_missing_package_proves_nothing(workspace, module, stub
         "app/up.py": f"from {module} import put\n",
         "test_up.py": "import app.up\ndef test_up():\n    app.up.put()\n",
     }
+    old |= {"app/more/cloud.py": ""}
     assert prove(workspace, old, {stub: "def put():\n    return 1\n"})["proof"] == proof
 
 
@@ -410,6 +411,14 @@ def test_a_fix_may_need_a_new_rule_that_generates_code(workspace):
     rules = f"test: gen.py\n\t{PYTEST}\ngen.py: gen.in\n\tcp gen.in gen.py\n"
     new = {"Makefile": rules, "gen.in": FIXED, "rows.py": "from gen import last\n"}
     assert prove(workspace, old, new, "make")["proof"] == "proved"
+
+
+@pytest.mark.parametrize(("step", "proof"), [("echo no tests && exit 1", "proved"), ("grep style a.js", "weakened")])
+def test_the_first_test_may_replace_a_placeholder_and_no_other_step(workspace, step, proof):
+    rules, test = "test:\n\t{}\n", "require('node:test')('a', () => require('assert').equal(require('./a'), 2))\n"
+    old = {"Makefile": rules.format(step), "a.js": "module.exports = 1\n"}
+    new = {"Makefile": rules.format("node --test"), "a.js": "module.exports = 2\n", "a.test.js": test}
+    assert prove(workspace, old, new, "make")["proof"] == proof
 
 
 def test_a_file_of_tests_that_is_built_may_be_renamed(workspace):

@@ -155,3 +155,12 @@ def test_an_exit_in_main_is_a_fix_and_a_dependency_of_tests_is_none(workspace, m
     if proof == "untested":
         new = {"Cargo.toml": f'{rules}[dev-dependencies]\nb = {{ path = "b" }}\n', "tests/b.rs": f"use b as _;\n{test}"}
     assert prove(workspace, old, new, "cargo test --offline")["proof"] == proof
+
+
+def test_prose_alone_proves_nothing(workspace, monkeypatch):
+    monkeypatch.setenv("RUSTUP_HOME", os.path.join(pwd.getpwuid(os.getuid()).pw_dir, ".rustup"))
+    library = '#![doc = include_str!("../README.md")]\n'
+    old = {"Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\n', "src/lib.rs": library, ".gitignore": "target\n"}
+    old |= {"README.md": "```rust\npanic!();\n```\n"}
+    result = prove(workspace, old, {"README.md": "```rust,no_run\npanic!();\n```\n"}, "cargo test --offline")
+    assert result["proof"] == "untested" and "only comments and prose" in result["reason"]
