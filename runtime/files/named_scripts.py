@@ -57,5 +57,9 @@ def is_in_a_language(name: str) -> bool:
     return bool(lexer and not lexer.__module__.endswith(_LEXERS_OF_DATA))
 
 
+def is_data(name: str) -> bool:
+    return bool(_DATA.search(name))
+
+
 def _is_script(place: Path) -> bool:
-    return not _DATA.search(place.name) and os.path.isfile(place)
+    return not is_data(place.name) and os.path.isfile(place)

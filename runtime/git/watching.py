@@ -55,7 +55,7 @@ class Watch:
 
     async def look(self) -> None:
         """Note the state before a command, and copy the files that git could not bring back."""
-        await self._scan()
+        await self._scan(asks_git=True)  # The index and rules outside the folder decide what is ignored too.
         if names := {name for name in self._unsaved if self._is_changed(name)}:
             few = names if len(names) <= _BATCH // 10 else ()
             entries = (await Git(self.top).run("ls-files", "-z", "--stage", "--", *few, check=False)).names
@@ -81,7 +81,7 @@ class Watch:
         is_known = name in self._tree.folders or name not in self._ignored
         return is_known and os.path.basename(name) != ".git" and f"{self.top}/{name}" != str(self.home)
 
-    async def _scan(self) -> None:
+    async def _scan(self, asks_git: bool = False) -> None:
         tree, rules = self._tree, [f"{folder}/.gitignore".lstrip("/") for folder in self._tree.folders]
 
         def may_ignore_others() -> bool:
@@ -90,7 +90,7 @@ class Watch:
             )
             return edited or any(map(tree.is_outdated, tree.folders or [""]))
 
-        if await trio.to_thread.run_sync(may_ignore_others):
+        if asks_git or await trio.to_thread.run_sync(may_ignore_others):
             nested = [folder for folder in tree.folders if tree.get(f"{folder}/.git")]
             if not tree.folders and os.path.lexists(self.top / ".git"):
                 nested = [name for name in await gitlinks(Git(self.top)) if (self.top / name / ".git").exists()]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from ivralo.runtime.files.named_scripts import is_in_a_language, named_scripts
+from ivralo.runtime.files.named_scripts import is_data, is_in_a_language, named_scripts
 from ivralo.runtime.files.tree import parents_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.repository import git_directories
@@ -52,9 +52,11 @@ async def protected_in(project: Project, root: Path, hook_commands: Collection[s
 def _scripts_in(hook: str, root: Path) -> Iterator[Path]:
     """A hook also names what it guards or looks at, so data and folders that are yet to be made stay writable."""
     hook = _LOOKS_AT.sub("true", hook)
-    named = [place for command in (hook, *_QUOTED.findall(hook)) for place in named_scripts(command, root)]
+    inner = [text for text in _QUOTED.findall(hook) if " " in text]
+    named = [place for command in (hook, *inner) for place in named_scripts(command, root)]
     for place in {*named, *_files_in(hook, root)}:
-        if is_in_a_language(place.name) or os.access(place, os.X_OK) or (place in named and not place.suffix):
+        is_path = f"/{place.name}" in hook and os.path.isfile(place) and not is_data(place.name.lstrip("."))
+        if place in named or is_path or is_in_a_language(place.name) or os.access(place, os.X_OK):
             yield place
 
 

@@ -740,14 +740,19 @@ async def test_a_script_of_the_users_own_guard_is_held_back(workspace, home):
         ("sh -c 'cd s && sh a.sh'", "s/a.sh"),
         ("""sh -c 'sh "$CLAUDE_PROJECT_DIR"/s/a.sh'""", "s/a.sh"),
         ("sh .lint.sh", ".lint.sh"),
+        ("sh -e odd.hook", "odd.hook"),
+        ('sh "$(pwd)/s/.plain"', "s/.plain"),
         ("[ ! -f s/new.sh ] || sh s/new.sh", "s/new.sh"),
     ],
 )
 async def test_a_hooks_script_is_held_back_however_it_is_spelled_and_its_data_is_not(workspace, home, line, script):
-    commit(workspace, {"s/a.sh": "", ".lint.sh": "", "lock.json": "", "go.sum": "", "A.md": ""})
+    commit(
+        workspace,
+        {"s/a.sh": "", "odd.hook": "", "s/.plain": "", ".lint.sh": "", "lock.json": "", "go.sum": "", "A.md": ""},
+    )
     declare(
         home / "hooks.json",
-        Stop=f"{line}; echo 'lock.json' go.sum A.md .gitignore tests/unit >/dev/null; [ -f go.mod ] || :",
+        Stop=f"{line}; echo 'lock.json|go.sum' ./A.md .gitignore tests/unit >/dev/null; [ -f go.mod ] || :",
     )
     written = "go.mod lock.json go.sum A.md .gitignore tests/unit/a"
     _, (ended,) = await run(workspace, command(f"mkdir -p tests/unit; echo touch ran | tee {script} {written}"))
@@ -1137,6 +1142,18 @@ async def test_undo_keeps_what_appeared_during_one_outside_command_and_the_next_
         told = await session.undo()
     (saved,) = home.glob("overwritten/**/README.md")
     assert saved.read_text() == "mine\n" and str(saved) in told
+
+
+@pytest.mark.parametrize("name", ["a.csv", "data/a.csv"])
+async def test_undo_covers_an_ignored_file_once_git_tracks_it(workspace, name):
+    commit(workspace, {".gitignore": "*.csv\ndata\n", name: "mine"})
+    script = {"Go": [command("true"), "Done.", command(f"echo new >{name}"), "Done."]}
+    async with scripted_session(workspace, script, allow=["run_command"]) as session:
+        await session.turn("Go")
+        git(workspace, "add", "-f", name)
+        await session.turn("On")
+        await session.undo()
+    assert (workspace / name).read_text() == "mine"
 
 
 async def test_a_second_undo_asks_about_a_file_that_the_first_had_to_leave(workspace):
