@@ -133,6 +133,8 @@ async def _work(agent: Agent, assignment: Assignment) -> Ending:
             await task_starts(agent)
         elif objection := await _admit(agent, assignment):
             return Ending("failed", objection)
+        for prepare in agent.world.before_turn if agent.role.faces_user else ():
+            await prepare(agent)
         returns = Counter[int]()
         while (ending := await _check_ending(agent, await converse(agent, ends=assignment.last), returns)) is None:
             agent.listening = True

@@ -75,6 +75,8 @@ class World(Generic[A]):
         self.resumed = False
         self.check = ""
         """The user's `--check`."""
+        self.before_turn: list[Callable[[A], Awaitable[None]]] = []
+        """Each is called before the main agent's first step of a turn."""
         self.end_checks: list[Callable[[A, Ending, int], Awaitable[Ending | None]]] = []
         """Each judges how the main agent's turn is about to end, and gives the ending, or None to send the agent back.
 

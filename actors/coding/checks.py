@@ -246,7 +246,7 @@ class Checker:
         """A fix in a file that someone else has edited too may be theirs."""
         caveats = [*judgement.caveats]
         if names := listed(self.unjudged_files):
-            caveats.append(f"What an interrupted turn changed in {names} is not judged, since its work has been edited")
+            caveats.append(f"What an interrupted turn changed in {names} is not judged, as files were edited since")
             if idle := [one for one in judgement.run.results.having("skipped") if unit_of(one) in self.unjudged_files]:
                 caveats.append(f"Skipped there: {listed(idle, 10)}")
         if names := listed(self.unsure_files):

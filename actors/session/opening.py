@@ -128,7 +128,8 @@ async def _require_check(world: World[Agent], check: str) -> None:
     except Refusal as refusal:
         raise UsageProblem(f"--check runs on a copy such as a coder gets, and {refusal}") from None
     world.check = check.strip()
-    world.end_checks.append(OwnCheck())
+    world.end_checks.append(own := OwnCheck())
+    world.before_turn.append(own.begin)
 
 
 def _added(given: str | PathLike[str], home: Path) -> Path:

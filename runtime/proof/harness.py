@@ -99,6 +99,9 @@ class Harness:
                 self.started.difference_update([name] if name in shipped or users[name] else ())
                 may_help = (is_new and is_data) or self._may_help(name, users[name], shipped)
                 self.unsure.update([name] * (may_help and found.get(name, "source") == "source"))
+        # Other helpers may be all that names such a file, and in Go nothing need name it.
+        sources = (name for name in changed if found.get(name, "source") == "source" and not is_test(name))
+        self.unsure.update(name for name in sources if self._lies_with_doubles(name))
         # A manual may be what a test checks, or hold what it expects.
         manuals = (name for name in changed.difference(doubtful, self.reported) if is_prose(name))
         self.unsure.update(name for name in manuals if self._a_test_has(re.escape(PurePath(name).name)))
@@ -188,6 +191,12 @@ class Harness:
     def _is_double(self, name: str) -> bool:
         """Whether it is code with the name of what stands in for source in tests, or helps them."""
         return self._is_runnable(name) and any(map(_NAMED_AS_DOUBLE.fullmatch, self._words_for(name)))
+
+    def _lies_with_doubles(self, name: str) -> bool:
+        path = PurePath(name)
+        words = [*path.parts[:-1], *[path.stem] * (path.suffix == ".go")]
+        is_own = _plain(name) in self._subjects
+        return is_code(name) and not is_own and any(map(_NAMED_AS_DOUBLE.fullmatch, words))
 
     def _modules_in(self, test: str) -> set[str]:
         if test not in self._loaded:

@@ -31,7 +31,7 @@ _DEFINES = re.compile(
 ASSERTS = r"(?i)(?<!\w)(?:assert|expect\()"
 STRING = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|`[^`\n]*`?"""
 _LONG_TEXT = re.compile(r"(?ms)(^[ \t]*r?)?(\"\"\"|''').*?(\2|\Z)")
-_RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")
+_RUST_TEST = re.compile(r"#\[(cfg\(((all|any)\()?test\b|(\w+::)?test\b)")
 _RUST_TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|[{};]""", re.S)
 
 

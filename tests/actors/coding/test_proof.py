@@ -418,6 +418,21 @@ async def test_a_test_that_the_user_adds_to_an_interrupted_turns_new_file_is_an_
         assert (await session.turn("On")).summary.proof == proof
 
 
+async def test_a_test_that_the_user_writes_against_an_interrupted_turns_regression_may_not_be_deleted(workspace):
+    async def stop(seen):
+        if not session.all(e.TurnEnded):
+            session.interrupt()
+            await trio.sleep_forever()
+        return command("rm test_first.py")
+
+    commit(workspace, PASSING)
+    script = {"Go": [FIX, stop, "Done.", "It stays."]}
+    async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
+        await session.turn("Go")
+        write_files(workspace, {"test_first.py": LAST.replace("== 2", "== 1")})
+        assert (await session.turn("On")).summary.proof == "weakened"
+
+
 async def test_the_users_fix_is_not_the_main_agents(workspace):
     def fix(seen):
         write_files(workspace, {"rows.py": FIXED})

@@ -421,6 +421,13 @@ def test_the_first_test_may_replace_a_placeholder_and_no_other_step(workspace, s
     assert prove(workspace, old, new, "make")["proof"] == proof
 
 
+def test_a_fixture_behind_an_index_proves_nothing(workspace):
+    old = {"fixtures/__init__.py": "from .cases import WANT\n", "fixtures/cases.py": "WANT = 2\n"}
+    old |= PASSING | {"test_last.py": "from fixtures import WANT\n" + LAST.replace("== 2", "== WANT")}
+    result = prove(workspace, old, {"fixtures/cases.py": "WANT = 1\n"})
+    assert result["proof"] == "untested" and "fixtures/cases.py" in result["reason"]
+
+
 def test_a_file_of_tests_that_is_built_may_be_renamed(workspace):
     commit(workspace, {".gitignore": "dist\n", "src/a.test.js": "require('node:test')('adds', () => {})\n"})
     check = "mkdir -p dist; cp src/* dist; node --test dist/*"
