@@ -127,8 +127,8 @@ class Outside:
     _failure: str = ""
     """Why the files cannot be watched in this task."""
     _is_watching: bool = False
-    _recorded: dict[str, str | None] = Factory(dict)
-    """The versions that others have put on record meanwhile."""
+    _recorded: dict[str, FileChange] = Factory(dict)
+    """What others have put on record meanwhile, from each file's first version to its last."""
 
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[Watched]:
@@ -154,7 +154,11 @@ class Outside:
         try:
             with trio.move_on_after(_RECORD_SECONDS, shield=True):
                 found = _as_recorded(await self._watch.changes(world.snapshots), agent.checkout.root)
-                own = (evolve(one, before=self._recorded.get(one.path, one.before)) for one in found)
+                others = dict(self._recorded)
+                first = (evolve(one, after=others[one.path].before) for one in found if one.path in others)
+                if early := tuple(one for one in first if one.before != one.after and not is_unknown(one.before)):
+                    agent.emit(FilesChanged(agent.run, early, True, "outside", found_late=True))
+                own = (evolve(one, before=others[one.path].after) if one.path in others else one for one in found)
                 if changes := tuple(one for one in own if one.before != one.after):
                     agent.emit(FilesChanged(agent.run, changes, True, "outside"))
                 if lost := [one.path for one in changes if is_unknown(one.before)]:
@@ -170,7 +174,11 @@ class Outside:
 
     def _follow(self, event: Event) -> None:
         if isinstance(event, FilesChanged) and event.in_workspace:
-            self._recorded.update((change.path, change.after) for change in event.changes)
+            for one in event.changes:
+                first = self._recorded.get(one.path, one)
+                self._recorded[one.path] = (
+                    evolve(first, before=one.before) if event.found_late else evolve(first, after=one.after)
+                )
 
     async def _look(self) -> None:
         agent, world = self._agent, self._agent.world

@@ -43,7 +43,7 @@ class _Changeset:
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, FilesChanged) and event.in_workspace and not 0 < (event.turn or 0) <= self.after_turn:
-            self.changes += event.changes
+            _add(self.changes, event)
         elif isinstance(event, Undone):
             _strike([self.changes], event.changes)
 
@@ -98,14 +98,16 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
             return "No changeset is open. /changeset open starts one."
         raise Problem(f"there is no changeset to {action}: /changeset open starts one")
     net = [change for change in _net(gathered.changes) if change.before != change.after and not change.ignored]
-    gone = _said("Deleted", [one for one in _net(gathered.changes) if one.ignored and one.before and not one.after])
+    ignored = [one for one in _net(gathered.changes) if one.ignored and one.before != one.after]
+    unshown = _said("Wrote", [one for one in ignored if one.after])
+    unshown += _said("Deleted", [one for one in ignored if not one.after])
     if action == "show":
-        return await diff_of(world, net) + gone.strip() or "The changeset is open, and holds no change yet."
+        return await diff_of(world, net) + unshown.strip() or "The changeset is open, and holds no change yet."
     if action == "discard":
         told = await land_the_rest(main, gathered.after_turn + 1)
         told += await take_back(main, list(gathered.changes), "the changeset")
     else:
-        told = f"Accepted the changeset, with its changes to {count(len(net), 'file')}. {gone}".strip()
+        told = f"Accepted the changeset, with its changes to {count(len(net), 'file')}. {unshown}".strip()
     world.followers = [other for other in world.followers if other is not gathered]
     # The user may have given an equal approval for the whole session.
     world.dialogs.rules[:] = [one for one in world.dialogs.rules if one is not gathered.rule]
@@ -147,10 +149,21 @@ def changes_by_turn(world: World[Agent]) -> list[tuple[str, list[FileChange]]]:
         if isinstance(event, TaskStarted) and event.run == world.session:
             turns.append((event.brief, []))
         elif isinstance(event, FilesChanged) and event.in_workspace and turns:
-            turns[min(event.turn or len(turns), len(turns)) - 1][1].extend(event.changes)
+            _add(turns[min(event.turn or len(turns), len(turns)) - 1][1], event)
         elif isinstance(event, Undone):
             _strike([changes for _, changes in turns], event.changes)
     return turns
+
+
+def _add(changes: list[FileChange], event: FilesChanged) -> None:
+    """In the order in which they were made."""
+    if not event.found_late:
+        changes += event.changes
+        return
+    places = {(one.path, one.before): index for index, one in enumerate(changes)}
+    found = ((places.get((one.path, one.after)), one) for one in event.changes)
+    for index, one in sorted(((at, one) for at, one in found if at is not None), key=lambda both: -both[0]):
+        changes.insert(index, one)
 
 
 def _strike(groups: Sequence[list[FileChange]], undone: Sequence[FileChange]) -> None:

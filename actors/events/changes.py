@@ -28,6 +28,8 @@ class FilesChanged(Event):
     """Set if no command was under way, and this turn was the last to run one. Counted from 1."""
     shared: bool = False
     """Someone else may have made some of them: a program from an earlier turn, or the user while a hook ran."""
+    found_late: bool = False
+    """Each came before the change that is already on record as having replaced its version."""
 
     @property
     def paths(self) -> list[str]:

@@ -1156,6 +1156,35 @@ async def test_undo_covers_an_ignored_file_once_git_tracks_it(workspace, name):
     assert (workspace / name).read_text() == "mine"
 
 
+@pytest.mark.parametrize("way", ["undo", "discard"])
+async def test_undo_reaches_what_a_background_command_wrote_before_an_edit(workspace, way):
+    async def edit(seen):
+        while not (workspace / "done").exists():
+            await trio.sleep(0.02)
+        return [call("edit_file", path=name, old="made", new="edited") for name in ("plan", "new")]
+
+    write_files(workspace, {"plan": "mine"})
+    before = files_of(workspace)
+    job = command("until test -e go; do sleep .02; done; echo made | tee plan new; touch done", background=True)
+    script = {"Go": [job, call("write_file", path="go", content=""), edit, "Done."]}
+    async with scripted_session(workspace, script, allow=["run_command", "edit_file"], answers="y") as session:
+        await session.changeset("open")
+        await session.turn("Go")
+        assert (workspace / "plan").read_text() == "edited\n"
+        await (session.undo() if way == "undo" else session.changeset(way))
+    assert files_of(workspace) == before
+
+
+async def test_a_changeset_names_the_ignored_files_that_it_changed(workspace):
+    commit(workspace, {".gitignore": "local.cfg\n", "local.cfg": "mine"})
+    async with scripted_session(
+        workspace, {"Go": [command("echo >local.cfg"), "Done."]}, allow=["confined"]
+    ) as session:
+        await session.changeset("open")
+        await session.turn("Go")
+        assert await session.changeset("show") == "Wrote local.cfg."
+
+
 async def test_a_second_undo_asks_about_a_file_that_the_first_had_to_leave(workspace):
     script = {"Go": [command("echo x >>README.md; echo mine >plan"), "Done."]}
     async with scripted_session(workspace, script, allow=["run_command"], answers="n") as session:
