@@ -14,7 +14,6 @@ from ivralo.actors.coding.checks import MAY_LEAVE, MOST_RETURNS, Checker
 from ivralo.actors.coding.undo import changes_by_turn, written_by_others
 from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, TaskStarted, TurnEnded
 from ivralo.actors.record.report import Ending
-from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.rewriting import Change, is_reachable
@@ -32,18 +31,18 @@ class OwnCheck:
     _checker: Checker | None = None
     _sent_back: frozenset[Change] | None = None
     """The changes that it had made when it was last sent back."""
-    _has_new_tests: bool = False
-    """Whether someone else has edited a test since the turns that were cut short began."""
+    _is_edited: bool = False
+    """Whether someone else has saved code since the turns that were cut short."""
 
     async def begin(self, main: Agent) -> None:
-        (turns, since), root, self._has_new_tests = _unjudged_turns(main), main.checkout.root, False
+        (turns, since), root, self._is_edited = _unjudged_turns(main), main.checkout.root, False
         earlier = changes_by_turn(main.world)[-turns:-1] if turns > 1 else []
         if own := {one.path for _, changes in earlier for one in changes}:
+            ends = (one.time for one in main.world.archive.events(main.run, TurnEnded) if one.time > since)
+            since = next(ends, since)
             names = (await Git(root).run("ls-files", "-zco", "--exclude-standard", check=False)).names
-            states = (state_of(root / name) for name in names if is_code(name) and is_test(name) and name not in own)
-            self._has_new_tests = await trio.to_thread.run_sync(
-                any, (one and one.modified > since * 1e9 for one in states)
-            )
+            states = (state_of(root / name) for name in names if is_code(name) and name not in own)
+            self._is_edited = await trio.to_thread.run_sync(any, (one and one.modified > since * 1e9 for one in states))
 
     async def __call__(self, main: Agent, ending: Ending, returns: int) -> Ending | None:
         """None if the agent is sent back to mend a failure."""
@@ -61,7 +60,7 @@ class OwnCheck:
             *earlier, own = (changes for _, changes in changes_by_turn(world)[-turns:])
             root, saved = main.checkout.root, world.snapshots
             changes, checker.unjudged_files = await trio.to_thread.run_sync(
-                _carried, earlier, own, root, saved, self._has_new_tests
+                _carried, earlier, own, root, saved, self._is_edited
             )
             net = await trio.to_thread.run_sync(_net, changes, root, saved)
             present = {os.path.relpath(one.place, root): one.after for one in net}
@@ -93,18 +92,18 @@ def _unjudged_turns(main: Agent) -> tuple[int, float]:
 
 
 def _carried(
-    earlier: Sequence[Sequence[FileChange]], own: list[FileChange], root: Path, saved: Snapshots, has_new_tests: bool
+    earlier: Sequence[Sequence[FileChange]], own: list[FileChange], root: Path, saved: Snapshots, is_edited: bool
 ) -> tuple[list[FileChange], list[str]]:
     """The changes to judge, and the files of those earlier turns that count as old instead. It blocks.
 
-    Once someone else has edited a turn's files or a test, no files ever existed with that edit but not the turn's.
+    Once someone else has edited a turn's files or other code, no files ever existed with that edit but not the turn's.
     """
     turns = [list(filter(_matters, turn)) for turn in earlier]
     places = {one.path: at for one in chain(*turns) if is_reachable(at := Path(os.path.normpath(root / one.path)))}
     found = dict(zip(places, saved.take_all(places.values()), strict=True))
     while turns:
         found |= {one.path: one.before for one in reversed(own)}
-        if has_new_tests or any(
+        if is_edited or any(
             found.get(name) != after for name, after in {one.path: one.after for one in turns[-1]}.items()
         ):
             break

@@ -181,7 +181,8 @@ class Harness:
             return "test" if tests else None
         # An entry point has no user but the tests either, so a helper must do nothing but assert, or hold values.
         code = self._code(name)
-        is_aid = tests and not self._is_shell(name)
+        is_index = PurePath(name).stem in ("__init__", "index") and _IMPORTS.search(code)
+        is_aid = tests and not (self._is_shell(name) or is_index)
         is_aid = is_aid and not re.search(_RETURNS if re.search(ASSERTS, code) else r"\w\(|=>", code)
         return "test" if (is_aid or self._loads_runner(name)) and not self._has_own_test(name) else None
 

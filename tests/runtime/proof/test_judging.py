@@ -428,6 +428,13 @@ def test_a_fixture_behind_an_index_proves_nothing(workspace):
     assert result["proof"] == "untested" and "fixtures/cases.py" in result["reason"]
 
 
+def test_an_export_that_a_package_lacked_is_a_fix(workspace):
+    old = {"shop/__init__.py": "from . import rows\n", "shop/rows.py": FIXED}
+    old |= {"test_last.py": "# Of the rows.\n" + LAST.replace("rows", "shop")}
+    old |= {"test_rows.py": ONE.replace("rows", "shop.rows")}
+    assert prove(workspace, old, {"shop/__init__.py": "from .rows import last\n"})["check"] == "passed"
+
+
 def test_a_file_of_tests_that_is_built_may_be_renamed(workspace):
     commit(workspace, {".gitignore": "dist\n", "src/a.test.js": "require('node:test')('adds', () => {})\n"})
     check = "mkdir -p dist; cp src/* dist; node --test dist/*"
