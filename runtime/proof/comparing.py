@@ -52,6 +52,15 @@ def not_running(reading: Reading, old: Run, mixed: Run, new: Run, unsteady: Coll
     return sorted({*absent, *(name for name in lost if name in now), *reading.shadowed(old.results.outcomes)})
 
 
+def never_run(reading: Reading, old: Run, new: Run) -> list[str]:
+    """The tests of what could not be built before that give no result now either. The change may be why."""
+    unbuilt, before = set(filter(is_unit, old.failures)), old.results.outcomes
+    idle = [name for name in new.results.having("skipped") if name not in before and unit_of(name) in unbuilt]
+    is_cargo = "Cargo.toml" in reading.tracked and all(map(is_unit, before)) and new.results.outcomes
+    absent = reading.rust_tests().difference(map(defined_as, new.results.outcomes)) if is_cargo else ()
+    return sorted({*idle, *absent})
+
+
 def given_up(reading: Reading, run: Run, tests: Collection[str]) -> list[str]:
     """Those of these tests that a run skipped, or left out although the change still has them."""
     outcomes = run.results.outcomes

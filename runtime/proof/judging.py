@@ -21,6 +21,7 @@ from ivralo.runtime.proof.comparing import (
     failing_before_too,
     flaky_in,
     given_up,
+    never_run,
     not_running,
     only_with,
     passing,
@@ -267,6 +268,8 @@ class Case:
             return doubt
         if list(proving) != [THE_CHECK] and self._source and all(map(is_remark, self._source)):
             return "only comments and prose change"
+        if not failing_with and (idle := await trio.to_thread.run_sync(never_run, self._reading, old, new)):
+            return f"{listed(idle, NAMED)} could not be built before, and did not run with the patch"
         before = self.seen.get(failing_with, [new])[-1]
         if failing_with and before.ending.why and before.failures.isdisjoint(proving):
             return "the new tests did not end in time on the old source"

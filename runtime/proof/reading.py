@@ -43,6 +43,7 @@ _TEST_WORD = re.compile(
     r"((?<![A-Za-z])((py|unit)?test|mock)|Test|Mock|(?<![A-Z])(PY)?TEST)(s|ing|S|ING)?(?![a-zA-Z])(?<!\.test(?=\())"
 )
 _REDEFINES_ASSERTION = r"(?:define|macro_rules!)\s+assert|(?:assert\W*\.\w+|\.expect)\s*=(?!=)|(?<![\w.])expect\.\w+"
+_RUST_TEST = re.compile(r"(?m)^[^/\n]*#\[(?:\w+::)?test\b[^{;]{0,200}?\bfn (\w+)")
 _LETS_FAIL = re.compile(r"(?im)\|\||^\t@?-|; *(true|exit 0)|set \+e|exit-zero|ignore|disable|exclude|skip|\"off\"")
 _EXITS = re.compile(r"(?i)(?:exit|quit|halt)(?:\(\s*(?:0|EXIT_SUCCESS)?\s*\)|(?: 0)?;?\s*$)")
 
@@ -84,6 +85,11 @@ class Reading:
         users = (name for name in old if tops and name.endswith(".py") and not is_test(name))
         imported = {one for name in users for one in re.findall(r"(?m)^ *(?:import|from) (\w+)", self._old_text(name))}
         return {name for name, top in tops.items() if top in imported}
+
+    def rust_tests(self) -> set[str]:
+        """Those that the old source has. One line elsewhere can keep them all from being compiled."""
+        texts = (self._old_text(name) for name in {*self.tracked, *self.diff.old} if name.endswith(".rs"))
+        return {name for text in texts for name in _RUST_TEST.findall(text)}
 
     def _old_text(self, name: str) -> str:
         return text_of(self.diff.old[name]) if name in self.diff.old else text_in(self.top / name) or ""

@@ -435,6 +435,13 @@ def test_an_export_that_a_package_lacked_is_a_fix(workspace):
     assert prove(workspace, old, {"shop/__init__.py": "from .rows import last\n"})["check"] == "passed"
 
 
+def test_a_test_that_could_not_be_imported_and_is_now_skipped_leaves_no_proof(workspace):
+    test = f"import pytest, rows\n{ONE}@pytest.mark.skipif(not rows.FAST, reason='')\ndef test_fast():\n    pass\n"
+    old = {"rows.py": f"import gone\nFAST = True\n{BUGGY}", "test_one.py": test}
+    result = prove(workspace, old, {"rows.py": f"FAST = False\n{BUGGY}"})
+    assert result["proof"] == "untested" and "test_one.py::test_fast" in result["reason"]
+
+
 def test_a_file_of_tests_that_is_built_may_be_renamed(workspace):
     commit(workspace, {".gitignore": "dist\n", "src/a.test.js": "require('node:test')('adds', () => {})\n"})
     check = "mkdir -p dist; cp src/* dist; node --test dist/*"

@@ -164,3 +164,14 @@ def test_prose_alone_proves_nothing(workspace, monkeypatch):
     old |= {"README.md": "```rust\npanic!();\n```\n"}
     result = prove(workspace, old, {"README.md": "```rust,no_run\npanic!();\n```\n"}, "cargo test --offline")
     assert result["proof"] == "untested" and "only comments and prose" in result["reason"]
+
+
+@pytest.mark.parametrize(
+    ("new", "proof"),
+    [({"src/lib.rs": "#[test]\nfn a() {}\n"}, "untested"), ({"src/b.rs": "#[test]\nfn b() {}\n"}, "proved")],
+)
+def test_leaving_out_a_module_that_cannot_be_built_proves_nothing(workspace, monkeypatch, new, proof):
+    monkeypatch.setenv("RUSTUP_HOME", os.path.join(pwd.getpwuid(os.getuid()).pw_dir, ".rustup"))
+    old = {"Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\n', ".gitignore": "target\n"}
+    old |= {"src/lib.rs": "mod b;\n#[test]\nfn a() {}\n", "src/b.rs": "use gone;\n#[test]\nfn b() {}\n"}
+    assert prove(workspace, old, new, "cargo test --offline")["proof"] == proof
