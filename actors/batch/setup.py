@@ -48,6 +48,10 @@ async def set_up(command: str, folder: Path, home: Path, is_check: bool = False)
             )
         )
     await _ignore_packages(checkout)
+    # A new clone has no secret and setup got none, so a `.env` that is there now came from an example.
+    if settings.confine and not is_check:
+        await plan.project.refresh()
+        Project.harmless.update(filter(None, map(plan.project.tree.get, plan.project.hidden)))
     return notes
 
 

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Callable
 from pathlib import Path, PurePath
+from typing import ClassVar
 
 import trio
 from attrs import Factory, define, field
@@ -13,7 +14,7 @@ from ivralo.runtime.files.databases import database_of
 from ivralo.runtime.files.scripts import text_of
 from ivralo.runtime.files.secrets import has_secret_name, holds_password
 from ivralo.runtime.files.tests import is_test
-from ivralo.runtime.files.tree import Tree, parent_of, parents_of, state_of, within
+from ivralo.runtime.files.tree import State, Tree, parent_of, parents_of, state_of, within
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.ignoring import ignored_in, matching_rules
 from ivralo.runtime.git.plain import is_plain, is_public
@@ -25,6 +26,9 @@ from ivralo.runtime.sandbox.credentials import is_environment, is_in_package, is
 @define(eq=False)
 class Project:
     """One for a session. Hold `lock` to call or read anything."""
+
+    harmless: ClassVar[set[State]] = set()
+    """The files that this process has seen made without any secret at hand. One that changes is judged again."""
 
     top: Path
     home: Path
@@ -140,7 +144,7 @@ class Project:
                 self.foreign.add(name)
             if not self._enters(name) or stat.S_IFMT(state.mode) in (stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK):
                 self.hidden.add(name)
-            elif "/.git/" in name:
+            elif "/.git/" in name or state in self.harmless:
                 continue
             elif stat.S_ISREG(state.mode) and name not in self.tracked and not is_in_package(name):
                 trio.from_thread.check_cancelled()

@@ -90,6 +90,13 @@ def test_setup_has_listed_hosts_but_no_keys_and_stays_out_of_the_patch(batch, wo
     assert files_of(workspace) == before | {"jobs/nightly.py": (text.replace(b"len(rows)", b"-1"), runs)}
 
 
+@on_linux
+def test_a_secrets_file_that_setup_made_is_there_for_the_check(batch):
+    with serve(SCRIPT):
+        code, results = batch({"id": "a", "setup": "echo A=1 >.env", "check": "grep -q A=1 .env"})
+    assert (code, results["a"]["check"]) == (0, "passed")
+
+
 def test_a_kept_worktree_comes_back_as_a_patch_and_nothing_is_left(batch, workspace, tmp_path, home):
     both = [call("delegate", member="code-engineer", task=task) for task in ("One", "Two")]
     with serve(script := {"Begin": [both, "Done."], "Two": ["Done."]}) as server:
