@@ -153,7 +153,8 @@ class Outside:
         self._is_watching, why = False, f"it took over {_RECORD_SECONDS} s"
         try:
             with trio.move_on_after(_RECORD_SECONDS, shield=True):
-                found = _as_recorded(await self._watch.changes(world.snapshots), agent.checkout.root)
+                written = {Path(os.path.normpath(agent.checkout.root / name)) for name in self._recorded}
+                found = _as_recorded(await self._watch.changes(world.snapshots, written), agent.checkout.root)
                 others = dict(self._recorded)
                 first = (evolve(one, after=others[one.path].before) for one in found if one.path in others)
                 if early := tuple(one for one in first if one.before != one.after and not is_unknown(one.before)):

@@ -30,6 +30,7 @@ from ivralo.runtime.text import count, listed, one_line
 from ivralo.runtime.tracebacks import explain
 
 COMMANDS = "What commands outside the sandbox did to ignored files, to git or elsewhere cannot be undone."
+_BACKGROUND = "\nA background program wrote that. While it goes on writing, use /rewind to go further back."
 _MOST_NAMED, _MOST_SHOWN = 5, 200
 
 
@@ -58,7 +59,10 @@ async def undo(main: Agent) -> str:
     if not turns:
         return f"{unlanded}Earlier changes wait for it." if unlanded else f"There is no change to undo. {COMMANDS}"
     prompt, changes = turns[-1]
-    return unlanded + await take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
+    events = main.world.archive.session_events(main.world.session, FilesChanged)
+    is_background = set(changes) <= {change for event in events if event.turn for change in event.changes}
+    told = await take_back(main, changes, f'the turn "{one_line(prompt, 60)}"')
+    return unlanded + told + _BACKGROUND * is_background
 
 
 async def land_the_rest(main: Agent, turn: int, can_repeat: bool = False) -> str:
@@ -160,7 +164,7 @@ def _add(changes: list[FileChange], event: FilesChanged) -> None:
     if not event.found_late:
         changes += event.changes
         return
-    places = {(one.path, one.before): index for index, one in enumerate(changes)}
+    places = {(one.path, one.before): index for index, one in reversed(list(enumerate(changes)))}
     found = ((places.get((one.path, one.after)), one) for one in event.changes)
     for index, one in sorted(((at, one) for at, one in found if at is not None), key=lambda both: -both[0]):
         changes.insert(index, one)

@@ -8,6 +8,7 @@ import io
 import marshal
 import os
 import stat
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -66,14 +67,19 @@ class Watch:
             (self.folder / "draft").replace(self.folder / "originals")
         self._ignored_before, self._unsaved = self._ignored, set()
 
-    async def changes(self, snapshots: Snapshots) -> list[Change]:
-        """Those since `look`, with their versions stored."""
+    async def changes(self, snapshots: Snapshots, written: Collection[Path] = ()) -> list[Change]:
+        """Those since `look`, with their versions stored. A file known to be `written` counts even if it is back."""
         await self._scan()
-        names, changes = sorted(filter(self._is_changed, self._unsaved)), []
+        known = {str(one.relative_to(self.top)) for one in written if self.top in one.parents}
+        known = {
+            name for name in known if name in self._originals or not (self._file(name) or within(name, self._ignored))
+        }
+        names, changes = sorted({*filter(self._is_changed, self._unsaved), *known}), []
         for start in range(0, len(names), _BATCH):
             sources = (self._originals[name][2] for name in names[start : start + _BATCH] if name in self._originals)
             blobs = await _read_blobs(Git(self.top), [one for one in sources if isinstance(one, str)])
             changes += await trio.to_thread.run_sync(self._changes, names[start : start + _BATCH], blobs, snapshots)
+        changes = [one for one in changes if one.before != one.after or one.place in written]
         gone = (self.top / name for name in sorted(self._ignored_before) if not os.path.lexists(self.top / name))
         return changes + [Change(place, unknown_version(stat.S_IFREG), None) for place in gone]
 
@@ -143,8 +149,7 @@ class Watch:
                 continue  # It may have been there all along, under a rule that has gone.
             with suppress(PermissionError, FileNotFoundError):
                 is_kept = state and _content(place, state, before is not None) is not None
-                if (after := state and (snapshots.take if is_kept else version_of)(place)) != before:
-                    changes.append(Change(place, before, after))
+                changes.append(Change(place, before, state and (snapshots.take if is_kept else version_of)(place)))
         return changes
 
 

@@ -1019,7 +1019,7 @@ async def test_undo_of_a_later_turn_leaves_what_an_earlier_turns_program_wrote(w
         await session.turn("Run")
         await session.undo()
         assert "second" in session.asked[-1].files and (workspace / "second").exists()
-        assert "Deleted first." in await session.undo()
+        assert "Deleted first." in (told := await session.undo()) and "A background program wrote that" in told
 
 
 async def test_a_journal_never_lands_apart_from_its_database(workspace):
@@ -1156,21 +1156,23 @@ async def test_undo_covers_an_ignored_file_once_git_tracks_it(workspace, name):
     assert (workspace / name).read_text() == "mine"
 
 
+@pytest.mark.parametrize("text", ["edited", "mine"])
 @pytest.mark.parametrize("way", ["undo", "discard"])
-async def test_undo_reaches_what_a_background_command_wrote_before_an_edit(workspace, way):
+async def test_undo_reaches_what_a_background_command_wrote_before_an_edit(workspace, way, text):
     async def edit(seen):
         while not (workspace / "done").exists():
             await trio.sleep(0.02)
-        return [call("edit_file", path=name, old="made", new="edited") for name in ("plan", "new")]
+        edits = [call("edit_file", path=name, old="made", new=text) for name in ("plan", "new")]
+        return [*edits, call("delete_file", path="spare")]
 
-    write_files(workspace, {"plan": "mine"})
+    write_files(workspace, {"plan": "mine\n"})
     before = files_of(workspace)
-    job = command("until test -e go; do sleep .02; done; echo made | tee plan new; touch done", background=True)
+    job = command("until test -e go; do sleep .02; done; echo made | tee plan new spare; touch done", background=True)
     script = {"Go": [job, call("write_file", path="go", content=""), edit, "Done."]}
     async with scripted_session(workspace, script, allow=["run_command", "edit_file"], answers="y") as session:
         await session.changeset("open")
         await session.turn("Go")
-        assert (workspace / "plan").read_text() == "edited\n"
+        assert (workspace / "plan").read_text() == f"{text}\n" and not (workspace / "spare").exists()
         await (session.undo() if way == "undo" else session.changeset(way))
     assert files_of(workspace) == before
 
