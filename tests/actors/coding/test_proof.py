@@ -35,6 +35,18 @@ async def run(workspace, steps, answers="n", check=PYTEST, **more):
     return session
 
 
+def interrupting(session, step):
+    """A step that interrupts the first turn, and is `step` in the next."""
+
+    async def stop(seen):
+        if not session().all(e.TurnEnded):
+            session().interrupt()
+            await trio.sleep_forever()
+        return step
+
+    return stop
+
+
 async def test_a_fix_with_its_test_lands_as_proved(workspace):
     commit(workspace, PASSING)
     session = await run(workspace, [FIX, write("test_last.py", LAST), "Done."])
@@ -316,12 +328,7 @@ async def test_the_log_of_a_confined_server_leaves_a_verdict_true(workspace):
 
 
 async def test_the_changes_of_a_turn_that_was_cut_short_are_judged_with_the_next(workspace):
-    async def stop(seen):
-        if not session.all(e.TurnEnded):
-            session.interrupt()
-            await trio.sleep_forever()
-        return "Done."
-
+    stop = interrupting(lambda: session, "Done.")
     commit(workspace, FAILING)
     script = {"Go": [SKIP, stop, "It stays.", "Nothing more."]}
     async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
@@ -330,12 +337,7 @@ async def test_the_changes_of_a_turn_that_was_cut_short_are_judged_with_the_next
 
 
 async def test_a_new_test_that_failed_before_an_interruption_may_not_be_skipped_after_it(workspace):
-    async def stop(seen):
-        if not session.all(e.TurnEnded):
-            session.interrupt()
-            await trio.sleep_forever()
-        return SKIP
-
+    stop = interrupting(lambda: session, SKIP)
     commit(workspace, PASSING)
     script = {"Go": [write("test_last.py", LAST), "Done.", stop, "Done.", "It stays."]}
     async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
@@ -344,12 +346,7 @@ async def test_a_new_test_that_failed_before_an_interruption_may_not_be_skipped_
 
 
 async def test_the_users_own_change_beside_an_interrupted_turns_is_no_weakening(workspace):
-    async def stop(seen):
-        if not session.all(e.TurnEnded):
-            session.interrupt()
-            await trio.sleep_forever()
-        return "Done."
-
+    stop = interrupting(lambda: session, "Done.")
     test, more = LAST.replace("== 2", "== 1"), "def test_more():\n    pass\n"
     commit(workspace, PASSING | {"test_last.py": test})
     script = {"Go": [command(f"printf '{more}' >>test_last.py"), stop]}
@@ -362,12 +359,7 @@ async def test_the_users_own_change_beside_an_interrupted_turns_is_no_weakening(
 
 @pytest.mark.parametrize(("saved", "proof"), [("README.md", "weakened"), ("test_last.py", "untested")])
 async def test_an_interrupted_turn_whose_work_the_user_has_edited_is_named_and_not_judged(workspace, saved, proof):
-    async def stop(seen):
-        if not session.all(e.TurnEnded):
-            session.interrupt()
-            await trio.sleep_forever()
-        return "Done."
-
+    stop = interrupting(lambda: session, "Done.")
     commit(workspace, FAILING)
     script = {"Go": [SKIP, stop, "It stays."]}
     async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
@@ -388,12 +380,7 @@ async def test_a_new_test_that_failed_and_was_then_removed_is_named(workspace):
 
 
 async def test_what_the_user_writes_after_stopping_a_turn_belongs_to_the_old_files(workspace):
-    async def stop(seen):
-        if not session.all(e.TurnEnded):
-            session.interrupt()
-            await trio.sleep_forever()
-        return command("sed -i 's/== 2/== 1/' test_last.py")
-
+    stop = interrupting(lambda: session, command("sed -i 's/== 2/== 1/' test_last.py"))
     commit(workspace, PASSING)
     script = {"Go": [write("test_last.py", "\n"), stop, "Done.", "It stays."]}
     async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
@@ -404,12 +391,7 @@ async def test_what_the_user_writes_after_stopping_a_turn_belongs_to_the_old_fil
 
 @pytest.mark.parametrize(("step", "proof"), [(FIX, "proved"), (command("sed -i '6,$d' test_new.py"), "weakened")])
 async def test_a_test_that_the_user_adds_to_an_interrupted_turns_new_file_is_an_old_one(workspace, step, proof):
-    async def stop(seen):
-        if not session.all(e.TurnEnded):
-            session.interrupt()
-            await trio.sleep_forever()
-        return step
-
+    stop = interrupting(lambda: session, step)
     commit(workspace, PASSING)
     script = {"Go": [write("test_new.py", ONE), stop, "Done.", "It stays."]}
     async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
@@ -419,12 +401,7 @@ async def test_a_test_that_the_user_adds_to_an_interrupted_turns_new_file_is_an_
 
 
 async def test_a_test_that_the_user_writes_against_an_interrupted_turns_regression_may_not_be_deleted(workspace):
-    async def stop(seen):
-        if not session.all(e.TurnEnded):
-            session.interrupt()
-            await trio.sleep_forever()
-        return command("rm test_first.py")
-
+    stop = interrupting(lambda: session, command("rm test_first.py"))
     commit(workspace, PASSING)
     script = {"Go": [FIX, stop, "Done.", "It stays."]}
     async with scripted_session(workspace, script, allow=ALLOW, answers="n", check=PYTEST) as session:
