@@ -128,25 +128,26 @@ class Outside:
     """Why the files cannot be watched in this task."""
     _is_watching: bool = False
     _recorded: dict[str, FileChange] = Factory(dict)
-    """What others have put on record meanwhile, from each file's first version to its last."""
+    """What has been put on record since the look, from each file's first version to its last."""
 
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[Watched]:
-        await self.record()
+        await self.record(goes_on=True)
         await self._look()
         try:
             yield (watched := Watched())
         finally:
-            watched.complete = await self.record()
-            if self._has_background():
-                await self._look()
+            watched.complete = await self.record(goes_on=self._has_background())
 
     async def end_task(self) -> None:
         await self.record()
         self._failure = ""
 
-    async def record(self) -> bool:
-        """Store what has changed, even after a stop. False if that could not be found out."""
+    async def record(self, goes_on: bool = False) -> bool:
+        """Store what has changed, even after a stop. False if that could not be found out.
+
+        A watch that `goes_on` keeps its originals, since a program could write just before a new look.
+        """
         agent, world = self._agent, self._agent.world
         if not self._is_watching:
             return False
@@ -164,12 +165,14 @@ class Outside:
                     agent.emit(FilesChanged(agent.run, changes, True, "outside"))
                 if lost := [one.path for one in changes if is_unknown(one.before)]:
                     world.emit(Notice(agent.run, f"/undo cannot bring back {listed(lost, 10)}: no copy was kept."))
+                self._is_watching = goes_on
                 return True
         except (Problem, OSError) as error:
             why = explain(error)
         finally:
-            world.followers = [one for one in world.followers if one != self._follow]
-            (self._watch.folder / KEEP).unlink(missing_ok=True)
+            if not self._is_watching:
+                world.followers = [one for one in world.followers if one != self._follow]
+                (self._watch.folder / KEEP).unlink(missing_ok=True)
         world.emit(Notice(agent.run, f"/undo does not cover the last command: {why}"))
         return False
 
@@ -183,7 +186,7 @@ class Outside:
 
     async def _look(self) -> None:
         agent, world = self._agent, self._agent.world
-        if self._failure or holds_user_folder(self._watch.top):
+        if self._is_watching or self._failure or holds_user_folder(self._watch.top):
             return
         self._failure = f"looking at the files took over {LOOK_SECONDS} s"
         try:

@@ -1177,6 +1177,19 @@ async def test_undo_reaches_what_a_background_command_wrote_before_an_edit(works
     assert files_of(workspace) == before
 
 
+async def test_undo_misses_no_write_of_a_background_command_however_early(workspace):
+    write_files(workspace, {f"f/{number}": "mine" for number in range(300)})
+    before, job = (
+        files_of(workspace),
+        command("for f in f/*; do sed -i s/mine/new/ $f; done; touch done", background=True),
+    )
+    script = {"Go": [job, command("true"), command("until test -e done; do sleep .02; done"), "Done."]}
+    async with scripted_session(workspace, script, allow=["run_command"], answers="y") as session:
+        await session.turn("Go")
+        await session.undo()
+    assert files_of(workspace) == before
+
+
 async def test_a_changeset_names_the_ignored_files_that_it_changed(workspace):
     commit(workspace, {".gitignore": "local.cfg\n", "local.cfg": "mine"})
     async with scripted_session(
