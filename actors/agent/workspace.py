@@ -186,12 +186,17 @@ class Outside:
 
     async def _look(self) -> None:
         agent, world = self._agent, self._agent.world
-        if self._is_watching or self._failure or holds_user_folder(self._watch.top):
+        if self._failure or holds_user_folder(self._watch.top):
             return
         self._failure = f"looking at the files took over {LOOK_SECONDS} s"
         try:
             with trio.move_on_after(LOOK_SECONDS):
-                await self._watch.look()
+                noted = await self._watch.look(self._is_watching)
+                if self._is_watching:
+                    for name in noted:
+                        self._recorded.pop(os.path.relpath(self._watch.top / name, agent.checkout.root), None)
+                    self._failure = ""
+                    return
                 (self._watch.folder / KEEP).write_bytes(os.fsencode(f"{agent.run} {agent.checkout.root}"))
                 self._is_watching, self._recorded, self._failure = True, {}, ""
                 world.followers = [*world.followers, self._follow]

@@ -54,10 +54,16 @@ class Watch:
         watch._ignored_before, watch._unsaved = ignored, set(originals)
         return watch
 
-    async def look(self) -> None:
-        """Note the state before a command, and copy the files that git could not bring back."""
+    async def look(self, goes_on: bool = False) -> set[str]:
+        """Note the state before a command, and copy the files that git could not bring back. Gives those it noted.
+
+        If the last look `goes_on`, that is only done for the files that git has stopped ignoring since.
+        """
         await self._scan(asks_git=True)  # The index and rules outside the folder decide what is ignored too.
-        if names := {name for name in self._unsaved if self._is_changed(name)}:
+        names = {name for name in self._unsaved if self._is_changed(name)}
+        if goes_on:
+            names = {name for name in names if name not in self._originals and within(name, self._ignored_before)}
+        if names:
             few = names if len(names) <= _BATCH // 10 else ()
             entries = (await Git(self.top).run("ls-files", "-z", "--stage", "--", *few, check=False)).names
             blobs = {name: about.split()[1] for about, _, name in (one.partition("\t") for one in entries)}
@@ -65,7 +71,8 @@ class Watch:
         if names or self._ignored != self._ignored_before or not (self.folder / "originals").exists():
             (self.folder / "draft").write_bytes(marshal.dumps((str(self.top), self._originals, self._ignored)))
             (self.folder / "draft").replace(self.folder / "originals")
-        self._ignored_before, self._unsaved = self._ignored, set()
+        self._ignored_before, self._unsaved = self._ignored, self._unsaved if goes_on else set()
+        return names
 
     async def changes(self, snapshots: Snapshots, written: Collection[Path] = ()) -> list[Change]:
         """Those since `look`, with their versions stored. A file known to be `written` counts even if it is back."""

@@ -1190,6 +1190,16 @@ async def test_undo_misses_no_write_of_a_background_command_however_early(worksp
     assert files_of(workspace) == before
 
 
+@pytest.mark.parametrize("showing", ["echo >.gitignore", "git add -f lib"])
+async def test_undo_covers_a_file_that_stops_being_ignored_beside_a_background_command(workspace, showing):
+    commit(workspace, {".gitignore": "lib/\n", "lib/a": "mine"})
+    script = {"Go": [command("sleep 300", background=True), command(showing), command("echo >lib/a"), "Done."]}
+    async with scripted_session(workspace, script, allow=["run_command"], answers="y") as session:
+        await session.turn("Go")
+        await session.undo()
+    assert (workspace / "lib/a").read_text() == "mine"
+
+
 async def test_a_changeset_names_the_ignored_files_that_it_changed(workspace):
     commit(workspace, {".gitignore": "local.cfg\n", "local.cfg": "mine"})
     async with scripted_session(
