@@ -66,6 +66,8 @@ class Inside:
 
     @asynccontextmanager
     async def __call__(self, files: dict[Path, Path | None], ignored: set[Path]) -> AsyncIterator[None]:
+        from ivralo.runtime.worker.project import Project
+
         agent, world, present = self._agent, self._agent.world, self._present_turn()
         earlier = self._latest if self._latest and not self._commands else None
         turn = earlier or present
@@ -77,7 +79,9 @@ class Inside:
             if changes := await trio.to_thread.run_sync(self._save, files, ignored):
                 folders = await trio.to_thread.run_sync(self._folders, files)
                 agent.emit(FilesChanged(agent.run, changes, True, "confined", False, folders, earlier, shared))
+            harmless = [place for place in files if Project.harmless and state_of(place) in Project.harmless]
             yield
+            Project.harmless.update(filter(None, map(state_of, harmless)))  # The command had no secret to put there.
 
     def _folders(self, files: dict[Path, Path | None]) -> tuple[tuple[str, int | None], ...]:
         places = {*(place for place, new in files.items() if not new), *(place.parent for place in files)}

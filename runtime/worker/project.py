@@ -28,7 +28,7 @@ class Project:
     """One for a session. Hold `lock` to call or read anything."""
 
     harmless: ClassVar[set[State]] = set()
-    """The files that this process has seen made without any secret at hand. One that changes is judged again."""
+    """The files that this process has seen made without any secret at hand. Other writes end that."""
 
     top: Path
     home: Path

@@ -92,8 +92,9 @@ def test_setup_has_listed_hosts_but_no_keys_and_stays_out_of_the_patch(batch, wo
 
 @on_linux
 def test_a_secrets_file_that_setup_made_is_there_for_the_check(batch):
-    with serve(SCRIPT):
-        code, results = batch({"id": "a", "setup": "echo A=1 >.env", "check": "grep -q A=1 .env"})
+    task = {"id": "a", "setup": "echo A=1 >.env", "check": "grep -q A=1 .env"}
+    with serve({"fix": [call("run_command", command="echo B=2 >>.env"), FIX, "Fixed."]}):
+        code, results = batch(task, options=["--allow", "confined"])
     assert (code, results["a"]["check"]) == (0, "passed")
 
 
