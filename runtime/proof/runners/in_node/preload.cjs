@@ -31,7 +31,22 @@ class Session {
   }
 }
 
+// A plain script fails by throwing. If a handler swallows that and it exits with 0, its session never ends.
+function noticeSwallowedFailures() {
+  const { emit } = process
+  let hasFailed = false
+  process.emit = function (event, error) {
+    if ((event === 'uncaughtExceptionMonitor' || event === 'unhandledRejection') && !process.env[MARK]) {
+      hasFailed = hasFailed || error?.name === 'AssertionError' || process.mainModule?.loaded === false
+    }
+    const isHeard = emit.apply(this, arguments)
+    if (event === 'exit' && hasFailed && !process.exitCode) new Session()
+    return isHeard
+  }
+}
+
 if (!process.env[MARK]) {
+  noticeSwallowedFailures()
   for (const name of readdirSync(__dirname)) {
     if (name.endsWith('_runner.cjs')) require(`./${name}`).attach(Session)
   }
