@@ -26,6 +26,7 @@ from ivralo.runtime.git.merging import merge
 from ivralo.runtime.git.patches import PATCH_SECONDS, Patch
 from ivralo.runtime.git.rewriting import Change
 from ivralo.runtime.proof import runs
+from ivralo.runtime.proof.comparing import has_regressed
 from ivralo.runtime.proof.diff import Diff, diff_of_versions
 from ivralo.runtime.proof.hunks import Hunks, untested_hunks
 from ivralo.runtime.proof.judgement import Judgement
@@ -110,6 +111,8 @@ class Checker:
     """By run: the lines on the hunks of its latest patch, once they have been tried."""
     shared_files: Sequence[str] = ()
     """Of the changed files, those that someone else has edited too."""
+    saved_beside: Sequence[Change] = ()
+    """What someone else changed during the turn. It counts as old, unless the old files fail because of it."""
     unsure_files: Sequence[str] = ()
     """Those of which nobody can tell who wrote them."""
     unjudged_files: Sequence[str] = ()
@@ -166,12 +169,13 @@ class Checker:
             for command in self.commands:
                 await _approve_unconfined(agent, command)
             for tries_left in reversed(range(MOST_TRIES)):
-                trial, cases = await self._try(agent, find, origin, anew)
+                folder = (await self._shared()).folder / os.urandom(8).hex()
+                trial, cases = await self._try(agent, find, origin, anew, folder)
                 is_stale = not await self._is_current(trial)
                 for case, judgement in () if is_stale else cases:
                     self._broken_by(agent, case.command).update(judgement.broken)
                 scope = self._trying[agent.run] = trio.CancelScope(deadline=-math.inf if is_stale else math.inf)
-                (await self._shared()).nursery.start_soon(self._try_hunks, agent, cases, scope)
+                (await self._shared()).nursery.start_soon(self._try_hunks, agent, cases, scope, folder)
                 if not (is_stale and tries_left):
                     break
             trial = as_stale(trial) if is_stale else trial
@@ -221,28 +225,41 @@ class Checker:
         find: Callable[[], Awaitable[tuple[Sequence[Change], Sequence[str]]]],
         origin: Path | None,
         anew: bool,
+        folder: Path,
     ) -> tuple[Trial, list[tuple[Case, Judgement]]]:
-        world, known = agent.world, await self._runs()
-        folder, cases = (await self._shared()).folder / os.urandom(8).hex(), []
+        async def diff_of(changes: Sequence[Change], folder: Path) -> Diff:
+            diff = await trio.to_thread.run_sync(
+                diff_of_versions, changes, known.top, folder, world.snapshots, not origin
+            )
+            diff.since, diff.origin = self.since, origin
+            return diff
+
+        world, known, cases = agent.world, await self._runs(), list[tuple[Case, Judgement]]()
         agent.wait_on("a free worker")
         async with world.workers:
             agent.wait_on("its check", "work")
             make = Maker(partial(_network, agent), await known.look())
             changes, conflicts = await find()
-            diff: Diff = await trio.to_thread.run_sync(
-                diff_of_versions, changes, known.top, folder, world.snapshots, not origin
-            )
-            diff.since, diff.origin = self.since, origin
+            diff = await diff_of(changes, folder)
             for command in self.commands:
-                case = Case(known, command, diff, make, is_a_turn=not origin)
-                judgement = self._if_shared(await case.judge(anew))
+                case, shared = Case(known, command, diff, make, is_a_turn=not origin), set(self.shared_files)
+                judgement = await case.judge(anew)
+                if self.saved_beside and case.hunks and not case.old.ok and judgement.proof != "weakened":
+                    # Their edit may need the turn's, and then no files ever were like the old ones.
+                    both = list({one.place: one for one in (*changes, *self.saved_beside)}.values())
+                    whole = Case(known, command, await diff_of(both, folder / str(len(cases))), make, is_a_turn=True)
+                    other = await whole.judge()
+                    if whole.hunks and has_regressed(whole.old, case.old):
+                        case, judgement = whole, other
+                        shared |= {os.path.relpath(one.place, known.plan.workspace.root) for one in self.saved_beside}
+                judgement = self._if_shared(judgement, sorted(shared))
                 cases.append((case, judgement := await case.after(judgement, self._broken_by(agent, command))))
                 remark(agent, *judgement.run.shortfalls, *([] if known.plan.network else [_UNCONFINED]))
         results = (Checked(agent.run, *verdict_of(case, judgement, conflicts)) for case, judgement in cases)
         used = frozenset(run for case, _ in cases for run in case.used)
         return Trial(tuple(results), not conflicts, frozenset(changes), used), cases
 
-    def _if_shared(self, judgement: Judgement) -> Judgement:
+    def _if_shared(self, judgement: Judgement, files: Sequence[str]) -> Judgement:
         """A fix in a file that someone else has edited too may be theirs."""
         caveats = [*judgement.caveats]
         if names := listed(self.unjudged_files):
@@ -253,7 +270,7 @@ class Checker:
             caveats.append(
                 f"{names} changed while a command ran outside the sandbox, so someone else may have saved that"
             )
-        if names := listed(self.shared_files):
+        if names := listed(files):
             shared = f"{names} also changed in another way during the turn"
             if judgement.proof == "proved" and judgement.passed:
                 return evolve(
@@ -262,9 +279,11 @@ class Checker:
             caveats.append(f"{shared}, and that is judged too")
         return evolve(judgement, caveats=caveats)
 
-    async def _try_hunks(self, agent: Agent, cases: Sequence[tuple[Case, Judgement]], scope: trio.CancelScope) -> None:
+    async def _try_hunks(
+        self, agent: Agent, cases: Sequence[tuple[Case, Judgement]], scope: trio.CancelScope, folder: Path
+    ) -> None:
         """Name the hunks that no check notices, and then delete the trial's files."""
-        world, network = agent.world, (case := cases[0][0]).runs.plan.network
+        world, network = agent.world, cases[0][0].runs.plan.network
         # A forwarded port may be the database that the user is about to test against.
         if self.opener.in_workspace and network and not network.forwards:
             with scope, suppress(Problem, OSError):
@@ -274,7 +293,7 @@ class Checker:
                 for line in self.unnoticed[agent.run]:
                     world.emit(Notice(world.session, encodable(f"{agent.who.label}: {line}")))
         with suppress(OSError):
-            await delete(case.diff.folder)
+            await delete(folder)
 
 
 def as_stale(trial: Trial) -> Trial:

@@ -1,7 +1,9 @@
 """`--check` for what the main agent and its members have changed in a turn."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -10,13 +12,18 @@ from attrs import define
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.programs import AgentPrograms
+from ivralo.actors.agent.workspace import LOOK_SECONDS
 from ivralo.actors.coding.checks import MAY_LEAVE, MOST_RETURNS, Checker
 from ivralo.actors.coding.undo import changes_by_turn, written_by_others
 from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, TaskStarted, TurnEnded
 from ivralo.actors.record.report import Ending
+from ivralo.runtime.errors import Problem
+from ivralo.runtime.files.scratch import open_scratch
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.rewriting import Change, is_reachable
+from ivralo.runtime.git.watching import Watch
+from ivralo.runtime.home import holds_user_folder
 from ivralo.runtime.objects.snapshots import Snapshots
 from ivralo.runtime.programs import repository_top
 from ivralo.runtime.proof.sides import is_about_tests, is_code
@@ -33,8 +40,16 @@ class OwnCheck:
     """The changes that it had made when it was last sent back."""
     _is_edited: bool = False
     """Whether someone else has saved code since the turns that were cut short."""
+    _watch: Watch | None = None
+    """Has the files as they were when this turn began."""
 
     async def begin(self, main: Agent) -> None:
+        self._watch = None
+        with trio.move_on_after(LOOK_SECONDS), suppress(Problem, OSError):
+            watch = await main.world.resources.get(self, partial(_open_watch, main))
+            if not holds_user_folder(watch.top):
+                await watch.look()
+                self._watch = watch
         (turns, since), root, self._is_edited = _unjudged_turns(main), main.checkout.root, False
         earlier = changes_by_turn(main.world)[-turns:-1] if turns > 1 else []
         if own := {one.path for _, changes in earlier for one in changes}:
@@ -66,6 +81,8 @@ class OwnCheck:
             present = {os.path.relpath(one.place, root): one.after for one in net}
             checker.shared_files = sorted(written_by_others([one for one in changes if one.path in present], present))
             checker.unsure_files = sorted(_written_outside(main, changes).intersection(present))
+            carried = {root / one.path for one in chain(*earlier)}
+            checker.saved_beside = [one for one in await self._saved(saved, net) if one.place not in carried]
             return net, ()
 
         checker = self._checker = self._checker or Checker(main)
@@ -78,6 +95,19 @@ class OwnCheck:
         self._sent_back = trial.changes
         main.note(f"The user's check fails on the workspace as it is now. {MAY_LEAVE}\n{trial.complaint()}")
         return None
+
+    async def _saved(self, snapshots: Snapshots, own: Sequence[Change]) -> list[Change]:
+        """The other changes since the turn began, of files that have copies."""
+        changes = set(await self._watch.changes(snapshots) if self._watch else ()).difference(own)
+        lost = snapshots.missing(version for one in changes for version in (one.before, one.after) if version)
+        return sorted((one for one in changes if lost.isdisjoint((one.before, one.after))), key=lambda one: one.place)
+
+
+@asynccontextmanager
+async def _open_watch(main: Agent) -> AsyncIterator[Watch]:
+    root, home = main.checkout.root, main.world.home
+    async with open_scratch(home) as folder:
+        yield Watch(repository_top(root) or root, home, folder)
 
 
 def _unjudged_turns(main: Agent) -> tuple[int, float]:

@@ -32,6 +32,14 @@ def failing_before_too(old: Run, new: Run, flaky: Collection[str]) -> set[str]:
     return same | {name for name in now - old.results.outcomes.keys() if name.partition("::")[2] in moved}
 
 
+def has_regressed(first: Run, second: Run) -> bool:
+    """Whether something that passed in the first run fails in the second, or can no longer be built."""
+    passed = first.results.having("passed")
+    if second.failures and not all(map(is_unit, second.failures)):
+        return not second.failures.isdisjoint([*passed, *map(unit_of, passed)])
+    return not second.ok and (first.ok or any(name not in second.results.outcomes for name in passed))
+
+
 def not_running(reading: Reading, old: Run, mixed: Run, new: Run, unsteady: Collection[str]) -> list[str]:
     """The tests that passed or failed before, are still there, and gave no result."""
     now = new.results.outcomes
@@ -53,9 +61,10 @@ def not_running(reading: Reading, old: Run, mixed: Run, new: Run, unsteady: Coll
 
 
 def never_run(reading: Reading, old: Run, new: Run) -> list[str]:
-    """The tests of what could not be built before that give no result now either. The change may be why."""
-    unbuilt, before = set(filter(is_unit, old.failures)), old.results.outcomes
-    idle = [name for name in new.results.having("skipped") if name not in before and unit_of(name) in unbuilt]
+    """The old tests that the old run stopped short of, and that give no result now either. The change may be why."""
+    unknown = (name for name in new.results.having("skipped") if name not in old.results.outcomes)
+    idle = [name for name in unknown if unit_of(name) in old.failures or not reading.is_touched(name)]
+    before = old.results.outcomes
     is_cargo = "Cargo.toml" in reading.tracked and all(map(is_unit, before)) and new.results.outcomes
     absent = reading.rust_tests().difference(map(defined_as, new.results.outcomes)) if is_cargo else ()
     return sorted({*idle, *absent})

@@ -77,6 +77,11 @@ class Case:
     _doubtful: frozenset[Hunk] | None = None
     """Set if the proof rests on a failure with these hunks that could have another cause."""
 
+    @property
+    def old(self) -> Run:
+        """The latest run on the old files, once a change has been judged."""
+        return self.seen[frozenset()][-1]
+
     async def judge(self, anew: bool = False) -> Judgement:
         """With `anew`, the new files are run once more even if they have been."""
         self.make = evolve(self.make, present=self.diff.new) if self.diff.is_applied else self.make
@@ -107,19 +112,19 @@ class Case:
             for hunks in wanted:
                 await self._run(hunks, "the same files again", times)
             judgement = await self._decide() if wanted else judgement
-        notes = [*self._notes, *await self._changed_setup(judgement, self.seen[frozenset()][-1])]
+        notes = [*self._notes, *await self._changed_setup(judgement, self.old)]
         judgement = evolve(judgement, changed=self._altered, caveats=notes)
         async with project.lock:
             ignored = await project.ignored() if self.runs.plan.network else set()
             limits = Limits(self._reading, self.command, project, ignored, self._repackaged, self._regenerated)
-            return await trio.to_thread.run_sync(limits.applied, judgement, self.seen[frozenset()][-1])
+            return await trio.to_thread.run_sync(limits.applied, judgement, self.old)
 
     async def after(self, judgement: Judgement, broken: Collection[str]) -> Judgement:
         """Given the tests that an earlier form of the change failed. The old files cannot show that of a new test."""
         if not (broken and self.hunks) or judgement.proof == "weakened":
             return judgement
         if not (idle := await trio.to_thread.run_sync(given_up, self._reading, judgement.run, broken)):
-            known = (one.results.outcomes for one in (judgement.run, self.seen[frozenset()][-1]))
+            known = (one.results.outcomes for one in (judgement.run, self.old))
             gone = sorted({name for name in broken if judgement.run.ok and not is_unit(name)}.difference(*known))
             removed = [f"{listed(gone, NAMED)} failed with this patch, and was removed or renamed"] * bool(gone)
             return evolve(judgement, caveats=[*judgement.caveats, *removed])
@@ -269,7 +274,7 @@ class Case:
         if list(proving) != [THE_CHECK] and self._source and all(map(is_remark, self._source)):
             return "only comments and prose change"
         if not failing_with and (idle := await trio.to_thread.run_sync(never_run, self._reading, old, new)):
-            return f"{listed(idle, NAMED)} could not be built before, and did not run with the patch"
+            return f"{listed(idle, NAMED)} was not reached before, and did not run with the patch"
         before = self.seen.get(failing_with, [new])[-1]
         if failing_with and before.ending.why and before.failures.isdisjoint(proving):
             return "the new tests did not end in time on the old source"

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from ivralo.runtime.proof.results import CUT_SHORT, Outcome, Results
 
-# Told to be quiet, it prints a dot in place of each name.
+# Told to be quiet, it prints a dot in place of each name. And it stops at the first program with a failing test.
 SHIMS = {
-    "cargo": """case " $* " in " test "*|" -q test "*|" +"*" test "*)
-for one; do shift; case $one in -q|--quiet) ;; *) set -- "$@" "$one";; esac; done;; esac"""
+    "cargo": """own=; for one; do case $one in [-+]*) continue;; test) own=--no-fail-fast;; esac; break; done
+test -z "$own" || for one; do
+shift; case $one in -q|--quiet|--no-fail-fast) ;; test) set -- "$@" test $own; own=;; *) set -- "$@" "$one";; esac
+done"""
 }
 _PROGRAM = re.compile(r" +Running .*/([^/]+)-[0-9a-f]{16}\)?$")
 _TEST = re.compile(r"test (.+?)(?: - should panic| - compile(?: fail)?)? \.\.\. (.*)")

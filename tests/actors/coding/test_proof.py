@@ -461,3 +461,20 @@ async def test_what_lands_as_passed_passes_whatever_was_written_meanwhile(worksp
             await session.turn("Begin")
     (verdict,) = session.report(1).checks
     assert not verdict.stale and outside == [0 if verdict.passed else 1]
+
+
+@pytest.mark.parametrize(
+    ("saved", "expected"),
+    [({"test_one.py": ONE.replace("last", "final")}, ("untested", True)), ({"test_last.py": LAST}, ("proved", False))],
+)
+async def test_a_save_that_needs_the_turns_work_is_no_old_failure(workspace, saved, expected):
+    def save(seen):
+        write_files(workspace, saved)
+        return "Done."
+
+    commit(workspace, PASSING)
+    script = {"Go": [call("edit_file", path="rows.py", old="[0]", new="[-1]\nfinal = last"), save]}
+    async with scripted_session(workspace, script, allow=ALLOW, check=PYTEST) as session:
+        await session.turn("Go")
+    verdict = session.all(e.Checked)[-1].verdict
+    assert (verdict.proof, verdict.without) == expected

@@ -175,3 +175,32 @@ def test_leaving_out_a_module_that_cannot_be_built_proves_nothing(workspace, mon
     old = {"Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\n', ".gitignore": "target\n"}
     old |= {"src/lib.rs": "mod b;\n#[test]\nfn a() {}\n", "src/b.rs": "use gone;\n#[test]\nfn b() {}\n"}
     assert prove(workspace, old, new, "cargo test --offline")["proof"] == proof
+
+
+@pytest.mark.parametrize(("was_off", "proof"), [(False, "untested"), (True, "proved")])
+def test_a_test_that_the_old_run_stopped_short_of_may_not_be_switched_off(workspace, monkeypatch, was_off, proof):
+    with_own_python(monkeypatch)
+    test = "import pytest, rows\n@pytest.mark.skipif(rows.OFF, reason='')\ndef test_sum():\n    assert False\n"
+    old = {"rows.py": f"{BUGGY}OFF = {was_off}\n", "test_last.py": LAST, "test_sum.py": test}
+    result = prove(workspace, old, {"rows.py": f"{FIXED}OFF = True\n"}, f"{PYTEST} -x")
+    assert result["proof"] == proof and ("test_sum" in result["reason"]) != was_off
+
+
+@pytest.mark.parametrize("check", ["cargo test --offline", "cargo -q test --no-fail-fast --offline"])
+def test_cargo_goes_on_after_a_failing_program(workspace, monkeypatch, check):
+    monkeypatch.setenv("RUSTUP_HOME", os.path.join(pwd.getpwuid(os.getuid()).pw_dir, ".rustup"))
+    library = "pub const N: u8 = {};\n#[test]\nfn one() {{ assert_eq!(N, 1) }}\n"
+    old = {".gitignore": "target\nCargo.lock\n", "Cargo.toml": CRATE.format("a"), "src/lib.rs": library.format(0)}
+    old |= {"tests/b.rs": "#[test]\nfn two() { assert_eq!(a::N, 1) }\n#[test]\n#[ignore]\nfn slow() {}\n"}
+    result = prove(workspace, old, {"src/lib.rs": library.format(1)}, check)
+    assert (result["proof"], result["fixed"]) == ("proved", ["a::one", "b::two"])
+
+
+@pytest.mark.parametrize(
+    ("event", "step"), [("uncaughtException", "{}"), ("unhandledRejection", "Promise.resolve().then(() => {})")]
+)
+@pytest.mark.parametrize(("index", "proof"), [(0, "weakened"), (-1, "proved")])
+def test_a_handler_may_not_swallow_a_scripts_failure(workspace, event, step, index, proof):
+    old = {"rows.cjs": JS.format(0), "test.js": f"{REQUIRE};\n{step.format('assert.equal(last([1, 2]), 2)')}\n"}
+    new = {"rows.cjs": f"{JS.format(index)}process.on('{event}', console.error)\n"}
+    assert prove(workspace, old, new, "node test.js")["proof"] == proof

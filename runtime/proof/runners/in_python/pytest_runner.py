@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ class _Plugin:
     def __init__(self, session: Any) -> None:
         self._session, self._root = session, ""
         self._collected: list[Any] = []
+        self._started: set[str] = set()
 
     def pytest_configure(self, config: Any) -> None:
         self._root = str(getattr(config, "rootpath", None) or config.rootdir)
@@ -25,8 +28,21 @@ class _Plugin:
     def pytest_collection_finish(self, session: Any) -> None:
         """What was collected and then dropped is still there."""
         for item in set(self._collected).difference(session.items):
-            file, _, title = item.nodeid.partition("::")
-            self._session.report("skipped", os.path.join(self._root, file), title)
+            self._skip(item)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._started.add(nodeid)
+
+    def pytest_sessionfinish(self, session: Any) -> None:
+        """A run that stopped early still knows which of the rest are marked to be skipped."""
+        for item in (one for one in getattr(session, "items", ()) if one.nodeid not in self._started):
+            with suppress(BaseException):  # A broken condition raises pytest's own outcome.
+                if sys.modules["_pytest.skipping"].evaluate_skip_marks(item):
+                    self._skip(item)
+
+    def _skip(self, item: Any) -> None:
+        file, _, title = item.nodeid.partition("::")
+        self._session.report("skipped", os.path.join(self._root, file), title)
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
