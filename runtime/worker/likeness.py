@@ -1,6 +1,7 @@
 """Making a coder's worktree fit the user's ignored files, which its layer shows with it."""
 
 import os
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -86,4 +87,5 @@ class Likeness:
                 differing.add(parent_of(name))
                 # Beneath the view's own copy, a new time would pass for someone else's edit.
                 if own.modified <= newest and not own.is_folder and not touch(name):
-                    os.utime(place, follow_symlinks=False)
+                    # The file system's own clock may still be at the product's tick.
+                    os.utime(place, ns=(time.time_ns(),) * 2, follow_symlinks=False)
