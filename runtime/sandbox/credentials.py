@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePath
@@ -64,8 +64,9 @@ def is_in_package(name: str) -> bool:
 
 def is_private_file(path: str, is_installed: bool) -> bool:
     """Whether an untracked file is a secret: as `read_file` judges it or, among installed programs, a credential."""
-    is_hidden = any(part.startswith(".") for part in path.split("/")[-2:])  # An environment may hold a project.
-    if (is_installed and not is_hidden) or _INSTALLED.fullmatch(os.path.basename(os.path.dirname(path))):
+    if (is_installed and not _is_hidden(path.split("/"))) or _INSTALLED.fullmatch(
+        os.path.basename(os.path.dirname(path))
+    ):
         return holds_credentials(Path(path))
     if is_installed and holds_credentials(Path(path)):
         return True
@@ -74,6 +75,11 @@ def is_private_file(path: str, is_installed: bool) -> bool:
             return holds_secret(Path(path), file.read(4096) or b"")
     except OSError:
         return False
+
+
+def _is_hidden(parts: Sequence[str]) -> bool:
+    """Programs may lie in a project's folder, and its tools keep their settings under such names."""
+    return any(part.startswith(".") for part in parts[-2:])
 
 
 @functools.cache
@@ -88,7 +94,13 @@ def private_settings() -> list[Path]:
 def credentials_below(top: Path, most_folders: int = MOST_FOLDERS) -> Iterator[PurePath]:
     """The secrets files in a folder of programs or packages, relative to it. Links are not followed."""
     for _, suspects in zip(range(most_folders), _listings(top, False), strict=False):
-        yield from (path.relative_to(top) for path in suspects if holds_credentials(path))
+        for path, name in ((path, path.relative_to(top)) for path in suspects):
+            if (
+                _is_own_secret(path, state_of(path))
+                if len(name.parts) < 3 and _is_hidden(name.parts)
+                else holds_credentials(path)
+            ):
+                yield name
 
 
 def own_credentials_below(top: Path) -> Iterator[PurePath]:
@@ -132,14 +144,18 @@ def _listings(top: Path, own: bool) -> Iterator[list[Path]]:
     while waiting:
         with suppress(OSError):
             folder = waiting.popleft()
-            folders, suspects = _listing(folder, folder == str(top), own, os.stat(folder).st_mtime_ns)
+            is_top = str(top) in (folder, folder.rpartition("/.")[0]) and "/" not in folder[len(str(top)) + 1 :]
+            folders, suspects = _listing(folder, is_top, own, os.stat(folder).st_mtime_ns)
             waiting += folders
             yield suspects
 
 
 @functools.lru_cache(maxsize=2 * MOST_OWN_FOLDERS)
 def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[str], list[Path]]:
-    """The folders to search next, and the files that are suspect. `modified` only keys the cache."""
+    """The folders to search next, and the files that are suspect. `modified` only keys the cache.
+
+    A hidden folder in the top one counts as that too.
+    """
     with os.scandir(folder) as found:
         entries = sorted(found, key=lambda entry: entry.name)
     public = _INSTALLED if own else _PACKAGES
@@ -149,8 +165,8 @@ def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[
     # A repository also holds what was once staged.
     repositories = [one for one in folders if (own or is_top) and one.endswith("/.git")]
     folders = [one for one in folders if one not in repositories]
-    # Reading all of a cache would take too long, so there a key of any name is looked for only among programs.
-    among_programs = is_top or folder.endswith("/bin")
+    # Reading all of a cache would take too long, so there any name is suspect only among programs and settings.
+    reads_all = is_top or folder.endswith("/bin")
     return folders, [*map(Path, repositories)] + [
         Path(one.path)
         for one in entries
@@ -159,7 +175,7 @@ def _listing(folder: str, is_top: bool, own: bool, modified: int) -> tuple[list[
             _SETTINGS.fullmatch(one.name)
             or _ACTIVATION.fullmatch(one.path)
             or has_secret_name(Path(one.path))
-            or ((among_programs or _KEY_NAME.fullmatch(one.name)) and _may_be_key(one))
+            or ((reads_all or _KEY_NAME.fullmatch(one.name)) and _may_be_key(one))
             or (is_top and _is_a_diff(one))
             or (own and _may_be_key(one))
         )

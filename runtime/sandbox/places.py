@@ -90,7 +90,8 @@ def caches(environment: Mapping[str, str], top: Path) -> list[Path]:
     files = (one for one in settings(environment) if os.path.isfile(one) and not passes_through(one, top))
     moved = [Path(os.path.expanduser(path)) for one in files for path in _MOVES_CACHE.findall(text_of(one))]
     usual = (one.parent.glob(one.name) if "*" in one.name else [one] for one in _at_home(environment, _CACHES))
-    return [*chain.from_iterable(usual), *moved, *_named(environment, _CACHE_VARIABLES)]
+    named = chain.from_iterable(map(_less_its_project, _named(environment, _CACHE_VARIABLES)))
+    return [*chain.from_iterable(usual), *moved, *named]
 
 
 def settings(environment: Mapping[str, str]) -> list[Path]:
@@ -146,11 +147,17 @@ def installed_with(folder: Path) -> Iterator[Path]:
     yield from (folder, folder.parent / "lib/node_modules")
     for prefix in {folder.parent, real(folder).parent} - {real("~"), real("~/.local")}:
         if any(os.path.exists(prefix / mark) for mark in _INSTALLATION_MARKS):
-            yield prefix
+            yield from _less_its_project(prefix)
         elif os.path.exists(prefix / "include"):
             yield from (prefix / part for part in _PREFIX_PARTS)
         elif any(prefix.glob("lib/*.so")):
             yield prefix / "lib"
+
+
+def _less_its_project(folder: Path) -> list[Path]:
+    """The folder, or only the environment's parts if a Python environment was made in a repository's own folder."""
+    is_project = all(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", ".git"))
+    return [folder / part for part in (*_PREFIX_PARTS, "pyvenv.cfg")] if is_project else [folder]
 
 
 def sockets() -> Iterator[Path]:
