@@ -79,6 +79,8 @@ class Layer:
     _touched: set[str] = Factory(set)
     """What has a new time in the view alone. The worktree's file gets one when that view has gone."""
     _watches: Watches = Factory(Watches)
+    _reset_at: int = 0
+    _settled: set[State] = Factory(set)
     _arrived: int = 0
     _arrived_in_project: int = 0
     _renewed: set[str] = Factory(set)
@@ -167,10 +169,16 @@ class Layer:
                 await trio.to_thread.run_sync(self._mask, masked)
         self.written.mkdir(parents=True, exist_ok=True)
         self.replaced.clear()
-        self.outdated |= self.fixed.keys()
+        # A secrets file that a command made is shown as a copy, or the user's own key would show through at once.
+        self.outdated |= {
+            *self.fixed,
+            *(name for name in self.project.hidden & self.landed.keys() if self.source(name)),
+        }
         with open_folder(self.written) as view:
             await trio.to_thread.run_sync(self.update, view, False)
         (self.folder / "since").touch()
+        (self.folder / "settled").unlink(missing_ok=True)
+        self._reset_at, self._settled = (self.folder / "since").stat().st_ctime_ns, set()
 
     def update(self, view: int, is_mounted: bool, remount: Callable[[], None] = lambda: None) -> None:
         """Write what has changed outside through `view`. That also tells programs which watch files."""
@@ -319,6 +327,14 @@ class Layer:
         """Only once they have landed, so that after a failure `writes` finds them again."""
         self.agree(self._whiteouts)
 
+    def note_settled(self) -> None:
+        """Put on disk which of the view's files have landed or came from outside, so that no salvage takes them."""
+        known = (one for name, one in self._known.items() if one.changed >= self._reset_at and name not in self._open)
+        if new := set(known) - self._settled:
+            with (self.folder / "settled").open("a") as file:
+                file.writelines(f"{one.inode}:{one.changed}\n" for one in new)
+            self._settled |= new
+
     def still_open(self) -> list[Path]:
         """The files that have landed while a program goes on writing them."""
         return [self.target.top / name for name in list(self._open) if self._is_open(name)]
@@ -388,7 +404,7 @@ class Layer:
         )
 
     def _to_mask(self) -> set[str]:
-        names = {name for name in self.project.hidden if self.landed.get(name) != self.project.tree.get(name)}
+        names = set(filter(self.project.tree.get, self.project.hidden))
         if self.worktree:
             beside = (name for folder in {"", *self._around} for name in self.project.tree.folders.get(folder, ()))
             names |= {name for name in beside if name not in self._around and name not in self.ignored} | self.removed

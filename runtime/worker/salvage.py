@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ivralo.runtime.copying import is_same, move_to
+from ivralo.runtime.files.databases import together_with
 from ivralo.runtime.files.folders import walk
 from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.files.tree import state_of
@@ -18,21 +19,25 @@ from ivralo.runtime.worker.overlays import is_opaque
 def salvage(folder: Path, home: Path) -> list[str]:
     """Rescue what had not landed from the layer of a process that died, and say where it is. It blocks."""
     told, since = [], state_of(folder / "since")
+    settled = set((folder / "settled").read_text().split() if (folder / "settled").exists() else ())
     for kind in (kind for kind in ("workspace", "worktree") if since and (folder / kind).is_symlink()):
         target, names, deleted = (folder / kind).readlink(), [], list[str]()
         saved = new_saved(home)
         for files in folder.glob("files/*"):
             deleted += _deletions(files, target, since.changed if since else 0, not (folder / "mask").exists())
-            for entry in walk(files):
-                name, state = os.path.relpath(entry, files), state_of(entry.path)
-                if not (since and state and state.has_content and state.changed > since.changed) or name == ".git":
-                    continue
-                if not is_same(files / name, target / name):
-                    is_newer = not (present := state_of(target / name)) or present.changed < state.changed
-                    goes_back = kind == "worktree" and target.exists() and is_newer
-                    with suppress(IsADirectoryError, NotADirectoryError):
-                        move_to(files / name, (target if goes_back else saved) / name)
-                        names += [] if goes_back else [name]
+            found = ((os.path.relpath(entry, files), state_of(entry.path)) for entry in walk(files))
+            states = {name: one for name, one in found if one and one.has_content and name != ".git"}
+            fresh = (name for name, one in states.items() if since and one.changed > since.changed)
+            fresh = (name for name in fresh if f"{states[name].inode}:{states[name].changed}" not in settled)
+            written = together_with((name for name in fresh if not is_same(files / name, target / name)), states)
+            older = (
+                name for name in written if (now := state_of(target / name)) and now.changed >= states[name].changed
+            )
+            apart = together_with(older, written) if kind == "worktree" and target.exists() else written
+            for name in sorted(written):
+                with suppress(IsADirectoryError, NotADirectoryError):
+                    move_to(files / name, (saved if name in apart else target) / name)
+                    names += [name] * (name in apart)
         if names or deleted:
             lost = f" It had deleted or moved {listed(sorted(deleted), 10)}, and that had not all landed."
             wrote = f" What it last wrote to {listed(names, 10)} is in {saved}"

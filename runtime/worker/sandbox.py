@@ -203,6 +203,7 @@ class Sandbox:
                             raise
                     finally:
                         os.close(view)
+                await trio.to_thread.run_sync(layer.note_settled)
             if closed:
                 await self._end_programs(f"{listed(closed)} now holds work of the user's, and becomes read-only")
             elif bare := await self.uncovered():
