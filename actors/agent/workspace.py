@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from attrs import Factory, define, evolve
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.world import World
-from ivralo.actors.events import Event, FileChange, FilesChanged, Notice, TaskStarted
+from ivralo.actors.events import Event, FileChange, FilesChanged, Notice, RanOutside, TaskStarted
 from ivralo.actors.tools.context import Watched
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.databases import database_of
@@ -131,6 +132,7 @@ class Outside:
     _failure: str = ""
     """Why the files cannot be watched in this task."""
     _is_watching: bool = False
+    _since: float = 0
     _recorded: dict[str, FileChange] = Factory(dict)
     """What has been put on record since the look, from each file's first version to its last."""
 
@@ -155,6 +157,8 @@ class Outside:
         agent, world = self._agent, self._agent.world
         if not self._is_watching:
             return False
+        agent.emit(RanOutside(agent.run, self._since))
+        self._since = time.time()
         self._is_watching, why = False, f"it took over {_RECORD_SECONDS} s"
         try:
             with trio.move_on_after(_RECORD_SECONDS, shield=True):
@@ -202,7 +206,7 @@ class Outside:
                     self._failure = ""
                     return
                 (self._watch.folder / KEEP).write_bytes(os.fsencode(f"{agent.run} {agent.checkout.root}"))
-                self._is_watching, self._recorded, self._failure = True, {}, ""
+                self._is_watching, self._recorded, self._failure, self._since = True, {}, "", time.time()
                 world.followers = [*world.followers, self._follow]
                 return
         except (Problem, OSError) as error:

@@ -1,10 +1,12 @@
 """`/undo` and changesets. Both take back recorded changes, and ask before one would cost the user a later edit."""
 
+import math
 import os
 import stat
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -15,17 +17,19 @@ from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.programs import AgentPrograms, plan_of
 from ivralo.actors.agent.world import World
 from ivralo.actors.coding.versions import overwritten_in
-from ivralo.actors.events import Event, FileChange, FilesChanged, TaskStarted, Undone
+from ivralo.actors.events import Event, FileChange, FilesChanged, RanOutside, TaskStarted, Undone
 from ivralo.actors.policy.approvals import AllowRule, ApprovalRequest, Asker
 from ivralo.actors.policy.grants import CODING
 from ivralo.runtime.copying import is_being_written
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.databases import database_of, together_with, unit_of, with_journals
 from ivralo.runtime.files.folders import allow, walk
-from ivralo.runtime.files.tree import state_of
+from ivralo.runtime.files.tree import TICK_NS, state_of
+from ivralo.runtime.git.ignoring import ignored_in
 from ivralo.runtime.git.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
 from ivralo.runtime.objects.snapshots import digest_in, version_of
 from ivralo.runtime.opening import open_folder
+from ivralo.runtime.programs import repository_top
 from ivralo.runtime.text import count, listed, one_line
 from ivralo.runtime.tracebacks import explain
 
@@ -242,7 +246,9 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         used = await trio.to_thread.run_sync(_used_since, min((one.time for one in events), default=0), root, net)
         foreign = together_with(written_by_others(changes, present) | late | journals | used, wanted).difference(lost)
         made = {one.path for one in unsure if not one.before and one.path in wanted and not wanted[one.path].after}
-        left = {*lost, *await _spared(main, lost, {name: wanted[name] for name in sorted(foreign | made)}, foreign)}
+        unrecorded = await _ignored_written(main, min((one.time for one in events if one.changes), default=math.inf))
+        doubts = {name: wanted[name] for name in sorted(foreign | made)}
+        left = {*lost, *await _spared(main, what, lost, unrecorded, doubts, foreign)}
         async with main.checkout.lock, rewriting(world.snapshots, world.home, root):
             # A program may go on writing, as to a log, without holding the file open.
             moving = await trio.to_thread.run_sync(
@@ -281,6 +287,8 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     told = f"{_said('Restored', back)}{_said('Deleted', deleted)}".strip() or "No file had to be restored."
     if lost:
         told += f" Not restored, because no copy was kept: {listed(lost)}."
+    if unrecorded:
+        told += f" Left as commands outside the sandbox wrote them: {listed(unrecorded, 10)}."
     if kept := [name for name in wanted if name not in restored and name not in lost]:
         told += f" Left as they are, because they or their folders changed since: {listed(kept)}."
     if aged:
@@ -295,6 +303,38 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
         place = os.path.commonpath(between.values())
         where.append(f"What may be someone else's in {listed(list(between))}, and was gone by the end, is in {place}")
     return "\n".join([f"Took back {what}. {told} {COMMANDS}", *where])
+
+
+async def _ignored_written(main: Agent, first: float) -> list[str]:
+    """The ignored files and folders that changed while commands ran outside, from the turn of that time on.
+
+    They are too many to watch at each command, so their times tell. An earlier undo has named those of later turns.
+    """
+    events = main.world.archive.session_events(main.world.session, TaskStarted, RanOutside, Undone, FilesChanged)
+    starts = [one.time for one in events if isinstance(one, TaskStarted) and one.run == main.run]
+    start = max((time for time in starts if time <= first), default=0)
+    end = min((time for time in starts if time > first), default=math.inf)
+    undone = max((one.time for one in events if isinstance(one, Undone)), default=0)
+    spans = [(one.since, one.time) for one in events if isinstance(one, RanOutside) and one.time > start]
+    spans = [span for span in spans if not end < span[1] < undone]
+    if first == math.inf or not spans or not (top := repository_top(root := main.checkout.root)):
+        return []
+    changes = (
+        one for event in events if isinstance(event, FilesChanged) and event.time > start for one in event.changes
+    )
+    recorded = {os.path.normpath(root / one.path) for one in changes}
+
+    def is_written(name: str) -> bool:
+        if (place := top / name) == main.world.home or place.name == "__pycache__" or (place / "CACHEDIR.TAG").exists():
+            return False
+        files = chain([str(place)], () if place.is_symlink() else (one.path for one in walk(place)))
+        times = (
+            state.changed for one in files if one not in recorded and (state := state_of(one)) and state.has_content
+        )
+        return any(since * 1e9 - TICK_NS / 4 < time < until * 1e9 for time in times for since, until in spans)
+
+    names = await trio.to_thread.run_sync(sorted, filter(is_written, await ignored_in(top, ())))
+    return [os.path.relpath(top / name, root) for name in names]
 
 
 def _used_since(time: float, root: Path, names: Collection[str]) -> set[str]:
@@ -363,10 +403,12 @@ def _set_aside_between(world: World[Agent], changes: Sequence[FileChange], unsur
     return _set_aside(world, {name: version for name, version in found.items() if version not in gone})
 
 
-async def _spared(main: Agent, lost: list[str], doubtful: dict[str, Change], foreign: set[str]) -> Collection[str]:
+async def _spared(
+    main: Agent, what: str, lost: list[str], unrecorded: list[str], doubtful: dict[str, Change], foreign: set[str]
+) -> Collection[str]:
     """The doubtful files that must stay as they are. One question covers them all, and names what is `lost`."""
     world, names = main.world, list(doubtful)
-    if not (world.attended and (lost or doubtful)):
+    if not (world.attended and (lost or unrecorded or doubtful)):
         return foreign
     shown = list(doubtful.items())[:_MOST_SHOWN]
     await trio.to_thread.run_sync(
@@ -374,9 +416,13 @@ async def _spared(main: Agent, lost: list[str], doubtful: dict[str, Change], for
     )
     diff = await trio.to_thread.run_sync(_diff, world, [(name, one.before, one.after) for name, one in shown])
     warnings = [f"No copy was kept of {listed(lost)}, so undo cannot bring that back."] if lost else []
+    if unrecorded:
+        warnings.append(
+            f"Commands outside the sandbox wrote to {listed(unrecorded, 10)}. Those ignored files stay as they are."
+        )
     if made := [name for name in names if name not in foreign]:
         warnings.append(f"You or another program may have made {listed(made)} meanwhile. Undo deletes that.")
-    title = "Undo the rest" if not doubtful else f"Delete {listed(names, 3)}"
+    title = f"Take back the other changes of {what}" if not doubtful else f"Delete {listed(names, 3)}"
     if foreign:
         title = f"You or a command changed {listed(sorted(foreign), 3)} since. Restore it anyway"
     need = ApprovalRequest("undo", None, title, diff, "diff", files=tuple(names), warnings=tuple(warnings))

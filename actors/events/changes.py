@@ -38,6 +38,14 @@ class FilesChanged(Event):
 
 
 @frozen
+class RanOutside(Event):
+    """From `since` until now, a program of this run could write to the workspace from outside the sandbox."""
+
+    wire_name = "ran_outside"
+    since: float
+
+
+@frozen
 class Undone(Event):
     """`/undo` or `/changeset discard` took back the changes of these versions."""
 

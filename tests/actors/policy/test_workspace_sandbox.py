@@ -1420,3 +1420,61 @@ async def test_what_the_user_removes_or_renames_meanwhile_does_not_come_back(wor
         workspace, command("sleep 300", background=True), edit, remove, python("f = open('README.md', 'a')"), rename
     )
     assert not (workspace / "jobs").exists() and not (workspace / "README.md").exists()
+
+
+async def test_undo_says_beforehand_which_ignored_files_were_written_outside(workspace):
+    commit(workspace, {".gitignore": "data\nquiet\n.env\n"})
+    write_files(workspace, {"data/rows": "", "quiet/rows": "", ".env": ""})
+    lines = ["echo 1 >>README.md", "echo 2 >>README.md", "echo 3 | tee .env data/rows"]
+    script = {"Go": [step for line in lines for step in (command(line), "Done.")]}
+    async with scripted_session(workspace, script, allow=["run_command"], answers="y") as session:
+        for prompt in ("Go", "Two", "Three"):
+            await session.turn(prompt)
+        assert "Left as commands outside the sandbox wrote them: .env, data." in await session.undo()
+        await session.undo()
+    (question,) = session.asked
+    assert "wrote to .env, data." in question.warnings[0] and '"Two"' in question.title
+
+
+async def test_salvage_takes_a_whole_database_and_nothing_that_is_settled(workspace, home):
+    commit(workspace, {"mine": "0"})
+    with closing(sqlite3.connect(workspace / "app.db")) as database:
+        database.executescript("pragma journal_mode = wal; create table t (a)")
+    server = "import sqlite3, time; d = sqlite3.connect('app.db'); d.executescript('insert into t values (1)')\n"
+    server += "open('landed', 'w').close(); time.sleep(300)"
+    plan = plan_for(workspace, home)
+    async with open_sandbox(plan) as sandbox, sandbox.running() as worker:
+        worker.start([PYTHON, "-c", server], 300)
+        await worker.start(["sh", "-c", "until test -e landed; do sleep 0.02; done"], 60).wait()
+        write_files(workspace, {"mine": "1"})
+        await sandbox.settle()
+        async with plan.project.lock:
+            write_files(workspace, {"mine": "2", "landed": "2"})
+            salvage(sandbox.layer.folder, home)
+            (saved,) = (home / "saved").iterdir()
+            assert sorted(os.listdir(saved)) == ["app.db", "app.db-shm", "app.db-wal"]
+            with closing(sqlite3.connect(shutil.copytree(saved, home / "copy") / "app.db")) as database:
+                assert database.execute("select * from t").fetchall() == [(1,)]
+
+
+async def test_a_key_that_the_user_adds_to_a_commands_secrets_file_never_shows(workspace, home):
+    plan = plan_for(workspace, home)
+    async with open_sandbox(plan) as sandbox:
+        async with sandbox.running() as worker:
+            await worker.start(["sh", "-c", "echo A=1 >.env"], 60).wait()
+        async with sandbox.running() as worker, plan.project.lock:  # So nothing is hidden anew.
+            with (workspace / ".env").open("a") as file:
+                file.write("KEY=hunter2\n")
+            assert (await worker.start(["sh", "-c", 'test "$(cat .env)" = A=1'], 60).wait()).code == 0
+
+
+@pytest.mark.parametrize("variable", ["LD_LIBRARY_PATH", "PATH", "VIRTUAL_ENV"])
+async def test_a_neighbour_that_holds_programs_shows_no_more_than_those(workspace, tmp_path, monkeypatch, variable):
+    settings = json.dumps({"GITHUB_TOKEN": "ghp_" + "Ab12Cd34Ef56" * 3})
+    files = {".mcp.json": settings, ".claude/settings.local.json": settings, "lib/a.so": "shown", "bin/a": ""}
+    if variable != "LD_LIBRARY_PATH":
+        files |= {"pyvenv.cfg": "", ".git/HEAD": "", "customers.csv": "ghp_"}
+    write_files(other := tmp_path / "code/other", files)
+    monkeypatch.setenv(variable, str(other / "bin" if variable == "PATH" else other), prepend=":")
+    _, (done,) = await run(workspace, command(f"grep -rhs -e ghp_ -e shown {other}"))
+    assert "shown" in done.text and "ghp_" not in done.text
