@@ -237,6 +237,8 @@ async def recover_commands(world: World[Agent]) -> None:
                     found = (
                         await Watch.left_in(folder, world.home).changes(world.snapshots) if os.path.isdir(root) else []
                     )
+                    if world.archive.events(run, TaskStarted):
+                        world.archive.append(RanOutside(run, (folder / KEEP).stat().st_mtime))
                     if found and world.archive.events(run, TaskStarted):
                         changes = _as_recorded(found, Path(root))
                         world.archive.append(FilesChanged(run, changes, True, "outside", after_kill=True))

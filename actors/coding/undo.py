@@ -24,7 +24,7 @@ from ivralo.runtime.copying import is_being_written
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.databases import database_of, together_with, unit_of, with_journals
 from ivralo.runtime.files.folders import allow, walk
-from ivralo.runtime.files.tree import TICK_NS, state_of
+from ivralo.runtime.files.tree import TICK_NS, parents_of, state_of
 from ivralo.runtime.git.ignoring import ignored_in
 from ivralo.runtime.git.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
 from ivralo.runtime.objects.snapshots import digest_in, version_of
@@ -323,14 +323,13 @@ async def _ignored_written(main: Agent, first: float) -> list[str]:
         one for event in events if isinstance(event, FilesChanged) and event.time > start for one in event.changes
     )
     recorded = {os.path.normpath(root / one.path) for one in changes}
+    recorded.update(*[parents_of(name) for name in recorded])
 
     def is_written(name: str) -> bool:
         if (place := top / name) == main.world.home or place.name == "__pycache__" or (place / "CACHEDIR.TAG").exists():
             return False
         files = chain([str(place)], () if place.is_symlink() else (one.path for one in walk(place)))
-        times = (
-            state.changed for one in files if one not in recorded and (state := state_of(one)) and state.has_content
-        )
+        times = (state.changed for one in files if one not in recorded and (state := state_of(one)))
         return any(since * 1e9 - TICK_NS / 4 < time < until * 1e9 for time in times for since, until in spans)
 
     names = await trio.to_thread.run_sync(sorted, filter(is_written, await ignored_in(top, ())))

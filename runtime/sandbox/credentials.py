@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from ivralo.runtime.environment import is_private_variable
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.folders import walk
+from ivralo.runtime.files.scripts import text_of
 from ivralo.runtime.files.secrets import (
     PACKAGE_SETTINGS,
     has_secret_name,
@@ -33,12 +34,13 @@ MOST_PROGRAM_FOLDERS = 50
 # What a package brought is public, and it may need its own test keys.
 _INSTALLED = re.compile(r"(site|dist)-packages|node_modules|__pycache__")
 _IN_PACKAGE = re.compile(r"(^|/)(((site|dist)-packages|node_modules)/[^/]+|__pycache__)/")
+_AT_PACKAGES_TOP = re.compile(r"(?:-packages|node_modules(?:/@[^/]+)?)/[^/]+/[^/]+$(?<!\.py)(?<!\.[jt]s)(?<!\.md)")
 _PACKAGES = re.compile(rf"{_INSTALLED.pattern}|include|python\d\.\d+t?|archive-v\d|.+(@v|-)\d+\.\d+\..+")
 _BUCKET, _FEWEST_BUCKETS = re.compile(r"[0-9a-f]{1,2}"), 8
 """A cache spreads its files over many folders with such names."""
 _SETTINGS = re.compile(rf"{PACKAGE_SETTINGS.pattern}|\.?(git)?config(\.toml)?|FETCH_HEAD", re.IGNORECASE)
 # People set a project's variables in these, which run as its environment is entered.
-_ACTIVATION = re.compile(r".*/((pre|post)?(de)?activate(\.(fish|csh))?|activate\.d/env_vars\.\w+|conda-meta/state)")
+_ACTIVATION = re.compile(r".*/((pre|post)?(de)?activate(\.(fish|csh))?|activate\.d/[^/]+|conda-meta/state)")
 _VARIABLE = re.compile(r"""\b(\w+)(?:=|": |(?<=[A-Z]) )["']?([^\s"'$]\S*)""")
 _SETS_PASSWORD = re.compile(r"""(?m)^\s*(export )?[A-Z_]*PASSW(OR)?D=["']?[^\s"'$`/~]{6}""")
 # Code puts names and expressions where a password could stand. Those seldom mix both cases and digits.
@@ -60,6 +62,13 @@ def installed_folder(top: Path, name: Path) -> Path | None:
 def is_in_package(name: str) -> bool:
     """Whether a path lies inside an installed package."""
     return bool(_IN_PACKAGE.search(name))
+
+
+def is_packages_secret(top: Path, name: str) -> bool:
+    """A package that was copied from a folder brings that folder's own. Keys for its tests lie further down."""
+    if not ("/.env" in name or _AT_PACKAGES_TOP.search(name)) or not has_secret_name(PurePath(name)):
+        return False
+    return holds_password(data := text_of(top / name).encode(errors="replace")) or holds_private_key(data)
 
 
 def is_private_file(path: str, is_installed: bool) -> bool:

@@ -11,8 +11,7 @@ from attrs import Factory, define, field
 
 from ivralo.runtime.copying import is_being_written
 from ivralo.runtime.files.databases import database_of
-from ivralo.runtime.files.scripts import text_of
-from ivralo.runtime.files.secrets import has_secret_name, holds_password
+from ivralo.runtime.files.secrets import has_secret_name
 from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.files.tree import State, Tree, parent_of, parents_of, state_of, within
 from ivralo.runtime.git.git import Git
@@ -20,7 +19,7 @@ from ivralo.runtime.git.ignoring import ignored_in, matching_rules
 from ivralo.runtime.git.plain import is_plain, is_public
 from ivralo.runtime.git.repository import foreign_place, git_directories
 from ivralo.runtime.home import holds_user_folder
-from ivralo.runtime.sandbox.credentials import is_environment, is_in_package, is_private_file
+from ivralo.runtime.sandbox.credentials import is_environment, is_in_package, is_packages_secret, is_private_file
 
 
 @define(eq=False)
@@ -151,11 +150,5 @@ class Project:
                 self._suspects.add(name)
                 if is_private_file(f"{self.top}/{name}", bool(within(name, self.environments))):
                     self.hidden.add(name)
-            elif (
-                stat.S_ISREG(state.mode)
-                and "/.env" in name
-                and name not in self.tracked
-                and has_secret_name(PurePath(name))
-            ):
-                # A package that was copied from a folder brings that folder's own.
-                self.hidden.update([name] * holds_password(text_of(self.top / name).encode(errors="replace")))
+            elif stat.S_ISREG(state.mode) and name not in self.tracked and is_packages_secret(self.top, name):
+                self.hidden.add(name)

@@ -1478,3 +1478,30 @@ async def test_a_neighbour_that_holds_programs_shows_no_more_than_those(workspac
     monkeypatch.setenv(variable, str(other / "bin" if variable == "PATH" else other), prepend=":")
     _, (done,) = await run(workspace, command(f"grep -rhs -e ghp_ -e shown {other}"))
     assert "shown" in done.text and "ghp_" not in done.text
+
+
+async def test_undo_says_beforehand_that_a_file_in_an_ignored_folder_is_gone(workspace):
+    commit(workspace, {".gitignore": "data\n"})
+    write_files(workspace, {"data/runs/rows": "", "data/runs/more": ""})
+    script = {"Go": [command("rm data/runs/rows README.md"), "Done."]}
+    async with scripted_session(workspace, script, allow=["run_command"], answers="y") as session:
+        await session.turn("Go")
+        await session.undo()
+    assert "wrote to data." in session.asked[0].warnings[0]
+
+
+async def test_a_package_copied_from_a_folder_shows_none_of_that_folders_secrets(workspace, tmp_path, monkeypatch):
+    key = "-----BEGIN PRIVATE KEY-----\n{}\n"
+    files = {
+        "prod.env": "DB_PASSWORD=hunter2Xy9\n",
+        "deploy.key": key.format("hunter2"),
+        "test/a.key": key.format("shown"),
+    }
+    write_files(workspace, {f"node_modules/@me/tool/{name}": text for name, text in files.items()})
+    write_files(conda := tmp_path / "conda", {"conda-meta/history": "", "bin/conda": ""})
+    write_files(conda, {"envs/b/etc/conda/activate.d/keys.sh": "export OPENAI_API_KEY=hunter2\n"})
+    monkeypatch.setenv("PATH", str(conda / "bin"), prepend=":")
+    _, (done,) = await run(
+        workspace, command(f"cat {conda}/bin/conda && grep -rhs -e hunter -e shown node_modules {conda}")
+    )
+    assert "shown" in done.text and "hunter2" not in done.text
