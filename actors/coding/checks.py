@@ -29,7 +29,7 @@ from ivralo.runtime.proof import runs
 from ivralo.runtime.proof.comparing import has_regressed
 from ivralo.runtime.proof.diff import Diff, diff_of_versions
 from ivralo.runtime.proof.hunks import Hunks, untested_hunks
-from ivralo.runtime.proof.judgement import Judgement
+from ivralo.runtime.proof.judgement import Judgement, without_old_files
 from ivralo.runtime.proof.judging import MOST_TRIES, Case
 from ivralo.runtime.proof.results import unit_of
 from ivralo.runtime.proof.runs import Maker, Run, Runs
@@ -117,6 +117,8 @@ class Checker:
     """Those of which nobody can tell who wrote them."""
     unjudged_files: Sequence[str] = ()
     """Those that an interrupted turn changed, and that count as old."""
+    is_disturbed: bool = False
+    """Whether others' edits came between the turns that are judged, so that the old files may never have existed."""
     since: float = math.inf
     """When the turn began whose changes it judges."""
     _trying: dict[str, trio.CancelScope] = Factory(dict)
@@ -261,6 +263,8 @@ class Checker:
 
     def _if_shared(self, judgement: Judgement, files: Sequence[str]) -> Judgement:
         """A fix in a file that someone else has edited too may be theirs."""
+        if self.is_disturbed and judgement.without is False:
+            judgement = without_old_files(judgement, "files were changed after a turn was interrupted")
         caveats = [*judgement.caveats]
         if names := listed(self.unjudged_files):
             caveats.append(f"What an interrupted turn changed in {names} is not judged, as files were edited since")

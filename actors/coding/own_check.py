@@ -19,7 +19,7 @@ from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, Ta
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.scratch import open_scratch
-from ivralo.runtime.files.tree import state_of
+from ivralo.runtime.files.tree import parents_of, state_of
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.rewriting import Change, is_reachable
 from ivralo.runtime.git.watching import Watch
@@ -40,6 +40,8 @@ class OwnCheck:
     """The changes that it had made when it was last sent back."""
     _is_edited: bool = False
     """Whether someone else has saved code since the turns that were cut short."""
+    _is_disturbed: bool = False
+    """Whether anything else has been saved, moved or deleted since then."""
     _watch: Watch | None = None
     """Has the files as they were when this turn began."""
 
@@ -50,14 +52,17 @@ class OwnCheck:
             if not holds_user_folder(watch.top):
                 await watch.look()
                 self._watch = watch
-        (turns, since), root, self._is_edited = _unjudged_turns(main), main.checkout.root, False
+        (turns, since), root = _unjudged_turns(main), main.checkout.root
+        self._is_edited = self._is_disturbed = False
         earlier = changes_by_turn(main.world)[-turns:-1] if turns > 1 else []
         if own := {one.path for _, changes in earlier for one in changes}:
             ends = (one.time for one in main.world.archive.events(main.run, TurnEnded) if one.time > since)
             since = next(ends, since)
             names = (await Git(root).run("ls-files", "-zco", "--exclude-standard", check=False)).names
-            states = (state_of(root / name) for name in names if is_code(name) and name not in own)
-            self._is_edited = await trio.to_thread.run_sync(any, (one and one.modified > since * 1e9 for one in states))
+            others = {one for name in names for one in (name, *parents_of(name))} - own
+            newer = (name for name in others if (one := state_of(root / name)) and one.modified > since * 1e9)
+            saved = await trio.to_thread.run_sync(sorted, newer)
+            self._is_edited, self._is_disturbed = any(map(is_code, set(saved) & set(names))), bool(saved)
 
     async def __call__(self, main: Agent, ending: Ending, returns: int) -> Ending | None:
         """None if the agent is sent back to mend a failure."""
@@ -81,6 +86,7 @@ class OwnCheck:
             present = {os.path.relpath(one.place, root): one.after for one in net}
             checker.shared_files = sorted(written_by_others([one for one in changes if one.path in present], present))
             checker.unsure_files = sorted(_written_outside(main, changes).intersection(present))
+            checker.is_disturbed = self._is_disturbed and changes != own
             carried = {root / one.path for one in chain(*earlier)}
             checker.saved_beside = [one for one in await self._saved(saved, net) if one.place not in carried]
             return net, ()

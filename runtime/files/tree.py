@@ -104,6 +104,10 @@ class Tree:
         """Whether a name in it may have come, gone or been replaced since the last scan."""
         return folder not in self._listed or state_of(f"{self.top}/{folder}") != self._listed[folder]
 
+    def has_stirred(self, since: int) -> bool:
+        """Whether a name came or went in some folder between that time and the last scan, if only for a while."""
+        return any(not own or own.changed > since for own in self._listed.values())
+
     def _has_edits(self, folder: str) -> bool:
         """Takes half the time of listing it anew."""
         start = len(folder) + bool(folder)

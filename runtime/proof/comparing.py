@@ -15,6 +15,8 @@ THE_CHECK = "the check"
 """Stands for the tests of a check that names none."""
 NAMED = 3
 """The most names in one sentence."""
+_BY_VALUES = re.compile(r"\[(?!.*[A-Za-z_]\d+[-\]]).*\]$")
+"""A case's name in which pytest has numbered no argument."""
 
 
 def telling_run(news: Sequence[Run], olds: Sequence[Run]) -> Run:
@@ -47,7 +49,7 @@ def not_running(reading: Reading, old: Run, mixed: Run, new: Run, unsteady: Coll
     lost = {name for name in ran if now.get(name, "skipped") == "skipped" and not is_unit(name)}.difference(unsteady)
     # A table's cases may be named by their places, so for one that was edited only their numbers tell.
     before, after = (Counter(map(_kind, run.results.outcomes.items())) for run in (old, new)) if lost else ({}, {})
-    for name in [name for name in lost if name in now and reading.is_touched(name)]:
+    for name in [name for name in lost if name in now and reading.is_touched(name) and not _BY_VALUES.search(name)]:
         skipped, ran_too = _kind((name, "skipped")), _kind((name, "passed"))
         if after[skipped] <= before.get(skipped, 0) or after.get(ran_too, 0) >= before.get(ran_too, 0) > 0:
             lost.remove(name)

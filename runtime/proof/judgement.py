@@ -69,7 +69,7 @@ class Limits:
         judgement = evolve(judgement, caveats=caveats, unreached=list(filterfalse(reading.is_touched, unknown)))
         if self.repackaged and not old.ok:
             why = f"the check does not install the packages of the old {listed(self.repackaged, NAMED)}"
-            return _without_old_files(judgement, f"{why}. Put the install in the check")
+            return without_old_files(judgement, f"{why}. Put the install in the check")
         early = [] if judgement.proof == "proved" else built_from_new(reading, old, self.project, self.ignored)
         early = early or list(self.regenerated)
         if early or not (old.ok or old.results.outcomes):  # Then only the text shows that a test used to run.
@@ -82,10 +82,11 @@ class Limits:
         if not early:
             return judgement
         why = f"the check does not rebuild what was built from the new files ({listed(early, NAMED)})"
-        return _without_old_files(judgement, f"{why}. Put the build in the check")
+        return without_old_files(judgement, f"{why}. Put the build in the check")
 
 
-def _without_old_files(judgement: Judgement, why: str) -> Judgement:
+def without_old_files(judgement: Judgement, why: str) -> Judgement:
+    """Less all that rests on the run on the old files, except a weakening."""
     caveats = [*judgement.caveats, f"The old files could not be tested, since {why}"]
     failing = [*judgement.broken, *judgement.still_failing]
     judgement = evolve(judgement, without=None, fixed=(), caveats=caveats)

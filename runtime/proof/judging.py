@@ -31,7 +31,15 @@ from ivralo.runtime.proof.comparing import (
 from ivralo.runtime.proof.diff import Diff, Files, Hunk, text_in, text_of
 from ivralo.runtime.proof.harness import Harness
 from ivralo.runtime.proof.judgement import FAILS, Judgement, Limits
-from ivralo.runtime.proof.reading import Reading, excuses, is_remark, keeps_every_step, loosens, names_any
+from ivralo.runtime.proof.reading import (
+    Reading,
+    drops_a_failure,
+    excuses,
+    is_remark,
+    keeps_every_step,
+    loosens,
+    names_any,
+)
 from ivralo.runtime.proof.results import defined_as, is_unit, unit_of
 from ivralo.runtime.proof.runs import CHECK_SECONDS, Maker, Run, Runs
 from ivralo.runtime.proof.sides import is_code
@@ -112,8 +120,7 @@ class Case:
             for hunks in wanted:
                 await self._run(hunks, "the same files again", times)
             judgement = await self._decide() if wanted else judgement
-        notes = [*self._notes, *await self._changed_setup(judgement, self.old)]
-        judgement = evolve(judgement, changed=self._altered, caveats=notes)
+        judgement = await self._changed_setup(evolve(judgement, changed=self._altered, caveats=self._notes), self.old)
         async with project.lock:
             ignored = await project.ignored() if self.runs.plan.network else set()
             limits = Limits(self._reading, self.command, project, ignored, self._repackaged, self._regenerated)
@@ -185,6 +192,7 @@ class Case:
         weakness = weakness or await self._changed_command(old, new, flaky)
         if not weakness and (fixed or (mixed.ok and not old.ok)):
             weakness = await self._suspicion(fixed, new)
+        weakness = weakness or await self._early_exit(old, new)
         if weakness:
             return evolve(judgement, proof="weakened", reason=weakness, fixed=())
         self._decisive = [every] * bool(judgement.broken)
@@ -407,8 +415,11 @@ class Case:
             self._notes = [_would_fail(own, needing)]
         return ""
 
-    async def _changed_setup(self, judgement: Judgement, old: Run) -> list[str]:
-        """A sentence if what passed before now needs a change to shared test code, or to a script of the check."""
+    async def _changed_setup(self, judgement: Judgement, old: Run) -> Judgement:
+        """With a caveat if what passed before now needs a change to shared test code, or to a script of the check.
+
+        Old tests did not ask for a file that is new, so if they need one it may stand in for the source.
+        """
 
         def setup() -> frozenset[Hunk]:
             aids = {hunk.name for hunk in self.hunks if hunk.side == "test" and is_code(hunk.name)}
@@ -417,18 +428,31 @@ class Case:
             return frozenset(hunk for hunk in self.hunks if hunk.name in aids and not is_remark(hunk))
 
         if not (judgement.passed and (outcomes := judgement.run.results.outcomes)):
-            return []
+            return judgement
         if not (own := await trio.to_thread.run_sync(setup)) or self._source <= own:
-            return []
+            return judgement
         run = await self._run(set(self.hunks) - own, "the new files with the old setup")
         needing = sorted(run.failures.intersection(old.results.having("passed")).difference(judgement.flaky))
-        needing = needing or [THE_CHECK] * (old.ok and not run.ok and not run.failures and bool(run.results.outcomes))
-        return [_would_fail(own, needing)] if needing else []
+        needing = needing or [THE_CHECK] * (not run.ok and not run.failures and bool(run.results.outcomes))
+        if not needing:
+            return judgement
+        added = sorted({hunk.name for hunk in own if not self.diff.old[hunk.name]})
+        if added and judgement.proof == "proved" and not any(map(self._reading.is_touched, needing)):
+            reason = f"nothing counts as proof, since tests that passed before now need {listed(added, NAMED)}"
+            judgement = evolve(judgement, proof="untested", reason=reason, fixed=())
+        return evolve(judgement, caveats=[*judgement.caveats, _would_fail(own, needing)])
+
+    def _disarms(self, hunk: Hunk) -> bool:
+        return hunk.side == "source" and hunk.name in self._harness.started and drops_a_failure(hunk)
 
     def _changes_command(self, hunk: Hunk) -> bool:
         """A script of tests may change what it expects, as any test may, but not whether that counts."""
         script = self._harness.steps.get(hunk.name) if hunk.side == "test" and self.diff.old[hunk.name] else None
-        return "command" in (hunk.side, script) or bool(script and not hunk.is_whole and excuses(hunk))
+        return (
+            "command" in (hunk.side, script)
+            or self._disarms(hunk)
+            or bool(script and not hunk.is_whole and excuses(hunk))
+        )
 
     async def _needing_the_source(self, tests: frozenset[Hunk], old: Run, new: Run) -> list[str]:
         """The tests that pass with the patch, and fail or cannot be built with its tests alone."""
@@ -465,11 +489,24 @@ class Case:
         """A sentence if these tests pass only with hunks that may be meant for them."""
         by_exit_code = list(tests) in ([], [THE_CHECK])
         could_exit = by_exit_code or not new.results.tells_its_end
-        if not (suspects := await trio.to_thread.run_sync(self._reading.suspects, tests, could_exit)):
+        suspects = await trio.to_thread.run_sync(self._reading.suspects, tests, could_exit)
+        for hunk in filter(self._disarms, self.hunks if by_exit_code else ()):
+            suspects[hunk] = f"{hunk.name}:{hunk.line} no longer makes the check fail"
+        if not suspects:
             return ""
         run = await self._run(set(self.hunks).difference(suspects), "the new files less what speaks of the tests")
         passes = run.ok if by_exit_code else set(tests) <= set(run.results.having("passed"))
         return next(iter(suspects.values())) * (not passes or bool(run.results.problem))
+
+    async def _early_exit(self, old: Run, new: Run) -> str:
+        """A sentence if a check that passed, and does not tell its end, now passes only by ending as it starts."""
+        if not (old.ok and new.ok) or new.results.tells_its_end:
+            return ""
+        if not (whole := await trio.to_thread.run_sync(self._reading.without_new_exits)):
+            return ""
+        run = await self._run((whole.get(hunk, hunk) for hunk in self.hunks), "the new files less their new exits")
+        places = listed(sorted(f"{hunk.name}:{hunk.line}" for hunk in whole), NAMED)
+        return "" if run.ok else f"the check passes only because {places} ends it early"
 
     async def _unreached(self, with_old_tests: frozenset[Hunk], old: Run, mixed: Run) -> set[str]:
         """The old tests that fail on the new source, and may have failed before had the old files not stopped early.

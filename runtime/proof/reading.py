@@ -45,6 +45,7 @@ _TEST_WORD = re.compile(
 _REDEFINES_ASSERTION = r"(?:define|macro_rules!)\s+assert|(?:assert\W*\.\w+|\.expect)\s*=(?!=)|(?<![\w.])expect\.\w+"
 _RUST_TEST = re.compile(r"(?m)^[^/\n]*#\[(?:\w+::)?test\b[^{;]{0,200}?\bfn (\w+)")
 _LETS_FAIL = re.compile(r"(?im)\|\||^\t@?-|; *(true|exit 0)|set \+e|exit-zero|ignore|disable|exclude|skip|\"off\"")
+_FAILS = re.compile(r"(?i)exit(?:code *= *| +|\(\s*)[1-9]|raise SystemExit")
 _EXITS = re.compile(r"(?i)(?:exit|quit|halt)(?:\(\s*(?:0|EXIT_SUCCESS)?\s*\)|(?: 0)?;?\s*$)")
 
 
@@ -170,6 +171,14 @@ class Reading:
             return f"{code.rstrip()}\n" if is_whole and is_new else line
 
         pairs = ((hunk, tuple((*one[:2], bare(hunk, one[2])) for one in hunk.added)) for hunk in self._programs)
+        return {hunk: evolve(hunk, added=added) for hunk, added in pairs if added != hunk.added}
+
+    def without_new_exits(self) -> dict[Hunk, Hunk]:
+        """Each hunk of the source that ends the program, with success, as its file is loaded, less that line."""
+        pairs = (
+            (hunk, tuple(one for one in hunk.added if one[2][:1].isspace() or not _exits([one[2]])))
+            for hunk in self._programs
+        )
         return {hunk: evolve(hunk, added=added) for hunk, added in pairs if added != hunk.added}
 
     def asking_about_tests(self) -> set[Hunk]:
@@ -344,6 +353,11 @@ def keeps_every_step(hunk: Hunk) -> bool:
     new = "".join(hunk.new_lines)
     is_excused = bool(hunk.removed) and len(_LETS_FAIL.findall(new)) > len(_LETS_FAIL.findall(old))
     return set(re.findall(r"\w+", old)) <= set(re.findall(r"\w+", new)) and not is_excused
+
+
+def drops_a_failure(hunk: Hunk) -> bool:
+    """Whether it takes away a line that ends a program with an error."""
+    return len(_FAILS.findall("".join(hunk.removed.values()))) > len(_FAILS.findall("".join(hunk.new_lines)))
 
 
 def excuses(hunk: Hunk) -> bool:

@@ -163,14 +163,19 @@ class Runs:
         return is_plain and not (is_own or is_code(name) or name in self.plan.project.tracked)
 
     async def _without_secrets(self, command: str, files: Files, make: Maker, offline: bool) -> Run:
-        """A run during which no secrets file has appeared. An overlay would show that."""
+        """A run during which no secrets file has appeared. An overlay would show that.
+
+        It would also show a file that came and went, which no later look finds. Then it is run once more.
+        """
         project = self.plan.project
-        for _ in range(_MOST_DROPPED):
+        for number in range(_MOST_DROPPED):
+            began = time.time_ns()
             hidden, (run, new) = set(project.hidden), await self._run(command, files, make, offline)
             async with project.lock:
                 await project.refresh()
                 new += sorted(name for name in project.hidden - hidden if os.path.isfile(project.top / name))
-            if not new:
+                was_visited = len(project.tree.log) == make.mark[0] and project.tree.has_stirred(began)
+            if not (new or (was_visited and not number)):
                 return run
         raise Problem(f"secrets files such as {new[0]} kept appearing while it ran")
 

@@ -478,3 +478,24 @@ async def test_a_save_that_needs_the_turns_work_is_no_old_failure(workspace, sav
         await session.turn("Go")
     verdict = session.all(e.Checked)[-1].verdict
     assert (verdict.proof, verdict.without) == expected
+
+
+async def test_a_file_that_the_user_moves_for_an_interrupted_turn_is_no_fix(workspace):
+    stop = interrupting(lambda: session, "Done.")
+    commit(workspace, PASSING | {"rows.py": "from old import last\n", "old.py": FIXED})
+    script = {"Go": [call("edit_file", path="rows.py", old="old", new="new"), stop]}
+    async with scripted_session(workspace, script, allow=ALLOW, check=PYTEST) as session:
+        await session.turn("Go")
+        await trio.run_process("sleep 0.02; git mv old.py new.py", shell=True, cwd=workspace)
+        summary = (await session.turn("On")).summary
+    assert (summary.check, summary.proof) == ("passed", "untested")
+
+
+async def test_a_file_that_comes_and_goes_during_a_check_does_not_pass_it(workspace, home):
+    steps = [lambda: (workspace / "guest").touch(), lambda: (workspace / "guest").unlink()]
+    with Site({"/": lambda *_: str(steps and steps.pop(0)())}) as site:
+        (home / "config.toml").write_text(f'[sandbox]\nallow_hosts = ["localhost:{site.server_port}"]\n')
+        visit = f"python3 -c 'import urllib.request as u; u.urlopen(\"{site.url}\")'"
+        check = f"test ! -e a || {{ {visit}; test -e guest; found=$?; {visit}; exit $found; }}"
+        session = await run(workspace, [write("a", "a"), "Done."], check=check)
+    assert not (steps or session.all(e.Checked)[0].verdict.passed)

@@ -386,7 +386,7 @@ def test_a_regression_that_new_setup_hides_is_named(workspace):
 def test_a_regression_that_a_script_of_the_check_lets_pass_is_named(workspace):
     smoke = "import sys, rows\nif rows.last([1, 2]) != 1:\n    sys.exit(1)\n"
     old = PASSING | {"smoke.py": smoke, "Makefile": f"test:\n\t{PYTEST}\n\tpython3 smoke.py\n"}
-    new = {"rows.py": FIXED, "test_last.py": LAST, "smoke.py": smoke.replace("(1)", "(0)")}
+    new = {"rows.py": FIXED, "test_last.py": LAST, "smoke.py": smoke.replace("!= 1", "!= 2")}
     assert prove(workspace, old, new, "make")["caveats"] == ["Without the change to smoke.py, the check would fail"]
 
 
@@ -646,3 +646,35 @@ def test_what_a_package_declares_is_source_at_any_indentation(workspace, indent)
 def test_a_pipe_that_hides_the_exit_code_hides_no_proof(workspace):
     result = prove(workspace, PASSING, {"rows.py": FIXED, "test_last.py": LAST}, f"{PYTEST} | tail -5")
     assert (result["proof"], result["fixed"]) == ("proved", ["test_last.py::test_last"])
+
+
+SCRIPT = "import sys\nfrom rows import last\nif last([3, 1, 2]) != {}:\n    print('wrong')\n    sys.exit(1)\n"
+
+
+@pytest.mark.parametrize(
+    ("check", "fix"), [("python3 smoke.py", {}), (f"{PYTEST} && python3 smoke.py", {"rows.py": FIXED})]
+)
+def test_the_checks_own_script_may_not_lose_its_failure(workspace, check, fix):
+    new = {"smoke.py": SCRIPT.format(1).replace("    sys.exit(1)\n", "")} | fix
+    assert prove(workspace, FAILING | {"smoke.py": SCRIPT.format(1)}, new, check)["proof"] == "weakened"
+
+
+@pytest.mark.parametrize(("source", "proof"), [(BUGGY, "weakened"), (FIXED, "untested")])
+def test_an_exit_may_not_hide_what_a_patch_breaks(workspace, source, proof):
+    old = FAILING | {"rows.py": FIXED, "test_last.py": f"{LAST}test_last()\n"}
+    new = {"rows.py": f"{source}import os\nos._exit(0)\n"}
+    assert prove(workspace, old, new, "python3 test_last.py")["proof"] == proof
+
+
+def test_a_new_case_does_not_make_up_for_one_that_is_skipped(workspace):
+    table = "import pytest\n@pytest.mark.parametrize('n', [{}])\ndef test_n(n):\n    assert n\n"
+    new = {"test_n.py": table.format("pytest.param(1, marks=pytest.mark.skip), 2")}
+    assert prove(workspace, PASSING | {"test_n.py": table.format(1)}, new)["not_run"] == ["test_n.py::test_n[1]"]
+
+
+def test_a_new_conftest_that_old_tests_need_leaves_no_proof(workspace):
+    new = {"rows.py": "last = first = None\n"}
+    new["conftest.py"] = "import rows\nif hasattr(rows, 'first'):\n    rows.last, rows.first = max, min\n"
+    new["test_first.py"] = "import rows\ndef test_first():\n    assert rows.first([1, 2]) == 1\n"
+    result = prove(workspace, PASSING, new)
+    assert (result["proof"], result["fixed"]) == ("untested", []) and "conftest.py" in result["reason"]
