@@ -74,6 +74,8 @@ class Tree:
     """Each name, whenever a scan has found it new, changed or gone. A reader remembers how far it has read."""
     arrivals: list[str] = Factory(list)
     """The same, for each name that has come to mean another inode."""
+    departures: dict[int, str] = Factory(dict)
+    """The folders that were removed or replaced, by their inodes until those are used again."""
     _inner: dict[str, list[str]] = Factory(dict)
     _listed: dict[str, State | None] = Factory(dict)
 
@@ -141,6 +143,9 @@ class Tree:
                         table.pop(one, None)
             if was != state and not (was and state and was.is_folder and was.mode == state.mode):
                 self.log.append(name)
+            if was and was.is_folder and not (state and state.inode == was.inode):
+                self.departures[was.inode] = name
             if state and not (was and was.inode == state.inode):
                 self.arrivals.append(name)
+                self.departures.pop(state.inode, None)
         self.folders[folder], self._inner[folder] = new, [name for name, state in new.items() if state.is_folder]

@@ -35,6 +35,7 @@ from ivralo.runtime.worker.layer import Layer
 from ivralo.runtime.worker.process import CannotStart, Launch, Worker, open_worker
 from ivralo.runtime.worker.project import Project
 from ivralo.runtime.worker.proxy import Network
+from ivralo.runtime.worker.watches import lost_watches
 
 _FIRST_PAUSE, _PAUSE = 1.0, 0.25
 _REST = 20
@@ -99,6 +100,8 @@ class Sandbox:
                 await self._settle(starting=True)
                 if self._worker and (dead := sorted(self.layer.dead)):
                     await self._end_programs(f"{listed(dead)} was removed or replaced while one of them was in it")
+                if self._worker and (lost := await self._lost_watches(self._worker)):
+                    await self._end_programs(f"{listed(lost)} was made anew, and one of them still watched the old")
                 worker = self._worker = self._worker or await self._start()
             except (CannotStart, OSError) as failure:
                 raise Refusal(explain_failure(failure)) from None
@@ -214,6 +217,12 @@ class Sandbox:
         if self._covered is None:
             return []
         return sorted(str(place) for place, _ in (await self._machine.survey()).covered() - self._covered)
+
+    async def _lost_watches(self, worker: Worker) -> list[str]:
+        async with self.layer.project.lock:
+            if worker.is_lost or self.layer.is_copy:
+                return []
+            return sorted(await trio.to_thread.run_sync(lost_watches, self.layer.target, worker.view))
 
     async def _end_programs(self, why: str) -> None:
         await self._settle(closing=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 from attrs import Factory, define
 
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.tree import State, within
+from ivralo.runtime.files.tree import State, Tree, state_of, within
 from ivralo.runtime.opening import open_folder
 from ivralo.runtime.sandbox.credentials import is_in_package
 
@@ -41,6 +41,14 @@ class Watches:
                 with suppress(OSError, Problem), open_folder(name.parent, base=view) as folder:
                     stack.callback(os.close, os.open(name.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
             yield
+
+
+def lost_watches(tree: Tree, view: int) -> set[str]:
+    """The folders that were made anew beneath an overlay, while a program goes on watching only the old ones."""
+    anew = {inode: name for inode, name in tree.departures.items() if (one := tree.get(name)) and one.is_folder}
+    watched = _watched_inodes() if anew else set()
+    states = ((anew[inode], state_of(anew[inode], view)) for inode in watched & anew.keys())
+    return {name for name, state in states if state and state.inode not in watched}
 
 
 def _watched_inodes() -> set[int]:

@@ -1505,3 +1505,17 @@ async def test_a_package_copied_from_a_folder_shows_none_of_that_folders_secrets
         workspace, command(f"cat {conda}/bin/conda && grep -rhs -e hunter -e shown node_modules {conda}")
     )
     assert "shown" in done.text and "hunter2" not in done.text
+
+
+@pytest.mark.parametrize("folder", ["src/routes", "src/other"])
+async def test_a_watcher_of_a_folder_that_is_made_anew_is_ended_and_not_left_deaf(workspace, folder):
+    def replace(seen):
+        shutil.rmtree(workspace / folder)
+        write_files(workspace, {f"{folder}/b": ""})
+        return command("true")
+
+    commit(workspace, {"src/routes/a": "", "src/other/a": ""})
+    watcher = """node -e 'fs.watch("src/routes", () => {}); fs.writeFileSync("ready", "")'"""
+    steps = command(watcher, background=True), command("until test -e ready; do sleep 0.02; done"), replace
+    _, ended = await run(workspace, *steps)
+    assert ("src/routes was made anew" in ended[-1].text) == (folder == "src/routes")
