@@ -12,6 +12,7 @@ from typing import NamedTuple
 import trio
 
 from ivralo.runtime.copying import move_to
+from ivralo.runtime.files.databases import stray_journals
 from ivralo.runtime.files.folders import allow, walk
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.submodules import ignored_groups
@@ -38,7 +39,9 @@ def saved_in(home: Path) -> Path:
 
 
 async def ignored_files(git: Git, git_dir: Path, since_ns: int = 0, written: Collection[str] = ()) -> list[Leftover]:
-    files = await files_in(git.folder, await ignored_groups(git, git_dir), since_ns)
+    others = (await git.run("ls-files", "-z", "--others", "--exclude-standard")).names
+    groups = [*await ignored_groups(git, git_dir), *sorted(stray_journals(git.folder, others))]
+    files = await files_in(git.folder, groups, since_ns)
     # Tools plant a `.gitignore` in their own folders, and so does the sandbox.
     return [file for file in files if file.name in written or not file.place.endswith("/.gitignore")]
 

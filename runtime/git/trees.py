@@ -11,6 +11,7 @@ from pathlib import Path
 import trio
 from attrs import evolve, frozen
 
+from ivralo.runtime.files.databases import stray_journals
 from ivralo.runtime.files.folders import delete
 from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.files.tree import state_of
@@ -73,7 +74,8 @@ async def staged(
         gone = {entry.name for entry in changed if entry.new in (ABSENT, SUBMODULE)}
         await _update(git, gone, "--force-remove")
         others = (await git.run("ls-files", "-z", "--others", "--exclude-standard")).names
-        files = [name for name in others if not name.endswith("/")]
+        strays = stray_journals(git.folder, others)
+        files = [name for name in others if not name.endswith("/") and name not in strays]
         edited = [entry.name for entry in changed if entry.name not in gone]
         wanted, left_out = await trio.to_thread.run_sync(_choose, git.folder, edited, files, leave_out, matters)
         # No tree can be written while a path is unmerged.

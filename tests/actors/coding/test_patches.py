@@ -247,3 +247,12 @@ async def test_a_save_by_the_user_in_the_middle_of_a_merge_is_merged_too(workspa
     monkeypatch.setattr(merging, "_changes", changes)
     await patch(workspace, {"list": FOOT})
     assert (workspace / "list").read_text() == BOTH
+
+
+async def test_a_journal_does_not_land_without_its_database(workspace, home):
+    commit(workspace, {".gitignore": "*.db\n", "trade": "text"})
+    report = await patch(workspace, {"app.db": "SQLite format 3\0", "app.db-wal": "rows", "trade-journal": "text"})
+    assert (workspace / "trade-journal").exists() and not (workspace / "app.db-wal").exists()
+    assert (
+        sorted(one.name for one in home.glob("saved/*/*")) == ["app.db", "app.db-wal"] and "app.db-wal" in report.text
+    )
