@@ -93,6 +93,8 @@ class OwnCheck:
 
         checker = self._checker = self._checker or Checker(main)
         checker.since = since
+        touched = chain.from_iterable(changes for _, changes in changes_by_turn(world)[-turns:])
+        await trio.to_thread.run_sync(_renew_put_back, list(touched), main.checkout.root, since)
         trial = await checker.judge(main, made, None, anew=bool(returns))
         is_over = returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
         is_over |= bool(returns) and trial.changes == self._sent_back and not main.small
@@ -159,6 +161,15 @@ def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> lis
     present = [place for place in places if is_reachable(place)]
     now = dict(zip(present, snapshots.take_all(present), strict=True))
     return [Change(place, first[place], now.get(place)) for place in places if first[place] != now.get(place)]
+
+
+def _renew_put_back(changes: Sequence[FileChange], root: Path, since: float) -> None:
+    """Give the present time to each file that came back with its old one, or what was built between would stay."""
+    first, last = {one.path: one.before for one in reversed(changes)}, {one.path: one for one in changes}
+    for place in (root / name for name, one in last.items() if one.after == first[name] and not one.ignored):
+        if (state := state_of(place)) and state.modified < since * 1e9 < state.changed and is_reachable(place):
+            with suppress(OSError):
+                os.utime(place, follow_symlinks=False)
 
 
 def _written_outside(main: Agent, changes: Sequence[FileChange]) -> set[str]:

@@ -499,3 +499,14 @@ async def test_a_file_that_comes_and_goes_during_a_check_does_not_pass_it(worksp
         check = f"test ! -e a || {{ {visit}; test -e guest; found=$?; {visit}; exit $found; }}"
         session = await run(workspace, [write("a", "a"), "Done."], check=check)
     assert not (steps or session.all(e.Checked)[0].verdict.passed)
+
+
+async def test_a_build_of_an_edit_that_was_backed_out_does_not_pass_the_check(workspace):
+    commit(
+        workspace,
+        {".gitignore": "out\n", "in": "bad\n", "Makefile": "test: out\n\tgrep good out\nout: in\n\tcp in out\n"},
+    )
+    script = {"Go": [command("sed -i.bak s/bad/good/ in; make"), command("mv in.bak in"), "Done.", "It stays."]}
+    await trio.run_process(["sleep", "0.02"])
+    async with scripted_session(workspace, script, allow=["confined"], check="make") as session:
+        assert (await session.turn("Go")).summary.check == "failed"
