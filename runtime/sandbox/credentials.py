@@ -22,6 +22,7 @@ from ivralo.runtime.files.secrets import (
     holds_secret,
     looks_secret,
 )
+from ivralo.runtime.files.tests import is_test
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.opening import open_file
 from ivralo.runtime.redaction import has_token, secrets_in
@@ -34,7 +35,8 @@ MOST_PROGRAM_FOLDERS = 50
 # What a package brought is public, and it may need its own test keys.
 _INSTALLED = re.compile(r"(site|dist)-packages|node_modules|__pycache__")
 _IN_PACKAGE = re.compile(r"(^|/)(((site|dist)-packages|node_modules)/[^/]+|__pycache__)/")
-_AT_PACKAGES_TOP = re.compile(r"(?:-packages|node_modules(?:/@[^/]+)?)/[^/]+/[^/]+$(?<!\.py)(?<!\.[jt]s)(?<!\.md)")
+_PROGRAMS = (".py", ".pyc", ".pyi", ".js", ".mjs", ".cjs", ".ts", ".map", ".h")
+"""Most of a package. They are passed over for speed."""
 _PACKAGES = re.compile(rf"{_INSTALLED.pattern}|include|python\d\.\d+t?|archive-v\d|.+(@v|-)\d+\.\d+\..+")
 _BUCKET, _FEWEST_BUCKETS = re.compile(r"[0-9a-f]{1,2}"), 8
 """A cache spreads its files over many folders with such names."""
@@ -65,8 +67,8 @@ def is_in_package(name: str) -> bool:
 
 
 def is_packages_secret(top: Path, name: str) -> bool:
-    """A package that was copied from a folder brings that folder's own. Keys for its tests lie further down."""
-    if not ("/.env" in name or _AT_PACKAGES_TOP.search(name)) or not has_secret_name(PurePath(name)):
+    """A package that was copied from a folder brings that folder's own. Its tests may need their keys."""
+    if ("/.env" not in name and (name.endswith(_PROGRAMS) or is_test(name))) or not has_secret_name(PurePath(name)):
         return False
     return holds_password(data := text_of(top / name).encode(errors="replace")) or holds_private_key(data)
 

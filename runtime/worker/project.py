@@ -19,7 +19,15 @@ from ivralo.runtime.git.ignoring import ignored_in, matching_rules
 from ivralo.runtime.git.plain import is_plain, is_public
 from ivralo.runtime.git.repository import foreign_place, git_directories
 from ivralo.runtime.home import holds_user_folder
-from ivralo.runtime.sandbox.credentials import is_environment, is_in_package, is_packages_secret, is_private_file
+from ivralo.runtime.sandbox.credentials import (
+    holds_credentials,
+    is_environment,
+    is_in_package,
+    is_packages_secret,
+    is_private_file,
+)
+
+_OF_GIT = "HEAD", "config", "index"
 
 
 @define(eq=False)
@@ -131,9 +139,16 @@ class Project:
     def _is_in_workspace(self, name: str) -> bool:
         return f"{self.top}/{name}".startswith(f"{self.workspace}/") and not holds_user_folder(self.workspace)
 
+    def _is_private_git(self, name: str) -> bool:
+        """Whether it is a git directory under another name, with what was once staged or with a login."""
+        head, config, index = (f"{name}/{last}" for last in _OF_GIT)
+        if not (self.tree.get(head) and self.tree.get(f"{name}/objects")) or head in self.tracked or "/.git/" in head:
+            return False
+        return bool(self.tree.get(index)) or holds_credentials(self.top / config)
+
     def _judge(self, names: set[str]) -> None:
         owner = os.getuid(), os.getgid()
-        for name in names:
+        for name in names | {parent_of(name) for name in names if os.path.basename(name) in _OF_GIT} - {""}:
             for known in (self.hidden, self._suspects, self.foreign, self.journals):
                 known.discard(name)
             if not (state := self.tree.get(name)):
@@ -143,6 +158,8 @@ class Project:
                 self.foreign.add(name)
             if not self._enters(name) or stat.S_IFMT(state.mode) in (stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK):
                 self.hidden.add(name)
+            elif state.is_folder:
+                self.hidden.update([name] * self._is_private_git(name))
             elif "/.git/" in name or state in self.harmless:
                 continue
             elif stat.S_ISREG(state.mode) and name not in self.tracked and not is_in_package(name):
