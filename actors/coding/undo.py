@@ -24,7 +24,7 @@ from ivralo.runtime.copying import is_being_written
 from ivralo.runtime.errors import Problem
 from ivralo.runtime.files.databases import database_of, together_with, unit_of, with_journals
 from ivralo.runtime.files.folders import allow, walk
-from ivralo.runtime.files.tree import TICK_NS, parents_of, state_of
+from ivralo.runtime.files.tree import TICK_NS, state_of
 from ivralo.runtime.git.ignoring import ignored_in
 from ivralo.runtime.git.rewriting import Change, is_reachable, obstacles, rewrite, rewriting
 from ivralo.runtime.objects.snapshots import digest_in, version_of
@@ -270,6 +270,9 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
             doubtful = foreign | {one.path for one in unsure} if is_whole else net.keys()
             overwritten = {name: one.before for name, one in restored.items() if name in doubtful and one.before}
             saved = await trio.to_thread.run_sync(_set_aside, world, overwritten)
+            passed_over = {*restored, *lost}
+            unwritten = {name: one.after for name, one in wanted.items() if one.after and name not in passed_over}
+            earlier = await trio.to_thread.run_sync(_set_aside, world, unwritten)
             between = await trio.to_thread.run_sync(
                 _set_aside_between, world, [one for one in changes if one.path not in busy], unsure
             )
@@ -288,7 +291,7 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     if lost:
         told += f" Not restored, because no copy was kept: {listed(lost)}."
     if unrecorded:
-        told += f" Left as commands outside the sandbox wrote them: {listed(unrecorded, 10)}."
+        told += f" Not taken back, if commands outside the sandbox changed it: {listed(unrecorded, 10)}."
     if kept := [name for name in wanted if name not in restored and name not in lost]:
         told += f" Left as they are, because they or their folders changed since: {listed(kept)}."
     if aged:
@@ -299,6 +302,8 @@ async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
     where = [f"{name} as it was a moment ago is in {at}" for name, at in saved.items()]
     if len(saved) > _MOST_NAMED:
         where = [f"{listed(list(saved))}, as they were a moment ago, are in {os.path.commonpath(saved.values())}"]
+    if earlier:
+        where.append(f"What was not restored of {listed(list(earlier))} is in {os.path.commonpath(earlier.values())}")
     if between:
         place = os.path.commonpath(between.values())
         where.append(f"What may be someone else's in {listed(list(between))}, and was gone by the end, is in {place}")
@@ -323,14 +328,18 @@ async def _ignored_written(main: Agent, first: float) -> list[str]:
         one for event in events if isinstance(event, FilesChanged) and event.time > start for one in event.changes
     )
     recorded = {os.path.normpath(root / one.path) for one in changes}
-    recorded.update(*[parents_of(name) for name in recorded])
 
     def is_written(name: str) -> bool:
         if (place := top / name) == main.world.home or place.name == "__pycache__" or (place / "CACHEDIR.TAG").exists():
             return False
         files = chain([str(place)], () if place.is_symlink() else (one.path for one in walk(place)))
-        times = (state.changed for one in files if one not in recorded and (state := state_of(one)))
-        return any(since * 1e9 - TICK_NS / 4 < time < until * 1e9 for time in times for since, until in spans)
+        states = filter(None, (state_of(one) for one in files if one not in recorded))
+        # Only its folder's time tells of a deleted file, and any later write there moves that on.
+        return any(
+            since * 1e9 - TICK_NS / 4 < one.changed and (one.is_folder or one.changed < until * 1e9)
+            for one in states
+            for since, until in spans
+        )
 
     names = await trio.to_thread.run_sync(sorted, filter(is_written, await ignored_in(top, ())))
     return [os.path.relpath(top / name, root) for name in names]
@@ -417,7 +426,7 @@ async def _spared(
     warnings = [f"No copy was kept of {listed(lost)}, so undo cannot bring that back."] if lost else []
     if unrecorded:
         warnings.append(
-            f"Commands outside the sandbox wrote to {listed(unrecorded, 10)}. Those ignored files stay as they are."
+            f"Commands outside the sandbox may have changed {listed(unrecorded, 10)}. Undo cannot take that back."
         )
     if made := [name for name in names if name not in foreign]:
         warnings.append(f"You or another program may have made {listed(made)} meanwhile. Undo deletes that.")

@@ -1339,7 +1339,7 @@ async def test_undo_asks_about_a_database_with_a_later_journal(workspace, home, 
         add_row_and_die(workspace)
         await session.undo()
     assert len(session.asked) == 1 and rows_in(workspace) == rows
-    assert [rows_in(one.parent) for one in home.glob("overwritten/**/dev.db")] == [3] * (key == "y")
+    assert [rows_in(one.parent) for one in home.glob("overwritten/**/dev.db")] == [3 if key == "y" else 1]
 
 
 async def test_a_command_is_told_that_it_sees_an_older_database(workspace):
@@ -1430,10 +1430,10 @@ async def test_undo_says_beforehand_which_ignored_files_were_written_outside(wor
     async with scripted_session(workspace, script, allow=["run_command"], answers="y") as session:
         for prompt in ("Go", "Two", "Three"):
             await session.turn(prompt)
-        assert "Left as commands outside the sandbox wrote them: .env, data." in await session.undo()
+        assert "changed it: .env, data." in await session.undo()
         await session.undo()
     (question,) = session.asked
-    assert "wrote to .env, data." in question.warnings[0] and '"Two"' in question.title
+    assert "changed .env, data." in question.warnings[0] and '"Two"' in question.title
 
 
 async def test_salvage_takes_a_whole_database_and_nothing_that_is_settled(workspace, home):
@@ -1483,11 +1483,11 @@ async def test_a_neighbour_that_holds_programs_shows_no_more_than_those(workspac
 async def test_undo_says_beforehand_that_a_file_in_an_ignored_folder_is_gone(workspace):
     commit(workspace, {".gitignore": "data\n"})
     write_files(workspace, {"data/runs/rows": "", "data/runs/more": ""})
-    script = {"Go": [command("rm data/runs/rows README.md"), "Done."]}
-    async with scripted_session(workspace, script, allow=["run_command"], answers="y") as session:
+    script = {"Go": [command("rm data/runs/rows", outside=True), command("touch data/runs/new"), "Done."]}
+    async with scripted_session(workspace, script, allow=["run_command", "confined"], answers="y") as session:
         await session.turn("Go")
         await session.undo()
-    assert "wrote to data." in session.asked[0].warnings[0]
+    assert "changed data." in session.asked[-1].warnings[0]
 
 
 async def test_a_package_copied_from_a_folder_shows_none_of_that_folders_secrets(workspace, tmp_path, monkeypatch):
@@ -1519,3 +1519,21 @@ async def test_a_watcher_of_a_folder_that_is_made_anew_is_ended_and_not_left_dea
     steps = command(watcher, background=True), command("until test -e ready; do sleep 0.02; done"), replace
     _, ended = await run(workspace, *steps)
     assert ("src/routes was made anew" in ended[-1].text) == (folder == "src/routes")
+
+
+async def test_a_git_directory_under_another_name_is_hidden_if_it_may_hold_a_secret(workspace):
+    shutil.copytree(workspace / ".git", workspace / "backup")
+    for name in ("plain", "login"):
+        git(workspace, "clone", "-q", "--bare", ".", name)
+    git(workspace, "--git-dir=login", "remote", "set-url", "origin", "https://me:hunter2secret@example.com/x")
+    _, (done,) = await run(workspace, command("ls */HEAD"))
+    assert re.findall(r"\w+(?=/HEAD)", done.text) == ["plain"]
+
+
+async def test_undo_sets_aside_what_it_cannot_put_back(workspace, home):
+    write_files(workspace, {"notes": "the only copy"})
+    script = {"Go": [command("rm notes; mkdir notes; touch notes/a"), "Done."]}
+    async with scripted_session(workspace, script, allow=["confined"]) as session:
+        await session.turn("Go")
+        write_files(workspace, {"notes/mine": ""})
+        assert Path((await session.undo()).rpartition(" is in ")[2]).read_text() == "the only copy"
