@@ -70,7 +70,8 @@ def is_packages_secret(top: Path, name: str) -> bool:
     """A package that was copied from a folder brings that folder's own. Its tests may need their keys."""
     if ("/.env" not in name and (name.endswith(_PROGRAMS) or is_test(name))) or not has_secret_name(PurePath(name)):
         return False
-    return holds_password(data := text_of(top / name).encode(errors="replace")) or holds_private_key(data)
+    data = text_of(top / name).encode(errors="replace")
+    return holds_private_key(data) or (not name.endswith(".pem") and holds_password(data))
 
 
 def is_private_file(path: str, is_installed: bool) -> bool:
