@@ -215,10 +215,16 @@ class Outside:
 
 
 @asynccontextmanager
-async def open_outside(agent: Agent, has_background: Callable[[], bool]) -> AsyncIterator[Outside]:
+async def open_watch(agent: Agent) -> AsyncIterator[Watch]:
     root, home = agent.checkout.root, agent.world.home
     async with open_scratch(home) as folder:
-        yield Outside(agent, Watch(repository_top(root) or root, home, folder), has_background)
+        yield Watch(repository_top(root) or root, home, folder)
+
+
+@asynccontextmanager
+async def open_outside(agent: Agent, has_background: Callable[[], bool]) -> AsyncIterator[Outside]:
+    async with open_watch(agent) as watch:
+        yield Outside(agent, watch, has_background)
 
 
 def _as_recorded(changes: Iterable[Change], root: Path) -> tuple[FileChange, ...]:
@@ -237,9 +243,9 @@ async def recover_commands(world: World[Agent]) -> None:
                     found = (
                         await Watch.left_in(folder, world.home).changes(world.snapshots) if os.path.isdir(root) else []
                     )
-                    if world.archive.events(run, TaskStarted):
+                    if is_stored := bool(world.archive.events(run, TaskStarted)):
                         world.archive.append(RanOutside(run, (folder / KEEP).stat().st_mtime))
-                    if found and world.archive.events(run, TaskStarted):
+                    if found and is_stored:
                         changes = _as_recorded(found, Path(root))
                         world.archive.append(FilesChanged(run, changes, True, "outside", after_kill=True))
             elif (folder / KEEP).exists():

@@ -1,8 +1,8 @@
 """`--check` for what the main agent and its members have changed in a turn."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -12,13 +12,12 @@ from attrs import define
 
 from ivralo.actors.agent.agent import Agent
 from ivralo.actors.agent.programs import AgentPrograms
-from ivralo.actors.agent.workspace import LOOK_SECONDS
+from ivralo.actors.agent.workspace import LOOK_SECONDS, open_watch
 from ivralo.actors.coding.checks import MAY_LEAVE, MOST_RETURNS, Checker
-from ivralo.actors.coding.undo import changes_by_turn, written_by_others
+from ivralo.actors.coding.undo import changes_by_turn, net_changes, written_by_others
 from ivralo.actors.events import CallEnded, Effect, FileChange, FilesChanged, TaskStarted, TurnEnded
 from ivralo.actors.record.report import Ending
 from ivralo.runtime.errors import Problem
-from ivralo.runtime.files.scratch import open_scratch
 from ivralo.runtime.files.tree import parents_of, state_of
 from ivralo.runtime.git.git import Git
 from ivralo.runtime.git.rewriting import Change, is_reachable
@@ -48,7 +47,7 @@ class OwnCheck:
     async def begin(self, main: Agent) -> None:
         self._watch = None
         with trio.move_on_after(LOOK_SECONDS), suppress(Problem, OSError):
-            watch = await main.world.resources.get(self, partial(_open_watch, main))
+            watch = await main.world.resources.get(self, partial(open_watch, main))
             if not holds_user_folder(watch.top):
                 await watch.look()
                 self._watch = watch
@@ -70,7 +69,8 @@ class OwnCheck:
         if not world.check:
             return ending
         turns, since = _unjudged_turns(main)
-        is_carried = any(changes for _, changes in changes_by_turn(world)[-turns:-1])
+        so_far = [changes for _, changes in changes_by_turn(world)[-turns:]]
+        is_carried = any(so_far[:-1])
         if world.attended and not (is_carried or _may_have_changed(main)):
             return ending
 
@@ -93,8 +93,7 @@ class OwnCheck:
 
         checker = self._checker = self._checker or Checker(main)
         checker.since = since
-        touched = chain.from_iterable(changes for _, changes in changes_by_turn(world)[-turns:])
-        await trio.to_thread.run_sync(_renew_put_back, list(touched), main.checkout.root, since)
+        await trio.to_thread.run_sync(_renew_put_back, list(chain(*so_far)), main.checkout.root, since)
         trial = await checker.judge(main, made, None, anew=bool(returns))
         is_over = returns >= (MOST_SMALL_RETURNS if main.small else MOST_RETURNS)
         is_over |= bool(returns) and trial.changes == self._sent_back and not main.small
@@ -109,13 +108,6 @@ class OwnCheck:
         changes = set(await self._watch.changes(snapshots) if self._watch else ()).difference(own)
         lost = snapshots.missing(version for one in changes for version in (one.before, one.after) if version)
         return sorted((one for one in changes if lost.isdisjoint((one.before, one.after))), key=lambda one: one.place)
-
-
-@asynccontextmanager
-async def _open_watch(main: Agent) -> AsyncIterator[Watch]:
-    root, home = main.checkout.root, main.world.home
-    async with open_scratch(home) as folder:
-        yield Watch(repository_top(root) or root, home, folder)
 
 
 def _unjudged_turns(main: Agent) -> tuple[int, float]:
@@ -165,8 +157,8 @@ def _net(changes: Sequence[FileChange], root: Path, snapshots: Snapshots) -> lis
 
 def _renew_put_back(changes: Sequence[FileChange], root: Path, since: float) -> None:
     """Give the present time to each file that came back with its old one, or what was built between would stay."""
-    first, last = {one.path: one.before for one in reversed(changes)}, {one.path: one for one in changes}
-    for place in (root / name for name, one in last.items() if one.after == first[name] and not one.ignored):
+    ignored = {one.path: one.ignored for one in changes}
+    for place in (root / one.path for one in net_changes(changes) if one.before == one.after and not ignored[one.path]):
         if (state := state_of(place)) and state.modified < since * 1e9 < state.changed and is_reachable(place):
             with suppress(OSError):
                 os.utime(place, follow_symlinks=False)

@@ -105,8 +105,8 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
         if action == "show":
             return "No changeset is open. /changeset open starts one."
         raise Problem(f"there is no changeset to {action}: /changeset open starts one")
-    net = [change for change in _net(gathered.changes) if change.before != change.after and not change.ignored]
-    ignored = [one for one in _net(gathered.changes) if one.ignored and one.before != one.after]
+    net = [change for change in net_changes(gathered.changes) if change.before != change.after and not change.ignored]
+    ignored = [one for one in net_changes(gathered.changes) if one.ignored and one.before != one.after]
     unshown = _said("Wrote", [one for one in ignored if one.after])
     unshown += _said("Deleted", [one for one in ignored if not one.after])
     if action == "show":
@@ -126,7 +126,7 @@ async def changeset(main: Agent, action: Literal["show", "open", "accept", "disc
 
 async def diff_of(world: World[Agent], changes: Sequence[FileChange]) -> str:
     """From each file's first version to its last."""
-    net = [change for change in _net(changes) if change.before != change.after and not change.ignored]
+    net = [change for change in net_changes(changes) if change.before != change.after and not change.ignored]
     return await trio.to_thread.run_sync(_diff, world, [(one.path, one.before, one.after) for one in net])
 
 
@@ -184,7 +184,7 @@ def _strike(groups: Sequence[list[FileChange]], undone: Sequence[FileChange]) ->
                 break
 
 
-def _net(changes: Sequence[FileChange]) -> list[FileChange]:
+def net_changes(changes: Sequence[FileChange]) -> list[FileChange]:
     """For each file, its first version and its last."""
     net: dict[str, FileChange] = {}
     for change in changes:
@@ -203,7 +203,7 @@ def written_by_others(changes: Sequence[FileChange], present: dict[str, str | No
 
 
 async def take_back(main: Agent, changes: list[FileChange], what: str) -> str:
-    world, root, net = main.world, main.checkout.root, {change.path: change for change in _net(changes)}
+    world, root, net = main.world, main.checkout.root, {change.path: change for change in net_changes(changes)}
     async with rewriting(world.snapshots, world.home, root):
         pass  # This finishes putting back an undo that was killed, which changes the very files to be looked at.
     # Under another version of its database, a journal that has come since would corrupt it.

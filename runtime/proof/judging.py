@@ -120,7 +120,7 @@ class Case:
             for hunks in wanted:
                 await self._run(hunks, "the same files again", times)
             judgement = await self._decide() if wanted else judgement
-        judgement = await self._changed_setup(evolve(judgement, changed=self._altered, caveats=self._notes), self.old)
+        judgement = await self._changed_setup(evolve(judgement, changed=self._altered, caveats=self._notes))
         async with project.lock:
             ignored = await project.ignored() if self.runs.plan.network else set()
             limits = Limits(self._reading, self.command, project, ignored, self._repackaged, self._regenerated)
@@ -415,7 +415,7 @@ class Case:
             self._notes = [_would_fail(own, needing)]
         return ""
 
-    async def _changed_setup(self, judgement: Judgement, old: Run) -> Judgement:
+    async def _changed_setup(self, judgement: Judgement) -> Judgement:
         """With a caveat if what passed before now needs a change to shared test code, or to a script of the check.
 
         Old tests did not ask for a file that is new, so if they need one it may stand in for the source.
@@ -432,7 +432,7 @@ class Case:
         if not (own := await trio.to_thread.run_sync(setup)) or self._source <= own:
             return judgement
         run = await self._run(set(self.hunks) - own, "the new files with the old setup")
-        needing = sorted(run.failures.intersection(old.results.having("passed")).difference(judgement.flaky))
+        needing = sorted(run.failures.intersection(self.old.results.having("passed")).difference(judgement.flaky))
         needing = needing or [THE_CHECK] * (not run.ok and not run.failures and bool(run.results.outcomes))
         if not needing:
             return judgement

@@ -144,9 +144,9 @@ class Runs:
 
     async def run(self, command: str, files: Files, make: Maker) -> Run:
         """One new run. If it fails after it was refused a host, it is tried offline: a cache may do."""
-        run = await self._without_secrets(command, files, make, is_offline := command in self._offline)
+        run = await self._undisturbed(command, files, make, is_offline := command in self._offline)
         if not run.ok and run.refused and not is_offline and not make.network().is_closed:
-            offline = await self._without_secrets(command, files, make, True)
+            offline = await self._undisturbed(command, files, make, True)
             if offline.ok or len(offline.results.outcomes) > len(run.results.outcomes):
                 self._offline.add(command)
                 return offline
@@ -162,7 +162,7 @@ class Runs:
         is_own = self._worktree and self._worktree.get(name)
         return is_plain and not (is_own or is_code(name) or name in self.plan.project.tracked)
 
-    async def _without_secrets(self, command: str, files: Files, make: Maker, offline: bool) -> Run:
+    async def _undisturbed(self, command: str, files: Files, make: Maker, offline: bool) -> Run:
         """A run during which no secrets file has appeared. An overlay would show that.
 
         It would also show a file that came and went, which no later look finds. Then it is run once more.

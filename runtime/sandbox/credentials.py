@@ -76,9 +76,8 @@ def is_packages_secret(top: Path, name: str) -> bool:
 
 def is_private_file(path: str, is_installed: bool) -> bool:
     """Whether an untracked file is a secret: as `read_file` judges it or, among installed programs, a credential."""
-    if (is_installed and not _is_hidden(path.split("/"))) or _INSTALLED.fullmatch(
-        os.path.basename(os.path.dirname(path))
-    ):
+    is_hidden = _is_hidden(path.split("/"))
+    if (is_installed and not is_hidden) or _INSTALLED.fullmatch(os.path.basename(os.path.dirname(path))):
         return holds_credentials(Path(path))
     if is_installed and holds_credentials(Path(path)):
         return True
@@ -107,11 +106,8 @@ def credentials_below(top: Path, most_folders: int = MOST_FOLDERS) -> Iterator[P
     """The secrets files in a folder of programs or packages, relative to it. Links are not followed."""
     for _, suspects in zip(range(most_folders), _listings(top, False), strict=False):
         for path, name in ((path, path.relative_to(top)) for path in suspects):
-            if (
-                _is_own_secret(path, state_of(path))
-                if len(name.parts) < 3 and _is_hidden(name.parts)
-                else holds_credentials(path)
-            ):
+            is_setting = len(name.parts) < 3 and _is_hidden(name.parts)
+            if _is_own_secret(path, state_of(path)) if is_setting else holds_credentials(path):
                 yield name
 
 

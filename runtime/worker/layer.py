@@ -332,7 +332,7 @@ class Layer:
         known = (one for name, one in self._known.items() if one.changed >= self._reset_at and name not in self._open)
         if new := set(known) - self._settled:
             with (self.folder / "settled").open("a") as file:
-                file.writelines(f"{one.inode}:{one.changed}\n" for one in new)
+                file.writelines(f"{mark_of(one)}\n" for one in new)
             self._settled |= new
 
     def still_open(self) -> list[Path]:
@@ -429,6 +429,11 @@ class Layer:
             if state and state.is_folder and _is_folder(place := f"{top}/{name}"):
                 os.chmod(place, state.mode & 0o7777 | stat.S_IRWXU)
                 os.utime(place, ns=(state.modified, state.modified))
+
+
+def mark_of(state: State) -> str:
+    """How a settled file is noted on disk."""
+    return f"{state.inode}:{state.changed}"
 
 
 def _plain(state: State) -> State:

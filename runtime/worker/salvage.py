@@ -13,22 +13,25 @@ from ivralo.runtime.files.secrets import looks_secret
 from ivralo.runtime.files.tree import state_of
 from ivralo.runtime.text import listed
 from ivralo.runtime.worker.landing import new_saved
+from ivralo.runtime.worker.layer import mark_of
 from ivralo.runtime.worker.overlays import is_opaque
 
 
 def salvage(folder: Path, home: Path) -> list[str]:
     """Rescue what had not landed from the layer of a process that died, and say where it is. It blocks."""
-    told, since = [], state_of(folder / "since")
-    settled = set((folder / "settled").read_text().split() if (folder / "settled").exists() else ())
-    for kind in (kind for kind in ("workspace", "worktree") if since and (folder / kind).is_symlink()):
+    if not (since := state_of(folder / "since")):
+        return []
+    told, settled = [], set((folder / "settled").read_text().split() if (folder / "settled").exists() else ())
+    for kind in (kind for kind in ("workspace", "worktree") if (folder / kind).is_symlink()):
         target, names, deleted = (folder / kind).readlink(), [], list[str]()
         saved = new_saved(home)
         for files in folder.glob("files/*"):
-            deleted += _deletions(files, target, since.changed if since else 0, not (folder / "mask").exists())
+            deleted += _deletions(files, target, since.changed, not (folder / "mask").exists())
             found = ((os.path.relpath(entry, files), state_of(entry.path)) for entry in walk(files))
             states = {name: one for name, one in found if one and one.has_content and name != ".git"}
-            fresh = (name for name, one in states.items() if since and one.changed > since.changed)
-            fresh = (name for name in fresh if f"{states[name].inode}:{states[name].changed}" not in settled)
+            fresh = (
+                name for name, one in states.items() if one.changed > since.changed and mark_of(one) not in settled
+            )
             written = together_with((name for name in fresh if not is_same(files / name, target / name)), states)
             older = (
                 name for name in written if (now := state_of(target / name)) and now.changed >= states[name].changed

@@ -507,6 +507,5 @@ async def test_a_build_of_an_edit_that_was_backed_out_does_not_pass_the_check(wo
         {".gitignore": "out\n", "in": "bad\n", "Makefile": "test: out\n\tgrep good out\nout: in\n\tcp in out\n"},
     )
     script = {"Go": [command("sed -i.bak s/bad/good/ in; make"), command("mv in.bak in"), "Done.", "It stays."]}
-    await trio.run_process(["sleep", "0.02"])
     async with scripted_session(workspace, script, allow=["confined"], check="make") as session:
         assert (await session.turn("Go")).summary.check == "failed"

@@ -388,6 +388,7 @@ def test_a_regression_that_a_script_of_the_check_lets_pass_is_named(workspace):
     old = PASSING | {"smoke.py": smoke, "Makefile": f"test:\n\t{PYTEST}\n\tpython3 smoke.py\n"}
     new = {"rows.py": FIXED, "test_last.py": LAST, "smoke.py": smoke.replace("!= 1", "!= 2")}
     assert prove(workspace, old, new, "make")["caveats"] == ["Without the change to smoke.py, the check would fail"]
+    assert prove(workspace, {}, {"smoke.py": smoke.replace("(1)", "(0)")}, "make")["proof"] == "weakened"
 
 
 @pytest.mark.parametrize(
